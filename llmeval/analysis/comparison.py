@@ -1,0 +1,107 @@
+"""The question that a comparison asks, and its answer."""
+
+import math
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from llmeval.arrays import Bounds
+from llmeval.errors import InputError, require_choice, require_fraction
+from llmeval.stats.options import ALTERNATIVES
+from llmeval.text import Displayed, counted
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hypothesis:
+    """What is fixed before the data are seen. Differences are candidate minus baseline, in label units.
+
+    `alternative` is about that difference: "greater" spends all of alpha on `low`, "less" on `high`.
+    """
+
+    baseline: str
+    candidate: str
+    alpha: float = 0.05
+    margin: float = 0.0
+    alternative: str = "two-sided"
+    higher_is_better: bool = True
+    bounds: Bounds | None = None
+
+    def __post_init__(self) -> None:
+        require_fraction("alpha", self.alpha)
+        require_choice("alternative", self.alternative, ALTERNATIVES)
+        if not 0 <= self.margin < math.inf:
+            raise InputError(f"margin is the loss that you accept: give 0 or more, not {self.margin}.")
+        if self.baseline == self.candidate:
+            raise InputError(f"The baseline and the candidate are both {self.baseline!r}. Name two models.")
+
+    def verdict_for(self, low: float, high: float) -> str:
+        least_gain, most_gain = (low, high) if self.higher_is_better else (-high, -low)
+        if least_gain > 0:
+            return "better"
+        if least_gain > -self.margin:
+            return "not worse"
+        return "worse" if most_gain < -self.margin else "inconclusive"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Comparison(Displayed, Hypothesis):
+    """Candidate minus baseline. `n_labeled` and `n_unlabeled` count items.
+
+    `e_value`, `first_crossing` (in labeled items) and `path` belong to sequential tests. The path has
+    the columns `labels`, `estimate`, `low`, `high` and `log_e_value`.
+    """
+
+    estimate: float
+    low: float
+    high: float
+    p_value: float
+    verdict: str
+    method: str
+    paired: bool
+    n_labeled: int
+    n_unlabeled: int
+    judges: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    se: float | None = None
+    effective_labels: float | None = None
+    e_value: float | None = None
+    first_crossing: int | None = None
+    assumption: str | None = None
+    path: pd.DataFrame | None = field(default=None, compare=False)
+
+    @property
+    def decision(self) -> str:
+        """The verdict as a sentence."""
+        new, old = self.candidate, self.baseline
+        by_margin = f" by more than {self.margin:g}" if self.margin else ""
+        sentences = {
+            "better": f"{new} is better than {old}.",
+            "not worse": f"{new} is not worse than {old}{by_margin}.",
+            "worse": f"{new} is worse than {old}{by_margin}.",
+            "inconclusive": f"Inconclusive: the labels so far do not settle how {new} compares with {old}.",
+        }
+        return sentences.get(self.verdict, f"{new} against {old}: {self.verdict}.")
+
+    def __str__(self) -> str:
+        sequential = self.e_value is not None
+        sides = "" if self.alternative == "two-sided" else "one-sided "
+        kind = "confidence sequence" if sequential else "interval"
+        p_value = "p < 0.0001" if self.p_value < 1e-4 else f"p = {self.p_value:.2g}"
+        lines = [
+            self.decision,
+            f"Difference {self.estimate:+.4f}, {sides}{100 * (1 - self.alpha):g}% {kind} "
+            f"[{self.low:+.4f}, {self.high:+.4f}], {p_value}.",
+            f"{'Paired' if self.paired else 'Unpaired'}: {counted(self.n_labeled, 'labeled item')} and "
+            f"{self.n_unlabeled:,} unlabeled; judges: {', '.join(self.judges) or 'none'}.",
+        ]
+        if self.effective_labels is not None and self.judges:
+            lines.append(f"As precise as {self.effective_labels:,.0f} labeled items without a judge.")
+        if sequential:
+            crossing = self.first_crossing
+            reached = (
+                "" if crossing is None else f"; first decisive after {counted(crossing, 'labeled item')}"
+            )
+            lines.append(f"E-value {self.e_value:.3g}{reached}.")
+        if self.assumption:
+            lines.append(f"Assumes {self.assumption}.")
+        return "\n".join([*lines, *self.notes])

@@ -1,0 +1,1 @@
+"""E-processes and confidence sequences, on arrays."""

@@ -1,0 +1,69 @@
+"""The `llmeval` command. Each module named in COMMANDS holds a `command`: a function or a Typer group."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import typer
+
+from llmeval import __version__
+from llmeval.errors import InputError
+from llmeval.text import printable
+
+COMMANDS = (
+    "demo",
+    "run",
+    "estimate",
+    "compare",
+    "rank",
+    "diagnose",
+    "plan",
+    "select",
+    "add-labels",
+    "report",
+    "ab",
+)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(printable(record.getMessage()), file=sys.stderr)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"llmeval {__version__}")
+        raise typer.Exit
+
+
+def _root(version: bool = typer.Option(False, "--version", callback=_show_version)) -> None:
+    """Evaluate LLMs with a few trusted labels and many judge scores."""
+
+
+def build_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        callback=_root, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+    )
+    for name in names:
+        command = import_module(f"llmeval.cli.{name.replace('-', '_')}").command
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    notes, handler = logging.getLogger("llmeval"), _Notes()
+    notes.setLevel(logging.INFO)
+    notes.addHandler(handler)
+    named = [name for name in arguments[:1] if name in COMMANDS]
+    try:
+        build_app(named or COMMANDS)(arguments, prog_name="llmeval")
+    except (InputError, OSError) as error:
+        print(f"Error: {printable(error)}", file=sys.stderr)
+        sys.exit(2)
+    finally:
+        notes.removeHandler(handler)

@@ -1,0 +1,1 @@
+"""The live experiment and its store."""

@@ -1,0 +1,1 @@
+"""The endpoint client, the run store and the runner."""

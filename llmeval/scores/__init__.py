@@ -1,0 +1,1 @@
+"""The score table: its schema, its files and other harnesses' logs."""

@@ -1,0 +1,1 @@
+"""Calibrators, estimators and intervals, on arrays."""

@@ -1,0 +1,3 @@
+"""The choices that define a fixed-sample analysis."""
+
+ALTERNATIVES = ("two-sided", "greater", "less")

@@ -1,0 +1,25 @@
+import ast
+from pathlib import Path
+
+import pytest
+
+PACKAGE = Path(__file__).parent.parent / "llmeval"
+LAYERS = ["cli", "report", "online", "analysis", "runs", "judges", "tasks", "scores", "betting", "stats"]
+
+
+def imported_modules(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_point_one_way(layer):
+    banned = [f"llmeval.{above}." for above in LAYERS[: LAYERS.index(layer)]]
+    if layer in ("betting", "stats"):
+        banned += ["pandas.", "pyarrow."]
+    for path in (PACKAGE / layer).rglob("*.py"):
+        assert not [name for name in imported_modules(path) if f"{name}.".startswith(tuple(banned))], path
