@@ -1,0 +1,36 @@
+import math
+
+import numpy as np
+import pytest
+
+from llmeval.betting.wealth import Wealth, log_mean_exp
+
+
+def test_steps_one_by_one_equal_steps_at_once():
+    factors = np.random.default_rng(0).normal(0.1, 1, 200)
+    single, batched = Wealth(0.01), Wealth(0.01)
+    for factor in factors:
+        single.multiply(factor)
+    batched.multiply(factors[:3])
+    batched.multiply([])
+    batched.multiply(factors[3:])
+    logs = np.cumsum(factors)
+    for wealth in (single, batched):
+        assert wealth.path == pytest.approx(logs)
+        assert wealth.first_crossing == np.argmax(logs >= math.log(100)) + 1
+        assert wealth.p_value == pytest.approx(math.exp(-logs.max()))
+
+
+def test_a_rejection_outlives_the_wealth():
+    wealth = Wealth()
+    assert (wealth.e_value, wealth.p_value, wealth.rejected) == (1, 1, False)
+    wealth.multiply([1e6, -math.inf])
+    assert (wealth.e_value, wealth.rejected) == (0, True)
+    assert 0 < wealth.p_value < 1e-200
+
+
+def test_nothing_overflows():
+    wealth = Wealth()
+    wealth.multiply(1e9)
+    assert math.isfinite(wealth.e_value)
+    assert log_mean_exp(np.array([1e4, -1e4])) == pytest.approx(1e4 - math.log(2))
