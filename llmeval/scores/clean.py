@@ -1,0 +1,102 @@
+"""Give the columns of one table their types, and check their values."""
+
+import logging
+from collections.abc import Collection
+
+import numpy as np
+
+from llmeval.arrays import Bools, Bounds
+from llmeval.scores.schema import IDS, KNOWN, STATUSES, TEXTS, is_judge_name
+from llmeval.scores.source import Source
+from llmeval.scores.values import as_text, natural_type, read_ids, read_numbers
+from llmeval.text import counted
+
+notes = logging.getLogger("llmeval")
+
+
+def clean_ids(source: Source) -> None:
+    """Make the ids text and `sample` whole numbers, where it can be."""
+    frame = source.frame
+    for name in [name for name in (*IDS, "question_hash") if name in frame.columns]:
+        read_ids(source, name)
+        blanks = frame[name].array.__arrow_array__().null_count  # type: ignore[attr-defined]
+        if blanks and blanks == len(frame):
+            del frame[name]
+        elif blanks and name not in ("opponent", "question_hash"):
+            source.refuse(
+                frame[name].isna().to_numpy(), name, "the cell is empty. Fill it in, or remove the row."
+            )
+    if "sample" in frame.columns and frame["sample"].dtype != np.int64:
+        read_ids(source, "sample")
+        samples = frame["sample"].fillna("0")
+        frame["sample"] = samples.astype("int64") if samples.str.fullmatch("-?[0-9]{1,18}").all() else samples
+
+
+def clean_status(source: Source) -> Bools:
+    """Spell the statuses our way, and return which rows failed."""
+    frame = source.frame
+    if "status" not in frame.columns:
+        return np.zeros(len(frame), bool)
+    status = frame["status"]
+    if status.dtype != "str" or not set(status.unique()) <= set(STATUSES):
+        read_ids(source, "status")
+        status = frame["status"] = frame["status"].str.lower().fillna("ok")
+    failed = (status == "failed").to_numpy()
+    if failed.any():
+        source.refuse(
+            status.isin(["pass", "passed", "correct"]).to_numpy(),
+            "status",
+            "{} is a verdict, but here 'failed' means a request with no response, which is not counted. "
+            "Rename the column, or pass it as --label-column.",
+        )
+    return failed
+
+
+def type_other_columns(source: Source) -> None:
+    """Text stays text; other columns of a file get the type that their cells have."""
+    frame = source.frame
+    for name in frame.columns.tolist():
+        if name in TEXTS or (is_judge_name(name) and frame[name].dtype != float):
+            frame[name] = as_text(frame[name])
+        elif name not in KNOWN and (source.untyped or frame[name].dtype == object):
+            frame[name] = natural_type(frame[name])
+
+
+def check_bounds(source: Source, bounds: Bounds | None) -> None:
+    if bounds is not None:
+        labels = source.frame["label"].to_numpy()
+        source.refuse(
+            (labels < bounds[0]) | (labels > bounds[1]),
+            "label",
+            f"{{}} lies outside the bounds {bounds[0]:g} to {bounds[1]:g}. Correct it, or widen --bounds.",
+        )
+
+
+def clean_scores(source: Source, judges: Collection[str]) -> None:
+    frame = source.frame
+    failed = clean_status(source)
+    scores = {name: read_numbers(source, name) for name in ("label", *judges)}
+    if failed.any():
+        scored = failed & ~np.logical_and.reduce([np.isnan(values) for values in scores.values()])
+        if scored.any():
+            notes.warning(
+                f"{source.name}: ignored the scores of {counted(scored.sum(), 'row')} with status failed."
+            )
+            for name, values in scores.items():
+                frame[name] = np.where(failed, np.nan, values)
+    if "label_prob" in frame.columns:
+        chance = read_numbers(source, "label_prob")
+        source.refuse(
+            (chance < 0) | (chance > 1), "label_prob", "{} is no probability. Write one from 0 to 1."
+        )
+        source.refuse(
+            (chance == 0) & ~np.isnan(scores["label"]) & ~failed,
+            "label_prob",
+            "the row has a label, but had no chance of being drawn. Correct its probability.",
+        )
+    if "weight" in frame.columns:
+        source.refuse(
+            ~(read_numbers(source, "weight") > 0) & ~failed,
+            "weight",
+            "{} is no sampling weight. Give each row one above 0, or rename the column.",
+        )

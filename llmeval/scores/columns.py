@@ -1,0 +1,153 @@
+"""Decide which of a table's columns play which part."""
+
+import logging
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from llmeval.errors import InputError
+from llmeval.scores.schema import ANALYSED, KNOWN, TEXTS, folded, is_judge_name, standard_name
+from llmeval.scores.source import Source
+from llmeval.scores.values import NUMBER, as_text, parse_numbers
+
+_PROSE_NAME = re.compile(
+    r"_(reason(ing|s)?|explanation|rationale|justification|critique|feedback|comments?|notes?"
+    r"|raw|text|output|response|reply|answer|prompt|model|name|error|status)$"
+)
+_LABEL_NAME = re.compile(r"label|human|gold|truth|correct|rating|grade|annot|expert|verdict|passed")
+_LOOKALIKES = {
+    "model": ("model_name", "model_id", "system", "models"),
+    "item": ("id", "item_id", "question_id", "prompt_id", "example_id", "doc_id", "qid"),
+}
+
+notes = logging.getLogger("llmeval")
+
+
+def holds_prose(name: str, column: pd.Series) -> bool:
+    """Whether a `judge_*` column is text, rather than scores of which some cannot be read."""
+    named_so = bool(_PROSE_NAME.search(folded(name)))
+    if column.dtype.kind in "fiub":
+        return False
+    text = as_text(column).dropna()
+    if named_so:
+        return bool(2 * text.str.replace(",", ".").str.fullmatch(NUMBER).sum() <= len(text))
+    values, unreadable = parse_numbers(text)
+    readable = np.count_nonzero(~np.isnan(values))
+    return name != "judge" and bool(unreadable.any()) and text[unreadable].nunique() > 4 * readable
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The user's names for our columns, and the further columns to keep (None for all)."""
+
+    mapped: Mapping[str, str]
+    judges: Sequence[str] | None = None
+    keep: Collection[str] | None = None
+
+    def expected(self) -> list[str]:
+        return [*self.mapped.values(), *(self.judges or ())]
+
+    def choose(self, head: pd.DataFrame) -> list[str]:
+        """The columns to read, given a table's first rows."""
+        names = {name: standard_name(name) for name in head.columns.tolist()}
+        if self.keep is None:
+            return list(names)
+        asked = {folded(name) for name in (*self.expected(), *self.keep)}
+        unlabeled = "label" not in (*names.values(), *self.mapped, *self.keep)
+
+        def wanted(name: str, standard: str) -> bool:
+            if standard in ANALYSED or folded(name) in asked:
+                return True
+            if is_judge_name(standard):
+                column = head[name]
+                plainly_prose = (
+                    column.dtype.kind == "O" and holds_prose(standard, column) and column.nunique() > 20
+                )
+                return not plainly_prose
+            # Any other column may be the labels under another name.
+            return unlabeled and standard not in TEXTS
+
+        return [name for name, standard in names.items() if wanted(name, standard)]
+
+    def apply(self, source: Source) -> list[str]:
+        """Rename the columns in place, and return the names of those that hold judges' scores."""
+        old = source.frame.columns.tolist()
+        pairs = [(role, _find(source, name, f"--{role}-column")) for role, name in self.mapped.items()]
+        for name in dict.fromkeys(_find(source, name, "--judge-column") for name in self.judges or ()):
+            standard = standard_name(name)
+            pairs.append((standard if is_judge_name(standard) else f"judge_{standard}", name))
+        roles = dict(pairs)
+        if len(roles) < len(pairs) or ("label", roles.get("label")) in [
+            ("label", it) for _, it in pairs[len(self.mapped) :]
+        ]:
+            raise InputError(f"{source.name}: one column cannot play two parts. Check --judge-column.")
+        moved = {
+            name
+            for role, name in pairs
+            if role not in ("task", "cluster") and standard_name(name) not in TEXTS
+        }
+        new: dict[str, str] = {}
+        for name in old:
+            standard = standard_name(name)
+            if name in moved or roles.get(standard) == name:
+                parts = [role for role, it in pairs if it == name]
+            else:
+                unused = standard in roles or (self.judges is not None and is_judge_name(standard))
+                parts = [
+                    f"unused_{standard}" if unused else standard,
+                    *(role for role, it in pairs if it == name),
+                ]
+            for part in parts:
+                if part in new:
+                    raise InputError(
+                        f"{source.name} has both {new[part]!r} and {name!r}. Rename or remove one."
+                    )
+                new[part] = name
+        if list(new) != old:
+            source.frame = pd.DataFrame({part: source.frame[name] for part, name in new.items()}, copy=False)
+            source.written_as = new
+        judges = [name for name in new if is_judge_name(name)]
+        return [name for name in judges if name in roles or not holds_prose(name, source.frame[name])]
+
+
+def _find(source: Source, name: str, option: str) -> str:
+    columns: list[str] = source.frame.columns.tolist()
+    if name in columns:
+        return name
+    spellings = [folded(name), *([f"judge_{folded(name)}"] if option == "--judge-column" else [])]
+    for spelling in spellings:
+        matches = [column for column in columns if folded(column) == spelling]
+        if len(matches) == 1:
+            return matches[0]
+    raise source.lacks(name, f"Give one of them to {option}.")
+
+
+def explain_missing_labels(source: Source, judges: Collection[str]) -> None:
+    """Let a table of judges' scores pass without labels, unless they seem to be there under another name."""
+    remedy = "Name the column of labels with --label-column, or add an empty one named label."
+    if not judges:
+        raise source.lacks("label", remedy)
+    candidates = False
+    for name in source.frame.columns:
+        if name in KNOWN or is_judge_name(name) or name.startswith("unused_"):
+            continue
+        values, unreadable = parse_numbers(source.frame[name].head(100_000))
+        filled = values[~np.isnan(values)]
+        if len(filled) > unreadable.sum():
+            candidates = True
+            if _LABEL_NAME.search(folded(name)):
+                raise source.lacks("label", remedy)
+    if candidates:
+        notes.warning(source.lacks("label", f"No row counts as labeled. {remedy}"))
+
+
+def note_lookalikes(source: Source) -> None:
+    for role, lookalikes in _LOOKALIKES.items():
+        if role not in source.frame.columns:
+            for name in [name for name in source.header if folded(name) in lookalikes][:1]:
+                notes.warning(
+                    f"{source.name} has no column {role!r}. If {name!r} is that, pass --{role}-column {name}."
+                )

@@ -1,0 +1,48 @@
+"""Turn what the user names into tables, each with a model column."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from llmeval.errors import InputError
+from llmeval.scores.files import RUN_TABLE, bare_path, table_path
+from llmeval.scores.source import Source, TableLike
+
+
+def distinct_inputs(given: Sequence[TableLike]) -> list[Path | pd.DataFrame]:
+    """The paths and frames given, also inside a list, and each file once."""
+    flat = [it for source in given for it in (source if isinstance(source, list | tuple) else [source])]
+    if not flat:
+        raise InputError("No table was given. Name at least one file.")
+    found = [it if isinstance(it, pd.DataFrame) else table_path(it) for it in flat]
+    return list({id(it) if isinstance(it, pd.DataFrame) else it.resolve(): it for it in found}.values())
+
+
+def default_names(inputs: Sequence[Path | pd.DataFrame]) -> list[str]:
+    """What each table's model is called if it does not say: the file's name, with as much path as needed."""
+
+    def name(source: Path | pd.DataFrame, position: int, depth: int) -> str:
+        if isinstance(source, pd.DataFrame):
+            return f"model {position}" if len(inputs) > 1 else "model"
+        path = source.absolute()
+        parts = (path.parent if path.name == RUN_TABLE else bare_path(path).with_suffix("")).parts
+        return "/".join(parts[-depth:]) if depth <= len(parts) else str(source)
+
+    depth = 1
+    while True:
+        names = [name(source, position, depth) for position, source in enumerate(inputs, 1)]
+        if max(Counter(names).values()) == 1:
+            return names
+        depth += 1
+
+
+def require_rows(source: Source) -> None:
+    if not len(source.frame):
+        raise InputError(f"{source.name} is empty: it has no rows. It needs one for each response.")
+
+
+def name_model(source: Source, name: str) -> None:
+    if "model" not in source.frame.columns:
+        source.frame["model"] = pd.Series(name, source.frame.index, "str")

@@ -1,0 +1,62 @@
+"""Read files of models' responses."""
+
+import logging
+from pathlib import Path
+
+import pandas as pd
+
+from llmeval.scores.clean import clean_ids, clean_status, type_other_columns
+from llmeval.scores.columns import Layout, note_lookalikes
+from llmeval.scores.combine import combine
+from llmeval.scores.files import open_table
+from llmeval.scores.inputs import default_names, distinct_inputs, name_model, require_rows
+from llmeval.scores.source import Source, TableLike
+from llmeval.scores.values import read_numbers
+from llmeval.text import counted
+
+notes = logging.getLogger("llmeval")
+
+
+def read_responses(*sources: TableLike) -> pd.DataFrame:
+    """Read response files or DataFrames as one table, with `model` and `response`.
+
+    A null response is a failed request, and "" is an empty answer. CSV, TSV and xlsx cannot tell the two
+    apart: there an empty cell is an empty answer, unless the row's `status` is `failed`.
+
+    >>> read_responses(pd.DataFrame({"item": [0, 1], "response": ["4", None]}))["response"].isna().tolist()
+    [False, True]
+    """
+    inputs = distinct_inputs(sources)
+    tables = []
+    for given, model in zip(inputs, default_names(inputs), strict=True):
+        source = open_table(given)
+        require_rows(source)
+        judges = Layout({}).apply(source)
+        if "response" not in source.frame.columns:
+            raise source.lacks("response", "Give that name to the column of the model's answers.")
+        clean_ids(source)
+        if isinstance(given, Path):
+            note_lookalikes(source)
+        name_model(source, model)
+        for name in source.frame.columns.intersection(["label", *judges]):
+            read_numbers(source, name)
+        type_other_columns(source)
+        _mark_failures(source)
+        tables.append(source)
+    return combine(tables)
+
+
+def _mark_failures(source: Source) -> None:
+    frame = source.frame
+    failed = clean_status(source)
+    if source.untyped:
+        blank = int(frame["response"].isna().sum())
+        if blank and "status" not in frame.columns:
+            notes.warning(
+                f"{source.name}: took {counted(blank, 'empty response')} for wrong answers. "
+                "Mark a failed request with 'failed' in a column named status."
+            )
+        frame["response"] = frame["response"].fillna("")
+    frame["response"] = frame["response"].mask(failed)
+    if "status" in frame.columns:
+        frame["status"] = frame["status"].mask(frame["response"].isna(), "failed")

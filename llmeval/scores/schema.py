@@ -1,0 +1,54 @@
+"""The columns of a score table."""
+
+import hashlib
+import re
+import unicodedata
+
+import pandas as pd
+
+IDS = ("task", "item", "model", "opponent", "cluster")
+ROW_KEY = ("task", "item", "model", "sample", "opponent")
+TEXTS = ("prompt", "question", "response")
+STATUSES = ("ok", "truncated", "refused", "failed")
+ANALYSED = frozenset((*IDS, "sample", "label", "label_prob", "weight", "status", "question_hash"))
+KNOWN = ANALYSED | frozenset(TEXTS)
+
+
+def is_judge_name(name: object) -> bool:
+    return isinstance(name, str) and (name == "judge" or name.startswith("judge_"))
+
+
+def judge_columns(table: pd.DataFrame) -> list[str]:
+    """The sorted names of the score columns in a table from `read_scores`.
+
+    >>> judge_columns(pd.DataFrame({"judge_b": [0.5], "judge": [1.0], "judge_reasoning": ["Fine."]}))
+    ['judge', 'judge_b']
+    """
+    return sorted(
+        name for name in table.columns.tolist() if is_judge_name(name) and table[name].dtype == float
+    )
+
+
+def question_hash(text: str) -> str:
+    """A short fingerprint of a question, whatever its white space.
+
+    >>> question_hash("What is 2 + 2?") == question_hash(" What is 2+2?")
+    True
+    """
+    bare = "".join(unicodedata.normalize("NFC", text).split())
+    # The letter keeps a spreadsheet from taking the fingerprint for a number.
+    return "q" + hashlib.blake2b(bare.encode(errors="replace"), digest_size=6).hexdigest()
+
+
+def folded(name: object) -> str:
+    """A column's name without regard to letter case or spacing."""
+    return re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", str(name)).strip().casefold())
+
+
+def standard_name(name: object) -> str:
+    """Our spelling of a column that we know, such as `label` for "Label "; other names stay."""
+    text = str(name).strip()
+    if text in KNOWN or is_judge_name(text):
+        return text
+    plain = folded(text)
+    return plain if plain in KNOWN or is_judge_name(plain) else text

@@ -1,0 +1,150 @@
+"""Read cells as people write them: numbers, verdicts, ids and text."""
+
+import json
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from llmeval.arrays import Bools, Floats
+from llmeval.scores.fingerprints import plainly_tidy
+from llmeval.scores.source import Source
+
+_TEXT = pd.StringDtype("pyarrow", np.nan)
+_BLANKS = ("", "-", "–", "—", "na", "n/a", "#n/a", "<na>", "nan", "null", "none")
+_RIGHT = "true t yes y pass passed correct right good win ✓ ✔ ✅ 👍 wahr vrai verdadero"
+_WRONG = "false f no n fail failed incorrect wrong bad loss lose ✗ ✘ ❌ 👎 falsch faux falso"
+_VERDICTS = dict.fromkeys(_RIGHT.split(), 1.0) | dict.fromkeys(_WRONG.split(), 0.0) | {"tie": 0.5}
+NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+_THOUSANDS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def cell_text(cell: Any) -> str | None:
+    if isinstance(cell, str):
+        return cell if cell.isascii() else _SURROGATE.sub("\ufffd", cell)
+    if isinstance(cell, np.ndarray):
+        cell = cell.tolist()
+    if isinstance(cell, list | dict):
+        return cell_text(json.dumps(cell, ensure_ascii=False, default=str))
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    return None if pd.isna(cell) else str(cell)
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    """The column with dtype `str`, nulls kept."""
+    if column.dtype == _TEXT:
+        return column
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        names = as_text(column.cat.categories.to_series()).array
+        return pd.Series(names.take(column.cat.codes.to_numpy(), allow_fill=True), column.index)
+    if column.dtype.kind in "iu":
+        return pd.Series(pa.array(column).cast(pa.large_string()), column.index, _TEXT)
+    if isinstance(column.dtype, pd.StringDtype):
+        return column.astype(_TEXT)
+    return pd.Series([cell_text(cell) for cell in column.tolist()], column.index, _TEXT)
+
+
+def _floats(text: pd.Series) -> Floats:
+    # Arrow rounds correctly, so a number reads back exactly as it was written.
+    return np.array(pa.array(text).cast(pa.float64()).to_numpy(zero_copy_only=False))
+
+
+def _spelled_numbers(cells: pd.Series) -> tuple[Floats, Bools]:
+    """The values of a column's distinct cells, and which of them cannot be read."""
+    cells = cells.str.normalize("NFKC").str.lower().str.replace("−", "-").str.replace("\ufe0f", "")
+    cells = cells.str.strip().str.replace(r"(.)[.!]$", r"\1", regex=True)
+    blank = cells.isin(_BLANKS).to_numpy()
+    percent = cells[~blank].str.endswith("%").all()
+    if percent:
+        cells = cells.str.removesuffix("%").str.strip()
+    pointed = cells.str.replace(",", ".")
+    numeric = pointed.str.fullmatch(NUMBER).to_numpy()
+    commas = numeric & cells.str.contains(",").to_numpy()
+    if commas.any():
+        # 1,234 is a decimal only beside a cell such as 0,5; and there 1.234 may be a thousand.
+        grouped = cells.str.fullmatch(_THOUSANDS).to_numpy()
+        numeric = numeric & ~(grouped & (~commas if (commas & ~grouped).any() else commas))
+    values = _floats(pointed.where(numeric)) / (100 if percent else 1)
+    # On a scale of 1 to 5, "yes" is not 1.
+    if ((values[numeric] >= 0) & (values[numeric] <= 1)).all():
+        values = np.where(numeric, values, cells.map(_VERDICTS).to_numpy(float))
+    return values, np.isnan(values) & ~blank
+
+
+def parse_numbers(column: pd.Series) -> tuple[Floats, Bools]:
+    """A column's values, NaN where blank or unreadable, and which cells are unreadable."""
+    nothing = np.zeros(len(column), bool)
+    if column.dtype.kind in "fiub":
+        return column.to_numpy(float, na_value=np.nan), nothing
+    if column.dtype == object and pd.api.types.infer_dtype(column) in ("floating", "mixed-integer-float"):
+        return column.to_numpy(float, na_value=np.nan), nothing
+    text = as_text(column)
+    try:
+        return _floats(text), nothing
+    except pa.ArrowInvalid:
+        codes, cells = text.factorize()
+        values, unreadable = _spelled_numbers(pd.Series(cells))
+        return np.append(values, np.nan)[codes], np.append(unreadable, False)[codes]
+
+
+def read_numbers(source: Source, name: str) -> Floats:
+    """Turn a column into float64 in place, and return its values."""
+    column = source.frame[name]
+    if column.dtype == float:
+        values = column.to_numpy()
+    else:
+        values, unreadable = parse_numbers(column)
+        source.refuse(
+            unreadable,
+            name,
+            "cannot read {} as a score. Write a plain number such as 1234.5, or leave the cell empty. "
+            "Words such as true/false, yes/no and pass/fail work in a column that runs from 0 to 1.",
+        )
+        source.frame[name] = values
+    source.refuse(np.isinf(values), name, "{} is not finite. Write a number, or leave the cell empty.")
+    return values
+
+
+def read_ids(source: Source, name: str) -> None:
+    """Turn a column into ids in place: text, trimmed, null where blank, with 1.0 as 1."""
+    column = source.frame[name]
+    if column.dtype.kind == "f":
+        values = column.to_numpy(float, na_value=np.nan)
+        source.refuse(np.abs(values) >= 2**53, name, "the id {} has lost digits. Store the ids as text.")
+        if name != "model" and (np.isnan(values) | (values == np.rint(values))).all():
+            column = column.astype("Int64")
+    ids = as_text(column)
+    if not plainly_tidy(ids):
+        ids = ids.str.strip()
+        if not ids.str.isascii().all():
+            ids = ids.str.normalize("NFC")
+        # Version 1.0 of a model keeps its name.
+        if name not in ("model", "opponent"):
+            ids = ids.str.replace(r"^(-?(?:0|[1-9][0-9]*))\.0+$", r"\1", regex=True)
+        ids = ids.where(ids != "")
+    if ids is not column:
+        source.frame[name] = ids
+
+
+def natural_type(column: pd.Series) -> pd.Series:
+    """A column from a file without types, as numbers or booleans if that keeps its cells apart."""
+    if column.dtype == object:
+        if pd.api.types.infer_dtype(column) == "string":
+            return as_text(column)
+        whole = pd.api.types.infer_dtype(column) == "integer" and column.hasnans
+        return column if whole else pd.Series(column.tolist(), column.index)
+    if column.dtype != _TEXT or not column.count():
+        return column
+    cells = pd.Series(column.dropna().unique())
+    if not column.hasnans and cells.str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all():
+        return pd.Series(pa.array(column).cast(pa.int64()).to_numpy(), column.index)
+    if not column.hasnans and cells.str.lower().isin(["true", "false"]).all():
+        return column.str.lower() == "true"
+    decimal = cells.str.fullmatch(r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+(?:[eE][+-]?[0-9]+)?|[eE][+-][0-9]+)?")
+    if decimal.all() and len(np.unique(_floats(cells))) == len(cells):
+        return pd.Series(_floats(column), column.index)
+    return column

@@ -1,0 +1,173 @@
+"""Write tables, whole or not at all."""
+
+import csv
+import gzip
+import io
+import json
+import math
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import IO, Any, cast
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from llmeval.errors import InputError
+from llmeval.scores.files import format_of
+from llmeval.scores.grids import FORMULA
+from llmeval.scores.values import NUMBER, as_text, cell_text
+
+EXCEL_CELL = 32_767
+_EXCEL_ROWS = 1_048_575
+# Characters that XML cannot hold, and text that looks like their escape.
+_XML_ESCAPED = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is complete and on disk."""
+    target = path.expanduser().resolve()
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("xb") as file:
+            if target.is_file():
+                shutil.copymode(target, draft)
+            if path.suffix.lower() == ".gz":
+                with gzip.GzipFile("", "wb", 6, file, mtime=0) as zipped:
+                    yield cast(IO[bytes], zipped)
+            else:
+                yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def write_table(table: pd.DataFrame, path: str | PathLike[str]) -> None:
+    """Write a table in the format of the path's suffix. A failure leaves an existing file as it was.
+
+    No cell runs as a formula: xlsx marks text as text, and in CSV and TSV such a cell gets a leading
+    apostrophe, which our readers take off.
+
+    >>> write_table(pd.DataFrame({"item": ["007"], "label": [1.0]}), "scores.csv")  # doctest: +SKIP
+    """
+    path = Path(path)
+    kind = format_of(path)
+    with replacing(path) as file:
+        if kind == "parquet":
+            _write_parquet(table, file)
+        elif kind == "xlsx":
+            _write_workbook(table, file, path)
+        elif kind in ("json", "jsonl"):
+            _write_json(table, file, lines=kind == "jsonl")
+        else:
+            _write_delimited(table, file, "," if kind == "csv" else "\t")
+
+
+def _write_parquet(table: pd.DataFrame, file: IO[bytes]) -> None:
+    table = table.copy(deep=False)
+    for name in table.columns[table.dtypes == np.dtype(object)]:
+        try:
+            storable = "struct<>" not in str(pa.array(table[name], from_pandas=True).type)
+        except (pa.ArrowException, OverflowError, UnicodeError):
+            storable = False
+        if not storable:
+            table[name] = as_text(table[name])
+    table.to_parquet(file, index=False)
+
+
+def _defused(text: pd.Series) -> pd.Series:
+    risky = text.str.match(FORMULA) & ~text.str.fullmatch(NUMBER)
+    return text.mask(risky, "'" + text) if risky.any() else text
+
+
+def _write_delimited(table: pd.DataFrame, file: IO[bytes], separator: str) -> None:
+    texts = {name: _defused(as_text(table[name])) for name in table if table[name].dtype.kind not in "fiub"}
+    safe = pd.DataFrame({name: texts.get(name, table[name]) for name in table}, copy=False)
+    # A spreadsheet set to another separator would split an unquoted cell, and could start a formula there.
+    splits = any(text.str.contains("[,;\t]" + FORMULA).any() for text in texts.values())
+    plain = all(text.str.isascii()[text.notna()].all() for text in texts.values())
+    safe.to_csv(
+        file,
+        sep=separator,
+        header=_defused(as_text(table.columns.to_series())).tolist(),
+        index=False,
+        # Excel reads UTF-8 only after a byte order mark.
+        encoding="utf-8" if plain else "utf-8-sig",
+        quoting=csv.QUOTE_NONNUMERIC if splits else csv.QUOTE_MINIMAL,
+        lineterminator="\r\n",
+    )
+
+
+def _plain(cell: Any) -> Any:
+    if isinstance(cell, np.ndarray | np.generic):
+        return cell.tolist()
+    return cell_text(cell)
+
+
+def _rows(table: pd.DataFrame) -> Iterator[tuple[Any, ...]]:
+    columns = [table[name].astype(object).where(table[name].notna(), None).tolist() for name in table]
+    return zip(*columns, strict=True)
+
+
+def _write_json(table: pd.DataFrame, file: IO[bytes], lines: bool) -> None:
+    names = [str(name) for name in table]
+    encode = json.JSONEncoder(ensure_ascii=False, default=_plain).encode
+    records = [encode(dict(zip(names, row, strict=True))) for row in _rows(table)]
+    text = "\n".join(records) + "\n" if lines else "[\n" + ",\n".join(records) + "\n]\n"
+    file.write(text.encode(errors="backslashreplace"))
+
+
+def _write_workbook(table: pd.DataFrame, file: IO[bytes], path: Path) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+    from openpyxl.styles import Alignment
+    from openpyxl.utils import get_column_letter
+
+    if len(table) > _EXCEL_ROWS:
+        raise InputError(f"{path}: a workbook holds {_EXCEL_ROWS:,} rows at most. Use .parquet or .csv.")
+    longest = {name: as_text(table[name]).str.len().max() for name in table if table[name].dtype.kind == "O"}
+    for name in [name for name, length in longest.items() if length > EXCEL_CELL]:
+        raise InputError(
+            f"{path}: column {name!r} has a cell of over {EXCEL_CELL:,} characters, which a workbook "
+            "cannot hold. Use .parquet or .jsonl."
+        )
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet("table")
+    sheet.freeze_panes = "A2"
+    for position, name in enumerate(table, 1):
+        length = max(len(str(name)), longest.get(name, 0), 8)
+        sheet.column_dimensions[get_column_letter(position)].width = min(length + 2, 70)
+    wrapped = Alignment(wrap_text=True, vertical="top")
+
+    def cell(value: Any) -> Any:
+        if value is None or isinstance(value, bool) or (isinstance(value, int) and abs(value) < 10**15):
+            return value
+        made = WriteOnlyCell(sheet)
+        # openpyxl's own setter would round a number, cut a text and make a formula of "=1".
+        if isinstance(value, float) and math.isfinite(value):
+            made.data_type, content = "n", repr(value)
+        else:
+            content = _XML_ESCAPED.sub(lambda found: f"_x{ord(found[0]):04X}_", cell_text(value) or "")
+            made.data_type, made.alignment = "s", wrapped
+        made._value = content  # type: ignore[attr-defined]
+        return made
+
+    sheet.append([cell(str(name)) for name in table])
+    for row in _rows(table):
+        sheet.append([cell(value) for value in row])
+    # A zip archive needs to seek, which a gzip stream cannot.
+    book.save(buffer := io.BytesIO())
+    file.write(buffer.getbuffer())
