@@ -48,6 +48,9 @@ class TableSource:
     model_column: Annotated[str | None, _reading("The column of model names.")] = None
     task_column: Annotated[str | None, _reading("The column of benchmark names.")] = None
     cluster_column: Annotated[str | None, _reading("A unit wider than the item, such as a dialogue.")] = None
+    metric: Annotated[
+        list[str] | None, _reading("The metric of a harness's log that is the label; repeatable.")
+    ] = None
     labels: Annotated[Path | None, _reading("A sheet or Label Studio export of labels to join.")] = None
 
     def options(self) -> dict[str, Any]:

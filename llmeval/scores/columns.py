@@ -46,6 +46,24 @@ class Layout:
     mapped: Mapping[str, str]
     judges: Sequence[str] | None = None
     keep: Collection[str] | None = None
+    metrics: Sequence[str] = ()
+    labels_elsewhere: bool = False
+
+    @classmethod
+    def from_options(
+        cls,
+        judge_columns: Sequence[str] | None = None,
+        metric: Sequence[str] | None = None,
+        keep: Collection[str] | None = None,
+        **columns: str | None,
+    ) -> "Layout":
+        """From `read_scores`' options, in which one name may stand for a list of one."""
+        return cls(
+            {option.removesuffix("_column"): name for option, name in columns.items() if name is not None},
+            [judge_columns] if isinstance(judge_columns, str) else judge_columns,
+            [keep] if isinstance(keep, str) else keep,
+            [metric] if isinstance(metric, str) else metric or (),
+        )
 
     def expected(self) -> list[str]:
         return [*self.mapped.values(), *(self.judges or ())]
@@ -56,7 +74,7 @@ class Layout:
         if self.keep is None:
             return list(names)
         asked = {folded(name) for name in (*self.expected(), *self.keep)}
-        unlabeled = "label" not in (*names.values(), *self.mapped, *self.keep)
+        unlabeled = not self.labels_elsewhere and "label" not in (*names.values(), *self.mapped)
 
         def wanted(name: str, standard: str) -> bool:
             if standard in ANALYSED or folded(name) in asked:
@@ -80,9 +98,7 @@ class Layout:
             standard = standard_name(name)
             pairs.append((standard if is_judge_name(standard) else f"judge_{standard}", name))
         roles = dict(pairs)
-        if len(roles) < len(pairs) or ("label", roles.get("label")) in [
-            ("label", it) for _, it in pairs[len(self.mapped) :]
-        ]:
+        if len(roles) < len(pairs) or roles.get("label") in [name for _, name in pairs[len(self.mapped) :]]:
             raise InputError(f"{source.name}: one column cannot play two parts. Check --judge-column.")
         moved = {
             name

@@ -128,7 +128,8 @@ def _without_repeats(table: pd.DataFrame, key: list[str], locate: Locator) -> pd
         for name in table.columns.difference(key):
             for at in np.flatnonzero(_differ(table[name], earlier, later))[:1]:
                 raise InputError(
-                    f"{locate(earlier[at])} and {locate(later[at])} are both {describe_row(table, later[at])}, "
+                    f"{locate(earlier[at])} and {locate(later[at])} are both "
+                    f"{describe_row(table, later[at])}, "
                     f"but conflict in {name!r}: {shown(table[name].iloc[earlier[at]])} and "
                     f"{shown(table[name].iloc[later[at]])}. Remove one of these duplicates, or number "
                     "repeated responses in a column named sample."

@@ -147,11 +147,15 @@ def from_frame(frame: pd.DataFrame, name: str = "the table") -> Source:
     return Source(name, frame, header)
 
 
-def _read_parquet(path: Path, choose: Chooser | None) -> Source:
+def open_parquet(path: Path) -> Any:
     import pyarrow.parquet as pq
 
     zipped = path.suffix.lower() == ".gz"
-    with pq.ParquetFile(pa.py_buffer(gzip.decompress(path.read_bytes())) if zipped else path) as file:
+    return pq.ParquetFile(pa.py_buffer(gzip.decompress(path.read_bytes())) if zipped else path)
+
+
+def _read_parquet(path: Path, choose: Chooser | None) -> Source:
+    with open_parquet(path) as file:
         schema = file.schema_arrow
         header = wanted = [name for name in schema.names if not name.startswith("__index_level_")]
         if choose:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -15,6 +15,7 @@ import pyarrow as pa
 from llmeval.errors import InputError
 from llmeval.scores.schema import ANALYSED, KNOWN, folded, is_judge_name, standard_name
 from llmeval.scores.source import Source
+from llmeval.scores.values import cell_text
 
 # Given a file's first rows, the columns worth reading.
 Chooser = Callable[[pd.DataFrame], Collection[str]]
@@ -28,9 +29,9 @@ FORMULA = r"'*(?:[\t\r]|\s*[=+\-@＝＋－＠])"
 notes = logging.getLogger("llmeval")
 
 
-def open_text(path: Path) -> IO[str]:
+def open_text(path: Path, encoding: str = "utf-8-sig") -> IO[str]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
-    return opener(path, "rt", encoding="utf-8-sig", newline="")
+    return opener(path, "rt", encoding=encoding, newline="")
 
 
 def _header_row(rows: Iterable[Row], expected: Collection[str]) -> tuple[tuple[int, int], int]:
@@ -102,16 +103,34 @@ def _without_total(name: str, frame: pd.DataFrame) -> pd.DataFrame:
     return frame
 
 
-def _records(name: str, lines: Iterable[str], separator: str, spaced: bool) -> Iterator[Row]:
-    number = 0
+class Dialect(NamedTuple):
+    separator: str
+    top: int  # The position of the header.
+    spaced: bool  # A space follows each separator.
+
+
+def find_dialect(name: str, text: Iterable[str], expected: Collection[str]) -> Dialect:
+    csv.field_size_limit(2**31 - 1)
+    lines = list(islice(text, _TITLE_ROWS))
+    if not "".join(lines).strip():
+        raise InputError(f"{name} is empty. It needs a header, and a row for each response.")
+    separator = max(",\t;|", key=lambda it: _header_row(csv.reader(lines, delimiter=it), expected)[0])
+    rows = list(csv.reader(lines, delimiter=separator))
+    top = _header_row(rows, expected)[1]
+    return Dialect(separator, top, any(cell.startswith(" ") for cell in rows[top][1:]))
+
+
+def _records(name: str, lines: Iterable[str], dialect: Dialect) -> Iterator[Row]:
+    number = 1
     try:
-        for number, row in enumerate(
-            csv.reader(lines, delimiter=separator, skipinitialspace=spaced, strict=True), 1
+        for row in csv.reader(
+            lines, delimiter=dialect.separator, skipinitialspace=dialect.spaced, strict=True
         ):
             yield row
+            number += 1
     except csv.Error as error:
         raise InputError(
-            f"{name}, row {number + 1} has a quote that is out of place ({error}). Put quotes around "
+            f"{name}, row {number} has a quote that is out of place ({error}). Put quotes around "
             'the whole cell, and write a quote inside it as "".'
         ) from None
 
@@ -144,17 +163,10 @@ def _read_large(path: Path, header: Row, top: int, separator: str, wanted: list[
 
 def read_delimited(path: Path, expected: Collection[str], choose: Chooser | None) -> Source:
     name = str(path)
-    csv.field_size_limit(2**31 - 1)
     with open_text(path) as file:
-        lines = list(islice(file, _TITLE_ROWS))
-        if not "".join(lines).strip():
-            raise InputError(f"{name} is empty. It needs a header, and a row for each response.")
-        separator = max(",\t;|", key=lambda it: _header_row(csv.reader(lines, delimiter=it), expected)[0])
-        sample = list(csv.reader(lines, delimiter=separator))
-        top = _header_row(sample, expected)[1]
-        spaced = any(cell.startswith(" ") for cell in sample[top][1:])
+        separator, top, spaced = dialect = find_dialect(name, file, expected)
         file.seek(0)
-        records = _records(name, file, separator, spaced)
+        records = _records(name, file, dialect)
         rows = list(islice(records, HEAD_ROWS))
         frame = _frame(name, rows, top)
         header = list(frame.columns)
@@ -172,8 +184,6 @@ def read_delimited(path: Path, expected: Collection[str], choose: Chooser | None
 def read_workbook(path: Path, expected: Collection[str]) -> Source:
     from openpyxl import load_workbook
     from openpyxl.utils.escape import unescape
-
-    from llmeval.scores.values import cell_text
 
     sheets: dict[str, list[Row]] = {}
     with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:

@@ -8,10 +8,10 @@ import pandas as pd
 
 from llmeval.errors import InputError
 from llmeval.scores.files import RUN_TABLE, bare_path, table_path
-from llmeval.scores.source import Source, TableLike
+from llmeval.scores.source import Source, Tables
 
 
-def distinct_inputs(given: Sequence[TableLike]) -> list[Path | pd.DataFrame]:
+def distinct_inputs(given: Sequence[Tables]) -> list[Path | pd.DataFrame]:
     """The paths and frames given, also inside a list, and each file once."""
     flat = [it for source in given for it in (source if isinstance(source, list | tuple) else [source])]
     if not flat:

@@ -12,67 +12,111 @@ from llmeval.errors import InputError
 from llmeval.scores.clean import check_bounds, clean_ids, clean_scores, type_other_columns
 from llmeval.scores.columns import Layout, explain_missing_labels, note_lookalikes
 from llmeval.scores.combine import combine
-from llmeval.scores.files import from_frame, open_table
+from llmeval.scores.files import from_frame
 from llmeval.scores.inputs import default_names, distinct_inputs, name_model, require_rows
+from llmeval.scores.join import joined_labels
+from llmeval.scores.log import Log
+from llmeval.scores.logs import as_sources, open_path
 from llmeval.scores.schema import ANALYSED, folded
-from llmeval.scores.source import Source, TableLike
+from llmeval.scores.sheets import open_sheet
+from llmeval.scores.source import Source, Tables
 
 
 def read_scores(
-    *sources: TableLike,
+    *sources: Tables,
     label_column: str | None = None,
     judge_columns: Sequence[str] | None = None,
     item_column: str | None = None,
     model_column: str | None = None,
     task_column: str | None = None,
     cluster_column: str | None = None,
-    labels: TableLike | None = None,
+    metric: Sequence[str] | None = None,
+    labels: Tables | None = None,
     bounds: Bounds | None = None,
     keep: Collection[str] | None = None,
 ) -> pd.DataFrame:
-    """Read files, run folders or DataFrames as one checked score table."""
+    """Read files, run folders, other harnesses' logs or DataFrames as one checked score table.
+
+    The result has `model` and `label` (NaN where unlabeled). Judges' scores are the float columns named
+    `judge` or `judge_*`, and ids are text. A duplicate row counts once, and rows that conflict are refused.
+    Reading the result again changes nothing.
+
+    The `*_column` options map other names. `metric` picks the label in a log that has several, `labels`
+    joins a sheet of labels, and `bounds` is the range that a label can take. With `keep`, only the columns
+    that analyses use and those named are read.
+
+    >>> rows = pd.DataFrame({"item": [1, 2], "ok": ["yes", ""], "gpt4": [0.9, 0.2]})
+    >>> read_scores(rows, label_column="ok", judge_columns=["gpt4"])
+      item  label  judge_gpt4  model
+    0    1    1.0         0.9  model
+    1    2    NaN         0.2  model
+    """
     if bounds is not None and not (np.shape(bounds) == (2,) and bounds[0] < bounds[1]):
         raise InputError(f"bounds must be a low and a higher number, not {bounds}.")
-    roles = {
-        "label": label_column,
-        "item": item_column,
-        "model": model_column,
-        "task": task_column,
-        "cluster": cluster_column,
-    }
-    layout = Layout(
-        {role: name for role, name in roles.items() if name is not None},
-        [judge_columns] if isinstance(judge_columns, str) else judge_columns,
-        [keep] if isinstance(keep, str) else keep,
+    layout = Layout.from_options(
+        judge_columns,
+        metric,
+        keep,
+        label_column=label_column,
+        item_column=item_column,
+        model_column=model_column,
+        task_column=task_column,
+        cluster_column=cluster_column,
     )
-    inputs = distinct_inputs(sources)
-    reading = layout
-    if layout.keep is not None and len(inputs) > 1:
-        reading = replace(layout, keep=[*layout.keep, "question"])
-    tables = []
-    for given, model in zip(inputs, default_names(inputs), strict=True):
-        source = (
-            open_table(given, reading.expected(), reading.choose)
-            if isinstance(given, Path)
-            else from_frame(given)
-        )
-        if isinstance(given, Path):
-            require_rows(source)
-        _clean(source, reading, model, labels is None, isinstance(given, Path))
+    sheets = [] if labels is None else [open_sheet(it, layout.mapped) for it in distinct_inputs([labels])]
+    tables, _ = prepare(distinct_inputs(sources), layout, sheets)
+    for source in (*tables, *sheets):
         check_bounds(source, bounds)
-        tables.append(source)
     table = combine(tables)
+    if sheets:
+        table["label"] = joined_labels(table, sheets)
+    if len(tables) > 1 and layout.keep is not None and "question" not in layout.keep:
+        return table.drop(columns="question", errors="ignore")
     return table
 
 
-def _clean(source: Source, layout: Layout, model: str, needs_labels: bool, is_file: bool) -> None:
+def prepare(
+    inputs: Sequence[Path | pd.DataFrame], layout: Layout, sheets: Sequence[Source]
+) -> tuple[list[Source], bool]:
+    """Each table, cleaned but not yet checked against the others; and whether any came from a log."""
+    if layout.keep is not None and len(inputs) > 1:
+        layout = replace(layout, keep=[*layout.keep, "question"])
+    if sheets:
+        layout = replace(layout, labels_elsewhere=True)
+    sources: list[Source] = []
+    logs: list[Log] = []
+    for given, model in zip(inputs, default_names(inputs), strict=True):
+        opened = open_path(given, layout) if isinstance(given, Path) else from_frame(given)
+        if isinstance(opened, list):
+            logs += opened
+            continue
+        if isinstance(given, Path):
+            require_rows(opened)
+        sources.append(_clean(opened, layout, sheets, model, isinstance(given, Path)))
+    if logs:
+        sources += [_clean(source, layout, sheets, "", False) for source in as_sources(logs, layout)]
+    elif layout.metrics:
+        raise InputError(
+            "--metric chooses among the scores in a harness's log. For a table, use --label-column."
+        )
+    return sources, bool(logs)
+
+
+def _clean(source: Source, layout: Layout, sheets: Sequence[Source], model: str, is_file: bool) -> Source:
+    named = folded(layout.mapped["label"]) if sheets and "label" in layout.mapped else None
+    if (
+        named
+        and named not in map(folded, source.header)
+        and any(named in map(folded, it.header) for it in sheets)
+    ):
+        layout = replace(layout, mapped={role: it for role, it in layout.mapped.items() if role != "label"})
     if layout.keep is not None:
         chosen = layout.choose(source.frame)
         if len(chosen) < len(source.frame.columns):
             source.frame = source.frame[chosen]
     judges = layout.apply(source)
     if "label" not in source.frame.columns:
-        if needs_labels:
+        if not sheets:
             explain_missing_labels(source, judges)
         source.frame["label"] = np.nan
     if layout.keep is not None:
@@ -85,3 +129,4 @@ def _clean(source: Source, layout: Layout, model: str, needs_labels: bool, is_fi
     name_model(source, model)
     clean_scores(source, judges)
     type_other_columns(source)
+    return source

@@ -10,14 +10,14 @@ from llmeval.scores.columns import Layout, note_lookalikes
 from llmeval.scores.combine import combine
 from llmeval.scores.files import open_table
 from llmeval.scores.inputs import default_names, distinct_inputs, name_model, require_rows
-from llmeval.scores.source import Source, TableLike
+from llmeval.scores.source import Source, Tables
 from llmeval.scores.values import read_numbers
 from llmeval.text import counted
 
 notes = logging.getLogger("llmeval")
 
 
-def read_responses(*sources: TableLike) -> pd.DataFrame:
+def read_responses(*sources: Tables) -> pd.DataFrame:
     """Read response files or DataFrames as one table, with `model` and `response`.
 
     A null response is a failed request, and "" is an empty answer. CSV, TSV and xlsx cannot tell the two

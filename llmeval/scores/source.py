@@ -1,5 +1,6 @@
 """A table as it was found, which knows how to point at its cells."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any
@@ -11,6 +12,7 @@ from llmeval.arrays import Bools
 from llmeval.errors import InputError
 
 TableLike = str | PathLike[str] | pd.DataFrame
+Tables = TableLike | Sequence[TableLike]
 
 
 def shown(value: Any) -> str:
