@@ -1,0 +1,151 @@
+"""Turn the rows of a table into items."""
+
+import ast
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from string import ascii_uppercase
+from typing import Any
+
+from llmeval.errors import InputError
+from llmeval.scores.schema import folded, question_hash
+from llmeval.scores.source import Source, shown
+from llmeval.scores.values import cell_text
+from llmeval.tasks.definition import Definition
+from llmeval.tasks.equivalence import MAX_ANSWER, members
+from llmeval.tasks.latex import normalize
+from llmeval.tasks.options import option_letter
+from llmeval.tasks.readers import bare_number
+from llmeval.tasks.references import solution_answers
+from llmeval.tasks.task import Item
+
+_DECIMAL_COMMA = re.compile(r"-?(?:\d+,(?:\d{1,2}|\d{4,})|0,\d+)")
+_BLANK = re.compile(r"(?i)#?n/a|nan|null")
+
+
+class _CellError(Exception):
+    """Its arguments are the column, and what is wrong with the cell."""
+
+
+def read_items(table: Source, definition: Definition, first_id: int) -> Iterator[Item]:
+    columns = definition.columns
+    if table.frame.empty:
+        raise InputError(f"{table.name} has no rows. It needs one for each question.")
+    questions = _cells(table, columns.question, "question")
+    nothing = [None] * len(questions)
+    references = _cells(table, columns.reference, "reference") if columns.reference else nothing
+    if isinstance(columns.options, tuple):
+        options: list[Any] = list(
+            zip(*(_cells(table, name, "options") for name in columns.options), strict=True)
+        )
+    else:
+        options = _cells(table, columns.options, "options") if columns.options else nothing
+    decimal_commas = definition.grader == "number" and any(
+        isinstance(cell, str) and _DECIMAL_COMMA.fullmatch(cell.strip()) for cell in references
+    )
+    for position, cells in enumerate(zip(questions, references, options, strict=True)):
+        try:
+            question = _text(cells[0])
+            if not question:
+                raise _CellError(columns.question, "the question is empty. Fill it in, or remove the row.")
+            choices = _options(cells[2], str(columns.options)) if columns.options else None
+            erratum = definition.errata and definition.errata.get(question_hash(question))
+            answers = erratum or [
+                _checked(answer, choices, definition, decimal_commas)
+                for answer in _answers(cells[1], question, definition)
+            ]
+        except _CellError as error:
+            raise InputError(f"{table.row(position)}, column {error.args[0]!r}: {error.args[1]}") from None
+        yield Item(str(first_id + position), question, next(iter(answers), None), choices, tuple(answers[1:]))
+
+
+def _cells(table: Source, name: str, role: str) -> list[Any]:
+    spellings = [name] if name in table.header else [it for it in table.header if folded(it) == folded(name)]
+    if len(spellings) != 1:
+        unlabeled = " For a task without references, remove that line." if role == "reference" else ""
+        raise table.lacks(
+            name, f"Rename the column, or set columns.{role} in a copy of the task file.{unlabeled}"
+        )
+    return table.frame[spellings[0]].tolist()
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, float) and cell.is_integer():
+        cell = int(cell)
+    return (cell_text(cell) or "").replace("\r\n", "\n").strip()
+
+
+def _options(cell: Any, column: str) -> tuple[str, ...]:
+    if isinstance(cell, str) and len(cell) < 100_000:
+        # A spreadsheet holds the list as text: JSON, or a Python literal as pandas writes it.
+        for read in (json.loads, lambda text: ast.literal_eval(re.sub(r"'\s+'", "', '", text))):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                cell = read(cell)
+                break
+    if isinstance(cell, dict):  # {"text": [...], "label": [...]}, or {"A": ..., "B": ...}
+        cell = cell.get("text", [cell.get(letter) for letter in ascii_uppercase[: len(cell)]])
+    texts = [] if isinstance(cell, str) or not hasattr(cell, "__len__") else [_text(one) for one in cell]
+    while texts and not texts[-1]:
+        texts.pop()
+    if not 2 <= len(texts) <= len(ascii_uppercase):
+        raise _CellError(column, f'{shown(cell)} is not a list of 2 to 26 options, such as ["18", "24"].')
+    return tuple(texts)
+
+
+def _answers(cell: Any, question: str, definition: Definition) -> list[str]:
+    if isinstance(cell, list) or getattr(cell, "ndim", 0):
+        texts = [text for one in cell if (text := _text(one))]
+        return [", ".join(texts)] if texts and definition.grader == "math" else texts
+    text = _text(cell)
+    if not text or (definition.grader != "text" and _BLANK.fullmatch(text)):
+        return []
+    if definition.columns.reference_is != "solution":
+        return [text]
+    if answers := solution_answers(text, question):
+        return answers
+    # A solution whose box is empty has no reference, and a bare answer is its own.
+    if re.search(r"\\boxed\{\s*\}|####$", text):
+        return []
+    if re.search(r"\n|[A-Za-z]{2} +[A-Za-z]{2}|\\boxed", text):
+        problem = (
+            f"{shown(text)} marks no answer. End it with '#### ANSWER', or put the answer in \\boxed{{}}."
+        )
+        raise _CellError(definition.columns.reference, problem)
+    return [text]
+
+
+def _checked(
+    answer: str, options: tuple[str, ...] | None, definition: Definition, decimal_commas: bool
+) -> str:
+    """The reference, if its grader can use it; for a choice, as a letter."""
+    column = definition.columns.reference
+    if len(answer) > MAX_ANSWER:
+        problem = f'a reference has at most {MAX_ANSWER:,} characters. For a worked solution, set reference_is = "solution".'
+        raise _CellError(column, problem)
+    if definition.columns.reference_is == "index" and options:
+        if answer not in map(str, range(len(options))):
+            raise _CellError(
+                column, f"{shown(answer)} is not an option's index, from 0 to {len(options) - 1}."
+            )
+        return ascii_uppercase[int(answer)]
+    if definition.grader == "choice":
+        if letter := option_letter(answer, options):
+            return letter
+        problem = 'names no option. Write its letter or its text; for a position from 0, set reference_is = "index".'
+        raise _CellError(column, f"{shown(answer)} {problem}")
+    if definition.grader == "number" and not answer.isdigit():
+        if decimal_commas and re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", answer):
+            raise _CellError(
+                column, f"{shown(answer)} may be a decimal or thousands. Write decimals with a point."
+            )
+        answer = answer.replace(",", ".") if _DECIMAL_COMMA.fullmatch(answer) else answer
+        plain = normalize(answer)
+        if (
+            len(members(plain)) > 1
+            or not re.search(r"\d", plain)
+            or re.search(r"(?<![\\a-z])[a-z]{2}|#", bare_number(plain))
+        ):
+            remedy = 'Write one, set reference_is = "solution" for a worked solution, or use another grader.'
+            raise _CellError(column, f"{shown(answer)} is not a number. {remedy}")
+    return answer

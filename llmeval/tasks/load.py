@@ -1,0 +1,52 @@
+"""Load a task from its TOML file."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from llmeval.definitions import find_definition, read_definition
+from llmeval.errors import InputError, require_choice
+from llmeval.scores.source import Source
+from llmeval.tasks.definition import Definition
+from llmeval.tasks.items import read_items
+from llmeval.tasks.sources import hub_tables, local_tables
+from llmeval.tasks.task import Item, Prompt, Task
+
+
+def load_task(task: str | Path, split: str = "test", data: str | Path | None = None) -> Task:
+    """Load a split of a built-in task, or of the task that a TOML file defines.
+
+    `data` is a local file or folder to read in place of the task's own source, with no network request.
+    An item's id is its zero-based row in the split.
+
+    >>> task = load_task("gsm8k", data="gsm8k_test.jsonl")  # doctest: +SKIP
+    >>> task.items[0].reference, task.messages(task.items[0])[0]["role"]  # doctest: +SKIP
+    ('18', 'user')
+    """
+    path = find_definition("tasks", task)
+    definition = read_definition(path, Definition)
+    items: list[Item] = []
+    for table in _tables(path, definition, split, data):
+        items += read_items(table, definition, len(items))
+    examples = tuple(
+        (Item("example", example.question.strip(), None, example.options), example.response.strip())
+        for example in definition.examples
+    )
+    prompt = Prompt(definition.prompt.template, definition.prompt.system, examples)
+    return Task(path.stem, split, tuple(items), definition.grader, prompt)
+
+
+def _tables(path: Path, definition: Definition, split: str, data: str | Path | None) -> Iterable[Source]:
+    origin, columns = definition.source, definition.columns
+    options = [columns.options] if isinstance(columns.options, str) else columns.options or []
+    names = [name for name in (columns.question, columns.reference, *options) if name]
+    if data is not None:
+        return local_tables(Path(data).expanduser(), origin, split, names)
+    if origin.splits:
+        require_choice("split", split, origin.splits)
+    if origin.path:
+        return local_tables(path.parent / Path(origin.path).expanduser(), origin, split, names)
+    if origin.hub:
+        return hub_tables(origin, split)
+    raise InputError(
+        f"{path} names no data. Set source.hub or source.path in it, or give a file with --data."
+    )

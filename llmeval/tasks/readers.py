@@ -1,0 +1,107 @@
+"""What counts as an answer, for each grader: an expression, a number or a phrase."""
+
+import re
+from typing import Protocol
+
+from llmeval.tasks.equivalence import members, sides
+from llmeval.tasks.latex import normalize
+from llmeval.tasks.numerals import exact_value
+from llmeval.tasks.prose import SPAN, UNDECIDED, concluding_value, opening_value, unmarked
+from llmeval.tasks.units import FUNCTION, split_unit
+
+
+class Reader(Protocol):
+    """Each method gives an answer, UNDECIDED for a hedge, or None when the text holds neither."""
+
+    def whole(self, text: str) -> str | None:
+        """Read a box or a field."""
+
+    def opening(self, text: str) -> str | None:
+        """Read an answer that comes straight after a cue."""
+
+    def sentence(self, text: str, cued: bool) -> str | None:
+        """Read a sentence; `cued` if it is announced as the answer, or is the whole response."""
+
+    def settle(self, answers: list[str]) -> str:
+        """The one answer that these give together, or UNDECIDED."""
+
+
+_WORD = rf"(?!{FUNCTION})[A-Za-z']{{2,}}"
+_SENTENCE = re.compile(rf"(?:^|[ «])(?:{_WORD}[ »]+){{2}}.*\d|\d[^()]* \((?:or )?[^()]*(?:\d|[a-z]{{3}})")
+_NO_ANSWER = re.compile(
+    r"(?i)\b(?:correct|right|wrong|incorrect|follows?|below|above|not|unknown|unclear|null|same|that|this|it|valid"
+    r"|consistent|verified|confirmed|reasonable|step|cannot|sorry|know|integer|positive|negative)\b|:"
+)
+
+
+def _phrase(text: str) -> str:
+    return re.split(r"[.!](?:\s|$)|\n", unmarked(text).strip(" \n:"), maxsplit=1)[0].strip(" \"'“”")
+
+
+class MathReader:
+    def whole(self, text: str) -> str | None:
+        plain = normalize(text)
+        if _SENTENCE.search(re.sub(r"\b(?:and|or)\b", ",", plain)) and "\\" not in plain[:1]:
+            words = text if re.search(SPAN, text) else re.sub("[«»]", " ", plain)
+            return self.opening(words) or concluding_value(words) or text
+        return text if plain else None
+
+    def opening(self, text: str) -> str | None:
+        return opening_value(text)
+
+    def sentence(self, text: str, cued: bool) -> str | None:
+        value = concluding_value(
+            text, spelled=cued or bool(re.match(r"\W*(?:So|Therefore|Thus|Hence)\b", text))
+        )
+        if value is None and cued and len((phrase := _phrase(text)).split()) <= 3:
+            return phrase if re.search("[A-Za-z]", phrase) and not _NO_ANSWER.search(phrase) else None
+        return value
+
+    def settle(self, answers: list[str]) -> str:
+        return ", ".join(dict.fromkeys(answers))
+
+
+class NumberReader(MathReader):
+    """One number. Units and percent signs are dropped, and a list of numbers is a hedge."""
+
+    def whole(self, text: str) -> str | None:
+        plain = normalize(text)
+        if re.match(r"«[^«»]{2,}»|[A-Za-z]{2,}\b", plain) and re.search(r"\d", plain):
+            return concluding_value(re.sub("[«»]", " ", plain))
+        return super().whole(text)
+
+    def sentence(self, text: str, cued: bool) -> str | None:
+        value = super().sentence(text, cued)
+        return value if not value or re.search(r"\d", normalize(value)) else None
+
+    def settle(self, answers: list[str]) -> str:
+        numbers = [bare_number(member) for answer in answers for member in members(normalize(answer))]
+        values = {number if (value := exact_value(number)) is None else value for number in numbers}
+        return numbers[0] if len(values) == 1 and re.search(r"\d", numbers[0]) else UNDECIDED
+
+
+def bare_number(text: str) -> str:
+    """A normalized answer without the working before it and the unit after it."""
+    number = split_unit(sides(text)[-1])[0]
+    if short := re.fullmatch(r"([\d.]{1,30})[kK]", number):
+        return f"{short[1]}e3"
+    return re.sub(r"(?<=\d)(?:st|nd|rd|th|/[a-z]+|/«[a-z ]+»|/-|:00)$", "", number)
+
+
+class TextReader:
+    def whole(self, text: str) -> str | None:
+        return re.sub(r"^\\text\w*\{(.*)\}$", r"\1", text)
+
+    def opening(self, text: str) -> str | None:
+        phrase = _phrase(text)
+        return (
+            phrase
+            if phrase and not re.fullmatch(r"(?i)(?:in)?correct|right|wrong|as follows", phrase)
+            else None
+        )
+
+    def sentence(self, text: str, cued: bool) -> str | None:
+        return self.opening(text) if cued else None
+
+    def settle(self, answers: list[str]) -> str:
+        return ", ".join(dict.fromkeys(answers))
