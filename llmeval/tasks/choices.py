@@ -25,7 +25,8 @@ _MENTION = re.compile(
 _RIVAL = re.compile(
     rf"(?:[^\n]{{0,40}}?[ (](?:or|and)(?: {HEDGE})*|[ )]*[,/&]|[^\n]{{0,40}}?[ (]{HEDGE}) *(?i:option |choice )? *\(?([A-Z])\b"
     r"(?!['’]| *(?:\) *)?(?:is|was|are|would|does|fails|forgets|ignores|can)\b| [=+])"
-    r"|[^\n]{0,60}?\s(?:- )?\(?([A-Z])[).] ?[^\n]{0,25}?(?:\n|$|\s\(?[A-Z]\))"
+    r"|[^\n]{0,60}?(?:\n(?:- )?| (?<!not )(?=\(?[A-Z]\)))\(?([A-Z])[).] ?(?![^\n]*\b(?:is|was|would)\b)"
+    r"[^\n]{0,25}?(?:\n|$|\s\(?[A-Z]\))|\s+([A-Z])(?:\s+[A-Z]\b|\s*$)"
 )
 _REJECTED_BEFORE = re.compile(
     r"(?i)(?:\bnot|n't(?: be)?|\bnor|neither|eliminat\w+|rules? out|unlike|rather than|instead of) +(?:option |choice )?$"

@@ -10,17 +10,18 @@ from dataclasses import dataclass
 
 from llmeval.tasks.latex import normalize, split_outside_brackets
 from llmeval.tasks.numerals import exact_value, rounding_error
+from llmeval.tasks.regions import INEQUALITY, as_intervals, ascending
 from llmeval.tasks.units import split_unit
 
 MAX_ANSWER = 1000
 _MAX_DEPTH = 12
 _LIST = r"[,;] ?(?:(?:and|or)\b)?|\b(?:and|or)\b"
-_INEQUALITY = re.compile(r"[<>]|\\(?:le|ge|ne)(?![a-z])")
 _NAME = re.compile(
     r"(?:\\?[A-Za-z]+|«[^«»]*»)(?:_\{\w+\})?(?:\^\{-1\})?(?:\([a-z]\))?|\([a-z](?:, ?[a-z])+\)"
 )
 _MATRIX = re.compile(r"[(\[]?\\begin\{(?:[pb]?matrix|array\}\{[lcr]+)\}((?:(?!\\begin).)*)\\end\{\w+\}[)\]]?")
 _WORD = re.compile(r"«[^«»]*»|[A-Za-z]{3}[A-Za-z ]*|[A-Z]{2}")
+_LETTERED = re.compile(r"\(([A-E])\) (.+)")
 _SYNONYMS = {
     r"\mathbb{R}": r"(-\infty,\infty)",
     "all real numbers": r"(-\infty,\infty)",
@@ -90,13 +91,18 @@ class Equivalence:
         return self._equal(normalize(answer), normalize(reference), 0)
 
     def _equal(self, answer: str, reference: str, depth: int) -> bool:
-        answer, reference = (_SYNONYMS.get(text.strip("«»"), text) for text in (answer, reference))
+        answer, reference = (
+            _SYNONYMS.get(text.strip("«»").replace("No ", "no ").replace("All ", "all "), text)
+            for text in (answer, reference)
+        )
         if _squashed(answer) == _squashed(reference):
             return True
         if not answer or not reference or depth > _MAX_DEPTH:
             return False
         depth += 1
-        if _INEQUALITY.search(answer) or _INEQUALITY.search(reference):
+        if lettered := _LETTERED.fullmatch(answer):
+            return any(self._equal(part, reference, depth) for part in lettered.groups())
+        if any(INEQUALITY.search(text) or re.search(r"R\}.", text) for text in (answer, reference)):
             return self._equal_regions(answer, reference, depth)
 
         given, wanted = members(answer), members(reference)
@@ -111,7 +117,7 @@ class Equivalence:
 
         given, wanted = sides(answer), sides(reference)
         if len(given) > 1 and len(wanted) > 1:
-            if _squashed(given[0]) == _squashed(wanted[0]):
+            if _squashed(given[0]) == _squashed(wanted[0]) or {given[0], wanted[0]} == {"y", "f(x)"}:
                 return self._equal(given[-1], wanted[-1], depth)
             return self.symbolic(f"{given[0]}={given[-1]}", f"{wanted[0]}={wanted[-1]}", 0)
         if len(wanted) > 1 and not _NAME.fullmatch(wanted[0]):
@@ -121,13 +127,16 @@ class Equivalence:
         return self._equal_structures(answer, reference, depth)
 
     def _equal_regions(self, answer: str, reference: str, depth: int) -> bool:
-        given, wanted = (split_outside_brackets(text, rf"\\cup|{_LIST}") for text in (answer, reference))
+        first, second = as_intervals(answer), as_intervals(reference)
+        if first or second:
+            return self._equal(first or answer, second or reference, depth)
+        given, wanted = (split_outside_brackets(text, _LIST) for text in (answer, reference))
         if len(given) > 1 or len(wanted) > 1:
-            # "x > 1 and x < 3" is no union.
-            return " and " not in answer + reference and self._same_members(given, wanted, depth)
-        if exact_value(answer) is not None or exact_value(reference) is not None:
-            return False
-        return self.symbolic(answer, reference, 0)
+            same_kind = (" or " in answer) == (" or " in reference)
+            return same_kind and self._same_members(given, wanted, depth)
+        if _squashed("".join(ascending(answer))) == _squashed("".join(ascending(reference))):
+            return True
+        return all(map(INEQUALITY.search, (answer, reference))) and self.symbolic(answer, reference, 0)
 
     def _equal_structures(self, answer: str, reference: str, depth: int) -> bool:
         given, wanted = (split_outside_brackets(text, r"\\cup") for text in (answer, reference))
@@ -142,12 +151,14 @@ class Equivalence:
             may_be_intervals = len(first[1]) == 2 and "matrix" not in (first[0], second[0])
             if may_be_intervals and first[0] != second[0]:
                 return False
-            return self._pairwise(first[1], second[1], depth)
-        if first and first[0] == "{}":
-            return self._equal(answer[1:-1], reference, depth)
+            given, wanted = first[1], second[1]
+            if "matrix" in (first[0], second[0]):  # Rows may be written as lists.
+                given, wanted = (
+                    [re.sub(r"^\[(.*)\]$", r"(\1)", row) for row in rows] for rows in (given, wanted)
+                )
+            return self._pairwise(given, wanted, depth)
         if first or second:
-            other = reference if first else answer
-            return ("matrix" in other or "\\mathbb" in other) and self.symbolic(answer, reference, 0)
+            return "matrix" in (reference if first else answer) and self.symbolic(answer, reference, 0)
         return self._equal_quantities(answer, reference)
 
     def _equal_quantities(self, answer: str, reference: str) -> bool:
@@ -181,7 +192,9 @@ class Equivalence:
                 r"[-\\]", answer + reference
             )
         answer, reference = (re.sub(r"([\d.]+)°", r"(\1*\\pi/180)", text) for text in (answer, reference))
-        return "%" not in answer + reference and self.symbolic(answer, reference, tolerance)
+        # math-verify would read "2 3" as a mixed number, and 5% as 5.
+        is_readable = not re.search(r"%|\d \d", f"{answer},{reference}")
+        return is_readable and self.symbolic(answer, reference, tolerance)
 
     def _pairwise(self, given: Sequence[str], wanted: Sequence[str], depth: int) -> bool:
         return len(given) == len(wanted) and all(

@@ -6,198 +6,154 @@ in the closing sentence. Thinking, and new questions that the model goes on to a
 
 import re
 from itertools import islice
+from typing import NamedTuple
 
+from llmeval.tasks.closing import closing_answer, headline, sentences
 from llmeval.tasks.equivalence import MAX_ANSWER
-from llmeval.tasks.marks import Mark, boxes, find_marks
-from llmeval.tasks.prose import HEDGE, SPAN, UNDECIDED, unmarked
+from llmeval.tasks.marks import Mark, find_marks
+from llmeval.tasks.prose import HEDGE, UNDECIDED
 from llmeval.tasks.readers import Reader
+from llmeval.tasks.run_on import own_turn
 from llmeval.tasks.thinking import strip_thinking
 
-_TAIL = 2 * MAX_ANSWER
-_END_OF_TURN = re.compile(
-    r"<(?:\|(?:im_end|im_start|endoftext|end_of_text|eot_id|end|return|user)\||/s|end_of_turn|eos|｜end▁of▁sentence｜)>"
-)
 _CALCULATOR = re.compile(r"<<[^<>\n]{0,200}+>>")
-_NEW_QUESTION = re.compile(
-    r"\n[ #*\[]{0,6}+(?P<header>(?:(?:Next|New|Another|Similar|Practice|Follow-up|Bonus) )?"
-    r"(?:[Qq]uestion|Q|[Pp]roblem|Exercise|Example|Human|User|USER|Instruction)(?: ?#?\d{1,4})?\*{0,2}(?:[:.\]]|(?=\n)))"
-    r"|\n(?=[^\n\d]{0,300}+\d)(?![^\n]{0,600}?\b(?:[Ww]ait|Hmm|[Bb]ut|I|[Ww]e|[Ll]et me|[Aa]ctually)\b)"
-    r"[^\n?]{20,600}?\b(?:[Hh]ow (?:many|much|long|old|far)|[Ww]hat (?:is|was|are|will))\b[^\n?]{0,200}+\?[ \r]{0,3}(?=\n|\Z)"
-)
-_CONCLUSION = re.compile(r"(?i)\b(?:therefore|thus|hence|so|in total|altogether|in all|finally|conclusion)\b")
+_ODD_SPACE = re.compile("[\u00a0\u2009\u202f]")
+_JSON_START = re.compile(r'(?:```(?:json)?\s*)?\{\s*"')
 _RETRACTION = re.compile(
     r"(?i)\b(?:(?:that|this|which|it|answer)(?:'s|’s| is| was) (?:wrong|incorrect|not (?:right|correct))"
-    r"|I(?:'ve| have)? (?:made (?:a|an) (?:\w+ )?(?:mistake|error)|forgot|mis(?:read|counted|calculated)|was wrong)"
+    r"|I(?:'ve| have)? (?:made an? (?:\w+ )?(?:mistake|error)|forgot|mis(?:read|counted|calculated)|was wrong)"
     r"|correction\b|scratch that|my (?:mistake|bad)|oops|wait,? no\b|no,? wait\b|on second thought"
     r"|actually,? (?:no\b|it(?:'s|’s| is| should be)))"
 )
 _SUPPOSED = re.compile(
-    r"(?i)\b(?:if|whether|unless|case|no|not|think|sure|maybe|might|say|get)\b[^.\n,]*$|\bmight\b[^.\n]*$"
+    r"(?i)\b(?:if|whether|unless|case|sure|maybe|think)\b[^.\n,]*$|\b(?:might|would)\b[^.\n]*$"
 )
-_DOUBT = re.compile(
-    r"(?i)\b(?:wait|hmm+|alternatively|hold on|but let me|double-check|let me (?:re|check|verify))"
-)
+_DOUBT = re.compile(r"(?i)\b(?:wait|hmm+|alternatively|hold on|double-check|let me (?:re|check|verify))")
 _SECOND_GUESS = re.compile(
     rf"(?i)[^\n]{{0,30}}?[.,;]? +(?:or,? (?:{HEDGE} )+|(?:but |although |though )?it (?:could|might|may) also be )"
 )
 _BETWEEN_BOXES = re.compile(
-    rf"(?i)(?:[\s$,;*&.()-]|\\[()\[\],; \\]|\\q?quad|\\text\{{|\}}|\b(?:and|or|{HEDGE})\b|\\?[a-z]+(?:_\{{?\w\}}?)? *&?=|\d[.)] )*+"
+    rf"(?i)(?:[\s$,;*&()-]|\\[()\[\],; \\]|\\q?quad|\\text\{{|\}}|\b(?:and|or|{HEDGE})\b"
+    r"|\\?[a-z]{1,9}(?:_\{?\w\}?)? *&?=|\d[.)] )*+"
+    rf"|[^.\n]{{0,100}}[.,]? or(?: {HEDGE})*[ $\\(]*"
 )
-_SENTENCE_END = re.compile(
-    rf"{SPAN}|(?P<end>(?<!\bRs)(?<![ap]\.m)(?<!approx)(?<!\bMr)(?<!\bMrs)[.!?。][*\"]{{0,3}}(?:\s+|\Z)|\n\s*)"
-)
-_SIDE_NOTE = re.compile(
-    r"(?i)\W*(?:(?:let(?:'s| me| us)|we can|to|quick|sanity) )?(?:(?:double[- ])?check|verif|confirm|note\b|explanation|let me know)"
-)
-_UNFINISHED = re.compile(
-    r"(?:[-+/=×÷,:(\[{\\]|\s\*|\b(?:the|an|of|to|by|and|or|is|are|we|so|then|that|with|for|be|as|if|but|me|has|gives?|need))\Z"
-)
-_NO_CONCLUSION = re.compile(
-    r"(?i)\b(?:can(?:not|'t| not)|unable to|impossible to|not possible to) (?:be )?(?:tell|say|determin|answer|solv|decid|know|comput|calculat)"
-    r"|\b(?:not sure|unsure|do(?:n't| not) know|(?:not enough|insufficient|need more) information)"
-    r"|^\W*(?:next|now|first|then|wait|hmm+)?,? ?(?:let(?: me(?! know)|'s| us)|(?:we|I) (?:still |now )?(?:need|have) to)\b[^=]*$|^\W*(?:wait|hmm+)\W*$"
-)
+_AFTER_BOX = r"(?:\$|\\\))?"
+
+
+class _Commitment(NamedTuple):
+    answer: str
+    end: int
 
 
 def final_answer(response: str, reader: Reader, truncated: bool = False) -> str | None:
     """The answer as `reader` gives it, or None. A truncated response needs a marked, settled answer."""
-    text = strip_thinking(response)
-    if turn := _END_OF_TURN.search(text, 1):
-        text, truncated = text[: turn.start()].rstrip(), False
-    text = (
-        _CALCULATOR.sub("", text)
-        .replace("\r\n", "\n")
-        .replace("\u00a0", " ")
-        .replace("\u202f", " ")
-        .replace("\u2009", " ")
-    )
-    for question in islice(_NEW_QUESTION.finditer(text), 4):
-        before = text[: question.start()].rstrip()
-        if _marked(before, reader, False) or _ends_a_solution(before, text, question):
-            text, truncated = before, False
-            break
-    if marked := _marked(text, reader, truncated):
-        answer, end = marked
-        rest = text[end:]
-        if truncated and _DOUBT.search(rest):
+    said = _ODD_SPACE.sub(" ", _CALCULATOR.sub("", strip_thinking(response)).replace("\r\n", "\n"))
+    text = own_turn(said, lambda before: _last_commitment(before, reader, False) is not None)
+    is_open_json = _JSON_START.match(text) and not text.rstrip("`\n ").endswith("}")
+    truncated = (truncated and len(text) == len(said)) or bool(is_open_json)
+    commitment = _last_commitment(text, reader, truncated)
+    if commitment is None:
+        if truncated:
             return None
-        if (retracted := _retraction(rest)) is not None:
-            answer = None if truncated else _unmarked(rest[retracted:], reader, alone=False)
-    else:
-        answer = None if truncated else _unmarked(text, reader, alone=True)
-    return answer or None
+        answer = headline(text, reader)
+        if answer is None:
+            return _settled(closing_answer(text, reader), reader) or None
+        commitment = _Commitment(_settled(answer, reader) or UNDECIDED, 0)
+    rest = text[commitment.end :]
+    if truncated and not is_open_json and _DOUBT.search(rest):
+        return None
+    if (retracted := _retraction(rest)) is not None:
+        return None if truncated else _settled(closing_answer(rest[retracted:], reader), reader) or None
+    return commitment.answer or _picked_later(rest, reader)
 
 
-def _ends_a_solution(before: str, text: str, question: re.Match[str]) -> bool:
-    """Whether a new question follows an unmarked answer, and is not the first question said again."""
-    last_line = before[-300:].rpartition("\n")[2]
-    return bool(
-        question["header"]
-        and re.search(r"\d", text[question.end() : question.end() + 300].lstrip(" *\n").partition("\n")[0])
-        and re.search(r"\d", last_line)
-        and not re.match(r"\s*(?:[-*#•]|Let)|.*(?:steps?\.|:)$", last_line)
-    )
+def _settled(answer: str | None, reader: Reader) -> str | None:
+    return answer and reader.settle([answer])
 
 
-def _marked(text: str, reader: Reader, truncated: bool) -> tuple[str | None, int] | None:
-    """The last marked answer, and where its mark ends."""
+def _last_commitment(text: str, reader: Reader, truncated: bool) -> _Commitment | None:
     marks = find_marks(text)
+    # A cue that only talks about the answer yields to a plain answer before it, if that one stands.
     loose = None
-    for index in reversed(range(len(marks))):
-        mark = marks[index]
+    for index, mark in reversed(list(enumerate(marks))):
         if mark.kind == "box":
-            if not mark.text:
-                return loose or (UNDECIDED, mark.end)
             answer = _boxed(text, marks[: index + 1], reader)
         elif mark.kind == "field":
             answer = _field(mark.text, reader)
+        elif truncated and mark.end + len(mark.text) == len(text) and not _is_finished(mark.text):
+            is_loop = index and marks[index - 1].text.startswith(mark.text)
+            answer = None if is_loop else UNDECIDED
         else:
-            line = re.split(r"(?<=\S)[ *]*\n\s*\n", mark.text.lstrip(" *:"), maxsplit=1)[0]
-            sentence = next(iter(_sentences(line)), "")
-            reaches_end = mark.end + len(mark.text) == len(text)
-            if truncated and reaches_end and not re.search(r"\w[^\n]*(?:\n|\. |(?<!\d)\.$)", mark.text):
-                return UNDECIDED, mark.end
-            if re.search(r"\\(?:boxed|fbox)", sentence) and any(
-                other.kind == "box" for other in marks[index:]
-            ):
-                continue
-            answer = reader.opening(line)
-            if answer is not None and re.match(r"[\s:*]*(?:approx|about|roughly|≈)", line):
-                loose, answer = loose or (reader.settle([answer]), mark.end), None
-            elif answer is None and loose is None:
-                # A cue may head a whole solution ("A: She has 3 ..."), whose answer is at its end.
-                heads_solution = len(_sentences(mark.text)) > 1 and (
-                    mark.start < 3 or "=" in mark.text.replace(sentence, "", 1)
-                )
-                found = (
-                    None
-                    if heads_solution and "**" not in sentence[2:]
-                    else reader.sentence(sentence, cued=True)
-                )
-                loose = None if found is None else (found and reader.settle([found]), mark.end)
-            elif (
-                answer
-                and (guess := _SECOND_GUESS.match(line))
-                and (rival := reader.opening(line[guess.end() :]))
-            ):
-                return reader.settle([answer, rival]), mark.end
-            answer = answer and reader.settle([answer])
+            answer, is_plain = _cued(text, mark, reader)
+            if not is_plain:
+                loose, answer = loose or (None if answer is None else _Commitment(answer, mark.end)), None
         if answer is not None:
-            # A cue that only talks about the answer yields to a plain one before it, if that stands.
-            if loose and (
-                not answer
-                or _retraction(text[mark.end : loose[1]]) is not None
-                or re.search(
-                    r"(?i)(?:final|correct(?:ed)?) answer", text[max(mark.end, loose[1] - 25) : loose[1]]
-                )
-                and mark.kind == "cue"
-            ):
+            if loose and (not answer or _retraction(text[mark.end : loose.end]) is not None):
                 return loose
-            if (
-                answer == UNDECIDED
-                and mark.kind != "field"
-                and (later := _named_later(text[mark.end :], reader))
-            ):
-                return later, len(text)
-            return answer, mark.end
+            if loose and mark.kind == "cue" and "final" in text[loose.end - 20 : loose.end].lower():
+                return loose
+            return _Commitment(answer, mark.end)
     return loose
 
 
-def _named_later(rest: str, reader: Reader) -> str | None:
-    """After a value that fits no option, a closing sentence may still pick one."""
-    last = _sentences(rest[-_TAIL:])[1:][-1:]
-    return (
-        reader.sentence(last[0], cued=False)
-        if last and re.search(r"(?i)closest|nearest|matches|corresponds", last[0])
-        else None
-    )
+def _is_finished(text: str) -> bool:
+    return bool(re.search(r"\w[^\w\n]*\n|\w\W{0,3}\. |[^\W\d]\W{0,3}\.$", text))
+
+
+def _cued(text: str, cue: Mark, reader: Reader) -> tuple[str | None, bool]:
+    """What follows a cue, and whether it is given plainly, not in a sentence or as an approximation."""
+    paragraph = re.sub(r"^1[.)] +(?=\W{0,3}[A-Z])", "", cue.text.lstrip(" *:\n")).partition("\n\n")[0]
+    answer = reader.opening(paragraph)
+    if answer is not None and "=" not in answer:
+        guess = _SECOND_GUESS.match(paragraph)
+        if answer and guess and (rival := reader.opening(paragraph[guess.end() :])):
+            return reader.settle([answer, rival]), True
+        return _settled(answer, reader), not paragraph.startswith(("approx", "about", "roughly", "≈"))
+    first, *others = sentences(cue.text) or [""]
+    if "\\boxed" in first:
+        return None, False
+    # A cue may head a whole solution ("A: She has 3 ..."), whose answer is at its end.
+    has_no_working = not re.search(r"\d", text[max(0, cue.start - MAX_ANSWER) : cue.start])
+    later = " ".join(others)
+    if "**" not in first[2:] and re.search(r"\d", later) and (has_no_working or "=" in later):
+        if answer is None or re.match(r"[^a-z=]*\d[^a-z=]*=", answer):
+            return None, False
+    if answer is not None and first.count("=") == answer.count("="):
+        return _settled(answer, reader), True
+    return _settled(reader.sentence(first, cued=True), reader), False
 
 
 def _field(content: str, reader: Reader) -> str | None:
-    if (boxes(content) or re.search(r"(?i)answer", content)) and (
-        marked := _marked(content.replace("<", " < "), reader, False)
-    ):
-        return marked[0]
-    answer = _unmarked(content, reader, alone=True) if "\n" in content else reader.whole(content)
-    return answer and reader.settle([answer])
+    if re.fullmatch(r"(?i)null|n/a|unknown", content):
+        return UNDECIDED
+    if commitment := _last_commitment(content.replace("<", "< ").replace("< =", "<="), reader, False):
+        return commitment.answer
+    is_solution = "\n" in content and "\\begin" not in content
+    return _settled(closing_answer(content, reader) if is_solution else reader.whole(content), reader)
 
 
 def _boxed(text: str, marks: list[Mark], reader: Reader) -> str | None:
     """The last box, with those beside it: one for each root, or rivals."""
     group = [marks[-1]]
+    if not group[0].text:
+        return UNDECIDED
+    before = re.split(r"[.!?]\s", text[max(0, group[0].start - 200) : group[0].start])[-1]
+    if len(marks) > 1 and re.search(r"(?i)\b(?:if|had)\b.*\bwould\b", before):
+        if any(mark.end < group[0].start - len(before) for mark in marks):
+            return None
     for mark in reversed([mark for mark in marks[:-1] if mark.kind == "box"]):
-        if not _BETWEEN_BOXES.fullmatch(text, mark.end, group[0].start):
+        if group[0].start - mark.end > 200 or not _BETWEEN_BOXES.fullmatch(text, mark.end, group[0].start):
             break
         group.insert(0, mark)
     contents = [mark.text for mark in group]
     after = text[group[-1].end : group[-1].end + 100]
-    if scale := re.match(r"(?:\$|\\\))? (?:thousand|[mb]illion)\b", after):
-        contents[-1] += scale[0].lstrip("$\\)")
-    answers = [reader.whole(content) for content in contents]
-    if (guess := re.match(rf"(?:\$|\\\))?[ ,(]+or (?:{HEDGE} )*", after)) and (
-        rival := reader.opening(after[guess.end() :].replace(")", " )", after.count(")") > after.count("(")))
-    ):
-        if not re.search(r"[a-z%]$", rival) or re.search(HEDGE, guess[0]):
+    if scale := re.match(rf"{_AFTER_BOX}( (?:thousand|[mb]illion))\b", after):
+        contents[-1] += scale[1]
+    answers = [reader.whole(content) for content in dict.fromkeys(contents)]
+    if guess := re.match(rf"{_AFTER_BOX}[ ,(]+or ((?:{HEDGE} )*)", after):
+        rival = reader.opening(after[guess.end() :])
+        # "or 0.33" and "or 50%" say the same again.
+        if rival and (guess[1] or not re.search(r"[a-z%]$|\.\d", rival)):
             answers.append(rival)
     if answers[-1] is None:
         return None
@@ -207,67 +163,14 @@ def _boxed(text: str, marks: list[Mark], reader: Reader) -> str | None:
 def _retraction(rest: str) -> int | None:
     """Where the text after an answer takes it back."""
     for match in islice(_RETRACTION.finditer(rest), 16):
-        if not _SUPPOSED.search(rest[max(0, match.start() - 80) : match.start()]) or re.search(
-            r"(?i)\bno\W*$", rest[max(0, match.start() - 6) : match.start()]
-        ):
+        if not _SUPPOSED.search(rest[max(0, match.start() - 80) : match.start()]):
             return match.end()
     return None
 
 
-def _sentences(text: str) -> list[str]:
-    ends = [match.end() for match in _SENTENCE_END.finditer(text) if match["end"]]
-    pieces = (text[start:end].strip() for start, end in zip([0, *ends], [*ends, len(text)], strict=True))
-    return [piece for piece in pieces if re.search(r"[^\W_]|[π∞]", piece)]
-
-
-def _unmarked(text: str, reader: Reader, alone: bool) -> str | None:
-    """The answer of a text that marks none; `alone` if it is all of the response."""
-    first_line, _, explanation = text[:MAX_ANSWER].partition("\n")
-    is_bare = len(first_line) < 40 and not re.search(
-        r"=|:|^\W*\d+[.)] |[a-z]{2} .* [a-z]|[a-z]{2} +\W*\d", first_line
-    )
-    if (
-        alone
-        and is_bare
-        and explanation
-        and _retraction(text) is None
-        and not re.match(r"\s*\W*(?:\d+\W*(?:\n|$)|[A-Z][).])", explanation)
-    ):
-        if (
-            answer := reader.opening(text[:MAX_ANSWER])
-            if re.match(r"\W*(?:\d|[A-Z]\b)", first_line)
-            else None
-        ):
-            return reader.settle([answer])
-    sentences = _sentences(text[-_TAIL:])[len(text) > _TAIL :]
-    if not sentences or _UNFINISHED.search(text[-12:].rstrip()):
-        return None
-    if (
-        alone
-        and len(sentences) == 1
-        and not re.search(r"[A-Za-z]{2} |\n", text)
-        and (answer := reader.whole(unmarked(text).strip()))
-    ):
-        return (
-            reader.settle([answer])
-            if not re.fullmatch(r"[A-Za-z]{2,}\W*", text) or reader.sentence(text, True)
-            else None
-        )
-    notes = [index for index, sentence in enumerate(sentences) if index and _SIDE_NOTE.match(sentence)]
-    if (
-        notes
-        and not _CONCLUSION.match(sentences[-1].lstrip("* "))
-        and re.search(r"\d", " ".join(sentences[: notes[0]]))
-    ):
-        sentences = sentences[: notes[0]]
-    for sentence in reversed(sentences[-4:]):
-        if _NO_CONCLUSION.search(sentence):
-            return None
-        if sentence.endswith("?") and not re.search(r"\d", sentence):
-            continue
-        answer = reader.sentence(
-            re.sub(r"^(?:[-*•]|\d+[.)]) ", "", sentence), cued=alone and len(sentences) == 1
-        )
-        if answer is not None:
-            return answer and not sentence.endswith("?") and reader.settle([answer]) or UNDECIDED
+def _picked_later(rest: str, reader: Reader) -> str | None:
+    """After a value that fits no option, the closing sentence may still pick one."""
+    last = "".join(sentences(rest[-MAX_ANSWER:])[-1:])
+    if re.search(r"(?i)closest|nearest|matches|corresponds", last) and re.search(r"\b[A-Z]\b", last):
+        return _settled(reader.sentence(last, cued=False), reader) or None
     return None

@@ -13,10 +13,10 @@ from llmeval.scores.schema import folded, question_hash
 from llmeval.scores.source import Source, shown
 from llmeval.scores.values import cell_text
 from llmeval.tasks.definition import Definition
-from llmeval.tasks.equivalence import MAX_ANSWER, members
+from llmeval.tasks.equivalence import MAX_ANSWER
 from llmeval.tasks.latex import normalize
 from llmeval.tasks.options import option_letter
-from llmeval.tasks.readers import bare_number
+from llmeval.tasks.readers import bare_number, is_number
 from llmeval.tasks.references import solution_answers
 from llmeval.tasks.task import Item
 
@@ -141,11 +141,7 @@ def _checked(
             )
         answer = answer.replace(",", ".") if _DECIMAL_COMMA.fullmatch(answer) else answer
         plain = normalize(answer)
-        if (
-            len(members(plain)) > 1
-            or not re.search(r"\d", plain)
-            or re.search(r"(?<![\\a-z])[a-z]{2}|#", bare_number(plain))
-        ):
+        if not is_number(bare_number(plain)):
             remedy = 'Write one, set reference_is = "solution" for a worked solution, or use another grader.'
             raise _CellError(column, f"{shown(answer)} is not a number. {remedy}")
     return answer

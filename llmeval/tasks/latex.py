@@ -77,6 +77,8 @@ _SYNTAX: list[_Rule] = [
     (r"(?<=[)\]]) ?U ?(?=[(\[])", r"\\cup "),
     (rf"(?<![\\A-Za-z«])(?!sec ?$)({FUNCTION})", r"\\\1"),
     (r"\\cbrt", r"\\sqrt[3]"),
+    (r"(\\sqrt\[[3579]\])\{-(\d+)\}", r"(-\1{\2})"),
+    (r"^(\d+) «?to»? (\d+)$", r"\1:\2"),
     (rf"(\\sqrt(?:\[\d+\])?+) ?({_PARENS}|\d++(?:\.\d+)?|\\pi|[a-zA-Z])", lambda m: m[1] + _braced(m[2])),
     (rf"\^ ?({_PARENS}|-?\d++(?:\.\d+)?|[a-zA-Z])", lambda match: f"^{_braced(match[1])}"),
     (r"_(\d++|[a-zA-Z])", r"_{\1}"),

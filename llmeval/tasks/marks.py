@@ -31,6 +31,7 @@ _EMPTY = re.compile(
 )
 _FIELD = re.compile(
     r"""["'](?i:(?:final[ _]?|correct[ _]?)?answer|choice)["']\s{0,9}:\s{0,9}"""
+    r'(?:\{\s{0,9}"(?:value|letter|option)":\s{0,9})?'
     rf"""(?:"((?:[^"\\]|\\.){{0,{MAX_ANSWER}}}+)"|'([^']{{0,{MAX_ANSWER}}}+)'"""
     rf"""|\[([^\[\]]{{0,{MAX_ANSWER}}}+)\]|([-+.\w/]{{1,{MAX_ANSWER}}}+)(?=\s{{0,9}}[,}}]))"""
     r"|<(?i:(?:final_)?answer)>"
@@ -44,12 +45,12 @@ _CUE = re.compile(
     r"(?:,?(?: (?:then|therefore|thus|still|indeed),?)? (?:is|are|(?:would|should|must|will|has to) be|becomes|remains)\b"
     r"| ?[:=：→]| [-–—] |(?<!a)[ \t]{0,3}(?=\n)| (?=\(?[A-Z]\b))"
     r"|####(?= ?[-−$\\(*]{0,3}(?:\d[^\s]{0,40}+(?<![.):])(?: [a-z][^\n]{0,30})?|\d[\d,.]{0,40}|[A-Z]\)?)[ \t\r]{0,9}(?:\n|<|\Z))"
-    r"|(?:\n|\A)A:|答案[是为:：]|Final [Rr]esult[*]{0,2}:"
-    r"|(?:orrect|ight|est|losest|inal|atching) (?:option|choice)[*]{0,2}(?: is\b|:)"
+    r"|A:(?<![^\n]A:)|答案[是为:：]|Final [Rr]esult[*]{0,2}:"
+    r"| (?:(?<=orrect )|(?<=ight )|(?<=est )|(?<=inal )|(?<=[Mm]y ))(?:[Oo]ption|[Cc]hoice)[*]{0,2}(?: is\b|:)"
 )
 _NOT_ASSERTED = re.compile(
     r"\b(?:if|whether|unless|suppose|assum(?:e|ing)|might (?:think|say|guess)|not sure|doubt|(?:n't|not) think|otherwise"
-    r"|(?:wrong|incorrect|previous|earlier|tempting|naive|common|example|sample)(?= $))\b",
+    r"|(?:(?:each|every|per|a|an)(?: \w+)?|wrong|incorrect|previous|earlier|tempting|naive|common|example|sample)(?= $))\b",
     re.IGNORECASE,
 )
 

@@ -29,7 +29,7 @@ _OPERATOR = (
 )
 _TERM = rf"(?:(?<![\w)])[-−–±]|(?<=[a-z] )[-−] (?=\$))?(?:{_ATOM})++"
 _EXPRESSION = rf"{_TERM}(?: {{0,2}}(?:{_OPERATOR}) {{0,2}}{_TERM})*+"
-_SUFFIX = rf"(?: {{0,3}}{MAGNITUDE})*(?: {{0,3}}(?:(?:square|cubic) )?{UNIT})?"
+_SUFFIX = rf"(?: {{0,3}}{MAGNITUDE})*(?: {{0,3}}(?:(?:square|cubic) )?(?:{UNIT}|m(?=[²³^]))(?:[²³]|\^\{{?[23]\}}?)?)?"
 _VALUE = re.compile(
     rf"(?P<aside>{_ASIDE})|(?P<value>(?P<span>{SPAN})|(?:(?:negative|minus) (?=[$\d]))?{_EXPRESSION})(?P<suffix>{_SUFFIX})"
 )
@@ -46,13 +46,13 @@ _DENIED = re.compile(
 )
 _CIRCUMSTANCE = re.compile(
     r"\b(?:after|in|for|over|per|on|each|every|all|the|these|those|his|her|their|its|from|with|within|during|across"
-    r"|among|into|out of|than|day|week|month|year|first|last|next|remaining|other|buy|buying|selling|at a \w+ of) {1,3}$",
+    r"|among|into|out of|than|day|week|month|year|first|last|next|remaining|other|to (?!be|get)[a-z]+|buying|selling|at a \w+ of) {1,3}$",
     re.IGNORECASE,
 )
 _REASON = re.compile(
     r"\b(?:because|since|when|if|assuming|given that|which|where|using)\b|, (?:as|with|or)\b"
 )
-_ALTERNATIVE = re.compile(rf"(?: [a-z]+){{0,2}}?[ ,(]*+(?:(?:but|and) {HEDGE}|or(?: {HEDGE})*|{HEDGE})[ ,]++")
+_ALTERNATIVE = re.compile(rf"(?: [a-z]+){{0,2}}?[ ,(]++(?:(?:but|and) {HEDGE}|or(?: {HEDGE})*|{HEDGE})[ ,]++")
 _WORKING = re.compile(r"[A-Za-z/ ]{1,30}? (?:[-+*×x/÷]|\\times) ?\$?\d[^\n]*=")
 
 
@@ -71,6 +71,8 @@ def unmarked(text: str) -> str:
 
 def opening_value(text: str) -> str | None:
     """The value, or the list of values, with which a text begins."""
+    if whole := re.fullmatch(r" *(\d{1,300})\.?\s*", text):
+        return whole[1]
     plain = unmarked(text)
     start = _skip(_OPENING, plain)
     values = _values(text, spelled=bool(SPELLED.match(plain, start)))
@@ -97,12 +99,13 @@ def concluding_value(sentence: str, spelled: bool = False) -> str | None:
     )
     cut = reason.start() if reason and not (resumes and reason[0] == "which") else len(plain)
 
-    def rank(value: Value) -> tuple[bool, bool, bool, int]:
+    def rank(value: Value) -> tuple[bool, bool, bool, bool, int]:
         is_circumstance = "=" not in value.text and (
             _CIRCUMSTANCE.search(before[value])
             or re.match(r"-[a-z]|st\b|nd\b|rd\b|th\b| +each\b", plain[value.end :])
         )
-        return value.bold, value.start < cut, not is_circumstance, value.start
+        is_subject = re.match(r" +(?:is|are) (?:the|our)\b", plain[value.end :]) and "=" not in value.text
+        return value.bold, value.start < cut, bool(is_subject), not is_circumstance, value.start
 
     return _with_neighbours(plain, values, values.index(max(kept, key=rank)))
 
@@ -130,7 +133,12 @@ def _values(text: str, spelled: bool = False) -> list[Value]:
 def _has_value(text: str, is_span: bool) -> bool:
     if is_span:
         return not re.fullmatch(r"[\s$]*(?:\\[(\[])?\s*[a-zA-Z](?:\([a-z]\))?\s*(?:\\[)\]])?[\s$]*", text)
-    return bool(re.search(r"[\dπ∞¼-¾⅐-⅞²³]|\\[a-z]|\bpi\b|[a-z] ?[-+=^] ?[a-z]", text))
+    return bool(
+        re.search(
+            r"[\dπ∞¼-¾⅐-⅞²³]|\\(?:pi|infty|theta|emptyset|sin|cos|tan|cot|sec|csc|frac|sqrt|mathbb)|\\text\w*\{\w|\bpi\b|[a-z] ?[-+=^] ?[a-z]",
+            text,
+        )
+    )
 
 
 def _joins(plain: str, left: Value, right: Value) -> bool:
@@ -142,11 +150,17 @@ def _joins(plain: str, left: Value, right: Value) -> bool:
         return len(units) == 1 or ("" in units and not units & {"%", "cent"})
     if gap.strip() == "to":
         return not re.search(r"\bfrom +$", plain[: left.start])
-    if re.fullmatch(r" *(?:, *)?(?:and +)?", gap):
+    if re.fullmatch(r" *\n\s*(?:[-•*] +)?", gap):
+        return bool(re.match(r"[ .]*(?:\n|$)", plain[right.end :])) and "=" not in left.text + right.text
+    if "=" in left.text and re.match(r"\d.*=", right.text):  # The next step of the working.
+        return False
+    if re.fullmatch(r" *(?:[,;] *)?(?:and +)?", gap):
         is_circumstance = re.search(
             r"\b(?:In|By|After|On|For|At|Since|[Dd]ay|[Ww]eek|[Yy]ear) $", plain[: left.start]
         )
-        return not is_circumstance and (bool(gap.strip()) or "" not in units)
+        return not is_circumstance and (
+            bool(gap.strip()) or "" not in units or (left.text + right.text).isdigit()
+        )
     return False
 
 

@@ -1,6 +1,7 @@
 """What counts as an answer, for each grader: an expression, a number or a phrase."""
 
 import re
+from functools import lru_cache
 from typing import Protocol
 
 from llmeval.tasks.equivalence import members, sides
@@ -35,7 +36,9 @@ _NO_ANSWER = re.compile(
 
 
 def _phrase(text: str) -> str:
-    return re.split(r"[.!](?:\s|$)|\n", unmarked(text).strip(" \n:"), maxsplit=1)[0].strip(" \"'“”")
+    return re.split(
+        r"[.!]$|(?<!\b[A-Z])(?<!\b[A-Z][a-z])[.!]\s|\n", unmarked(text).strip(" \n:"), maxsplit=1
+    )[0].strip(" \"'“”")
 
 
 class MathReader:
@@ -53,6 +56,10 @@ class MathReader:
         value = concluding_value(
             text, spelled=cued or bool(re.match(r"\W*(?:So|Therefore|Thus|Hence)\b", text))
         )
+        if value is None and (
+            bold := re.search(r"\b(?:is|are)(?: an?| on)? \*\*([A-Za-z ]{2,30})\.?\*\*\.?$", text)
+        ):
+            text, cued = bold[1], True
         if value is None and cued and len((phrase := _phrase(text)).split()) <= 3:
             return phrase if re.search("[A-Za-z]", phrase) and not _NO_ANSWER.search(phrase) else None
         return value
@@ -77,9 +84,19 @@ class NumberReader(MathReader):
     def settle(self, answers: list[str]) -> str:
         numbers = [bare_number(member) for answer in answers for member in members(normalize(answer))]
         values = {number if (value := exact_value(number)) is None else value for number in numbers}
-        return numbers[0] if len(values) == 1 and re.search(r"\d", numbers[0]) else UNDECIDED
+        return numbers[0] if len(values) == 1 and is_number(numbers[0]) else UNDECIDED
 
 
+def is_number(text: str) -> bool:
+    """Whether normalized text is a number or a product: no variables, no range such as 16-18, no sum."""
+    if exact_value(text) is not None:
+        return True
+    return bool(re.search(r"\d", text)) and not re.search(
+        r"[^-\d.*/^{}()\[\]!:]|\d-", re.sub(r"\\[a-z]+ ?", "", text)
+    )
+
+
+@lru_cache(maxsize=4096)
 def bare_number(text: str) -> str:
     """A normalized answer without the working before it and the unit after it."""
     number = split_unit(sides(text)[-1])[0]

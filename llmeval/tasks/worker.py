@@ -19,7 +19,8 @@ from math_verify import LatexExtractionConfig, LatexNormalizationConfig, parse, 
 from sympy.parsing import sympy_parser
 
 MEMORY_BYTES = 2 << 30
-DIGITS = 60
+DIGITS = 30
+MAX_DIGITS = 1000
 # Units are gone already, and math-verify would take the variables m, s and t for more of them.
 LATEX = LatexExtractionConfig(
     boxed_match_priority=0,
@@ -36,30 +37,32 @@ def read_literal(text: str, *_: object, **__: object) -> Any:
 
 @lru_cache(maxsize=1024)
 def expression(latex: str) -> Any:
+    # The parser would take 2(3) for a mixed number, 2 + 3.
+    latex = re.sub(r"(?<=[\d)]) ?(?=\(|\\binom)", "*", latex)
     found = parse(f"$\\boxed{{{latex}}}$", [LATEX], "no_fallback", "first_match", parsing_timeout=None)
     return found[0] if found else None
 
 
 def values_agree(first: Any, second: Any, tolerance: float) -> bool | None:
-    """Compare at a few points, by relative error. None if either side has no finite value there."""
+    """Compare at a few points, however small the gap. None if either side has no finite value there."""
     symbols = first.free_symbols | second.free_symbols
     names = sorted({symbol.name for symbol in symbols} - {"i"})
     for point in (sympy.Rational(37, 101), sympy.Rational(-173, 71), sympy.Rational(419, 83)):
         values = {name: point * sympy.Rational(k * k + 7, k + 8) for k, name in enumerate(names)}
         at = {symbol: values.get(symbol.name, sympy.I) for symbol in symbols}
-        a, b = (side.xreplace(at).doit().evalf(DIGITS) for side in (first, second))
+        exact = [side.xreplace(at).doit() for side in (first, second)]
+        a, b = (side.evalf(DIGITS) for side in exact)
         if not (a.is_number and b.is_number and a.is_finite and b.is_finite):
             return None
         # Outside the real domain, the rules of roots and logarithms that a solver uses do not hold.
         if point < 0 and not (a.is_real and b.is_real):
             continue
-        if not (a.is_zero or b.is_zero):
-            if abs(a - b) > max(tolerance, abs(a) / 10 ** (DIGITS - 10)):
-                return False
-        elif (a - b).is_comparable and (a - b)._prec > 1 and a != b:
+        if abs(a - b) > max(tolerance, (1 + abs(a)) / 10 ** (DIGITS - 5)):
             return False
-        elif a != b:
-            return None
+        # What is left may be tiny and real, or a zero in which no digit can be found.
+        with suppress(sympy.PrecisionExhausted):
+            if abs((exact[0] - exact[1]).evalf(5, maxn=MAX_DIGITS, strict=True)) > tolerance:
+                return False
         if not names:
             break
     return True

@@ -1,0 +1,83 @@
+"""Find the answer of a text that marks none: a headline, or the value in its closing sentence."""
+
+import re
+
+from llmeval.tasks.equivalence import MAX_ANSWER
+from llmeval.tasks.prose import SPAN, UNDECIDED, unmarked
+from llmeval.tasks.readers import Reader
+
+_TAIL = 2 * MAX_ANSWER
+_SENTENCE_END = re.compile(
+    rf"{SPAN}|(?P<end>[.!?。](?<!\bRs\.)(?<![ap]\.m\.)(?<!approx\.)(?<!\bMr\.)(?<!\bMrs\.)"
+    r"[*\"]{0,3}(?:\s+|\Z)|\n\s*)"
+)
+_BULLET = re.compile(r"^ *(?:[-*•]|\d{1,2}[.)]) +(?=\S)", re.MULTILINE)
+_CONCLUSION = re.compile(
+    r"(?i)\W*(?:therefore|thus|hence|so|in total|altogether|in all|finally|in conclusion)\b"
+)
+_SIDE_NOTE = re.compile(
+    r"(?i)\W*(?:(?:let(?:'s| me| us)|we can|to|quick|sanity) )?"
+    r"(?:(?:double[- ])?check|verif|confirm|note\b|explanation|let me know|would you|do you want"
+    r"|here(?:'s|’s| is) (?:why|how))"
+)
+_UNFINISHED = re.compile(
+    r"(?:[-+/=×÷,:(\[{\\]|\s\*|\\(?:times|cdot|frac|sqrt|div)|<<[^<>]*|\b(?:the|an|of|to|by|and|or|is|are|we|so"
+    r"|then|that|with|for|be|as|if|but|me|has|gives?|need|not|which|[Tt]he))\Z"
+)
+_NO_CONCLUSION = re.compile(
+    r"(?i)\b(?:can(?:not|'t| not)|unable to|impossible to|not possible to) (?:be )?"
+    r"(?:tell|say|determin|answer|solv|decid|know|comput|calculat)"
+    r"|\b(?:not sure|unsure|do(?:n't| not) know|(?:not enough|insufficient|need more) information)"
+    r"|\b(?:this|that|which) (?:is (?:not (?:correct|right|possible)|wrong|incorrect)|does(?:n't| not) work)"
+    r"|^\W*(?:next|now|first|then|wait|hmm+)?,? ?"
+    r"(?:let(?: me(?! know)|'s| us)|(?:we|I) (?:still |now )?(?:need|have) to)\b(?: try|[^=]*$)"
+    r"|^\W*(?:wait|hmm+)\W*$"
+)
+_BARE = re.compile(r"\W*(?:[\d,.]+\W*|[A-Z][).:].{0,40})")
+
+
+def sentences(text: str) -> list[str]:
+    text = _BULLET.sub("", text)
+    ends = [match.end() for match in _SENTENCE_END.finditer(text) if match["end"]]
+    pieces = (text[start:end].strip() for start, end in zip([0, *ends], [*ends, len(text)], strict=True))
+    return [piece for piece in pieces if re.search(r"[^\W_]|∞", piece)]
+
+
+def headline(text: str, reader: Reader) -> str | None:
+    """An answer that stands alone on the first line, above its explanation if it has one."""
+    line, _, explanation = text[:MAX_ANSWER].partition("\n")
+    if re.match(r"\W*[A-Z]\)", line) and len(line) < 80 and not explanation.strip():
+        return reader.opening(line)
+    if not explanation:
+        is_formula = len(text) < MAX_ANSWER and not re.search(r"[A-Za-z]{2} |^[A-Za-z]{2,}\W*$|\?", line)
+        return reader.whole(unmarked(line).strip()) if is_formula and not _is_cut_off(text, line) else None
+    is_bare = re.fullmatch(
+        r"[*$(\\ -]*(?:\d[\d,./]*(?<!\.)|[A-Z](?:[).] ?[^\n]{0,30})?)(?: [a-z]+)?[*$)%.\\ ]*", line
+    )
+    is_heading = re.match(r"\W*[A-Z][).] +[A-Za-z]{3}", line)
+    return reader.opening(text[:MAX_ANSWER]) if is_bare and not is_heading else None
+
+
+def closing_answer(text: str, reader: Reader) -> str | None:
+    """The value in the last sentence that has one, short of any check or remark that follows it."""
+    said = sentences(text[-_TAIL:])[len(text) > _TAIL :]
+    if not said or _is_cut_off(text, said[-1]):
+        return None
+    if len(said) > 1 and said[-1] != said[-2] and all(map(_BARE.fullmatch, said[-2:])):
+        return UNDECIDED
+    note = next((index for index in range(1, len(said)) if _SIDE_NOTE.match(said[index])), 0)
+    if note and not any(map(_CONCLUSION.match, said[note:])) and re.search(r"\d", " ".join(said[:note])):
+        said = said[:note]
+    for sentence in reversed(said[-4:]):
+        if _NO_CONCLUSION.search(sentence):
+            return None
+        answer = reader.sentence(sentence, cued=len(said) == 1)
+        if answer is not None:
+            return UNDECIDED if sentence.endswith("?") else answer
+    return None
+
+
+def _is_cut_off(text: str, sentence: str) -> bool:
+    if _UNFINISHED.search(text[-60:].rstrip()):
+        return True
+    return sum(map(sentence.count, "([{")) > sum(map(sentence.count, ")]}")) and not sentence.endswith(".")
