@@ -1,0 +1,94 @@
+"""`llmeval run`."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from llmeval.cli.options import Json, option_group
+from llmeval.cli.output import show
+from llmeval.cli.run_options import Endpoints
+from llmeval.text import counted
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@option_group("endpoints", Endpoints)
+def command(
+    *,
+    task: Annotated[
+        str | None,
+        Argument(metavar="[TASK]", help="A task's name or file. Leave it out to judge any responses."),
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The run's folder. The same command resumes.")
+    ] = None,
+    responses: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="Responses that you already have; repeatable.")
+    ] = None,
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="A TOML run file. Options override it.")
+    ] = None,
+    split: Annotated[str | None, Option(help="The task's split; by default test.")] = None,
+    data: Annotated[Path | None, Option(metavar="FILE", help="A local copy of the task's items.")] = None,
+    limit: Annotated[int | None, Option(help="Only the first items.")] = None,
+    samples: Annotated[int | None, Option(help="Responses to ask for, per item and model.")] = None,
+    shots: Annotated[int | None, Option(help="Worked examples before each question.")] = None,
+    keep_labels: Annotated[
+        int | None, Option(help="Hide all labels but those of so many random items.")
+    ] = None,
+    seed: Annotated[int | None, Option(help="Seed of the draw for --keep-labels.")] = None,
+    token_budget: Annotated[int | None, Option(help="Send no more requests after this many tokens.")] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Show the first prompt and count the requests.")
+    ] = False,
+    endpoints: Endpoints,
+    as_json: Json = False,
+) -> None:
+    """Get, grade and judge models' responses, and print the results."""
+    from llmeval.runs.run import run
+    from llmeval.runs.runfile import RunFile, read_run_file
+
+    file = read_run_file(config) if config else RunFile()
+    file.models = [replace(model, **endpoints.traffic) for model in [*file.models, *endpoints.models()]]
+    file.judges = [*file.judges, *endpoints.judges(file.models)]
+    for judge in file.judges:
+        judge.model = judge.model and replace(judge.model, **endpoints.traffic)
+    given = {"task": task, "out": out, "responses": responses, "split": split, "data": data, "limit": limit}
+    counts = {"samples": samples, "shots": shots, "keep_labels": keep_labels, "seed": seed}
+    options = {**given, **counts, "token_budget": token_budget}
+    file = file.model_copy(update={name: value for name, value in options.items() if value is not None})
+    table = run(**file.arguments(), dry_run=dry_run)
+    if dry_run:
+        show(table if as_json else _describe_requests(table), as_json)
+        return
+    logging.getLogger("llmeval").info(
+        f"Wrote {counted(len(table), 'row')} to {Path(file.out or '', 'scores.parquet')}."
+    )
+    _show_results(table, as_json)
+
+
+def _show_results(table: "pd.DataFrame", as_json: bool) -> None:
+    from llmeval.analysis.estimate import estimate
+    from llmeval.cli.summary import summarize
+
+    show(estimate(table) if as_json else summarize(table), as_json)
+
+
+def _describe_requests(plan: "pd.DataFrame") -> str:
+    rows = plan.to_dict("records")
+    shown: list[object] = []
+    lines = []
+    for row in rows:
+        if row["first_prompt"] and row["first_prompt"] not in shown:
+            shown.append(row["first_prompt"])
+            lines.append(f"First prompt of {row['model']} ({row['role']}):")
+            lines += [f"[{turn['role']}]\n{turn['content']}\n" for turn in row["first_prompt"]]
+    for row in rows:
+        lines.append(
+            f"{row['model']} ({row['role']}): {counted(row['requests'], 'request')}, {row['stored']:,} stored"
+        )
+    return "\n".join([*lines, f"{counted(int(plan['requests'].sum()), 'request')} to send. None was sent."])

@@ -1,0 +1,131 @@
+"""The options of `llmeval run` that describe its models and judges."""
+
+import json
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from llmeval.errors import InputError
+
+if TYPE_CHECKING:
+    from llmeval.runs.model import Model
+    from llmeval.runs.runfile import JudgeEntry
+
+
+def _models(help: str, *names: str, metavar: str | None = None) -> Any:
+    return Option(*names, help=help, metavar=metavar, rich_help_panel="Live models")
+
+
+def _judges(help: str, *names: str, metavar: str | None = None) -> Any:
+    return Option(*names, help=help, metavar=metavar, rich_help_panel="Judges")
+
+
+@dataclass(frozen=True)
+class Endpoints:
+    model: Annotated[list[str] | None, _models("A model to ask; repeatable.", metavar="[ALIAS=]NAME")] = None
+    base_url: Annotated[list[str] | None, _models("One for all models, or one each.", metavar="URL")] = None
+    api_key_env: Annotated[
+        list[str] | None, _models("The variable that holds the key: one, or one each.", metavar="NAME")
+    ] = None
+    temperature: Annotated[float | None, _models("By default 0, or 1 with several samples.")] = None
+    max_tokens: Annotated[int | None, _models("The most tokens in one response.")] = None
+    extra_body: Annotated[str | None, _models("Further fields of each request.", metavar="JSON")] = None
+    concurrency: Annotated[int | None, _models("Requests in flight to each server; by default 16.")] = None
+    timeout: Annotated[float | None, _models("Seconds to wait for a reply; by default 600.")] = None
+    retries: Annotated[int | None, _models("Further tries of a faulty request; by default 6.")] = None
+    judge: Annotated[
+        list[str] | None,
+        _judges(
+            "correctness, rubric, pairwise, self_consistency, agreement:MODEL or a TOML file; repeatable.",
+            metavar="NAME",
+        ),
+    ] = None
+    judge_model: Annotated[str | None, _judges("The model that judges.", metavar="NAME")] = None
+    judge_base_url: Annotated[str | None, _judges("By default, that of the models.", metavar="URL")] = None
+    judge_api_key_env: Annotated[str | None, _judges("The variable that holds its key.", metavar="NAME")] = (
+        None
+    )
+    judge_max_tokens: Annotated[int | None, _judges("The most tokens in one judgment.")] = None
+    judge_extra_body: Annotated[str | None, _judges("Further fields of its requests.", metavar="JSON")] = None
+
+    @property
+    def traffic(self) -> dict[str, Any]:
+        """The settings that change no reply, and so apply to every model."""
+        given = {"concurrency": self.concurrency, "timeout": self.timeout, "retries": self.retries}
+        return {name: value for name, value in given.items() if value is not None}
+
+    def models(self) -> list["Model"]:
+        from llmeval.runs.model import Model
+
+        if not self.model:
+            self._refuse("temperature", "max_tokens", "extra_body", without="--model")
+            if not self.judge:
+                self._refuse("base_url", "api_key_env", without="--model or --judge")
+            return []
+        sampling: dict[str, Any] = {"temperature": self.temperature, "max_tokens": self.max_tokens}
+        sampling["extra_body"] = _json_object(self.extra_body, "--extra-body")
+        urls, keys = self._each(self.base_url, "--base-url"), self._each(self.api_key_env, "--api-key-env")
+        if len(set(urls)) > 1 and len(self.api_key_env or ()) == 1:
+            raise InputError(
+                "The models have different URLs, so give --api-key-env for each ('' for no key)."
+            )
+        names = (name.rpartition("=") for name in self.model)
+        return [
+            Model(name, url, api_key_env=key or None, alias=alias or None, **sampling)
+            for (alias, _, name), url, key in zip(names, urls, keys, strict=True)
+        ]
+
+    def judges(self, live: list["Model"]) -> list["JudgeEntry"]:
+        from llmeval.judges.load import read_judge
+        from llmeval.runs.runfile import JudgeEntry
+
+        entries = []
+        for name in self.judge or ():
+            _, file, against = read_judge(name)
+            asked = self.judge_model if file.kind != "self_consistency" else None
+            if file.kind == "agreement" and against:
+                # Without a sign that requests are meant, a misspelled name must not be sent anywhere.
+                wanted = self.model or self.base_url or self.judge_base_url or against == self.judge_model
+                asked = against if wanted and against not in [model.label for model in live] else None
+            entries.append(JudgeEntry(name=name, model=self._judge_model(asked) if asked else None))
+        if not any(entry.model for entry in entries):
+            options = ("judge_model", "judge_max_tokens", "judge_extra_body")
+            self._refuse(*options, without="a --judge that asks a model")
+        return entries
+
+    def _judge_model(self, name: str) -> "Model":
+        from llmeval.runs.model import Model
+
+        url, key = self.judge_base_url, self.judge_api_key_env
+        if url is None:
+            if len(set(self.base_url or ())) > 1:
+                raise InputError("The models have different URLs, so give the judge's: --judge-base-url.")
+            url = self.base_url[0] if self.base_url else None
+        # A key follows its URL, and goes to no other.
+        if key is None and self.api_key_env and set(self.base_url or [""]) == {url or ""}:
+            key = self.api_key_env[0]
+        extra = _json_object(self.judge_extra_body, "--judge-extra-body")
+        return Model(name, url, api_key_env=key or None, max_tokens=self.judge_max_tokens, extra_body=extra)
+
+    def _each(self, values: list[str] | None, option: str) -> list[str | None]:
+        count = len(self.model or ())
+        given: list[str | None] = [*values] if values else [None]
+        if len(given) not in (1, count):
+            raise InputError(f"Give {option} once, or once for each --model: {count}, not {len(given)}.")
+        return given * (count // len(given))
+
+    def _refuse(self, *names: str, without: str) -> None:
+        for name in names:
+            if getattr(self, name) is not None:
+                raise InputError(f"--{name.replace('_', '-')} does nothing without {without}. Remove it.")
+
+
+def _json_object(text: str | None, option: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text or "{}")
+    except ValueError:
+        value = None
+    if not isinstance(value, dict):
+        raise InputError(f"""{option} must be a JSON object, such as '{{"top_k": 20}}'.""")
+    return value

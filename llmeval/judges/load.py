@@ -1,0 +1,99 @@
+"""Load a judge from a built-in name, a TOML file or a function."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, model_validator
+
+from llmeval.definitions import find_definition, read_definition
+from llmeval.errors import InputError
+from llmeval.judges.answers import Agreement, SelfConsistency
+from llmeval.judges.prompted import PLACEHOLDER, FunctionJudge, Pairwise, Pointwise
+from llmeval.judges.protocol import Judge, function_name
+from llmeval.judges.verdicts import Scale
+
+_RESPONSES = {"pointwise": {"response"}, "pairwise": {"response_a", "response_b"}}
+_NEVER_SHOWN = {"reference", "answer", "gold", "target", "label", "solution"}
+
+
+class JudgeFile(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    kind: Literal["pointwise", "pairwise", "agreement", "self_consistency"] = "pointwise"
+    prompt: str = ""
+    marker: str = Field("Verdict", pattern=r"^\w[\w ]*$")
+    verdicts: dict[str, FiniteFloat] = {}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.kind not in _RESPONSES:
+            if self.prompt or self.verdicts:
+                raise ValueError(f"a judge of kind {self.kind} has no prompt and no verdicts")
+            return self
+        used, needed = set(PLACEHOLDER.findall(self.prompt)), _RESPONSES[self.kind]
+        if missing := needed - used:
+            raise ValueError(f"the prompt must hold {{{min(missing)}}}")
+        if hidden := used & _NEVER_SHOWN:
+            raise ValueError(
+                f"remove {{{min(hidden)}}} from the prompt: a judge never sees the reference, "
+                "because it must treat labeled and unlabeled rows alike"
+            )
+        if unknown := used - needed - {"question"}:
+            known = ", ".join(f"{{{name}}}" for name in ["question", *sorted(needed)])
+            raise ValueError(f"the prompt cannot use {{{min(unknown)}}}, only {known}")
+        words = {verdict.strip().lower() for verdict in self.verdicts} - {""}
+        if len(words) < max(2, len(self.verdicts)):
+            raise ValueError("[verdicts] must give a value to each of two or more different words")
+        if self.kind == "pairwise" and not all(0 <= value <= 1 for value in self.verdicts.values()):
+            raise ValueError("pairwise verdicts run from 0 (response_b wins) to 1 (response_a wins)")
+        return self
+
+
+def load_judge(
+    judge: str | Path | Callable[[str, str], Any], model: Any = None, name: str | None = None
+) -> Judge:
+    """A judge for `run`, whose scores go in the column `judge_<name>`.
+
+    `judge` is a built-in name, the path of a TOML file, or a function `(question, response) -> score`.
+    `agreement:MODEL` names the reference model, and `pairwise:MODEL` the opponent.
+    `model` is the `Model` or function that judges; for `agreement`, a reference model to ask live.
+
+    >>> load_judge("agreement:big").name
+    'agreement'
+    """
+    if callable(judge):
+        if model is not None:
+            raise InputError("A function is a judge by itself, so it takes no model.")
+        return FunctionJudge(name or function_name(judge), judge)
+    if isinstance(model, str):
+        raise InputError(f"Give the judge's model as llmeval.Model({model!r}, base_url=...), not as text.")
+    stem, file, against = read_judge(judge)
+    name = name or stem
+    if against and file.kind not in ("agreement", "pairwise"):
+        raise InputError(f"The judge {name} compares with no other model, so remove ':{against}'.")
+    if file.kind == "self_consistency":
+        return SelfConsistency(name)
+    if file.kind == "agreement":
+        if model is not None:
+            against = function_name(model) if callable(model) else model.label
+        if not against:
+            raise InputError("Name the reference model of the agreement judge: agreement:MODEL.")
+        return Agreement(name, against, model)
+    if model is None:
+        raise InputError(f"The judge {name} needs a model: give --judge-model, or model= in Python.")
+    scale = Scale(file.marker, file.verdicts)
+    if file.kind == "pairwise":
+        return Pairwise(name, model, file.prompt, scale, against)
+    return Pointwise(name, model, file.prompt, scale)
+
+
+def read_judge(judge: str | Path) -> tuple[str, JudgeFile, str | None]:
+    """The name, file and model in `NAME:MODEL` or `FILE.toml:MODEL`. Models and paths may hold colons too."""
+    file, separator, against = str(judge).partition(".toml:")
+    if separator:
+        file += ".toml"
+    elif not file.endswith(".toml"):
+        file, _, against = file.partition(":")
+    path = find_definition("judges", file)
+    return path.stem, read_definition(path, JudgeFile), against or None

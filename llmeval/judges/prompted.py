@@ -1,0 +1,141 @@
+"""Judges that ask a model, or a function, for a verdict."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from llmeval.judges.protocol import Case, Messages, Reply, Response, Score, is_async
+from llmeval.judges.verdicts import Scale, unused_suffix
+from llmeval.tasks.thinking import strip_thinking
+
+PLACEHOLDER = re.compile(r"\{(\w+)\}")
+
+
+@dataclass(frozen=True)
+class Pointwise:
+    """Asks the model about each response alone."""
+
+    name: str
+    model: Any
+    prompt: str
+    scale: Scale
+
+    def settings(self) -> dict[str, Any]:
+        prompt = f"{self.prompt.strip()}\n\n{self.scale.instruction([])}"
+        return {"kind": type(self).__name__.lower(), "prompt": prompt, "verdicts": self.scale.values}
+
+    def requests(self, case: Case) -> list[Messages]:
+        return [self._ask(texts) for texts in self._texts(case)]
+
+    def scores(self, case: Case, replies: Sequence[Reply]) -> list[Score | None]:
+        graded = (list(texts.values()) for texts in self._texts(case))
+        return [self.scale.read(reply, texts) for reply, texts in zip(replies, graded, strict=True)]
+
+    def _texts(self, case: Case) -> list[dict[str, str]]:
+        return [{"question": case.question, "response": _shown(response)} for response in case.responses]
+
+    def _ask(self, texts: dict[str, str]) -> Messages:
+        graded = list(texts.values())
+
+        def fenced(match: re.Match[str]) -> str:
+            if match[1] not in texts:
+                return match[0]
+            tag = match[1] + unused_suffix(f"</{match[1]}", graded)
+            return f"<{tag}>\n{texts[match[1]]}\n</{tag}>"
+
+        # One pass, so that a placeholder inside a response stays text.
+        prompt = PLACEHOLDER.sub(fenced, self.prompt.strip())
+        return [{"role": "user", "content": f"{prompt}\n\n{self.scale.instruction(graded)}"}]
+
+
+@dataclass(frozen=True)
+class Pairwise(Pointwise):
+    """Asks, in both orders, whether a response beats that of the model `against`; 1 is a win.
+
+    The opponent's own score is the mean of its results against the others.
+    """
+
+    against: str | None = None
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"against": self.against}
+
+    def pairs(self, case: Case) -> list[tuple[int, int]]:
+        """Each response's index with its opponent's: the sample of the same number, else the first."""
+        opponents = {r.sample: index for index, r in enumerate(case.responses) if r.model == self.against}
+        return [
+            (index, opponents.get(response.sample, opponents[min(opponents)]))
+            for index, response in enumerate(case.responses)
+            if opponents and response.model != self.against
+        ]
+
+    def scores(self, case: Case, replies: Sequence[Reply]) -> list[Score | None]:
+        verdicts = super().scores(case, replies)
+        results: list[list[Score]] = [[] for _ in case.responses]
+        for (own, other), first, second in zip(self.pairs(case), verdicts[::2], verdicts[1::2], strict=True):
+            # One order alone would carry the judge's bias for a position.
+            if first is not None and second is not None:
+                results[own] += [first, _reversed(second)]
+                results[other] += [_reversed(first), second]
+        return [_average(scores) if scores else None for scores in results]
+
+    def _texts(self, case: Case) -> list[dict[str, str]]:
+        shown = [_shown(response) for response in case.responses]
+        return [
+            {"question": case.question, "response_a": shown[first], "response_b": shown[second]}
+            for pair in self.pairs(case)
+            for first, second in (pair, pair[::-1])
+        ]
+
+
+@dataclass(frozen=True)
+class FunctionJudge:
+    """Scores each response with `function(question, response)`: a number, a bool, or None for no score."""
+
+    name: str
+    function: Callable[[str, str], Any]
+
+    @property
+    def model(self) -> Callable[[Messages], Any]:
+        function = self.function
+
+        def score(messages: Messages) -> str:
+            return _as_json(function(messages[0]["content"], messages[1]["content"]))
+
+        async def score_async(messages: Messages) -> str:
+            return _as_json(await function(messages[0]["content"], messages[1]["content"]))
+
+        return score_async if is_async(function) else score
+
+    def settings(self) -> dict[str, Any]:
+        return {"kind": "function"}
+
+    def requests(self, case: Case) -> list[Messages]:
+        question = {"role": "user", "content": case.question}
+        return [[question, {"role": "assistant", "content": response.text}] for response in case.responses]
+
+    def scores(self, case: Case, replies: Sequence[Reply]) -> list[Score | None]:
+        values = (json.loads(reply.text) if reply.status == "ok" else None for reply in replies)
+        return [Score(value) if value is not None and math.isfinite(value) else None for value in values]
+
+
+def _as_json(score: Any) -> str:
+    return json.dumps(None if score is None else float(score))
+
+
+def _shown(response: Response) -> str:
+    return strip_thinking(response.text).strip()
+
+
+def _reversed(score: Score) -> Score:
+    return Score(1 - score.stated, None if score.expected is None else 1 - score.expected)
+
+
+def _average(scores: Sequence[Score]) -> Score:
+    expected = [score.expected for score in scores if score.expected is not None]
+    stated = fmean(score.stated for score in scores)
+    return Score(stated, fmean(expected) if len(expected) == len(scores) else None)

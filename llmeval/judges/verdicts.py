@@ -1,0 +1,156 @@
+"""Read a judge's verdict from its reply, and its expected value from the log-probabilities."""
+
+import hashlib
+import math
+import re
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from llmeval.judges.protocol import Reply, Score, Token
+from llmeval.tasks.thinking import strip_thinking
+
+_DECORATION = " \t\r\n*_`\"'[]()<>{}$#.,:;!"
+_FILLER = r"""[\s*_`"'\[\]<>{}$\\]{0,12}"""
+# What may follow a verdict. "no errors", "yes or no", "4.5" and "1-5" are not verdicts.
+_END = r"""(?=[*_`"'\]>}$]{0,6}(?:[ \t]*(?:\r|\n|$|[(<;!}])|[.,](?!\d)|[ \t]+[-–—][ \t]+\D))"""
+_LEAST_MASS = 0.5
+_NEGLIGIBLE = 0.01
+
+
+class _Found(NamedTuple):
+    verdict: str
+    start: int  # counted from the end of the reply, so negative
+
+
+def unused_suffix(word: str, texts: Sequence[str]) -> str:
+    """Nothing, or a code that makes `word` absent from the texts. Being their hash, it cannot be planted."""
+    joined = "\n".join(texts)
+    start = r"(?<![^\W_])" if word[0].isalnum() else ""
+    if not re.search(start + re.escape(word), joined, re.IGNORECASE):
+        return ""
+    return "-" + hashlib.sha256(joined.encode(errors="replace")).hexdigest()[:6].upper()
+
+
+class Scale:
+    """The verdicts that a judge may give, their values, and the word that announces one.
+
+    >>> Scale("Verdict", {"yes": 1, "no": 0}).read(Reply("It adds up.\\n**Verdict:** Yes"), graded=[])
+    Score(stated=1, expected=None)
+    """
+
+    def __init__(self, marker: str, values: Mapping[str, float]) -> None:
+        self.marker = marker
+        self.spellings = list(values)
+        self.values = {verdict.lower(): value for verdict, value in values.items()}
+        choices = "|".join(map(re.escape, sorted(self.values, key=len, reverse=True)))
+        top = re.escape(max(self.values, key=self.values.__getitem__))
+        self._verdict = rf"(?P<verdict>{choices})(?:\*{{0,2}} ?(?:/|out of) ?{top}(?<=\d))?{_END}"
+        self._anywhere = re.compile(rf"(?<!\w)(?:{choices})(?!\w)", re.IGNORECASE)
+        self._opening = re.compile(_FILLER + self._verdict, re.IGNORECASE)
+
+    def instruction(self, graded: Sequence[str]) -> str:
+        marker = self.marker + unused_suffix(self.marker, graded)
+        return f'End with a line of the form "{marker}: X", where X is one of: {", ".join(self.spellings)}.'
+
+    def read(self, reply: Reply, graded: Sequence[str]) -> Score | None:
+        """The judge's own verdict on the `graded` texts, or None. A reply that was cut off has none."""
+        found = self._find(reply.text, graded) if reply.status == "ok" else None
+        if found is None:
+            return None
+        return Score(self.values[found.verdict], self._expected(reply, found))
+
+    def _find(self, text: str, graded: Sequence[str]) -> _Found | None:
+        visible = strip_thinking(text).strip()
+        suffix = unused_suffix(self.marker, graded)
+        matches = self._marked(visible, suffix)
+        if not matches and suffix:
+            # The judge left the code out, so a verdict that the graded text also holds may be a quotation.
+            after_marker = re.compile(rf"{re.escape(self.marker)}(?=(.{{0,80}}))", re.IGNORECASE | re.DOTALL)
+            planted = self._mentioned(after_marker.findall("\n".join(graded)))
+            matches = self._marked(visible, "")
+            if matches and matches[-1]["verdict"].lower() in planted:
+                return None
+        match = matches[-1] if matches else self._unmarked(visible, graded)
+        if match is None:
+            return None
+        return _Found(match["verdict"].lower(), match.start("verdict") - len(visible))
+
+    def _marked(self, text: str, suffix: str) -> list[re.Match[str]]:
+        return list(_marked_pattern(self.marker + suffix, self._verdict).finditer(text))
+
+    def _unmarked(self, text: str, graded: Sequence[str]) -> re.Match[str] | None:
+        """A reply that is only a verdict, or opens with one in words: "Yes, the answer is right"."""
+        match = self._opening.match(text)
+        if match is None or not text[match.end() :].strip(_DECORATION):
+            return match
+        verdict = match["verdict"].lower()
+        in_words = verdict.isalpha() and len(verdict) > 1
+        alone = self._mentioned([text]) == {verdict} and self.marker.lower() not in text.lower()
+        return match if in_words and alone and verdict not in self._mentioned(graded) else None
+
+    def _mentioned(self, texts: Sequence[str]) -> set[str]:
+        return {word.lower() for text in texts for word in self._anywhere.findall(text)}
+
+    def _expected(self, reply: Reply, found: _Found) -> float | None:
+        """Σ value × probability over the verdicts, at the token that spells the stated one."""
+        tokens = reply.logprobs or ()
+        place = _locate(tokens, strip_thinking(reply.text).strip(), found)
+        if place is None:
+            return None
+        index, lead = place
+        chosen, top = tokens[index]
+        masses = dict.fromkeys(self.values, 0.0)
+        unclear = 0.0
+        for token, logprob in top.items():
+            word, mass = token.removeprefix(lead).strip(_DECORATION).lower(), math.exp(min(logprob, 0))
+            begun = [verdict for verdict in self.values if word and verdict.startswith(word)]
+            # Where "10" is a token of its own, "1" is not its beginning.
+            if word in begun and all(_offered(verdict, top) for verdict in begun):
+                begun = [word]
+            if len(begun) == 1:
+                masses[begun[0]] += mass
+            elif word in begun and token == chosen:
+                following = tokens[index + 1][1] if index + 1 < len(tokens) else {}
+                masses[word if following else found.verdict] += mass
+                for rest, rest_logprob in following.items():
+                    if rest and word + rest.lower() in begun:
+                        share = mass * math.exp(min(rest_logprob, 0))
+                        masses[word + rest.lower()] += share
+                        masses[word] -= share
+            elif begun:
+                unclear += mass
+        total = sum(masses.values())
+        if total < _LEAST_MASS or unclear > _NEGLIGIBLE or masses[found.verdict] <= 0:
+            return None
+        return sum(self.values[verdict] * mass for verdict, mass in masses.items()) / total
+
+
+@lru_cache(maxsize=64)
+def _marked_pattern(marker: str, verdict: str) -> re.Pattern[str]:
+    link = rf"{_FILLER}(?:[:=]|is\b:?){_FILLER}"
+    return re.compile(rf"(?<![^\W_]){re.escape(marker)}{link}{verdict}", re.IGNORECASE)
+
+
+def _offered(verdict: str, top: Mapping[str, float]) -> bool:
+    return any(token.strip(_DECORATION).lower() == verdict for token in top)
+
+
+def _locate(tokens: Sequence[Token], visible: str, found: _Found) -> tuple[int, str] | None:
+    """The index of the token in which the verdict begins, and that token's text before it.
+
+    Tokens may include the thinking, mangle non-ASCII text or skip forced text, so they are not aligned
+    by offset. The verdict is the k-th last time that its word occurs, in the reply and in the tokens alike.
+    """
+    word = re.compile(rf"(?<![^\W_]){re.escape(found.verdict)}(?![^\W_])", re.IGNORECASE)
+    later = len(word.findall(visible[found.start :]))
+    joined = "".join(token for token, _ in tokens)
+    starts = [match.start() for match in word.finditer(joined)]
+    if not later or len(starts) < len(word.findall(visible)):
+        return None
+    offset = starts[-later]
+    for index, (token, _) in enumerate(tokens):
+        if offset < len(token):
+            return index, token[:offset]
+        offset -= len(token)
+    return None

@@ -1,0 +1,139 @@
+"""Where requests go, which key goes with them, and how credentials stay out of all that is kept or shown."""
+
+import os
+import re
+from base64 import b64encode
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
+
+from llmeval.errors import InputError
+
+_OPENAI_KEY = "OPENAI_API_KEY"
+_OPENAI_URL = "https://api.openai.com/v1"
+_HIDDEN = "[hidden]"
+_SECRET_NAME = re.compile(
+    r"(?:^|[_-])(?:key|apikey|secret|password|sig|signature|code|auth|authorization|credentials?)$"
+    r"|(?:^|(?:api|access|auth|bearer|session|hf)[_-]?)token$|api_?key$",
+    re.IGNORECASE,
+)
+# Servers echo a key with its middle starred out.
+_STARRED_KEY = re.compile(r"(?<![\w-])[\w-]{2,40}\*{3,}[\w-]*|\bsk-[\w.-]{6,}")
+_LEAST_PIECE = 8
+_LEAST_IN_REPLIES = 12
+
+
+class Address:
+    """A base URL, taken apart. `public` has neither the user's credentials nor the query."""
+
+    def __init__(self, url: str | None) -> None:
+        try:
+            parts = urlsplit((url or _default_url()).strip())
+            port = parts.port
+        except (ValueError, AttributeError):
+            parts, port = urlsplit(""), None
+        if parts.scheme not in ("http", "https") or not parts.hostname or url == "" or "@" in parts.path:
+            # The text is not repeated, because it may hold a password.
+            raise InputError("The base URL is not valid. Write it like http://localhost:8000/v1.")
+        host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
+        if port not in (None, {"http": 80, "https": 443}[parts.scheme]):
+            host += f":{port}"
+        self.public = f"{parts.scheme}://{host}{parts.path.rstrip('/').removesuffix('/chat/completions')}"
+        self.query = dict(parse_qsl(parts.query))
+        self.login = (unquote(parts.username or ""), unquote(parts.password or ""))
+
+    @property
+    def identity(self) -> str:
+        """What selects the server; a rotated credential leaves it the same."""
+        return f"{self.public}?{sorted(masked(self.query).items())}"
+
+    @property
+    def is_default(self) -> bool:
+        """Whether the `openai` client would come here by itself."""
+        return self.public == Address(None).public
+
+    def authorization(self, variable: str | None) -> str | None:
+        """The header's value: from the named variable, else the URL's login, else OPENAI_API_KEY."""
+        if variable == _OPENAI_KEY and not self.is_default:
+            raise InputError(
+                f"{_OPENAI_KEY} is never sent to {self.public}. Put that server's key in another variable, "
+                "or set OPENAI_BASE_URL to its address."
+            )
+        if variable is None and any(self.login):
+            return f"Basic {b64encode(':'.join(self.login).encode()).decode()}"
+        if variable is None and not self.is_default:
+            return None
+        key = os.environ.get(variable or _OPENAI_KEY, "").strip()
+        if not key and variable is not None:
+            # A key given in place of a variable's name must not be printed.
+            name = variable if re.fullmatch(r"[A-Z]+(_[A-Z0-9]+)*", variable) else "that api_key_env names"
+            raise InputError(f"The environment variable {name} is not set. Export the key under that name.")
+        if not key and self.public == _OPENAI_URL:
+            raise InputError(f"Set {_OPENAI_KEY}, or give the base URL of another server.")
+        if not (key.isascii() and key.isprintable()):
+            raise InputError(f"The key for {self.public} holds a line break or a non-ASCII character.")
+        return f"Bearer {key}" if key else None
+
+
+class Redactor:
+    """Removes an endpoint's credentials from text."""
+
+    def __init__(self, address: Address, authorization: str | None, body: Mapping[str, Any]) -> None:
+        found = [(authorization or "").partition(" ")[2], address.login[1] or address.login[0]]
+        found += _secrets_in({"query": address.query, "body": body})
+        spellings = {spelling for secret in found if secret for spelling in (secret, quote(secret, safe=""))}
+        # A short key, such as "ollama" or "EMPTY", is a placeholder and a word that a reply may use.
+        self._in_replies = [secret for secret in spellings if len(secret) >= _LEAST_IN_REPLIES]
+        spellings |= {value for value in address.query.values() if len(value) >= _LEAST_PIECE}
+        self._in_errors = sorted(spellings, key=len, reverse=True)
+
+    def reply(self, text: str) -> str:
+        for secret in self._in_replies:
+            text = text.replace(secret, _HIDDEN)
+        return text
+
+    def error(self, text: str) -> str:
+        """Also hides a word that holds part of a key, which is how servers shorten one."""
+        pieces = set(_pieces(self._in_errors))
+        text = re.sub(
+            r"[^\s\"',]+", lambda word: _HIDDEN if pieces & set(_pieces([word[0]])) else word[0], text
+        )
+        for secret in self._in_errors:
+            text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", _HIDDEN, text)
+        return _STARRED_KEY.sub(_HIDDEN, text)
+
+
+def ambient_redactor() -> Redactor:
+    """For the errors of a user's function, whose keys are unknown: hides those in the environment."""
+    names = re.compile(r"KEY|TOKEN|SECRET|PASSWORD")
+    keys = [value for name, value in os.environ.items() if names.search(name) and len(value) >= _LEAST_PIECE]
+    return Redactor(Address(_OPENAI_URL), None, {"key": keys})
+
+
+def masked(value: Any) -> Any:
+    """Settings with the values of fields such as `api_key` hidden."""
+    if isinstance(value, Mapping):
+        return {
+            name: _HIDDEN if _SECRET_NAME.search(str(name)) else masked(item) for name, item in value.items()
+        }
+    return [masked(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _secrets_in(value: Any, secret: bool = False) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from _secrets_in(item, secret or bool(_SECRET_NAME.search(str(name))))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _secrets_in(item, secret)
+    elif secret and isinstance(value, str):
+        yield value
+
+
+def _pieces(texts: Iterable[str]) -> Iterator[str]:
+    for text in texts:
+        yield from (text[start : start + _LEAST_PIECE] for start in range(len(text) - _LEAST_PIECE + 1))
+
+
+def _default_url() -> str:
+    return os.environ.get("OPENAI_BASE_URL") or _OPENAI_URL

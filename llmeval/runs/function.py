@@ -1,0 +1,45 @@
+"""One call of a user's function that stands in for a model."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from llmeval.judges.protocol import Messages, Reply, is_async
+from llmeval.runs.address import ambient_redactor
+from llmeval.runs.faults import Failure
+from llmeval.runs.model import Request
+from llmeval.runs.wire import CHARACTERS_PER_TOKEN, storable
+
+
+class FunctionCaller:
+    def __init__(self, function: Callable[[Messages], Any], concurrency: int) -> None:
+        self._function = function
+        self._threads = None if is_async(function) else ThreadPoolExecutor(concurrency)
+
+    async def send(self, request: Request) -> Reply:
+        messages = [dict(message) for message in request.messages]
+        try:
+            if self._threads is None:
+                text = self._function(messages)
+            else:
+                text = await asyncio.get_running_loop().run_in_executor(
+                    self._threads, self._function, messages
+                )
+            if inspect.isawaitable(text):
+                text = await text
+        except Exception as error:
+            raise Failure(storable(ambient_redactor().error(f"{type(error).__name__}: {error}"))) from None
+        if not isinstance(text, str):
+            raise Failure(f"the function returned {type(text).__name__}, not the reply's text")
+        asked = sum(len(message["content"]) for message in request.messages)
+        return Reply(
+            storable(text),
+            prompt_tokens=asked // CHARACTERS_PER_TOKEN,
+            completion_tokens=len(text) // CHARACTERS_PER_TOKEN,
+        )
+
+    async def close(self) -> None:
+        if self._threads is not None:
+            self._threads.shutdown(wait=False, cancel_futures=True)

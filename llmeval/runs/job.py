@@ -1,0 +1,168 @@
+"""A run's inputs, checked and resolved before any request is sent."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from llmeval.errors import InputError
+from llmeval.judges.answers import Agreement, SelfConsistency
+from llmeval.judges.prompted import FunctionJudge, Pairwise
+from llmeval.judges.protocol import Case, Judge, Status
+from llmeval.runs.model import Model, Request, as_model, require_range
+from llmeval.runs.recorded import Recorded
+from llmeval.tasks.task import Item, Task
+
+MAX_SAMPLES = 1024
+
+
+class Output(NamedTuple):
+    """A response before grading. `source` is its row among the recorded responses."""
+
+    model: str
+    sample: int
+    status: Status
+    text: str
+    source: int | None = None
+
+
+@dataclass(frozen=True)
+class Seat:
+    """A judge, its column, and the model that answers its requests."""
+
+    judge: Judge
+    column: str
+    model: Model | None
+
+    def requests(self, case: Case) -> list[Request]:
+        model = self.model
+        return [model.request(messages) for messages in self.judge.requests(case)] if model else []
+
+
+@dataclass
+class Job:
+    task: Task | None
+    recorded: Recorded | None
+    models: list[Model]
+    samples: int
+    shots: int
+    items: dict[int, Item] = field(default_factory=dict)
+    given: dict[int, list[Output]] = field(default_factory=dict)
+    names: list[str] = field(default_factory=list)
+    seats: list[Seat] = field(default_factory=list)
+    references: list[Model] = field(default_factory=list)
+
+    @property
+    def asked(self) -> list[Model]:
+        """Every model that may be sent a request."""
+        return [*self.models, *self.references, *(seat.model for seat in self.seats if seat.model)]
+
+    def question(self, item: Item) -> str:
+        """What the model was asked, and so what judges and people are shown."""
+        return self.task.prompt.fill(item) if self.task else item.question
+
+    def generations(self, item: Item) -> list[Request]:
+        if not self.models and not self.references:
+            return []
+        alone = [{"role": "user", "content": item.question}]
+        messages = self.task.messages(item, self.shots) if self.task else alone
+        counts = [(model, self.samples) for model in self.models] + [(model, 1) for model in self.references]
+        return [
+            model.request(messages, item.id, sample) for model, count in counts for sample in range(count)
+        ]
+
+
+def plan_job(
+    task: Task | None,
+    recorded: Recorded | None,
+    models: Sequence[object],
+    judges: Sequence[Judge],
+    samples: int,
+    shots: int,
+    limit: int | None,
+) -> Job:
+    require_range("samples", samples, 1, MAX_SAMPLES, whole=True)
+    if not models and recorded is None:
+        raise InputError("There is nothing to run. Give a model (--model), or responses (--responses).")
+    if task is None and recorded is None:
+        raise InputError("Name the task that the models should answer, such as gsm8k.")
+    if (samples > 1 or shots) and not models:
+        raise InputError("--samples and --shots are for live models. Give --model, or remove them.")
+    if task is None and shots:
+        raise InputError("Worked examples come from a task. Name one, or remove --shots.")
+    job = Job(task, recorded, [as_model(model).for_generating(samples) for model in models], samples, shots)
+    _choose_items(job, limit)
+    _name_models(job)
+    for judge in judges:
+        _seat(job, judge)
+    if task is not None and shots:
+        for item in job.items.values():
+            task.messages(item, shots)
+    return job
+
+
+def _choose_items(job: Job, limit: int | None) -> None:
+    items = job.task.items if job.task else job.recorded.items if job.recorded else ()
+    if job.recorded is not None:
+        columns = ("position", "model", "sample", "status", "response")
+        cells = zip(*(job.recorded.rows[name].tolist() for name in columns), strict=True)
+        for source, (position, model, sample, status, text) in enumerate(cells):
+            output = Output(model, sample, status, "" if status == "failed" else text, source)
+            job.given.setdefault(position, []).append(output)
+    positions = range(len(items)) if job.models else sorted(job.given)
+    job.items = {position: items[position] for position in positions[:limit]}
+
+
+def _name_models(job: Job) -> None:
+    recorded = job.recorded.rows["model"].unique().tolist() if job.recorded else []
+    job.names = [*recorded, *(model.label for model in job.models)]
+    seen = set()
+    for name in job.names:
+        if name.casefold() in seen:
+            raise InputError(
+                f"Two models are named {name!r}. Give one an alias: --model ALIAS=NAME, or alias= in Python."
+            )
+        seen.add(name.casefold())
+
+
+def _seat(job: Job, judge: Judge) -> None:
+    if isinstance(judge, Agreement | SelfConsistency) and job.task is None:
+        raise InputError(f"The judge {judge.name} compares final answers, so it needs a task's grader.")
+    model = None
+    if isinstance(judge, Agreement):
+        _find_reference(job, judge)
+    elif isinstance(judge, SelfConsistency):
+        repeats = (len(given) > len({output.model for output in given}) for given in job.given.values())
+        if job.samples == 1 and not any(repeats):
+            raise InputError(f"The judge {judge.name} needs several samples an item. Give --samples.")
+    elif judge.model is not None:
+        model = as_model(judge.model, judge.name if isinstance(judge, FunctionJudge) else None).for_judging()
+    if isinstance(judge, Pairwise):
+        judge = replace(judge, against=judge.against or job.names[0])
+        if len(job.names) < 2 or judge.against not in job.names:
+            raise InputError(
+                f"The judge {judge.name} needs {judge.against!r} and another model to compare with it. "
+                f"The run has: {', '.join(job.names)}."
+            )
+    column = "judge_" + re.sub(r"\W+", "_", judge.name)
+    taken = [seat.column for seat in job.seats]
+    if column in taken:
+        column += "_" + re.sub(r"\W+", "_", model.label if model else getattr(judge, "against", ""))
+    if column in taken or column.endswith("_"):
+        raise InputError(f"Two judges are named {judge.name!r}. Remove one, or give it another name.")
+    job.seats.append(Seat(judge, column, model))
+
+
+def _find_reference(job: Job, judge: Agreement) -> None:
+    if judge.against in (*job.names, *(model.label for model in job.references)):
+        if job.names == [judge.against]:
+            raise InputError(
+                f"{judge.against} is the only model, and cannot be its own reference. Add another."
+            )
+    elif judge.model is None:
+        raise InputError(
+            f"The reference model {judge.against!r} is not among the run's: {', '.join(job.names)}. "
+            "Name one of them, or ask it live with --judge-base-url (model= in Python)."
+        )
+    else:
+        job.references.append(as_model(judge.model).for_generating(samples=1))

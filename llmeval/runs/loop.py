@@ -1,0 +1,31 @@
+"""Run a coroutine to its end, whether or not the caller is inside an event loop."""
+
+import asyncio
+from collections.abc import Coroutine
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+
+def run_to_end(coroutine: Coroutine[Any, Any, Result]) -> Result:
+    """On a loop and thread of its own, so that a notebook's loop is no obstacle and Ctrl-C cuts no write."""
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(coroutine)
+
+    def work() -> Result:
+        with asyncio.Runner(loop_factory=lambda: loop):
+            return loop.run_until_complete(task)
+
+    with ThreadPoolExecutor(1) as thread:
+        outcome = thread.submit(work)
+        try:
+            # An endless wait cannot be interrupted on Windows.
+            while wait([outcome], timeout=0.2).not_done:
+                pass
+        except BaseException:
+            with suppress(RuntimeError):
+                loop.call_soon_threadsafe(task.cancel)
+            raise
+    return outcome.result()

@@ -1,0 +1,48 @@
+"""Count the requests that a run would send, without sending any."""
+
+from collections import Counter
+
+import pandas as pd
+
+from llmeval.judges.protocol import Case, Messages, Response
+from llmeval.runs.job import Job, Output
+from llmeval.runs.model import Model, Request
+from llmeval.runs.store import Store
+
+
+def preview(job: Job, store: Store) -> pd.DataFrame:
+    """A row per model: the `requests` to send, the replies `stored`, and its `first_prompt`.
+
+    A judge's count is an upper bound, since responses that turn out equal are judged once.
+    """
+    new: Counter[Model] = Counter()
+    stored: Counter[Model] = Counter()
+    first: dict[Model, Messages] = {}
+    seen = set()
+
+    def look_up(request: Request) -> str | None:
+        reply = store.get(request)
+        text = None if reply is None or reply.status == "failed" else reply.text
+        first.setdefault(request.model, request.messages)
+        if request.key not in seen:
+            seen.add(request.key)
+            (new if text is None else stored)[request.model] += 1
+        return text
+
+    for position, item in job.items.items():
+        outputs = [output for output in job.given.get(position, ()) if output.status != "failed"]
+        for request in job.generations(item):
+            name, text = request.model.label, look_up(request)
+            if name in job.names:
+                pending = f"[{name}'s response {request.sample} to item {item.id}]"
+                outputs.append(Output(name, request.sample, "ok", pending if text is None else text))
+        responses = [Response(output.model, output.sample, output.text) for output in outputs]
+        for seat in job.seats:
+            for request in seat.requests(Case(job.question(item), responses, str.__eq__)):
+                look_up(request)
+    roles = dict.fromkeys(job.models, "model") | dict.fromkeys(job.references, "reference")
+    roles |= {seat.model: f"judge {seat.judge.name}" for seat in job.seats if seat.model}
+    rows = [
+        (model.label, role, new[model], stored[model], first.get(model, [])) for model, role in roles.items()
+    ]
+    return pd.DataFrame(rows, columns=["model", "role", "requests", "stored", "first_prompt"])

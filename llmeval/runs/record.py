@@ -1,0 +1,140 @@
+"""Say what a run did: its provenance in run.json, and notes on whatever went wrong."""
+
+import hashlib
+import json
+import logging
+import platform
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from llmeval import __version__
+from llmeval.runs.calls import Usage
+from llmeval.runs.job import Job
+from llmeval.runs.model import Model
+from llmeval.runs.pipeline import Row
+from llmeval.runs.store import FORMAT_VERSION
+from llmeval.runs.table import one_scale
+from llmeval.scores.write import replacing
+from llmeval.text import counted
+
+_LIBRARIES = ("openai", "datasets", "math-verify", "pandas", "numpy")
+
+notes = logging.getLogger("llmeval")
+Record = dict[str, Any]
+
+
+def describe_run(
+    job: Job, rows: Sequence[Row], usage: Mapping[Model, Usage], settings: Record, timeouts: int
+) -> Record:
+    def asked(model: Model) -> Record:
+        return model.settings() | _usage(usage[model])
+
+    live = {model.label: asked(model) for model in job.models}
+    statuses: dict[str, Counter[str]] = {name: Counter() for name in job.names}
+    for row in rows:
+        statuses[row.output.model][row.output.status] += 1
+    task, first = job.task, next(iter(job.items.values()))
+    judges = []
+    for at, seat in enumerate(job.seats):
+        against = getattr(seat.judge, "against", None) if seat.model is None else None
+        scores = [
+            row.scores[at] for row in rows if row.output.status != "failed" and row.output.model != against
+        ]
+        values, scale = one_scale(scores)
+        judges.append(
+            {"name": seat.judge.name, "column": seat.column, **seat.judge.settings()}
+            | {"scale": scale, "missing": int(np.isnan(values).sum()), "rows": len(scores)}
+            | ({"model": asked(seat.model)} if seat.model else {})
+        )
+    return {
+        "format_version": FORMAT_VERSION,
+        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+        "task": task
+        and {"name": task.name, "split": task.split, "grader": task.grader, "fingerprint": task.fingerprint},
+        "responses": job.recorded and {"source": job.recorded.name, "fingerprint": _fingerprint(job)},
+        "settings": settings,
+        "items": {"planned": len(job.items), "done": len({row.position for row in rows})},
+        "first_prompt": task.messages(first, job.shots) if task and job.asked else None,
+        "prompt_template": task and task.prompt.template,
+        "models": [live.get(name, {"name": name}) | {"statuses": dict(statuses[name])} for name in job.names],
+        "reference_models": [asked(model) for model in job.references],
+        "judges": judges,
+        "grader_timeouts": timeouts,
+        "versions": {"llmeval": __version__, "python": platform.python_version()}
+        | {name: version(name) for name in _LIBRARIES},
+    }
+
+
+def write_record(record: Record, path: Path) -> None:
+    with replacing(path) as file:
+        file.write(json.dumps(record, indent=2).encode() + b"\n")
+
+
+def tell_user(record: Record) -> None:
+    judges = record["judges"]
+    models = [(model["name"], model) for model in record["models"] + record["reference_models"]]
+    for name, model in models + [(f"Judge {it['name']}", it["model"]) for it in judges if "model" in it]:
+        _tell_about_model(name, model)
+    for judge in judges:
+        if judge["missing"]:
+            cause = "no readable verdict" if "model" in judge else "no answer to compare with"
+            notes.warning(
+                f"Judge {judge['name']}: {judge['missing']:,} of {judge['rows']:,} rows unscored ({cause})."
+            )
+    served: dict[str, list[str]] = {}
+    for model in record["models"]:
+        if len(model.get("served_by", ())) == 1:
+            served.setdefault(f"{next(iter(model['served_by']))!r} at {model['base_url']}", []).append(
+                model["model"]
+            )
+    for server, names in served.items():
+        if len(set(names)) > 1:
+            notes.warning(
+                f"{' and '.join(names)} were answered by one model, {server}. Check their names and URLs."
+            )
+    if record["grader_timeouts"]:
+        notes.warning(
+            f"{counted(record['grader_timeouts'], 'comparison')} timed out, and counted as unequal."
+        )
+
+
+def _tell_about_model(name: str, model: Record) -> None:
+    statuses = Counter[str](model["statuses"])
+    if "requested" in model:
+        notes.info(
+            f"{name}: {counted(model['requested'], 'new request')}, {model['new_tokens']:,} tokens; "
+            f"{statuses.total() - min(model['requested'], statuses.total()):,} replies reused."
+        )
+    if faults := [f"{statuses[it]:,} {it}" for it in ("truncated", "refused", "failed") if statuses[it]]:
+        retry = f" The same command retries the failures. The last: {model.get('last_failure')}"
+        notes.warning(
+            f"{name}: {', '.join(faults)}, of {statuses.total():,}.{retry * ('last_failure' in model)}"
+        )
+    if model.get("dropped"):
+        notes.warning(f"{name}: the server does not take {', '.join(model['dropped'])}, which was left out.")
+    if len(model.get("served_by", ())) > 1:
+        notes.warning(f"{name}: the replies come from different models: {', '.join(model['served_by'])}.")
+    if model.get("cut_prompts"):
+        notes.warning(
+            f"{name}: the server seems to have cut {counted(model['cut_prompts'], 'prompt')} short. "
+            "Raise its context length, and set a new version on the model."
+        )
+
+
+def _usage(usage: Usage) -> Record:
+    fields = vars(usage) | {"dropped": sorted(usage.dropped)}
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _fingerprint(job: Job) -> str:
+    digest = hashlib.sha256()
+    for position, item in job.items.items():
+        outputs = sorted(output[:4] for output in job.given.get(position, ()))
+        digest.update(json.dumps([item.id, item.question, outputs]).encode())
+    return digest.hexdigest()[:16]

@@ -1,0 +1,151 @@
+"""Match a file of responses to a task's items, or make items of its own prompts."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from llmeval.errors import InputError
+from llmeval.scores.responses import read_responses
+from llmeval.scores.schema import question_hash
+from llmeval.scores.source import TableLike, shown
+from llmeval.tasks.task import Item, Task
+from llmeval.text import counted
+
+notes = logging.getLogger("llmeval")
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """The responses, with `sample` and `status` filled in and `position` pointing into `items`."""
+
+    items: Sequence[Item]
+    rows: pd.DataFrame
+    name: str
+
+
+def read_recorded(sources: Sequence[TableLike], task: Task | None) -> Recorded:
+    rows = read_responses(*sources)
+    name = ", ".join("the responses" if isinstance(it, pd.DataFrame) else str(it) for it in sources)
+    if task is None:
+        items, positions = _own_items(rows, name)
+    else:
+        rows = _rows_of_task(rows, task, name)
+        items = list(task.items)
+        positions = (_by_id if "item" in rows.columns else _by_question)(rows, task, name)
+    rows["position"] = positions
+    rows["sample"] = _sample_numbers(rows, name)
+    status = rows["status"] if "status" in rows.columns else pd.Series("ok", rows.index)
+    rows["status"] = status.mask(rows["response"].isna(), "failed")
+    return Recorded(items, rows, name)
+
+
+def _own_items(rows: pd.DataFrame, name: str) -> tuple[list[Item], list[int]]:
+    column = next((column for column in ("prompt", "question") if column in rows.columns), None)
+    if column is None:
+        raise InputError(f"{name} has no column 'prompt' to show a judge. Add it, or name the task.")
+    if rows[column].isna().any():
+        raise InputError(f"{name}: {_describe(rows, int(rows[column].isna().argmax()))} has no {column}.")
+    prompts = rows[column].tolist()
+    ids = rows["item"].tolist() if "item" in rows.columns else [question_hash(text) for text in prompts]
+    tasks = rows["task"].tolist() if "task" in rows.columns else [""] * len(rows)
+    questions = rows["question"].fillna(rows[column]).tolist() if "question" in rows.columns else prompts
+    items: list[Item] = []
+    places: dict[tuple[str, str], int] = {}
+    for row, key in enumerate(zip(tasks, ids, strict=True)):
+        if places.setdefault(key, len(items)) == len(items):
+            items.append(Item(key[1], prompts[row]))
+            questions[places[key]] = questions[row]
+        elif question_hash(questions[places[key]]) != question_hash(questions[row]):
+            raise InputError(
+                f"{name}: item {shown(key[1])} has different prompts. Give each prompt an id of its own, "
+                "or put what they have in common in a column named question."
+            )
+        elif prompts[row] != items[places[key]].question:
+            # Models were prompted differently, so the judge is shown what they have in common.
+            items[places[key]] = Item(key[1], questions[row])
+    return items, [places[key] for key in zip(tasks, ids, strict=True)]
+
+
+def _rows_of_task(rows: pd.DataFrame, task: Task, name: str) -> pd.DataFrame:
+    if "task" not in rows.columns or rows["task"].nunique() == 1:
+        return rows
+    ours = rows["task"].str.casefold() == task.name.casefold()
+    if not ours.any():
+        raise InputError(f"{name} holds several tasks, and {task.name} is not one. Split the file by task.")
+    notes.warning(f"{name}: left out {counted(int((~ours).sum()), 'response')} to other tasks.")
+    return rows[ours].reset_index(drop=True)
+
+
+def _by_id(rows: pd.DataFrame, task: Task, name: str) -> list[int]:
+    places = {item.id: position for position, item in enumerate(task.items)}
+    found = [places.get(item) for item in rows["item"].tolist()]
+    if None in found:
+        raise InputError(
+            f"{name}: {_describe(rows, found.index(None))} is not in {task.name} ({task.split}), "
+            f"whose ids run from {task.items[0].id} to {task.items[-1].id}. Check them, --split and --data."
+        )
+    positions = [position for position in found if position is not None]
+    if "question" in rows.columns:
+        for row, (question, position) in enumerate(zip(rows["question"].tolist(), positions, strict=True)):
+            item = task.items[position]
+            if isinstance(question, str) and question != item.question and not _asks(question, item, task):
+                raise InputError(
+                    f"{name}: {_describe(rows, row)} has the question {shown(question)}, but in {task.name} "
+                    f"({task.split}) that item is {shown(item.question)}. Ids are rows counted from 0: check "
+                    "them, --split and --data, or remove the item column to match by question."
+                )
+    return positions
+
+
+def _asks(question: str, item: Item, task: Task) -> bool:
+    return question_hash(question) in (question_hash(item.question), question_hash(task.prompt.fill(item)))
+
+
+def _by_question(rows: pd.DataFrame, task: Task, name: str) -> list[int]:
+    column = next((column for column in ("question", "prompt") if column in rows.columns), None)
+    if column is None:
+        raise InputError(f"{name} has no column 'item' or 'question'. Add one, to say what each row answers.")
+    places: dict[str, list[int]] = {}
+    for position, item in enumerate(task.items):
+        for key in {question_hash(item.question), question_hash(task.prompt.fill(item))}:
+            places.setdefault(key, []).append(position)
+    keys = rows[column].fillna("").map(question_hash)
+    groups = rows.groupby([keys, *(rows[it] for it in ("model", "sample") if it in rows.columns)])
+    positions = []
+    turns = zip(
+        keys.tolist(), groups.cumcount().tolist(), groups["model"].transform("size").tolist(), strict=True
+    )
+    for row, (key, turn, times) in enumerate(turns):
+        candidates = places.get(key, [])
+        # A question that the task repeats is matched in order, when the file repeats it as often.
+        in_order = times == len(candidates)
+        if (
+            not in_order
+            and len({(task.items[it].options, task.items[it].reference) for it in candidates}) != 1
+        ):
+            raise InputError(
+                f"{name}: the {column} {shown(rows[column].iloc[row])} matches {len(candidates) or 'no'} "
+                f"items of {task.name} ({task.split}). Check --split and --data, or add a column named item."
+            )
+        positions.append(candidates[turn if in_order else 0])
+    return positions
+
+
+def _sample_numbers(rows: pd.DataFrame, name: str) -> "pd.Series[int]":
+    key = [column for column in ("position", "model", "opponent") if column in rows.columns]
+    if "sample" not in rows.columns or rows["sample"].dtype.kind != "i":
+        return rows.groupby(key, dropna=False).cumcount()
+    repeats = rows.duplicated([*key, "sample"])
+    if repeats.any():
+        raise InputError(
+            f"{name}: {_describe(rows, int(repeats.argmax()))} repeats an earlier question and sample. "
+            "Remove it, or give it a sample number of its own."
+        )
+    return rows["sample"]
+
+
+def _describe(rows: pd.DataFrame, row: int) -> str:
+    which = f"item {shown(rows['item'].iloc[row])}" if "item" in rows.columns else f"response {row + 1}"
+    return f"{which} of model {shown(rows['model'].iloc[row])}"

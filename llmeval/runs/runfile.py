@@ -1,0 +1,62 @@
+"""A run as a TOML file."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from llmeval.definitions import builtin_files, read_definition
+from llmeval.errors import InputError
+from llmeval.judges.load import load_judge
+from llmeval.runs.model import Model
+from llmeval.tasks.load import load_task
+
+
+class JudgeEntry(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    name: str
+    alias: str | None = None
+    model: Model | None = None
+
+
+class RunFile(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    task: str | None = None
+    split: str | None = None
+    data: Path | None = None
+    responses: list[Path] | Path = []
+    out: Path | None = None
+    samples: int = 1
+    shots: int = 0
+    limit: int | None = None
+    keep_labels: int | None = None
+    seed: int = 0
+    token_budget: int | None = None
+    models: list[Model] = []
+    judges: list[JudgeEntry] = []
+
+    def arguments(self) -> dict[str, Any]:
+        """The arguments of `run`."""
+        given = dict(self)
+        split, data = given.pop("split"), given.pop("data")
+        if self.task is None and (split or data):
+            raise InputError("--split and --data say where a task's items are, so name the task too.")
+        given["judges"] = [load_judge(judge.name, judge.model, judge.alias) for judge in self.judges]
+        given["task"] = self.task and load_task(self.task, split or "test", data)
+        return given
+
+
+def read_run_file(path: str | Path) -> RunFile:
+    """Paths in the file are relative to it. In Python: `run(**read_run_file(path).arguments())`."""
+    file, folder = read_definition(Path(path), RunFile), Path(path).parent
+    responses = file.responses if isinstance(file.responses, list) else [file.responses]
+    file.responses = [folder / source.expanduser() for source in responses]
+    file.data, file.out = (given and folder / given.expanduser() for given in (file.data, file.out))
+    if file.task and file.task not in builtin_files("tasks"):
+        file.task = str(folder / file.task)
+    for judge in file.judges:
+        if ".toml" in judge.name:
+            judge.name = str(folder / judge.name)
+    return file

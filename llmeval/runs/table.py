@@ -1,0 +1,132 @@
+"""Assemble a run's rows into the score table."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from llmeval.judges.prompted import Pairwise
+from llmeval.judges.protocol import Score
+from llmeval.runs.job import Job
+from llmeval.runs.pipeline import Row
+from llmeval.scores.schema import question_hash
+from llmeval.text import counted
+
+# The label as the run gave it. A `label` that differs from it was put there by someone else.
+RUN_LABEL = "run_label"
+OWN_COLUMNS = frozenset(
+    ("task", "item", "model", "sample", "opponent", "label", "status", "answer", "prompt", "response")
+) | {"opponent_response", "error", "question_hash", RUN_LABEL}
+_LEAST_SHARE_EXPECTED = 0.95
+
+notes = logging.getLogger("llmeval")
+
+
+def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: int) -> pd.DataFrame:
+    positions = [row.position for row in rows]
+    items = {position: job.items[position] for position in set(positions)}
+    prompts = {position: job.question(item) for position, item in items.items()}
+    hashes = {position: question_hash(item.question) for position, item in items.items()}
+    outputs = [row.output for row in rows]
+    columns: dict[str, Any] = {
+        "item": _text([items[position].id for position in positions]),
+        "model": _text([output.model for output in outputs]),
+        "sample": np.array([output.sample for output in outputs], np.int64),
+        "label": np.array([row.label for row in rows], float),
+        **{seat.column: one_scale([row.scores[at] for row in rows])[0] for at, seat in enumerate(job.seats)},
+        "status": _text([output.status for output in outputs]),
+        "answer": _text([row.answer for row in rows]),
+        "prompt": _text([prompts[position] for position in positions]),
+        "response": _text([None if output.status == "failed" else output.text for output in outputs]),
+        "error": _text([output.text or None if output.status == "failed" else None for output in outputs]),
+        "question_hash": _text([hashes[position] for position in positions]),
+    }
+    table = pd.DataFrame(columns, copy=False)
+    if job.task is not None:
+        table.insert(0, "task", pd.Series(job.task.name, table.index, "str"))
+    if job.recorded is not None:
+        _pass_through(table, job.recorded.rows, rows)
+    if keep_labels is not None:
+        _hide_labels(table, np.array(positions), keep_labels, seed)
+    table = _as_battles(table, job, rows)
+    table[RUN_LABEL] = table["label"]
+    unused = {
+        "sample": not table["sample"].any(),
+        "answer": job.task is None,
+        "error": table["error"].isna().all(),
+    }
+    return table.drop(columns=[name for name, dropped in unused.items() if dropped])
+
+
+def one_scale(scores: Sequence[Score | None]) -> tuple[np.ndarray, str]:
+    """A judge's column, and whether it holds `expected` values or `stated` verdicts. It never mixes them.
+
+    Expected values are used when nearly every verdict has one; the few without are then missing.
+    """
+    stated = np.array([score and score.stated for score in scores], float)
+    expected = np.array([score and score.expected for score in scores], float)
+    having = np.count_nonzero(~np.isnan(expected))
+    if having and having >= _LEAST_SHARE_EXPECTED * np.count_nonzero(~np.isnan(stated)):
+        return expected, "expected"
+    return stated, "stated"
+
+
+def _text(values: list[Any]) -> "pd.Series[str]":
+    return pd.Series(values, dtype="str")
+
+
+def _pass_through(table: pd.DataFrame, recorded: pd.DataFrame, rows: Sequence[Row]) -> None:
+    """Carry over the file's other columns, and its labels where the grader gave none."""
+    names = [
+        name for name in recorded.columns if name not in (*table.columns, "position", "question", RUN_LABEL)
+    ]
+    sources = [-1 if row.output.source is None else row.output.source for row in rows]
+    shared = recorded.columns.intersection(["label", "prompt"])
+    given = recorded[[*names, *shared]].reindex(sources).set_axis(table.index)
+    for name in names:
+        table[name] = given[name]
+    if "prompt" in given.columns:
+        table["prompt"] = given["prompt"].fillna(table["prompt"])
+    # Rows of live models have no source, but belong to their item's task and cluster.
+    for name in {"task", "cluster"}.intersection(names):
+        table[name] = table[name].groupby(np.array([row.position for row in rows])).transform("first")
+    if "label" in given.columns:
+        overruled = int(((given["label"] - table["label"]).abs() > 0).sum())
+        if overruled:
+            notes.warning(
+                f"The grader's verdict replaces {counted(overruled, 'differing label')} in the file."
+            )
+        table["label"] = table["label"].fillna(given["label"]).mask(table["status"] == "failed")
+
+
+def _hide_labels(table: pd.DataFrame, positions: np.ndarray, count: int, seed: int) -> None:
+    answered = np.unique(positions[table["label"].notna()])
+    if count > len(answered):
+        notes.warning(
+            f"Kept every label: only {counted(len(answered), 'item')} can be labeled, not {count:,}."
+        )
+    kept = np.random.default_rng(seed).permutation(answered)[:count]
+    table["label"] = table["label"].where(np.isin(positions, kept))
+
+
+def _as_battles(table: pd.DataFrame, job: Job, rows: Sequence[Row]) -> pd.DataFrame:
+    """With only pairwise judges and no labels of single responses, a row is a battle to be labeled."""
+    opponents = {seat.judge.against if isinstance(seat.judge, Pairwise) else None for seat in job.seats}
+    graded = any(item.reference is not None for item in job.items.values())
+    if len(opponents) != 1 or None in opponents or graded or "opponent" in table.columns:
+        return table
+    (opponent,) = opponents
+    if table["label"][table["model"] == opponent].notna().any():
+        return table
+    texts: dict[int, dict[int, str]] = {}
+    for row in rows:
+        if row.output.model == opponent and row.output.status != "failed":
+            texts.setdefault(row.position, {})[row.output.sample] = row.output.text
+    faced = ((texts.get(row.position), row.output.sample) for row in rows)
+    table.insert(table.columns.tolist().index("model") + 1, "opponent", opponent)
+    table["opponent_response"] = _text([own and own.get(sample, own[min(own)]) for own, sample in faced])
+    # A battle whose other side is missing cannot be labeled.
+    table["status"] = table["status"].mask(table["opponent_response"].isna(), "failed")
+    return table[table["model"] != opponent].reset_index(drop=True)

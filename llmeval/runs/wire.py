@@ -1,0 +1,170 @@
+"""Turn what a chat-completions server sends into a reply, or into the fault that it is."""
+
+import json
+import math
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from llmeval.judges.protocol import Reply, Status, Token
+from llmeval.runs.address import Redactor
+from llmeval.runs.faults import Failure, Stop, Transient, Unsupported
+
+# Keeps the token budget working where nobody reports usage.
+CHARACTERS_PER_TOKEN = 4
+_LONGEST_WAIT = 600
+_LONGEST_CAUSE = 300
+_LEAST_LOGPROB = -20
+_ADAPTABLE = ("max_tokens", "top_logprobs", "logprobs", "temperature", "top_p", "stop")
+_UNSUPPORTED = re.compile(
+    r"unsupported|not support|n't support|not (allowed|permitted|available|enabled)"
+    r"|unrecognized|unknown (name|field|param)",
+    re.IGNORECASE,
+)
+_NO_QUOTA = re.compile(r"insufficient_quota|credit balance|insufficient (credits|balance)", re.IGNORECASE)
+_BAD_KEY = re.compile(r"(invalid|incorrect)[ _]api[ _]key|api[ _]key.{0,12}(valid|expired)", re.IGNORECASE)
+_NO_MODEL = re.compile(
+    r"model_not_found|(invalid|unknown|not a valid) model|\bmodel\b.{0,120}(not found|not exist)",
+    re.IGNORECASE,
+)
+_FILTERED = re.compile(r"content_filter|content_policy|flagged", re.IGNORECASE)
+_STATUS: dict[str, Status] = {"length": "truncated", "content_filter": "refused", "refusal": "refused"}
+
+
+def read_reply(
+    status: int, headers: Mapping[str, str], content: bytes, sent: Mapping[str, Any], hide: Redactor
+) -> Reply:
+    """The reply in an HTTP response to the body `sent`; anything else raises a fault."""
+    try:
+        body = json.loads(content.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        body = None
+    if status == 200 and isinstance(body, dict) and not body.get("error"):
+        try:
+            return _completion(body, sent, hide)
+        except (LookupError, TypeError, AttributeError, ValueError):
+            pass
+    error = _error_fields(body, content)
+    if status == 200 and isinstance(error.get("code"), int):
+        status = error["code"]
+    kind = " ".join(str(error[name]) for name in ("type", "code") if error.get(name))
+    message = " ".join(hide.error(str(error["message"])[: 10 * _LONGEST_CAUSE]).split())[:_LONGEST_CAUSE]
+    if status in (400, 403) and _FILTERED.search(f"{kind} {message}"):
+        return Reply("", "refused")
+    if status in (400, 403, 422) and (field := _rejected_field(error, message, sent)):
+        raise Unsupported(f"HTTP {status}: {message}", field)
+    raise _fault(status, headers, kind, storable(message))
+
+
+def _fault(status: int, headers: Mapping[str, str], kind: str, message: str) -> Exception:
+    cause, told = f"HTTP {status}: {message}", f"{kind} {message}"
+    if status == 402 or _NO_QUOTA.search(told):
+        return Stop(f"the quota is spent ({cause}). Add credit")
+    if status in (401, 403) or (status < 429 and _BAD_KEY.search(told)):
+        return Stop(f"the key was refused ({cause}). Check it, and that --api-key-env names its variable")
+    if status in (404, 405) or (status < 429 and _NO_MODEL.search(told)):
+        return Stop(
+            f"no such model or address ({cause}). Check the name, and the base URL's ending, often /v1"
+        )
+    if 300 <= status < 400:
+        return Stop(f"the server redirects (HTTP {status}). Give its final address as the base URL")
+    if status == 200:
+        return Transient(f"no completion in the reply: {message}")
+    if status in (408, 409, 425, 429) or status >= 500:
+        wait = _retry_after(headers)
+        if wait > _LONGEST_WAIT:
+            return Stop(f"the server asks for a pause of {wait / 60:,.0f} minutes ({cause}). Wait that long")
+        return Transient(cause, overloaded=status in (429, 503, 529), wait=wait)
+    return Failure(cause)
+
+
+def _completion(body: dict[str, Any], sent: Mapping[str, Any], hide: Redactor) -> Reply:
+    choice = body["choices"][0]
+    message, finish = choice["message"], choice.get("finish_reason")
+    status = _STATUS.get(finish, "ok")
+    if message is None and status != "ok":
+        message = {}
+    text, reasoning = message.get("content"), message.get("reasoning") or message.get("reasoning_content")
+    if isinstance(text, list):
+        text = "".join(part["text"] for part in text if part.get("type") == "text")
+    if message.get("refusal"):
+        status, text = "refused", text or message["refusal"]
+    unexplained = text is None and status == "ok" and not reasoning and not message.get("tool_calls")
+    if unexplained or finish in ("error", "abort"):
+        raise ValueError
+    usage = body.get("usage") or {}
+    asked = (
+        usage.get("prompt_tokens")
+        or sum(len(turn["content"]) for turn in sent["messages"]) // CHARACTERS_PER_TOKEN
+    )
+    given = usage.get("completion_tokens") or (len(text or "") + len(reasoning or "")) // CHARACTERS_PER_TOKEN
+    shown = hide.reply(storable(text or ""))
+    return Reply(
+        shown,
+        status,
+        reasoning=hide.reply(storable(reasoning)) if isinstance(reasoning, str) else None,
+        logprobs=_tokens(choice.get("logprobs"), hide),
+        served_by=hide.reply(storable(str(body["model"]))) if body.get("model") else None,
+        prompt_tokens=int(asked),
+        completion_tokens=int(given),
+    )
+
+
+def _tokens(logprobs: Any, hide: Redactor) -> list[Token] | None:
+    """Malformed log-probabilities cost the score its probability, not the run its reply."""
+    tokens = []
+    try:
+        for entry in logprobs["content"]:
+            top: dict[str, float] = {}
+            offered = entry.get("top_logprobs") or []
+            if offered and all(option["token"] != entry["token"] for option in offered):
+                offered = [*offered, entry]
+            for option in offered:
+                if option["logprob"] is not None and option["logprob"] > _LEAST_LOGPROB:
+                    # Different tokens can share a spelling.
+                    mass = math.exp(min(option["logprob"], 0)) + math.exp(top.get(option["token"], -math.inf))
+                    top[str(option["token"])] = round(math.log(mass), 9)
+            tokens.append((str(entry["token"]), top))
+    except (LookupError, TypeError, AttributeError):
+        return None
+    joined = "".join(token for token, _ in tokens)
+    return tokens if tokens and hide.reply(joined) == joined else None
+
+
+def _error_fields(body: Any, content: bytes) -> dict[str, Any]:
+    if isinstance(body, list) and body:
+        body = body[0]
+    error = (body.get("error") or body) if isinstance(body, dict) else {}
+    fields = error if isinstance(error, dict) else {"message": error}
+    return fields | {"message": fields.get("message") or content.decode(errors="replace") or "an empty body"}
+
+
+def _rejected_field(error: Mapping[str, Any], message: str, sent: Mapping[str, Any]) -> str | None:
+    named = [
+        field
+        for field in _ADAPTABLE
+        if field in sent
+        and (error.get("param") == field or re.search(rf"\b{field}\b", message, re.IGNORECASE))
+    ]
+    # Whatever a server has against log-probabilities, the judge can do without them.
+    if named and ("logprobs" in named[0] or _UNSUPPORTED.search(f"{error.get('code')} {message}")):
+        return named[0]
+    return None
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
+    with suppress(KeyError, ValueError):
+        return max(0, float(headers["retry-after-ms"]) / 1000)
+    with suppress(KeyError, ValueError):
+        return max(0, float(headers["retry-after"]))
+    with suppress(KeyError, ValueError):
+        return max(0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return 0
+
+
+def storable(text: str) -> str:
+    """JSON can spell half of a surrogate pair, which neither SQLite nor Parquet can hold."""
+    return text.encode(errors="replace").decode()
