@@ -1,6 +1,8 @@
 """Show results, and users' text, safely."""
 
+import math
 import re
+from collections.abc import Sequence
 from html import escape
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -13,6 +15,22 @@ def printable(text: object) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def figure(value: float, style: str = ".4f") -> str:
+    return "-" if math.isnan(value) else format(value, style)
+
+
+def span(low: float, high: float) -> str:
+    return "-" if math.isnan(low) else f"[{low:.4f}, {high:.4f}]"
+
+
+def aligned(header: Sequence[str], rows: Sequence[Sequence[str]], names: int = 1) -> str:
+    """A plain table: the first `names` columns flush left, and the others flush right."""
+    lines = [[printable(cell).replace("\n", " ") for cell in line] for line in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    styles = [f"{'<' if place < names else '>'}{width}" for place, width in enumerate(widths)]
+    return "\n".join("  ".join(map(format, line, styles)).rstrip() for line in lines)
 
 
 class Displayed:

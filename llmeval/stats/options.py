@@ -1,3 +1,96 @@
 """The choices that define a fixed-sample analysis."""
 
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+from llmeval.arrays import Bounds
+from llmeval.errors import InputError, require_choice, require_fraction
+
 ALTERNATIVES = ("two-sided", "greater", "less")
+INTERVALS = ("score", "wald", "bootstrap", "jackknife")
+POPULATIONS = ("infinite", "finite")
+METHODS = (
+    "auto",
+    "labeled-only",
+    "ppi",
+    "ppi++",
+    "aipw",
+    "aipw-em",
+    "linear",
+    "prognostic-linear",
+    "platt",
+    "isotonic",
+    "spline",
+    "histogram",
+    "venn-abers",
+)
+
+
+class Regressor(Protocol):
+    """A user's own calibrator, in scikit-learn's style."""
+
+    def fit(self, x: Any, y: Any, /) -> Any: ...
+
+    def predict(self, x: Any, /) -> Any: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    method: str | Regressor = "auto"
+    interval: str = "score"
+    alpha: float = 0.05
+    alternative: str = "two-sided"
+    bounds: Bounds | None = None
+    population: str = "infinite"
+    min_bin_size: int = 1
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not (hasattr(self.method, "fit") and hasattr(self.method, "predict")):
+            require_choice("method", self.method, METHODS)
+        require_choice("interval", self.interval, INTERVALS)
+        require_choice("alternative", self.alternative, ALTERNATIVES)
+        require_choice("population", self.population, POPULATIONS)
+        require_fraction("alpha", self.alpha)
+        if self.tail >= 0.5:
+            raise InputError(
+                f"alpha is the error rate, such as 0.05; {self.alpha} is too large for one side."
+            )
+        if self.bounds is not None and not (
+            len(self.bounds) == 2 and -math.inf < self.bounds[0] < self.bounds[1] < math.inf
+        ):
+            raise InputError(f"bounds must be two finite numbers, low then high, not {self.bounds}.")
+        if self.min_bin_size < 1 or self.seed < 0:
+            raise InputError("min_bin_size must be 1 or more, and seed 0 or more.")
+        if self.resampled and self.population == "finite":
+            raise InputError(
+                f"The {self.interval} treats the rows as a sample. Use the score or wald interval."
+            )
+
+    @property
+    def tail(self) -> float:
+        """The error rate spent on each end that is reported."""
+        return self.alpha / 2 if self.alternative == "two-sided" else self.alpha
+
+    @property
+    def resampled(self) -> bool:
+        return self.interval in ("bootstrap", "jackknife")
+
+    def for_labels(self, least: float, most: float) -> "Options":
+        """With the bounds settled: as given; else [0, 1] if the labels lie there; else unknown."""
+        low, high = self.bounds or (0.0, 1.0)
+        if low <= least and most <= high:
+            return replace(self, bounds=(float(low), float(high)))
+        if self.bounds is not None:
+            stray = least if least < low else most
+            raise InputError(
+                f"The label {stray:g} is outside the bounds [{low:g}, {high:g}]. Correct either."
+            )
+        return self
+
+    def for_differences(self) -> "Options":
+        if self.bounds is None:
+            return self
+        span = self.bounds[1] - self.bounds[0]
+        return replace(self, bounds=(-span, span))

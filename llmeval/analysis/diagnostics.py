@@ -1,0 +1,131 @@
+"""How each judge errs on each model, and what it is worth."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from llmeval.analysis.series import Group, groups
+from llmeval.analysis.table import open_table
+from llmeval.arrays import Bounds
+from llmeval.errors import InputError
+from llmeval.stats.contrast import Joint
+from llmeval.stats.diagnostics import calibration_curve, calibration_slope, correlation, error_rates
+from llmeval.stats.estimator import fit_series
+from llmeval.stats.mean import estimate_series, summarise
+from llmeval.stats.options import Options
+from llmeval.stats.series import Rows, Series
+
+_COLUMNS = (
+    *("model", "judge", "n_labeled", "failure_rate", "judge_mean", "bias", "correlation", "agreement"),
+    *("false_accept_rate", "false_reject_rate", "slope", "slope_se", "labels_saved", "note", "curve"),
+)
+# A gain in precision below this is not worth a judge's calls.
+_HELPFUL_GAIN = 1.1
+
+
+def diagnose(table: Any, *, bounds: Bounds | None = None, seed: int = 0) -> pd.DataFrame:
+    """A row for each model and judge. A figure that does not apply is NaN.
+
+    `bias` is the judge's mean less the calibrated estimate, where the two share a scale. `agreement` and the
+    error rates read a score above the scale's middle as a pass. `slope` regresses the label on the held-out
+    calibrated score, and is 1 if calibration works. `labels_saved` is how many more labels would give the
+    same precision without this judge. `curve` lists up to ten bins of the score, each with its `count`, mean
+    `score`, `calibrated` score and `label`.
+
+    >>> rows = pd.DataFrame({"label": [1, 0] * 10 + [None] * 80, "judge": [1, 1, 1, 0] * 25})
+    >>> diagnose(rows)[["agreement", "false_accept_rate", "false_reject_rate"]]
+       agreement  false_accept_rate  false_reject_rate
+    0       0.75                0.5                0.0
+    """
+    opened = open_table(table, Options(bounds=bounds, seed=seed)).answered()[0]
+    judges = [column.name for column in opened.columns if column.kind == "judge"]
+    records = [
+        {"model": group.key[0], "judge": judge, **_diagnosis(group, judge, opened.options)}
+        for group in groups(opened)
+        for judge in judges
+    ]
+    return pd.DataFrame(records, columns=list(_COLUMNS))
+
+
+def _diagnosis(group: Group, judge: str, options: Options) -> dict[str, Any]:
+    counts = {"n_labeled": int((~np.isnan(group.series.core.labels)).sum()), "curve": []}
+    if judge not in group.judges:
+        return {**counts, "failure_rate": 1.0, "note": "It scored none of this model's responses."}
+    series = _with_one_judge(group.series, judge)
+    parts = np.array(series.collect(_score_summary))
+    mass, scored, total = parts[:, :3].sum(axis=0)
+    least, most = parts[:, 3].min(), parts[:, 4].max()
+    counts |= {"failure_rate": max(1 - scored / mass, 0.0), "judge_mean": total / scored}
+    try:
+        fit = fit_series(series, options)
+        alone = estimate_series(replace(series, predictive=False), options)
+    except InputError as error:
+        return {**counts, "note": str(error)}
+    result = summarise(fit, Joint([fit], options).mean())
+    rows = fit.calibrator.rows
+    # With nothing unlabeled the estimate needs no calibration, but the reader still wants to see one.
+    calibrated = (fit.calibration if fit.n_unlabeled else fit.calibrator.fit("auto")).held_out()
+    score, label, weight = rows.x[:, 0], rows.labels, rows.weights
+    low, high = options.bounds or (label.min(), label.max())
+    slack = (high - low) / 4
+    same_scale = low - slack <= least and most <= high + slack
+    figures = {
+        **counts,
+        "bias": total / scored - result.estimate if same_scale else math.nan,
+        "correlation": correlation(score, label, weight),
+        **(error_rates(score, label, weight, (low, high)) if same_scale else {}),
+        **calibration_slope(calibrated, rows),
+        "labels_saved": result.n_labeled * ((alone.se / result.se) ** 2 - 1),
+        "curve": calibration_curve(score, calibrated, label, weight),
+    }
+    return {**figures, "note": _why_not(figures, least == most, fit.n_unlabeled, np.ptp(label) == 0)}
+
+
+def _with_one_judge(series: Series, judge: str) -> Series:
+    kept = [index for index, column in enumerate(series.columns) if column.name == judge]
+    # The task stays, so that labels spread unevenly over tasks are still weighted.
+    kept += [index for index, column in enumerate(series.columns) if column.kind == "category"]
+
+    def narrow(rows: Rows) -> Rows:
+        return replace(rows, x=rows.x[:, kept])
+
+    return Series(
+        narrow(series.core), series.rest.map(narrow), tuple(series.columns[index] for index in kept)
+    )
+
+
+def _score_summary(rows: Rows) -> list[float]:
+    scored = ~np.isnan(rows.x[:, 0])
+    score, weight = rows.x[scored, 0], rows.weights[scored]
+    return [
+        rows.weights.sum(),
+        weight.sum(),
+        weight @ score,
+        score.min(initial=np.inf),
+        score.max(initial=-np.inf),
+    ]
+
+
+def _why_not(figures: dict[str, Any], constant: bool, n_unlabeled: int, labels_alike: bool) -> str:
+    """Why the judge does not help, or nothing if it does."""
+    labeled = figures["n_labeled"]
+    if figures["labels_saved"] >= (_HELPFUL_GAIN - 1) * labeled:
+        return ""
+    if n_unlabeled == 0:
+        reason = "every response is labeled already"
+    elif constant:
+        reason = "it gives every response the same score"
+    elif labels_alike:
+        reason = "all labels are the same, so they cannot show what its scores mean"
+    elif figures["failure_rate"] > 0.5:
+        reason = f"it failed on {figures['failure_rate']:.0%} of the responses"
+    elif math.isnan(figures["correlation"]):
+        reason = "it gives every labeled response the same score"
+    elif n_unlabeled < labeled and abs(figures["correlation"]) > 0.4:
+        reason = f"only {n_unlabeled:,} responses are unlabeled; have it score more"
+    else:
+        reason = f"its scores predict the labels too weakly (correlation {figures['correlation']:.2f})"
+    return f"It adds little, because {reason}."

@@ -1,0 +1,93 @@
+"""Each model's mean label, with an interval."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from llmeval.analysis.series import Group, groups
+from llmeval.analysis.table import failure_note, open_table
+from llmeval.arrays import Bounds
+from llmeval.errors import InputError
+from llmeval.scores.schema import standard_name
+from llmeval.stats.mean import estimate_series
+from llmeval.stats.options import Options, Regressor
+
+_FIELDS = ("estimate", "se", "low", "high", "n_labeled", "n_unlabeled", "effective_labels", "method", "note")
+
+
+def estimate(
+    table: Any,
+    by: str | Sequence[str] | None = None,
+    *,
+    method: str | Regressor = "auto",
+    interval: str = "score",
+    alpha: float = 0.05,
+    alternative: str = "two-sided",
+    bounds: Bounds | None = None,
+    population: str = "infinite",
+    covariates: Sequence[str] = (),
+    macro: bool = False,
+    min_bin_size: int = 1,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """A row for each model, and each value of `by`, calibrated on that row's own labels.
+
+    `table` is a DataFrame, a path or a Dask DataFrame. Every judge column is used, with `task` and
+    `covariates`. Items count the same, or with `macro` tasks do. Where the labels allow no estimate, it is
+    NaN and `note` says what is needed. The other options are those of `mean`.
+
+    >>> rows = pd.DataFrame({"model": "a", "label": [1] * 8 + [0] * 2})
+    >>> estimate(rows)[["model", "estimate", "low", "high"]].round(2)
+      model  estimate   low  high
+    0     a       0.8  0.49  0.94
+    """
+    options = Options(
+        method=method,
+        interval=interval,
+        alpha=alpha,
+        alternative=alternative,
+        bounds=bounds,
+        population=population,
+        min_bin_size=min_bin_size,
+        seed=seed,
+    )
+    keys = [name for name in dict.fromkeys(map(standard_name, listed(by))) if name != "model"]
+    opened = open_table(table, options, keys, listed(covariates))
+    failures = opened.count("model", *keys, where=lambda part: part.failed)
+    found = {group.key: group for group in groups(opened.answered()[0], keys, "equal" if macro else None)}
+    records = []
+    for key in [*found, *sorted(failures.keys() - found.keys(), key=str)]:
+        record = estimate_group(found.get(key), opened.options)
+        if failures[key]:
+            record["note"] = f"{record['note']} {failure_note(failures[key])}".strip()
+        records.append({**dict(zip(["model", *keys], key, strict=True)), **record, "n_failed": failures[key]})
+    return pd.DataFrame(records, columns=["model", *keys, *_FIELDS[:-1], "judges", "n_failed", "note"])
+
+
+def listed(names: str | Sequence[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def estimate_group(group: Group | None, options: Options) -> dict[str, Any]:
+    if group is None:
+        return unestimated(None, "")
+    try:
+        result = estimate_series(group.series, options)
+    except InputError as error:
+        return unestimated(group, str(error))
+    return {**{name: getattr(result, name) for name in _FIELDS}, "judges": list(group.judges)}
+
+
+def unestimated(group: Group | None, reason: str) -> dict[str, Any]:
+    labeled = 0 if group is None else int((~np.isnan(group.series.core.labels)).sum())
+    return {
+        **dict.fromkeys(_FIELDS, math.nan),
+        "n_labeled": labeled,
+        "n_unlabeled": 0 if group is None else sum(group.series.collect(len)) - labeled,
+        "method": "none",
+        "judges": [] if group is None else list(group.judges),
+        "note": reason,
+    }

@@ -1,0 +1,153 @@
+"""A leaderboard whose claims hold all at once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from llmeval.analysis.compare import task_mix
+from llmeval.analysis.estimate import listed
+from llmeval.analysis.series import linked_groups
+from llmeval.analysis.table import Table, open_table
+from llmeval.arrays import Bounds
+from llmeval.errors import InputError
+from llmeval.stats.contrast import Joint
+from llmeval.stats.estimator import fit_series
+from llmeval.stats.mean import summarise
+from llmeval.stats.options import Options, Regressor
+from llmeval.stats.simultaneous import difference_floors, rank_ranges
+from llmeval.text import Displayed, aligned, span
+
+OVERALL = "(overall)"
+_MOST_MODELS = 500
+_BOARD = ("task", "model", "rank", "best_rank", "worst_rank", "estimate", "se", "low", "high", "n_labeled")
+
+
+@dataclass(frozen=True, repr=False)
+class Ranking(Displayed):
+    """One leaderboard overall, and one for each task; the `task` column tells them apart.
+
+    Within a leaderboard, every `best_rank` to `worst_rank` in `models` and every `low` to `high` in
+    `differences` (model minus other) hold together with probability 1 - alpha. The `low` and `high` in
+    `models` are each model's own interval.
+    """
+
+    models: pd.DataFrame
+    differences: pd.DataFrame
+    alpha: float
+    notes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        level, blocks = f"{100 * (1 - self.alpha):g}%", []
+        for task, board in self.models.groupby("task", sort=False):
+            lines = [
+                [row["model"], str(row["rank"]), f"{row['best_rank']} to {row['worst_rank']}"]
+                + [f"{row['estimate']:.4f}", span(row["low"], row["high"]), f"{row['n_labeled']:,}"]
+                for row in board.to_dict("records")
+            ]
+            header = ["model", "rank", "could be", "estimate", f"{level} interval", "labels"]
+            title = (
+                "" if self.models["task"].nunique() == 1 else f"{'Overall' if task == OVERALL else task}\n"
+            )
+            blocks.append(title + aligned(header, lines))
+        closing = f'All of a table\'s "could be" ranges hold together with {level} confidence.'
+        return "\n\n".join([*blocks, "\n".join([closing, *self.notes])])
+
+
+def rank(
+    table: Any,
+    *,
+    higher_is_better: bool = True,
+    method: str | Regressor = "auto",
+    alpha: float = 0.05,
+    bounds: Bounds | None = None,
+    population: str = "infinite",
+    covariates: Sequence[str] = (),
+    macro: bool = False,
+    seed: int = 0,
+) -> Ranking:
+    """Rank the models, overall and in each task, on the items that all of them answered.
+
+    A model is placed above another only where their difference excludes 0 at the critical value of the
+    largest of all differences. The options are those of `estimate`.
+
+    >>> rows = pd.DataFrame({"item": [*range(40)] * 2, "model": ["a"] * 40 + ["b"] * 40})
+    >>> rank(rows.assign(label=[0] * 15 + [1] * 65)).models[["model", "best_rank", "worst_rank"]]
+      model  best_rank  worst_rank
+    0     b          1           1
+    1     a          2           2
+    """
+    options = Options(method=method, alpha=alpha, bounds=bounds, population=population, seed=seed)
+    opened, notes = open_table(table, options, covariates=listed(covariates)).answered()
+    if len(opened.models) > _MOST_MODELS:
+        raise InputError(
+            f"The table has {len(opened.models):,} models, and a leaderboard takes {_MOST_MODELS}."
+        )
+    tasks = opened.levels.get("task", ())
+    boards: list[dict[str, Any]] = []
+    pairs: list[dict[str, Any]] = []
+    for task in [OVERALL, *(tasks if len(tasks) > 1 else ())]:
+        scope = (
+            opened if task == OVERALL else opened.where(lambda part, task=task: part.having("task", [task]))
+        )  # type: ignore[misc]
+        try:
+            board, gaps, remarks = _leaderboard(scope, macro, higher_is_better)
+        except InputError as error:
+            board, gaps, remarks = [], [], [str(error)]
+        boards += [{"task": task, **row} for row in board]
+        pairs += [{"task": task, **row} for row in gaps]
+        notes += [remark if task == OVERALL else f"{task}: {remark}" for remark in remarks]
+    if not boards:
+        raise InputError(" ".join(notes))
+    differences = pd.DataFrame(pairs, columns=["task", "model", "other", "estimate", "low", "high"])
+    return Ranking(pd.DataFrame(boards, columns=list(_BOARD)), differences, alpha, tuple(notes))
+
+
+def _leaderboard(
+    table: Table, macro: bool, higher_is_better: bool, left_out: Sequence[str] = ()
+) -> tuple[list[dict[str, Any]], list[dict[str, Any]], list[str]]:
+    models = sorted(model for (model,) in table.count("model") if model not in left_out)
+    if not models:
+        return [], [], []
+    common, paired, notes = table.on_common_ground(models)
+    found, rest = linked_groups(common, task_mix(macro, paired))
+    fits, refusals = [], {}
+    for group in found:
+        try:
+            fits.append(fit_series(group.series, table.options))
+        except InputError as error:
+            refusals[group.key[0]] = f"{group.key[0]} is not ranked: {error}"
+    if refusals:
+        board, gaps, notes = _leaderboard(table, macro, higher_is_better, [*left_out, *refusals])
+        return board, gaps, [*refusals.values(), *notes]
+
+    joint = Joint(fits, table.options, rest)
+    results = [summarise(fit, joint.mean(index)) for index, fit in enumerate(fits)]
+    floors = difference_floors(joint, table.options)
+    best, worst = rank_ranges(floors if higher_is_better else floors.T)
+    merit = np.array([result.estimate for result in results]).round(12) * (1 if higher_is_better else -1)
+    order, names = np.argsort(-merit, kind="stable").tolist(), [group.key[0] for group in found]
+    board = [
+        {
+            **vars(results[at]),
+            "model": names[at],
+            "rank": 1 + int((merit > merit[at]).sum()),
+            "best_rank": int(best[at]),
+            "worst_rank": int(worst[at]),
+        }
+        for at in order
+    ]
+    gaps = [
+        {
+            "model": names[a],
+            "other": names[b],
+            "estimate": results[a].estimate - results[b].estimate,
+            "low": floors[a, b],
+            "high": -floors[b, a],
+        }
+        for place, a in enumerate(order)
+        for b in order[place + 1 :]
+    ]
+    return board, gaps, notes

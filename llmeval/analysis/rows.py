@@ -1,0 +1,139 @@
+"""A score table, or one part of it, as arrays."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from llmeval.arrays import Bools, Bounds, Floats, Ints
+from llmeval.errors import InputError
+from llmeval.scores.schema import judge_columns
+from llmeval.stats.series import Rows, totals
+
+NO_VALUE = "(none)"
+SIDE = "side of the battle"
+
+
+@dataclass(frozen=True)
+class Coded:
+    """`rows.x` holds the judges' scores, then the numeric covariates. `codes` index `levels`, by column."""
+
+    rows: Rows
+    item: Ints
+    failed: Bools
+    codes: Mapping[str, Ints]
+    levels: Mapping[str, Sequence[object]]
+
+    def __len__(self) -> int:
+        return len(self.item)
+
+    def __getitem__(self, chosen: Bools | Ints) -> "Coded":
+        if chosen.dtype == bool and chosen.all():
+            return self
+        codes = {name: values[chosen] for name, values in self.codes.items()}
+        return Coded(self.rows[chosen], self.item[chosen], self.failed[chosen], codes, self.levels)
+
+    def having(self, column: str, values: Sequence[object]) -> Bools:
+        return np.array([level in values for level in self.levels[column]], dtype=bool)[self.codes[column]]
+
+    def with_levels(self, levels: Mapping[str, Sequence[object]]) -> "Coded":
+        """The same rows, coded by levels that all parts share."""
+        codes = {}
+        for name, own in self.levels.items():
+            place = {level: index for index, level in enumerate(levels[name])}
+            codes[name] = np.array([place[level] for level in own], dtype=np.int32)[self.codes[name]]
+        return replace(self, codes=codes, levels=levels)
+
+
+def code_table(table: pd.DataFrame, categories: Sequence[str], numbers: Sequence[str] = ()) -> Coded:
+    def floats(name: str) -> Floats | None:
+        return table[name].to_numpy(dtype=float, na_value=np.nan) if name in table else None
+
+    codes, levels = {}, {}
+    for name in categories:
+        values, found = table[name].factorize()
+        missing = values < 0
+        levels[name] = [*found.tolist(), *[NO_VALUE] * bool(missing.any())]
+        codes[name] = np.where(missing, len(found), values).astype(np.int32)
+    predictors = [*judge_columns(table), *numbers]
+    x = np.empty((len(table), len(predictors)))
+    for index, name in enumerate(predictors):
+        x[:, index] = floats(name)
+    item = item_codes(table)
+    rows = Rows(x, floats("label"), unit_codes(table, item), floats("weight"), floats("label_prob"))
+    failed = (table["status"] == "failed").to_numpy() if "status" in table else np.zeros(len(table), bool)
+    return Coded(rows, item, failed, codes, levels)
+
+
+def item_codes(table: pd.DataFrame) -> Ints:
+    """Number the items from 0. An id names an item within its task, and a row without one stands alone."""
+    if "item" not in table:
+        return np.arange(len(table))
+    item = _own_codes_for_gaps(table["item"].factorize()[0], np.arange(len(table)))
+    if "task" in table:
+        task, tasks = table["task"].factorize(use_na_sentinel=False)
+        if len(tasks) > 1:
+            return renumbered(item * len(tasks) + task)
+    return item
+
+
+def unit_codes(table: pd.DataFrame, item: Ints) -> Ints:
+    """Number the independent draws: the clusters, and the items that are in none."""
+    if "cluster" not in table or table.empty:
+        return item
+    cluster = table["cluster"].factorize()[0]
+    of_item = np.full(item.max() + 1, -1)
+    of_item[item[cluster >= 0]] = cluster[cluster >= 0]
+    stray = np.flatnonzero((cluster >= 0) & (cluster != of_item[item]))
+    if len(stray):
+        raise InputError(
+            f"Item {table['item'].iloc[stray[0]]!r} lies in more than one cluster. A cluster is a unit wider "
+            "than the item: give all of an item's rows the same one."
+        )
+    return _own_codes_for_gaps(of_item[item], item)
+
+
+def _own_codes_for_gaps(codes: Ints, fallback: Ints) -> Ints:
+    gaps = codes < 0
+    return renumbered(np.where(gaps, codes.max() + 1 + fallback, codes)) if gaps.any() else codes
+
+
+def renumbered(codes: Ints) -> Ints:
+    """The same grouping, numbered from 0 without gaps."""
+    if codes.max(initial=0) > 8 * len(codes):
+        return np.asarray(pd.factorize(codes)[0], dtype=np.int64)
+    used = np.zeros(codes.max(initial=0) + 1, dtype=bool)
+    used[codes] = True
+    number = np.cumsum(used)
+    number -= 1
+    return number[codes]
+
+
+def group_means(group: Ints, values: Floats, size: int) -> Floats:
+    """The mean of each group's values that are not NaN, and NaN if there are none."""
+    present = ~np.isnan(values)
+    if not present.all():
+        group, values = group[present], values[present]
+    with np.errstate(invalid="ignore"):
+        return totals(group, values, size) / np.bincount(group, minlength=size)
+
+
+def with_both_sides(table: pd.DataFrame, bounds: Bounds | None) -> pd.DataFrame:
+    """Give each pairwise row its mirror image, the opponent's result, unless the table has it."""
+    low, high = bounds or (0.0, 1.0)
+    battles = table["opponent"].notna().to_numpy()
+    if ((table["label"][battles] < low) | (table["label"][battles] > high)).any():
+        raise InputError(
+            "A row with an opponent holds a preference: 1 for a win, 0.5 for a tie and 0 for a loss. "
+            "For another scale, give its bounds."
+        )
+    if "item" not in table or table["item"].isna().any():
+        own = pd.Series([f"row {number}" for number in range(len(table))], index=table.index, dtype="str")
+        table = table.assign(item=table["item"].fillna(own) if "item" in table else own)
+    mirror = table[battles].rename(columns={"model": "opponent", "opponent": "model"})
+    # For a judge on another scale this is off by a constant, which the calibrator learns from SIDE.
+    flipped = {name: low + high - mirror[name] for name in ("label", *judge_columns(table))}
+    both = pd.concat([table.assign(**{SIDE: "listed"}), mirror.assign(**flipped, **{SIDE: "mirrored"})])
+    key = [name for name in ("task", "item", "model", "opponent", "sample") if name in both]
+    return both[~both.duplicated(key).to_numpy()].reset_index(drop=True)

@@ -1,0 +1,58 @@
+"""Options of the fixed-sample analyses."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from typer import Option
+
+from llmeval.cli.options import Alpha, LabelBounds, Seed, TableSource, option_group
+
+
+def _estimator(help: str, *names: str) -> Any:
+    return Option(*names, help=help, rich_help_panel="The estimator")
+
+
+@dataclass(frozen=True)
+class Analysis:
+    alpha: Alpha = 0.05
+    bounds: LabelBounds = None
+    seed: Seed = 0
+    method: Annotated[
+        str,
+        _estimator(
+            "auto, labeled-only, ppi, ppi++, aipw, aipw-em, linear, prognostic-linear, platt, isotonic, "
+            "spline, histogram or venn-abers."
+        ),
+    ] = "auto"
+    population: Annotated[str, _estimator("infinite: items like these. finite: exactly these rows.")] = (
+        "infinite"
+    )
+    covariates: Annotated[
+        list[str] | None, _estimator("Another column that predicts the label; repeatable.", "--covariate")
+    ] = None
+    macro: Annotated[bool, _estimator("Weigh tasks equally, not items.", "--macro")] = False
+
+
+analyses = option_group("analysis", Analysis)
+Interval = Annotated[str, _estimator("score, wald, bootstrap or jackknife.")]
+MinBinSize = Annotated[int, _estimator("The fewest labels in a step of --method isotonic.")]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Read Parquet files on the Dask cluster of this scheduler.")
+]
+
+
+@contextmanager
+def opened(
+    source: TableSource, analysis: Analysis, scheduler: str | None = None, by: Sequence[str] = ()
+) -> Iterator[Any]:
+    """The table with just the columns that the analysis needs, here or on the scheduler's cluster."""
+    keep = [*by, *(analysis.covariates or ())]
+    if scheduler is None:
+        yield source.read(analysis.bounds, keep)
+        return
+    from llmeval.analysis.cluster import parquet_on_cluster
+
+    with parquet_on_cluster(scheduler, source.files or [], source.options(), keep) as table:
+        yield table

@@ -1,0 +1,181 @@
+"""Fit the adjustment f that a method names, and predict each label without having seen it."""
+
+import copy
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from llmeval.arrays import Floats, Ints
+from llmeval.stats import curves
+from llmeval.stats.curves import Curve, CurveFitter
+from llmeval.stats.options import Options, Regressor
+from llmeval.stats.ridge import Encoder, ridge_path
+from llmeval.stats.series import Column, Rows, shuffled_units, weighted_mean
+
+RESCALED = ("ppi", "ppi++", "aipw", "aipw-em")
+_RIDGE_FOLDS = 20
+_CURVE_FOLDS = 10
+_USER_FOLDS = 5
+# Below these numbers of labeled units, `auto` cannot tell a flexible curve's gain from luck.
+_ISOTONIC_FROM = 60
+_SPLINE_FROM = 500
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """`predict` maps predictors to f. `held_out` gives f for labeled rows from fits that left them out."""
+
+    method: str
+    predict: Curve
+    held_out: Callable[[], Floats]
+    cross_fitted: bool = False
+
+
+@dataclass(frozen=True)
+class Calibrator:
+    """The labeled rows, weighted to stand for all rows.
+
+    `raw_mean` is the mean score over all rows where there is one judge that never fails, else None.
+    Without it, a curve is fitted to the ridge prediction in the score's place.
+    """
+
+    rows: Rows
+    columns: Sequence[Column]
+    raw_mean: float | None
+    options: Options
+
+    def fit(self, method: str | Regressor) -> Calibration:
+        label, weight = self.rows.labels, self.rows.weights
+        if not isinstance(method, str):
+            return self._cross_fit(method)
+        if method == "labeled-only":
+            level = curves.flat(weighted_mean(label, weight))
+            return Calibration(method, level, lambda: level(label))
+        if method == "auto":
+            return self._select()
+        if method in RESCALED:
+            return Calibration(method, self._score[0], lambda: self._score[1])
+        if self.raw_mean is None and method in ("linear", "prognostic-linear"):
+            return self._linear(clipped=method == "linear")
+        fitters: dict[str, CurveFitter] = {
+            "linear": curves.line,
+            "prognostic-linear": partial(curves.line, clipped=False),
+            "platt": curves.platt,
+            "isotonic": partial(curves.isotonic, min_bin_size=self.options.min_bin_size),
+            "spline": curves.spline,
+            "histogram": curves.histogram,
+            "venn-abers": lambda *data: curves.venn_abers(*data, anchor=self._anchor),
+        }
+        return self._curve(method, fitters[method], monotone=method in ("isotonic", "spline", "venn-abers"))
+
+    @cached_property
+    def _unit(self) -> Ints:
+        return shuffled_units(self.rows, self.options.seed)
+
+    def _losses(self, predictions: Floats) -> Floats:
+        """Each unit's share of the estimator's variance, up to a constant that no f changes."""
+        residual, weight = self.rows.labels - predictions, self.rows.weights
+        return self.rows.by_unit(weight * (residual - weighted_mean(residual, weight))) ** 2
+
+    @cached_property
+    def _ridge(self) -> tuple[Curve, Floats]:
+        label = self.rows.labels
+        fits, held_out = ridge_path(
+            self.rows.x, self.columns, label, self.rows.weights, self._unit % _RIDGE_FOLDS
+        )
+        best = np.argmin([self._losses(row).sum() for row in held_out.clip(label.min(), label.max())])
+        return fits[best], held_out[best]
+
+    @cached_property
+    def _score(self) -> tuple[Curve, Floats]:
+        """The one score that curves work on: for new rows, and for the labeled ones."""
+        return self._ridge if self.raw_mean is None else (lambda x: x[:, 0], self.rows.x[:, 0])
+
+    @cached_property
+    def _anchor(self) -> float:
+        """The AIPW estimate, where the score is on the label's scale."""
+        label, weight, score = self.rows.labels, self.rows.weights, self._score[1]
+        if self.raw_mean is None or not curves.on_label_scale(score, label):
+            return weighted_mean(label, weight)
+        return self.raw_mean + weighted_mean(label - score, weight)
+
+    def _linear(self, clipped: bool = True) -> Calibration:
+        predict, held_out = self._ridge
+        if not clipped:
+            return Calibration("prognostic-linear", predict, lambda: held_out)
+        low, high = self.rows.labels.min(), self.rows.labels.max()
+        return Calibration("linear", lambda x: predict(x).clip(low, high), lambda: held_out.clip(low, high))
+
+    def _curve(self, method: str, fitter: CurveFitter, monotone: bool = True) -> Calibration:
+        (score_of, score), label, weight = self._score, self.rows.labels, self.rows.weights
+        falling = (
+            monotone
+            and self.raw_mean is not None
+            and (weight * score) @ (label - weighted_mean(label, weight)) < 0
+        )
+        sign = -1.0 if falling else 1.0
+        score = sign * score
+        curve = fitter(score, label, weight)
+
+        @cache
+        def held_out() -> Floats:
+            values, fold = np.empty(len(label)), self._unit % _CURVE_FOLDS
+            for number in range(fold.max() + 1):
+                seen = fold != number
+                values[~seen] = fitter(score[seen], label[seen], weight[seen])(score[~seen])
+            return values
+
+        return Calibration(method, lambda x: curve(-score_of(x) if falling else score_of(x)), held_out)
+
+    def _select(self) -> Calibration:
+        """The candidate of least cross-validated variance. A curve must win by a standard error."""
+        units = self._unit.max() + 1
+        candidates = [(self._linear(), 0.0)]
+        if len(np.unique(self._score[1])) > 2:
+            if units >= _ISOTONIC_FROM:
+                binned = partial(curves.isotonic, min_bin_size=max(10, len(self.rows) // 200))
+                candidates.append((self._curve("isotonic", binned), 1.0))
+            if units >= _SPLINE_FROM:
+                candidates.append((self._curve("spline", curves.spline), 1.0))
+        best = self.fit("labeled-only")
+        least = self._losses(best.held_out())
+        for candidate, handicap in candidates:
+            losses = self._losses(candidate.held_out())
+            gain = least - losses
+            noise = np.sqrt(max(gain @ gain - gain.sum() ** 2 / units, 0.0))
+            if gain.sum() > handicap * noise + 1e-9 * least.sum():
+                best, least = candidate, losses
+        return best
+
+    def _cross_fit(self, regressor: Regressor) -> Calibration:
+        encode = partial(Encoder(self.rows.x, self.columns), standardise=False)
+        design, label, weight = encode(self.rows.x), self.rows.labels, self.rows.weights
+        if design.shape[1] == 0 or np.ptp(label) == 0:
+            return self.fit("labeled-only")
+        weighted = np.ptp(weight) > 0 and "sample_weight" in inspect.signature(regressor.fit).parameters
+        models, held_out, fold = [], np.empty(len(label)), self._unit % _USER_FOLDS
+        order = np.argsort(self._unit, kind="stable")
+        for number in range(fold.max() + 1):
+            seen, model = order[fold[order] != number], copy.deepcopy(regressor)
+            extra = {"sample_weight": weight[seen] / weight.mean()} if weighted else {}
+            model.fit(design[seen], label[seen], **extra)
+            held_out[fold == number] = _expected_label(model, design[fold == number])
+            models.append(model)
+
+        def predict(x: Floats) -> Floats:
+            new = encode(x)
+            return (
+                np.mean([_expected_label(model, new) for model in models], axis=0) if len(x) else np.empty(0)
+            )
+
+        return Calibration(type(regressor).__name__, predict, lambda: held_out, cross_fitted=True)
+
+
+def _expected_label(model: Any, design: Floats) -> Floats:
+    if hasattr(model, "predict_proba"):
+        return np.asarray(model.predict_proba(design) @ model.classes_, dtype=float)
+    return np.asarray(model.predict(design), dtype=float).reshape(len(design))

@@ -1,0 +1,77 @@
+"""Turn fits into the uncertainty of one mean, or of the differences between several."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from llmeval.arrays import Floats
+from llmeval.stats.estimator import Fit
+from llmeval.stats.interval import Uncertainty
+from llmeval.stats.options import Options
+from llmeval.stats.resampling import replicate
+from llmeval.stats.series import Parts, Rows
+
+
+class Joint:
+    """Fits whose rows may share units. Each part of `rest` holds every fit's rows, in the fits' order."""
+
+    def __init__(self, fits: Sequence[Fit], options: Options, rest: Parts[list[Rows]] | None = None) -> None:
+        self.fits, self._options = fits, options
+        size = _unit_count([fit.series.core for fit in fits])
+
+        def by_unit(field: str) -> Floats:
+            return np.array([fit.series.core.by_unit(getattr(fit, field), size) for fit in fits])
+
+        self._residual, self._up, self._down = by_unit("residual"), by_unit("room_up"), by_unit("room_down")
+        self._labeled = np.zeros(self._residual.shape, dtype=bool)
+        for flags, fit in zip(self._labeled, fits, strict=True):
+            flags[fit.series.core.units[fit.labeled]] = True
+
+        influences = [fit.influence for fit in fits]
+
+        def products(part: list[Rows]) -> Floats:
+            size = _unit_count(part)
+            values = np.array(
+                [rows.by_unit(of(rows), size) for rows, of in zip(part, influences, strict=True)]
+            )
+            return values @ values.T
+
+        apart = np.diag([fit.rest_variance for fit in fits])
+        rest_covariance = apart if rest is None else sum(rest.collect(products), np.zeros_like(apart))
+        influence = self._residual + by_unit("prediction")
+        self.covariance: Floats = influence @ influence.T + rest_covariance
+        self._replicates = None
+        if options.resampled:
+            self.covariance, self._replicates = replicate(fits, rest_covariance, options)
+
+    def mean(self, index: int = 0) -> Uncertainty:
+        fit, labeled = self.fits[index], self._labeled[index]
+        return Uncertainty(
+            fit.estimate,
+            float(self.covariance[index, index]),
+            self._residual[index, labeled],
+            self._up[index, labeled],
+            self._down[index, labeled],
+            self._options,
+            None if self._replicates is None else self._replicates[:, index],
+        )
+
+    def difference(self, minuend: int, subtrahend: int) -> Uncertainty:
+        a, b = minuend, subtrahend
+        labeled, first, second = self._labeled[a] | self._labeled[b], self.fits[a], self.fits[b]
+        difference = Uncertainty(
+            first.estimate - second.estimate,
+            max(float(self.covariance[a, a] + self.covariance[b, b] - 2 * self.covariance[a, b]), 0.0),
+            (self._residual[a] - self._residual[b])[labeled],
+            (self._up[a] + self._down[b])[labeled],
+            (self._down[a] + self._up[b])[labeled],
+            self._options.for_differences(),
+        )
+        if self._replicates is None:
+            return difference
+        return replace(difference, replicates=self._replicates[:, a] - self._replicates[:, b])
+
+
+def _unit_count(rows: Sequence[Rows]) -> int:
+    return max(len(some) if some.unit is None else int(some.unit.max(initial=-1)) + 1 for some in rows)

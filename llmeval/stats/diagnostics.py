@@ -1,0 +1,66 @@
+"""Measures of a judge against the labeled rows. Scores may be NaN; weights make the rows stand for all."""
+
+import math
+
+import numpy as np
+
+from llmeval.arrays import Bools, Bounds, Floats
+from llmeval.stats.series import Rows, totals, weighted_mean
+
+_BINS = 10
+
+
+def correlation(score: Floats, label: Floats, weight: Floats) -> float:
+    scored = ~np.isnan(score)
+    if not scored.any() or np.ptp(score[scored]) == 0 or np.ptp(label[scored]) == 0:
+        return math.nan
+    moments = np.cov(score[scored], label[scored], aweights=weight[scored], bias=True)
+    return float(moments[0, 1] / math.sqrt(moments[0, 0] * moments[1, 1]))
+
+
+def error_rates(score: Floats, label: Floats, weight: Floats, bounds: Bounds) -> dict[str, float]:
+    """Above the scale's middle is a pass, below it a fail, and on it a tie."""
+    middle, scored = sum(bounds) / 2, ~np.isnan(score)
+    verdict, truth = np.sign(score - middle), np.sign(label - middle)
+
+    def share(events: Bools, among: Bools) -> float:
+        return weighted_mean(1.0 * events[among], weight[among]) if among.any() else math.nan
+
+    return {
+        "agreement": share(verdict == truth, scored),
+        "false_accept_rate": share(verdict > 0, scored & (truth < 0)),
+        "false_reject_rate": share(verdict < 0, scored & (truth > 0)),
+    }
+
+
+def calibration_slope(calibrated: Floats, rows: Rows) -> dict[str, float]:
+    """The slope of the label on the calibrated score, with its sandwich standard error."""
+    if np.ptp(calibrated) == 0:
+        return {}
+    weight = rows.weights
+    spread, label = (values - weighted_mean(values, weight) for values in (calibrated, rows.labels))
+    leverage = weight * spread / ((weight * spread) @ spread)
+    slope = float(leverage @ label)
+    return {
+        "slope": slope,
+        "slope_se": float(np.linalg.norm(rows.by_unit(leverage * (label - slope * spread)))),
+    }
+
+
+def calibration_curve(
+    score: Floats, calibrated: Floats, label: Floats, weight: Floats
+) -> list[dict[str, float]]:
+    """Means in up to ten bins of about equal size. Equal scores share a bin."""
+    scored = ~np.isnan(score)
+    values, place, counts = np.unique(score[scored], return_inverse=True, return_counts=True)
+    if len(values) > _BINS:
+        place = np.unique((counts.cumsum() - counts) * _BINS // counts.sum(), return_inverse=True)[1][place]
+    mass = totals(place, weight[scored])
+    means = {
+        name: totals(place, (weight * column)[scored]) / mass
+        for name, column in {"score": score, "calibrated": calibrated, "label": label}.items()
+    }
+    return [
+        {"count": int(count), **{name: float(column[index]) for name, column in means.items()}}
+        for index, count in enumerate(np.bincount(place))
+    ]

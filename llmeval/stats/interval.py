@@ -1,0 +1,148 @@
+"""The sampling error of an estimate, or of a difference, and the intervals that follow from it."""
+
+import math
+from bisect import bisect_left
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import NormalDist
+
+import numpy as np
+
+from llmeval.arrays import Bounds, Floats
+from llmeval.stats.options import Options
+from llmeval.stats.series import totals
+
+_MOST_POINTS = 1024
+_LARGEST_Z = 38.0
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """An estimate with its variance, and the residual and room of each labeled unit (see `Fit`).
+
+    `replicates` holds the bootstrap's estimates, where that interval was asked for.
+    """
+
+    estimate: float
+    variance: float
+    residual: Floats
+    room_up: Floats
+    room_down: Floats
+    options: Options
+    replicates: Floats | None = None
+
+    @cached_property
+    def centre(self) -> float:
+        """The estimate, inside the label's range."""
+        low, high = self.options.bounds or (-math.inf, math.inf)
+        return min(max(self.estimate, low), high)
+
+    @property
+    def reported(self) -> float:
+        """A named method's estimate stays as published, unless that would put it outside its interval."""
+        return (
+            self.centre
+            if self.options.interval == "score" or self.options.method == "auto"
+            else self.estimate
+        )
+
+    @property
+    def se(self) -> float:
+        if self.options.interval != "score":
+            return math.sqrt(self.variance)
+        # Labels that all agree with their predictions do not show that there is no error: count half a miss.
+        unseen = max(self._reaches) ** 2 / 2 - self.residual @ self.residual
+        return math.sqrt(self.variance + max(unseen, 0.0))
+
+    def interval(self, z: float | None = None) -> Bounds:
+        """The ends at the options' level, or at the critical value `z`. An open end is the range's own."""
+        options = self.options
+        z = z or -NormalDist().inv_cdf(options.tail)
+        least, most = self.options.bounds or (-math.inf, math.inf)
+        if self.replicates is not None:
+            low, high = np.quantile(self.replicates, [options.tail, 1 - options.tail])
+        elif options.interval == "score":
+            low = max(self.centre - self._half_width(z, upward=False), least)
+            high = min(self.centre + self._half_width(z, upward=True), most)
+        else:
+            low, high = self.estimate - z * self.se, self.estimate + z * self.se
+        return (
+            min(least, float(high)) if options.alternative == "less" else float(low),
+            max(most, float(low)) if options.alternative == "greater" else float(high),
+        )
+
+    def p_value(self, null: float) -> float:
+        """The least alpha at which the interval leaves `null` out."""
+        if self.replicates is not None:
+            sides = (self.replicates <= null, self.replicates >= null)
+            greater, less = ((1 + int(side.sum())) / (1 + len(side)) for side in sides)
+        else:
+            z = self._z_score(null)
+            greater, less = math.erfc(z / math.sqrt(2)) / 2, math.erfc(-z / math.sqrt(2)) / 2
+        by_alternative = {"greater": greater, "less": less, "two-sided": min(2 * min(greater, less), 1.0)}
+        return by_alternative[self.options.alternative]
+
+    def _z_score(self, null: float) -> float:
+        scored = self.options.interval == "score"
+        gap = (self.centre if scored else self.estimate) - null
+        if gap == 0 or self.se == 0:
+            return math.copysign(_LARGEST_Z, gap) if gap else 0.0
+        if not scored:
+            return gap / self.se
+        steps = 2**30
+        step = bisect_left(
+            range(steps), abs(gap), 1, key=lambda step: self._half_width(step * _LARGEST_Z / steps, gap < 0)
+        )
+        return math.copysign(step * _LARGEST_Z / steps, gap)
+
+    @cached_property
+    def _reaches(self) -> tuple[float, float]:
+        """How far one unseen miss would move the estimate, down and up; rows with more room count more."""
+        down, up = (float(room @ room / (room.sum() or 1)) for room in (self.room_down, self.room_up))
+        return down, up
+
+    @cached_property
+    def _points(self) -> tuple[Floats, Floats]:
+        """The residuals' distribution, as centred values and their shares."""
+        values, shares = self.residual, np.full(len(self.residual), 1 / len(self.residual))
+        if len(values) > _MOST_POINTS and np.ptp(values) > 0:
+            cell = ((values - values.min()) * (_MOST_POINTS / np.ptp(values))).astype(int)
+            sums, shares = totals(cell, values * shares), totals(cell, shares)
+            values, shares = sums[shares > 0] / shares[shares > 0], shares[shares > 0]
+        return values - values @ shares, shares
+
+    def _half_width(self, z: float, upward: bool) -> float:
+        """Invert the score test whose variance is that of the likeliest residuals with the tested mean.
+
+        For 0/1 labels this is Wilson's interval, and for their paired differences Tango's.
+        """
+        values, shares = self._points
+        count = len(self.residual)
+        residual_variance = count * float(shares @ values**2)
+        seen = _tilted_shift(count * (values if upward else -values), shares, z * z / count)
+        if residual_variance > self.variance:
+            seen *= math.sqrt(self.variance / residual_variance)
+        unseen = self._reaches[upward] * count * z * z / (count + z * z)
+        return math.sqrt(max(seen, unseen) ** 2 + z * z * max(self.variance - residual_variance, 0.0))
+
+
+def _tilted_shift(values: Floats, shares: Floats, k: float) -> float:
+    """Solve mean 1 / (1 + k - k·value/shift) = 1, with k = z²/n, by Newton's method in u = k/shift.
+
+    The left side is convex and rising in u, so the steps close in from above.
+    """
+    top, spread = int(values.argmax()), math.sqrt(shares @ values**2)
+    if values[top] <= 1e-12 * spread or spread < 1e-150:
+        return 0.0
+    limit = (1 + k - shares[top]) / values[top]
+    u = min(math.sqrt(k) / spread, limit)
+    for _ in range(100):
+        tilted = u * values
+        terms = 1 / (1 + k - tilted)
+        # The mean of the terms less 1, written so that it keeps its precision when k is tiny.
+        excess = (shares * terms) @ (tilted - k)
+        step = excess / ((shares * values) @ (terms * terms))
+        u = min(u - step, limit)
+        if abs(step) < 1e-9 * u:
+            break
+    return float(k / u)

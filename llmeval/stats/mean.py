@@ -1,0 +1,202 @@
+"""The mean of a label, from a few labels and many scores."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from llmeval.arrays import Bounds, Floats
+from llmeval.errors import InputError
+from llmeval.stats.calibration import RESCALED
+from llmeval.stats.contrast import Joint
+from llmeval.stats.estimator import Fit, fit_series
+from llmeval.stats.interval import Uncertainty
+from llmeval.stats.options import Options, Regressor
+from llmeval.stats.series import Column, Parts, Rows, Series
+from llmeval.text import Displayed
+
+# Parts of this size stay in the processor's cache.
+_PART_ROWS = 32_768
+_NO_SEARCH = (*RESCALED, "labeled-only", "linear", "prognostic-linear", "platt")
+
+
+@dataclass(frozen=True, repr=False)
+class Estimate(Displayed):
+    """`effective_labels` uniformly drawn labels would, alone, give the same variance."""
+
+    estimate: float
+    se: float
+    low: float
+    high: float
+    n_labeled: int
+    n_unlabeled: int
+    effective_labels: float
+    method: str
+    alpha: float
+    note: str = ""
+
+    def __str__(self) -> str:
+        worth = f", as precise as {self.effective_labels:,.0f} labels alone" * math.isfinite(
+            self.effective_labels
+        )
+        return (
+            f"{self.estimate:.4f}, {100 * (1 - self.alpha):g}% interval [{self.low:.4f}, {self.high:.4f}], from "
+            f"{self.n_labeled:,} labeled and {self.n_unlabeled:,} unlabeled rows ({self.method}){worth}. {self.note}"
+        ).strip()
+
+
+def mean(
+    labels: ArrayLike,
+    scores: ArrayLike | None = None,
+    unlabeled_scores: ArrayLike | None = None,
+    method: str | Regressor = "auto",
+    alpha: float = 0.05,
+    bounds: Bounds | None = None,
+    *,
+    interval: str = "score",
+    alternative: str = "two-sided",
+    population: str = "infinite",
+    weights: ArrayLike | None = None,
+    unlabeled_weights: ArrayLike | None = None,
+    label_prob: ArrayLike | None = None,
+    min_bin_size: int = 1,
+    seed: int = 0,
+) -> Estimate:
+    """Estimate the mean label as mean(f) over all rows + mean(label - f) over the labeled ones.
+
+    `method` names how f is made from the scores (arXiv 2604.21260), or is a regressor of your own, which is
+    cross-fitted. Scores have one column per judge or numeric covariate, with NaN where a judge failed.
+    `weights` are sampling weights, and `label_prob` is each labeled row's chance of having been drawn.
+
+    >>> result = mean([1, 1, 0, 1] * 10, [0.9, 0.8, 0.3, 0.7] * 10, [0.9, 0.8, 0.3, 0.7, 0.8] * 200)
+    >>> print(f"{result.estimate:.2f} [{result.low:.2f}, {result.high:.2f}]")
+    0.79 [0.70, 0.85]
+    """
+    options = Options(
+        method=method,
+        interval=interval,
+        alpha=alpha,
+        alternative=alternative,
+        bounds=bounds,
+        population=population,
+        min_bin_size=min_bin_size,
+        seed=seed,
+    )
+    series = series_from_arrays(
+        labels, scores, unlabeled_scores, weights, unlabeled_weights, label_prob, method not in _NO_SEARCH
+    )
+    label = series.core.labels
+    return estimate_series(
+        series, options.for_labels(label.min(initial=math.inf), label.max(initial=-math.inf))
+    )
+
+
+def estimate_series(series: Series, options: Options) -> Estimate:
+    fit = fit_series(series, options)
+    return summarise(fit, Joint([fit], options).mean())
+
+
+def summarise(fit: Fit, uncertainty: Uncertainty) -> Estimate:
+    options, se = uncertainty.options, uncertainty.se
+    low, high = uncertainty.interval()
+    return Estimate(
+        estimate=uncertainty.reported,
+        se=se,
+        low=low,
+        high=high,
+        n_labeled=len(fit.labeled),
+        n_unlabeled=fit.n_unlabeled,
+        effective_labels=_effective_labels(fit, se, options),
+        method=fit.calibration.method,
+        alpha=options.alpha,
+        note=selection_note(fit),
+    )
+
+
+def selection_note(fit: Fit) -> str:
+    if not fit.reweighted_by:
+        return ""
+    return (
+        f"The labels are spread unevenly over {' and '.join(fit.reweighted_by)}, and were weighted to match."
+    )
+
+
+def _effective_labels(fit: Fit, se: float, options: Options) -> float:
+    rows = fit.calibrator.rows
+    count, level = len(rows), rows.weights @ rows.labels
+    if se == 0:
+        return float(count)
+    variance = rows.weights @ (rows.labels - level) ** 2
+    if options.bounds and options.interval == "score":
+        # The same half of an unseen miss that the standard error counts.
+        variance = max(variance, max(options.bounds[1] - level, level - options.bounds[0]) ** 2 / (2 * count))
+    correction = variance / (count + fit.n_unlabeled) if options.population == "finite" else 0.0
+    return float(variance / (se**2 + correction))
+
+
+def series_from_arrays(
+    labels: ArrayLike,
+    scores: ArrayLike | None,
+    unlabeled_scores: ArrayLike | None,
+    weights: ArrayLike | None = None,
+    unlabeled_weights: ArrayLike | None = None,
+    label_prob: ArrayLike | None = None,
+    presort: bool = False,
+) -> Series:
+    """Check the arrays. `presort` suits curves, which look sorted scores up several times faster."""
+    label = _numbers("labels", labels)
+    if label.ndim == 2 and label.shape[1] == 1:
+        label = label[:, 0]
+    if label.ndim != 1 or not np.isfinite(label).all():
+        raise InputError("labels must be one finite number per row. Put unlabeled rows in unlabeled_scores.")
+    if scores is None and unlabeled_scores is not None:
+        raise InputError("unlabeled_scores needs scores: the same judges' scores for the labeled rows.")
+    x = np.empty((len(label), 0)) if scores is None else _matrix("scores", scores)
+    pool = x[:0] if unlabeled_scores is None else _matrix("unlabeled_scores", unlabeled_scores)
+    if len(x) != len(label):
+        raise InputError(
+            f"There are {len(label)} labels but {len(x)} rows of scores. Give one row per label."
+        )
+    if len(pool) and pool.shape[1] != x.shape[1]:
+        raise InputError(
+            f"scores has {x.shape[1]} columns and unlabeled_scores {pool.shape[1]}. Give each one per judge."
+        )
+    chance = None if label_prob is None else _positive("label_prob", label_prob, len(x), most=1)
+    core = Rows(x, label, None, _mean_one("weights", weights, len(x)), chance)
+    weight = _mean_one("unlabeled_weights", unlabeled_weights, len(pool))
+    rest = Rows(pool, None, None, weight, None if chance is None else np.broadcast_to(np.nan, len(pool)))
+    parts = [rest[start : start + _PART_ROWS] for start in range(0, len(rest), _PART_ROWS)]
+    if presort and x.shape[1] == 1 and weight is None:
+        parts = [Rows(np.sort(part.x[:, 0])[:, None], label_prob=part.label_prob) for part in parts]
+    names = ["score"] if x.shape[1] == 1 else [f"score column {index}" for index in range(x.shape[1])]
+    return Series(core, Parts(parts), tuple(map(Column, names)))
+
+
+def _numbers(name: str, values: ArrayLike) -> Floats:
+    try:
+        return np.asarray(values, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must hold numbers only ({error}).") from None
+
+
+def _matrix(name: str, values: ArrayLike) -> Floats:
+    matrix = _numbers(name, values)
+    if matrix.ndim not in (1, 2) or np.isinf(matrix).any():
+        raise InputError(f"{name} must have a row per response, of finite numbers or NaN for a failed judge.")
+    return matrix[:, None] if matrix.ndim == 1 else matrix
+
+
+def _positive(name: str, values: ArrayLike, size: int, most: float = math.inf) -> Floats:
+    vector = _numbers(name, values)
+    if vector.shape != (size,) or not (np.isfinite(vector) & (vector > 0) & (vector <= most)).all():
+        limit = "" if most == math.inf else f" and at most {most:g}"
+        raise InputError(f"{name} must be {size} numbers, one per row, each above 0{limit}.")
+    return vector
+
+
+def _mean_one(name: str, values: ArrayLike | None, size: int) -> Floats | None:
+    if values is None or size == 0:
+        return None
+    weights = _positive(name, values, size)
+    return weights / float(weights.mean())

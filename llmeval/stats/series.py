@@ -1,0 +1,118 @@
+"""The data behind one mean: a few labeled rows at hand, and any number of unlabeled ones in parts."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llmeval.arrays import Bools, Floats, Ints
+
+Part = TypeVar("Part")
+Result = TypeVar("Result")
+
+
+class Parts(Generic[Part]):
+    """Pieces of data that are worked on separately. A subclass may keep them on other machines."""
+
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self._parts = parts
+
+    def map(self, work: Callable[[Part], Result]) -> "Parts[Result]":
+        return Parts(self.collect(work))
+
+    def collect(self, work: Callable[[Part], Result]) -> list[Result]:
+        return [work(part) for part in self._parts]
+
+
+@dataclass(frozen=True)
+class Column:
+    """A predictor of the label. A category holds indices into `levels`."""
+
+    name: str
+    kind: Literal["judge", "number", "category"] = "judge"
+    levels: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows as arrays: `x` has one column per predictor, NaN where a score is missing.
+
+    Rows that share a `unit` are one draw. None stands for: no labels, a unit per row,
+    equal weights, no recorded probabilities.
+    """
+
+    x: Floats
+    label: Floats | None = None
+    unit: Ints | None = None
+    weight: Floats | None = None
+    label_prob: Floats | None = None
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, chosen: Ints | Bools | slice) -> "Rows":
+        arrays: list[Any] = [None if array is None else array[chosen] for array in vars(self).values()]
+        return Rows(*arrays)
+
+    @property
+    def labels(self) -> Floats:
+        return np.full(len(self), np.nan) if self.label is None else self.label
+
+    @property
+    def units(self) -> Ints:
+        return np.arange(len(self)) if self.unit is None else self.unit
+
+    @property
+    def weights(self) -> Floats:
+        return np.ones(len(self)) if self.weight is None else self.weight
+
+    def by_unit(self, values: Floats, size: int = 0) -> Floats:
+        """The sum of `values` in each unit."""
+        return values if self.unit is None else totals(self.unit, values, size)
+
+
+@dataclass(frozen=True)
+class Series:
+    """`core` holds every unit that has a label; `rest` holds the others, each whole within one part.
+
+    With `fixed_mix`, the weights fix the share of each level of the first category. Unless `predictive`,
+    the columns serve only to check how the labels were chosen.
+    """
+
+    core: Rows
+    rest: Parts[Rows]
+    columns: tuple[Column, ...]
+    fixed_mix: bool = False
+    predictive: bool = True
+
+    def collect(self, work: Callable[[Rows], Result]) -> list[Result]:
+        return [work(self.core), *self.rest.collect(work)]
+
+
+def totals(group: NDArray[np.integer[Any]], values: Floats, size: int = 0) -> Floats:
+    return np.asarray(np.bincount(group, values, size), dtype=float)
+
+
+def weighted_mean(values: Floats, weights: Floats) -> float:
+    return float(values @ weights / weights.sum())
+
+
+def shuffled_units(rows: Rows, seed: int) -> Ints:
+    """Number the units from 0 in a seeded order that depends on their content, never on their position."""
+    random = np.random.default_rng(seed)
+    content = np.nan_to_num(np.vstack([rows.weights, rows.x.T, rows.labels]), nan=np.inf)
+    order = np.lexsort(content)
+    place = np.empty(len(rows), dtype=np.int64)
+    if rows.unit is None:
+        place[order] = random.permutation(len(rows))
+        return place
+    changed = (content[:, order[1:]] != content[:, order[:-1]]).any(axis=0)
+    place[order] = np.cumsum(np.r_[0, changed])
+    unit = np.unique(rows.unit, return_inverse=True)[1]
+    # Sums of whole numbers are exact, so a unit's signature is the same in any row order.
+    signature = totals(unit, random.integers(2**32, size=len(rows))[place].astype(float))
+    number = np.empty(len(signature), dtype=np.int64)
+    number[np.argsort(signature)] = random.permutation(len(signature))
+    return number[unit]
