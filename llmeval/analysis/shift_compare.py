@@ -8,7 +8,7 @@ import pandas as pd
 from llmeval.analysis.comparison import Comparison, Hypothesis
 from llmeval.analysis.shift_table import USE_THE_DEFAULT, Groups, ScoreBins, count_rows, item_key, rows_of
 from llmeval.betting.shift import CONCEPT_SHIFT, CONTRADICTED, INCONCLUSIVE, LABEL_SHIFT
-from llmeval.betting.shift_referee import labeled_gain
+from llmeval.betting.shift_referee import estimated_accuracy
 from llmeval.betting.shift_replay import Evidence, difference_limits, replay, weigh
 from llmeval.betting.wealth import e_value_of
 from llmeval.errors import InputError, require_choice
@@ -46,7 +46,7 @@ def compare_assuming(table: pd.DataFrame, hypothesis: Hypothesis, assume: str, s
     }
     verdict, reasons = _verdict(sides, label_shift, alpha)
 
-    estimate, _ = labeled_gain(baseline, totals)
+    estimate = estimated_accuracy(totals) - estimated_accuracy(baseline)
     low, high = difference_limits(baseline, totals, hypothesis.alpha)
     path = pd.DataFrame(
         {

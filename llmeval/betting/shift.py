@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -28,14 +29,13 @@ Counter = Callable[[Ints, ArrayLike, ArrayLike], Counts]
 
 def counter(values: int, encode: Encoder | None = None) -> Counter:
     """Count a batch whose x `encode` turns into range(values). By default x is already so."""
-    to_codes = encode or (lambda name, x: as_codes(name, x, values))
+    return partial(_count, values, encode or partial(as_codes, count=values))
 
-    def count(y: Ints, x: ArrayLike, x_unlabeled: ArrayLike) -> Counts:
-        codes = to_codes("x", x)
-        require_same_length(y, codes)
-        return Counts.of_rows(y, codes, to_codes("x_unlabeled", x_unlabeled), values)
 
-    return count
+def _count(values: int, encode: Encoder, y: Ints, x: ArrayLike, x_unlabeled: ArrayLike) -> Counts:
+    codes = encode("x", x)
+    require_same_length(y, codes)
+    return Counts.of_rows(y, codes, encode("x_unlabeled", x_unlabeled), values)
 
 
 class ShiftTest(Displayed):
@@ -77,15 +77,17 @@ class ShiftTest(Displayed):
         game = against_sampler(imputer, accuracy, method, alpha, rng, label_shift=cls.label_shift)
         return cls.__new__(cls)._start(game, imputer.take, method)
 
-    def update(self, y: ArrayLike = (), x: ArrayLike = (), x_unlabeled: ArrayLike = ()) -> None:
+    def update(
+        self, y: ArrayLike | None = None, x: ArrayLike | None = None, x_unlabeled: ArrayLike | None = None
+    ) -> None:
         """Bet on a batch: labels (0 or 1), their rows' x, and the x of other rows. Any part may be empty."""
-        labels = as_labels("y", y)
-        batch = self._count(labels, x, x_unlabeled)
+        labels = as_labels("y", () if y is None else y)
+        batch = self._count(labels, () if x is None else x, () if x_unlabeled is None else x_unlabeled)
         self._wealth.multiply(self._game.bet.log_factor(batch))
         self._game.referee.observe(batch, np.array([self._wealth.rejected]))
         self.n_labeled += len(labels)
         self.n_unlabeled += batch.sizes[1]
-        if self._won_at is None and self._wealth.rejected and self.rejected:
+        if self._won_at is None and self.rejected:
             self._won_at = self.n_labeled
 
     @property

@@ -43,6 +43,11 @@ class Counts:
         return np.asarray(self.labeled.sum(axis=2))
 
     @property
+    def mean_label(self) -> Floats:
+        """[run]"""
+        return np.asarray(self.by_label[:, 1] / self.by_label.sum(axis=1))
+
+    @property
     def labeled_by_x(self) -> Ints:
         """[run, x]"""
         return self.labeled[:, 0] + self.labeled[:, 1]

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtri
 
 from llmeval.arrays import Floats
 from llmeval.betting.shift_baseline import BOUNDS_SHARE, bound_concept_shift, bound_label_shift
@@ -14,9 +15,7 @@ from llmeval.betting.shift_nulls import ConceptShiftNull, LabelShiftNull, Null
 from llmeval.betting.shift_referee import Referee, as_reference
 from llmeval.errors import InputError
 
-# Two real models seldom obey label shift, and a judge's scores outrun any check that labels can make.
-# So against a baseline's rows, the labels must show the gain themselves, by this many standard errors.
-BACKING = 2.0
+_STREAM_LOOKS = 20  # looking after every batch is about as risky as this many separate looks
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ def stated_label_shift(
     bet = make_bet(method, LabelShiftNull.stated(accuracy, p_x_given_y), rng, shifts=shifts)
     reference = as_reference(p_x_given_y * [[1 - accuracy], [accuracy]])
     backing = None if method == TWO_SIDED else 0.0
-    return Game(bet, Referee(reference, label_shift=True, alpha=alpha, backing=backing), alpha)
+    return Game(bet, Referee(reference, label_shift=True, backing=backing), alpha)
 
 
 def stated_concept_shift(
@@ -53,21 +52,30 @@ def stated_concept_shift(
 ) -> Game:
     bet = make_bet(method, ConceptShiftNull.stated(p_x, accuracy_given_x), rng, shifts=shifts)
     reference = as_reference(p_x * np.array([1 - accuracy_given_x, accuracy_given_x]))
-    return Game(bet, Referee(reference, label_shift=False, alpha=alpha, backing=None), alpha)
+    return Game(bet, Referee(reference, label_shift=False, backing=None), alpha)
 
 
 def against_baseline(
-    baseline: Counts, method: str, alpha: float, rng: np.random.Generator, *, label_shift: bool
+    baseline: Counts,
+    method: str,
+    alpha: float,
+    rng: np.random.Generator,
+    *,
+    label_shift: bool,
+    looks: int = _STREAM_LOOKS,
 ) -> Game:
+    """Two real models seldom obey label shift, and a judge's scores outrun any check that labels can make.
+
+    So the labels must show the gain too, at the level alpha/2 shared among the `looks`.
+    """
     risk = alpha * BOUNDS_SHARE
     null: Null = (
         bound_label_shift(baseline, risk)
         if label_shift
         else bound_concept_shift(baseline, risk, overall=method != "joint")
     )
-    referee = Referee(
-        baseline, label_shift=label_shift, alpha=alpha, backing=BACKING if label_shift else None
-    )
+    backing = -float(ndtri(alpha / 2 / looks)) if label_shift else None
+    referee = Referee(baseline, label_shift=label_shift, backing=backing)
     return Game(make_bet(method, null, rng, estimated=True), referee, alpha, risk)
 
 
@@ -96,5 +104,5 @@ def against_sampler(
     )
     # A user's learner need not predict more 1s for a better model, so the labels give the direction.
     backing = None if method == TWO_SIDED else 0.0
-    referee = Referee(as_reference(law, rows), label_shift=label_shift, alpha=alpha, backing=backing)
+    referee = Referee(as_reference(law, rows), label_shift=label_shift, backing=backing)
     return Game(make_bet(method, null, rng, imputer=imputer), referee, alpha)

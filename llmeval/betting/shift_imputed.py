@@ -18,14 +18,10 @@ class Imputer(Protocol):
         """Per run, the 1s predicted on the batch's unlabeled rows, and on those of all `sets` null sets."""
 
 
-def count_imputer(null: Null, rng: np.random.Generator) -> Imputer:
+def impute_counts(null: Null, rng: np.random.Generator, batch: Counts, sets: int) -> tuple[Ints, Ints]:
     """The paper's learner for discrete x, which needs only counts."""
-
-    def impute(batch: Counts, sets: int) -> tuple[Ints, Ints]:
-        ones = rng.binomial(batch.unlabeled, null.predict(batch.labeled)).sum(axis=1)
-        return ones, null.draw_predicted(batch, sets, rng)
-
-    return impute
+    ones = rng.binomial(batch.unlabeled, null.predict(batch.labeled)).sum(axis=1)
+    return ones, null.draw_predicted(batch, sets, rng)
 
 
 class ImputedBet:

@@ -20,7 +20,7 @@ def as_numbers(name: str, values: ArrayLike, dimensions: int = 1) -> Floats:
     return numbers
 
 
-def as_codes(name: str, values: ArrayLike, count: int, remedy: str = "") -> Ints:
+def as_codes(name: str, values: ArrayLike, count: int) -> Ints:
     """Whole numbers in range(count)."""
     numbers = as_numbers(name, values)
     codes = np.fmin(np.fmax(numbers, 0), count - 1).astype(np.int64)
@@ -28,7 +28,7 @@ def as_codes(name: str, values: ArrayLike, count: int, remedy: str = "") -> Ints
     if wrong.any():
         at = int(wrong.argmax())
         allowed = "0 or 1" if count == 2 else f"a whole number from 0 to {count - 1}"
-        raise InputError(f"{name} holds {numbers[at]:g} at position {at}. Each must be {allowed}{remedy}.")
+        raise InputError(f"{name} holds {numbers[at]:g} at position {at}. Each must be {allowed}.")
     return codes
 
 

@@ -1,12 +1,13 @@
 """The shift tests by name, and the paper's way of combining them."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from llmeval.arrays import Floats
 from llmeval.betting.shift_counts import Bet, Counts
-from llmeval.betting.shift_imputed import ImputedBet, Imputer, count_imputer
+from llmeval.betting.shift_imputed import ImputedBet, Imputer, impute_counts
 from llmeval.betting.shift_joint import JointBet
 from llmeval.betting.shift_nulls import ConceptShiftNull, LabelShiftNull, Null
 from llmeval.betting.shift_ppi import PPIBet
@@ -56,7 +57,7 @@ def make_bet(
     imputer: Imputer | None = None,
 ) -> Bet:
     """The bet named `method`. `imputer` replaces the paper's learner, where x is a feature vector."""
-    # An estimated null, or the law of x taken from a sample, is not exact enough for every method.
+    # The likelihood of x needs a stated law, and a two-sided bet would win against an upper bound.
     parts = paper_parts(null) if imputer is None else paper_parts(null)[:-1]
     methods = [*(["joint"] if imputer is None else []), "paper", *parts, *([] if estimated else [TWO_SIDED])]
     require_choice("method", method, methods)
@@ -66,7 +67,7 @@ def make_bet(
         case "paper", _:
             return Portfolio([make_bet(part, null, rng, imputer=imputer) for part in parts])
         case "imputed", _:
-            return ImputedBet(imputer or count_imputer(null, rng))
+            return ImputedBet(imputer or partial(impute_counts, null, rng))
         case "lr-y", _:
             return ratio_on_y(null)
         case "lr-x", LabelShiftNull():

@@ -1,10 +1,12 @@
 """The paper's three plug-in likelihood ratios."""
 
 from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
 
 import numpy as np
 
-from llmeval.arrays import Floats, Ints
+from llmeval.arrays import Bools, Floats, Ints
 from llmeval.betting.shift_counts import Counts
 from llmeval.betting.shift_nulls import ConceptShiftNull, LabelShiftNull, Null, share
 
@@ -31,19 +33,24 @@ class RatioBet:
 
 
 def ratio_on_y(null: Null) -> RatioBet:
-    return RatioBet(null.accuracy[:, None], lambda batch: batch.by_label[:, :, None])
+    return RatioBet(null.accuracy[:, None], _labels)
 
 
 def ratio_on_x(null: LabelShiftNull) -> RatioBet:
     """Bets on the values of x that favour a right answer, so a reversed judge cannot reward a worse model."""
-
-    def outcomes(batch: Counts) -> Ints:
-        rows = batch.by_x
-        ones = (rows * null.favourable).sum(axis=1)
-        return np.stack([rows.sum(axis=1) - ones, ones], axis=1)[:, :, None]
-
-    return RatioBet((null.p_x * null.favourable).sum(axis=1, keepdims=True), outcomes)
+    null_mean = (null.p_x * null.favourable).sum(axis=1, keepdims=True)
+    return RatioBet(null_mean, partial(_verdicts, null.favourable))
 
 
 def ratio_on_y_given_x(null: ConceptShiftNull) -> RatioBet:
-    return RatioBet(null.accuracy_given_x, lambda batch: batch.labeled)
+    return RatioBet(null.accuracy_given_x, attrgetter("labeled"))
+
+
+def _labels(batch: Counts) -> Ints:
+    return batch.by_label[:, :, None]
+
+
+def _verdicts(favourable: Bools, batch: Counts) -> Ints:
+    rows = batch.by_x
+    ones = (rows * favourable).sum(axis=1)
+    return np.stack([rows.sum(axis=1) - ones, ones], axis=1)[:, :, None]

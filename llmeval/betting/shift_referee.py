@@ -11,6 +11,7 @@ from llmeval.betting.shift_nulls import share
 
 _DOUBT = 20  # a law that differs is still expected to resemble the reference as much as this many rows would
 _KNOWN = 1e9  # a stated law counts as this many rows
+_CONTRADICTION = 100  # the Bayes factor that ends a test; about 1% of sound runs ever reach it
 _ROUNDING = 1e-6
 
 
@@ -33,11 +34,11 @@ def log_evidence_of_difference(reference: Ints, observed: Ints) -> Floats:
     return np.asarray(logs[0] - logs[1])
 
 
-def stratified_accuracy(counts: Counts, prior: Floats) -> tuple[Floats, Floats]:
-    """Σ P(x)·P(y=1|x) and its variance, for any judge. Each x starts with one label of `prior`."""
+def stratified_accuracy(counts: Counts, prior: Floats, strength: float = 1.0) -> tuple[Floats, Floats]:
+    """Σ P(x)·P(y=1|x) and its variance, for any judge. Each x starts with `strength` labels of `prior`."""
     rows, labels, right = counts.by_x, counts.labeled_by_x, counts.labeled[:, 1]
     weights = share(rows, rows.sum(axis=1, keepdims=True))
-    means = (right + prior[:, None]) / (labels + 1)
+    means = (right + strength * prior[:, None]) / (labels + strength)
     accuracy = prior + (weights * (means - prior[:, None])).sum(axis=1)
     smoothed = (right + 1) / (labels + 2)
     within = (weights**2 * smoothed * (1 - smoothed) / (labels + 1)).sum(axis=1)
@@ -45,24 +46,20 @@ def stratified_accuracy(counts: Counts, prior: Floats) -> tuple[Floats, Floats]:
     return accuracy, within + between
 
 
-def labeled_gain(reference: Counts, totals: Counts) -> tuple[Floats, Floats]:
-    """The gain in stratified accuracy over the reference, and its standard error."""
-    prior = share(reference.by_label[:, 1], reference.by_label.sum(axis=1))
-    before, variance_before = stratified_accuracy(reference, prior)
-    after, variance_after = stratified_accuracy(totals, prior)
-    return after - before, np.sqrt(variance_before + variance_after)
+def estimated_accuracy(counts: Counts) -> Floats:
+    """The stratified accuracy without shrinkage. An x that has no labels takes the mean of all labels."""
+    return stratified_accuracy(counts, counts.mean_label, strength=1e-12)[0]
 
 
 class Referee:
     """Watches the same batches as a bet. It only ever withholds wins, so the bet's error rate still holds.
 
-    `backing` is the number of standard errors by which `labeled_gain` must exceed 0 for a win, or None.
-    A contradiction is final, and takes back an earlier win.
+    `backing` is the number of standard errors by which the stratified accuracy must exceed the
+    reference's for a win, or None. A contradiction is final, and takes back an earlier win.
     """
 
-    def __init__(self, reference: Counts, *, label_shift: bool, alpha: float, backing: float | None) -> None:
+    def __init__(self, reference: Counts, *, label_shift: bool, backing: float | None) -> None:
         self.reference, self._label_shift, self._backing = reference, label_shift, backing
-        self._log_limit = -math.log(alpha)
         self.totals = Counts.none(reference.unlabeled.shape[1])
         self.contradicted: Bools = np.zeros(1, dtype=bool)
         self._backed: Bools = np.zeros(1, dtype=bool)
@@ -81,11 +78,15 @@ class Referee:
     def backs(self, totals: Counts) -> Bools:
         if self._backing is None:
             return np.ones(totals.runs, dtype=bool)
-        gain, error = labeled_gain(self.reference, totals)
-        return gain >= self._backing * error - _ROUNDING
+        prior = self.reference.mean_label
+        before, variance_before = stratified_accuracy(self.reference, prior)
+        after, variance_after = stratified_accuracy(totals, prior)
+        return np.asarray(
+            after - before >= self._backing * np.sqrt(variance_before + variance_after) - _ROUNDING
+        )
 
     def contradicts(self, totals: Counts) -> Bools:
-        """Whether the mean Bayes factor of the checks is at least 1/alpha.
+        """Whether the mean Bayes factor of the checks is at least 100.
 
         One check is that labeled and unlabeled rows share their x. The others hold P(x|y), or under
         concept shift P(x), to the reference's.
@@ -98,4 +99,4 @@ class Referee:
         else:
             pairs[0, :, 1], pairs[1, :, 1] = self.reference.by_x, totals.by_x
         evidence = np.logaddexp.reduce(log_evidence_of_difference(pairs[0], pairs[1]), axis=1)
-        return np.asarray(evidence >= self._log_limit + math.log(checks))
+        return np.asarray(evidence >= math.log(checks * _CONTRADICTION))

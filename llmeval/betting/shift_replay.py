@@ -26,7 +26,9 @@ class Evidence:
 
 def weigh(baseline: Counts, totals: Counts, alpha: float, *, label_shift: bool) -> Evidence:
     """The joint test on each run of `totals`. It uses counts alone, so the rows' order cannot matter."""
-    game = against_baseline(baseline, "joint", alpha, np.random.default_rng(0), label_shift=label_shift)
+    game = against_baseline(
+        baseline, "joint", alpha, np.random.default_rng(0), label_shift=label_shift, looks=1
+    )
     assert isinstance(game.bet, JointBet)
     log_wealth = game.bet.log_wealth(totals)
     decisive = log_wealth >= -math.log(alpha - game.risk)
@@ -61,7 +63,7 @@ def _accuracy_limits(counts: Counts, alpha: float) -> Floats:
     """[side, run]: the accuracies against which a uniform mixture of likelihood ratios is below 1/alpha."""
     wrong, right = counts.by_label.T
     least = betaln(right + 1, wrong + 1) + math.log(alpha)
-    inside, outside = right / (right + wrong), np.array([[0.0], [1.0]])
+    inside, outside = counts.mean_label, np.array([[0.0], [1.0]])
     for _ in range(40):
         middle = (inside + outside) / 2
         kept = xlogy(right, middle) + xlog1py(wrong, -middle) > least
