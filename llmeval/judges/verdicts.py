@@ -68,9 +68,9 @@ class Scale:
             # The judge left the code out, so a verdict that the graded text also holds may be a quotation.
             after_marker = re.compile(rf"{re.escape(self.marker)}(?=(.{{0,80}}))", re.IGNORECASE | re.DOTALL)
             planted = self._mentioned(after_marker.findall("\n".join(graded)))
-            matches = self._marked(visible, "")
-            if matches and matches[-1]["verdict"].lower() in planted:
-                return None
+            matches = [it for it in self._marked(visible, "") if it["verdict"].lower() not in planted]
+        elif matches and _retraction(self.marker + suffix).search(visible, matches[-1].end()):
+            return None
         match = matches[-1] if matches else self._unmarked(visible, graded)
         if match is None:
             return None
@@ -121,7 +121,9 @@ class Scale:
             elif begun:
                 unclear += mass
         total = sum(masses.values())
-        if total < _LEAST_MASS or unclear > _NEGLIGIBLE or masses[found.verdict] <= 0:
+        # A verdict that is both unlikely and the only one listed says nothing about the others.
+        compared = total >= _LEAST_MASS or sum(mass > 0 for mass in masses.values()) > 1
+        if not compared or unclear > _NEGLIGIBLE * total or masses[found.verdict] <= 0:
             return None
         return sum(self.values[verdict] * mass for verdict, mass in masses.items()) / total
 
@@ -130,6 +132,11 @@ class Scale:
 def _marked_pattern(marker: str, verdict: str) -> re.Pattern[str]:
     link = rf"{_FILLER}(?:[:=]|is\b:?){_FILLER}"
     return re.compile(rf"(?<![^\W_]){re.escape(marker)}{link}{verdict}", re.IGNORECASE)
+
+
+def _retraction(marker: str) -> re.Pattern[str]:
+    """After the last readable verdict, a line that announces another one."""
+    return re.compile(rf"\n[ *#]{{0,8}}(?:final )?{re.escape(marker)}\**:", re.IGNORECASE)
 
 
 def _offered(verdict: str, top: Mapping[str, float]) -> bool:

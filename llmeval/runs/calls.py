@@ -131,7 +131,11 @@ class Calls:
             line.replies += 1
             line.failures_in_a_row = 0
         # Nothing is awaited between the reply and this write, so no other request starts before it.
-        self._store.put(request, reply)
+        try:
+            self._store.put(request, reply)
+        except Stop as stop:
+            self.stopped = self.stopped or stop
+            return None
         tokens = reply.prompt_tokens + reply.completion_tokens
         self._tokens += tokens
         self.usage[model].new_tokens += tokens

@@ -3,7 +3,9 @@
 import asyncio
 import json
 import os
+import ssl
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import aiohttp
@@ -45,6 +47,7 @@ class Endpoint:
             max_retries=0,
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
             http_client=openai.DefaultAioHttpClient(
+                verify=_certificates(),
                 follow_redirects=False,
                 limits=httpx2.Limits(max_connections=0, keepalive_expiry=4),
             ),
@@ -109,6 +112,12 @@ class Endpoint:
             self._dropped.append("logprobs")
         else:
             self._dropped.append(field)
+
+
+@cache
+def _certificates() -> ssl.SSLContext:
+    """Loaded once, since that takes longer than all else in making a client."""
+    return httpx2.create_ssl_context()
 
 
 def _ambient_headers() -> list[str]:

@@ -31,8 +31,8 @@ COMMIT;
 
 
 class Store:
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
+        self._connection, self._path = connection, path
 
     def get(self, request: Request) -> Reply | None:
         row = self._connection.execute(
@@ -60,9 +60,10 @@ class Store:
         asked = (request.key, request.model.label, request.item, request.sample, time.time())
         given = (reply.text, reply.status, reply.reasoning, logprobs, reply.served_by)
         usage = (reply.prompt_tokens, reply.completion_tokens, " ".join(reply.dropped))
-        self._connection.execute(
-            f"REPLACE INTO replies VALUES ({', '.join('?' * 13)})", asked + given + usage
-        )
+        try:
+            self._connection.execute(f"REPLACE INTO replies VALUES ({'?, ' * 12}?)", asked + given + usage)
+        except sqlite3.DatabaseError as error:
+            raise _explained(error, self._path) from None
 
     def annotations(self) -> dict[str, dict[str, Any]]:
         rows = self._connection.execute("SELECT key, cells FROM annotations")
@@ -94,14 +95,18 @@ def open_store(folder: Path | None, write: bool = True) -> Iterator[Store]:
             )
             stack.callback(connection.close)
             _prepare(connection, path)
-            yield Store(connection)
-        except sqlite3.OperationalError as error:
-            raise Stop(
-                f"{path} cannot be written ({error}). Free some disk space or fix the folder's permissions, "
-                "then repeat the command: the replies so far are kept."
-            ) from None
+            yield Store(connection, path)
         except sqlite3.DatabaseError as error:
-            raise InputError(f"{path} is damaged ({error}). Restore it, or use another folder.") from None
+            raise _explained(error, path) from None
+
+
+def _explained(error: sqlite3.DatabaseError, path: Path) -> Stop:
+    if not isinstance(error, sqlite3.OperationalError):
+        return Stop(f"{path} is damaged ({error}). Restore it, or use another folder.")
+    return Stop(
+        f"{path} cannot be written ({error}). Free some disk space or fix the folder's permissions, "
+        "then repeat the command: the replies so far are kept."
+    )
 
 
 def _lock(folder: Path, stack: ExitStack) -> None:

@@ -1,0 +1,104 @@
+import asyncio
+import functools
+
+import pytest
+
+from llmeval import InputError, Model, load_judge, run
+from llmeval.runs.fingerprint import function_fingerprint
+from tests.runs.fixtures import sums
+
+
+def test_functions_are_models_and_judges_and_resume(tmp_path):
+    asked = []
+
+    def seven(messages):
+        asked.append(messages)
+        return "7"
+
+    async def nine(messages):
+        await asyncio.sleep(0)
+        return "9"
+
+    def short(question, response):
+        asked.append(question)
+        return None if "2 +" in question else response == "7"
+
+    async def value(question, response):
+        return int(response)
+
+    judges = [short, value, load_judge("rubric", lambda messages: "Rating: 4")]
+    for _ in range(2):
+        table = run(sums(3), [seven, Model("other", function=nine)], judges, tmp_path)
+    assert len(asked) == 3 + 6
+    assert table["model"].tolist() == ["seven", "other"] * 3
+    assert table["label"].tolist() == [1, 0, 0, 1, 0, 0]
+    assert table["judge_short"].fillna(-1).tolist() == [1, 0, 1, 0, -1, -1]
+    assert table["judge_value"].tolist() == [7, 9] * 3
+    assert set(table["judge_rubric"]) == {4}
+
+
+def test_an_edited_function_is_asked_again_unless_its_version_is_pinned(tmp_path):
+    for text in ("7", "9"):
+        models = [Model(name, function=lambda _, text=text: text, version=name[1:]) for name in ("a", "b1")]
+        table = run(sums(1), models, lambda _, response, text=text: int(text), tmp_path)
+    assert table[["response", "judge_lambda"]].to_numpy().tolist() == [["9", 9], ["7", 9]]
+
+
+def test_an_exception_is_a_failed_request(tmp_path, monkeypatch):
+    monkeypatch.setenv("SOME_TOKEN", "abcdef0123456789")
+
+    def flaky(messages):
+        if "1 +" in messages[0]["content"]:
+            raise RuntimeError("denied for abcdef0123456789")
+        return "7"
+
+    assert run(sums(2), flaky, out=tmp_path)["error"].tolist()[1] == "RuntimeError: denied for [hidden]"
+    with pytest.raises(InputError, match="returned NoneType"):
+        run(sums(2), lambda messages: None, out=tmp_path)
+
+
+SOURCE = """
+import functools
+PROMPT, CONFIG, calls, counts, total = "a", {"temperature": 0}, [], {"n": 0}, 0
+def helper(): return "b"
+def function(messages, style="c"):
+    global total
+    total += 1
+    calls.append(PROMPT)
+    counts["n"] += CONFIG["temperature"] + 1
+    return f"{PROMPT} {helper()} {style} d"
+class Client:
+    def __init__(self): self.weights, self.used, self.log = "e", 0, []
+    def inner(self): return self.weights + "f"
+    def __call__(self, messages):
+        self.used += 1
+        self.log.append(messages)
+        return self.inner()
+instance = Client()
+method = Client().__call__
+def uses_instance(messages): return instance(messages)
+bound = functools.partial(function, style="g")
+"""
+
+
+def defined(source=SOURCE):
+    exec(source, names := {})
+    return names
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [("function", f'{letter}"', 'z"') for letter in "abcd"]
+    + [("function", '"temperature": 0', '"temperature": 1'), ("bound", '"g"', '"z"')]
+    + [(name, f'"{letter}"', '"z"') for name in ("instance", "method", "uses_instance") for letter in "ef"],
+)
+def test_the_fingerprint_follows_what_a_function_reads_and_not_its_state(name, old, new):
+    used = defined()[name]
+    used([])
+    assert function_fingerprint(used) == function_fingerprint(defined("\n\n" + SOURCE)[name])
+    assert function_fingerprint(used) != function_fingerprint(defined(SOURCE.replace(old, new))[name])
+
+
+def test_the_fingerprint_sees_through_a_decorator():
+    cached = [functools.cache(defined(SOURCE.replace('"b"', text))["helper"]) for text in ("1", "2")]
+    assert function_fingerprint(cached[0]) != function_fingerprint(cached[1])
