@@ -11,28 +11,34 @@ from llmeval.tasks.prose import HEDGE, UNDECIDED, concluding_value, opening_valu
 
 _DECORATION = re.compile(rf"{TEXT}|\\(?:mathbf|boxed|quad)|\\[()\[\],;! ]|[{{}}]|(?<!\\)\$(?![\d.])")
 _OPENING = re.compile(
-    r"(?:[\s:>#\"'“=•✅👉➡️-]|(?i:option|choice|letter|answer|therefore|thus|clearly|indeed|still|actually|either"
+    r"(?:[\s:>#\"'“=•✅👉➡️-]|(?i:option|choice|letter|answer|therefore|thus|clearly|indeed|still|actually"
+    r"|either"
     r"|most likely|probably|definitely)\b,?)*+"
-    r"(?:[(\[]{1,2} ?([A-Za-z]) ?[)\]]|([A-Z])(?![\w'’]|/[a-z\d]| ?[=+*^×] ?\w)|([a-z])(?=\)|\.?[ \t]*(?:\n|$)))"
+    r"(?:[(\[]{1,2} ?([A-Za-z]) ?[)\]]|([A-Z])(?![\w'’]|/[a-z\d]| ?[=+*^×] ?\w)|([a-z])(?=\)|\.?[ \t]*"
+    r"(?:\n|$)))"
 )
 # "A" and "I" are also words.
 _AS_WORD = re.compile(r" (?!(?:is|since|because|as|and|or|which|with|for|but|given|based)\b)[a-z]")
 _MENTION = re.compile(
     r"\b(?i:option|choice|answer|letter)s? +\(?([A-Z])\b|(?<![\w)])\(([A-Z])\)|(?<![^\s:])([A-Z])\)"
-    r"|\b(?:is|be|choose|select|pick|with|matches|to|or|it's|so|[Hh]ence|[Tt]herefore|[Tt]hus),? +([A-Z])(?= *(?:[.,!]|$| or ))"
+    r"|\b(?:is|be|choose|select|pick|with|matches|to|or|it's|so|[Hh]ence|[Tt]herefore|[Tt]hus),? +([A-Z])"
+    r"(?= *(?:[.,!]|$| or ))"
     r"|\b([A-Z])(?= +is (?:the )?(?:correct|right|answer|best|closest)\b| or [A-Z]\b)"
 )
 _RIVAL = re.compile(
-    rf"(?:[^\n]{{0,40}}?[ (](?:or|and)(?: {HEDGE})*|[ )]*[,/&]|[^\n]{{0,40}}?[ (]{HEDGE}) *(?i:option |choice )? *\(?([A-Z])\b"
+    rf"(?:[^\n]{{0,40}}?[ (](?:or|and)(?: {HEDGE})*|[ )]*[,/&]|[^\n]{{0,40}}?[ (]{HEDGE}) *(?i:option "
+    rf"|choice )? *\(?([A-Z])\b"
     r"(?!['’]| *(?:\) *)?(?:is|was|are|would|does|fails|forgets|ignores|can)\b| [=+])"
     r"|[^\n]{0,60}?(?:\n(?:- )?| (?<!not )(?=\(?[A-Z]\)))\(?([A-Z])[).] ?(?![^\n]*\b(?:is|was|would)\b)"
     r"[^\n]{0,25}?(?:\n|$|\s\(?[A-Z]\))|\s+([A-Z])(?:\s+[A-Z]\b|\s*$)"
 )
 _REJECTED_BEFORE = re.compile(
-    r"(?i)(?:\bnot|n't(?: be)?|\bnor|neither|eliminat\w+|rules? out|unlike|rather than|instead of) +(?:option |choice )?$"
+    r"(?i)(?:\bnot|n't(?: be)?|\bnor|neither|eliminat\w+|rules? out|unlike|rather than|instead of) +"
+    r"(?:option |choice )?$"
 )
 _REJECTED_AFTER = re.compile(
-    r"(?i)[^,;]{0,30}?(?:\b(?:not|wrong|incorrect|false|too|fails?|forgets?|ignores?|would|eliminated|no(?! +of))\b|n't|[✗❌])"
+    r"(?i)[^,;]{0,30}?(?:\b(?:not|wrong|incorrect|false|too|fails?|forgets?|ignores?|would|eliminated|no"
+    r"(?! +of))\b|n't|[✗❌])"
 )
 _NONE = re.compile(r"(?i)\W*none(?: of (?:these|them|the above|the (?:given )?(?:options|choices)))?\W*")
 
@@ -73,7 +79,9 @@ class ChoiceReader:
         return self._named(line, by_value=False) or self._named(value) or UNDECIDED
 
     def sentence(self, text: str, cued: bool) -> str | None:
-        if cued and (letter := self._opening_letter(text)) is not None:
+        if (cued or re.fullmatch(r"\W*[A-Z]\W*", text)) and (
+            letter := self._opening_letter(text)
+        ) is not None:
             return letter
         if (letter := self._mentioned(text)) is not None:
             return letter

@@ -13,7 +13,7 @@ _SENTENCE_END = re.compile(
 )
 _BULLET = re.compile(r"^ *(?:[-*•]|\d{1,2}[.)]) +(?=\S)", re.MULTILINE)
 _CONCLUSION = re.compile(
-    r"(?i)\W*(?:therefore|thus|hence|so|in total|altogether|in all|finally|in conclusion)\b"
+    r"(?i)\W*(?:therefore|thus|hence|so|in total|altogether|in all|finally|in conclusion|however|since)\b"
 )
 _SIDE_NOTE = re.compile(
     r"(?i)\W*(?:(?:let(?:'s| me| us)|we can|to|quick|sanity) )?"
@@ -21,7 +21,8 @@ _SIDE_NOTE = re.compile(
     r"|here(?:'s|’s| is) (?:why|how))"
 )
 _UNFINISHED = re.compile(
-    r"(?:[-+/=×÷,:(\[{\\]|\s\*|\\(?:times|cdot|frac|sqrt|div)|<<[^<>]*|\b(?:the|an|of|to|by|and|or|is|are|we|so"
+    r"(?:[-+/=×÷,:(\[{\\]|\s\*|\\(?:times|cdot|frac|sqrt|div)|<<[^<>]*|\b(?:the|an|of|to|by|and|or|is|are"
+    r"|we|so"
     r"|then|that|with|for|be|as|if|but|me|has|gives?|need|not|which|[Tt]he))\Z"
 )
 _NO_CONCLUSION = re.compile(

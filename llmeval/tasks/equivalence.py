@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from llmeval.tasks.floats import clearly_differ
 from llmeval.tasks.latex import normalize, split_outside_brackets
 from llmeval.tasks.numerals import exact_value, rounding_error
 from llmeval.tasks.regions import INEQUALITY, as_intervals, ascending
@@ -15,6 +16,7 @@ from llmeval.tasks.units import split_unit
 
 MAX_ANSWER = 1000
 _MAX_DEPTH = 12
+_MAX_SIGNS = 3
 _LIST = r"[,;] ?(?:(?:and|or)\b)?|\b(?:and|or)\b"
 _NAME = re.compile(
     r"(?:\\?[A-Za-z]+|«[^«»]*»)(?:_\{\w+\})?(?:\^\{-1\})?(?:\([a-z]\))?|\([a-z](?:, ?[a-z])+\)"
@@ -32,11 +34,15 @@ _SYNONYMS = {
 
 def members(text: str) -> list[str]:
     """The distinct members of a normalized list or set, with each ± written out. One for anything else."""
+    if text.isdecimal():
+        return [text]
     if text.startswith(r"\{") and text.endswith(r"\}") and _is_one_group(text):
         text = text[2:-2]
     parts = []
     for part in filter(None, split_outside_brackets(text, _LIST)):
-        plus, *rest = re.split(r" ?\\pm(?![a-z]) ?", part, maxsplit=3)
+        plus, *rest = re.split(r" ?\\pm(?![a-z]) ?", part)
+        if len(rest) > _MAX_SIGNS:
+            plus, rest = part, []
         variants = [plus]
         for tail in rest:
             variants = [f"{head}{sign}{tail}".lstrip("+") for head in variants for sign in "+-"]
@@ -83,11 +89,13 @@ class Equivalence:
     symbolic: Callable[[str, str, float], bool]
 
     def equal(self, answer: str, reference: str) -> bool:
-        """Whether `answer` gives the value of `reference`. It may say more ("a + b = 7" for "7"), not less."""
+        """Whether `answer` gives the value of `reference`. It may say more: "a + b = 7" for "7"."""
         if answer == reference:
             return True
         if max(len(answer), len(reference)) > MAX_ANSWER:
             return False
+        if answer.isdecimal() and reference.isdecimal():
+            return int(answer) == int(reference)
         return self._equal(normalize(answer), normalize(reference), 0)
 
     def _equal(self, answer: str, reference: str, depth: int) -> bool:
@@ -194,7 +202,11 @@ class Equivalence:
         answer, reference = (re.sub(r"([\d.]+)°", r"(\1*\\pi/180)", text) for text in (answer, reference))
         # math-verify would read "2 3" as a mixed number, and 5% as 5.
         is_readable = not re.search(r"%|\d \d", f"{answer},{reference}")
-        return is_readable and self.symbolic(answer, reference, tolerance)
+        return (
+            is_readable
+            and not clearly_differ(answer, reference)
+            and self.symbolic(answer, reference, tolerance)
+        )
 
     def _pairwise(self, given: Sequence[str], wanted: Sequence[str], depth: int) -> bool:
         return len(given) == len(wanted) and all(

@@ -21,7 +21,8 @@ _ODD_SPACE = re.compile("[\u00a0\u2009\u202f]")
 _JSON_START = re.compile(r'(?:```(?:json)?\s*)?\{\s*"')
 _RETRACTION = re.compile(
     r"(?i)\b(?:(?:that|this|which|it|answer)(?:'s|’s| is| was) (?:wrong|incorrect|not (?:right|correct))"
-    r"|I(?:'ve| have)? (?:made an? (?:\w+ )?(?:mistake|error)|forgot|mis(?:read|counted|calculated)|was wrong)"
+    r"|I(?:'ve| have)? (?:made an? (?:\w+ )?(?:mistake|error)|forgot|mis(?:read|counted|calculated)"
+    r"|was wrong)"
     r"|correction\b|scratch that|my (?:mistake|bad)|oops|wait,? no\b|no,? wait\b|on second thought"
     r"|actually,? (?:no\b|it(?:'s|’s| is| should be)))"
 )
@@ -30,7 +31,8 @@ _SUPPOSED = re.compile(
 )
 _DOUBT = re.compile(r"(?i)\b(?:wait|hmm+|alternatively|hold on|double-check|let me (?:re|check|verify))")
 _SECOND_GUESS = re.compile(
-    rf"(?i)[^\n]{{0,30}}?[.,;]? +(?:or,? (?:{HEDGE} )+|(?:but |although |though )?it (?:could|might|may) also be )"
+    rf"(?i)[^\n]{{0,30}}?[.,;]? +(?:or,? (?:{HEDGE} )+|(?:but |although |though )?it (?:could|might"
+    rf"|may) also be )"
 )
 _BETWEEN_BOXES = re.compile(
     rf"(?i)(?:[\s$,;*&()-]|\\[()\[\],; \\]|\\q?quad|\\text\{{|\}}|\b(?:and|or|{HEDGE})\b"
@@ -49,18 +51,17 @@ def final_answer(response: str, reader: Reader, truncated: bool = False) -> str 
     """The answer as `reader` gives it, or None. A truncated response needs a marked, settled answer."""
     said = _ODD_SPACE.sub(" ", _CALCULATOR.sub("", strip_thinking(response)).replace("\r\n", "\n"))
     text = own_turn(said, lambda before: _last_commitment(before, reader, False) is not None)
-    is_open_json = _JSON_START.match(text) and not text.rstrip("`\n ").endswith("}")
-    truncated = (truncated and len(text) == len(said)) or bool(is_open_json)
+    truncated = truncated and len(text) == len(said)
     commitment = _last_commitment(text, reader, truncated)
     if commitment is None:
-        if truncated:
+        if truncated or (_JSON_START.match(text) and not text.rstrip("`\n ").endswith("}")):
             return None
         answer = headline(text, reader)
         if answer is None:
             return _settled(closing_answer(text, reader), reader) or None
         commitment = _Commitment(_settled(answer, reader) or UNDECIDED, 0)
     rest = text[commitment.end :]
-    if truncated and not is_open_json and _DOUBT.search(rest):
+    if truncated and _DOUBT.search(rest):
         return None
     if (retracted := _retraction(rest)) is not None:
         return None if truncated else _settled(closing_answer(rest[retracted:], reader), reader) or None
@@ -115,9 +116,10 @@ def _cued(text: str, cue: Mark, reader: Reader) -> tuple[str | None, bool]:
     # A cue may head a whole solution ("A: She has 3 ..."), whose answer is at its end.
     has_no_working = not re.search(r"\d", text[max(0, cue.start - MAX_ANSWER) : cue.start])
     later = " ".join(others)
-    if "**" not in first[2:] and re.search(r"\d", later) and (has_no_working or "=" in later):
-        if answer is None or re.match(r"[^a-z=]*\d[^a-z=]*=", answer):
-            return None, False
+    goes_on = re.search(r"\d", later) and (has_no_working or "=" in later)
+    is_step = answer is None or re.match(r"[^a-z=]*\d[^a-z=]*=", answer)
+    if goes_on and is_step and "**" not in first[2:]:
+        return None, False
     if answer is not None and first.count("=") == answer.count("="):
         return _settled(answer, reader), True
     return _settled(reader.sentence(first, cued=True), reader), False
@@ -138,9 +140,9 @@ def _boxed(text: str, marks: list[Mark], reader: Reader) -> str | None:
     if not group[0].text:
         return UNDECIDED
     before = re.split(r"[.!?]\s", text[max(0, group[0].start - 200) : group[0].start])[-1]
-    if len(marks) > 1 and re.search(r"(?i)\b(?:if|had)\b.*\bwould\b", before):
-        if any(mark.end < group[0].start - len(before) for mark in marks):
-            return None
+    is_imagined = re.search(r"(?i)\b(?:if|had)\b.*\bwould\b", before)
+    if is_imagined and any(mark.end < group[0].start - len(before) for mark in marks):
+        return None
     for mark in reversed([mark for mark in marks[:-1] if mark.kind == "box"]):
         if group[0].start - mark.end > 200 or not _BETWEEN_BOXES.fullmatch(text, mark.end, group[0].start):
             break
@@ -171,6 +173,6 @@ def _retraction(rest: str) -> int | None:
 def _picked_later(rest: str, reader: Reader) -> str | None:
     """After a value that fits no option, the closing sentence may still pick one."""
     last = "".join(sentences(rest[-MAX_ANSWER:])[-1:])
-    if re.search(r"(?i)closest|nearest|matches|corresponds", last) and re.search(r"\b[A-Z]\b", last):
+    if re.search(r"(?i)closest|nearest|matches|corresponds|correct", last) and re.search(r"\b[A-Z]\b", last):
         return _settled(reader.sentence(last, cued=False), reader) or None
     return None

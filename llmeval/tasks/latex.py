@@ -29,7 +29,8 @@ _SYMBOLS = str.maketrans(
     | {"∅": r"\emptyset ", "ℝ": r"\mathbb{R}", "⟨": "(", "⟩": ")", "~": " ", "«": "", "»": "", "¢": " cents"}
 )
 _WRAPPER = re.compile(
-    rf"(?:\\(?:boxed|fbox|mathbf|mathit|mathsf|boldsymbol|bm|underline|(?:text)?color\{{\w+\}})|({TEXT}))\s*({BRACES})"
+    rf"(?:\\(?:boxed|fbox|mathbf|mathit|mathsf|boldsymbol|bm|underline|(?:text)?color\{{\w+\}})"
+    rf"|({TEXT}))\s*({BRACES})"
 )
 _ARGUMENT = rf" ?({BRACES}|\\[a-zA-Z]++|[^\s{{}}\\])"
 

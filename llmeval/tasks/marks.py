@@ -40,16 +40,24 @@ _FIELD = re.compile(
 )
 _OBJECT_END = re.compile(r"""["'\]\d]\s{0,9}\}[ \t]{0,9}(?:\n|```|\Z)""")
 _CUE = re.compile(
-    r"(?:[Aa]nswer|ANSWER|Ans\b\.?)s?[*_}]{0,3}"
-    r"(?: (?:to|for|in|from|among|that|here|option|choice)\b[^\n.:=,]{0,60}?)??(?: \([^()\n]{1,30}\))?[*_]{0,3}"
-    r"(?:,?(?: (?:then|therefore|thus|still|indeed),?)? (?:is|are|(?:would|should|must|will|has to) be|becomes|remains)\b"
-    r"| ?[:=：→]| [-–—] |(?<!a)[ \t]{0,3}(?=\n)| (?=\(?[A-Z]\b))"
-    r"|####(?= ?[-−$\\(*]{0,3}(?:\d[^\s]{0,40}+(?<![.):])(?: [a-z][^\n]{0,30})?|\d[\d,.]{0,40}|[A-Z]\)?)[ \t\r]{0,9}(?:\n|<|\Z))"
+    r"[Aa](?:nswer|NSWER|(?<=\bA)(?:ns\b\.?|NS\b))s?[*_}]{0,3}"
+    r"(?: (?:to|for|in|from|among|that|here|option|choice)(?: [^\s.:=,]{1,20}+){0,8}?)??"
+    r"(?: \([^()\n]{1,30}\))?[*_]{0,3}"
+    r"(?:,?(?: (?:then|therefore|thus|still|indeed),?)? (?:is|IS|are|(?:would|should|must|will|has to) be"
+    r"|becomes|remains)\b"
+    r"| ?[:=：→]| [-–—] |[ \t]{0,3}(?=\n)| (?=\(?[A-Z]\b))"
+)
+# Apart from _CUE, because a pattern whose branches all start with a fixed letter is searched faster.
+_OTHER_CUE = re.compile(
+    r"####(?= ?[-−$\\(*]{0,3}(?:\d[^\s]{0,40}+(?<![.):])(?: [a-z][^\n]{0,30})?|\d[\d,.]{0,40}"
+    r"|[A-Z]\)?)[ \t\r]{0,9}(?:\n|<|\Z))"
     r"|A:(?<![^\n]A:)|答案[是为:：]|Final [Rr]esult[*]{0,2}:"
-    r"| (?:(?<=orrect )|(?<=ight )|(?<=est )|(?<=inal )|(?<=[Mm]y ))(?:[Oo]ption|[Cc]hoice)[*]{0,2}(?: is\b|:)"
+    r"|ption(?:(?<=orrect .ption)|(?<=ight .ption)|(?<=est .ption)|(?<=inal .ption))[*]{0,2}(?: is\b|:)"
+    r"|hoice(?:(?<=orrect .hoice)|(?<=est .hoice)|(?<=inal .hoice)|(?<=[Mm]y .hoice))[*]{0,2}(?: is\b|:)"
 )
 _NOT_ASSERTED = re.compile(
-    r"\b(?:if|whether|unless|suppose|assum(?:e|ing)|might (?:think|say|guess)|not sure|doubt|(?:n't|not) think|otherwise"
+    r"\b(?:if|whether|unless|suppose|assum(?:e|ing)|might (?:think|say|guess)|not sure|doubt|(?:n't"
+    r"|not) think|otherwise"
     r"|(?:(?:each|every|per|a|an)(?: \w+)?|wrong|incorrect|previous|earlier|tempting|naive|common|example|sample)(?= $))\b",
     re.IGNORECASE,
 )
@@ -84,7 +92,8 @@ def find_marks(text: str) -> list[Mark]:
     fields = [field for field in fields if not _EMPTY.fullmatch(field.text)]
     others = boxes(text) + [
         Mark("cue", cue.start(), cue.end(), text[cue.end() : cue.end() + MAX_ANSWER])
-        for cue in deque(_CUE.finditer(text), MAX_MARKS)
+        for pattern in (_CUE, _OTHER_CUE)
+        for cue in deque(pattern.finditer(text), MAX_MARKS)
         if _is_asserted(text, cue)
     ]
     if fields:
@@ -113,7 +122,11 @@ def _field(match: re.Match[str]) -> Mark:
     if match.lastindex == 1:
         # Models seldom escape LaTeX for JSON, so \frac and \times keep their backslashes.
         text = re.sub(r"\\u([0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), text)
-        text = re.sub(r'\\([\\"/])|\\n(?![a-z])', lambda escape: escape[1] or "\n", text)
+        text = re.sub(
+            r'\\([\\"/])|\\n(?!(?:e|eq|eg|u|ot|abla|leq|geq|mid|otin)\b)',
+            lambda escape: escape[1] or "\n",
+            text,
+        )
     elif match.lastindex == 3:
         text = text.replace('"', "").replace(",", ", ")
     return Mark("field", match.start(), match.end(), text.strip().rstrip("<"))

@@ -2,6 +2,7 @@
 
 import re
 from fractions import Fraction
+from functools import lru_cache
 
 _SMALL = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
@@ -23,7 +24,8 @@ SPELLED = re.compile(
 _DECIMAL = r"(?:\d{1,300}(?:\.\d{0,300})?|\.\d{1,300})"
 _PLAIN = re.compile(rf"({_DECIMAL})(?:(?:e|\*10\^\{{?)([-+]?\d{{1,3}})\}}?)?")
 _FRACTION = re.compile(
-    rf"(\d{{1,300}})? ?\\frac\{{(-?{_DECIMAL})\}}\{{(-?{_DECIMAL})\}}|(?:(\d{{1,300}}) )?({_DECIMAL})/(-?{_DECIMAL})"
+    rf"(\d{{1,300}})? ?\\frac\{{(-?{_DECIMAL})\}}\{{(-?{_DECIMAL})\}}|"
+    rf"(?:(\d{{1,300}}) )?({_DECIMAL})/(-?{_DECIMAL})"
 )
 _REPEATING = re.compile(r"(\d{0,300})\.(\d{0,300})\\(?:overline|bar)\{(\d{1,300})\}")
 
@@ -41,8 +43,11 @@ def spelled_value(words: str) -> int:
     return total + group
 
 
+@lru_cache(maxsize=4096)
 def exact_value(text: str) -> Fraction | None:
     """The value of a normalized integer, decimal, fraction or mixed number; None for anything else."""
+    if text.isdecimal() and len(text) <= 300:
+        return Fraction(int(text))
     sign = -1 if text.startswith("-") else 1
     digits = text[1:] if text.startswith(("-", "+")) else text
     if match := _PLAIN.fullmatch(digits):

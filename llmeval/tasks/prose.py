@@ -13,45 +13,62 @@ from llmeval.tasks.units import FUNCTION, MAGNITUDE, UNIT, split_unit
 UNDECIDED = ""
 HEDGE = r"(?:maybe|perhaps|possibly|alternatively|either|else|even|also|it (?:could|might|may)(?: also)? be)"
 SPAN = (
-    r"\$\$(?:[^$]|(?<=\\)\$){1,500}+\$\$|\\\[(?:[^\\]|\\[^\[\]]){1,500}+\\\]|\\\((?:[^\\]|\\[^()]){1,500}+\\\)"
-    rf"|(?<![\\\d])\$(?:{TEXT}\{{[^{{}}]*+\}}|\\.|(?! (?:[a-z]{{3,}}|or|to|is|in|of|at|so)\b)[^$\n]){{1,300}}+\$(?!\d)"
+    r"\$\$(?:[^$]|(?<=\\)\$){1,500}+\$\$|\\\[(?:[^\\]|\\[^\[\]]){1,500}+\\\]|\\\((?:[^\\]"
+    r"|\\[^()]){1,500}+\\\)"
+    rf"|(?<![\\\d])\$(?:{TEXT}\{{[^{{}}]*+\}}|\\.|(?! (?:[a-z]{{3,}}|or|to|is|in|of|at"
+    rf"|so)\b)[^$\n]){{1,300}}+\$(?!\d)"
 )
 _GROUP = nested(r"(\[", r")\]", depth=4)
 _ASIDE = rf"(?<!\S)\((?=[^()]*?(?:=|(?<![\\a-z])(?!{FUNCTION})(?:[a-z]{{3}}|or\b)))(?:[^()]++|{_GROUP})*+\)"
 _ATOM = (
-    r"\d{1,3}(?: \d{3})++(?![\d/])|\d++ (?=\d++/\d|\\d?frac|[¼-¾⅐-⅞])|\d++(?:(?:[.,:]|\{,\}|,\\!|\\,)\d++)*+|(?<![\w.])\.\d++"
-    rf"|\\\{{[^{{}}]*+\\\}}|\\[a-zA-Z]++|\\[$%]|{BRACES}|{_GROUP}|(?<![A-Za-z]){FUNCTION}"
+    r"\d{1,3}(?: \d{3})++(?![\d/])|\d++ (?=\d++/\d|\\d?frac|[¼-¾⅐-⅞])|\d++(?:(?:[.,:]|\{,\}|,\\!"
+    r"|\\,)\d++)*+|(?<![\w.])\.\d++"
+    r"|\\begin\{\w+\}(?:[^\\]|\\(?!end|begin))*+\\end\{\w+\}|\\(?:[dt]?frac|sqrt|sin|cos|tan|cot|sec|csc"
+    r"|log|ln) "
+    r"|(?<=[\d}a-z)]) (?=\\(?!(?:times|cdot|div|approx|pm|cup|leq?|geq?|q?quad|boxed)\b)[a-z])(?<![a-z]{2} )"
+    r"|(?<=\}) (?=[b-z\d](?![a-z]))"
+    r"|(?<=\)) (?=\([^()=]*[a-z])|(?<=\d) (?=[a-ln-z]\^)"
+    rf"|\\\{{(?:[^{{}}\\]|\\[a-z]|{BRACES})*+\\\}}|(?:{TEXT}(?=\{{)|\\(?!cup)[a-zA-Z]++)|\\[$%]|{BRACES}"
+    rf"|{_GROUP}|(?<![A-Za-z]){FUNCTION}"
     r"|(?<![A-Za-z'’])[A-Za-z](?![A-Za-z'’]|\.m\b)|(?<=\d)(?!st|nd|rd|th|" + UNIT + r")[a-z]{2}(?![a-z])"
     r"|[√∛π∞θ°%²³⁰¹⁴-⁹₀-₉¼-¾⅐-⅞]|[$€£¥₹](?=[-−]?[\d.])|_(?=[\d{])|!(?= ?[-+*/=])"
 )
 _OPERATOR = (
-    r"[-+*/^=<>−–×÷·±≤≥≈∪∈]|[<>]=|\\(?:times|cdot|div|approx|pm|cup|leq?|geq?)\b|(?<= )[xU](?= [$\d(\[])"
+    r"[-+*/^=<>−–×÷·±≤≥≈∪∈]|[<>]=|\\(?:times|cdot|div|approx|pm|cup|leq?|geq?|in)\b|(?<= )[xU](?= [$\d(\[])"
 )
 _TERM = rf"(?:(?<![\w)])[-−–±]|(?<=[a-z] )[-−] (?=\$))?(?:{_ATOM})++"
 _EXPRESSION = rf"{_TERM}(?: {{0,2}}(?:{_OPERATOR}) {{0,2}}{_TERM})*+"
-_SUFFIX = rf"(?: {{0,3}}{MAGNITUDE})*(?: {{0,3}}(?:(?:square|cubic) )?(?:{UNIT}|m(?=[²³^]))(?:[²³]|\^\{{?[23]\}}?)?)?"
+_SUFFIX = (
+    rf"(?: {{0,3}}{MAGNITUDE})*(?: {{0,3}}(?:(?:square|cubic) )?(?:{UNIT}|m(?=[²³^]))(?:[²³]"
+    rf"|\^\{{?[23]\}}?)?)?"
+)
 _VALUE = re.compile(
-    rf"(?P<aside>{_ASIDE})|(?P<value>(?P<span>{SPAN})|(?:(?:negative|minus) (?=[$\d]))?{_EXPRESSION})(?P<suffix>{_SUFFIX})"
+    rf"(?P<aside>{_ASIDE})|(?P<value>(?P<span>{SPAN})|(?:(?:negative|minus) (?=[$\d]))?{_EXPRESSION})"
+    rf"(?P<suffix>{_SUFFIX})"
 )
 _SPELLED_VALUE = re.compile(rf"(?P<value>{SPELLED.pattern})(?P<suffix>{_SUFFIX})", re.IGNORECASE)
 _BOLD = re.compile(r"(?<![\w)])(\*\*|__)(?=\S)[^\n]+?(?<=\S)\1")
 _EMPHASIS = re.compile(r"(?<![\w)}])\*{1,3}(?=[^\s*])|(?<=[^\s*])\*{1,3}(?![\w(\\$*])|`|__|</?[a-z]{1,6}>")
 _OPENING = re.compile(
     r"(?:[\s:>#\"'“=≈~•✅👉➡️]|[-*] |Rs\.?|USD|INR"
-    r"|(?i:about|approximately|roughly|exactly|just|simply|indeed|still|actually|therefore|thus|either|equal to),?)*+"
+    r"|(?i:about|approximately|roughly|exactly|just|simply|indeed|still|actually|therefore|thus|either"
+    r"|equal to),?)*+"
 )
 _DENIED = re.compile(
-    r"(?:\bnot|n't(?: be)?|not be|\bnever|instead of|rather than|\bn(?:either|or)|\b(?:[Ss]tep|[Cc]ase|[Mm]ethod|[Pp]art)"
+    r"(?:\bnot|n't(?: be)?|not be|\bnever|instead of|rather than|\bn(?:either|or)|\b(?:[Ss]tep|[Cc]ase"
+    r"|[Mm]ethod|[Pp]art)"
     r"|\b(?:is|be) (?:more|less|greater|fewer) than) {1,3}$"
 )
 _CIRCUMSTANCE = re.compile(
-    r"\b(?:after|in|for|over|per|on|each|every|all|the|these|those|his|her|their|its|from|with|within|during|across"
+    r"\b(?:after|in|for|over|per|on|each|every|all|the|these|those|his|her|their|its|from|with|within"
+    r"|during|across"
     r"|among|into|out of|than|day|week|month|year|first|last|next|remaining|other|to (?!be|get)[a-z]+|buying|selling|at a \w+ of) {1,3}$",
     re.IGNORECASE,
 )
 _REASON = re.compile(
-    r"\b(?:because|since|when|if|assuming|given that|which|where|using)\b|, (?:as|with|or)\b"
+    r"(?:\b(?:because|since|when|if|assuming|given that|where|using)\b|, (?:as|with)\b)(?:[^,]|,(?! ))*+$"
 )
+_GOES_ON = re.compile(r"[,;]|\b(?:so|which|then|thus|meaning|leaving|total|is|are|has|left)\b")
 _ALTERNATIVE = re.compile(rf"(?: [a-z]+){{0,2}}?[ ,(]++(?:(?:but|and) {HEDGE}|or(?: {HEDGE})*|{HEDGE})[ ,]++")
 _WORKING = re.compile(r"[A-Za-z/ ]{1,30}? (?:[-+*×x/÷]|\\times) ?\$?\d[^\n]*=")
 
@@ -93,19 +110,25 @@ def concluding_value(sentence: str, spelled: bool = False) -> str | None:
     kept = [value for value in values if not _DENIED.search(before[value])]
     if not kept:
         return None
-    reason = _REASON.search(plain, kept[0].end)
-    resumes = reason and re.search(
-        r"\b(?:is|are|means|gives|leaves|makes|equals|so)\b|=", plain[reason.end() :]
-    )
-    cut = reason.start() if reason and not (resumes and reason[0] == "which") else len(plain)
+    results = [value for value in kept if "=" in value.text or before[value].rstrip(" $").endswith("=")]
 
     def rank(value: Value) -> tuple[bool, bool, bool, bool, int]:
-        is_circumstance = "=" not in value.text and (
-            _CIRCUMSTANCE.search(before[value])
-            or re.match(r"-[a-z]|st\b|nd\b|rd\b|th\b| +each\b", plain[value.end :])
+        after = plain[value.end : value.end + 30]
+        clause = re.split(r"\b(?:so|leaving|then)\b", plain[max(0, value.start - 100) : value.start])[-1]
+        is_reason = _REASON.search(clause)
+        is_subject = re.match(r" +(?:is|are) (?:the|our)\b", after)
+        is_circumstance = _CIRCUMSTANCE.search(before[value]) or re.match(
+            r"-[a-z]|st\b|nd\b|rd\b|th\b| +each\b", after
         )
-        is_subject = re.match(r" +(?:is|are) (?:the|our)\b", plain[value.end :]) and "=" not in value.text
-        return value.bold, value.start < cut, bool(is_subject), not is_circumstance, value.start
+        # What a sentence computes outranks the numbers that describe it: "= $12 for 5 apples and 5 pears".
+        describes = (
+            results
+            and results[-1].end <= value.start
+            and not _GOES_ON.search(plain, results[-1].end, value.start)
+        )
+        if value in results:
+            return value.bold, not is_reason, False, True, value.start
+        return value.bold, not is_reason, bool(is_subject), not (is_circumstance or describes), value.start
 
     return _with_neighbours(plain, values, values.index(max(kept, key=rank)))
 
@@ -121,7 +144,10 @@ def _values(text: str, spelled: bool = False) -> list[Value]:
     values = []
     for match in (_SPELLED_VALUE if spelled else _VALUE).finditer(plain):
         value = match["value"]
-        if value and (spelled or _has_value(value, match.groupdict().get("span") is not None)):
+        if not value:
+            continue
+        is_named = plain.endswith(("is ", "is: "), 0, match.start()) and not plain[match.end() :].strip(" .")
+        if spelled or _has_value(value, match["span"] is not None) or (is_named and match["span"]):
             is_bold = any(start <= match.start() < end for start, end in bold)
             value = re.sub(
                 r"^\[([^\[\],]*)\]$|^\[\[(.*)\]\]$", lambda inner: inner[inner.lastindex or 0], value
@@ -152,7 +178,7 @@ def _joins(plain: str, left: Value, right: Value) -> bool:
         return not re.search(r"\bfrom +$", plain[: left.start])
     if re.fullmatch(r" *\n\s*(?:[-•*] +)?", gap):
         return bool(re.match(r"[ .]*(?:\n|$)", plain[right.end :])) and "=" not in left.text + right.text
-    if "=" in left.text and re.match(r"\d.*=", right.text):  # The next step of the working.
+    if re.match(r"\d.*=", right.text):  # The next step of the working.
         return False
     if re.fullmatch(r" *(?:[,;] *)?(?:and +)?", gap):
         is_circumstance = re.search(

@@ -30,7 +30,8 @@ class Reader(Protocol):
 _WORD = rf"(?!{FUNCTION})[A-Za-z']{{2,}}"
 _SENTENCE = re.compile(rf"(?:^|[ «])(?:{_WORD}[ »]+){{2}}.*\d|\d[^()]* \((?:or )?[^()]*(?:\d|[a-z]{{3}})")
 _NO_ANSWER = re.compile(
-    r"(?i)\b(?:correct|right|wrong|incorrect|follows?|below|above|not|unknown|unclear|null|same|that|this|it|valid"
+    r"(?i)\b(?:correct|right|wrong|incorrect|follows?|below|above|not|unknown|unclear|null|same|that|this"
+    r"|it|valid"
     r"|consistent|verified|confirmed|reasonable|step|cannot|sorry|know|integer|positive|negative)\b|:"
 )
 

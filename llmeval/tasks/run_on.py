@@ -13,7 +13,7 @@ _HEADER = re.compile(
     r"(?:[Qq]uestion|Q|[Pp]roblem|Exercise|Example|Human|User|USER|Instruction)"
     r"(?: ?#?\d{1,4})?\*{0,2}(?:[:.\]]|(?=\n))"
 )
-_INLINE_HEADER = re.compile(r"(?:Question|Q|Human): (?<=[.\d$}] Question: )|Q: (?<=[.\d$}] Q: )|Human: ")
+_INLINE_HEADER = re.compile(r"Q(?<=[.\d$}] Q)(?:uestion)?: |Human: ")
 # With no header, a new question is a line that gives figures and then asks, in nobody's own voice.
 _WORD_PROBLEM = re.compile(
     r"\n(?=[A-Z][^\n?]{20,800}+\?[ ]{0,3}(?:\n|\Z))(?!Step|Part|Now|Next|So\b|Then|Finally|That|This)"

@@ -47,7 +47,9 @@ _START = re.compile(
 )
 _WORDS_ONLY = re.compile(r"(?:[^\W\d]|[ «»°%/.'()-]|\^\{?[23]\}?)*+")
 _QUALIFIER = re.compile(r"\b(?:or|not|plus|minus|squared|cubed|factorial|pi|halves|thirds|fifths)\b")
-_BASE = re.compile(r"(-?\d[\dA-F.]*+|[A-F][\dA-F]++)(?:_\{?\(?(\d+)\)?\}?| ?\(?«? ?base ?»? ?(\d+)»?\)?)")
+_BASE = re.compile(
+    r"(-?\d[\dA-F.]*+|[A-F][\dA-F]++)(?:_\{?\(?(\d+|[a-z])\)?\}?| ?\(?«? ?base ?»? ?(\d+)»?\)?)"
+)
 
 
 def split_unit(text: str) -> tuple[str, str]:

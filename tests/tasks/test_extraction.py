@@ -118,7 +118,7 @@ EIGHTEEN = [
     "So \\boxed{20}? No.\n</think>\n\nShe makes $18.",
     "<thinking>Answer: 20</thinking>She makes $18.",
     "[THINK]Answer: 20[/THINK]She makes $18.",
-    "<|channel|>analysis<|message|>Answer: 20<|end|><|start|>assistant<|channel|>final<|message|>18<|return|>",
+    "<|channel|>analysis<|message|>#### 20<|end|><|start|>assistant<|channel|>final<|message|>18<|return|>",
     "Answer: 18\n<think>Or is the answer: 20",
     # Self-correction
     "\\boxed{20}\nWait, I misread. The answer is 18.",
