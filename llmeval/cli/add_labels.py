@@ -25,9 +25,9 @@ def command(
     from llmeval.scores.columns import Layout
 
     options = source.options()
-    table, *sheets = [*(source.files or [None]), *filter(None, [options.pop("labels")])]
-    if table is None or not sheets:
+    files = [*(source.files or ()), *filter(None, [options.pop("labels")])]
+    if len(files) < 2:
         raise InputError("Name the table and then at least one sheet: llmeval add-labels TABLE SHEET...")
-    added, labeled, file = amend_labels(table, sheets, Layout.from_options(**options), out, replace)
+    added, labeled, file = amend_labels(files[0], files[1:], Layout.from_options(**options), out, replace)
     sentence = f"Added {counted(added, 'label')} to {file}, which now has {labeled:,}."
     show({"added": added, "labeled": labeled, "file": file} if as_json else sentence, as_json)

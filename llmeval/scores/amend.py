@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from llmeval.errors import InputError
+from llmeval.scores.columnar import open_parquet
 from llmeval.scores.columns import Layout
 from llmeval.scores.combine import combine
-from llmeval.scores.files import format_of, open_parquet, open_table, read_json, table_path
+from llmeval.scores.files import format_of, open_table, read_json, table_path
 from llmeval.scores.grids import find_dialect, open_text
 from llmeval.scores.join import joined_labels
 from llmeval.scores.read import prepare

@@ -18,8 +18,7 @@ def clean_ids(source: Source) -> None:
     """Make the ids text and `sample` whole numbers, where it can be."""
     frame = source.frame
     for name in [name for name in (*IDS, "question_hash") if name in frame.columns]:
-        read_ids(source, name)
-        blanks = frame[name].array.__arrow_array__().null_count  # type: ignore[attr-defined]
+        blanks = read_ids(source, name)
         if blanks and blanks == len(frame):
             del frame[name]
         elif blanks and name not in ("opponent", "question_hash"):
@@ -52,13 +51,13 @@ def clean_status(source: Source) -> Bools:
     return failed
 
 
-def type_other_columns(source: Source) -> None:
+def type_other_columns(source: Source, judges: Collection[str]) -> None:
     """Text stays text; other columns of a file get the type that their cells have."""
     frame = source.frame
     for name in frame.columns.tolist():
-        if name in TEXTS or (is_judge_name(name) and frame[name].dtype != float):
+        if name in TEXTS or (is_judge_name(name) and name not in judges):
             frame[name] = as_text(frame[name])
-        elif name not in KNOWN and (source.untyped or frame[name].dtype == object):
+        elif name not in KNOWN and name not in judges and (source.untyped or frame[name].dtype == object):
             frame[name] = natural_type(frame[name])
 
 

@@ -30,13 +30,13 @@ def holds_prose(name: str, column: pd.Series) -> bool:
     """Whether a `judge_*` column is text, rather than scores of which some cannot be read."""
     named_so = bool(_PROSE_NAME.search(folded(name)))
     if column.dtype.kind in "fiub":
-        return False
+        return named_so and bool(len(column)) and not column.count()
     text = as_text(column).dropna()
     if named_so:
         return bool(2 * text.str.replace(",", ".").str.fullmatch(NUMBER).sum() <= len(text))
     values, unreadable = parse_numbers(text)
     readable = np.count_nonzero(~np.isnan(values))
-    return name != "judge" and bool(unreadable.any()) and text[unreadable].nunique() > 4 * readable
+    return name != "judge" and text[unreadable].nunique() > 4 * int(readable)
 
 
 @dataclass(frozen=True)

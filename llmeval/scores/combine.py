@@ -5,10 +5,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from llmeval.arrays import Bools, Ints
 from llmeval.errors import InputError
-from llmeval.scores.fingerprints import count_repeats, repeated_rows
+from llmeval.scores.fingerprints import arrow_text, repeated_rows
+from llmeval.scores.questions import check_prompts, check_questions
 from llmeval.scores.schema import ROW_KEY, question_hash
 from llmeval.scores.source import Source, shown
 from llmeval.scores.values import as_text
@@ -16,6 +18,7 @@ from llmeval.text import counted
 
 Locator = Callable[[int], str]
 _BLOCK = 1 << 18
+_GIVEN_UP = pd.DataFrame()
 
 notes = logging.getLogger("llmeval")
 
@@ -26,7 +29,7 @@ def describe_row(table: pd.DataFrame, position: int) -> str:
     return ", ".join(f"{name} {shown(cell)}" for name, cell in cells.items() if pd.notna(cell))
 
 
-def combine(sources: Sequence[Source], identified_by: Sequence[str] = ("item",)) -> pd.DataFrame:
+def combine(sources: Sequence[Source]) -> pd.DataFrame:
     """One table, in which each response has one row. The sources give up their frames."""
     places = [(source.name, source.frame.index) for source in sources]
 
@@ -43,16 +46,10 @@ def combine(sources: Sequence[Source], identified_by: Sequence[str] = ("item",))
     for name in ("model", "task"):
         if name in table.columns:
             _check_spelling(table[name], locate)
-    if "item" in table.columns:
-        _check_questions(table, locate)
-    identifier = next((name for name in identified_by if name in table.columns), None)
-    if identifier is None:
+    if "item" not in table.columns:
         return table
-    key = [identifier if name == "item" else name for name in ROW_KEY]
-    return _without_repeats(table, [name for name in key if name in table.columns], locate)
-
-
-_GIVEN_UP = pd.DataFrame()
+    check_questions(table, locate)
+    return _without_repeats(table, locate)
 
 
 def _stack(sources: Sequence[Source]) -> pd.DataFrame:
@@ -63,6 +60,7 @@ def _stack(sources: Sequence[Source]) -> pd.DataFrame:
         lacking = [source for source in sources if name not in source.frame.columns]
         if having and lacking:
             raise lacking[0].lacks(name, f"{having[0].name} has one, so add it here or remove it there.")
+    check_prompts(sources)
     frames = [source.frame for source in sources]
     for frame in frames:
         if "question" in frame.columns and "question_hash" not in frame.columns:
@@ -78,7 +76,7 @@ def _stack(sources: Sequence[Source]) -> pd.DataFrame:
 
 def _check_spelling(column: pd.Series, locate: Locator) -> None:
     seen: dict[str, str] = {}
-    for name in column.array.__arrow_array__().unique().to_pylist():  # type: ignore[attr-defined]
+    for name in arrow_text(column).unique().to_pylist():
         other = seen.setdefault(name.casefold(), name)
         if other != name:
             raise InputError(
@@ -87,56 +85,46 @@ def _check_spelling(column: pd.Series, locate: Locator) -> None:
             )
 
 
-def _check_questions(table: pd.DataFrame, locate: Locator) -> None:
-    name = next((name for name in ("question_hash", "question") if name in table.columns), None)
-    if name is None:
-        return
-    key = [column for column in ("task", "item") if column in table.columns]
-    asked = table[[*key, name]].dropna() if table[name].hasnans else table
-    ids = [asked[column] for column in key]
-    if count_repeats(ids) == count_repeats([*ids, asked[name]]):
-        return
-    distinct = asked[[*key, name]].drop_duplicates()
-    if name == "question":
-        distinct = distinct.assign(question=distinct[name].map(question_hash)).drop_duplicates()
-    clashes = distinct[distinct.duplicated(key)]
-    if len(clashes):
-        first = distinct.index[(distinct[key] == clashes[key].iloc[0]).all(axis=1)][0]
-        raise InputError(
-            f"Item {shown(clashes['item'].iloc[0])} names different questions in {locate(first)} and "
-            f"{locate(clashes.index[0])}. Give each question one id, or tell the sets apart in a task column."
-        )
+def _changes(column: pd.Series, rows: Ints) -> Bools:
+    """Whether each of the rows but the first differs from the one before it."""
+    # Each take would copy a column that is in pieces, so gather the rows into one piece first.
+    if column.dtype == object or 2 * len(rows) < len(column):
+        wanted = np.zeros(len(column), bool)
+        wanted[rows] = True
+        column, rows = column[wanted], np.cumsum(wanted, dtype=np.uint32)[rows].astype(np.int64) - 1
+    values = column.array
+    if column.dtype in (object, "str"):
+        values = pd.array(arrow_text(as_text(column)).combine_chunks(), "str")
+    pa.default_memory_pool().release_unused()
+    changes = np.empty(len(rows) - 1, bool)
+    for start in range(0, len(changes), _BLOCK):
+        block = values.take(rows[start : start + _BLOCK + 1])
+        blank = np.asarray(block.isna())
+        unequal = pd.Series(block[1:] != block[:-1]).to_numpy(bool, na_value=True)
+        changes[start : start + _BLOCK] = unequal & ~(blank[1:] & blank[:-1])
+    return changes
 
 
-def _differ(column: pd.Series, left: Ints, right: Ints) -> Bools:
-    one, other = (column.take(rows).reset_index(drop=True) for rows in (left, right))
-    if column.dtype == object:
-        one, other = as_text(one), as_text(other)
-    return ((one != other).to_numpy(bool, na_value=True) & ~(one.isna() & other.isna())).to_numpy(bool)
-
-
-def _without_repeats(table: pd.DataFrame, key: list[str], locate: Locator) -> pd.DataFrame:
+def _without_repeats(table: pd.DataFrame, locate: Locator) -> pd.DataFrame:
+    key = [name for name in ROW_KEY if name in table.columns]
     rows = repeated_rows([table[name] for name in key])
     if not len(rows):
         return table
+    repeats = ~np.logical_or.reduce([_changes(table[name], rows) for name in key])
+    for name in table.columns.difference(key, sort=False):
+        for at in np.flatnonzero(repeats & _changes(table[name], rows))[:1]:
+            one, other = rows[at : at + 2]
+            raise InputError(
+                f"{locate(one)} and {locate(other)} are both {describe_row(table, one)}, but conflict in "
+                f"{name!r}: {shown(table[name].iloc[one])} and {shown(table[name].iloc[other])}. Remove one "
+                "of these duplicates, or number repeated responses in a column named sample."
+            )
+    if repeats.any():
+        notes.warning(f"Left out {counted(int(repeats.sum()), 'duplicate row')}: each response counts once.")
     kept = np.ones(len(table), bool)
-    for start in range(0, len(rows), _BLOCK):
-        block = rows[start : start + _BLOCK + 1]
-        earlier, later = block[:-1], block[1:]
-        same = ~np.logical_or.reduce([_differ(table[name], earlier, later) for name in key])
-        earlier, later = earlier[same], later[same]
-        for name in table.columns.difference(key):
-            for at in np.flatnonzero(_differ(table[name], earlier, later))[:1]:
-                raise InputError(
-                    f"{locate(earlier[at])} and {locate(later[at])} are both "
-                    f"{describe_row(table, later[at])}, "
-                    f"but conflict in {name!r}: {shown(table[name].iloc[earlier[at]])} and "
-                    f"{shown(table[name].iloc[later[at]])}. Remove one of these duplicates, or number "
-                    "repeated responses in a column named sample."
-                )
-        kept[later] = False
-    if not kept.all():
-        notes.warning(
-            f"Left out {counted(len(kept) - kept.sum(), 'duplicate row')}: each response counts once."
-        )
-    return pd.DataFrame({name: table.pop(name).array[kept] for name in table.columns}, copy=False)
+    kept[rows[1:][repeats]] = False
+    columns = {}
+    for name in table.columns:
+        pa.default_memory_pool().release_unused()
+        columns[name] = table.pop(name).array[kept]
+    return pd.DataFrame(columns, copy=False)

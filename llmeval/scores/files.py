@@ -1,10 +1,10 @@
 """Open a table in any format, without interpreting its columns."""
 
-import gzip
 import json
 import zlib
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,11 @@ import pandas as pd
 import pyarrow as pa
 
 from llmeval.errors import InputError
-from llmeval.scores.grids import HEAD_ROWS, Chooser, open_text, read_delimited, read_workbook
-from llmeval.scores.schema import is_judge_name, standard_name
-from llmeval.scores.source import Source, TableLike
+from llmeval.scores.columnar import is_zipped, read_parquet, read_uniform_lines
+from llmeval.scores.grids import open_text, read_delimited
+from llmeval.scores.source import HEAD_ROWS, Chooser, Source, TableLike
+from llmeval.scores.values import cell_text
+from llmeval.scores.workbooks import read_workbook
 
 RUN_TABLE = "scores.parquet"
 _FORMATS = {
@@ -34,7 +36,7 @@ _FORMATS = {
 
 
 def bare_path(path: Path) -> Path:
-    return path.with_suffix("") if path.suffix.lower() == ".gz" else path
+    return path.with_suffix("") if is_zipped(path) else path
 
 
 def format_of(path: Path) -> str:
@@ -79,7 +81,7 @@ def reading(path: Path) -> Iterator[None]:
 
 def read_json(path: Path) -> tuple[Any, list[int] | None]:
     """A JSON document; or the records of a JSON Lines file, with their line numbers."""
-    with reading(path), open_text(path) as file:
+    with reading(path), open_text(path, newline=None) as file:
         text = file.read()
         if not text.strip():
             raise InputError(f"{path} is empty. It needs a record for each response.")
@@ -129,7 +131,8 @@ def from_json(path: Path, document: Any, numbers: list[int] | None = None) -> So
             raise InputError(f"{path}, row {index[position]} is not an object. Write each row as {{...}}.")
         names.update(record)
     columns = {name: pd.Series([record.get(name) for record in document], index, object) for name in names}
-    return Source(str(path), pd.DataFrame(columns), list(names))
+    frame = pd.DataFrame(columns, copy=False).rename(columns=cell_text)
+    return Source(str(path), frame, list(frame.columns))
 
 
 def from_frame(frame: pd.DataFrame, name: str = "the table") -> Source:
@@ -147,42 +150,19 @@ def from_frame(frame: pd.DataFrame, name: str = "the table") -> Source:
     return Source(name, frame, header)
 
 
-def open_parquet(path: Path) -> Any:
-    import pyarrow.parquet as pq
-
-    zipped = path.suffix.lower() == ".gz"
-    return pq.ParquetFile(pa.py_buffer(gzip.decompress(path.read_bytes())) if zipped else path)
-
-
-def _read_parquet(path: Path, choose: Chooser | None) -> Source:
-    with open_parquet(path) as file:
-        schema = file.schema_arrow
-        header = wanted = [name for name in schema.names if not name.startswith("__index_level_")]
-        if choose:
-            judges = [name for name in header if is_judge_name(standard_name(name))]
-            worded = [name for name in judges if "string" in str(schema.field(name).type)]
-            first = next(file.iter_batches(HEAD_ROWS, columns=worded), None) if worded else None
-            head = pd.DataFrame() if first is None else first.to_pandas(ignore_metadata=True)
-            wanted = list(choose(head.reindex(columns=header)))
-        columns = {}
-        # One column at a time, so that only one is ever held twice.
-        for name in wanted:
-            batches = file.iter_batches(1 << 18, columns=[name], use_threads=False)
-            parts = [_large_strings(batch.column(0)) for batch in batches]
-            column = pa.chunked_array(parts or [pa.array([], schema.field(name).type)])
-            exact = pa.types.is_integer(column.type) and column.null_count
-            columns[name] = column.to_pandas(
-                types_mapper={column.type: pd.Int64Dtype()}.get if exact else None
-            )
-            del parts, column
-            pa.default_memory_pool().release_unused()
-    frame = pd.DataFrame(columns, copy=False)
-    frame.index += 1
-    return Source(str(path), frame, header)
+def first_records(path: Path, count: int = HEAD_ROWS) -> list[Any]:
+    """The start of a JSON Lines file, as far as it is valid."""
+    records = []
+    with reading(path), open_text(path, newline=None) as file, suppress(json.JSONDecodeError):
+        for line in islice(file, count):
+            records.append(json.loads(line))
+    return records
 
 
-def _large_strings(array: pa.Array) -> pa.Array:
-    return array.cast(pa.large_string()) if pa.types.is_string(array.type) else array
+def _read_lines(path: Path, choose: Chooser | None) -> Source:
+    records = first_records(path)
+    large = len(records) == HEAD_ROWS and read_uniform_lines(path, from_json(path, records).frame, choose)
+    return large or from_json(path, *read_json(path))
 
 
 def open_table(source: TableLike, expected: Collection[str] = (), choose: Chooser | None = None) -> Source:
@@ -196,8 +176,10 @@ def open_table(source: TableLike, expected: Collection[str] = (), choose: Choose
     with reading(path):
         if not path.stat().st_size:
             raise InputError(f"{path} is empty. It needs a row for each response.")
-        if kind in ("json", "jsonl"):
+        if kind == "json":
             return from_json(path, *read_json(path))
+        if kind == "jsonl":
+            return _read_lines(path, choose)
         if kind == "parquet":
-            return _read_parquet(path, choose)
+            return read_parquet(path, choose)
         return read_workbook(path, expected) if kind == "xlsx" else read_delimited(path, expected, choose)

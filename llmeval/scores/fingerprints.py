@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from llmeval.arrays import Bools, Ints
+from llmeval.arrays import Ints
 
 Hashes = NDArray[np.uint64]
 _BLOCK = 1 << 16
@@ -19,10 +19,14 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 _LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 
 
+def arrow_text(column: pd.Series) -> pa.ChunkedArray:
+    """The Arrow array behind a `str` column."""
+    return column.array.__arrow_array__()
+
+
 def _blocks(column: pd.Series) -> Iterator[tuple[NDArray[np.uint8], Ints]]:
     """The UTF-8 bytes of a `str` column, padded with zeros, and where each cell starts and ends."""
-    strings = column.array.__arrow_array__()  # type: ignore[attr-defined]
-    for chunk in strings.chunks:
+    for chunk in arrow_text(column).chunks:
         for start in range(0, len(chunk), _BLOCK):
             block = chunk.slice(start, _BLOCK)
             if block.null_count or block.type != pa.large_string():
@@ -34,11 +38,13 @@ def _blocks(column: pd.Series) -> Iterator[tuple[NDArray[np.uint8], Ints]]:
 
 
 def plainly_tidy(column: pd.Series) -> bool:
-    """True only if every cell is ASCII, is not blank, has no space around it and ends in no `.0`."""
+    """True only if every cell is ASCII, not blank, has no space around it, no `+`, and ends in no `.0`."""
     for data, edges in _blocks(column):
         starts, ends = edges[:-1], edges[1:]
         last = data[ends - 1]
         if data.max() > 127 or (starts == ends).any() or min(data[starts].min(), last.min()) <= ord(" "):
+            return False
+        if (data == ord("+")).any():
             return False
         zeros = ends[last == ord("0")] - 1
         while len(zeros):
@@ -84,21 +90,21 @@ def fingerprints(columns: Sequence[pd.Series]) -> Hashes:
     return hashes
 
 
-def _repeats(columns: Sequence[pd.Series]) -> tuple[Hashes, Bools]:
+def count_repeats(columns: Sequence[pd.Series]) -> int:
+    """How many rows repeat an earlier row's fingerprint."""
     hashes = fingerprints(columns)
     hashes.sort()
-    return hashes[1:], hashes[1:] == hashes[:-1]
-
-
-def count_repeats(columns: Sequence[pd.Series]) -> int:
-    return int(_repeats(columns)[1].sum())
+    return int(np.count_nonzero(hashes[1:] == hashes[:-1]))
 
 
 def repeated_rows(columns: Sequence[pd.Series]) -> Ints:
     """The positions of the rows that share a fingerprint with another, those that share one side by side."""
-    repeated = np.compress(*_repeats(columns)[::-1])
-    if not len(repeated):
+    if not count_repeats(columns):
         return np.zeros(0, np.int64)
     hashes = fingerprints(columns)
-    rows = np.flatnonzero(pd.Series(hashes, copy=False).isin(repeated))
-    return rows[np.argsort(hashes[rows], kind="stable")]
+    order = np.argsort(hashes, kind="stable")
+    hashes.sort()
+    repeats = hashes[1:] == hashes[:-1]
+    del hashes
+    rows: Ints = order[np.append(repeats, False) | np.append(False, repeats)]
+    return rows

@@ -1,10 +1,10 @@
-"""Read CSV, TSV and xlsx files: find the header, and return every cell as text."""
+"""Read CSV, TSV and other grids of cells: find the header, and return every cell as text."""
 
 import csv
 import gzip
 import logging
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -13,15 +13,12 @@ import pandas as pd
 import pyarrow as pa
 
 from llmeval.errors import InputError
+from llmeval.scores.columnar import byte_stream, is_zipped
 from llmeval.scores.schema import ANALYSED, KNOWN, folded, is_judge_name, standard_name
-from llmeval.scores.source import Source
-from llmeval.scores.values import cell_text
+from llmeval.scores.source import HEAD_ROWS, Chooser, Source
 
-# Given a file's first rows, the columns worth reading.
-Chooser = Callable[[pd.DataFrame], Collection[str]]
 Row = Sequence[str]
 
-HEAD_ROWS = 5000
 _TITLE_ROWS = 50
 # What a spreadsheet would run. The writer puts an apostrophe in front, and the reader takes it off.
 FORMULA = r"'*(?:[\t\r]|\s*[=+\-@＝＋－＠])"
@@ -29,12 +26,11 @@ FORMULA = r"'*(?:[\t\r]|\s*[=+\-@＝＋－＠])"
 notes = logging.getLogger("llmeval")
 
 
-def open_text(path: Path, encoding: str = "utf-8-sig") -> IO[str]:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    return opener(path, "rt", encoding=encoding, newline="")
+def open_text(path: Path, encoding: str = "utf-8-sig", newline: str | None = "") -> IO[str]:
+    return (gzip.open if is_zipped(path) else open)(path, "rt", encoding=encoding, newline=newline)
 
 
-def _header_row(rows: Iterable[Row], expected: Collection[str]) -> tuple[tuple[int, int], int]:
+def header_row(rows: Iterable[Row], expected: Collection[str]) -> tuple[tuple[int, int], int]:
     """How much the best row looks like a header, and its position."""
     names = KNOWN | {folded(name) for name in expected}
     best, position = (0, 0), 0
@@ -56,9 +52,8 @@ def _column_names(name: str, header: Row) -> list[str]:
     return list(names)
 
 
-def _frame(name: str, rows: list[Row], top: int) -> pd.DataFrame:
-    """The rows below the header, which is at position `top`."""
-    header = rows[top]
+def grid_frame(name: str, header: Row, rows: Iterable[Row], start: int) -> pd.DataFrame:
+    """A table of the rows, of which the first has the number `start`."""
     names, width = _column_names(name, header), len(header)
     # Trailing cells may be left out only where no other value can have slid into their place.
     standard = [standard_name(column) for column in names]
@@ -66,7 +61,7 @@ def _frame(name: str, rows: list[Row], top: int) -> pd.DataFrame:
         at for at, it in enumerate(standard, 1) if it != "label" and (it in ANALYSED or is_judge_name(it))
     ]
     body, numbers = [], []
-    for number, row in enumerate(rows[top + 1 :], top + 2):
+    for number, row in enumerate(rows, start):
         if row == header or not "".join(row).strip():
             continue
         if len(row) != width:
@@ -80,24 +75,19 @@ def _frame(name: str, rows: list[Row], top: int) -> pd.DataFrame:
             row = [*row[:width], *[""] * (width - len(row))]
         body.append(row)
         numbers.append(number)
-    cells = zip(*body, strict=True) if body else [()] * width
-    frame = pd.DataFrame(
-        {column: pd.array(values, "str") for column, values in zip(names, cells, strict=True)}
-    )
-    frame.index = pd.Index(numbers)
-    unnamed = [column for column, cell in zip(names, header, strict=True) if not cell.strip()]
-    return frame.where(frame != "").drop(
-        columns=[it for it in unnamed if (frame[it].str.strip() == "").all()]
-    )
+    columns = zip(*body, strict=True) if body else [()] * width
+    arrays = [pa.array([cell or None for cell in cells], pa.large_string()) for cells in columns]
+    frame: pd.DataFrame = pa.table(arrays, names).to_pandas(use_threads=False)
+    return frame.set_axis(pd.Index(numbers, dtype=int))
 
 
-def _without_total(name: str, frame: pd.DataFrame) -> pd.DataFrame:
-    first = frame.iloc[-2:, 0].fillna("").map(folded).tolist() if frame.size else []
-    if (
-        len(first) == 2
-        and first[0] != first[1]
-        and first[1].rstrip(":") in ("total", "totals", "grand_total")
-    ):
+def trimmed(name: str, frame: pd.DataFrame) -> pd.DataFrame:
+    """Without a spreadsheet's empty columns and its row of totals."""
+    for column in frame.columns.tolist():
+        if column.startswith("unnamed_") and not frame[column].count():
+            del frame[column]
+    first = [folded(cell).rstrip(":") for cell in frame.iloc[-2:, 0]] if frame.size else []
+    if len(first) == 2 and first[0] != first[1] and first[1] in ("total", "totals", "grand_total"):
         notes.warning(f"{name}, row {frame.index[-1]} is a total, and was left out.")
         return frame.iloc[:-1]
     return frame
@@ -114,9 +104,9 @@ def find_dialect(name: str, text: Iterable[str], expected: Collection[str]) -> D
     lines = list(islice(text, _TITLE_ROWS))
     if not "".join(lines).strip():
         raise InputError(f"{name} is empty. It needs a header, and a row for each response.")
-    separator = max(",\t;|", key=lambda it: _header_row(csv.reader(lines, delimiter=it), expected)[0])
+    separator = max(",\t;|", key=lambda it: header_row(csv.reader(lines, delimiter=it), expected)[0])
     rows = list(csv.reader(lines, delimiter=separator))
-    top = _header_row(rows, expected)[1]
+    top = header_row(rows, expected)[1]
     return Dialect(separator, top, any(cell.startswith(" ") for cell in rows[top][1:]))
 
 
@@ -142,8 +132,8 @@ def _read_large(path: Path, header: Row, top: int, separator: str, wanted: list[
     names = _column_names(str(path), header)
     try:
         table = arrow_csv.read_csv(
-            pa.input_stream(path, compression="gzip" if path.suffix.lower() == ".gz" else None),
-            arrow_csv.ReadOptions(column_names=names, skip_rows=top + 1, block_size=1 << 24),
+            byte_stream(path),
+            arrow_csv.ReadOptions(column_names=names, skip_rows=top + 1, block_size=1 << 22),
             arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True, ignore_empty_lines=False),
             arrow_csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.large_string()),
@@ -156,54 +146,28 @@ def _read_large(path: Path, header: Row, top: int, separator: str, wanted: list[
         return None
     frame: pd.DataFrame = table.to_pandas()
     frame.index += top + 2
-    # An empty row or a repeated header needs a look at every column.
-    odd = frame.isna().all(axis=1).any() or (frame[wanted[0]] == wanted[0]).any()
-    return None if odd else frame
+    empty_or_header = frame.isna().all(axis=1) | (frame == wanted).all(axis=1)
+    return frame[~empty_or_header] if empty_or_header.any() else frame
 
 
 def read_delimited(path: Path, expected: Collection[str], choose: Chooser | None) -> Source:
     name = str(path)
     with open_text(path) as file:
-        separator, top, spaced = dialect = find_dialect(name, file, expected)
+        dialect = find_dialect(name, file, expected)
         file.seek(0)
         records = _records(name, file, dialect)
-        rows = list(islice(records, HEAD_ROWS))
-        frame = _frame(name, rows, top)
-        header = list(frame.columns)
+        *title, header = islice(records, dialect.top + 1)
+        rows, start = list(islice(records, HEAD_ROWS)), dialect.top + 2
+        frame = head = grid_frame(name, header, rows, start)
         if len(rows) == HEAD_ROWS:
-            wanted = (choose and list(choose(frame))) or header
-            plain = not spaced and all(rows[top]) and not any("\n" in "".join(row) for row in rows[: top + 1])
-            large = _read_large(path, rows[top], top, separator, wanted) if plain else None
-            frame = _frame(name, [*rows, *records], top) if large is None else large
+            wanted = (choose and list(choose(head))) or list(head.columns)
+            plain = not dialect.spaced and not any("\n" in "".join(row) for row in (*title, header))
+            large = _read_large(path, header, dialect.top, dialect.separator, wanted) if plain else None
+            parts = [head[wanted]]
+            while large is None and (rows := list(islice(records, HEAD_ROWS))):
+                parts.append(grid_frame(name, header, rows, start + len(parts) * HEAD_ROWS)[wanted])
+            frame = pd.concat(parts) if large is None else large
     for column in frame.columns:
         if frame[column].str.startswith("'").any():
             frame[column] = frame[column].str.replace(f"^'({FORMULA})", r"\1", regex=True)
-    return Source(name, _without_total(name, frame), header, untyped=True)
-
-
-def read_workbook(path: Path, expected: Collection[str]) -> Source:
-    from openpyxl import load_workbook
-    from openpyxl.utils.escape import unescape
-
-    sheets: dict[str, list[Row]] = {}
-    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-        for sheet in load_workbook(file, read_only=True, data_only=True).worksheets:
-            sheet.reset_dimensions()  # type: ignore[attr-defined]
-            rows = [
-                [cell_text(unescape(it) if isinstance(it, str) else it) or "" for it in row]
-                for row in sheet.values
-            ]
-            width = max(map(len, rows), default=0)
-            if any(map(any, rows)):
-                sheets[sheet.title] = [row + [""] * (width - len(row)) for row in rows]
-    if not sheets:
-        raise InputError(f"{path} is empty. It needs a header, and a row for each response.")
-    found = {title: _header_row(rows, expected) for title, rows in sheets.items()}
-    most = max(score[0] for score, _ in found.values())
-    titles = [title for title, (score, _) in found.items() if score[0] == most]
-    if most and len(titles) > 1:
-        raise InputError(
-            f"{path} has a table on each of the sheets {', '.join(titles)}. Save each as a file."
-        )
-    frame = _frame(str(path), sheets[titles[0]], found[titles[0]][1])
-    return Source(str(path), _without_total(str(path), frame), list(frame.columns), untyped=True)
+    return Source(name, trimmed(name, frame), list(head.columns), untyped=True, peek=head.get)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from llmeval.arrays import Floats
+from llmeval.arrays import Floats, Ints
 from llmeval.errors import InputError
 from llmeval.scores.combine import describe_row
 from llmeval.scores.schema import ROW_KEY
@@ -31,7 +31,7 @@ def joined_labels(table: pd.DataFrame, sheets: Sequence[Source], replace: bool =
     )
 
     def place(match: int) -> str:
-        return sheets[found["sheet"].iloc[match]].row(found["line"].iloc[match])
+        return sheets[int(found["sheet"].iloc[match])].row(found["line"].iloc[match])
 
     rows, given = found["row"].to_numpy(), found["label"].to_numpy()
     labels = table["label"].to_numpy(copy=True)
@@ -45,7 +45,8 @@ def joined_labels(table: pd.DataFrame, sheets: Sequence[Source], replace: bool =
         )
     for match in np.flatnonzero(~np.isnan(held) & (held != given) & (not replace))[:1]:
         raise InputError(
-            f"{place(match)} gives {describe_row(table, rows[match])} the label {given[match]:g}, in conflict "
+            f"{place(match)} gives {describe_row(table, rows[match])} the label {given[match]:g}, "
+            "in conflict "
             f"with the table's {held[match]:g}. Correct the sheet, or use add-labels --replace."
         )
     if "label_prob" in table.columns:
@@ -71,6 +72,12 @@ def _matches(table: pd.DataFrame, sheet: Source, keys: pd.Series | None) -> pd.D
         on, rows = ["key"], pd.DataFrame({"key": keys})
     else:
         on, rows = [name for name in ids if name in sheet.frame.columns], table[ids]
+    for name in sheet.frame.columns.intersection(list(ROW_KEY)).difference(ids):
+        if sheet.frame[name].nunique() > 1:
+            raise InputError(
+                f"{sheet.name} tells its rows apart by {name}, and the table has no such column. "
+                "Add it to the table, or remove it from the sheet."
+            )
     if sheet.frame.empty:
         notes.warning(f"{sheet.name} holds no labels yet.")
         return pd.DataFrame({"line": np.zeros(0, int), "row": np.zeros(0, int), "label": np.zeros(0)})
@@ -102,4 +109,26 @@ def _matches(table: pd.DataFrame, sheet: Source, keys: pd.Series | None) -> pd.D
             start = f", which starts with {describe_row(table, 0)}" if len(table) else ""
             raise InputError(f"{report} Check that the sheet was made for this table{start}.")
         notes.warning(report)
+    if on == ["key"] and "response" in table.columns and "response" in sheet.frame.columns:
+        _check_responses(sheet, found["line"].to_numpy(), table["response"].take(found["row"].to_numpy()))
     return found[["line", "row", "label"]]
+
+
+def _check_responses(sheet: Source, lines: Ints, responses: pd.Series) -> None:
+    """Refuse a sheet that showed other responses. Only letters count: a spreadsheet may garble the rest."""
+    shown, held = (
+        as_text(texts)
+        .str.slice(0, 2000)
+        .str.replace("[^A-Za-z]+", "", regex=True)
+        .fillna("")
+        .str.slice(0, 200)
+        .to_numpy()
+        for texts in (sheet.frame["response"].take(lines), responses)
+    )
+    comparable = np.array([min(len(one), len(other)) >= 12 for one, other in zip(shown, held, strict=True)])
+    differing = comparable & (shown != held)
+    if 2 * differing.sum() > comparable.sum():
+        raise InputError(
+            f"{sheet.row(lines[differing.argmax()])} shows another response than the table has for its key, "
+            "as do most rows. The sheet belongs to another run, or one of its columns was sorted alone."
+        )

@@ -1,4 +1,4 @@
-"""Import what `lm-eval --log_samples` writes: a samples file for each task, and a results file for the run."""
+"""Import what `lm-eval --log_samples` writes: a samples file for each task, and the run's results file."""
 
 import json
 import re

@@ -15,7 +15,15 @@ import pandas as pd
 from llmeval.errors import InputError
 from llmeval.scores import inspect_log, lm_eval, promptfoo
 from llmeval.scores.columns import Layout
-from llmeval.scores.files import RUN_TABLE, bare_path, format_of, from_json, open_table, read_json
+from llmeval.scores.files import (
+    RUN_TABLE,
+    bare_path,
+    first_records,
+    format_of,
+    from_json,
+    open_table,
+    read_json,
+)
 from llmeval.scores.log import Log
 from llmeval.scores.schema import KNOWN, is_judge_name, standard_name
 from llmeval.scores.source import Source
@@ -67,8 +75,8 @@ def _read_folder(folder: Path) -> list[Log]:
             logs += _recognise(path, read_json(path)[0]) or []
     if not logs:
         raise InputError(
-            f"{folder} holds no {RUN_TABLE}, and no samples of lm-eval (--log_samples), Inspect or promptfoo. "
-            "Name the files to read."
+            f"{folder} holds no {RUN_TABLE}, and no samples of lm-eval (--log_samples), Inspect or "
+            "promptfoo. Name the files to read."
         )
     return logs
 
@@ -79,7 +87,10 @@ def open_path(path: Path, layout: Layout) -> Source | list[Log]:
         return _read_folder(path)
     if path.suffix.lower() == ".eval":
         return _read_archive(path)
-    if format_of(path) not in ("json", "jsonl"):
+    kind = format_of(path)
+    first = first_records(path, 1) if kind == "jsonl" else []
+    plain_lines = first and not lm_eval.is_samples(first) and not promptfoo.is_result_lines(first)
+    if plain_lines or kind not in ("json", "jsonl"):
         return open_table(path, layout.expected(), layout.choose)
     document, numbers = read_json(path)
     if lm_eval.is_results(document):
@@ -201,5 +212,5 @@ def as_sources(logs: Sequence[Log], layout: Layout) -> list[Source]:
                 "Score one task in one way, and choose that with --metric."
             )
     if chosen := dict.fromkeys(label.removesuffix(",none") for label in labels if label):
-        notes.info(f"The label is the logs' {'; '.join(chosen)}.")
+        notes.info(f"Took the labels from the metric {' and '.join(map(repr, chosen))}.")
     return [_as_source(log, label) for log, label in zip(logs, labels, strict=True)]

@@ -4,7 +4,6 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from llmeval.errors import InputError
@@ -71,7 +70,7 @@ def _score(log: Log, position: int, result: dict[str, Any]) -> None:
         )
     for name, scores in graded.items():
         log.model_graded.add(name)
-        log.score(name, position, fmean(scores))
+        log.score(name, position, sum(scores) / len(scores))
     for name, score in (result.get("namedScores") or {}).items():
         if name not in graded:
             log.score(name, position, score)
@@ -80,11 +79,11 @@ def _score(log: Log, position: int, result: dict[str, Any]) -> None:
     if not trusted and not graded:
         trusted = [{"pass": result["success"], "score": result["score"]}]
     trusted = trusted or [
-        it for it in checks if not _is_model_graded(it) and it.get("assertion", {}).get("weight") != 0
+        it for it in checks if not _is_model_graded(it) and (it.get("assertion") or {}).get("weight") != 0
     ]
     if trusted:
         log.score("pass", position, all(it["pass"] for it in trusted))
-        log.score("score", position, fmean(it["score"] for it in trusted))
+        log.score("score", position, sum(it["score"] for it in trusted) / len(trusted))
 
 
 def _model_names(columns: dict[int, list[dict[str, Any]]]) -> dict[int, str]:
@@ -134,10 +133,8 @@ def read_results(path: Path, document: Any) -> list[Log]:
         for position, result in enumerate(columns[column]):
             item, question = item_of_test[result["testIdx"]]
             response = result.get("response") or {}
-            failed = (
-                result.get("failureReason") == _PROVIDER_ERROR
-                or (not result.get("gradingResult")
-                and result.get("error"))
+            failed = result.get("failureReason") == _PROVIDER_ERROR or (
+                not result.get("gradingResult") and result.get("error")
             )
             log.rows.append(
                 {

@@ -19,7 +19,8 @@ from llmeval.scores.log import Log
 from llmeval.scores.logs import as_sources, open_path
 from llmeval.scores.schema import ANALYSED, folded
 from llmeval.scores.sheets import open_sheet
-from llmeval.scores.source import Source, Tables
+from llmeval.scores.source import HEAD_ROWS, Source, Tables
+from llmeval.scores.values import as_text
 
 
 def read_scores(
@@ -92,6 +93,8 @@ def prepare(
             continue
         if isinstance(given, Path):
             require_rows(opened)
+        if len(inputs) > 1:
+            _sample_prompts(opened)
         sources.append(_clean(opened, layout, sheets, model, isinstance(given, Path)))
     if logs:
         sources += [_clean(source, layout, sheets, "", False) for source in as_sources(logs, layout)]
@@ -100,6 +103,15 @@ def prepare(
             "--metric chooses among the scores in a harness's log. For a table, use --label-column."
         )
     return sources, bool(logs)
+
+
+def _sample_prompts(source: Source) -> None:
+    for name in [name for name in source.header if folded(name) == "prompt"][:1]:
+        cells = (
+            source.frame.get(name) if name in source.frame.columns or not source.peek else source.peek(name)
+        )
+        if cells is not None:
+            source.prompts = as_text(cells.head(min(HEAD_ROWS, len(source.frame))))
 
 
 def _clean(source: Source, layout: Layout, sheets: Sequence[Source], model: str, is_file: bool) -> Source:
@@ -128,5 +140,5 @@ def _clean(source: Source, layout: Layout, sheets: Sequence[Source], model: str,
         note_lookalikes(source)
     name_model(source, model)
     clean_scores(source, judges)
-    type_other_columns(source)
+    type_other_columns(source, judges)
     return source

@@ -40,7 +40,7 @@ def read_responses(*sources: Tables) -> pd.DataFrame:
         name_model(source, model)
         for name in source.frame.columns.intersection(["label", *judges]):
             read_numbers(source, name)
-        type_other_columns(source)
+        type_other_columns(source, judges)
         _mark_failures(source)
         tables.append(source)
     return combine(tables)

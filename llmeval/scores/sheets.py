@@ -17,7 +17,8 @@ from llmeval.scores.files import format_of, from_frame, open_table
 from llmeval.scores.schema import ROW_KEY, folded
 from llmeval.scores.source import Source, TableLike
 from llmeval.scores.values import as_text, read_numbers
-from llmeval.scores.write import EXCEL_CELL, write_table
+from llmeval.scores.workbooks import EXCEL_CELL
+from llmeval.scores.write import write_table
 
 _KEY = r"k[0-9a-f]{16}"
 _SHOWN = ("prompt", "question", "reference", "response", "opponent_response")
@@ -43,7 +44,7 @@ def row_keys(table: pd.DataFrame) -> pd.Series:
         raise InputError(
             "Labels find their rows by item, and the table has none. Add one, or pass --item-column."
         )
-    usual = {name: "0" if name == "sample" else "" for name in ROW_KEY}
+    usual = dict.fromkeys(ROW_KEY, "") | {"sample": "0", "model": "model"}
     parts = [
         as_text(ids[name]).fillna("").tolist() if name in ids.columns else [usual[name]] * len(ids)
         for name in ROW_KEY
@@ -63,7 +64,8 @@ def check_sheet_path(path: str | PathLike[str]) -> None:
         return
     try:
         sheet = open_sheet(path)
-        unfilled = "key" in sheet.frame.columns and sheet.frame.empty
+        added = {name.partition("_part_")[0] for name in sheet.header} - {"key", "label", *_SHOWN, *ROW_KEY}
+        unfilled = "key" in sheet.frame.columns and sheet.frame.empty and not added
     except InputError:
         unfilled = False
     if not unfilled:
@@ -120,7 +122,8 @@ def open_sheet(sheet: TableLike, mapped: Mapping[str, str] | None = None) -> Sou
     if "label" not in used and "label" not in present and controls:
         if len(controls) > 1:
             raise InputError(
-                f"{source.name} has several answers a task: {', '.join(controls)}. Choose with --label-column."
+                f"{source.name} has several answers a task: {', '.join(controls)}. "
+                "Choose with --label-column."
             )
         used["label"] = controls[0]
     Layout(used).apply(source)
@@ -136,7 +139,8 @@ def open_sheet(sheet: TableLike, mapped: Mapping[str, str] | None = None) -> Sou
         raise source.lacks("key", "Labels find their rows by the sheet's key, or by item and model.")
     labeled = ~np.isnan(read_numbers(source, "label"))
     ids = ["key"] if "key" in frame.columns else [name for name in ROW_KEY if name in frame.columns]
-    source.frame = frame.loc[labeled, [*ids, "label"]]
+    texts = ["response"] if "response" in frame.columns else []
+    source.frame = frame.loc[labeled, [*ids, "label", *texts]]
     for name in {"key", "item"}.intersection(ids):
         source.refuse(
             source.frame[name].isna().to_numpy(), name, "a label has no row to go to. Fill this in."
@@ -153,4 +157,4 @@ def read_sheet(sheet: TableLike) -> pd.DataFrame:
     >>> read_sheet(pd.DataFrame({"item": [1, 2], "label": ["yes", ""]})).to_dict("records")
     [{'item': '1', 'label': 1.0}]
     """
-    return open_sheet(sheet).frame.reset_index(drop=True)
+    return open_sheet(sheet).frame.drop(columns="response", errors="ignore").reset_index(drop=True)

@@ -1,6 +1,6 @@
 """A table as it was found, which knows how to point at its cells."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any
@@ -13,6 +13,9 @@ from llmeval.errors import InputError
 
 TableLike = str | PathLike[str] | pd.DataFrame
 Tables = TableLike | Sequence[TableLike]
+# Given a file's first HEAD_ROWS rows, the columns worth reading.
+Chooser = Callable[[pd.DataFrame], Collection[str]]
+HEAD_ROWS = 5000
 
 
 def shown(value: Any) -> str:
@@ -27,6 +30,8 @@ class Source:
     header: list[str]  # Every column, read or not.
     untyped: bool = False  # The format has no types, and no null apart from the empty cell.
     written_as: dict[str, str] = field(default_factory=dict)
+    peek: Callable[[str], pd.Series | None] | None = None  # The first cells of a column that was not read.
+    prompts: pd.Series | None = None  # Those of the first rows, to check against other tables.
 
     def row(self, position: int) -> str:
         return f"{self.name}, row {self.frame.index[position]}"

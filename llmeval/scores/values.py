@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from llmeval.arrays import Bools, Floats
-from llmeval.scores.fingerprints import plainly_tidy
+from llmeval.scores.fingerprints import arrow_text, plainly_tidy
 from llmeval.scores.source import Source
 
 _TEXT = pd.StringDtype("pyarrow", np.nan)
@@ -19,6 +20,8 @@ _WRONG = "false f no n fail failed incorrect wrong bad loss lose ✗ ✘ ❌ �
 _VERDICTS = dict.fromkeys(_RIGHT.split(), 1.0) | dict.fromkeys(_WRONG.split(), 0.0) | {"tie": 0.5}
 NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _THOUSANDS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
+_LOST_DIGITS = "the id {} has lost digits. Store the ids as text."
+_WIDE_DIGITS = str.maketrans("０１２３４５６７８９", "0123456789")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -48,6 +51,12 @@ def as_text(column: pd.Series) -> pd.Series:
     return pd.Series([cell_text(cell) for cell in column.tolist()], column.index, _TEXT)
 
 
+def plain_rows(table: pd.DataFrame) -> Iterator[tuple[Any, ...]]:
+    """The rows as Python values, with None for every null."""
+    columns = [table[name].astype(object).where(table[name].notna(), None).tolist() for name in table]
+    return zip(*columns, strict=True)
+
+
 def _floats(text: pd.Series) -> Floats:
     # Arrow rounds correctly, so a number reads back exactly as it was written.
     return np.array(pa.array(text).cast(pa.float64()).to_numpy(zero_copy_only=False))
@@ -61,6 +70,9 @@ def _spelled_numbers(cells: pd.Series) -> tuple[Floats, Bools]:
     percent = cells[~blank].str.endswith("%").all()
     if percent:
         cells = cells.str.removesuffix("%").str.strip()
+    for group, point in ((",", r"\."), (r"\.", ","), (r"[ ']", "[.,]?")):
+        separated = cells.str.fullmatch(rf"[+-]?[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+{point}[0-9]*")
+        cells = cells.mask(separated, cells.str.replace(group, "", regex=True)) if separated.any() else cells
     pointed = cells.str.replace(",", ".")
     numeric = pointed.str.fullmatch(NUMBER).to_numpy()
     commas = numeric & cells.str.contains(",").to_numpy()
@@ -71,7 +83,11 @@ def _spelled_numbers(cells: pd.Series) -> tuple[Floats, Bools]:
     values = _floats(pointed.where(numeric)) / (100 if percent else 1)
     # On a scale of 1 to 5, "yes" is not 1.
     if ((values[numeric] >= 0) & (values[numeric] <= 1)).all():
-        values = np.where(numeric, values, cells.map(_VERDICTS).to_numpy(float))
+        verdicts = cells.map(_VERDICTS).to_numpy(float)
+        if not cells.isin(["pass", "passed"]).any() and (numeric | (verdicts > 0)).any():
+            # Here "failed" may mean that the judge or the request did.
+            verdicts = np.where(cells == "failed", np.nan, verdicts)
+        values = np.where(numeric, values, verdicts)
     return values, np.isnan(values) & ~blank
 
 
@@ -109,25 +125,40 @@ def read_numbers(source: Source, name: str) -> Floats:
     return values
 
 
-def read_ids(source: Source, name: str) -> None:
-    """Turn a column into ids in place: text, trimmed, null where blank, with 1.0 as 1."""
-    column = source.frame[name]
+def read_ids(source: Source, name: str) -> int:
+    """Turn a column into ids in place: text, trimmed, with 1.0 as 1. Returns how many are blank."""
+    found = column = source.frame[name]
+    # Version 1.0 of a model keeps its name.
+    numbered = name not in ("model", "opponent")
     if column.dtype.kind == "f":
         values = column.to_numpy(float, na_value=np.nan)
-        source.refuse(np.abs(values) >= 2**53, name, "the id {} has lost digits. Store the ids as text.")
-        if name != "model" and (np.isnan(values) | (values == np.rint(values))).all():
+        source.refuse(np.abs(values) >= 2**53, name, _LOST_DIGITS)
+        if numbered and (np.isnan(values) | (values == np.rint(values))).all():
             column = column.astype("Int64")
     ids = as_text(column)
     if not plainly_tidy(ids):
         ids = ids.str.strip()
-        if not ids.str.isascii().all():
-            ids = ids.str.normalize("NFC")
-        # Version 1.0 of a model keeps its name.
-        if name not in ("model", "opponent"):
-            ids = ids.str.replace(r"^(-?(?:0|[1-9][0-9]*))\.0+$", r"\1", regex=True)
+        if not ids.dropna().str.isascii().all():
+            ids = ids.str.normalize("NFC").str.translate(_WIDE_DIGITS)
+        if numbered:
+            ids = _without_exponents(source, name, ids).str.replace(
+                r"^(-?(?:0|[1-9][0-9]*))\.0+$", r"\1", regex=True
+            )
         ids = ids.where(ids != "")
-    if ids is not column:
+    if ids is not found:
         source.frame[name] = ids
+    return int(arrow_text(ids).null_count)
+
+
+def _without_exponents(source: Source, name: str, ids: pd.Series) -> pd.Series:
+    """Spell out the ids that a spreadsheet has shortened, as in 1.25E+02."""
+    shortened = ids.str.fullmatch(r"[0-9](?:\.[0-9]+)?[Ee]\+[0-9]{1,2}").to_numpy(bool)
+    if not shortened.any():
+        return ids
+    values = _floats(ids.where(shortened))
+    # A spreadsheet shows up to 11 digits unasked, and rounds what is longer.
+    source.refuse(values >= 1e11, name, _LOST_DIGITS)
+    return ids.mask(shortened, as_text(pd.Series(values, ids.index)))
 
 
 def natural_type(column: pd.Series) -> pd.Series:

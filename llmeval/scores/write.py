@@ -2,11 +2,8 @@
 
 import csv
 import gzip
-import io
 import json
-import math
 import os
-import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -20,14 +17,11 @@ import pandas as pd
 import pyarrow as pa
 
 from llmeval.errors import InputError
+from llmeval.scores.columnar import is_zipped
 from llmeval.scores.files import format_of
 from llmeval.scores.grids import FORMULA
-from llmeval.scores.values import NUMBER, as_text, cell_text
-
-EXCEL_CELL = 32_767
-_EXCEL_ROWS = 1_048_575
-# Characters that XML cannot hold, and text that looks like their escape.
-_XML_ESCAPED = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
+from llmeval.scores.values import NUMBER, as_text, cell_text, plain_rows
+from llmeval.scores.workbooks import write_workbook
 
 
 @contextmanager
@@ -40,7 +34,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         with draft.open("xb") as file:
             if target.is_file():
                 shutil.copymode(target, draft)
-            if path.suffix.lower() == ".gz":
+            if is_zipped(path):
                 with gzip.GzipFile("", "wb", 6, file, mtime=0) as zipped:
                     yield cast(IO[bytes], zipped)
             else:
@@ -69,7 +63,7 @@ def write_table(table: pd.DataFrame, path: str | PathLike[str]) -> None:
         if kind == "parquet":
             _write_parquet(table, file)
         elif kind == "xlsx":
-            _write_workbook(table, file, path)
+            write_workbook(table, file, path)
         elif kind in ("json", "jsonl"):
             _write_json(table, file, lines=kind == "jsonl")
         else:
@@ -117,57 +111,9 @@ def _plain(cell: Any) -> Any:
     return cell_text(cell)
 
 
-def _rows(table: pd.DataFrame) -> Iterator[tuple[Any, ...]]:
-    columns = [table[name].astype(object).where(table[name].notna(), None).tolist() for name in table]
-    return zip(*columns, strict=True)
-
-
 def _write_json(table: pd.DataFrame, file: IO[bytes], lines: bool) -> None:
     names = [str(name) for name in table]
     encode = json.JSONEncoder(ensure_ascii=False, default=_plain).encode
-    records = [encode(dict(zip(names, row, strict=True))) for row in _rows(table)]
+    records = [encode(dict(zip(names, row, strict=True))) for row in plain_rows(table)]
     text = "\n".join(records) + "\n" if lines else "[\n" + ",\n".join(records) + "\n]\n"
     file.write(text.encode(errors="backslashreplace"))
-
-
-def _write_workbook(table: pd.DataFrame, file: IO[bytes], path: Path) -> None:
-    from openpyxl import Workbook
-    from openpyxl.cell import WriteOnlyCell
-    from openpyxl.styles import Alignment
-    from openpyxl.utils import get_column_letter
-
-    if len(table) > _EXCEL_ROWS:
-        raise InputError(f"{path}: a workbook holds {_EXCEL_ROWS:,} rows at most. Use .parquet or .csv.")
-    longest = {name: as_text(table[name]).str.len().max() for name in table if table[name].dtype.kind == "O"}
-    for name in [name for name, length in longest.items() if length > EXCEL_CELL]:
-        raise InputError(
-            f"{path}: column {name!r} has a cell of over {EXCEL_CELL:,} characters, which a workbook "
-            "cannot hold. Use .parquet or .jsonl."
-        )
-    book = Workbook(write_only=True)
-    sheet = book.create_sheet("table")
-    sheet.freeze_panes = "A2"
-    for position, name in enumerate(table, 1):
-        length = max(len(str(name)), longest.get(name, 0), 8)
-        sheet.column_dimensions[get_column_letter(position)].width = min(length + 2, 70)
-    wrapped = Alignment(wrap_text=True, vertical="top")
-
-    def cell(value: Any) -> Any:
-        if value is None or isinstance(value, bool) or (isinstance(value, int) and abs(value) < 10**15):
-            return value
-        made = WriteOnlyCell(sheet)
-        # openpyxl's own setter would round a number, cut a text and make a formula of "=1".
-        if isinstance(value, float) and math.isfinite(value):
-            made.data_type, content = "n", repr(value)
-        else:
-            content = _XML_ESCAPED.sub(lambda found: f"_x{ord(found[0]):04X}_", cell_text(value) or "")
-            made.data_type, made.alignment = "s", wrapped
-        made._value = content  # type: ignore[attr-defined]
-        return made
-
-    sheet.append([cell(str(name)) for name in table])
-    for row in _rows(table):
-        sheet.append([cell(value) for value in row])
-    # A zip archive needs to seek, which a gzip stream cannot.
-    book.save(buffer := io.BytesIO())
-    file.write(buffer.getbuffer())
