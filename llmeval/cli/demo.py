@@ -1,0 +1,117 @@
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from llmeval.cli.output import show
+from llmeval.errors import InputError
+from llmeval.text import aligned
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ITEMS, _LABELED = 4000, 200
+
+
+def command(
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the table.")] = Path("llmeval-demo"),
+) -> None:
+    """See it work, offline, on a table whose truth is known."""
+    from llmeval.analysis.demo import draw_table
+
+    table = draw_table(_ITEMS, _LABELED)
+    path = _save(table.to_csv(index=False, float_format="%g", lineterminator="\n").encode(), out.expanduser())
+    opening = (
+        f"Two models answer {_ITEMS:,} questions of each of three tasks. A cheap judge scores every answer,\n"
+        f"but only {_LABELED} questions a task have trusted labels. The table is drawn at random from the\n"
+        "frequencies of real labels and verdicts (the data of arXiv 2605.28533), so the truth is known."
+    )
+    show("\n\n".join([opening, _accuracies(table), _comparisons(table), _things_to_try(path)]), as_json=False)
+
+
+def _save(content: bytes, folder: Path) -> Path:
+    """Under the first name that is free, or that holds this very table."""
+    names = (folder / f"scores{f'-{number}' * (number > 1)}.csv" for number in count(1))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        while os.path.lexists(path := next(names)):
+            if path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content:
+                return path
+        with path.open("xb") as file:
+            file.write(content)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write in {folder}: {error.strerror}. Name another folder with --out."
+        ) from None
+    return path
+
+
+def _accuracies(table: "pd.DataFrame") -> str:
+    from llmeval.analysis.demo import beside_the_truth
+
+    found = beside_the_truth(table)
+    lines = [
+        [row["task"], row["model"], f"{100 * row['truth']:.1f}", f"{100 * row['judge_mean']:.1f}"]
+        + [
+            "{:.1f} [{:.1f}, {:.1f}]".format(*(100 * row[kind + end] for end in ("estimate", "low", "high")))
+            for kind in ("alone_", "")
+        ]
+        for row in found.to_dict("records")
+    ]
+    header = ["task", "model", "truth", "raw judge", "labels alone", "labels + judge"]
+    miss = 100 * (found["judge_mean"] - found["truth"]).abs().max()
+    held = found["truth"].between(found["low"], found["high"]).sum()
+    gain = found["effective_labels"].sum() / found["n_labeled"].sum()
+    return (
+        f"How accurate is each model? (percent, with 95% intervals)\n\n{aligned(header, lines, names=2)}\n\n"
+        f"The raw judge is off by up to {miss:.1f} points. Corrected by the labels, {held} of {len(found)} "
+        f"intervals hold\n"
+        f"the truth, and on average they are as precise as {gain:.1f} times as many labels alone."
+    )
+
+
+def _comparisons(table: "pd.DataFrame") -> str:
+    from llmeval.analysis.compare import compare
+    from llmeval.analysis.demo import MODELS, true_accuracy
+
+    old, new = MODELS
+    once, watched = compare(table, old, new), compare(table, old, new, sequential=True)
+    truth = (true_accuracy()[new] - true_accuracy()[old]).mean()
+    stop = (
+        f"has not stopped after {watched.n_labeled} labeled questions"
+        if watched.first_crossing is None
+        else f"stops after {watched.first_crossing} of the {watched.n_labeled} labeled questions"
+    )
+    return (
+        f"Which model is better?\n\n{once.decision} The gap is {100 * once.estimate:+.1f} points "
+        f"[{100 * once.low:+.1f}, {100 * once.high:+.1f}]; the truth is {100 * truth:+.1f}.\n"
+        f"The sequential test, which may be checked after every label, {stop}."
+    )
+
+
+def _things_to_try(path: Path) -> str:
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    # A name that starts with a dash would be read as an option.
+    path = path.absolute() if str(path).startswith("-") else path
+    tries = (
+        ["estimate", str(path), "--by", "task"],
+        ["compare", str(path), "--sequential"],
+        ["report", str(path), "--out", str(path.with_name("report.html"))],
+    )
+    return "\n".join(
+        ["The table is saved. Try:", "", *(f"  {join([*_program(), *words])}" for words in tries)]
+    )
+
+
+def _program() -> list[str]:
+    """How to start us again: an environment that was never activated is not on the PATH."""
+    started = Path(sys.argv[0])
+    if shutil.which("llmeval"):
+        return ["llmeval"]
+    return [sys.argv[0]] if started.stem == "llmeval" else [sys.executable, "-m", "llmeval"]
