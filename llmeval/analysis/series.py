@@ -60,7 +60,7 @@ def differences(table: Table, baseline: str, candidate: str, mix: str | None = N
     split = items.map(lambda rows: _split([rows] if rows is not None else []))
     columns = (
         *(Column(f"{judge.name} of {model}") for model in (baseline, candidate) for judge in judges),
-        *(Column(f"the gap in {judge.name}", "number") for judge in judges),
+        *(Column(f"the gap in {judge.name}", "gap") for judge in judges),
         *table.columns[len(judges) :],
     )
     core = _stack(split.collect(itemgetter(0)))[0]

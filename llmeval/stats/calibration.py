@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import Any
@@ -133,23 +133,48 @@ class Calibrator:
 
     def _select(self) -> Calibration:
         """The candidate of least cross-validated variance. A curve must win by a standard error."""
-        units = self._unit.max() + 1
-        candidates = [(self._linear(), 0.0)]
-        if len(np.unique(self._score[1])) > 2:
-            if units >= _ISOTONIC_FROM:
-                binned = partial(curves.isotonic, min_bin_size=max(10, len(self.rows) // 200))
-                candidates.append((self._curve("isotonic", binned), 1.0))
-            if units >= _SPLINE_FROM:
-                candidates.append((self._curve("spline", curves.spline), 1.0))
         best = self.fit("labeled-only")
         least = self._losses(best.held_out())
-        for candidate, handicap in candidates:
-            losses = self._losses(candidate.held_out())
-            gain = least - losses
-            noise = np.sqrt(max(gain @ gain - gain.sum() ** 2 / units, 0.0))
-            if gain.sum() > handicap * noise + 1e-9 * least.sum():
-                best, least = candidate, losses
+
+        def wins(predictions: Floats, standard_errors: float) -> bool:
+            gain = least - self._losses(predictions)
+            noise = np.sqrt(max(gain @ gain - gain.sum() ** 2 / len(gain), 0.0))
+            return bool(gain.sum() > standard_errors * noise + 1e-9 * least.sum())
+
+        for candidate in (self._linear(), *self._face_value()):
+            if wins(candidate.held_out(), 0):
+                best, least = candidate, self._losses(candidate.held_out())
+        for candidate in self._flexible():
+            # One that cannot win on the labels that it saw is not worth cross-validating.
+            if wins(candidate.predict(self.rows.x), 1) and wins(candidate.held_out(), 1):
+                best, least = candidate, self._losses(candidate.held_out())
         return best
+
+    def _flexible(self) -> Iterator[Calibration]:
+        units = self._unit.max() + 1
+        if units < _ISOTONIC_FROM or len(np.unique(self._score[0](self.rows.x))) <= 2:
+            return
+        yield self._curve("isotonic", partial(curves.isotonic, min_bin_size=max(10, len(self.rows) // 200)))
+        if units >= _SPLINE_FROM:
+            yield self._curve("spline", curves.spline)
+
+    def _face_value(self) -> list[Calibration]:
+        """AIPW, where a lone judge is on the label's scale. It has nothing to learn, so few labels suffice."""
+        kinds, label = [column.kind for column in self.columns], self.rows.labels
+        kind = "gap" if "gap" in kinds else "judge"
+        if kinds.count(kind) != 1:
+            return []
+        index, (low, high) = kinds.index(kind), self.options.bounds or (label.min(), label.max())
+        score, level = self.rows.x[:, index], weighted_mean(label, self.rows.weights)
+        if (score < low).any() or (score > high).any():
+            return []
+
+        def predict(x: Floats) -> Floats:
+            values: Floats = x[:, index].clip(low, high)
+            np.copyto(values, level, where=np.isnan(values))
+            return values
+
+        return [Calibration("aipw", predict, lambda: predict(self.rows.x))]
 
     def _cross_fit(self, regressor: Regressor) -> Calibration:
         encode = partial(Encoder(self.rows.x, self.columns), standardise=False)

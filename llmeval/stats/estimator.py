@@ -92,6 +92,9 @@ def fit_series(series: Series, options: Options) -> Fit:
         centres[labeled] = 0.0
 
     spread = scale / mass
+    if assisted and options.interval == "score":
+        # Choosing and fitting f use up about three labels, which held-out residuals do not fully show.
+        weight = weight * np.sqrt(units / (units - 3))
     if options.population == "finite":
         inverse = np.ones(len(known)) if chance is None else 1 / chance
         rate = inverse.sum() / (len(known) + n_unlabeled) / inverse

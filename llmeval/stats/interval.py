@@ -1,7 +1,6 @@
 """The sampling error of an estimate, or of a difference, and the intervals that follow from it."""
 
 import math
-from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
@@ -89,11 +88,18 @@ class Uncertainty:
             return math.copysign(_LARGEST_Z, gap) if gap else 0.0
         if not scored:
             return gap / self.se
-        steps = 2**30
-        step = bisect_left(
-            range(steps), abs(gap), 1, key=lambda step: self._half_width(step * _LARGEST_Z / steps, gap < 0)
-        )
-        return math.copysign(step * _LARGEST_Z / steps, gap)
+        # The half-width grows about as a power of z, so secant steps on logarithms need only a few turns.
+        z, power, before = min(abs(gap) / self.se, _LARGEST_Z), 1.0, None
+        for _ in range(60):
+            width = self._half_width(z, upward=gap < 0)
+            if width == 0 or (z == _LARGEST_Z and width < abs(gap)):
+                return math.copysign(_LARGEST_Z, gap)
+            if z < 1e-6 or abs(width / abs(gap) - 1) < 1e-9:
+                break
+            if before is not None:
+                power = min(max(math.log(width / before[1]) / math.log(z / before[0]), 0.05), 2.0)
+            before, z = (z, width), min(z * (abs(gap) / width) ** (1 / power), _LARGEST_Z)
+        return math.copysign(z, gap)
 
     @cached_property
     def _reaches(self) -> tuple[float, float]:

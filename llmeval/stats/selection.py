@@ -1,7 +1,8 @@
 """Find out how the labeled rows were chosen, and weight them to stand for all rows.
 
 Each round counts, along every predictor, the labels that the rates found so far would lead one to expect.
-The predictor on which the real labels stray furthest, by more than chance, is cut into ranges with a rate each.
+The predictor on which the real labels stray furthest, by more than chance, is cut into ranges that each
+get a rate of their own.
 """
 
 import math
@@ -20,8 +21,11 @@ _MOST_EDGES = 256
 # Twice the log-likelihood ratio that a cut must reach; uniform labels reach it on about one score in ten.
 _EVIDENCE = 8.0
 _LEAST_LABELS = 2
+_DECILE_PAIRS = (np.array(np.triu_indices(9, 1)) + 1) / 10
 _SIZEABLE_SHARE = 0.02
 _GAP_CHANCE = 1e-5
+_LOCAL_GAP_CHANCE = 1e-3
+_NEIGHBOURS = 15
 
 
 @dataclass(frozen=True)
@@ -149,13 +153,20 @@ def _expected_counts(
 
 def _refuse_gaps(axis: _Axis, observed: Floats, expected: Floats, axis_count: int) -> None:
     shares = np.where(observed == 0, expected, 0) / expected.sum()
-    cell = int(shares.argmax())
-    chance = axis_count * np.count_nonzero(shares) * (1 - shares[cell]) ** observed.sum()
-    if shares[cell] >= _SIZEABLE_SHARE and chance < _GAP_CHANCE:
-        raise InputError(
-            f"No row with {axis.describe(cell)} has a label, though {shares[cell]:.0%} of the labels would be "
-            "expected there. Label some of those rows, drawn at random."
-        )
+    cell, tries = int(shares.argmax()), axis_count * np.count_nonzero(shares)
+    if shares[cell] < _SIZEABLE_SHARE or tries * (1 - shares[cell]) ** observed.sum() > _GAP_CHANCE:
+        return
+    if axis.column.kind != "category" and cell < axis.size - 1:
+        # Where labels are sparse anyway, a wide gap is no sign that its rows could not be drawn.
+        for side in (np.arange(cell)[::-1], np.arange(cell + 1, axis.size - 1)):
+            near = side[: np.searchsorted(observed[side].cumsum(), _NEIGHBOURS) + 1]
+            labels, room = observed[near].sum(), expected[near].sum()
+            if labels > 2 and tries * (room / (room + expected[cell])) ** labels > _LOCAL_GAP_CHANCE:
+                return
+    raise InputError(
+        f"No row with {axis.describe(cell)} has a label, though {shares[cell]:.0%} of the labels would "
+        "be expected there. Label some of those rows, drawn at random."
+    )
 
 
 def _rates(
@@ -181,18 +192,20 @@ def _rates(
 
 
 def _best_cut(observed: Floats, expected: Floats, least: float) -> tuple[float, slice]:
-    """The run of cells whose rate differs most from the others': one at an end, or else one in the middle."""
-    seen, due = np.r_[0, observed.cumsum()], np.r_[0, expected.cumsum()]
-    coarse = np.unique(np.searchsorted(due, np.linspace(0, due[-1], 11)[1:-1]))
-    starts = np.r_[np.zeros(len(seen), dtype=int), np.repeat(coarse, len(coarse))]
-    ends = np.r_[np.arange(len(seen)), np.tile(coarse, len(coarse))]
-    inside, due_inside = seen[ends] - seen[starts], (due[ends] - due[starts]) * seen[-1] / due[-1]
-    allowed = np.flatnonzero((inside > least - 1e-9) & (seen[-1] - inside > least - 1e-9))
+    """The run of cells whose rate differs most from the others': one at an end, or one between deciles."""
+    seen, due = observed.cumsum(), expected.cumsum()
+    total = seen[-1]
+    due *= total / due[-1]
+    firsts, lasts = due.searchsorted(_DECILE_PAIRS * total)
+    inside = np.concatenate([seen, seen[lasts] - seen[firsts]])
+    allowed = np.flatnonzero(abs(inside - total / 2) < total / 2 - least + 1e-9)
     if not len(allowed):
         return 0.0, slice(0)
-    sides = np.array([inside[allowed], seen[-1] - inside[allowed]])
-    due_sides = np.array([due_inside[allowed], seen[-1] - due_inside[allowed]])
+    inside, due_inside = inside[allowed], np.concatenate([due, due[lasts] - due[firsts]])[allowed]
+    outside = total - inside
+    gains = 2 * (inside * np.log(inside / due_inside) + outside * np.log(outside / (total - due_inside)))
     # A run in the middle has two free ends, so chance gives it more.
-    gains = 2 * (sides * np.log(sides / due_sides)).sum(axis=0) - 3.0 * (starts[allowed] > 0)
+    gains -= 3.0 * (allowed >= len(seen))
     best = allowed[gains.argmax()]
-    return float(gains.max()), slice(starts[best], ends[best])
+    pair = best - len(seen)
+    return float(gains.max()), slice(best + 1) if pair < 0 else slice(firsts[pair] + 1, lasts[pair] + 1)

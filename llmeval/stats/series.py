@@ -28,10 +28,10 @@ class Parts(Generic[Part]):
 
 @dataclass(frozen=True)
 class Column:
-    """A predictor of the label. A category holds indices into `levels`."""
+    """A predictor of the label. A category holds indices into `levels`; a gap is one score less another."""
 
     name: str
-    kind: Literal["judge", "number", "category"] = "judge"
+    kind: Literal["judge", "gap", "number", "category"] = "judge"
     levels: tuple[str, ...] = ()
 
 
