@@ -1,3 +1,4 @@
+import math
 import os
 import shlex
 import shutil
@@ -65,14 +66,15 @@ def _accuracies(table: "pd.DataFrame") -> str:
         for row in found.to_dict("records")
     ]
     header = ["task", "model", "truth", "raw judge", "labels alone", "labels + judge"]
-    miss = 100 * (found["judge_mean"] - found["truth"]).abs().max()
-    held = found["truth"].between(found["low"], found["high"]).sum()
+    bias = 100 * (found["judge_mean"] - found["truth"]).abs().max()
+    misses = 100 * (found["truth"].clip(found["low"], found["high"]) - found["truth"]).abs()
+    missed = f", and none misses by over {math.ceil(10 * misses.max()) / 10:.1f}" if misses.any() else ""
     gain = found["effective_labels"].sum() / found["n_labeled"].sum()
     return (
         f"How accurate is each model? (percent, with 95% intervals)\n\n{aligned(header, lines, names=2)}\n\n"
-        f"The raw judge is off by up to {miss:.1f} points. Corrected by the labels, {held} of {len(found)} "
-        f"intervals hold\n"
-        f"the truth, and on average they are as precise as {gain:.1f} times as many labels alone."
+        f"The raw judge is off by up to {bias:.1f} points. Corrected, it makes each label worth {gain:.1f}.\n"
+        "Such an interval holds the truth 19 times in 20. "
+        f"Here {(misses == 0).sum()} of {len(found)} do{missed}."
     )
 
 
@@ -91,7 +93,7 @@ def _comparisons(table: "pd.DataFrame") -> str:
     return (
         f"Which model is better?\n\n{once.decision} The gap is {100 * once.estimate:+.1f} points "
         f"[{100 * once.low:+.1f}, {100 * once.high:+.1f}]; the truth is {100 * truth:+.1f}.\n"
-        f"The sequential test, which may be checked after every label, {stop}."
+        f"The sequential test, safe to check after every label, {stop}."
     )
 
 

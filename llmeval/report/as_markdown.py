@@ -1,0 +1,79 @@
+"""A page as GitHub's Markdown, for a pull request. It has no pictures, which a comment cannot hold."""
+
+import re
+from collections.abc import Sequence
+
+from llmeval.report.blocks import SIGNATURE, Block, Bullets, Charts, Example, Facts, Grid, Page, Paragraph
+from llmeval.text import printable
+
+_MOST_ROWS = 100
+# Markup, and what GitHub adds to it: formulas, mentions, references, emoji and bare links.
+_ACTIVE = re.compile(r"[\\`*\[\]>&|~$@#]|<.|(?<![^\W_])_|_(?![^\W_])|:\S+:|://|www\.|GH-\d", re.IGNORECASE)
+_OPENS_A_BLOCK = re.compile(r"[-+=]+|\d+[.)]")
+
+
+def as_markdown(page: Page) -> str:
+    parts = [SIGNATURE, f"## {inline(page.decision.title)}", *map(_block, page.decision.blocks)]
+    for section in page.sections:
+        body = "\n\n".join(filter(None, map(_block, section.blocks)))
+        parts.append(_folded(section.title, body) if section.background else f"### {section.title}\n\n{body}")
+    return "\n\n".join([*filter(None, parts), f"{inline(page.title)}, {page.date}."]) + "\n"
+
+
+def inline(text: str) -> str:
+    """One line that shows as written. Words that would act are set as code, since that alone stops a mention.
+
+    >>> inline("my_model beats <b>x</b> for $5, @all")
+    'my_model beats `<b>x</b>` for `$5,` `@all`'
+    """
+    words = printable(text).split()
+    return " ".join(
+        _code(word) if _ACTIVE.search(word) or (place == 0 and _OPENS_A_BLOCK.fullmatch(word)) else word
+        for place, word in enumerate(words)
+    )
+
+
+def _fence(text: str, shortest: int) -> str:
+    return "`" * max(shortest, 1 + max(map(len, re.findall("`+", text)), default=0))
+
+
+def _code(word: str) -> str:
+    fence, pad = _fence(word, 1), " " * ("`" in word)
+    return f"{fence}{pad}{word}{pad}{fence}"
+
+
+def _folded(title: str, body: str) -> str:
+    return f"<details>\n<summary>{title}</summary>\n\n{body}\n\n</details>"
+
+
+def _row(cells: Sequence[str]) -> str:
+    return "| " + " | ".join(inline(cell).replace("|", r"\|") for cell in cells) + " |"
+
+
+def _grid(grid: Grid) -> str:
+    rule = "|" + "".join(":--|" if place < grid.names else "--:|" for place in range(len(grid.header)))
+    text = "\n".join([_row(grid.header), rule, *map(_row, grid.rows[:_MOST_ROWS])])
+    if len(grid.rows) > _MOST_ROWS:
+        text += f"\n\nThe HTML report has the other {len(grid.rows) - _MOST_ROWS:,} rows."
+    return _folded(grid.folded, text) if grid.folded else text
+
+
+def _block(block: Block) -> str:
+    match block:
+        case Paragraph():
+            return inline(block.text)
+        case Bullets():
+            return "\n".join(f"- {inline(item)}" for item in block.items)
+        case Grid():
+            return _grid(block)
+        case Charts():
+            return f"{_grid(block.instead)}\n\n{inline(block.caption)}" if block.instead else ""
+        case Facts(prominent=True):
+            names, values = zip(*block.pairs, strict=True)
+            return _grid(Grid(names, [values], len(names)))
+        case Facts():
+            return "\n".join(f"- **{name}:** {inline(value)}" for name, value in block.pairs)
+        case Example():
+            texts = ((name, _fence(text, 3), printable(text)) for name, text in block.texts)
+            quoted = [f"{name}:\n\n{fence}text\n{text}\n{fence}" for name, fence, text in texts]
+            return "\n\n".join([f"#### {inline(block.title)}", f"{inline(block.scores)}.", *quoted])

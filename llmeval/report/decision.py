@@ -1,0 +1,138 @@
+"""The decision that opens a report, in plain words."""
+
+import math
+from functools import partial
+
+import pandas as pd
+
+from llmeval.analysis.comparison import Comparison
+from llmeval.analysis.rank import OVERALL, Ranking
+from llmeval.online.status import Status
+from llmeval.report.blocks import Block, Bullets, Chart, Charts, Facts, Paragraph, Section, listing
+from llmeval.report.findings import Findings
+from llmeval.report.plots import plot_difference
+from llmeval.report.units import Units
+from llmeval.text import counted
+
+_UNDECIDED = "No decision yet."
+
+
+def decision(findings: Findings, units: Units) -> Section:
+    comparison, ranking = findings.comparison, findings.ranking
+    if findings.table["label"].isna().all() and not findings.live:
+        advice = (
+            "A judge's scores cannot be trusted until some are checked against labels. "
+            "Draw rows to label with llmeval select, and bring the labels back with llmeval add-labels."
+        )
+        return Section("No decision yet: nothing is labeled.", [Paragraph(advice)])
+    if isinstance(comparison, Comparison):
+        return _of_two(comparison, findings, units)
+    if comparison is not None:
+        pair = f"{findings.question.candidate} cannot be compared with {findings.question.baseline}."
+        return Section(_UNDECIDED, [Paragraph(pair), Paragraph(comparison)])
+    if isinstance(ranking, Ranking):
+        return _of_many(ranking, findings, units)
+    if ranking is None and isinstance(findings.estimates, pd.DataFrame):
+        return _of_one(findings.estimates, findings, units)
+    return Section(_UNDECIDED, [Paragraph(f"The models cannot be ranked. {ranking}")])
+
+
+def _of_two(result: Comparison, findings: Findings, units: Units) -> Section:
+    new, old, level = result.candidate, result.baseline, findings.question.level
+    margin = units.gap(result.margin, sign="")
+    by_margin = f" by more than {margin}" if result.margin else ""
+    headline = {
+        "not worse": f"{new} is not worse than {old}{by_margin}.",
+        "worse": f"{new} is worse than {old}{by_margin}.",
+    }.get(result.verdict, result.decision)
+    notes = [*result.notes, *_labeling(result)]
+    if math.isnan(result.estimate):
+        return Section(headline, [Paragraph("No requested label has come back yet."), Bullets(notes)])
+
+    span = units.gap_span(result.low, result.high, result.alternative)
+    meaning = {
+        "better": "That rules out a tie or a loss.",
+        "not worse": f"That rules out a loss of more than {margin}, but does not show a gain.",
+        "worse": f"That is a loss{by_margin.replace(' by ', ' of ')} throughout.",
+    }.get(result.verdict, "That is not evidence that they are equal: more labels would narrow the range.")
+    size = units.gap(abs(result.estimate), sign="")
+    lead = f"{size} {'above' if result.estimate > 0 else 'below'}" if result.estimate else "the same as"
+    direction = "" if result.higher_is_better else ", and lower is better"
+    story = (
+        f"The candidate, {new}, scores {lead} the baseline, {old}{direction}. With {level} confidence, "
+        f"the true difference is {'from ' * (result.alternative == 'two-sided')}{span}. {meaning}"
+    )
+    if findings.question.sequential:
+        test = "Decided by the sequential test, which stays valid however often the results are checked."
+    else:
+        p_value = "p < 0.0001" if result.p_value < 1e-4 else f"p = {result.p_value:.2g}"
+        test = f"Decided by the fixed-sample test ({p_value}), which is valid for one look at the results."
+    figures = [
+        ("Difference", units.gap(result.estimate)),
+        (f"{level} range", span),
+        ("Labeled items", f"{result.n_labeled:,} of {result.n_labeled + result.n_unlabeled:,}"),
+    ]
+    chart = Chart(partial(plot_difference, result, percent=units.percent), f"The difference: {span}.", 1.25)
+    blocks: list[Block] = [Paragraph(story), Facts(figures, prominent=True), Charts([chart])]
+    return Section(headline, [*blocks, Bullets(notes), Paragraph(test, aside=True)])
+
+
+def _labeling(result: Comparison) -> list[str]:
+    """What an experiment's status adds to a comparison: labels still out, corrections, past verdicts."""
+    if not isinstance(result, Status):
+        return []
+    return str(result).split("\n")[Comparison.__str__(result).count("\n") + 1 :]
+
+
+def _of_many(ranking: Ranking, findings: Findings, units: Units) -> Section:
+    board = ranking.models[ranking.models["task"] == OVERALL]
+    if len(board) < 2:
+        return Section(
+            _UNDECIDED, [Paragraph("Fewer than two models can be ranked overall. See below for why.")]
+        )
+    top, level = board.iloc[0], findings.question.level
+    contenders = board.loc[board["best_rank"] == 1, "model"].tolist()
+    unranked = sorted(set(findings.models) - set(board["model"]))
+    field = f"the {len(board):,} models" + " that can be ranked" * bool(unranked)
+    if len(contenders) == 1:
+        headline = f"{contenders[0]} is the best of {field}."
+        meaning = f"With {level} confidence, it is ahead of each of the others."
+    else:
+        headline = f"No clear winner: {len(contenders):,} of {field} could be the best."
+        meaning = f"At {level} confidence, the labels leave first place open to {listing(contenders, 6)}."
+    extreme = "highest" if findings.question.higher_is_better else "lowest"
+    story = (
+        f"{top['model']} has the {extreme} estimated {units.noun}, {units.level(top['estimate'])}. {meaning}"
+    )
+    figures = [
+        (f"Best estimated {units.noun}", units.level(top["estimate"])),
+        (f"Its {level} range", units.span(top["low"], top["high"])),
+        ("Could be first", f"{len(contenders):,} of {len(board):,}"),
+    ]
+    notes = [f"Not ranked, and so possibly better: {listing(unranked)}."] if unranked else []
+    test = "Decided by the leaderboard, which allows for all comparisons at once and is valid for one look."
+    blocks: list[Block] = [Paragraph(story), Facts(figures, prominent=True), Bullets(notes)]
+    return Section(headline, [*blocks, Paragraph(test, aside=True)])
+
+
+def _of_one(estimates: pd.DataFrame, findings: Findings, units: Units) -> Section:
+    row, level = estimates.iloc[0], findings.question.level
+    if math.isnan(row["estimate"]):
+        return Section(f"No estimate yet for {row['model']}.", [Paragraph(row["note"])])
+    span, others = units.span(row["low"], row["high"]), row["n_unlabeled"] if row["judges"] else 0
+    judged = f" and on judge scores for {others:,} more" if others else ""
+    story = (
+        f"With {level} confidence, its true score is from {span}. "
+        f"That rests on {counted(row['n_labeled'], 'labeled response')}{judged}."
+    )
+    figures = [
+        ("Estimated score", units.level(row["estimate"])),
+        (f"{level} range", span),
+        ("Labeled responses", f"{row['n_labeled']:,} of {row['n_labeled'] + row['n_unlabeled']:,}"),
+    ]
+    blocks: list[Block] = [
+        Paragraph(story),
+        Facts(figures, prominent=True),
+        Bullets([row["note"]] * bool(row["note"])),
+    ]
+    return Section(f"{row['model']} scores about {units.level(row['estimate'])}.", blocks)

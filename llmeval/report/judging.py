@@ -1,0 +1,204 @@
+"""The sections on the judges: how they err, what they save, and where they disagree with a label."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from llmeval.report.blocks import Block, Chart, Charts, Example, Grid, Paragraph, Section, remarks
+from llmeval.report.findings import SHOWN_TEXTS, Findings
+from llmeval.report.judge_choice import closest_judge, judges_by_correlation
+from llmeval.report.plots import plot_calibration
+from llmeval.report.units import Units, number
+from llmeval.text import counted
+
+_MOST_UNFOLDED = 12
+_MOST_PLOTTED = 24
+_LONGEST_TEXT = 900
+_MEANINGS = {
+    "bias": ("Bias", "Bias is the judge's mean less the estimate."),
+    "correlation": ("Correlation", ""),
+    "false_accept_rate": (
+        "False pass",
+        "A false pass is a response that the judge passed, out of those labeled as failing.",
+    ),
+    "false_reject_rate": ("False fail", "A false fail is the reverse."),
+    "failure_rate": ("No score", "No score is the share of responses on which the judge failed."),
+    "labels_saved": (
+        "Labels saved",
+        "Labels saved is how many more labels would match what this judge adds alone.",
+    ),
+}
+
+
+def judges(findings: Findings, units: Units) -> Section | None:
+    found = findings.diagnosis
+    if found is None:
+        return None
+    if isinstance(found, str):
+        return Section("Judges", [Paragraph(found)])
+    order = judges_by_correlation(found)
+    found = found.set_index("judge").loc[order].reset_index()
+    figures = [name for name in _MEANINGS if found[name].notna().any()]
+    legend = [_MEANINGS[name][1] for name in figures]
+    if not units.percent and "false_accept_rate" in figures:
+        legend.append("A pass is a value above the middle of the scale.")
+    blocks: list[Block] = [Paragraph(_summary(found, order, units))]
+    full = partial(_grid, found, ["judge", "model"], figures, units)
+    if len(found) <= _MOST_UNFOLDED or len(found) == len(order) or len(order) == 1:
+        blocks += [full(), Paragraph(" ".join(filter(None, legend)), aside=True)]
+        noted = found[found["note"] != _said_already(findings, found)]
+        blocks += remarks([(f"{row.judge} on {row.model}", str(row.note)) for row in noted.itertuples()])
+    else:
+        medians = found.groupby("judge", sort=False)[figures].median()
+        # A median would hide a judge that fails on a few of the models.
+        medians["failure_rate"] = found.groupby("judge")["failure_rate"].mean()
+        opening = f"Medians over the {found['model'].nunique():,} models; for no score, the mean."
+        blocks.append(_grid(medians.reset_index(), ["judge"], figures, units))
+        blocks += [
+            Paragraph(" ".join(filter(None, [opening, *legend])), aside=True),
+            full("Each judge on each model"),
+        ]
+
+    calibrated = found.loc[found["curve"].map(len) > 0, "judge"].unique().tolist()
+    across = 2 if len(calibrated) <= 2 else 3
+    charts = [
+        Chart(
+            partial(plot_calibration, found, judge),
+            f"The calibration of {judge}.",
+            3.1 if across == 2 else 2.4,
+        )
+        for judge in calibrated[:_MOST_PLOTTED]
+    ]
+    caption = "Calibration: the mean label at each level of the judge's score, with a line for each model."
+    caption += " A judge that could be taken at its word would follow the grey diagonal." * (
+        "bias" in figures
+    )
+    caption += f" The first {len(charts)} judges are shown." * (len(charts) < len(calibrated))
+    return Section(
+        "Judges", [*blocks, Charts(charts, caption, across)] if charts else blocks, background=True
+    )
+
+
+def _said_already(findings: Findings, found: pd.DataFrame) -> "pd.Series[Any]":
+    """For each row of a diagnosis, what the section on scores has already said of its model."""
+    estimates = findings.estimates
+    return found["model"].map({} if isinstance(estimates, str) else estimates.set_index("model")["note"])
+
+
+def _summary(found: pd.DataFrame, order: list[str], units: Units) -> str:
+    if found["labels_saved"].isna().all():
+        return "There are too few labels to check a judge against."
+    opening = "A judge can err differently on each model, so it is checked against each model's own labels."
+    if len(order) > 1:
+        opening += f" Of the {len(order):,} judges, “{order[0]}” follows the labels most closely."
+    own = found[(found["judge"] == order[0]) & found["bias"].notna()]
+    if own.empty:
+        return opening
+    worst = own.iloc[own["bias"].abs().argmax()]
+    return (
+        f"{opening} Taken at its word, it would put {worst['model']} an estimated "
+        f"{units.gap(abs(worst['bias']), sign='')} too {'high' if worst['bias'] > 0 else 'low'}."
+    )
+
+
+def _grid(found: pd.DataFrame, keys: list[str], figures: list[str], units: Units, folded: str = "") -> Grid:
+    styles: dict[str, Callable[[float], str]] = {
+        "bias": units.gap,
+        "correlation": partial(number, style="z.2f"),
+        "labels_saved": partial(number, style="z,.0f"),
+    }
+    rate = partial(number, style=".1%")
+    rows = [
+        [*(row[key] for key in keys), *(styles.get(name, rate)(row[name]) for name in figures)]
+        for row in found.to_dict("records")
+    ]
+    return Grid(
+        [*map(str.capitalize, keys), *(_MEANINGS[name][0] for name in figures)], rows, len(keys), folded
+    )
+
+
+def disagreements(findings: Findings, most: int) -> Section | None:
+    """The widest gaps between the closest judge and a label, taking models and directions in turn."""
+    found, title = findings.diagnosis, "Where judge and label disagree"
+    if not isinstance(found, pd.DataFrame) or not most:
+        return None
+    judge = closest_judge(found)
+    rows = _with_gaps(findings.table, found[found["judge"] == judge], judge)
+    if rows.empty:
+        return None
+    low, high = findings.question.bounds or (min(rows["label"]), max(rows["label"]))
+    # A verdict disagrees from half of the scale, and a rating from a quarter.
+    least = ((high - low) or 1) / (2 if rows["label"].nunique() <= 3 else 4)
+    wrong = rows[rows["gap"].abs() >= least].sort_values("gap", key=abs, ascending=False, kind="stable")
+    story = (
+        f"The column “{judge}” is {least:.3g} or more from the label on {len(wrong):,} of the "
+        f"{counted(len(rows), 'labeled response')} that it scored"
+        + ", once its scores are put on the labels' scale"
+        * bool(rows["rescaled"].any())
+    )
+    if wrong.empty:
+        return Section(title, [Paragraph(f"{story}.")])
+    turn = wrong.groupby(["model", wrong["gap"] > 0]).cumcount()
+    chosen = wrong.iloc[np.argsort(turn.to_numpy(), kind="stable")[:most]].to_dict("records")
+    story += ". These are among the widest gaps, so they are not typical. Either side may be the wrong one."
+    if not any(map(_texts, chosen)):
+        lines = [[_place(row), _player(row), f"{row['label']:.4g}", f"{row[judge]:.4g}"] for row in chosen]
+        return Section(
+            title, [Paragraph(story), Grid(["Item", "Model", "Label", "Judge"], lines, 2)], background=True
+        )
+    examples = [
+        Example(
+            f"{_player(row)}, item {_place(row)}",
+            f"Label {row['label']:.4g}, judge {row[judge]:.4g}",
+            _texts(row),
+        )
+        for row in chosen
+    ]
+    return Section(title, [Paragraph(story), *examples], background=True)
+
+
+def _with_gaps(table: pd.DataFrame, diagnosis: pd.DataFrame, judge: str) -> pd.DataFrame:
+    usable = table["label"].notna() & table[judge].notna()
+    if "status" in table:
+        usable &= table["status"] != "failed"
+    parts, by_model = [], diagnosis.set_index("model").to_dict("index")
+    for model, own in table[usable].groupby("model"):
+        curve, rescaled = pd.DataFrame(by_model[model]["curve"]), bool(pd.isna(by_model[model]["bias"]))
+        if len(curve):
+            said = np.interp(own[judge], curve["score"], curve["calibrated"]) if rescaled else own[judge]
+            parts.append(own.assign(gap=said - own["label"], rescaled=rescaled, row=own.index + 1))
+    return pd.concat(parts) if parts else pd.DataFrame()
+
+
+def _place(row: dict[Any, Any]) -> str:
+    task, item, sample = (
+        None if pd.isna(row.get(name)) else row[name] for name in ("task", "item", "sample")
+    )
+    place = f"in row {row['row']:,}" if item is None else str(item)
+    return place + f" of {task}" * (task is not None) + f", sample {sample}" * (sample is not None)
+
+
+def _player(row: dict[Any, Any]) -> str:
+    return (
+        f"{row['model']} against {row['opponent']}"
+        if isinstance(row.get("opponent"), str)
+        else str(row["model"])
+    )
+
+
+def _texts(row: dict[Any, Any]) -> list[tuple[str, str]]:
+    present = {name: str(row[name]) for name in SHOWN_TEXTS if name in row and pd.isna(row[name]) is not True}
+    if "question" in present:
+        present.pop("prompt", None)
+    return [(name.replace("_", " ").capitalize(), _abridged(text)) for name, text in present.items()]
+
+
+def _abridged(text: str) -> str:
+    """Keep both ends, since a final answer comes last."""
+    if len(text) <= _LONGEST_TEXT:
+        return text.strip().replace("\r\n", "\n") or "(empty)"
+    end = _LONGEST_TEXT // 2 - 50
+    return _abridged(f"{text[:end]}\n[… {len(text) - 2 * end:,} characters left out …]\n{text[-end:]}")

@@ -1,0 +1,60 @@
+"""Put users' names on matplotlib axes as they are written."""
+
+import unicodedata
+from functools import cache
+from itertools import accumulate
+from typing import Any
+
+from matplotlib import font_manager, rcParams
+
+from llmeval.text import printable
+
+
+def shortened(name: object, columns: int) -> str:
+    """One line, cut in the middle: the names of two checkpoints often differ only at the end.
+
+    >>> shortened("organisation/model-step-1000", 17)
+    'organisa…tep-1000'
+    """
+    text = " ".join(printable(name).replace("\ufffe", "").replace("\uffff", "").split())
+    widths = [2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text]
+    if sum(widths) <= columns:
+        return text
+    head, tail = (sum(used <= (columns - 1) // 2 for used in accumulate(it)) for it in (widths, widths[::-1]))
+    return f"{text[:head]}…{text[len(text) - tail :]}"
+
+
+def told_apart(names: list[str], columns: int) -> list[str]:
+    """Shortened names. Where two would read alike, each is cut just before the place where they differ."""
+    short = [shortened(name, columns) for name in names]
+    for alike in {it for it in short if short.count(it) > 1}:
+        places = [place for place, it in enumerate(short) if it == alike]
+        letters = zip(*(names[place] for place in places), strict=False)
+        start = next((at for at, column in enumerate(letters) if len(set(column)) > 1), 0)
+        for place in places if start > columns // 4 else ():
+            short[place] = shortened(f"…{names[place][start - columns // 4 :]}", columns)
+    return short
+
+
+def literal(text: str) -> dict[str, Any]:
+    """Text properties: no `$` starts a formula, and other fonts supply letters that the usual one lacks."""
+    families = list(rcParams["font.family"])
+    # An SVG that keeps its text as text leaves the fonts to the browser.
+    if not text.isascii() and rcParams["svg.fonttype"] != "none":
+        usual = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+        lacking = (letter for letter in text if not usual.get_char_index(ord(letter)))
+        families += dict.fromkeys(filter(None, map(_family_with, lacking)))
+    return {"parse_math": False, "usetex": False, "fontfamily": families}
+
+
+@cache
+def _family_with(letter: str) -> str | None:
+    for font in font_manager.fontManager.ttflist:
+        upright = font.style == "normal" and font.weight in (400, "normal")
+        if upright and not font.name.startswith("Last Resort"):
+            try:
+                if font_manager.get_font(font.fname).get_char_index(ord(letter)):
+                    return font.name
+            except (OSError, RuntimeError):
+                continue  # Removed since matplotlib listed it, or a bitmap font.
+    return None

@@ -1,0 +1,192 @@
+"""The sections on the models: their scores, their ranks, their tasks and the evidence over time."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from llmeval.analysis.comparison import Comparison
+from llmeval.analysis.rank import OVERALL, Ranking
+from llmeval.report import plots
+from llmeval.report.blocks import Block, Bullets, Chart, Charts, Grid, Paragraph, Section, remarks
+from llmeval.report.findings import Findings
+from llmeval.report.judge_choice import closest_judge
+from llmeval.report.units import NOTHING, Units, e_value, number
+from llmeval.text import counted
+
+_MOST_PLOTTED = 40
+_MOST_UNFOLDED = 40
+_CHECKPOINTS = 5
+
+
+def scores(findings: Findings, units: Units) -> Section:
+    title, question = f"{units.noun.capitalize()}s", findings.question
+    if isinstance(findings.estimates, str):
+        return Section(title, [Paragraph(findings.estimates)])
+    estimates = findings.estimates.sort_values(
+        "estimate", ascending=not question.higher_is_better, kind="stable"
+    )
+    rows, alone = estimates.to_dict("records"), findings.labels_alone
+    diagnosis = findings.diagnosis if isinstance(findings.diagnosis, pd.DataFrame) else None
+    columns = {"Model": estimates["model"].tolist(), **_estimate_columns(rows, findings, units)}
+    story = (
+        f"Each model's mean label, with the range that holds its true value at {question.level} confidence."
+    )
+    if alone is not None:
+        matched = estimates[["model"]].merge(alone, "left").to_dict("records")
+        columns["Labels alone"] = [_with_range(row, units) for row in matched]
+        story += (
+            " The estimate combines the labels with the judge's scores, and corrects for the judge's errors."
+        )
+    legend = []
+    if diagnosis is not None:
+        judge = closest_judge(diagnosis)
+        raw = estimates[["model"]].merge(diagnosis[diagnosis["judge"] == judge], "left")
+        show = units.level if raw["bias"].notna().any() else partial(number, style=",.3f")
+        columns["Raw judge mean"] = list(map(show, raw["judge_mean"]))
+        columns["Labels"] = columns.pop("Labels")
+        columns["Worth"] = [number(row["effective_labels"], ",.0f") for row in rows]
+        which = ", the judge closest to the labels" * (
+            diagnosis["judge"].nunique() > 1 and raw["correlation"].notna().any()
+        )
+        legend = [
+            f"The raw judge mean is the uncorrected average of the column “{judge}”{which}. It is shown "
+            f"for contrast, and is not the model's {units.noun}{'; it weighs items, not tasks' * question.macro}.",
+            "Worth is the number of labels that would be as precise without a judge.",
+        ]
+    if findings.comparison is not None:
+        legend.append("Whether two ranges overlap decides nothing: the decision tests the difference itself.")
+    if question.sequential:
+        legend.append("Unlike the decision, these ranges do not allow for repeated looks.")
+    if findings.live:
+        legend.append(
+            "They cover the traffic that labels were drawn from, and labels still out can bias them."
+        )
+
+    estimated = estimates.dropna(subset="estimate")
+    if estimated.empty:
+        columns = {name: cells for name, cells in columns.items() if set(cells) != {NOTHING}}
+        story, legend = "No model has an estimate yet.", legend[: diagnosis is not None]
+    blocks: list[Block] = [Paragraph(story)]
+    if len(estimated):
+        shown = estimated.head(_MOST_PLOTTED)
+        draw = partial(plots.plot_estimates, shown, alone, diagnosis, percent=units.percent)
+        chart = Chart(draw, "The estimates of the table below.", plots.height_of_estimates(len(shown)))
+        blocks.append(Charts([chart], f"The best {len(shown)} models." * (len(shown) < len(estimated))))
+    blocks += [_grid(columns), Paragraph(" ".join(legend), aside=True)]
+    return Section(title, [*blocks, *remarks([(row["model"], row["note"]) for row in rows])])
+
+
+def leaderboard(findings: Findings, units: Units) -> Section | None:
+    ranking = findings.ranking
+    if ranking is None or findings.table["label"].isna().all():
+        return None
+    if isinstance(ranking, str):
+        return Section("Leaderboard", [Paragraph(f"The models cannot be ranked. {ranking}")])
+    rows = ranking.models[ranking.models["task"] == OVERALL].to_dict("records")
+    columns = {
+        "Model": [row["model"] for row in rows],
+        "Rank": [str(row["rank"]) for row in rows],
+        "Could be": list(map(_rank_range, rows)),
+        "Estimate": [_with_range(row, units) for row in rows],
+    }
+    story = (
+        f"All of the “could be” ranks hold together with {findings.question.level} confidence, for one look. "
+        "Where the models share items, only those that all of them answered count."
+    )
+    return Section("Leaderboard", [Paragraph(story), _grid(columns), Bullets(ranking.notes)])
+
+
+def tasks(findings: Findings, units: Units) -> Section | None:
+    found = findings.by_task
+    if found is None:
+        return None
+    if isinstance(found, str):
+        return Section("By task", [Paragraph(found)])
+    found = found.sort_values(["task", "estimate"], ascending=[True, not findings.question.higher_is_better])
+    rows = found.to_dict("records")
+    columns = {name.capitalize(): [str(row[name]) for row in rows] for name in ("task", "model")}
+    columns |= _estimate_columns(rows, findings, units)
+    if isinstance(findings.ranking, Ranking):
+        ranks = {
+            (it["task"], it["model"]): _rank_range(it) for it in findings.ranking.models.to_dict("records")
+        }
+        columns["Could rank"] = [ranks.get((row["task"], row["model"]), NOTHING) for row in rows]
+    story = "Each task is estimated from its own labels. With many ranges, expect a few to miss by chance."
+    folded = f"All {counted(found['task'].nunique(), 'task')}" * (len(rows) > _MOST_UNFOLDED)
+    notes = remarks([(f"{row['model']} on {row['task']}", row["note"]) for row in rows])
+    return Section("By task", [Paragraph(story), _grid(columns, 2, folded), *notes])
+
+
+def evidence(findings: Findings, units: Units) -> Section | None:
+    result, title = findings.evidence, "Evidence over time"
+    if result is None or findings.table["label"].isna().all():
+        return None
+    if isinstance(result, str):
+        reason = "See the top of the page." if result == findings.comparison else result
+        return Section(title, [Paragraph(f"The sequential test does not apply here. {reason}")])
+    if result.path is None or not result.path["labels"].any():
+        return None
+    draw = partial(plots.plot_confidence_sequence, result, percent=units.percent)
+    charts = [
+        Chart(draw, "The range of the difference as labeled items accumulate.", 3.1),
+        Chart(partial(plots.plot_evidence, result), "The e-value as labeled items accumulate.", 3.1),
+    ]
+    caption = (
+        f"The range holds at every point at once, with {findings.question.level} confidence. The e-value "
+        f"measures the evidence against {'a loss of exactly the margin' if result.margin else 'a tie'}."
+    )
+    path = result.path.iloc[np.unique(np.linspace(0, len(result.path) - 1, _CHECKPOINTS + 1).astype(int))]
+    rows = [
+        [
+            f"{row['labels']:,.0f}",
+            units.gap(row["estimate"]),
+            units.gap_span(row["low"], row["high"], result.alternative),
+            e_value(row["log_e_value"]),
+        ]
+        for row in path.tail(_CHECKPOINTS).to_dict("records")
+    ]
+    instead = Grid(["Labeled items", "Difference", f"{findings.question.level} range", "E-value"], rows, 0)
+    return Section(title, [Paragraph(_course(result, findings)), Charts(charts, caption, 2, instead)])
+
+
+def _course(result: Comparison, findings: Findings) -> str:
+    total = counted(result.n_labeled, "labeled item")
+    if result.first_crossing is None:
+        course = f"After {total}, the evidence has not become decisive."
+    else:
+        course = f"The evidence first became decisive after {result.first_crossing:,} of the {total}."
+    if findings.live:
+        return f"The labels count in the order in which they were drawn. {course}"
+    if result.first_crossing is not None and result.verdict == "inconclusive":
+        course += " It did not stay so, and only its final value counts."
+    opening = (
+        "The sequential test replays the table's items, and its final value decides."
+        if findings.question.sequential
+        else "This is background, and takes no part in the decision. It replays the table's items through a "
+        "test that may be checked after every label, and that needs more labels in return."
+    )
+    return f"{opening} {course}"
+
+
+def _estimate_columns(rows: list[dict[Any, Any]], findings: Findings, units: Units) -> dict[str, list[str]]:
+    return {
+        "Estimate": [units.level(row["estimate"]) for row in rows],
+        f"{findings.question.level} range": [units.span(row["low"], row["high"]) for row in rows],
+        "Labels": [f"{row['n_labeled']:,} of {row['n_labeled'] + row['n_unlabeled']:,}" for row in rows],
+    }
+
+
+def _with_range(row: dict[Any, Any], units: Units) -> str:
+    if np.isnan(row["estimate"]):
+        return NOTHING
+    return f"{units.level(row['estimate'])} ({units.span(row['low'], row['high']).replace('%', '')})"
+
+
+def _rank_range(row: dict[Any, Any]) -> str:
+    return " to ".join(map(str, dict.fromkeys([row["best_rank"], row["worst_rank"]])))
+
+
+def _grid(columns: dict[str, list[str]], names: int = 1, folded: str = "") -> Grid:
+    return Grid(list(columns), list(zip(*columns.values(), strict=True)), names, folded)

@@ -1,0 +1,128 @@
+"""Write a report for someone who will not read a terminal."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from datetime import UTC, datetime
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from llmeval.analysis.estimate import listed
+from llmeval.errors import InputError
+from llmeval.online.experiment import ABTest
+from llmeval.report import background, judging, results
+from llmeval.report.as_html import as_html
+from llmeval.report.as_markdown import as_markdown
+from llmeval.report.blocks import SIGNATURE, Page
+from llmeval.report.decision import decision
+from llmeval.report.findings import SHOWN_TEXTS, Findings, Question, findings_of_experiment, findings_of_table
+from llmeval.report.units import Units
+from llmeval.scores.inputs import distinct_inputs
+from llmeval.scores.read import read_scores
+from llmeval.scores.source import Tables
+from llmeval.scores.write import replacing
+from llmeval.text import Displayed
+
+_FORMATS = {".html": as_html, ".htm": as_html, ".md": as_markdown, ".markdown": as_markdown}
+_SQLITE = b"SQLite format 3\0"
+
+
+@dataclass(frozen=True, repr=False)
+class Report(Displayed):
+    """Where a report was written, and the sentence that opens it."""
+
+    path: Path
+    decision: str
+
+    def __str__(self) -> str:
+        return f"{self.decision}\nWrote {self.path}."
+
+
+def write_report(
+    source: Tables | ABTest,
+    path: str | PathLike[str],
+    *,
+    title: str = "Evaluation report",
+    examples: int = 4,
+    **options: Any,
+) -> Report:
+    """Write one self-contained HTML page, or Markdown if `path` ends in .md.
+
+    `source` is what `read_scores` takes, or an experiment or its file. `options` are those of `read_scores`,
+    and `compare`'s baseline, candidate, margin, alternative, higher_is_better, sequential, alpha, bounds,
+    method, population, covariates, macro and seed. `examples` is the most responses to quote.
+
+    One test decides, whatever the others would say: an experiment's own; else `compare`, for two models or a
+    named pair; else `rank`. An earlier report at `path` is replaced, and any other file is refused.
+
+    >>> import tempfile
+    >>> from llmeval.analysis.demo import draw_table
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_report(draw_table(), f"{folder}/report.md").decision
+    'r1-qwen-7b is better than r1-llama-8b.'
+    """
+    path = Path(path).expanduser()
+    render = _format_for(path)
+    if examples < 0:
+        raise InputError(f"examples is the most responses to quote: give 0 or more, not {examples}.")
+    asked = {it.name: options.pop(it.name) for it in fields(Question) if it.name in options}
+    asked["covariates"] = tuple(listed(asked.get("covariates")))
+    findings, paths = _analyse(source, Question(**asked), options)
+    units = Units.of(findings)
+    sections = [
+        results.scores(findings, units),
+        results.leaderboard(findings, units),
+        results.tasks(findings, units),
+        results.evidence(findings, units),
+        judging.judges(findings, units),
+        judging.disagreements(findings, examples),
+        background.assumptions(findings),
+        background.provenance(findings, paths),
+    ]
+    date = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
+    page = Page(title, date, decision(findings, units), list(filter(None, sections)))
+    with replacing(path) as file:
+        file.write(render(page).encode())
+    return Report(path, page.decision.title)
+
+
+def _format_for(path: Path) -> Callable[[Page], str]:
+    if path.suffix.lower() not in _FORMATS or path.is_dir():
+        raise InputError(f"Cannot write a report to {path}. Name a file that ends in .html or .md.")
+    if (start := _start_of(path)) and SIGNATURE.encode() not in start:
+        raise InputError(
+            f"{path} exists and is not a report, so it stays. Remove it, or choose another name."
+        )
+    return _FORMATS[path.suffix.lower()]
+
+
+def _start_of(path: Path) -> bytes:
+    if not path.is_file():
+        return b""
+    with path.open("rb") as file:
+        return file.read(100)
+
+
+def _analyse(
+    source: Tables | ABTest, question: Question, reading: dict[str, Any]
+) -> tuple[Findings, list[Path]]:
+    given = list(source) if isinstance(source, list | tuple) else [source]
+    named = [Path(it).expanduser() for it in given if isinstance(it, str | PathLike)]
+    stored = [path for path in named if _start_of(path).startswith(_SQLITE)]
+    if not isinstance(source, ABTest) and not stored:
+        table = read_scores(
+            source, bounds=question.bounds, keep=[*SHOWN_TEXTS, *question.covariates], **reading
+        )
+        inputs = distinct_inputs([source, *([] if reading.get("labels") is None else [reading["labels"]])])
+        return findings_of_table(table, question), [it for it in inputs if isinstance(it, Path)]
+    if len(given) > 1 or any(value is not None for value in reading.values()):
+        raise InputError(
+            "An experiment is reported alone. Leave out other files and the options for reading."
+        )
+    if isinstance(source, ABTest):
+        return findings_of_experiment(source, question), []
+    experiment = ABTest.open(stored[0])
+    try:
+        return findings_of_experiment(experiment, question), stored
+    finally:
+        experiment.close()
