@@ -21,12 +21,13 @@ _OPENING = re.compile(
 _AS_WORD = re.compile(r" (?!(?:is|since|because|as|and|or|which|with|for|but|given|based)\b)[a-z]")
 _MENTION = re.compile(
     r"\b(?i:option|choice|answer|letter)s? +\(?([A-Z])\b|(?<![\w)])\(([A-Z])\)|(?<![^\s:])([A-Z])\)"
-    r"|\b(?:is|be|choose|select|pick|with|matches|to|or|it's|so|[Hh]ence|[Tt]herefore|[Tt]hus),? +([A-Z])"
+    r"|\b(?:is|be|choose|select|pick|with|matches|to|or|it's|[Ss]o|[Hh]ence|[Tt]herefore|[Tt]hus),? +([A-Z])"
     r"(?= *(?:[.,!]|$| or ))"
     r"|\b([A-Z])(?= +is (?:the )?(?:correct|right|answer|best|closest)\b| or [A-Z]\b)"
 )
 _RIVAL = re.compile(
-    rf"(?:[^\n]{{0,40}}?[ (](?:or|and)(?: {HEDGE})*|[ )]*[,/&]|[^\n]{{0,40}}?[ (]{HEDGE}) *(?i:option "
+    rf"(?:(?:(?!since|because)[^\n]){{0,40}}?[ (](?:or|and)(?: {HEDGE})*|[ )]*[,/&]"
+    rf"|[^\n]{{0,40}}?[ (]{HEDGE}) *(?i:option "
     rf"|choice )? *\(?([A-Z])\b"
     r"(?!['’]| *(?:\) *)?(?:is|was|are|would|does|fails|forgets|ignores|can)\b| [=+])"
     r"|[^\n]{0,60}?(?:\n(?:- )?| (?<!not )(?=\(?[A-Z]\)))\(?([A-Z])[).] ?(?![^\n]*\b(?:is|was|would)\b)"
@@ -102,6 +103,10 @@ class ChoiceReader:
         if not match or (letter := match[match.lastindex or 0].upper()) not in self._letters:
             return None
         if match[2] in ("A", "I") and _AS_WORD.match(plain, match.end()):
+            return None
+        if match[2] and re.match(
+            r" (?:takes|has|gets|can|does|needs|earns|travels|works|alone)\b", plain[match.end() :]
+        ):
             return None
         if re.match(r" *\?| +is (?:not|wrong|incorrect)", plain[match.end() :]):
             return UNDECIDED

@@ -32,7 +32,7 @@ _NO_CONCLUSION = re.compile(
     r"|\b(?:this|that|which) (?:is (?:not (?:correct|right|possible)|wrong|incorrect)|does(?:n't| not) work)"
     r"|^\W*(?:next|now|first|then|wait|hmm+)?,? ?"
     r"(?:let(?: me(?! know)|'s| us)|(?:we|I) (?:still |now )?(?:need|have) to)\b(?: try|[^=]*$)"
-    r"|^\W*(?:wait|hmm+)\W*$"
+    r"|^\W*(?:(?:wait|hmm+)\W*$|(?:or )?(?:maybe|perhaps)\b)"
 )
 _BARE = re.compile(r"\W*(?:[\d,.]+\W*|[A-Z][).:].{0,40})")
 
@@ -50,7 +50,7 @@ def headline(text: str, reader: Reader) -> str | None:
     if re.match(r"\W*[A-Z]\)", line) and len(line) < 80 and not explanation.strip():
         return reader.opening(line)
     if not explanation:
-        is_formula = len(text) < MAX_ANSWER and not re.search(r"[A-Za-z]{2} |^[A-Za-z]{2,}\W*$|\?", line)
+        is_formula = len(text) < MAX_ANSWER and not re.search(r"[A-Za-z]{2} |^[A-Za-z]{2,}\W*$|\?|。", line)
         return reader.whole(unmarked(line).strip()) if is_formula and not _is_cut_off(text, line) else None
     is_bare = re.fullmatch(
         r"[*$(\\ -]*(?:\d[\d,./]*(?<!\.)|[A-Z](?:[).] ?[^\n]{0,30})?)(?: [a-z]+)?[*$)%.\\ ]*", line

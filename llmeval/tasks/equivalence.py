@@ -7,6 +7,7 @@ pair of expressions, equations or inequalities, goes to the symbolic check.
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 from llmeval.tasks.floats import clearly_differ
 from llmeval.tasks.latex import normalize, split_outside_brackets
@@ -193,7 +194,7 @@ class Equivalence:
         first, second = exact_value(answer), exact_value(reference)
         if first is not None and second is not None:
             if "." in answer and "." in reference:
-                tolerance = min(tolerance, 1e-14 * float(min(abs(second), 10**6)))
+                tolerance = min(tolerance, 1e-14 * float(min(abs(second), Fraction(10**6))))
             return abs(first - second) <= tolerance
         if any(_WORD.fullmatch(text) or "«" in text for text in (answer, reference)):
             return plain_words(answer) == plain_words(reference) and not re.search(

@@ -23,6 +23,7 @@ _RETRACTION = re.compile(
     r"(?i)\b(?:(?:that|this|which|it|answer)(?:'s|’s| is| was) (?:wrong|incorrect|not (?:right|correct))"
     r"|I(?:'ve| have)? (?:made an? (?:\w+ )?(?:mistake|error)|forgot|mis(?:read|counted|calculated)"
     r"|was wrong)"
+    r"|(?:that|this) does(?:n't|n’t| not) (?:look|seem) right|I missed"
     r"|correction\b|scratch that|my (?:mistake|bad)|oops|wait,? no\b|no,? wait\b|on second thought"
     r"|actually,? (?:no\b|it(?:'s|’s| is| should be)))"
 )
@@ -30,6 +31,8 @@ _SUPPOSED = re.compile(
     r"(?i)\b(?:if|whether|unless|case|sure|maybe|think)\b[^.\n,]*$|\b(?:might|would)\b[^.\n]*$"
 )
 _DOUBT = re.compile(r"(?i)\b(?:wait|hmm+|alternatively|hold on|double-check|let me (?:re|check|verify))")
+_SECOND_LOOK = re.compile(r"\b(?:Wait|Actually|Hold on|Hmm+)\b")
+_CONFIRMATION = re.compile(r"(?i)\b(?:check|verif|confirm|yes|correct|right|consistent|indeed|match|same)")
 _SECOND_GUESS = re.compile(
     rf"(?i)[^\n]{{0,30}}?[.,;]? +(?:or,? (?:{HEDGE} )+|(?:but |although |though )?it (?:could|might"
     rf"|may) also be )"
@@ -37,6 +40,7 @@ _SECOND_GUESS = re.compile(
 _BETWEEN_BOXES = re.compile(
     rf"(?i)(?:[\s$,;*&()-]|\\[()\[\],; \\]|\\q?quad|\\text\{{|\}}|\b(?:and|or|{HEDGE})\b"
     r"|\\?[a-z]{1,9}(?:_\{?\w\}?)? *&?=|\d[.)] )*+"
+    r"|[ $\\),]*and the (?:other|second|third|smaller|larger) (?:root|solution|value|one) is[ $\\(]*"
     rf"|[^.\n]{{0,100}}[.,]? or(?: {HEDGE})*[ $\\(]*"
 )
 _AFTER_BOX = r"(?:\$|\\\))?"
@@ -50,6 +54,7 @@ class _Commitment(NamedTuple):
 def final_answer(response: str, reader: Reader, truncated: bool = False) -> str | None:
     """The answer as `reader` gives it, or None. A truncated response needs a marked, settled answer."""
     said = _ODD_SPACE.sub(" ", _CALCULATOR.sub("", strip_thinking(response)).replace("\r\n", "\n"))
+    said = said.replace("\boxed", "\\boxed").replace("\frac", "\\frac")  # Escapes that JSON took for its own.
     text = own_turn(said, lambda before: _last_commitment(before, reader, False) is not None)
     truncated = truncated and len(text) == len(said)
     commitment = _last_commitment(text, reader, truncated)
@@ -57,7 +62,7 @@ def final_answer(response: str, reader: Reader, truncated: bool = False) -> str 
         if truncated or (_JSON_START.match(text) and not text.rstrip("`\n ").endswith("}")):
             return None
         answer = headline(text, reader)
-        if answer is None:
+        if not answer:
             return _settled(closing_answer(text, reader), reader) or None
         commitment = _Commitment(_settled(answer, reader) or UNDECIDED, 0)
     rest = text[commitment.end :]
@@ -167,12 +172,19 @@ def _retraction(rest: str) -> int | None:
     for match in islice(_RETRACTION.finditer(rest), 16):
         if not _SUPPOSED.search(rest[max(0, match.start() - 80) : match.start()]):
             return match.end()
+    # "Wait, ... So it is 47." starts afresh, where "Wait, let me check" does not.
+    if (doubt := _SECOND_LOOK.search(rest)) and not _CONFIRMATION.search(rest, doubt.start()):
+        last = "".join(sentences(rest[-MAX_ANSWER:])[-1:])
+        if re.fullmatch(r"(?i)(?:[^=]*, )?(?:so|actually|therefore|thus)\b[^=?]*\d[^=?]*", last):
+            return doubt.end()
     return None
 
 
 def _picked_later(rest: str, reader: Reader) -> str | None:
     """After a value that fits no option, the closing sentence may still pick one."""
     last = "".join(sentences(rest[-MAX_ANSWER:])[-1:])
-    if re.search(r"(?i)closest|nearest|matches|corresponds|correct", last) and re.search(r"\b[A-Z]\b", last):
+    if re.search(r"(?i)closest|nearest|matches|corresponds|correct|pick|choose|select", last) and re.search(
+        r"\b[A-Z]\b", last
+    ):
         return _settled(reader.sentence(last, cued=False), reader) or None
     return None

@@ -46,14 +46,16 @@ class Grader:
         try:
             return final_answer(response, reader, truncated)
         except TimeoutError:
-            return self._count_timeout()
+            self._count_timeout()
+            return None
 
     def same(self, a: str, b: str, options: Sequence[str] | None = None) -> bool:
         """Whether two extracted answers have one value. The order does not matter."""
         try:
             return self._matches(a, b, options) or self._matches(b, a, options)
         except TimeoutError:
-            return bool(self._count_timeout())
+            self._count_timeout()
+            return False
 
     def correct(self, answer: str | None, item: Item) -> bool:
         """Whether an extracted answer is the item's reference. No answer is a wrong answer."""
@@ -63,7 +65,8 @@ class Grader:
         try:
             return answer is not None and any(self._matches(answer, one, item.options) for one in references)
         except TimeoutError:
-            return bool(self._count_timeout())
+            self._count_timeout()
+            return False
 
     def close(self) -> None:
         self._worker.close()

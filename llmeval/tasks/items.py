@@ -8,6 +8,8 @@ from contextlib import suppress
 from string import ascii_uppercase
 from typing import Any
 
+import numpy as np
+
 from llmeval.errors import InputError
 from llmeval.scores.schema import folded, question_hash
 from llmeval.scores.source import Source, shown
@@ -47,7 +49,7 @@ def read_items(table: Source, definition: Definition, first_id: int) -> Iterator
     for position, cells in enumerate(zip(questions, references, options, strict=True)):
         try:
             question = _text(cells[0])
-            if not question:
+            if not question.strip("`"):
                 raise _CellError(columns.question, "the question is empty. Fill it in, or remove the row.")
             choices = _options(cells[2], str(columns.options)) if columns.options else None
             erratum = definition.errata and definition.errata.get(question_hash(question))
@@ -94,7 +96,7 @@ def _options(cell: Any, column: str) -> tuple[str, ...]:
 
 
 def _answers(cell: Any, question: str, definition: Definition) -> list[str]:
-    if isinstance(cell, list) or getattr(cell, "ndim", 0):
+    if isinstance(cell, list | np.ndarray):
         texts = [text for one in cell if (text := _text(one))]
         return [", ".join(texts)] if texts and definition.grader == "math" else texts
     text = _text(cell)
@@ -121,7 +123,7 @@ def _checked(
     """The reference, if its grader can use it; for a choice, as a letter."""
     column = definition.columns.reference
     if len(answer) > MAX_ANSWER:
-        problem = f'a reference has at most {MAX_ANSWER:,} characters. For a worked solution, set reference_is = "solution".'
+        problem = f'it is over {MAX_ANSWER:,} characters. For a solution, set reference_is = "solution".'
         raise _CellError(column, problem)
     if definition.columns.reference_is == "index" and options:
         if answer not in map(str, range(len(options))):
@@ -132,7 +134,7 @@ def _checked(
     if definition.grader == "choice":
         if letter := option_letter(answer, options):
             return letter
-        problem = 'names no option. Write its letter or its text; for a position from 0, set reference_is = "index".'
+        problem = 'names no option. Write its letter or text, or set reference_is = "index".'
         raise _CellError(column, f"{shown(answer)} {problem}")
     if definition.grader == "number" and not answer.isdigit():
         if decimal_commas and re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", answer):
@@ -140,6 +142,8 @@ def _checked(
                 column, f"{shown(answer)} may be a decimal or thousands. Write decimals with a point."
             )
         answer = answer.replace(",", ".") if _DECIMAL_COMMA.fullmatch(answer) else answer
+        if re.fullmatch(r"\([^()]*\)", answer):
+            raise _CellError(column, f"{shown(answer)} may be negative. Write it without brackets.")
         plain = normalize(answer)
         if not is_number(bare_number(plain)):
             remedy = 'Write one, set reference_is = "solution" for a worked solution, or use another grader.'

@@ -30,7 +30,7 @@ _EMPTY = re.compile(
     r"(?i)[\s.?…_]*+(?:\\[hv]?phantom.*|\\[lc]?dots|(?:\\text\{)?<?(?:your |final )*answer(?: here)?>?\}?)?"
 )
 _FIELD = re.compile(
-    r"""["'](?i:(?:final[ _]?|correct[ _]?)?answer|choice)["']\s{0,9}:\s{0,9}"""
+    r"""["'](?i:(?:final[ _]?|correct[ _]?)?answer|choice|(?:final_)?result)["']\s{0,9}:\s{0,9}"""
     r'(?:\{\s{0,9}"(?:value|letter|option)":\s{0,9})?'
     rf"""(?:"((?:[^"\\]|\\.){{0,{MAX_ANSWER}}}+)"|'([^']{{0,{MAX_ANSWER}}}+)'"""
     rf"""|\[([^\[\]]{{0,{MAX_ANSWER}}}+)\]|([-+.\w/]{{1,{MAX_ANSWER}}}+)(?=\s{{0,9}}[,}}]))"""
@@ -51,14 +51,16 @@ _CUE = re.compile(
 _OTHER_CUE = re.compile(
     r"####(?= ?[-−$\\(*]{0,3}(?:\d[^\s]{0,40}+(?<![.):])(?: [a-z][^\n]{0,30})?|\d[\d,.]{0,40}"
     r"|[A-Z]\)?)[ \t\r]{0,9}(?:\n|<|\Z))"
-    r"|A:(?<![^\n]A:)|答案[是为:：]|Final [Rr]esult[*]{0,2}:"
+    r"|A:(?<![^\n]A:)|答案[是为:：]|Final [Rr]esult[*]{0,2}:|Result:(?<![^\n]Result:)(?= \*\*)"
     r"|ption(?:(?<=orrect .ption)|(?<=ight .ption)|(?<=est .ption)|(?<=inal .ption))[*]{0,2}(?: is\b|:)"
     r"|hoice(?:(?<=orrect .hoice)|(?<=est .hoice)|(?<=inal .hoice)|(?<=[Mm]y .hoice))[*]{0,2}(?: is\b|:)"
 )
 _NOT_ASSERTED = re.compile(
     r"\b(?:if|whether|unless|suppose|assum(?:e|ing)|might (?:think|say|guess)|not sure|doubt|(?:n't"
     r"|not) think|otherwise"
-    r"|(?:(?:each|every|per|a|an)(?: \w+)?|wrong|incorrect|previous|earlier|tempting|naive|common|example|sample)(?= $))\b",
+    r""
+    r"|(?:(?:each|every|per|a|an)(?: \w+)?|wrong|incorrect|previous|earlier"
+    r"|tempting|naive|common|example|sample)(?= $))\b",
     re.IGNORECASE,
 )
 
@@ -90,6 +92,8 @@ def find_marks(text: str) -> list[Mark]:
     """The last marks of a text, in order."""
     fields = [_field(match) for match in deque(_FIELD.finditer(text), MAX_MARKS)]
     fields = [field for field in fields if not _EMPTY.fullmatch(field.text)]
+    fields = [field for field in fields if not text.startswith("result", field.start + 1)] or fields
+    fields = [field for field in fields if text.startswith("final", field.start + 1)] or fields
     others = boxes(text) + [
         Mark("cue", cue.start(), cue.end(), text[cue.end() : cue.end() + MAX_ANSWER])
         for pattern in (_CUE, _OTHER_CUE)
@@ -107,6 +111,8 @@ def find_marks(text: str) -> list[Mark]:
 
 
 def _is_asserted(text: str, cue: re.Match[str]) -> bool:
+    if cue[0] == "answer =" and text.count("```", 0, cue.start()) % 2:  # A variable in code.
+        return False
     if not cue[0].startswith("a"):
         return True
     sentence = re.split(

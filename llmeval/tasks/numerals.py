@@ -12,17 +12,24 @@ _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _WORDS = {word: value for value, word in enumerate(_SMALL.split())} | {
     word: 10 * value for value, word in enumerate(_TENS.split(), start=2)
 }
-MAGNITUDES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+MAGNITUDES = {
+    "dozen": 12,
+    "hundred": 100,
+    "thousand": 10**3,
+    "million": 10**6,
+    "billion": 10**9,
+    "trillion": 10**12,
+}
 _WORD = "|".join(sorted(_WORDS, key=len, reverse=True))
 _SCALE = "|".join(MAGNITUDES)
 SPELLED = re.compile(
     rf"\b(?:{_WORD})\b(?:[ -](?:{_SCALE})(?: and(?= (?:{_WORD})\b))?\b|[ -](?:{_WORD})\b){{0,12}}+"
-    r"(?![ -](?:and a )?(?:half|halves|thirds?|quarters?|fourths?|fifths?|[a-z]+ths?(?<!month)(?<!months))\b)",
+    r"(?![ -](?:and a )?(?:half|halves|thirds?|quarters?|(?!month)[a-z]+ths?)\b)",
     re.IGNORECASE,
 )
 
 _DECIMAL = r"(?:\d{1,300}(?:\.\d{0,300})?|\.\d{1,300})"
-_PLAIN = re.compile(rf"({_DECIMAL})(?:(?:e|\*10\^\{{?)([-+]?\d{{1,3}})\}}?)?")
+_PLAIN = re.compile(rf"({_DECIMAL})(?:(?:[eE]|\*10\^\{{?)([-+]?\d{{1,3}})\}}?)?")
 _FRACTION = re.compile(
     rf"(\d{{1,300}})? ?\\frac\{{(-?{_DECIMAL})\}}\{{(-?{_DECIMAL})\}}|"
     rf"(?:(\d{{1,300}}) )?({_DECIMAL})/(-?{_DECIMAL})"
@@ -34,8 +41,8 @@ def spelled_value(words: str) -> int:
     """The value of a match of SPELLED, such as "two hundred and five"."""
     total = group = 0
     for word in re.findall("[a-z]+", words.lower()):
-        if word == "hundred":
-            group *= 100
+        if word in ("dozen", "hundred"):
+            group *= MAGNITUDES[word]
         elif word in MAGNITUDES:
             total, group = total + group * MAGNITUDES[word], 0
         else:

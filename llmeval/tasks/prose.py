@@ -57,16 +57,22 @@ _OPENING = re.compile(
 _DENIED = re.compile(
     r"(?:\bnot|n't(?: be)?|not be|\bnever|instead of|rather than|\bn(?:either|or)|\b(?:[Ss]tep|[Cc]ase"
     r"|[Mm]ethod|[Pp]art)"
-    r"|\b(?:is|be) (?:more|less|greater|fewer) than) {1,3}$"
+    r"|(?:^|\bis |\bbe )(?:(?:more|less|greater|fewer) than|at most)) {1,3}$"
 )
 _CIRCUMSTANCE = re.compile(
     r"\b(?:after|in|for|over|per|on|each|every|all|the|these|those|his|her|their|its|from|with|within"
     r"|during|across"
-    r"|among|into|out of|than|day|week|month|year|first|last|next|remaining|other|to (?!be|get)[a-z]+|buying|selling|at a \w+ of) {1,3}$",
+    r"|among|into|out of|than|(?:jan|febr)uary|march|april|may|june|july|august"
+    r"|(?:septem|octo|novem|decem)ber|day|week|month|year|first|last|next|remaining|other"
+    r"|to (?!be|get)[a-z]+|buying|selling|at a \w+ of) {1,3}$",
     re.IGNORECASE,
 )
 _REASON = re.compile(
     r"(?:\b(?:because|since|when|if|assuming|given that|where|using)\b|, (?:as|with)\b)(?:[^,]|,(?! ))*+$"
+)
+# "3 bolts: 2 blue and 1 white" and "72 clips [1]." end in numbers that only explain.
+_BREAKDOWN = re.compile(
+    r"(\d\**(?: [a-z]+){1,4}): [*$]*\d[^=]* and [*$]*\d[^=]*$|(?<=[a-z])(?<! is)(?<! of) \[\d\]\.?$"
 )
 _GOES_ON = re.compile(r"[,;]|\b(?:so|which|then|thus|meaning|leaving|total|is|are|has|left)\b")
 _ALTERNATIVE = re.compile(rf"(?: [a-z]+){{0,2}}?[ ,(]++(?:(?:but|and) {HEDGE}|or(?: {HEDGE})*|{HEDGE})[ ,]++")
@@ -102,6 +108,7 @@ def opening_value(text: str) -> str | None:
 
 def concluding_value(sentence: str, spelled: bool = False) -> str | None:
     """The value that a sentence is about: a bold one, else the last that is no time, price or reason."""
+    sentence = _BREAKDOWN.sub(r"\1", sentence, count=1)
     plain = unmarked(sentence)
     values = _values(sentence) or [
         value for value in _values(sentence, spelled) if value.text.lower() != "one"
@@ -118,7 +125,7 @@ def concluding_value(sentence: str, spelled: bool = False) -> str | None:
         is_reason = _REASON.search(clause)
         is_subject = re.match(r" +(?:is|are) (?:the|our)\b", after)
         is_circumstance = _CIRCUMSTANCE.search(before[value]) or re.match(
-            r"-[a-z]|st\b|nd\b|rd\b|th\b| +each\b", after
+            r"-[a-z]|st\b|nd\b|rd\b|th\b| +each\b| +(?:more|fewer|less) than\b", after
         )
         # What a sentence computes outranks the numbers that describe it: "= $12 for 5 apples and 5 pears".
         describes = (
@@ -161,7 +168,8 @@ def _has_value(text: str, is_span: bool) -> bool:
         return not re.fullmatch(r"[\s$]*(?:\\[(\[])?\s*[a-zA-Z](?:\([a-z]\))?\s*(?:\\[)\]])?[\s$]*", text)
     return bool(
         re.search(
-            r"[\dπ∞¼-¾⅐-⅞²³]|\\(?:pi|infty|theta|emptyset|sin|cos|tan|cot|sec|csc|frac|sqrt|mathbb)|\\text\w*\{\w|\bpi\b|[a-z] ?[-+=^] ?[a-z]",
+            r"[\dπ∞¼-¾⅐-⅞²³]|\\(?:pi|infty|theta|emptyset|sin|cos|tan|cot|sec|csc|frac|sqrt|mathbb)"
+            r"|\\text\w*\{\w|\bpi\b|[a-z] ?[-+=^] ?[a-z]",
             text,
         )
     )
@@ -174,6 +182,10 @@ def _joins(plain: str, left: Value, right: Value) -> bool:
     if _ALTERNATIVE.fullmatch(gap):
         # "3 hours or 180 minutes" and "0.5 or 50%" each say one thing twice.
         return len(units) == 1 or ("" in units and not units & {"%", "cent"})
+    if gap.startswith(" if ") and re.fullmatch(r"[^.\n]*(?: or| and|;|, otherwise) +", gap):
+        return bool(re.match(r"(?: [a-z]+)? (?:if|otherwise)\b", plain[right.end :])) or "otherwise" in gap
+    if re.match(r" (?:more|fewer|less) than\b", plain[right.end :]):
+        return False
     if gap.strip() == "to":
         return not re.search(r"\bfrom +$", plain[: left.start])
     if re.fullmatch(r" *\n\s*(?:[-•*] +)?", gap):
@@ -202,12 +214,11 @@ def _with_neighbours(plain: str, values: list[Value], index: int) -> str:
     if re.match(r"[+*^][A-Za-z]| (?:\w+ )?or (?:more|less|fewer|so)\b| *\?", rest):
         return UNDECIDED
     texts = [value.text for value in values[first : last + 1]]
+    if rest.startswith(" and a half") and texts[-1].isdigit():
+        texts[-1] += ".5"
     if (aside := re.match(r"(?: +[a-z]+){0,2} +\((or [^()]*)\)", rest)) and (rivals := _values(aside[1])):
-        rival = Value(
-            rivals[0].text,
-            *(values[last].end + aside.start(1) + at for at in (rivals[0].start, rivals[0].end)),
-            False,
-        )
+        offset = values[last].end + aside.start(1)
+        rival = Value(rivals[0].text, offset + rivals[0].start, offset + rivals[0].end, False)
         if _joins(plain, values[last], rival):
             texts.append(rival.text)
     return ", ".join(texts)

@@ -45,6 +45,8 @@ def _phrase(text: str) -> str:
 class MathReader:
     def whole(self, text: str) -> str | None:
         plain = normalize(text)
+        if len(members(plain)) > 1 and not re.search(r"[a-z»] [«a-z]+ [«a-z]", plain):
+            return text
         if _SENTENCE.search(re.sub(r"\b(?:and|or)\b", ",", plain)) and "\\" not in plain[:1]:
             words = text if re.search(SPAN, text) else re.sub("[«»]", " ", plain)
             return self.opening(words) or concluding_value(words) or text
@@ -101,8 +103,8 @@ def is_number(text: str) -> bool:
 def bare_number(text: str) -> str:
     """A normalized answer without the working before it and the unit after it."""
     number = split_unit(sides(text)[-1])[0]
-    if short := re.fullmatch(r"([\d.]{1,30})[kK]", number):
-        return f"{short[1]}e3"
+    if short := re.fullmatch(r"([\d.]{1,30})([kKM])", number):
+        return f"{short[1]}e{6 if short[2] == 'M' else 3}"
     return re.sub(r"(?<=\d)(?:st|nd|rd|th|/[a-z]+|/«[a-z ]+»|/-|:00)$", "", number)
 
 

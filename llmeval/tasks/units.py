@@ -2,7 +2,7 @@
 
 import re
 
-from llmeval.tasks.numerals import MAGNITUDES, exact_value
+from llmeval.tasks.numerals import MAGNITUDES, SPELLED, exact_value, spelled_value
 
 _SPELLINGS = {
     "mm": "mm|millimet(?:er|re)s?",
@@ -48,7 +48,7 @@ _START = re.compile(
 _WORDS_ONLY = re.compile(r"(?:[^\W\d]|[ «»°%/.'()-]|\^\{?[23]\}?)*+")
 _QUALIFIER = re.compile(r"\b(?:or|not|plus|minus|squared|cubed|factorial|pi|halves|thirds|fifths)\b")
 _BASE = re.compile(
-    r"(-?\d[\dA-F.]*+|[A-F][\dA-F]++)(?:_\{?\(?(\d+|[a-z])\)?\}?| ?\(?«? ?base ?»? ?(\d+)»?\)?)"
+    r"(-?\d[\dA-F.]*+|[A-F][\dA-F]++)(?:_\{?\(?(\d+|[a-z]+)\)?\}?| ?\(?«? ?base ?»? ?(\d+)»?\)?)"
 )
 
 
@@ -58,7 +58,8 @@ def split_unit(text: str) -> tuple[str, str]:
     Magnitudes go into the value: "3 million dollars" gives ("3000000", "dollar").
     """
     if base := _BASE.fullmatch(text):
-        return base[1], f"base {base[2] or base[3]}"
+        name = base[2] or base[3]
+        return base[1], f"base {spelled_value(name) if SPELLED.fullmatch(name) else name}"
     for start in _START.finditer(text, 1):
         value, rest = text[: start.start()].strip(), text[start.start() :]
         if not _WORDS_ONLY.fullmatch(rest):

@@ -126,6 +126,7 @@ def test_a_spreadsheet_as_people_save_it(tmp_path):
         ("question,answer\nx,1\n,2\n", "row 3, column 'question': the question is empty"),
         ("question,answer\nx,She has two left\n", "row 2, column 'answer'.*marks no answer"),
         ("question,answer\nx,Paris\n", "is not a number"),
+        ("question,answer\nx,2.5E+00\ny,(4)\n", "row 3.*may be negative"),
         ("question;answer\nx;2,5\ny;1,350\n", "row 3.*decimal or thousands"),
     ],
 )
