@@ -1,0 +1,128 @@
+"""Read block bets as evidence on a hypothesis, in the label's own units."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from llmeval.analysis.comparison import Hypothesis
+from llmeval.arrays import Bools, Bounds, Floats, Ints
+from llmeval.betting.block import Bets
+from llmeval.betting.evidence import confidence_sequence, log_wealth, steps_to_decide
+from llmeval.betting.wealth import Wealth
+from llmeval.errors import InputError
+
+METHOD = "block betting"
+_PATH_POINTS = 200
+
+
+def label_bounds(hypothesis: Hypothesis) -> Bounds:
+    """Bounds taken from the labels seen so far would void the guarantee, so they are never inferred."""
+    low, high = (0.0, 1.0) if hypothesis.bounds is None else hypothesis.bounds
+    if not 0 < high - low < math.inf:
+        raise InputError(f"A sequential test needs finite bounds, the lower first, not {low:g} and {high:g}.")
+    if hypothesis.margin >= high - low:
+        raise InputError(
+            f"A margin of {hypothesis.margin:g} accepts any loss, since labels lie from {low:g} to {high:g}. "
+            "Give it in label units, such as 0.02 for two points of accuracy."
+        )
+    return low, high
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """`bets` are on `scale` times the difference of labels that were mapped to [0, 1]."""
+
+    bets: Bets
+    hypothesis: Hypothesis
+    scale: float = 1.0
+
+    @property
+    def _width(self) -> float:
+        low, high = label_bounds(self.hypothesis)
+        return high - low
+
+    @property
+    def _sides(self) -> Bools:
+        return np.array([self.hypothesis.alternative != "less", self.hypothesis.alternative != "greater"])
+
+    @property
+    def _side_alpha(self) -> float:
+        return self.hypothesis.alpha / int(self._sides.sum())
+
+    @property
+    def _null(self) -> float:
+        """The mean of z at which the candidate loses exactly the margin."""
+        loss = self.hypothesis.margin * self.scale / self._width
+        return -loss if self.hypothesis.higher_is_better else loss
+
+    def _log_e(self, null: float) -> Floats:
+        """By side and step, with the side that favours the candidate first. Each decides at 1 / alpha."""
+        logs = np.where(self._sides[:, None], log_wealth(self.bets, null), -np.inf) - np.log(
+            self._sides.sum()
+        )
+        return np.asarray(logs if self.hypothesis.higher_is_better else logs[::-1])
+
+    @cached_property
+    def _log_e_at_margin(self) -> Floats:
+        return self._log_e(self._null)
+
+    @property
+    def log_e_values(self) -> Floats:
+        """After each step, against a loss of exactly the margin."""
+        return np.asarray(self._log_e_at_margin.max(axis=0))
+
+    @cached_property
+    def wealth(self) -> Wealth:
+        wealth = Wealth(self.hypothesis.alpha)
+        wealth.multiply(np.diff(self.log_e_values, prepend=0))
+        return wealth
+
+    def standing_verdict(self) -> tuple[str, int]:
+        """The verdict that any run of first steps has earned, and the longest such run.
+
+        It stands until a later run earns the opposite one.
+        """
+        goal = -math.log(self.hypothesis.alpha)
+        against_zero = self._log_e(0) if self.hypothesis.margin else self._log_e_at_margin
+        better, not_worse, worse = (
+            int(np.flatnonzero(logs > goal).max(initial=-1)) + 1
+            for logs in (against_zero[0], *self._log_e_at_margin)
+        )
+        if worse > not_worse:
+            return "worse", worse
+        if better > worse:
+            return "better", better
+        return ("not worse", not_worse) if not_worse else ("inconclusive", 0)
+
+    def steps_needed(self) -> float:
+        """Roughly how many more steps like these would bring a verdict; inf if they lean no way."""
+        return float(steps_to_decide(self.bets, self._null, self._side_alpha)[self._sides].min())
+
+    def path(self, labels: Ints, counted: Bools, also: tuple[int, ...] = ()) -> pd.DataFrame:
+        """The result after some hundreds of the steps, and after those in `also`, indexed by step.
+
+        `labels` is the number of labeled items at each step. The estimate averages the `counted` steps.
+        """
+        n_steps = len(labels)
+        spaced = [space(1, max(n_steps, 1), _PATH_POINTS).round() for space in (np.linspace, np.geomspace)]
+        steps = np.unique(np.concatenate([*spaced, also, [self.wealth.first_crossing or 1]])).astype(int)
+        steps = steps[(steps >= 1) & (steps <= n_steps)]
+        ends = np.array(confidence_sequence(self.bets, steps, self._side_alpha))
+        ends = np.where(self._sides[:, None], ends / self.scale, [[-1], [1]]).clip(-1, 1) * self._width
+        totals, counts = ((counted * it).cumsum()[steps - 1] for it in (self.bets.estimates(), 1))
+        estimate = totals / np.where(counts, counts, np.nan) * self._width / self.scale
+        columns = {
+            "labels": labels.cumsum()[steps - 1],
+            "estimate": estimate.clip(*ends),
+            "low": ends[0],
+            "high": ends[1],
+            "log_e_value": self.log_e_values[steps - 1],
+        }
+        return pd.DataFrame(columns, index=pd.Index(steps, name="step"))
+
+    def first_crossing(self, labels: Ints) -> int | None:
+        step = self.wealth.first_crossing
+        return None if step is None else int(labels[:step].sum())

@@ -1,0 +1,106 @@
+"""The block bet: one label, drawn from a block of predicted items, stands for the whole block.
+
+Item j of a block has a weight a, a prediction f and a chance q of being drawn. For the drawn item's value v,
+
+    z = sum(a * f) + (a_j / q_j) * (v_j - f_j)
+
+has expectation sum(a * v), whatever f and q are. Arrays with a leading axis of 2 hold the side that bets
+on a high value, then the side that bets on a low one. docs/sequential.md has the proof.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from llmeval.arrays import Bounds, Floats, Ints
+
+STAKES = 0.95 * 0.7 ** np.arange(20)
+# Each factor is at least this, so that one label never ends a bet.
+_KEPT = 0.02
+# The share of a block's chance that is spread without regard to the judge. Less would rule out high stakes.
+_BLIND_SHARE = 0.65
+
+
+class Predictions(NamedTuple):
+    """Each item's predicted value. An item with several parts, of which some are labeled, has a range."""
+
+    mean: Floats
+    lowest: Floats
+    highest: Floats
+
+
+class Bets(NamedTuple):
+    """Bets in order. On each side, z = worst + gain + trust * control for any trust in [0, 1].
+
+    `worst` is the least that the block can be worth, `gain` >= 0 is what the label adds to that, and
+    `control` has mean zero and is at least -`reach`. The bets on blocks of one step add up.
+    """
+
+    worst: Floats
+    gain: Floats
+    control: Floats
+    reach: Floats
+
+    def by_step(self, step: Ints, n_steps: int) -> "Bets":
+        return Bets(
+            *(np.array([np.bincount(step, side, n_steps) for side in field], float) for field in self)
+        )
+
+    def between(self, start: int, stop: int) -> "Bets":
+        return Bets(*(field[:, start:stop] for field in self))
+
+    def estimates(self) -> Floats:
+        """The unbiased z of each step."""
+        return np.asarray(self.worst[0] + self.gain[0] + self.control[0])
+
+    def log_factors(self) -> Floats:
+        """log(1 + stake * z), by side, step and stake.
+
+        Each stake trusts the judge as far as no label that might have been drawn could ruin it.
+        """
+        worst, gain, control, reach = (field[..., None] for field in self)
+        room = (1 - _KEPT) / STAKES + worst
+        return np.log1p(STAKES * (worst + gain + control * room / np.maximum(reach, room)))
+
+
+def above_worst(values: Floats, limits: Bounds) -> Floats:
+    """How far values lie from the end of `limits` that is worst for each side."""
+    return np.stack([values - limits[0], limits[1] - values])
+
+
+def place_bets(
+    block: Ints,
+    weight: Floats,
+    chance: Floats,
+    predicted: Predictions,
+    limits: Bounds,
+    drawn: Ints,
+    drawn_prediction: Floats,
+    drawn_value: Floats,
+) -> Bets:
+    """One bet a block. `drawn` holds the drawn item of block 0, 1, ...; values lie within `limits`."""
+    n_blocks = len(drawn)
+    lift = weight / chance
+    mass = np.bincount(block, weight, n_blocks)
+    total = np.bincount(block, weight * predicted.mean, n_blocks)
+    worst = np.stack([limits[0] * mass, -limits[1] * mass])
+    expected = np.stack([total, -total]) - worst
+    most = np.zeros((2, n_blocks))
+    np.maximum.at(most[0], block, lift * (predicted.highest - limits[0]))
+    np.maximum.at(most[1], block, lift * (limits[1] - predicted.lowest))
+    return Bets(
+        worst=worst,
+        gain=lift[drawn] * above_worst(drawn_value, limits),
+        control=expected - lift[drawn] * above_worst(drawn_prediction, limits),
+        reach=np.maximum(most - expected, 0),
+    )
+
+
+def active_chances(block: Ints, weight: Floats, spread: Floats) -> Floats:
+    """Chances in proportion to weight * spread, which minimises Var z, above a floor that bounds z."""
+    mass = np.bincount(block, weight)[block]
+    doubt = weight * (spread + 1e-9)
+    ideal = doubt / np.bincount(block, doubt)[block]
+    floor = _BLIND_SHARE * weight / mass
+    excess = np.maximum(ideal - floor, 0)
+    return np.asarray(floor + (1 - _BLIND_SHARE) * excess / np.bincount(block, excess)[block])

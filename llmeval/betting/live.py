@@ -1,0 +1,127 @@
+"""Draw the rows to label from live traffic, and freeze the bets on them.
+
+Every step asks for one baseline label and one candidate label, each scaled to [0, 1]. Axes of length 2 named
+`model` hold the baseline, then the candidate.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llmeval.arrays import Bounds, Floats, Ints
+from llmeval.betting.block import Bets, Predictions, active_chances, place_bets
+from llmeval.betting.calibrator import Calibrator, pair_scores
+from llmeval.betting.periods import balancing_weights
+
+Frozen = NDArray[np.void]
+# By side: worst, control, reach, and the gain if the labels come as predicted. By model: weight / chance.
+FROZEN = np.dtype([(name, "<f8", 2) for name in ("worst", "control", "reach", "predicted_gain", "lift")])
+# Split traffic is balanced within runs this long, so a change of split that nobody declared spoils one run.
+_RUN = 10
+_FEWEST_LABELS = 10
+_HUNCH_LABELS = 100
+_DIFFERENCE = (-1.0, 1.0)
+
+
+def settle(frozen: Frozen, labels: Floats) -> Bets:
+    """The bets, given labels by step and model. A missing label counts as the worst for each side."""
+    for_candidate = np.stack([1 - labels[:, 0], labels[:, 1]], axis=1)
+    gain = np.nansum(frozen["lift"] * np.stack([for_candidate, 1 - for_candidate]), axis=-1)
+    return Bets(frozen["worst"].T, gain, frozen["control"].T, frozen["reach"].T)
+
+
+def _first_guess(scores: Floats) -> Floats:
+    """Before there are labels, go half way with the judges: most of a good one's gain, at little risk."""
+    low, high = np.fmin.reduce(scores, axis=0), np.fmax.reduce(scores, axis=0)
+    centred = np.nan_to_num((scores - low) / np.where(high > low, high - low, np.nan) - 0.5)
+    return np.asarray(0.5 + centred.sum(axis=1) / max(2 * scores.shape[1], 1))
+
+
+def _draw(
+    block: Ints,
+    weight: Floats,
+    scores: Floats,
+    guess: Floats,
+    history: tuple[Floats, Floats],
+    limits: Bounds,
+    luck: Floats,
+) -> tuple[Bets, Ints, Floats]:
+    """Draw from the sorted blocks 0, 1, ...; return the bets as predicted, the draws and all chances."""
+    known = ~np.isnan(history[1])
+    prediction, spread = guess, np.ones(len(block))
+    if known.sum() >= _FEWEST_LABELS:
+        calibrator = Calibrator(history[0][known], history[1][known], limits)
+        prediction, spread = calibrator.predict(scores), calibrator.spread(scores)
+    if limits == _DIFFERENCE:
+        # Errors are rare, so their pattern shows late. Until then, doubt where the models seem to differ.
+        hunch = np.abs(prediction) + 0.1
+        spread = np.sqrt(known.sum() * spread**2 + _HUNCH_LABELS * np.mean(spread**2) * hunch / hunch.mean())
+    chance = active_chances(block, weight, spread)
+    numbers = np.arange(len(luck))
+    drawn = np.searchsorted(chance.cumsum(), numbers + luck, side="right")
+    drawn = drawn.clip(np.searchsorted(block, numbers), np.searchsorted(block, numbers, side="right") - 1)
+    predicted, seen = Predictions(prediction, prediction, prediction), prediction[drawn]
+    return place_bets(block, weight, chance, predicted, limits, drawn, seen, seen), drawn, chance
+
+
+def _freeze(bets: Bets, lift: Floats) -> Frozen:
+    frozen = np.empty(len(lift), FROZEN)
+    frozen["worst"], frozen["control"], frozen["reach"] = bets.worst.T, bets.control.T, bets.reach.T
+    frozen["predicted_gain"], frozen["lift"] = bets.gain.T, lift
+    return frozen
+
+
+def draw_paired(
+    scores: Floats, block_size: int, past_scores: Floats, past_labels: Floats, luck: Floats
+) -> tuple[Frozen, Ints, Floats]:
+    """Draw an item from each block. Returns the bets, the drawn rows by step and model, and all chances.
+
+    `scores` has a baseline row, then a candidate row, for each item. `past_scores` and `past_labels` are by
+    earlier step and model. `luck` holds uniform numbers, by block and model.
+    """
+    block, guess = np.arange(len(scores) // 2) // block_size, _first_guess(scores)
+    bets, drawn, chance = _draw(
+        block,
+        np.full(len(block), 1 / block_size),
+        pair_scores(scores[::2], scores[1::2]),
+        guess[1::2] - guess[::2],
+        (pair_scores(past_scores[:, 0], past_scores[:, 1]), past_labels[:, 1] - past_labels[:, 0]),
+        _DIFFERENCE,
+        luck[:, 0],
+    )
+    lift = 1 / (block_size * chance[drawn, None])
+    return _freeze(bets, lift), 2 * drawn[:, None] + np.arange(2), chance.repeat(2)
+
+
+def draw_unpaired(
+    scores: Floats,
+    model: Ints,
+    split: Ints,
+    block_size: int,
+    past_scores: Floats,
+    past_labels: Floats,
+    luck: Floats,
+) -> tuple[Frozen, Ints, Floats]:
+    """As `draw_paired`, but a row of each model from every 2 * block_size rows in which both served.
+
+    `model` is 0 or 1 for each row, and `split` changes where the traffic's split did.
+    """
+    block, place = np.divmod(np.arange(len(model)), 2 * block_size)
+    starts = (place % _RUN == 0) | (np.diff(split, prepend=split[0]) != 0)
+    weight = balancing_weights(starts.cumsum(), model)
+    chances = np.zeros(len(model))
+    if not weight.any():
+        return np.empty(0, FROZEN), np.empty((0, 2), int), chances
+    guess, terms, drawn_rows, lifts = _first_guess(scores), [], [], []
+    for arm, sign in enumerate((-1, 1)):
+        rows = np.flatnonzero((model == arm) & (weight > 0))
+        used, step = np.unique(block[rows], return_inverse=True)
+        share = weight[rows] / np.bincount(step, weight[rows])[step]
+        history = (past_scores[:, arm], sign * (past_labels[:, arm] - 0.5))
+        bets, drawn, chance = _draw(
+            step, share, scores[rows], sign * (guess[rows] - 0.5), history, (-0.5, 0.5), luck[used, arm]
+        )
+        chances[rows] = chance
+        terms.append(bets)
+        drawn_rows.append(rows[drawn])
+        lifts.append(share[drawn] / chance[drawn])
+    return _freeze(Bets(*map(np.add, *terms)), np.stack(lifts, axis=1)), np.stack(drawn_rows, axis=1), chances

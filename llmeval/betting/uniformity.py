@@ -1,0 +1,61 @@
+"""Whether labels look drawn as claimed. A surprise of s comes by chance with odds of about exp(-s)."""
+
+import numpy as np
+
+from llmeval.arrays import Bools, Floats, Ints
+
+_QUANTILES = (0, 0.1, 0.25, 0.5, 0.75, 0.9)
+_SAMPLED = 20_000
+
+
+def cuts(values: Floats) -> list[tuple[str, Bools]]:
+    """The sets of low, high and missing values to check, each with its description."""
+    missing = np.isnan(values)
+    sets = [("missing", missing)] if 0 < missing.sum() < len(values) else []
+    known = values[~missing]
+    if len(known) and known.min() < known.max():
+        edges = np.unique(np.quantile(known[:: len(known) // _SAMPLED + 1], _QUANTILES, method="lower"))
+        sets += [(f"at most {edge:.3g}", values <= edge) for edge in edges if edge < known.max()]
+        sets.append((f"at its highest, {known.max():.3g}", values == known.max()))
+    return sets
+
+
+def surprise(size: Floats, found: Floats, expected: Floats, n_units: int, n_labeled: int) -> Floats:
+    """Half the G statistic of sets of `size` units that hold `found` labels where `expected` were due."""
+
+    def cells(labeled: Floats) -> Floats:
+        return np.stack([labeled, size - labeled, n_labeled - labeled, n_units - size - n_labeled + labeled])
+
+    seen, due = cells(found), np.maximum(cells(expected), 1e-9)
+    return np.asarray((seen * np.log(np.maximum(seen, 1e-9) / due)).sum(axis=0))
+
+
+def surprise_within(unit: Ints, member: Bools, labeled: Bools) -> float:
+    """Whether labels favour a set's members within their units, each of which is partly labeled."""
+    size, n_labeled = np.bincount(unit), np.bincount(unit, labeled)
+    share = np.bincount(unit, member) / size
+    excess = np.bincount(unit, member & labeled) / n_labeled - share
+    variance = share * (1 - share) * (size - n_labeled) / (n_labeled * (size - 1))
+    return float(excess.sum() ** 2 / (2 * max(variance.sum(), excess @ excess, 1e-12)))
+
+
+def log_likelihood(labeled: Bools, chance: Floats) -> float:
+    return float(np.log(np.maximum(np.where(labeled, chance, 1 - chance), 1e-9)).sum())
+
+
+def given_count(chance: Floats, n_labeled: int) -> Floats:
+    """Each unit's chance once the number of labels is known, which scales all odds alike."""
+    for _ in range(6):
+        factor = np.exp(np.clip((n_labeled - chance.sum()) / (chance @ (1 - chance) + 1e-9), -1, 1))
+        chance = factor * chance / (1 - chance + factor * chance)
+    return chance
+
+
+def chance_by_size(size: Ints, n_labeled: int) -> Floats:
+    """Each unit's chance of holding a label if its parts were drawn one by one, at the rate that fits."""
+    count, rate = np.bincount(size), 0.0
+    sizes = np.arange(len(count))
+    for _ in range(40):
+        missed = count * np.exp(-rate * sizes)
+        rate += (missed.sum() - (len(size) - n_labeled)) / max(missed @ sizes, 1e-9)
+    return np.asarray(-np.expm1(-rate * size))
