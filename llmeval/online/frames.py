@@ -1,0 +1,131 @@
+"""Translate between score tables and the rows of an experiment's store."""
+
+import json
+import sqlite3
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from llmeval.analysis.sequential_evidence import label_bounds
+from llmeval.errors import InputError
+from llmeval.online.ledger import Design, Ledger
+from llmeval.online.traffic import Delivery, arrivals, judge_names, unpack_scores
+from llmeval.scores.clean import check_bounds
+from llmeval.scores.join import joined_labels
+from llmeval.scores.schema import judge_columns
+from llmeval.scores.sheets import row_keys
+from llmeval.scores.source import Source
+from llmeval.scores.values import as_text
+
+_OWN_COLUMNS = ("task", "item", "model", "split", "label", "label_prob")
+
+
+def _refuse_unusable(table: pd.DataFrame, db: sqlite3.Connection, design: Design) -> None:
+    if "item" not in table.columns:
+        raise InputError("The rows have no column 'item'. Give each request an id, or pass --item-column.")
+    if "weight" in table.columns:
+        raise InputError("An experiment weighs all requests alike. Remove or rename the column 'weight'.")
+    if "cluster" in table.columns and not design.paired:
+        raise InputError(
+            "Split traffic must be assigned request by request, and the column 'cluster' suggests that it "
+            "was not. Add one row for each cluster, or remove the column if requests were assigned singly."
+        )
+    for stranger in table["model"][~table["model"].isin(design.models)].head(1):
+        raise InputError(
+            f"The column 'model' holds {stranger!r}, but the experiment compares {design.baseline!r} with "
+            f"{design.candidate!r}. Nothing was added. Rename or remove those rows."
+        )
+    first = db.execute("SELECT task != '' FROM rows WHERE id = 1").fetchone()
+    if first and first[0] != ("task" in table.columns):
+        had, remedy = ("a", "Add it") if first[0] else ("no", "Remove it")
+        raise InputError(f"Earlier rows had {had} column 'task', which is part of a row's id. {remedy} here.")
+
+
+def delivery_of(table: pd.DataFrame, db: sqlite3.Connection, design: Design) -> Delivery:
+    """The rows of a table from `read_scores`, if the experiment can take them."""
+    _refuse_unusable(table, db, design)
+    judges = judge_columns(table)
+    others = table.drop(columns=[*_OWN_COLUMNS, *judges], errors="ignore")
+    details = others.to_json(
+        orient="records",
+        lines=True,
+        force_ascii=False,
+        double_precision=15,
+        date_format="iso",
+        default_handler=str,
+    )
+    return Delivery(
+        item=table["item"].tolist(),
+        model=np.asarray(table["model"] == design.candidate, int),
+        judges=judges,
+        scores=table[judges].to_numpy(float),
+        task=table["task"].tolist() if "task" in table.columns else None,
+        split=as_text(table["split"]).fillna("").tolist() if "split" in table.columns else None,
+        details=details.split("\n")[:-1] if len(others.columns) else None,
+    )
+
+
+def frame_of(
+    db: sqlite3.Connection, design: Design, where: str = "1", among: Sequence[object] = ()
+) -> pd.DataFrame:
+    """Stored rows without labels, indexed by id. In the condition `where`, `among` is a table of values."""
+    query = f"""WITH among AS (SELECT value FROM json_each(?))
+        SELECT id, task, item, model, split, scores, details FROM rows WHERE {where} ORDER BY id"""
+    records = db.execute(query, [json.dumps(among)]).fetchall()
+    ids, task, item, model, split, scores, details = zip(*records, strict=True) if records else [()] * 7
+    texts = {"task": task, "item": item, "model": [design.models[arm] for arm in model], "split": split}
+    judges = judge_names(db)
+    parts = [
+        pd.DataFrame(
+            {name: it for name, it in texts.items() if any(it) or name in ("item", "model")}, dtype="str"
+        ),
+        pd.DataFrame(unpack_scores(scores, len(judges)), columns=judges),
+        pd.DataFrame(json.loads(f"[{','.join(details)}]")),
+    ]
+    frame = pd.concat(parts, axis=1).set_axis(pd.Index(ids, int))
+    return frame.loc[:, ~frame.columns.duplicated()]
+
+
+def ids_of(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.filter(["task", "item", "model"])
+
+
+def labels_in(sheets: Sequence[Source], db: sqlite3.Connection, design: Design) -> list[tuple[int, float]]:
+    """Each label's row. One that is out of bounds, has no row or contradicts another refuses them all."""
+    items = [
+        item for sheet in sheets if "item" in sheet.frame.columns for item in sheet.frame["item"].tolist()
+    ]
+    keyed = any("key" in sheet.frame.columns for sheet in sheets)
+    where = "item IN among" + " OR id IN (SELECT row FROM requests)" * keyed
+    rows = ids_of(frame_of(db, design, where, items))
+    known = rows.assign(key=row_keys(rows)) if keyed else rows
+    for sheet in sheets:
+        check_bounds(sheet, label_bounds(design))
+        on = known.columns.intersection(sheet.frame.columns).tolist()
+        sheet.refuse(
+            ~pd.MultiIndex.from_frame(sheet.frame[on]).isin(pd.MultiIndex.from_frame(known[on])),
+            "key" if "key" in on else "item",
+            "{} matches no row, so no label was stored. Check its ids, or add the row first.",
+        )
+    labels = pd.Series(
+        joined_labels(rows.assign(label=np.nan).reset_index(drop=True), sheets), rows.index
+    ).dropna()
+    return list(zip(labels.index.tolist(), labels.tolist(), strict=True))
+
+
+def score_table(ledger: Ledger) -> pd.DataFrame:
+    design = ledger.design
+    with ledger.store.reading() as db:
+        table = frame_of(db, design)
+        requested = db.execute("SELECT row, label FROM requests")
+        table["label"] = pd.Series(dict(requested), dtype=float).reindex(table.index)
+        blocks = db.execute("SELECT chances FROM blocks ORDER BY id")
+        chances = np.frombuffer(b"".join(blob for (blob,) in blocks), "<f8")
+        released = arrivals(db, design.paired, 0, len(chances))[0] if len(chances) else np.empty(0, int)
+        table["label_prob"] = pd.Series(chances, released).reindex(table.index, fill_value=0.0)
+        if unrequested := dict(
+            db.execute("SELECT row, label FROM labels WHERE kind = 'unrequested' ORDER BY id")
+        ):
+            table["unrequested_label"] = pd.Series(unrequested)
+    return table.reset_index(drop=True)
