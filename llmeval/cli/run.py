@@ -1,5 +1,6 @@
 """`llmeval run`."""
 
+import gc
 import logging
 from dataclasses import replace
 from pathlib import Path
@@ -49,6 +50,8 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Get, grade and judge models' responses, and print the results."""
+    # Collecting garbage at the usual pace takes a tenth of a fast run's time.
+    gc.set_threshold(100_000)
     from llmeval.runs.run import run
     from llmeval.runs.runfile import RunFile, read_run_file
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-import os
+import logging
 import ssl
 from dataclasses import replace
 from functools import cache
@@ -18,7 +18,7 @@ from llmeval.runs.faults import Stop, Transient, Unsupported
 from llmeval.runs.model import Model, Request
 from llmeval.runs.wire import read_reply
 
-_CONNECT_SECONDS = 30
+_TIMEOUTS = {"timeout": {"connect": 30}}
 
 
 class Endpoint:
@@ -30,28 +30,17 @@ class Endpoint:
         self._hide = Redactor(address, authorization, self._body)
         self._dropped: list[str] = []
         self._reached = False
-        headers: dict[str, Any] = {} if address.is_default else dict.fromkeys(_ambient_headers(), openai.omit)
-        if (
-            authorization
-            or "authorization" not in map(str.lower, _ambient_headers())
-            or not address.is_default
-        ):
-            headers["Authorization"] = authorization or openai.omit
-        self._options: openai.RequestOptions = {"headers": headers | {"Content-Type": "application/json"}}
-        self._client = openai.AsyncOpenAI(
-            # Placeholders, or the client would read keys from the environment.
-            api_key="unused",
-            admin_api_key="unused",
-            base_url=address.public,
-            default_query=address.query,
-            max_retries=0,
-            timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
-            http_client=openai.DefaultAioHttpClient(
-                verify=_certificates(),
-                follow_redirects=False,
-                limits=httpx2.Limits(max_connections=0, keepalive_expiry=4),
-            ),
+        self._http = openai.DefaultAioHttpClient(
+            verify=_certificates(),
+            follow_redirects=False,
+            limits=httpx2.Limits(max_connections=0, keepalive_expiry=4),
         )
+        # With a placeholder for the key, or the client would read one from the environment.
+        client = openai.AsyncOpenAI(api_key="unused", base_url=address.public, http_client=self._http)
+        self._url = client.base_url.join("chat/completions").copy_merge_params(address.query)
+        if address.query:
+            logging.getLogger("httpx2").addFilter(_hide_query)
+        self._headers = _headers(client, address.is_default, authorization)
 
     async def send(self, request: Request) -> Reply:
         """Leaves out, or renames, each field that the server turns out not to take."""
@@ -69,29 +58,27 @@ class Endpoint:
                 return replace(reply, dropped=dropped) if dropped else reply
 
     async def close(self) -> None:
-        await self._client.close()
+        await self._http.aclose()
 
     async def _post(self, body: dict[str, Any]) -> httpx2.Response:
-        # The typed call costs several times the CPU, and hides a malformed reply behind its types.
+        # The client's own call works out the URL and headers anew each time, which takes most of a
+        # request's CPU. Its types would also hide a malformed reply.
+        content = json.dumps(body).encode()
+        request = httpx2.Request(
+            "POST", self._url, headers=self._headers, content=content, extensions=_TIMEOUTS
+        )
         try:
             async with asyncio.timeout(self._timeout):
-                response = await self._client.post(
-                    "/chat/completions",
-                    cast_to=httpx2.Response,
-                    content=json.dumps(body).encode(),
-                    options=self._options,
-                )
-        except openai.APIStatusError as error:
-            response = error.response
+                response = await self._http.send(request)
         except TimeoutError:
             raise Transient(f"no reply in {self._timeout:g} s", overloaded=True) from None
-        except (openai.APIError, httpx2.HTTPError, aiohttp.ClientError, OSError) as error:
+        except (httpx2.HTTPError, aiohttp.ClientError, OSError) as error:
             raise self._connection_fault(error) from None
         self._reached = True
         return response
 
     def _connection_fault(self, error: BaseException) -> Exception:
-        # The client reports every broken connection as a timeout; the cause is further down.
+        # The transport reports every broken connection as a timeout; the cause is further down.
         while error.__cause__ is not None and not isinstance(error, aiohttp.ClientError):
             error = error.__cause__
         cause = self._hide.error(f"{type(error).__name__}: {error}")
@@ -114,13 +101,28 @@ class Endpoint:
             self._dropped.append(field)
 
 
+def _hide_query(record: logging.LogRecord) -> bool:
+    """The transport logs each URL, whose query may hold a key."""
+    if isinstance(record.args, tuple):
+        record.args = tuple(
+            it.copy_with(query=None) if isinstance(it, httpx2.URL) else it for it in record.args
+        )
+    return True
+
+
 @cache
 def _certificates() -> ssl.SSLContext:
     """Loaded once, since that takes longer than all else in making a client."""
     return httpx2.create_ssl_context()
 
 
-def _ambient_headers() -> list[str]:
-    """The headers that the client takes from the environment. They are meant for its default endpoint."""
-    custom = (line.partition(":") for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n"))
-    return ["OpenAI-Organization", "OpenAI-Project", *(name.strip() for name, colon, _ in custom if colon)]
+def _headers(client: openai.AsyncOpenAI, is_default: bool, authorization: str | None) -> httpx2.Headers:
+    """What the client takes from the environment, such as the organisation, is for its default endpoint."""
+    headers = httpx2.Headers({"Content-Type": "application/json", "Accept": "application/json"})
+    headers.update({"Accept-Encoding": "gzip", "User-Agent": client.user_agent})
+    for name, value in client.default_headers.items() if is_default else ():
+        if isinstance(value, str) and not name.startswith("X-Stainless"):
+            headers[name] = value
+    if authorization:
+        headers["Authorization"] = authorization
+    return headers

@@ -43,6 +43,7 @@ def test_a_key_is_never_kept_or_shown(serve, tmp_path, monkeypatch, caplog, plac
         return completion(f"Key {KEY}") if turn == 1 else answer(body) if turn == 2 else error(status, told)
 
     server, status = serve(echo), 400
+    caplog.set_level("DEBUG")
     monkeypatch.setenv("MY_KEY", KEY)
     model = {
         "variable": Model("a", server.url, api_key_env="MY_KEY"),
