@@ -1,0 +1,106 @@
+"""A plan, and how it reads."""
+
+from dataclasses import dataclass
+
+from llmeval.text import Displayed, counted
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mix:
+    """The cheapest way to the goal. `judged` is 0 if labels alone cost less."""
+
+    labels: int
+    judged: int
+    cost: float
+    cost_alone: float
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Plan(Displayed):
+    """Counts are in `unit`s, and include the pilot's `n_labeled`.
+
+    `labels` is the need with the judges' scores on all `available` rows (None for no limit). It is None if
+    even labeling them all falls short. `labels_unlimited` is the need with any number of judged rows.
+    `labels_low` and `labels_high` are an 80% range for the need, given how small the pilot is.
+    """
+
+    width: float | None
+    gap: float | None
+    power: float | None
+    alpha: float
+    alternative: str
+    population: str
+    models: tuple[str, ...]
+    unit: str
+    labels: int | None
+    labels_alone: int
+    labels_unlimited: int
+    labels_low: int | None
+    labels_high: int | None
+    n_labeled: int
+    available: int | None
+    judges: tuple[str, ...]
+    cheapest: Mix | None
+    notes: tuple[str, ...]
+
+    def _count(self, number: int) -> str:
+        return counted(number, self.unit) + " of responses" * (self.unit == "pair")
+
+    @property
+    def _goal(self) -> str:
+        names = " and ".join(self.models)
+        if self.gap is not None:
+            sides = "two-sided" if self.alternative == "two-sided" else "one-sided"
+            return (
+                f"To detect a gap of {self.gap:g}{f' between {names}' * bool(names)} with "
+                f"{100 * (self.power or 0):g}% power ({sides}, alpha {self.alpha:g})"
+            )
+        subject = f" on {names}" * bool(names)
+        if self.unit != "response":
+            subject = f" on the difference{f' between {names}' * bool(names)}"
+        return f"For a {100 * (1 - self.alpha):g}% interval {self.width:g} wide{subject}"
+
+    def _need(self) -> list[str]:
+        alone, helps = self.labels_alone, self.labels_unlimited < self.labels_alone
+        if self.labels is None:
+            lines = [
+                f"{self._goal}, {self._count(self.available or 0)} are too few, even with every one labeled.",
+                f"It takes at least {alone:,}, all labeled.",
+            ]
+            return lines + [f"With many more judged, labels on {self.labels_unlimited:,} would do."] * helps
+        lines = [f"{self._goal}, label {self._count(self.labels)}."]
+        if self.labels < alone:
+            judged = "many more" if self.available is None else f"all {self.available:,}"
+            lines.append(f"That is with judge scores on {judged}. Without a judge, label {alone:,}.")
+        elif self.judges:
+            lines.append("The judges save no labels here.")
+        if self.labels_unlimited < 0.8 * self.labels:
+            lines.append(f"With many more judged, labels on {self.labels_unlimited:,} would do.")
+        if self.n_labeled:
+            more = self.labels - self.n_labeled
+            left = f"{more:,} more to go" if more > 0 else "that is enough"
+            if more <= 0 and self.available is None and self.n_labeled < alone:
+                left += ", once more rows are judged"
+            lines.append(f"The pilot has {self.n_labeled:,} labeled: {left}.")
+            if more > 0:
+                lines[-1] += (
+                    f" A pilot this size puts the need at {self.labels_low:,} to {self.labels_high:,}."
+                )
+        return lines
+
+    def __str__(self) -> str:
+        lines, mix = self._need(), self.cheapest
+        if mix and mix.judged:
+            lines.append(
+                f"Cheapest: judge {self._count(mix.judged)} and label {mix.labels:,} of them, for "
+                f"{_money(mix.cost)}. Labels alone cost {_money(mix.cost_alone)}."
+            )
+        elif mix:
+            lines.append(
+                f"Cheapest: use no judge and label {self._count(mix.labels)}, for {_money(mix.cost)}."
+            )
+        return "\n".join([*lines, *self.notes])
+
+
+def _money(amount: float) -> str:
+    return f"{amount:,.2f}" if amount >= 1 else f"{amount:.3g}"

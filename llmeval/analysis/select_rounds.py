@@ -1,0 +1,98 @@
+"""The record of the rounds drawn so far, which a table carries in three columns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from llmeval.arrays import Bools, Floats, Ints
+from llmeval.errors import InputError
+from llmeval.scores.combine import describe_row
+from llmeval.scores.values import parse_numbers
+from llmeval.stats.series import totals
+
+ROUND_COLUMNS = ("draw_round", "draw_prob_before", "draw_prob")
+
+
+@dataclass
+class Rounds:
+    """By row: the round that drew it (0 for none), and its chance of a label before and after the last round.
+
+    A model's last round stays open while some of its rows have no label.
+    """
+
+    number: Ints
+    before: Floats
+    after: Floats
+
+    @classmethod
+    def of(cls, table: pd.DataFrame) -> "Rounds":
+        present = [name for name in ROUND_COLUMNS if name in table]
+        if not present:
+            return cls(np.zeros(len(table), dtype=np.int64), np.zeros(len(table)), np.zeros(len(table)))
+        if missing := [name for name in ROUND_COLUMNS if name not in present]:
+            raise InputError(
+                f"The table has the column {present[0]!r} but not {missing[0]!r}, and select keeps its "
+                f"record in {', '.join(ROUND_COLUMNS)}. Restore what is missing, or rename your own column."
+            )
+        number, before, after = (_numbers(table, name) for name in ROUND_COLUMNS)
+        return cls(number.astype(np.int64), before, after)
+
+    def columns(self) -> dict[str, Ints | Floats]:
+        return dict(zip(ROUND_COLUMNS, (self.number, self.before, self.after), strict=True))
+
+    def recorded(self, pool: Ints) -> Bools:
+        """Whether any round covered the row's pool."""
+        return (totals(pool, self.after) > 0)[pool]
+
+    def set_aside(self, rows: Bools) -> None:
+        """Let labels that no round asked for stand for their own rows only."""
+        self.before[rows] = self.after[rows] = 1.0
+
+    def chances_now(self, labeled: Bools, pool: Ints, usable: Bools) -> Floats:
+        """Each row's chance of having a label by now.
+
+        A sheet is in random order, so if a share f of it came back, the last round counts f times.
+        """
+        last = np.zeros(pool.max() + 1, dtype=np.int64)
+        np.maximum.at(last, pool, self.number)
+        asked = usable & (self.number > 0) & (self.number == last[pool])
+        waiting = totals(pool, (asked & ~labeled).astype(float)) / totals(pool, asked.astype(float)).clip(1)
+        chances: Floats = self.after - waiting[pool] * (self.after - self.before)
+        return chances
+
+
+def _numbers(table: pd.DataFrame, name: str) -> Floats:
+    values, unreadable = parse_numbers(table[name])
+    most = 2**31 if name == "draw_round" else 1
+    for row in np.flatnonzero(unreadable | (values < 0) | (values > most))[:1]:
+        raise InputError(
+            f"Column {name!r} holds {table[name].iloc[row]!r} for {describe_row(table, row)}, which select "
+            f"did not write. Restore it, or remove the columns {', '.join(ROUND_COLUMNS)}."
+        )
+    return np.nan_to_num(values)
+
+
+def label_pools(table: pd.DataFrame) -> Ints:
+    """Number the sets of rows that one calibrator serves: a model's, or all battles together."""
+    if "opponent" in table and table["opponent"].notna().any():
+        return np.zeros(len(table), dtype=np.int64)
+    return np.asarray(table["model"].factorize(sort=True)[0], dtype=np.int64)
+
+
+def with_current_label_prob(table: pd.DataFrame) -> pd.DataFrame:
+    """The table with the `label_prob` of the labels that it has, also while a sheet is partly filled."""
+    if not all(name in table for name in ROUND_COLUMNS) or table.empty:
+        return table
+    rounds, pool, labeled = Rounds.of(table), label_pools(table), table["label"].notna().to_numpy()
+    usable = (table["status"] != "failed").to_numpy() if "status" in table else np.ones(len(table), bool)
+    recorded = rounds.recorded(pool)
+    rounds.set_aside(recorded & labeled & (rounds.number == 0))
+    now = rounds.chances_now(labeled, pool, usable)
+    # A chance of 0 would turn away the labels that are still to come.
+    return with_label_prob(table, np.where(now > 0, now, rounds.after))
+
+
+def with_label_prob(table: pd.DataFrame, chances: Floats) -> pd.DataFrame:
+    """Rows that no round covered keep what they had."""
+    return table.assign(label_prob=np.where(chances > 0, chances, table.get("label_prob", np.nan)))

@@ -1,0 +1,74 @@
+"""`llmeval select`"""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from llmeval.cli.options import Baseline, Candidate, Json, Seed, TableSource, reads_table
+from llmeval.cli.output import show
+from llmeval.errors import InputError
+
+
+@reads_table
+def command(
+    source: TableSource,
+    n: Annotated[
+        int,
+        Option(
+            "--n",
+            min=0,
+            help="Responses to draw; for a paired comparison, items. 0 only brings label_prob up to date.",
+        ),
+    ],
+    out: Annotated[
+        Path | None, Option(metavar="SHEET", help="The sheet: .csv, .xlsx, or .json for Label Studio.")
+    ] = None,
+    goal: Annotated[
+        str | None, Option(help="estimate or compare. With two models, or two named, it is compare.")
+    ] = None,
+    baseline: Baseline = None,
+    candidate: Candidate = None,
+    table: Annotated[
+        Path | None, Option(help="Record the draw in this new table, and leave the inputs as they are.")
+    ] = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Draw the next rows to label: write a blind sheet, and record their chances in the table."""
+    from llmeval.analysis.select_files import Destination, select_in_files
+    from llmeval.scores.columns import Layout
+
+    if n and out is None:
+        raise InputError("Name the sheet to write: --out to_label.csv")
+    options = source.options()
+    labels = options.pop("labels")
+    to = Destination(out.expanduser() if out and n else None, table and table.expanduser())
+    chosen, tables = select_in_files(
+        source.files or [],
+        Layout.from_options(**options),
+        labels,
+        to,
+        n=n,
+        goal=goal,
+        baseline=baseline,
+        candidate=candidate,
+        seed=seed,
+    )
+    if as_json:
+        counts = {name: value for name, value in vars(chosen).items() if name not in ("rows", "table")}
+        return show(counts | {"sheet": to.sheet, "tables": tables}, as_json)
+    lines = [chosen.summary]
+    if to.sheet:
+        # A new table has the usual column names.
+        named = {} if table else options
+        flags = [
+            word
+            for name, value in named.items()
+            for each in (value if isinstance(value, list) else [value] * (value is not None))
+            for word in (f"--{name.replace('_', '-').removesuffix('s')}", each)
+        ]
+        lines.append(f"Fill in the label column of {to.sheet}, then run:")
+        lines += [f"  llmeval add-labels {shlex.join([str(it), str(to.sheet), *flags])}" for it in tables]
+    return show("\n".join(lines), as_json)
