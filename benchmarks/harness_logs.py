@@ -19,6 +19,7 @@ import zlib
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import ClassVar
 
 from llmeval import read_scores
 
@@ -60,7 +61,7 @@ def forms():
 class Mock(BaseHTTPRequestHandler):
     """A chat endpoint. It is also the tools' proxy, and as such lets nothing out."""
 
-    asked = Counter()
+    asked: ClassVar = Counter()
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
@@ -190,9 +191,8 @@ def lm_eval(tools):
     common = "lm-eval run --include_path tasks --log_samples --output_path lm_eval"
     for model in ("old", "new", "new"):
         arguments = f"model={model},base_url={tools.url}/chat/completions"
-        tools.run(
-            f"{common} --tasks sums --model local-chat-completions --apply_chat_template --model_args {arguments}"
-        )
+        chat = "--model local-chat-completions --apply_chat_template"
+        tools.run(f"{common} --tasks sums {chat} --model_args {arguments}")
     tools.run(f"{common} --tasks choice --model dummy --model_args model=dummy")
     for pair in (["exact_match,strict", "acc,none"], ["exact_match,flexible", "acc_norm,none"]):
         table = read_scores(tools.folder / "lm_eval", metric=pair)

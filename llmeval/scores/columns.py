@@ -10,7 +10,7 @@ import pandas as pd
 
 from llmeval.errors import InputError
 from llmeval.scores.schema import ANALYSED, KNOWN, TEXTS, folded, is_judge_name, standard_name
-from llmeval.scores.source import Source
+from llmeval.scores.source import Source, shown
 from llmeval.scores.values import NUMBER, as_text, parse_numbers
 
 _PROSE_NAME = re.compile(
@@ -18,6 +18,7 @@ _PROSE_NAME = re.compile(
     r"|raw|text|output|response|reply|answer|prompt|model|name|error|status)$"
 )
 _LABEL_NAME = re.compile(r"label|human|gold|truth|correct|rating|grade|annot|expert|verdict|passed")
+_FEW_WORDS = 20
 _LOOKALIKES = {
     "model": ("model_name", "model_id", "system", "models"),
     "item": ("id", "item_id", "question_id", "prompt_id", "example_id", "doc_id", "qid"),
@@ -82,7 +83,9 @@ class Layout:
             if is_judge_name(standard):
                 column = head[name]
                 plainly_prose = (
-                    column.dtype.kind == "O" and holds_prose(standard, column) and column.nunique() > 20
+                    column.dtype.kind == "O"
+                    and holds_prose(standard, column)
+                    and column.nunique() > _FEW_WORDS
                 )
                 return not plainly_prose
             # Any other column may be the labels under another name.
@@ -158,6 +161,17 @@ def explain_missing_labels(source: Source, judges: Collection[str]) -> None:
                 raise source.lacks("label", remedy)
     if candidates:
         notes.warning(source.lacks("label", f"No row counts as labeled. {remedy}"))
+
+
+def note_wordy_judges(source: Source, judges: Collection[str]) -> None:
+    """Say so when what looks like a judge's verdicts, such as safe/unsafe, is taken for text."""
+    for name in source.frame.columns.tolist():
+        wordy = is_judge_name(name) and name not in judges and not _PROSE_NAME.search(folded(name))
+        if wordy and len(words := as_text(source.frame[name]).dropna().unique()) <= _FEW_WORDS:
+            notes.warning(
+                f"{source.name}: column {name!r} holds words such as {shown(words[0])}, and is not used as a "
+                "score. Write numbers or true/false to use it."
+            )
 
 
 def note_lookalikes(source: Source) -> None:

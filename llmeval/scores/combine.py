@@ -111,7 +111,8 @@ def _without_repeats(table: pd.DataFrame, locate: Locator) -> pd.DataFrame:
     if not len(rows):
         return table
     repeats = ~np.logical_or.reduce([_changes(table[name], rows) for name in key])
-    for name in table.columns.difference(key, sort=False):
+    # A column without a name holds the row numbers of whatever saved the file.
+    for name in [it for it in table.columns if it not in key and not it.lower().startswith("unnamed")]:
         for at in np.flatnonzero(repeats & _changes(table[name], rows))[:1]:
             one, other = rows[at : at + 2]
             raise InputError(

@@ -104,6 +104,14 @@ def read_json(path: Path) -> tuple[Any, list[int] | None]:
         return records, numbers
 
 
+def _is_split(document: dict[str, Any]) -> bool:
+    """Whether this is pandas' `split` layout."""
+    names, rows = document.get("columns"), document.get("data")
+    if not isinstance(names, list) or not isinstance(rows, list):
+        return False
+    return all(isinstance(it, str) for it in names) and all(isinstance(it, list) for it in rows)
+
+
 def from_json(path: Path, document: Any, numbers: list[int] | None = None) -> Source:
     """A table from records, from an object that wraps them, or from an object of columns."""
     if isinstance(document, dict):
@@ -111,7 +119,7 @@ def from_json(path: Path, document: Any, numbers: list[int] | None = None) -> So
         wrapped = [it for it in values if isinstance(it, list) and it and isinstance(it[0], dict)]
         if format_of(path) == "jsonl":
             document = [document]
-        elif {"columns", "data"} <= document.keys():
+        elif _is_split(document):
             document = [dict(zip(document["columns"], row, strict=False)) for row in document["data"]]
         elif len(wrapped) == 1 and not {"label", "response"} & document.keys():
             document = wrapped[0]

@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, NamedTuple
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -62,7 +63,7 @@ def grid_frame(name: str, header: Row, rows: Iterable[Row], start: int) -> pd.Da
     ]
     body, numbers = [], []
     for number, row in enumerate(rows, start):
-        if row == header or not "".join(row).strip():
+        if row == header or not any(map(str.strip, row)):
             continue
         if len(row) != width:
             if row[0].startswith("#") and len(row) < width:
@@ -76,9 +77,8 @@ def grid_frame(name: str, header: Row, rows: Iterable[Row], start: int) -> pd.Da
         body.append(row)
         numbers.append(number)
     columns = zip(*body, strict=True) if body else [()] * width
-    arrays = [pa.array([cell or None for cell in cells], pa.large_string()) for cells in columns]
-    frame: pd.DataFrame = pa.table(arrays, names).to_pandas(use_threads=False)
-    return frame.set_axis(pd.Index(numbers, dtype=int))
+    arrays = [pd.array(pa.array([it or None for it in cells], pa.large_string()), "str") for cells in columns]
+    return pd.DataFrame(dict(zip(names, arrays, strict=True)), np.array(numbers, int), copy=False)
 
 
 def trimmed(name: str, frame: pd.DataFrame) -> pd.DataFrame:
@@ -102,9 +102,11 @@ class Dialect(NamedTuple):
 def find_dialect(name: str, text: Iterable[str], expected: Collection[str]) -> Dialect:
     csv.field_size_limit(2**31 - 1)
     lines = list(islice(text, _TITLE_ROWS))
-    if not "".join(lines).strip():
+    start = "".join(lines)
+    if not start.strip():
         raise InputError(f"{name} is empty. It needs a header, and a row for each response.")
-    separator = max(",\t;|", key=lambda it: header_row(csv.reader(lines, delimiter=it), expected)[0])
+    present = [it for it in ",\t;|" if it in start] or [","]
+    separator = max(present, key=lambda it: header_row(csv.reader(lines, delimiter=it), expected)[0])
     rows = list(csv.reader(lines, delimiter=separator))
     top = header_row(rows, expected)[1]
     return Dialect(separator, top, any(cell.startswith(" ") for cell in rows[top][1:]))

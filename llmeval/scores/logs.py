@@ -97,7 +97,10 @@ def open_path(path: Path, layout: Layout) -> Source | list[Log]:
         return [
             log for file in lm_eval.samples_files(path) for log in _recognise(file, read_json(file)[0]) or ()
         ]
-    return _recognise(path, document) or from_json(path, document, numbers)
+    logs = _recognise(path, document)
+    if logs == []:
+        raise InputError(f"{path} holds no results. Run the tool again.")
+    return logs or from_json(path, document, numbers)
 
 
 def _latest(logs: Sequence[Log]) -> list[Log]:

@@ -10,7 +10,7 @@ import pandas as pd
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
 from llmeval.scores.clean import check_bounds, clean_ids, clean_scores, type_other_columns
-from llmeval.scores.columns import Layout, explain_missing_labels, note_lookalikes
+from llmeval.scores.columns import Layout, explain_missing_labels, note_lookalikes, note_wordy_judges
 from llmeval.scores.combine import combine
 from llmeval.scores.files import from_frame
 from llmeval.scores.inputs import default_names, distinct_inputs, name_model, require_rows
@@ -52,7 +52,9 @@ def read_scores(
     0    1    1.0         0.9  model
     1    2    NaN         0.2  model
     """
-    if bounds is not None and not (np.shape(bounds) == (2,) and bounds[0] < bounds[1]):
+    if bounds is not None and not (
+        np.shape(bounds) == (2,) and np.array(bounds).dtype.kind in "fiu" and bounds[0] < bounds[1]
+    ):
         raise InputError(f"bounds must be a low and a higher number, not {bounds}.")
     layout = Layout.from_options(
         judge_columns,
@@ -127,6 +129,8 @@ def _clean(source: Source, layout: Layout, sheets: Sequence[Source], model: str,
         if len(chosen) < len(source.frame.columns):
             source.frame = source.frame[chosen]
     judges = layout.apply(source)
+    if is_file:
+        note_wordy_judges(source, judges)
     if "label" not in source.frame.columns:
         if not sheets:
             explain_missing_labels(source, judges)

@@ -48,6 +48,8 @@ class Source:
         )
 
     def columns_text(self) -> str:
+        if not self.header:
+            return "It is empty."
         more = f" and {len(self.header) - 40:,} more" if len(self.header) > 40 else ""
         return f"Its columns are: {', '.join(name[:60] for name in self.header[:40])}{more}."
 

@@ -46,7 +46,8 @@ def test_parquet_keeps_its_types(cli, tmp_path, sheet):
 @pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet", "json"])
 def test_out_leaves_the_table(cli, saved, sheet, tmp_path, suffix):
     path = saved(text := "item,label,judge,zip\n1,yes,0.5,007\n2,,0.25,010\n")
-    assert cli("add-labels", path, sheet, "--out", out := tmp_path / f"new.{suffix}").status == 0
+    out = tmp_path / f"new.{suffix}"
+    assert cli("add-labels", path, sheet, "--out", out).status == 0
     assert path.read_text() == text
     assert_frame_equal(read_scores(out), read_scores(path, labels=sheet))
 

@@ -18,7 +18,8 @@ from llmeval.scores.write import write_table
 CLEAN = "item,model,label,judge\n1,a,1,0.5\n2,a,0,1234.25\n3,a,,0.125\n"
 TYPED = {
     "semicolons": "item;model;label;judge\r\n1;a;WAHR;0,5\r\n2;a;FALSCH;1.234,25\r\n3;a;;0,125\r\n",
-    "title": "\ufeffsep=,\nModel,mine\n\n Item , MODEL,Label,Judge\n1.0,a,Yes.,.5\n2.0,a ,no,1234.25\n3,a,n/a,.125",
+    "title": "\ufeffsep=,\nModel,mine\n\n Item , MODEL,Label,Judge\n"
+    "1.0,a,Yes.,.5\n2.0,a ,no,1234.25\n3,a,n/a,.125",
     "tabs": "item\tmodel\tlabel\tjudge\t\n1\ta\tpass\t5e-1\n\t\t\t\n2\ta\tFAIL\t1,234.25\n3\ta\t \t0.125\n",
     "spaced": 'item, model, judge, label\n1, "a", 0.5, ✓\n2, a, 1234.25, ✗\n3, a, 0.125\n',
     "joined": CLEAN + CLEAN + "Total,,1,1234.875\n",
@@ -138,6 +139,15 @@ def test_text_is_no_judge():
         "Judge B": ["yes", None],
     }
     assert judge_columns(read_scores(pd.DataFrame(columns).assign(label=1))) == ["judge_answer", "judge_b"]
+
+
+def test_verdicts_that_we_do_not_know_are_mentioned(saved, caplog):
+    table = read_scores(saved("label,judge_harm\n1,safe\n0,unsafe\n"), keep=())
+    assert judge_columns(table) == [] and "'judge_harm' holds words such as 'safe'" in caplog.text
+
+
+def test_saved_row_numbers_are_no_conflict(saved):
+    assert len(read_scores(saved(",item,label\n0,a,1\n1,a,1\n"))) == 1
 
 
 def test_a_column_may_be_the_cluster_and_stay(table):
