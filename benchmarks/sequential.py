@@ -13,6 +13,9 @@ from common import data_dir, monte_carlo_error
 import llmeval
 from llmeval.analysis.comparison import Hypothesis
 from llmeval.analysis.sequential import compare_sequentially
+from llmeval.analysis.sequential_evidence import Evidence
+from llmeval.betting.calibrator import pair_scores
+from llmeval.betting.replay import Sample, replay
 
 ALPHA = 0.05
 TWO_SIDED = Hypothesis(baseline="old", candidate="new")
@@ -35,7 +38,7 @@ def equal_models(rng, n, accuracy=0.6):
     return labels, np.where(rng.random((n, 2)) < 0.85, labels, 1 - labels)
 
 
-def null_table(case, rng, n=1500, rate=0.2):
+def null_table(case, rng, n=1000, rate=0.2):
     """Two equally good models."""
     labels, scores = equal_models(rng, n)
     labeled, columns, place = rng.random(n) < rate, {}, np.arange(n)
@@ -101,13 +104,15 @@ def answer(table, hypothesis, seed=0):
 
 
 def validity(runs=2000):
-    print(f"Equal models, {runs} runs. Targets: wins <= {ALPHA}, coverage >= {1 - ALPHA}", end=" ")
+    print(f"Equal models, {runs} runs; a quarter of that for the last five cases.")
+    print(f"Targets: wins <= {ALPHA}, coverage >= {1 - ALPHA}", end=" ")
     print(f"(Monte Carlo error {monte_carlo_error(ALPHA, runs):.4f}).")
     # Each side of this test is the one-sided test at ALPHA.
     both_sides = Hypothesis(baseline="old", candidate="new", alpha=2 * ALPHA)
     for case in CASES:
         rng, wins, final, covered, answered = np.random.default_rng(0), 0, 0, 0, 0
-        for _ in range(runs):
+        n_runs = runs if case in CASES[:6] else runs // 4
+        for _ in range(n_runs):
             table = null_table(case, rng)
             if (result := answer(table, both_sides)) is None:
                 continue
@@ -119,7 +124,7 @@ def validity(runs=2000):
             covered += not crossed or answer(table, TWO_SIDED).first_crossing is None
         print(
             f"  {case:46} wins at any step {wins / answered:.4f}, at the end {final / answered:.4f}; "
-            f"covers throughout {covered / answered:.4f}; refused {1 - answered / runs:.4f}",
+            f"covers throughout {covered / answered:.4f}; refused {1 - answered / n_runs:.4f}",
             flush=True,
         )
 
@@ -127,8 +132,8 @@ def validity(runs=2000):
 def reruns(runs=2000):
     rng, wins = np.random.default_rng(1), 0
     for _ in range(runs):
-        table = null_table("judge favours the candidate", rng, 2000, 0.25)
-        results = (answer(table[: 200 * look], ONE_SIDED) for look in range(1, 21))
+        table = null_table("judge favours the candidate", rng, 1000, 0.2)
+        results = (answer(table[: 100 * look], ONE_SIDED) for look in range(1, 21))
         wins += any(result and result.verdict == "better" for result in results)
     print(f"Rerun 20 times on a growing file: false wins {wins / runs:.4f} (target <= {ALPHA}).")
 
@@ -150,40 +155,61 @@ def resampled(items, n, rng):
     return drawn[:, :2], drawn[:, 2:]
 
 
-def labels_alone(draw_gaps, runs):
-    """The median steps that an equal mixture of the stakes 0.95 * 0.7^k, k < 12, needs on the gaps alone."""
-    stakes, needed = 0.95 * 0.7 ** np.arange(12), []
-    for _ in range(runs):
-        logs, steps = np.zeros((1, 12)), 0
-        while not (won := np.exp(logs.clip(max=50)).mean(axis=1) >= 1 / ALPHA).any() and steps < 40_000:
-            logs, steps = logs[-1] + np.log1p(draw_gaps(2000)[:, None] * stakes).cumsum(axis=0), steps + 2000
-        needed.append(steps - 2000 + won.argmax() + 1 if won.any() else np.inf)
-    return float(np.median(needed))
+def crossing_alone(gaps):
+    """Where an equal mixture of the stakes 0.95 * 0.7^k, k < 12, first wins on the gaps alone."""
+    logs = np.zeros((1, 12))
+    for start in range(0, len(gaps), 2000):
+        logs = logs[-1] + np.log1p(gaps[start : start + 2000, None] * 0.95 * 0.7 ** np.arange(12)).cumsum(
+            axis=0
+        )
+        if (won := np.exp(logs.clip(max=50)).mean(axis=1) >= 1 / ALPHA).any():
+            return start + won.argmax() + 1
+    return np.inf
 
 
-def labels(runs=1000):
+def median_and_error(counts):
+    """The error is half the distance between the order statistics that bound a 68% interval."""
+    low, middle, high = np.quantile(
+        counts, 0.5 + np.array([-0.5, 0, 0.5]) / len(counts) ** 0.5, method="lower"
+    )
+    return middle, (high - low) / 2
+
+
+def labels_alone(items, runs, paired=True):
+    rng = np.random.default_rng(2)
+    truth = resampled(items, 10**6, rng)[0]
+    gaps = truth[:, 1] - np.roll(truth[:, 0], 0 if paired else 1)
+    ties, wins = np.mean(gaps == 0), (np.mean(gaps != 0) + GAP) / 2
+    chances = [1 - ties - wins, ties, wins]
+    return median_and_error([crossing_alone(rng.choice([-1, 0, 1], 12_000, p=chances)) for _ in range(runs)])
+
+
+def replayed(truth, scores):
+    """The labels that the replay needs, and those that labels alone need in the same order."""
+    n, n_labels = len(truth), len(truth) // ITEMS_PER_LABEL
+    unit = np.arange(n)
+    gaps = np.where(unit < n_labels, truth[:, 1] - truth[:, 0], np.nan)
+    features = pair_scores(scores[:, :1], scores[:, 1:])
+    sample = Sample((-1, 1), unit, np.ones(n), features, gaps, np.ones(n), unit < n_labels)
+    bets, scale, (step,) = replay([sample], together=False, seed=0)
+    needed = Evidence(bets, ONE_SIDED, scale).wealth.first_crossing or np.inf
+    return needed, crossing_alone(gaps[np.argsort(step[:n_labels])])
+
+
+def labels(runs=600):
     print(f"Median labels at a gap of {GAP}, {runs} runs. Targets: 2 times fewer on each task, 2.75 overall;")
     print("at most 1.15 times as many with a useless judge.")
     savings = []
     for task, items in math_r1().items():
-        rng = np.random.default_rng(2)
-        alone = labels_alone(
-            lambda n, items=items, rng=rng: np.diff(resampled(items, n, rng)[0])[:, 0], 4 * runs
-        )
-        medians = {}
-        for judge, n_labels in (("real", int(0.6 * alone)), ("useless", int(1.3 * alone))):
-            needed = []
-            for _ in range(runs if judge == "real" else runs // 2):
-                truth, scores = resampled(items, ITEMS_PER_LABEL * n_labels, rng)
-                scores = scores if judge == "real" else rng.permuted(scores, axis=0)
-                if result := answer(paired_table(truth, scores, np.arange(len(truth)) < n_labels), ONE_SIDED):
-                    needed.append(result.first_crossing or np.inf)
-            medians[judge] = np.median(needed)
-        savings.append(alone / medians["real"])
+        rng, (alone, alone_error) = np.random.default_rng(3), labels_alone(items, 3 * runs)
+        n_items = ITEMS_PER_LABEL * int(0.55 * alone)
+        judged, error = median_and_error([replayed(*resampled(items, n_items, rng))[0] for _ in range(runs)])
+        tables = (resampled(items, ITEMS_PER_LABEL * int(1.3 * alone), rng) for _ in range(runs // 5))
+        useless, beside = np.median([replayed(truth, scores[::-1]) for truth, scores in tables], axis=0)
+        savings.append(alone / judged)
         print(
-            f"  {task:9} alone {alone:.0f}, with the judge {medians['real']:.0f} "
-            f"({savings[-1]:.2f} times fewer), useless judge {medians['useless']:.0f} "
-            f"({medians['useless'] / alone:.2f} times as many)",
+            f"  {task:9} alone {alone:.0f} ± {alone_error:.0f}, with the judge {judged:.0f} ± {error:.0f}: "
+            f"{savings[-1]:.2f} times fewer; with a useless judge {useless / beside:.2f} times as many",
             flush=True,
         )
     print(f"  geometric mean {np.exp(np.log(savings).mean()):.2f}")

@@ -15,7 +15,7 @@ from llmeval.betting.wealth import Wealth
 from llmeval.errors import InputError
 
 METHOD = "block betting"
-_PATH_POINTS = 200
+_PATH_POINTS = 100
 
 
 def label_bounds(hypothesis: Hypothesis) -> Bounds:
@@ -102,7 +102,7 @@ class Evidence:
         return float(steps_to_decide(self.bets, self._null, self._side_alpha)[self._sides].min())
 
     def path(self, labels: Ints, counted: Bools, also: tuple[int, ...] = ()) -> pd.DataFrame:
-        """The result after some hundreds of the steps, and after those in `also`, indexed by step.
+        """The result after some 200 of the steps, and after those in `also`, indexed by step.
 
         `labels` is the number of labeled items at each step. The estimate averages the `counted` steps.
         """

@@ -63,6 +63,11 @@ class Bets(NamedTuple):
         return np.log1p(STAKES * (worst + gain + control * room / np.maximum(reach, room)))
 
 
+def own_stream(seed: int) -> np.random.PCG64:
+    """Random bits unrelated to `default_rng(seed)`, with which the user may have sampled the data."""
+    return np.random.PCG64([seed, int.from_bytes(b"bets")])
+
+
 def above_worst(values: Floats, limits: Bounds) -> Floats:
     """How far values lie from the end of `limits` that is worst for each side."""
     return np.stack([values - limits[0], limits[1] - values])

@@ -5,6 +5,7 @@ piecewise-linear ridge fit whose penalty maximises the marginal likelihood, and 
 """
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
@@ -14,7 +15,8 @@ _PENALTIES = np.append(0.03 * 2.5 ** np.arange(12), 1e12)
 _FEWEST_LABELS = 4
 _FEW_VALUES = 5
 _MOST_LABELS = 20_000
-_GROWTH = 1.25
+_CHUNK = 8192
+_GROWTH = 1.35
 
 
 def next_refit(n_labels: int) -> int:
@@ -22,24 +24,15 @@ def next_refit(n_labels: int) -> int:
     return max(n_labels + _FEWEST_LABELS, math.ceil(n_labels * _GROWTH))
 
 
-def _knots(scores: Floats, n_pieces: int) -> Floats:
-    known = np.sort(scores[~np.isnan(scores)])
-    distinct = np.unique(known)
+def _knots(ordered: Floats, n_pieces: int) -> list[float]:
+    known = ordered[~np.isnan(ordered)]
+    distinct = [*known[:-1][known[:-1] != known[1:]][:_FEW_VALUES].tolist(), *known[-1:].tolist()]
     if len(distinct) <= _FEW_VALUES:
         return distinct
     # The ends stop short of the extremes, so that a wild score counts as a merely high one.
-    knots = np.unique(known[np.linspace(0.02 * len(known), 0.98 * len(known) - 1, n_pieces + 1).astype(int)])
-    return knots if len(knots) > 1 else distinct[[0, -1]]
-
-
-def _ridge(centred: Floats, eigenvalues: Floats, vectors: Floats, target: Floats) -> Floats:
-    target = target - target.mean()
-    along = vectors.T @ (centred.T @ target)
-    shifted = eigenvalues + _PENALTIES[:, None]
-    unexplained = np.maximum(target @ target - (along**2 / shifted).sum(axis=1), 1e-12)
-    cost = (len(target) - 1) * np.log(unexplained) + np.log(shifted / _PENALTIES[:, None]).sum(axis=1)
-    cost[-1] -= 2  # The judges must earn their place.
-    return np.asarray(vectors @ (along / shifted[cost.argmin()]))
+    places = np.linspace(0.02 * len(known), 0.98 * len(known) - 1, n_pieces + 1).astype(int)
+    knots = sorted(set(known[places].tolist()))
+    return knots if len(knots) > 1 else [distinct[0], distinct[-1]]
 
 
 class Calibrator:
@@ -52,48 +45,52 @@ class Calibrator:
 
     def __init__(self, scores: Floats, values: Floats, limits: Bounds) -> None:
         scores, values = scores[-_MOST_LABELS:], values[-_MOST_LABELS:]
-        self._limits = limits
-        self._knots: list[Floats] = []
-        self._level, self._variance = sum(limits) / 2, 1.0
-        self._slopes = self._variance_slopes = np.empty(0)
-        self._least_variance = 0.0
-        if len(values) < _FEWEST_LABELS:
-            return
+        if not len(values):
+            scores, values = np.zeros((1, scores.shape[1])), np.array([sum(limits) / 2])
+        self._limits, self._values = limits, values
         n_pieces = min(2 + len(values) // (100 * max(scores.shape[1], 1)), 6)
-        self._knots = [_knots(column, n_pieces) for column in scores.T]
+        ramps = [
+            (judge, low, high - low)
+            for judge, column in enumerate(np.sort(scores, axis=0).T)
+            for low, high in pairwise(_knots(column, n_pieces))
+        ]
+        judges, self._starts, self._lengths = np.reshape(ramps, (-1, 3)).T[..., None]
+        self._judges, self._fallible = judges[:, 0].astype(int), np.isnan(scores).any(axis=0)
         basis = self._basis(scores)
-        centre = basis.mean(axis=0)
-        centred = basis - centre
-        eigenvalues, vectors = np.linalg.eigh(centred.T @ centred)
-        eigenvalues = np.maximum(eigenvalues, 0)
-        self._slopes = _ridge(centred, eigenvalues, vectors, values)
-        self._level = float(values.mean() - centre @ self._slopes)
-        errors = (values - self._level - basis @ self._slopes) ** 2
-        self._variance_slopes = _ridge(centred, eigenvalues, vectors, errors)
-        self._variance = float(errors.mean() - centre @ self._variance_slopes)
-        # No kind of item is taken to be surer than so few labels can show.
-        self._least_variance = 1 / len(values)
+        self._centre = basis.mean(axis=1)
+        self._centred = basis - self._centre[:, None]
+        self._eigenvalues, self._vectors = np.linalg.eigh(self._centred @ self._centred.T)
+        self._slopes = self._ridge(values)
 
     def _basis(self, scores: Floats) -> Floats:
-        """For each judge, a ramp between each two knots and a flag for failure."""
-        columns = [np.empty((len(scores), 0))]
-        for column, knots in zip(scores.T, self._knots, strict=False):
-            failed = np.isnan(column)[:, None]
-            ramps = np.clip((column[:, None] - knots[:-1]) / np.diff(knots), 0, 1)
-            columns += [np.where(failed, 0.5, ramps), failed]
-        return np.concatenate(columns, axis=1)
+        """A row for each ramp between two knots of a judge, and one for each judge's failure."""
+        ramps = np.minimum(np.maximum((scores.T[self._judges] - self._starts) / self._lengths, 0), 1)
+        ramps[np.isnan(ramps)] = 0.5
+        return np.concatenate([ramps, np.isnan(scores.T[self._fallible])])
+
+    def _ridge(self, target: Floats) -> Floats:
+        target = target - target.mean()
+        along = self._vectors.T @ (self._centred @ target)
+        shifted = np.maximum(self._eigenvalues, 0) + _PENALTIES[:, None]
+        unexplained = np.maximum(target @ target - (along**2 / shifted).sum(axis=1), 1e-12)
+        cost = (len(target) - 1) * np.log(unexplained) + np.log(shifted / _PENALTIES[:, None]).sum(axis=1)
+        cost[-1] -= 2  # The judges must earn their place.
+        return np.asarray(self._vectors @ (along / shifted[cost.argmin()]))
 
     def _apply(self, scores: Floats, slopes: Floats) -> Floats:
-        chunks = range(0, max(len(scores), 1), _MOST_LABELS)
-        return np.concatenate([self._basis(scores[at : at + _MOST_LABELS]) @ slopes for at in chunks])
+        chunks = (scores[start : start + _CHUNK] for start in range(0, max(len(scores), 1), _CHUNK))
+        return np.asarray(
+            np.concatenate([slopes @ self._basis(chunk) for chunk in chunks]) - slopes @ self._centre
+        )
 
     def predict(self, scores: Floats) -> Floats:
-        return np.clip(self._level + self._apply(scores, self._slopes), *self._limits)
+        return np.clip(self._values.mean() + self._apply(scores, self._slopes), *self._limits)
 
     def spread(self, scores: Floats) -> Floats:
-        """The predicted root mean square error of `predict`."""
-        variance = self._variance + self._apply(scores, self._variance_slopes)
-        return np.sqrt(np.maximum(variance, 0) + self._least_variance)
+        """The predicted root mean square error of `predict`, and never less than so few labels can show."""
+        errors = (self._values - self._values.mean() - self._slopes @ self._centred) ** 2
+        variance = errors.mean() + self._apply(scores, self._ridge(errors))
+        return np.asarray(np.sqrt(np.maximum(variance, 0) + 1 / len(errors)))
 
 
 def pair_scores(baseline: Floats, candidate: Floats) -> Floats:

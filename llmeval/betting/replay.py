@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from llmeval.arrays import Bools, Bounds, Floats, Ints
-from llmeval.betting.block import Bets, Predictions, place_bets
+from llmeval.betting.block import Bets, Predictions, own_stream, place_bets
 from llmeval.betting.calibrator import Calibrator, next_refit
 
 
@@ -137,7 +137,7 @@ def replay(samples: Sequence[Sample], together: bool, seed: int) -> tuple[Bets, 
     `together` says that two samples describe the same units. If they are not uniform, the same units must
     be labeled in both.
     """
-    rng = np.random.default_rng(seed)
+    rng = np.random.Generator(own_stream(seed))
     steps = (_steps_together if together else _steps_apart)(samples, rng)
     n_steps = int(steps[0].max()) + 1
     totals = [np.bincount(step, sample.mass) for sample, step in zip(samples, steps, strict=True)]

@@ -15,6 +15,7 @@ import numpy as np
 from llmeval.analysis.comparison import Hypothesis
 from llmeval.analysis.sequential_evidence import Evidence, label_bounds
 from llmeval.arrays import Floats, Ints
+from llmeval.betting.block import own_stream
 from llmeval.betting.live import FROZEN, Frozen, draw_paired, draw_unpaired, settle
 from llmeval.errors import InputError
 from llmeval.online import traffic
@@ -128,7 +129,7 @@ class Ledger:
         design, size = self.design, 2 * self.design.items_per_label
         ids, model, split, scores = traffic.arrivals(db, design.paired, first * size, stop * size)
         # A block's luck depends on its number alone, however requests are batched.
-        luck = np.random.Generator(np.random.PCG64(design.seed).advance(2 * first)).random((stop - first, 2))
+        luck = np.random.Generator(own_stream(design.seed).advance(2 * first)).random((stop - first, 2))
         if design.paired:
             frozen, drawn, chances = draw_paired(scores, design.items_per_label, *past, luck)
         else:
