@@ -10,7 +10,14 @@ from common import data_dir
 import llmeval
 
 UNLABELED = 2000
-JUDGED = ("arena_pairwise", "hanna_stories", "llm_rubric_dialogues", "llmbar_pairwise", "math_r1", "math_reward_model")
+JUDGED = (
+    "arena_pairwise",
+    "hanna_stories",
+    "llm_rubric_dialogues",
+    "llmbar_pairwise",
+    "math_r1",
+    "math_reward_model",
+)
 
 
 @dataclass

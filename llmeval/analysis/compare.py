@@ -64,7 +64,7 @@ def compare(
     )
     if sequential and (options != Options(seed=seed, **shared) or covariates or macro):
         raise InputError(
-            "A sequential comparison takes no method, interval, population, covariates, macro or min_bin_size."
+            "A sequential test takes no method, interval, population, covariates, macro or min_bin_size."
         )
     if assume is not None and not sequential:
         raise InputError(

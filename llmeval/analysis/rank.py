@@ -43,8 +43,14 @@ class Ranking(Displayed):
         level, blocks = f"{100 * (1 - self.alpha):g}%", []
         for task, board in self.models.groupby("task", sort=False):
             lines = [
-                [row["model"], str(row["rank"]), f"{row['best_rank']} to {row['worst_rank']}"]
-                + [f"{row['estimate']:.4f}", span(row["low"], row["high"]), f"{row['n_labeled']:,}"]
+                [
+                    row["model"],
+                    str(row["rank"]),
+                    f"{row['best_rank']} to {row['worst_rank']}",
+                    f"{row['estimate']:.4f}",
+                    span(row["low"], row["high"]),
+                    f"{row['n_labeled']:,}",
+                ]
                 for row in board.to_dict("records")
             ]
             header = ["model", "rank", "could be", "estimate", f"{level} interval", "labels"]

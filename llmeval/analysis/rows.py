@@ -67,36 +67,33 @@ def code_table(table: pd.DataFrame, categories: Sequence[str], numbers: Sequence
 
 
 def item_codes(table: pd.DataFrame) -> Ints:
-    """Number the items from 0. An id names an item within its task, and a row without one stands alone."""
+    """Number the items from 0. An id names an item within its task; without ids, each row is one."""
     if "item" not in table:
         return np.arange(len(table))
-    item = _own_codes_for_gaps(table["item"].factorize()[0], np.arange(len(table)))
+    item: Ints = table["item"].factorize()[0]
     if "task" in table:
         task, tasks = table["task"].factorize(use_na_sentinel=False)
         if len(tasks) > 1:
-            return renumbered(item * len(tasks) + task)
+            item *= len(tasks)
+            item += task
+            return renumbered(item)
     return item
 
 
 def unit_codes(table: pd.DataFrame, item: Ints) -> Ints:
-    """Number the independent draws: the clusters, and the items that are in none."""
-    if "cluster" not in table or table.empty:
+    """Number the independent draws: the clusters if there are any, else the items."""
+    if "cluster" not in table:
         return item
-    cluster = table["cluster"].factorize()[0]
-    of_item = np.full(item.max() + 1, -1)
-    of_item[item[cluster >= 0]] = cluster[cluster >= 0]
-    stray = np.flatnonzero((cluster >= 0) & (cluster != of_item[item]))
+    cluster: Ints = table["cluster"].factorize()[0]
+    of_item = np.empty(item.max(initial=-1) + 1, dtype=np.int64)
+    of_item[item] = cluster
+    stray = np.flatnonzero(cluster != of_item[item])
     if len(stray):
         raise InputError(
             f"Item {table['item'].iloc[stray[0]]!r} lies in more than one cluster. A cluster is a unit wider "
             "than the item: give all of an item's rows the same one."
         )
-    return _own_codes_for_gaps(of_item[item], item)
-
-
-def _own_codes_for_gaps(codes: Ints, fallback: Ints) -> Ints:
-    gaps = codes < 0
-    return renumbered(np.where(gaps, codes.max() + 1 + fallback, codes)) if gaps.any() else codes
+    return cluster
 
 
 def renumbered(codes: Ints) -> Ints:
@@ -115,8 +112,12 @@ def group_means(group: Ints, values: Floats, size: int) -> Floats:
     present = ~np.isnan(values)
     if not present.all():
         group, values = group[present], values[present]
+    counts = np.bincount(group, minlength=size)
+    if counts.max(initial=0) > 2:  # so that equal items get equal means, to the last digit, in any row order
+        order = np.argsort(values)
+        group, values = group[order], values[order]
     with np.errstate(invalid="ignore"):
-        return totals(group, values, size) / np.bincount(group, minlength=size)
+        return totals(group, values, size) / counts
 
 
 def with_both_sides(table: pd.DataFrame, bounds: Bounds | None) -> pd.DataFrame:
@@ -128,9 +129,8 @@ def with_both_sides(table: pd.DataFrame, bounds: Bounds | None) -> pd.DataFrame:
             "A row with an opponent holds a preference: 1 for a win, 0.5 for a tie and 0 for a loss. "
             "For another scale, give its bounds."
         )
-    if "item" not in table or table["item"].isna().any():
-        own = pd.Series([f"row {number}" for number in range(len(table))], index=table.index, dtype="str")
-        table = table.assign(item=table["item"].fillna(own) if "item" in table else own)
+    if "item" not in table:
+        table = table.assign(item=pd.RangeIndex(len(table)).astype("str"))
     mirror = table[battles].rename(columns={"model": "opponent", "opponent": "model"})
     # For a judge on another scale this is off by a constant, which the calibrator learns from SIDE.
     flipped = {name: low + high - mirror[name] for name in ("label", *judge_columns(table))}

@@ -7,6 +7,7 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
+from pandas.util import hash_array
 
 from llmeval.analysis.rows import Coded, group_means, renumbered
 from llmeval.analysis.table import Table
@@ -26,7 +27,7 @@ class Group:
 def groups(table: Table, by: Sequence[str] = (), mix: str | None = None) -> list[Group]:
     """A series for each model and group, each on its own. For `mix`, see `_mix_factors`."""
     keys, rows = _rows_by_group(table, ["model", *by], mix)
-    split = rows.map(lambda part: [_split([group]) for group in part])
+    split = rows.map(lambda part: [_split([group]) for group in part]).kept()
     cores = split.collect(lambda part: [core for core, _ in part])
     return [
         _group(
@@ -39,7 +40,7 @@ def groups(table: Table, by: Sequence[str] = (), mix: str | None = None) -> list
 def linked_groups(table: Table, mix: str | None = None) -> tuple[list[Group], Parts[list[Rows]]]:
     """A series for each model, numbering units alike; and their unlabeled units side by side."""
     keys, rows = _rows_by_group(table, ["model"], mix)
-    split = rows.map(_split)
+    split = rows.map(_split).kept()
     cores, rest = _stack(split.collect(itemgetter(0))), split.map(itemgetter(1))
     found = [
         _group(table, key, cores[index], rest.map(itemgetter(index)), mix) for index, key in enumerate(keys)
@@ -54,10 +55,10 @@ def differences(table: Table, baseline: str, candidate: str, mix: str | None = N
     """
     judges = [column for column in table.columns if column.kind == "judge"]
     factors = _mix_factors(table, ["model"], mix)
-    items = table.parts.map(partial(_item_differences, baseline, candidate, table.columns, factors))
+    items = table.parts.map(partial(_item_differences, baseline, candidate, table.columns, factors)).kept()
     if not all(items.collect(lambda rows: rows is not None)):
         return None
-    split = items.map(lambda rows: _split([rows] if rows is not None else []))
+    split = items.map(lambda rows: _split([rows] if rows is not None else [])).kept()
     columns = (
         *(Column(f"{judge.name} of {model}") for model in (baseline, candidate) for judge in judges),
         *(Column(f"the gap in {judge.name}", "gap") for judge in judges),
@@ -216,7 +217,7 @@ def _split(linked: Sequence[Rows]) -> tuple[list[Rows], list[Rows]]:
 def _stack(parts: Sequence[Sequence[Rows]]) -> list[Rows]:
     """Join the parts' cores, keeping their units apart."""
     if len(parts) == 1:
-        return list(parts[0])
+        return _numbered_by_content(parts[0])
     starts = np.cumsum([0, *(max(rows.units.max(initial=-1) for rows in part) + 1 for part in parts)])
     stacked = []
     for pieces in zip(*parts, strict=True):
@@ -231,4 +232,19 @@ def _stack(parts: Sequence[Sequence[Rows]]) -> list[Rows]:
                 np.concatenate(chances) if chances else None,
             )
         )
-    return stacked
+    return _numbered_by_content(stacked)
+
+
+def _numbered_by_content(linked: Sequence[Rows]) -> list[Rows]:
+    """Labeled rows that look alike are dealt to folds by unit number, which must not depend on row order."""
+    if linked[0].unit is None:
+        return list(linked)
+    signature = np.zeros(max(rows.units.max(initial=-1) for rows in linked) + 1, dtype=np.uint64)
+    for index, rows in enumerate(linked):
+        mixed = np.full(len(rows), index, dtype=np.uint64)
+        for column in (rows.labels, *rows.x.T):
+            mixed = hash_array(mixed ^ hash_array(np.where(np.isnan(column), np.inf, column)))
+        np.add.at(signature, rows.units, mixed)
+    number = np.empty(len(signature), dtype=np.int64)
+    number[np.argsort(signature)] = np.arange(len(signature))
+    return [replace(rows, unit=number[rows.units]) for rows in linked]

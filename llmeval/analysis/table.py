@@ -113,11 +113,11 @@ def open_table(
     if hasattr(source, "npartitions"):
         from llmeval.analysis.cluster import spread_out
 
-        frames, example = spread_out(source, options.bounds, [*by, *covariates])
         if options.resampled:
             raise InputError(
                 f"The {options.interval} needs the table on one machine. Use the score interval."
             )
+        frames, example = spread_out(source, options.bounds, [*by, *covariates])
     else:
         sources = source if isinstance(source, list | tuple) else [source]
         frame = example = _sided(
@@ -137,7 +137,7 @@ def open_table(
     coded = list(dict.fromkeys(["model", *by, *categories, *["opponent"] * ("opponent" in example)]))
 
     bounds = options.bounds
-    parts = frames.map(lambda part: code_table(_sided(bounds, part), coded, numbers))
+    parts = frames.map(lambda part: code_table(_sided(bounds, part), coded, numbers)).kept()
     found = parts.collect(lambda part: (part.levels, _label_range(part)))
     levels = {name: _in_order({level for own, _ in found for level in own[name]}, name) for name in coded}
     columns = (

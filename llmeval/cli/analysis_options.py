@@ -54,5 +54,5 @@ def opened(
         return
     from llmeval.analysis.cluster import parquet_on_cluster
 
-    with parquet_on_cluster(scheduler, source.files or [], source.options(), keep) as table:
+    with parquet_on_cluster(scheduler, source.files or [], source.options()) as table:
         yield table

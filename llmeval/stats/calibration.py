@@ -141,12 +141,14 @@ class Calibrator:
             noise = np.sqrt(max(gain @ gain - gain.sum() ** 2 / len(gain), 0.0))
             return bool(gain.sum() > standard_errors * noise + 1e-9 * least.sum())
 
-        for candidate in (self._linear(), *self._face_value()):
-            if wins(candidate.held_out(), 0):
+        # The more judges there are, the likelier it is that some fit these labels by luck.
+        luck = min(np.log(max(sum(column.kind != "gap" for column in self.columns), 1)) / 2, 1.5)
+        for candidate, handicap in [(self._linear(), luck), *((it, 0.0) for it in self._face_value())]:
+            if wins(candidate.held_out(), handicap):
                 best, least = candidate, self._losses(candidate.held_out())
         for candidate in self._flexible():
             # One that cannot win on the labels that it saw is not worth cross-validating.
-            if wins(candidate.predict(self.rows.x), 1) and wins(candidate.held_out(), 1):
+            if wins(candidate.predict(self.rows.x), 1) and wins(candidate.held_out(), 1 + luck / 2):
                 best, least = candidate, self._losses(candidate.held_out())
         return best
 

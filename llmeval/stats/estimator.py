@@ -129,12 +129,13 @@ def _require_labels(known: Rows, units: int, needed: int, may_be_constant: bool)
         )
     if not may_be_constant and np.ptp(known.labels) == 0:
         raise InputError(
-            f"Every labeled value is {known.labels[0]:g} and the labels' range is unknown, so no interval is honest. "
-            "Give the bounds of the scale."
+            f"Every labeled value is {known.labels[0]:g} and the labels' range is unknown, so no interval "
+            "is honest. Give the bounds of the scale."
         )
     if known.label_prob is not None and not (known.label_prob > 0).all():
         raise InputError(
-            "A labeled row has an empty or zero label_prob. Fill it in, with 1 for a row that was sure to be labeled."
+            "A labeled row has an empty or zero label_prob. Fill it in, with 1 for a row that was sure "
+            "to be labeled."
         )
 
 
@@ -197,7 +198,7 @@ def rescaling(
         pooled = (1 - share) * variance + share * (unlabeled_variance + (1 - share) * unlabeled_mean**2)
         return float(np.clip(share * covariance / pooled * max(mass - 1, 0) / mass, 0, 1) / share)
     efficient = covariance / (share * variance + (1 - share) * unlabeled_variance)
-    return float(np.clip(efficient, 0, 1) if calibration.cross_fitted else efficient)
+    return float(max(efficient, 0) if calibration.cross_fitted else efficient)
 
 
 def _category_means(series: Series, weight: Floats) -> Floats:

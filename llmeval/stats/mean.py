@@ -37,12 +37,10 @@ class Estimate(Displayed):
     note: str = ""
 
     def __str__(self) -> str:
-        worth = f", as precise as {self.effective_labels:,.0f} labels alone" * math.isfinite(
-            self.effective_labels
-        )
         return (
-            f"{self.estimate:.4f}, {100 * (1 - self.alpha):g}% interval [{self.low:.4f}, {self.high:.4f}], from "
-            f"{self.n_labeled:,} labeled and {self.n_unlabeled:,} unlabeled rows ({self.method}){worth}. {self.note}"
+            f"{self.estimate:.4f}, {100 * (1 - self.alpha):g}% interval [{self.low:.4f}, {self.high:.4f}], "
+            f"from {self.n_labeled:,} labeled and {self.n_unlabeled:,} unlabeled rows ({self.method}), "
+            f"as precise as {self.effective_labels:,.0f} labels alone. {self.note}"
         ).strip()
 
 
@@ -71,7 +69,7 @@ def mean(
 
     >>> result = mean([1, 1, 0, 1] * 10, [0.9, 0.8, 0.3, 0.7] * 10, [0.9, 0.8, 0.3, 0.7, 0.8] * 200)
     >>> print(f"{result.estimate:.2f} [{result.low:.2f}, {result.high:.2f}]")
-    0.79 [0.70, 0.85]
+    0.80 [0.71, 0.87]
     """
     options = Options(
         method=method,

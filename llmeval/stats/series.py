@@ -22,6 +22,10 @@ class Parts(Generic[Part]):
     def map(self, work: Callable[[Part], Result]) -> "Parts[Result]":
         return Parts(self.collect(work))
 
+    def kept(self) -> "Parts[Part]":
+        """The same parts, held in memory: a subclass may otherwise make them anew for each use."""
+        return self
+
     def collect(self, work: Callable[[Part], Result]) -> list[Result]:
         return [work(part) for part in self._parts]
 
@@ -100,12 +104,12 @@ def weighted_mean(values: Floats, weights: Floats) -> float:
 
 
 def shuffled_units(rows: Rows, seed: int) -> Ints:
-    """Number the units from 0 in a seeded order that depends on their content, never on their position."""
+    """Number the units from 0 in a seeded order that depends on their content; their numbers break ties."""
     random = np.random.default_rng(seed)
     content = np.nan_to_num(np.vstack([rows.weights, rows.x.T, rows.labels]), nan=np.inf)
-    order = np.lexsort(content)
+    order = np.lexsort([rows.units, *content])
     place = np.empty(len(rows), dtype=np.int64)
-    if rows.unit is None:
+    if rows.unit is None or np.bincount(rows.unit).max() == 1:
         place[order] = random.permutation(len(rows))
         return place
     changed = (content[:, order[1:]] != content[:, order[:-1]]).any(axis=0)
@@ -114,5 +118,5 @@ def shuffled_units(rows: Rows, seed: int) -> Ints:
     # Sums of whole numbers are exact, so a unit's signature is the same in any row order.
     signature = totals(unit, random.integers(2**32, size=len(rows))[place].astype(float))
     number = np.empty(len(signature), dtype=np.int64)
-    number[np.argsort(signature)] = random.permutation(len(signature))
+    number[np.argsort(signature, kind="stable")] = random.permutation(len(signature))
     return number[unit]
