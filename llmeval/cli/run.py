@@ -22,7 +22,7 @@ def command(
     *,
     task: Annotated[
         str | None,
-        Argument(metavar="[TASK]", help="A task's name or file. Leave it out to judge any responses."),
+        Argument(metavar="TASK", help="A task's name or file. Leave it out to judge any responses."),
     ] = None,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The run's folder. The same command resumes.")

@@ -32,7 +32,8 @@ class Address:
             port = parts.port
         except (ValueError, AttributeError):
             parts, port = urlsplit(""), None
-        if parts.scheme not in ("http", "https") or not parts.hostname or url == "" or "@" in parts.path:
+        stray = re.search(r"[^\w.:-]", parts.hostname or "") or re.search(r"[@\s]", parts.path)
+        if parts.scheme not in ("http", "https") or not parts.hostname or url == "" or stray:
             # The text is not repeated, because it may hold a password.
             raise InputError("The base URL is not valid. Write it like http://localhost:8000/v1.")
         host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname

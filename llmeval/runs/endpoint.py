@@ -15,7 +15,7 @@ import openai
 from llmeval.judges.protocol import Reply
 from llmeval.runs.address import Redactor
 from llmeval.runs.faults import Stop, Transient, Unsupported
-from llmeval.runs.model import Model, Request
+from llmeval.runs.model import TOP_LOGPROBS, Model, Request
 from llmeval.runs.wire import read_reply
 
 _TIMEOUTS = {"timeout": {"connect": 30}}
@@ -25,10 +25,10 @@ class Endpoint:
     def __init__(self, model: Model) -> None:
         address = model.address
         authorization = address.authorization(model.api_key_env)
-        self._body = model.body
+        self._fields = model.body
+        self._asked = set(self._fields)
         self._timeout = model.timeout
-        self._hide = Redactor(address, authorization, self._body)
-        self._dropped: list[str] = []
+        self._hide = Redactor(address, authorization, self._fields)
         self._reached = False
         self._http = openai.DefaultAioHttpClient(
             verify=_certificates(),
@@ -43,19 +43,22 @@ class Endpoint:
         self._headers = _headers(client, address.is_default, authorization)
 
     async def send(self, request: Request) -> Reply:
-        """Leaves out, or renames, each field that the server turns out not to take."""
+        """Leaves out or renames each field that the server rejects, and remembers that once it has helped."""
+        fields = known = self._fields
         while True:
-            body: dict[str, Any] = {**self._body, "messages": request.messages}
-            dropped = tuple(self._dropped)
+            body: dict[str, Any] = {**fields, "messages": request.messages}
             if isinstance(body.get("seed"), int):
                 body["seed"] += request.sample
             response = await self._post(body)
             try:
                 reply = read_reply(response.status_code, response.headers, response.content, body, self._hide)
             except Unsupported as fault:
-                self._adapt(fault.field)
-            else:
-                return replace(reply, dropped=dropped) if dropped else reply
+                fields = _without(fields, fault.field)
+                continue
+            if fields is not known:
+                self._fields = fields
+            dropped = sorted(self._asked - fields.keys() - {"max_tokens", "top_logprobs"})
+            return replace(reply, dropped=dropped) if dropped else reply
 
     async def close(self) -> None:
         await self._http.aclose()
@@ -87,18 +90,13 @@ class Endpoint:
             return Stop(f"the server cannot be reached ({cause}). Check the base URL, and that it is running")
         return Transient(cause)
 
-    def _adapt(self, field: str) -> None:
-        if field not in self._body:
-            return
-        value = self._body.pop(field)
-        if field == "max_tokens":
-            self._body.setdefault("max_completion_tokens", value)
-        elif "logprobs" in field:
-            self._body.pop("logprobs", None)
-            self._body.pop("top_logprobs", None)
-            self._dropped.append("logprobs")
-        else:
-            self._dropped.append(field)
+
+def _without(fields: dict[str, Any], rejected: str) -> dict[str, Any]:
+    if rejected == "top_logprobs" and isinstance(fields[rejected], int) and fields[rejected] > TOP_LOGPROBS:
+        return fields | {rejected: TOP_LOGPROBS}
+    gone = ("logprobs", "top_logprobs") if "logprobs" in rejected else (rejected,)
+    rest = {name: value for name, value in fields.items() if name not in gone}
+    return {"max_completion_tokens": fields[rejected], **rest} if rejected == "max_tokens" else rest
 
 
 def _hide_query(record: logging.LogRecord) -> bool:

@@ -2,17 +2,22 @@
 
 import dataclasses
 import dis
-import hashlib
 import inspect
+import re
 import sysconfig
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from enum import Enum
 from functools import partial
+from hashlib import sha256
 from pathlib import PurePath
 from types import CodeType, FunctionType
 from typing import Any
 
-_CONSTANT = (str, bytes, int, float, complex, type(None), PurePath, Enum)
+import numpy as np
+import pandas as pd
+
+_CONSTANT = (str, bytes, int, float, complex, type(None), PurePath, Enum, np.generic)
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _ASSIGNS = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
 _MUTATORS = ("append", "add", "extend", "update", "setdefault", "pop")
@@ -25,7 +30,7 @@ def function_fingerprint(function: Callable[..., Any]) -> str:
 
     What the function writes to, such as a counter or a log of calls, is state and is left out.
     """
-    return hashlib.sha256(repr(_Reader().describe(function)).encode()).hexdigest()[:16]
+    return sha256(repr(_Reader().describe(function)).encode()).hexdigest()[:16]
 
 
 class _Reader:
@@ -37,7 +42,7 @@ class _Reader:
     def describe(self, value: Any) -> Any:
         if isinstance(value, _CONSTANT):
             return repr(value)
-        if id(value) in self._open or inspect.ismodule(value):
+        if id(value) in self._open or (inspect.ismodule(value) and _is_library(value)):
             return None
         self._open.add(id(value))
         try:
@@ -60,22 +65,32 @@ class _Reader:
             return self.describe([value.__func__, value.__self__])
         if isinstance(value, FunctionType):
             return self._function(value)
-        if inspect.isclass(value) or inspect.isbuiltin(value):
+        if isinstance(value, re.Pattern):
+            return value.pattern, value.flags
+        if isinstance(value, np.ndarray | pd.Series | pd.DataFrame):
+            cells = np.asarray(value)
+            return (
+                self.describe(cells.tolist()) if cells.dtype == object else sha256(cells.tobytes()).digest()
+            )
+        if inspect.isbuiltin(value):
             return value.__qualname__
+        if inspect.isclass(value):
+            return value.__qualname__, self.describe(vars(value).get("__init__")), self._members(value)
         return self._instance(value)
 
     def _function(self, function: FunctionType) -> Any:
         code = function.__code__
         if code.co_filename.startswith(_LIBRARIES):
             # A library's decorator or wrapper: only what it wraps is the user's.
-            cells = inspect.getclosurevars(function).nonlocals.values()
+            cells = _closure(function).values()
             return [function.__qualname__, self.describe([cell for cell in cells if callable(cell)])]
         steps = [step for block in _blocks(code) for step in dis.get_instructions(block)]
         self._attributes |= {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
-        self._state |= _written(steps)
+        if code.co_name != "__init__":
+            self._state |= _written(steps)
         read = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"} & function.__globals__.keys()
         values = {name: function.__globals__[name] for name in sorted(read)}
-        values |= inspect.getclosurevars(function).nonlocals
+        values |= _closure(function)
         return self.describe([code, function.__defaults__, function.__kwdefaults__]), self._settings(values)
 
     def _instance(self, value: Any) -> Any:
@@ -85,24 +100,42 @@ class _Reader:
             own = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         call = inspect.getattr_static(kind, "__call__", None)
         called = self.describe([call if isinstance(call, FunctionType) else None, own.get("__wrapped__")])
-        members = {
-            name: member
-            for name in sorted(self._attributes)
-            if isinstance(member := inspect.getattr_static(kind, name, None), (FunctionType, *_CONSTANT))
-            and member
-        }
-        methods = self._settings(members)
-        return (
-            kind.__qualname__,
-            called,
-            methods,
-            self._settings({n: own[n] for n in own if n in self._attributes}),
-        )
+        methods = self._members(kind)
+        read = {name: own[name] for name in own if name in self._attributes}
+        return kind.__qualname__, called, methods, self._settings(read)
+
+    def _members(self, kind: type) -> Any:
+        """The methods and constants of a class that the code uses."""
+        done: set[str] = set()
+        parts = []
+        # Each method may name further ones.
+        while names := self._attributes - done:
+            done |= names
+            found = {name: inspect.getattr_static(kind, name, None) for name in names}
+            used = {
+                name: it for name, it in found.items() if it is not None and not inspect.isdatadescriptor(it)
+            }
+            parts += self._settings({name: getattr(it, "__func__", it) for name, it in used.items()})
+        return parts
 
     def _settings(self, values: dict[str, Any]) -> Any:
         # Functions come first, since they tell which of the other values are state.
         ordered = sorted(values, key=lambda name: (not callable(values[name]), name))
         return [(name, self.describe(values[name])) for name in ordered if name not in self._state]
+
+
+def _is_library(module: object) -> bool:
+    file = vars(module).get("__file__")
+    return not file or file.startswith(_LIBRARIES)
+
+
+def _closure(function: FunctionType) -> dict[str, Any]:
+    values = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        # A variable that has no value yet.
+        with suppress(ValueError):
+            values[name] = cell.cell_contents
+    return values
 
 
 def _blocks(code: CodeType) -> Iterator[CodeType]:

@@ -15,7 +15,7 @@ from llmeval.runs.fingerprint import function_fingerprint
 
 MAX_CONCURRENCY = 10_000
 # The most that every known server allows.
-_TOP_LOGPROBS = 5
+TOP_LOGPROBS = 5
 _OWN_FIELDS = ("model", "messages", "stream", "n")
 
 
@@ -101,7 +101,7 @@ class Model:
         model = self.for_generating(samples=1)
         if self.function or not self.extra_body.get("logprobs", True):
             return model
-        return replace(model, extra_body={"logprobs": True, "top_logprobs": _TOP_LOGPROBS, **self.extra_body})
+        return replace(model, extra_body={"logprobs": True, "top_logprobs": TOP_LOGPROBS, **self.extra_body})
 
     def settings(self) -> dict[str, Any]:
         """What decides this model's replies, without any credential."""

@@ -83,7 +83,7 @@ def tell_user(record: Record) -> None:
         _tell_about_model(name, model)
     for judge in judges:
         if judge["missing"]:
-            cause = "no readable verdict" if "model" in judge else "no answer to compare with"
+            cause = "no reply, or no readable verdict" if "model" in judge else "no answer to compare with"
             notes.warning(
                 f"Judge {judge['name']}: {judge['missing']:,} of {judge['rows']:,} rows unscored ({cause})."
             )

@@ -44,7 +44,9 @@ def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: in
         "question_hash": _text([hashes[position] for position in positions]),
     }
     table = pd.DataFrame(columns, copy=False)
-    if job.task is not None:
+    if job.task is None:
+        del table["answer"]
+    else:
         table.insert(0, "task", pd.Series(job.task.name, table.index, "str"))
     if job.recorded is not None:
         _pass_through(table, job.recorded.rows, rows)
@@ -54,7 +56,6 @@ def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: in
     table[RUN_LABEL] = table["label"]
     unused = {
         "sample": not table["sample"].any(),
-        "answer": job.task is None,
         "error": table["error"].isna().all(),
     }
     return table.drop(columns=[name for name, dropped in unused.items() if dropped])

@@ -115,3 +115,25 @@ def test_bad_options(cli, serve, task, options, cause):
     refused = cli(*task, *options)
     assert (refused.status, server.bodies) == (2, [])
     assert cause in refused.err
+
+
+def test_labels_from_people_survive_a_wider_run(cli, serve, tmp_path):
+    prompts = [f"What is {at} + 1?" for at in range(120)]
+    rows = pd.DataFrame({"prompt": prompts, "response": [f"It is {at + at % 2}." for at in range(120)]})
+    rows.to_csv(tmp_path / "mine.csv", index=False)
+    folder, sheet = tmp_path / "run", tmp_path / "sheet.csv"
+    command = ["run", "--responses", tmp_path / "mine.csv", "--out", folder]
+    command += ["--judge", "correctness", "--judge-model", "big", "--base-url", serve().url]
+    cli(*command, "--limit", 100)
+    assert cli("select", folder, "--n", 40, "--out", sheet).status == 0
+    drawn = pd.read_csv(sheet)
+    drawn.assign(label=drawn["prompt"].map(prompts.index) % 2).to_csv(sheet, index=False)
+    assert cli("add-labels", folder, sheet).status == 0
+    before = pd.read_parquet(folder / "scores.parquet")
+    assert cli(*command, "--limit", 100).status == 0
+    pd.testing.assert_frame_equal(pd.read_parquet(folder / "scores.parquet"), before, check_like=True)
+    (result,) = cli(*command, "--json").json()
+    after = pd.read_parquet(folder / "scores.parquet")
+    assert after[["label", "label_prob"]].head(100).equals(before[["label", "label_prob"]])
+    assert result["n_labeled"] == len(drawn)
+    assert result["low"] < 0.5 < result["high"]

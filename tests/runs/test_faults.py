@@ -111,6 +111,17 @@ def test_adapts_to_a_reasoning_model(serve, tmp_path, caplog):
     assert "does not take logprobs, temperature" in caplog.text
 
 
+def test_one_bad_request_does_not_cost_the_others_their_probabilities(serve, tmp_path):
+    def picky(body):
+        if "What is 3 " in str(body):
+            return error(422, f"Too long: {list(body)}")
+        return error(400, "top_logprobs must be at most 5") if body["top_logprobs"] > 5 else answer(body)
+
+    model = Model("judge", serve(picky).url, concurrency=1, extra_body={"top_logprobs": 20})
+    scores = run(sums(10), lambda _: "7", load_judge("correctness", model), tmp_path)["judge_correctness"]
+    assert scores.between(0, 1, inclusive="neither").sum() == 9
+
+
 def test_a_limit_that_is_too_large_is_not_dropped(serve, tmp_path):
     server = serve(lambda body: error(400, "'max_tokens' or 'max_completion_tokens' is too large: 99"))
     with pytest.raises(InputError, match="too large"):

@@ -58,7 +58,7 @@ def test_an_exception_is_a_failed_request(tmp_path, monkeypatch):
 
 
 SOURCE = """
-import functools
+import functools, re, pandas
 PROMPT, CONFIG, calls, counts, total = "a", {"temperature": 0}, [], {"n": 0}, 0
 def helper(): return "b"
 def function(messages, style="c"):
@@ -69,7 +69,8 @@ def function(messages, style="c"):
     return f"{PROMPT} {helper()} {style} d"
 class Client:
     def __init__(self): self.weights, self.used, self.log = "e", 0, []
-    def inner(self): return self.weights + "f"
+    def innermost(self): return self.weights + "f" + Client.__name__
+    def inner(self): return self.innermost()
     def __call__(self, messages):
         self.used += 1
         self.log.append(messages)
@@ -78,6 +79,9 @@ instance = Client()
 method = Client().__call__
 def uses_instance(messages): return instance(messages)
 bound = functools.partial(function, style="g")
+class Settings: system = "h"
+pattern, table = re.compile("i"), pandas.DataFrame({"reply": ["j"]})
+def looks_up(messages): return Settings.system, pattern.search(""), table.iloc[0]
 """
 
 
@@ -90,6 +94,7 @@ def defined(source=SOURCE):
     ("name", "old", "new"),
     [("function", f'{letter}"', 'z"') for letter in "abcd"]
     + [("function", '"temperature": 0', '"temperature": 1'), ("bound", '"g"', '"z"')]
+    + [("looks_up", f'"{letter}"', '"z"') for letter in "hij"]
     + [(name, f'"{letter}"', '"z"') for name in ("instance", "method", "uses_instance") for letter in "ef"],
 )
 def test_the_fingerprint_follows_what_a_function_reads_and_not_its_state(name, old, new):
