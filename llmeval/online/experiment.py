@@ -93,7 +93,7 @@ class ABTest:
         """Store score-table rows, in the order served, and return how many were new.
 
         A row that is already stored changes nothing. One that conflicts with it refuses the whole delivery.
-        For split traffic, a column `split` may name the share in force when each row was served.
+        For split traffic, a column `candidate_share` may give the split in force when each row was served.
         """
         if isinstance(rows, pd.DataFrame):
             if not len(rows):

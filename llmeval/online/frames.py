@@ -10,7 +10,7 @@ import pandas as pd
 from llmeval.analysis.sequential_evidence import label_bounds
 from llmeval.errors import InputError
 from llmeval.online.ledger import Design, Ledger
-from llmeval.online.traffic import Delivery, arrivals, judge_names, unpack_scores
+from llmeval.online.traffic import SPLIT, Delivery, arrivals, judge_names, unpack_scores
 from llmeval.scores.clean import check_bounds
 from llmeval.scores.join import joined_labels
 from llmeval.scores.schema import judge_columns
@@ -18,7 +18,7 @@ from llmeval.scores.sheets import row_keys
 from llmeval.scores.source import Source
 from llmeval.scores.values import as_text
 
-_OWN_COLUMNS = ("task", "item", "model", "split", "label", "label_prob")
+_OWN_COLUMNS = ("task", "item", "model", SPLIT, "label", "label_prob")
 
 
 def _refuse_unusable(table: pd.DataFrame, db: sqlite3.Connection, design: Design) -> None:
@@ -61,7 +61,7 @@ def delivery_of(table: pd.DataFrame, db: sqlite3.Connection, design: Design) -> 
         judges=judges,
         scores=table[judges].to_numpy(float),
         task=table["task"].tolist() if "task" in table.columns else None,
-        split=as_text(table["split"]).fillna("").tolist() if "split" in table.columns else None,
+        split=as_text(table[SPLIT]).fillna("").tolist() if SPLIT in table.columns else None,
         details=details.split("\n")[:-1] if len(others.columns) else None,
     )
 
@@ -74,7 +74,7 @@ def frame_of(
         SELECT id, task, item, model, split, scores, details FROM rows WHERE {where} ORDER BY id"""
     records = db.execute(query, [json.dumps(among)]).fetchall()
     ids, task, item, model, split, scores, details = zip(*records, strict=True) if records else [()] * 7
-    texts = {"task": task, "item": item, "model": [design.models[arm] for arm in model], "split": split}
+    texts = {"task": task, "item": item, "model": [design.models[arm] for arm in model], SPLIT: split}
     judges = judge_names(db)
     parts = [
         pd.DataFrame(

@@ -169,7 +169,7 @@ def status_of(ledger: Ledger) -> Status:
         history = db.execute("SELECT time, verdict, n_labeled FROM verdicts ORDER BY id")
         return Status(
             **{it.name: getattr(design, it.name) for it in fields(Hypothesis)},
-            estimate=estimate,
+            estimate=estimate if complete.any() else math.nan,
             low=low,
             high=high,
             p_value=evidence.wealth.p_value,

@@ -13,6 +13,7 @@ from llmeval.arrays import Floats, Ints
 from llmeval.errors import InputError
 from llmeval.online.store import last_id
 
+SPLIT = "candidate_share"
 _NAN = np.array(np.nan, "<f8").tobytes()
 # Other columns, such as the time of an export, may differ between two deliveries of a row.
 _COMPARED = ("sample", "prompt", "question", "question_hash", "response")
@@ -74,7 +75,7 @@ def _refuse_conflicts(
         same = np.isclose(both[0], both[1], rtol=1e-9, atol=0, equal_nan=True)
         old, new = json.loads(stored[2]), json.loads(details)
         columns = [name for name, agrees in zip(judges, same, strict=True) if not agrees]
-        columns += ["split"] * (stored[0] != split)
+        columns += [SPLIT] * (stored[0] != split)
         columns += [name for name in _COMPARED if len({old.get(name), new.get(name)} - {None}) > 1]
         if columns:
             raise InputError(

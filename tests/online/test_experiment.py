@@ -244,3 +244,14 @@ def test_bad_settings_leave_no_file(options, tmp_path):
     with pytest.raises(InputError):
         ABTest("old", "new", path=tmp_path / "ab.db", **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_declared_change_of_split_is_never_spanned():
+    # Traffic is hard while the candidate serves a fifth of it, and easy while it serves four fifths.
+    rows = pd.DataFrame(
+        {"item": np.arange(2000).astype(str), "candidate_share": np.tile([0.2, 0.8], 200).repeat(5)}
+    )
+    rows["model"] = np.where(np.random.default_rng(0).random(2000) < rows["candidate_share"], "new", "old")
+    rows["label"] = rows["candidate_share"] > 0.5
+    assert run(rows, paired=False).status().verdict == "inconclusive"
+    assert run(rows.drop(columns="candidate_share"), paired=False).status().verdict == "better"
