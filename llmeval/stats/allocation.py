@@ -7,6 +7,8 @@ from llmeval.stats.estimator import Fit
 
 # No priority is below this share of the mean, so a misleading pilot cannot starve any rows of labels.
 FLOOR = 0.5
+# A pilot promises gains this small by chance alone, and unequal weights then only widen the interval.
+_IGNORED_GAIN, _TRUSTED_GAIN = 1.05, 1.25
 _FAR = 1e6
 
 
@@ -14,7 +16,8 @@ def doubt(fit: Fit) -> Floats:
     """The expected squared error of each core row's prediction, as a share of the labels' squared range.
 
     A 0/1 label that is predicted at p has the variance p(1 - p). Labels between the ends have less, and
-    depend less on p. One miss is added for what the labels have not shown yet.
+    depend less on p. One miss is added for what the labels have not shown yet. Differences that promise
+    little gain over uniform labels are evened out.
     """
     core, known = fit.series.core, fit.calibrator.rows
     low, span = known.labels.min(), np.ptp(known.labels)
@@ -31,8 +34,10 @@ def doubt(fit: Fit) -> Floats:
     most = (guesses * (1 - guesses)).mean(axis=0)
     label = (known.labels - low) / span
     at_ends = max(1 - known.weights @ (label * (1 - label)) / max(most.mean(), 1e-12), 0.0)
-    variance: Floats = at_ends * most + (1 - at_ends) * most.mean() + 1 / len(known)
-    return variance
+    variance = at_ends * most + (1 - at_ends) * most.mean() + 1 / len(known)
+    gain = variance.mean() / np.sqrt(variance).mean() ** 2
+    evened = variance ** np.interp(gain, [_IGNORED_GAIN, _TRUSTED_GAIN], [0, 1])
+    return np.asarray(evened * (variance.mean() / evened.mean()))
 
 
 def past_chances(fit: Fit) -> Floats:

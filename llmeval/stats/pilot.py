@@ -97,7 +97,8 @@ def measured_apart(fits: list[Fit]) -> Figures:
         return max(a + b - 2 * likeness * math.sqrt(a * b), 0.0)
 
     def joined(a: Noise, b: Noise, likeness: float) -> Noise:
-        room = (sum(a.room) + sum(b.room)) / 2
+        # Only a unit that is labeled in both can miss in both at once.
+        room = (sum(a.room) + sum(b.room)) / (2 if len(shared) >= _LEAST_SHARED else 4)
         variance = max(of_difference(a.variance, b.variance, likeness), room**2 / (2 * len(units[0])))
         return Noise(variance, room=(room, room), fitting=a.fitting + b.fitting)
 

@@ -1,0 +1,231 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import llmeval
+from llmeval.analysis.select_rounds import with_current_label_prob
+
+
+def responses(size=600, models=("m",), seed=0, samples=1):
+    """The judge is sure, and right, above a score of about 1."""
+    random = np.random.default_rng(seed)
+    index = pd.MultiIndex.from_product(
+        [models, range(size), range(samples)], names=["model", "item", "sample"]
+    )
+    table = index.to_frame(index=False)
+    table["judge"] = random.normal(2, 1.5, len(table))
+    table["truth"] = (random.random(len(table)) < 1 / (1 + np.exp(-3 * table["judge"]))).astype(float)
+    return table.assign(label=np.nan)
+
+
+def filled(chosen, count=None):
+    table, rows = chosen.table.copy(), chosen.rows.index[:count]
+    table.loc[rows, "label"] = table.loc[rows, "truth"]
+    return table
+
+
+def after_rounds(table, *sizes, **options):
+    for n in sizes:
+        table = filled(llmeval.select(table, n, **options))
+    return table
+
+
+def keys(rows):
+    return set(zip(rows["model"], rows["item"], rows["sample"], strict=True))
+
+
+def test_the_first_round_is_uniform_and_leaves_its_input_alone():
+    table = responses()
+    chosen = llmeval.select(table, 60)
+    assert len(chosen.rows) == 60 and not chosen.uses_judges and "label_prob" not in table
+    assert chosen.table["label_prob"].to_numpy() == pytest.approx(0.1)
+    assert str(chosen).startswith("Round 1: 60 responses to estimate m, drawn at random. That leaves 540.")
+    with pytest.raises(AttributeError):
+        chosen.n_drawn = 1
+
+
+def test_a_later_round_favours_unsure_rows_and_updates_the_pilot_too():
+    pilot = after_rounds(responses(2000), 100)
+    chosen = llmeval.select(pilot, 200)
+    chance, unsure = chosen.table["label_prob"], pilot["judge"].abs() < 0.5
+    assert chosen.round == 2 and chosen.uses_judges and chosen.rows["label"].isna().all()
+    for rows in (pilot["label"].notna(), pilot["label"].isna()):
+        assert chance[rows & unsure].mean() > 2 * chance[rows & (pilot["judge"] > 3)].mean()
+    assert chance.min() >= 0.49 * chance.mean()
+
+
+def test_rounds_without_a_judge_add_up_to_one_uniform_draw():
+    table = after_rounds(responses().drop(columns="judge"), 30, 90, 60)
+    assert table["label"].count() == 180 and table["label_prob"].to_numpy() == pytest.approx(0.3)
+
+
+@pytest.mark.parametrize("last", [0, 10, 60])
+def test_label_prob_is_the_chance_of_a_label_after_a_half_filled_sheet(last):
+    table, found = responses(400), []
+    unsure = table["judge"] < 1
+    for seed in range(25):
+        half = filled(llmeval.select(after_rounds(table, 40, seed=seed), 80, seed=seed), 40)
+        done = filled(llmeval.select(half, last, seed=seed))
+        assert done["label"].count() == 80 + last
+        weight = done["label"].notna() / done["label_prob"]
+        found.append([weight[unsure].mean(), weight[~unsure].mean()])
+    assert (abs(np.mean(found, axis=0) - 1) < 3.5 * np.std(found, axis=0) / 5).all()
+
+
+def test_a_sheet_counts_by_the_share_that_came_back():
+    chosen = llmeval.select(after_rounds(responses(), 60), 100)
+    full = chosen.table["label_prob"].to_numpy()
+    for count in (0, 25, 100):
+        expected = 0.1 + count / 100 * (full - 0.1)
+        refreshed = llmeval.select(filled(chosen, count), 0)
+        assert refreshed.rows.empty and refreshed.table["label_prob"].to_numpy() == pytest.approx(expected)
+        late = refreshed.table.assign(label=filled(chosen)["label"])
+        assert with_current_label_prob(late)["label_prob"].to_numpy() == pytest.approx(full)
+
+
+def test_selecting_twice_asks_for_the_same_rows_whatever_the_seed():
+    first = llmeval.select(after_rounds(responses(), 60), 50)
+    again = llmeval.select(first.table, 50, seed=7)
+    assert keys(again.rows) == keys(first.rows) and again.n_waiting == 50
+    pd.testing.assert_frame_equal(again.table, first.table)
+    assert (
+        keys(llmeval.select(first.table, 20).rows)
+        < keys(first.rows)
+        < keys(llmeval.select(first.table, 70).rows)
+    )
+
+
+def test_an_oversized_first_round_can_be_taken_back():
+    smaller = llmeval.select(llmeval.select(responses(), 600).table, 60)
+    assert len(smaller.rows) == 60 and smaller.table["label_prob"].to_numpy() == pytest.approx(0.1)
+
+
+def test_seeds_differ_and_row_order_does_not_matter():
+    pilot = after_rounds(responses(models=("a", "b")), 60)
+    chosen, shuffled = llmeval.select(pilot, 40), llmeval.select(pilot.sample(frac=1, random_state=1), 40)
+    pd.testing.assert_frame_equal(
+        *(it.rows.reset_index(drop=True) for it in (chosen, shuffled)), check_exact=True
+    )
+    assert keys(llmeval.select(pilot, 40, seed=1).rows) != keys(chosen.rows)
+
+
+def test_more_than_is_left_draws_the_rest(caplog):
+    chosen = llmeval.select(after_rounds(responses(50), 20), 1000)
+    assert len(chosen.rows) == 30 and (chosen.table["label_prob"] == 1).all() and "Only 30" in caplog.text
+    with pytest.raises(llmeval.InputError, match="has a label already"):
+        llmeval.select(filled(chosen), 1)
+
+
+def test_failed_requests_are_never_drawn_and_catch_up_once_answered():
+    table = responses().assign(status=["failed"] * 100 + ["ok"] * 500)
+    table.loc[100:199, "judge"] = np.nan
+    done = after_rounds(table, 50, 50)
+    assert done["label"][:100].isna().all() and done["label_prob"][:100].isna().all()
+    assert (done["label_prob"][100:] > 0).all() and done["label"][100:200].count() > 0
+    resumed = llmeval.select(done.assign(status="ok"), 50)
+    assert (resumed.table["label_prob"] > 0).all() and (resumed.rows.index < 100).sum() > 15
+
+
+def test_earlier_labels_count_as_they_seem_to_have_been_drawn():
+    table = responses(4000).drop(columns="sample")
+    low, random = table["judge"] < 2, np.random.default_rng(1).random(4000)
+
+    def chances(labeled, **columns):
+        return llmeval.select(table.assign(label=table["truth"].where(labeled), **columns), 0).table[
+            "label_prob"
+        ]
+
+    assert chances(table.index < 200).to_numpy() == pytest.approx(0.05)
+    uneven = chances(random < np.where(low, 0.2, 0.04))
+    assert [uneven[low].median(), uneven[~low].median()] == pytest.approx([0.2, 0.04], rel=0.25)
+    one_sided = low & (random < 0.2)
+    assert (chances(one_sided)[one_sided] == 1).all()
+    given = np.where(low, 0.2, 0.04)
+    assert chances(random < given, label_prob=given).to_numpy() == pytest.approx(given)
+    with pytest.raises(llmeval.InputError, match="label_prob is empty for item"):
+        chances(random < given, label_prob=np.where(random < given, given, np.nan))
+
+
+def test_a_label_that_no_round_drew_stands_for_itself(caplog):
+    table = after_rounds(responses(), 60)
+    row = table.index[table["label"].isna()][0]
+    table.loc[row, "label"] = 0.0
+    assert llmeval.select(table, 20).table.loc[row, "label_prob"] == 1 and "No round drew 1" in caplog.text
+
+
+def test_a_comparison_draws_whole_items_with_one_chance_in_each_cluster():
+    table = responses(300, ("old", "new"), samples=2)
+    done = after_rounds(table.assign(cluster=table["item"] // 3), 40, 40)
+    assert done.groupby("item")["label"].count().value_counts().to_dict() == {0: 220, 4: 80}
+    assert (done.groupby("cluster")["label_prob"].agg(np.ptp) < 1e-12).all() and np.ptp(
+        done["label_prob"]
+    ) > 0.05
+    assert llmeval.compare(done).effective_labels is not None
+    assert llmeval.compare(done, sequential=True).paired
+
+
+def test_a_named_pair_spares_other_models_and_gives_unshared_items_the_floor():
+    table = responses(300, ("a", "b", "c")).drop(index=range(30))
+    table["label"] = table["truth"].where((table["model"] == "c") & (table["item"] < 30))
+    done = after_rounds(table, 60, baseline="a", candidate="b")
+    chance = done.groupby(["model", done["item"].astype(int) < 30])["label_prob"].mean()
+    assert chance["b", True] == pytest.approx(0.1) and chance["a", False] == pytest.approx(chance["b", False])
+    assert chance["c", False] == pytest.approx(0.1) and done["label"][done["model"] == "c"].count() == 30
+    assert llmeval.estimate(done)["estimate"].notna().all()
+
+
+@pytest.mark.parametrize("goal", ["estimate", "compare"])
+def test_models_on_different_items_share_the_labels_equally(goal):
+    table = responses(600, ("a", "b")).query("(model == 'a') == (item < 200)")
+    chosen = llmeval.select(table, 80, goal=goal)
+    assert chosen.rows["model"].value_counts().to_dict() == {"a": 40, "b": 40}
+
+
+def test_battles_between_the_pair_get_most_labels():
+    table = responses(900).assign(model=[*"abc"] * 300, opponent=[*"bca"] * 300)
+    chosen = llmeval.select(table, 90, baseline="b", candidate="a")
+    chance = chosen.table.groupby("model")["label_prob"].mean()
+    assert chance.tolist() == pytest.approx([0.2, 0.05, 0.05])
+    assert np.isfinite(llmeval.compare(after_rounds(filled(chosen), 60), "a", "b").estimate)
+
+
+@pytest.mark.parametrize("truth", [1.0, 4.0, "ratings"])
+def test_any_kind_of_label_gets_a_second_round(truth):
+    table = responses()
+    table["truth"] = table["judge"].round().clip(1, 5) if truth == "ratings" else truth
+    chance = after_rounds(table, 60, 60)["label_prob"]
+    assert chance.mean() == pytest.approx(0.2, abs=0.01) and chance.max() < 2 * chance.min()
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (lambda it: it, {"n": -1}, "whole number"),
+        (lambda it: it, {"n": 2.5}, "whole number"),
+        (lambda it: it, {"goal": "rank"}, "goal cannot be"),
+        (lambda it: it, {"goal": "compare"}, "needs two models"),
+        (lambda it: it, {"baseline": "x"}, "no model 'x'"),
+        (lambda it: it.drop(columns="item"), {}, "the table has none"),
+        (lambda it: it.assign(status="failed", judge=np.nan), {}, "every request failed"),
+        (lambda it: it.assign(draw_prob=0.5), {}, "but not 'draw_round'"),
+        (lambda it: llmeval.select(it, 5).table.assign(draw_prob="high"), {}, "did not write"),
+    ],
+)
+def test_bad_input_is_named(change, options, message):
+    with pytest.raises(llmeval.InputError, match=message):
+        llmeval.select(change(responses(20)), **{"n": 5} | options)
+
+
+def test_select_narrows_the_interval_on_a_reward_model(data_dir):
+    rows = pd.read_parquet(data_dir / "judged/math_reward_model.parquet")
+    variances = []
+    for seed in range(12):
+        table = (
+            rows.sample(2000, replace=True, random_state=seed).reset_index(drop=True).assign(item=range(2000))
+        )
+        table = table.assign(truth=table["label"], label=np.nan)
+        variances.append(
+            [llmeval.estimate(after_rounds(table, *it))["se"][0] ** 2 for it in ([300], [100, 200])]
+        )
+    uniform, active = np.mean(variances, axis=0)
+    assert uniform / active > 1.3

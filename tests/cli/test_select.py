@@ -1,0 +1,131 @@
+import json
+import shlex
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import llmeval
+from llmeval.scores.write import write_table
+
+RECORD = ["label_prob", "draw_round", "draw_prob_before", "draw_prob"]
+
+
+@pytest.fixture(autouse=True)
+def in_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def scores(size=100):
+    items = [f"{number:03}" for number in range(size)]
+    judge = np.random.default_rng(0).random(size).round(3)
+    texts = {"prompt": [f"=Q{item}" for item in items], "response": [f"say {it}" for it in judge]}
+    return pd.DataFrame({"item": items, "judge": judge, **texts, "note": "kept, as is"})
+
+
+def fill(path):
+    sheet = pd.read_csv(path)
+    sheet.assign(label=(sheet["response"].str[4:].astype(float) > 0.3).astype(int)).to_csv(path, index=False)
+
+
+def follow(cli, finished):
+    commands = [shlex.split(line)[1:] for line in finished.out.splitlines() if line.startswith("  llmeval")]
+    assert commands, finished.err
+    for command in commands:
+        assert cli(*command).status == 0
+
+
+@pytest.mark.parametrize(
+    "name", ["s.csv", "s.tsv", "s.jsonl", "s.json", "s.parquet", "s.csv.gz", "run/scores.parquet"]
+)
+def test_two_rounds_in_place(cli, tmp_path, name):
+    write_table(scores(), name)
+    given = name.removesuffix("/scores.parquet")
+    for sheet in ("one.csv", "two.csv"):
+        finished = cli("select", given, "--n", 20, "--out", sheet)
+        assert list(pd.read_csv(sheet).columns) == ["key", "prompt", "response", "label"]
+        fill(sheet)
+        follow(cli, finished)
+    table = llmeval.read_scores(given)
+    pd.testing.assert_frame_equal(table[scores().columns], scores())
+    assert table["draw_round"][table["label"].notna()].value_counts().to_dict() == {1: 20, 2: 20}
+    assert table["label_prob"].mean() == pytest.approx(0.4, abs=0.03) and table["label_prob"].nunique() > 1
+    assert cli("estimate", given, "--json").json()[0]["n_labeled"] == 40
+    assert not list(tmp_path.rglob(".*"))
+
+
+def test_the_users_own_layout_survives(cli, tmp_path):
+    lines = ["Our study", "ID;GPT;OK;response", *(f"{n};0,{n};;say 0.{n}" for n in [*range(40), 7])]
+    (tmp_path / "s.csv").write_text("\n".join(lines) + "\n")
+    names = ["--item-column", "ID", "--judge-column", "GPT", "--label-column", "OK"]
+    finished = cli("select", "s.csv", "--n", 10, "--out", "one.csv", *names)
+    written = (tmp_path / "s.csv").read_text().splitlines()
+    assert written[1] == ";".join([lines[1], *RECORD])
+    assert all(new.startswith(old) for old, new in zip(lines, written, strict=True))
+    fill("one.csv")
+    follow(cli, finished)
+    assert cli("estimate", "s.csv", *names, "--json").json()[0]["n_labeled"] == 10
+
+
+def test_running_twice_changes_nothing(cli, tmp_path):
+    write_table(scores(), "s.csv")
+    contents = []
+    for waiting in (0, 20):
+        found = cli("select", "s.csv", "--n", 20, "--out", "one.csv", "--json").json()
+        assert (found["n_waiting"], found["sheet"], found["tables"]) == (waiting, "one.csv", ["s.csv"])
+        contents.append([(tmp_path / name).read_bytes() for name in ("s.csv", "one.csv")])
+    assert contents[0] == contents[1]
+
+
+def test_a_file_for_each_model(cli):
+    for name in ("old.csv", "new.parquet"):
+        write_table(scores(), name)
+    finished = cli("select", "old.csv", "new.parquet", "--n", 20, "--out", "one.csv")
+    assert "20 items (40 responses) to compare" in finished.out
+    fill("one.csv")
+    follow(cli, finished)
+    assert cli("compare", "old.csv", "new.parquet", "--json").json()["n_labeled"] == 20
+
+
+def test_n_0_accounts_for_half_a_sheet(cli):
+    write_table(scores(), "s.csv")
+    cli("select", "s.csv", "--n", 40, "--out", "one.csv")
+    fill("one.csv")
+    pd.read_csv("one.csv").head(10).to_csv("part.csv", index=False)
+    assert cli("select", "s.csv", "--n", 0, "--labels", "part.csv").status == 0
+    assert pd.read_csv("s.csv")["label_prob"].to_numpy() == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize("name", ["s.xlsx", "samples_t_2024-01-01T00-00-00.jsonl"])
+def test_what_cannot_be_edited_is_recorded_in_a_new_table(cli, tmp_path, name):
+    if name.endswith("xlsx"):
+        write_table(scores(), name)
+    else:
+        sample = {"doc": {}, "target": "1", "arguments": {}, "resps": [["1"]], "filtered_resps": ["1"]}
+        sample |= {"filter": "none", "metrics": ["acc"], "doc_hash": "a", "acc": 1.0}
+        (tmp_path / name).write_text("\n".join(json.dumps(sample | {"doc_id": n}) for n in range(30)))
+    before, n = (tmp_path / name).read_bytes(), 10 if name.endswith("xlsx") else 0
+    refused = cli("select", name, "--n", 10, "--out", "one.json")
+    assert refused.status == 2 and "--table" in refused.err and not (tmp_path / "one.json").exists()
+    command = ["select", name, "--n", n, "--out", "one.json", "--table", "t.parquet"]
+    assert cli(*command, "--json").json()["n_rows"] == n
+    assert llmeval.read_scores("t.parquet")["label_prob"].notna().all()
+    assert "may hold labels" in cli(*command).err and (tmp_path / name).read_bytes() == before
+
+
+def test_a_refusal_leaves_every_file_as_it_was(cli, tmp_path):
+    for name in ("s.csv", "a/t.csv", "b/t.csv"):
+        write_table(scores(), name)
+    cli("select", "s.csv", "--n", 20, "--out", "one.csv")
+    fill("one.csv")
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.csv")}
+    for arguments, message in [
+        (["s.csv", "--out", "one.csv"], "already holds labels"),
+        (["s.csv", "--out", "s.csv"], "is a score table"),
+        (["s.csv", "--out", "s.csv/inside.csv"], "Cannot write"),
+        (["s.csv"], "Name the sheet"),
+        (["a/t.csv", "b/t.csv", "--out", "two.csv"], "same name"),
+    ]:
+        finished = cli("select", *arguments, "--n", 30)
+        assert finished.status == 2 and message in finished.err
+    assert before == {path: path.read_bytes() for path in tmp_path.rglob("*.csv")}
