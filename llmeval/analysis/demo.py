@@ -37,7 +37,8 @@ def draw_table(
     """
     if not 0 <= n_labeled <= n_items:
         raise InputError(f"n_labeled must lie between 0 and n_items ({n_items}), not {n_labeled}.")
-    rng, parts = np.random.default_rng(seed), []
+    # A stream of its own: else a caller who splits the items with the same seed would split them by outcome.
+    rng, parts = np.random.default_rng([seed, int.from_bytes(b"demo")]), []
     for task in listed(tasks):
         require_choice("task", task, COUNTS)
         outcome = rng.choice(16, n_items, p=np.divide(COUNTS[task], sum(COUNTS[task])))
@@ -70,6 +71,7 @@ def beside_the_truth(table: pd.DataFrame) -> pd.DataFrame:
     found = estimate(table, "task").set_index(keys).sort_index()
     return (
         found.join(alone[["estimate", "low", "high"]].add_prefix("alone_"))
-        .assign(truth=true_accuracy().T.unstack(), judge_mean=table.groupby(keys)["judge"].mean())
+        .join(true_accuracy().melt(value_name="truth", ignore_index=False).set_index("model", append=True))
+        .assign(judge_mean=table.groupby(keys)["judge"].mean())
         .reset_index()
     )

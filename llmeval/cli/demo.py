@@ -72,8 +72,9 @@ def _accuracies(table: "pd.DataFrame") -> str:
     gain = found["effective_labels"].sum() / found["n_labeled"].sum()
     return (
         f"How accurate is each model? (percent, with 95% intervals)\n\n{aligned(header, lines, names=2)}\n\n"
-        f"The raw judge is off by up to {bias:.1f} points. Corrected, it makes each label worth {gain:.1f}.\n"
-        "Such an interval holds the truth 19 times in 20. "
+        f"The raw judge is off by up to {bias:.1f} points. "
+        f"Corrected, it is as good as {gain:.1f} times the labels.\n"
+        "Intervals are built to hold the truth 19 times in 20. "
         f"Here {(misses == 0).sum()} of {len(found)} do{missed}."
     )
 

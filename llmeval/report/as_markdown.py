@@ -8,7 +8,9 @@ from llmeval.text import printable
 
 _MOST_ROWS = 100
 # Markup, and what GitHub adds to it: formulas, mentions, references, emoji and bare links.
-_ACTIVE = re.compile(r"[\\`*\[\]>&|~$@#]|<.|(?<![^\W_])_|_(?![^\W_])|:\S+:|://|www\.|GH-\d", re.IGNORECASE)
+_ACTIVE = re.compile(
+    r"[\\`*\[\]>&|~$@#]|<.|(?<![^\W_])_|_(?![^\W_])|(?<!\d):[\w+-]+:|://|www\.|GH-\d", re.IGNORECASE
+)
 _OPENS_A_BLOCK = re.compile(r"[-+=]+|\d+[.)]")
 
 

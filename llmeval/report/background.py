@@ -140,7 +140,7 @@ def _run_facts(folder: Path) -> list[tuple[str, str]]:
             facts.append(
                 ("Recorded responses", _settings(responses | {"source": Path(responses["source"]).name}))
             )
-        facts += [("Model", _model(model)) for model in record["models"]]
+        facts.append(("Models", " · ".join(map(_model, record["models"]))))
         facts += [("Reference model", _model(model)) for model in record["reference_models"]]
         for judge in record["judges"]:
             asked = f"; asked of {_model(judge['model'])}" if "model" in judge else ""

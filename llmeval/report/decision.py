@@ -53,7 +53,7 @@ def _of_two(result: Comparison, findings: Findings, units: Units) -> Section:
     meaning = {
         "better": "That rules out a tie or a loss.",
         "not worse": f"That rules out a loss of more than {margin}, but does not show a gain.",
-        "worse": f"That is a loss{by_margin.replace(' by ', ' of ')} throughout.",
+        "worse": f"The whole range is a loss{by_margin.replace(' by ', ' of ', 1)}.",
     }.get(result.verdict, "That is not evidence that they are equal: more labels would narrow the range.")
     size = units.gap(abs(result.estimate), sign="")
     lead = f"{size} {'above' if result.estimate > 0 else 'below'}" if result.estimate else "the same as"

@@ -111,8 +111,7 @@ def findings_of_table(table: pd.DataFrame, question: Question) -> Findings:
         comparison=comparison,
         evidence=evidence,
         ranking=ranking,
-        estimates=estimates,
-        **_details(scores, question),
+        **_details(scores, estimates, question),
     )
 
 
@@ -128,13 +127,9 @@ def findings_of_experiment(experiment: ABTest, asked: Question) -> Findings:
             )
     status, table = experiment.status(), experiment.table()
     drawn = table[table["label_prob"] > 0]
-    if drawn["label"].isna().all():
-        described: dict[str, Any] = {"estimates": "No requested label has come back yet."}
-    else:
-        described = {
-            "estimates": _attempt(estimate, drawn, **question.estimator),
-            **_details(drawn, question),
-        }
+    described: dict[str, Any] = {"estimates": "No model has an estimate yet."}
+    if drawn["label"].notna().any():
+        described = _details(drawn, _attempt(estimate, drawn, **question.estimator), question)
     return Findings(
         question=question, table=table, comparison=status, evidence=status, live=True, **described
     )
@@ -163,15 +158,25 @@ def _with_pair(question: Question, models: list[str]) -> Question:
     return question
 
 
-def _details(scores: pd.DataFrame, question: Question) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+def _details(scores: pd.DataFrame, estimates: pd.DataFrame | str, question: Question) -> dict[str, Any]:
+    found: dict[str, Any] = {"estimates": estimates}
     if judge_columns(scores):
         alone = _attempt(estimate, scores, **question.estimator | {"method": "labeled-only"})
         found["labels_alone"] = None if isinstance(alone, str) else alone
-        found["diagnosis"] = _attempt(diagnose, scores, **question.picked("bounds", "seed"))
+        found["diagnosis"] = _attempt(_diagnosis, scores, estimates, question)
     if "task" in scores and scores["task"].nunique(dropna=False) > 1 and scores["label"].notna().any():
         found["by_task"] = _attempt(estimate, scores, "task", **question.estimator)
     return found
+
+
+def _diagnosis(scores: pd.DataFrame, estimates: pd.DataFrame | str, question: Question) -> pd.DataFrame:
+    """A judge that shares the labels' scale on one model gets its bias on all, even where a score strays."""
+    found = diagnose(scores, bounds=question.bounds, seed=question.seed)
+    if isinstance(estimates, str) or question.macro:
+        return found
+    shares_scale = found["bias"].notna().groupby(found["judge"]).transform("any")
+    bias = found["judge_mean"] - found["model"].map(estimates.set_index("model")["estimate"])
+    return found.assign(bias=bias.where(shares_scale))
 
 
 def _attempt(analysis: Callable[..., Result], *arguments: Any, **options: Any) -> Result | str:

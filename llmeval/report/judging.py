@@ -22,10 +22,10 @@ _MEANINGS = {
     "correlation": ("Correlation", ""),
     "false_accept_rate": (
         "False pass",
-        "A false pass is a response that the judge passed, out of those labeled as failing.",
+        "False pass is the share of failing responses that the judge passed.",
     ),
-    "false_reject_rate": ("False fail", "A false fail is the reverse."),
-    "failure_rate": ("No score", "No score is the share of responses on which the judge failed."),
+    "false_reject_rate": ("False fail", "False fail is the share of passing responses that it failed."),
+    "failure_rate": ("No score", "No score is the share of responses that got no verdict."),
     "labels_saved": (
         "Labels saved",
         "Labels saved is how many more labels would match what this judge adds alone.",
@@ -42,11 +42,15 @@ def judges(findings: Findings, units: Units) -> Section | None:
     order = judges_by_correlation(found)
     found = found.set_index("judge").loc[order].reset_index()
     figures = [name for name in _MEANINGS if found[name].notna().any()]
+    if findings.question.bounds is None and not findings.table["label"].dropna().between(0, 1).all():
+        # A scale without known ends has no middle to pass.
+        figures = [name for name in figures if not name.startswith("false_")]
     legend = [_MEANINGS[name][1] for name in figures]
     if not units.percent and "false_accept_rate" in figures:
         legend.append("A pass is a value above the middle of the scale.")
     blocks: list[Block] = [Paragraph(_summary(found, order, units))]
-    full = partial(_grid, found, ["judge", "model"], figures, units)
+    keys = [key for key in ("judge", "model") if found[key].nunique() > 1] or ["judge"]
+    full = partial(_grid, found, keys, figures, units)
     if len(found) <= _MOST_UNFOLDED or len(found) == len(order) or len(order) == 1:
         blocks += [full(), Paragraph(" ".join(filter(None, legend)), aside=True)]
         noted = found[found["note"] != _said_already(findings, found)]
@@ -72,7 +76,7 @@ def judges(findings: Findings, units: Units) -> Section | None:
         )
         for judge in calibrated[:_MOST_PLOTTED]
     ]
-    caption = "Calibration: the mean label at each level of the judge's score, with a line for each model."
+    caption = "Calibration: the mean label at each level of the judge's score, a line for each model."
     caption += " A judge that could be taken at its word would follow the grey diagonal." * (
         "bias" in figures
     )
@@ -91,15 +95,17 @@ def _said_already(findings: Findings, found: pd.DataFrame) -> "pd.Series[Any]":
 def _summary(found: pd.DataFrame, order: list[str], units: Units) -> str:
     if found["labels_saved"].isna().all():
         return "There are too few labels to check a judge against."
-    opening = "A judge can err differently on each model, so it is checked against each model's own labels."
+    opening = f"The column “{order[0]}” holds the judge's scores."
     if len(order) > 1:
-        opening += f" Of the {len(order):,} judges, “{order[0]}” follows the labels most closely."
+        opening = f"Of the {len(order):,} judges, “{order[0]}” follows the labels most closely."
+    if found["model"].nunique() > 1:
+        opening = f"A judge can err differently on each model, so each is checked apart. {opening}"
     own = found[(found["judge"] == order[0]) & found["bias"].notna()]
     if own.empty:
         return opening
     worst = own.iloc[own["bias"].abs().argmax()]
     return (
-        f"{opening} Taken at its word, it would put {worst['model']} an estimated "
+        f"{opening} Taken at its word, that judge would put {worst['model']} an estimated "
         f"{units.gap(abs(worst['bias']), sign='')} too {'high' if worst['bias'] > 0 else 'low'}."
     )
 
@@ -133,17 +139,20 @@ def disagreements(findings: Findings, most: int) -> Section | None:
     # A verdict disagrees from half of the scale, and a rating from a quarter.
     least = ((high - low) or 1) / (2 if rows["label"].nunique() <= 3 else 4)
     wrong = rows[rows["gap"].abs() >= least].sort_values("gap", key=abs, ascending=False, kind="stable")
+    how = "the opposite of" if rows["label"].nunique() <= 2 else f"{least:.3g} or more away from"
+    scale = "Once put on the labels' scale, the" if rows["rescaled"].any() else "The"
     story = (
-        f"The column “{judge}” is {least:.3g} or more from the label on {len(wrong):,} of the "
-        f"{counted(len(rows), 'labeled response')} that it scored"
-        + ", once its scores are put on the labels' scale"
-        * bool(rows["rescaled"].any())
+        f"{scale} score in the column “{judge}” is {how} the label for {len(wrong):,} of the "
+        f"{counted(len(rows), 'labeled response')} that have one."
     )
     if wrong.empty:
-        return Section(title, [Paragraph(f"{story}.")])
+        return Section(title, [Paragraph(story)], background=True)
     turn = wrong.groupby(["model", wrong["gap"] > 0]).cumcount()
-    chosen = wrong.iloc[np.argsort(turn.to_numpy(), kind="stable")[:most]].to_dict("records")
-    story += ". These are among the widest gaps, so they are not typical. Either side may be the wrong one."
+    wrong = wrong.iloc[np.argsort(turn.to_numpy(), kind="stable")]
+    if "item" in wrong:
+        wrong = wrong[wrong["item"].isna() | ~wrong.filter(["task", "item"]).duplicated()]
+    chosen = wrong.head(most).to_dict("records")
+    story += " These are some of the clearest cases. Either side may be the wrong one."
     if not any(map(_texts, chosen)):
         lines = [[_place(row), _player(row), f"{row['label']:.4g}", f"{row[judge]:.4g}"] for row in chosen]
         return Section(
@@ -165,8 +174,9 @@ def _with_gaps(table: pd.DataFrame, diagnosis: pd.DataFrame, judge: str) -> pd.D
     if "status" in table:
         usable &= table["status"] != "failed"
     parts, by_model = [], diagnosis.set_index("model").to_dict("index")
+    rescaled = bool(diagnosis["bias"].isna().all())
     for model, own in table[usable].groupby("model"):
-        curve, rescaled = pd.DataFrame(by_model[model]["curve"]), bool(pd.isna(by_model[model]["bias"]))
+        curve = pd.DataFrame(by_model[model]["curve"] if model in by_model else [])
         if len(curve):
             said = np.interp(own[judge], curve["score"], curve["calibrated"]) if rescaled else own[judge]
             parts.append(own.assign(gap=said - own["label"], rescaled=rescaled, row=own.index + 1))

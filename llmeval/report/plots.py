@@ -53,13 +53,13 @@ def plot_estimates(
             raise InputError(
                 "A diagnosis has one judge mean for each model. Leave it out, or leave out `by`."
             )
-        own = diagnosis[(diagnosis["judge"] == closest_judge(diagnosis)) & diagnosis["bias"].notna()]
-        if len(own):
+        own = diagnosis[diagnosis["judge"] == closest_judge(diagnosis)]
+        if own["bias"].notna().any():
             raw = estimates[keys].merge(own, "left")["judge_mean"]
             ax.plot(raw, y, "x", color=ORANGE, markersize=7, markeredgewidth=1.8, label="Raw judge", zorder=4)
     names = [", ".join(map(str, row)) for row in estimates[keys].itertuples(index=False)]
     for place, name in enumerate(told_apart(names, _columns(ax))):
-        ax.text(0, place - 0.2, name, transform=ax.get_yaxis_transform(), color=INK, **literal(name))
+        ax.text(0, place - 0.2, name, transform=ax.get_yaxis_transform(), **literal(name))
         ax.axhline(place + 0.46, color="#e3e7ec", linewidth=0.8, zorder=0)
     ax.set_ylim(len(y) - 0.54, -0.6)
     _scale(ax.xaxis, percent, "%")
@@ -69,7 +69,7 @@ def plot_estimates(
 
 
 def height_of_estimates(rows: int) -> float:
-    return 0.7 + (0.7 if rows <= 4 else 0.48) * rows
+    return 0.7 + (0.7 if rows <= 4 else 0.5) * rows
 
 
 def plot_difference(comparison: Comparison, ax: Axes | None = None, *, percent: bool = False) -> Axes:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from llmeval.analysis.comparison import Comparison
 from llmeval.analysis.rank import OVERALL, Ranking
+from llmeval.online.status import Status
 from llmeval.report import plots
 from llmeval.report.blocks import Block, Bullets, Chart, Charts, Grid, Paragraph, Section, remarks
 from llmeval.report.findings import Findings
@@ -16,7 +17,7 @@ from llmeval.report.units import NOTHING, Units, e_value, number
 from llmeval.text import counted
 
 _MOST_PLOTTED = 40
-_MOST_UNFOLDED = 40
+_MOST_UNFOLDED = 60
 _CHECKPOINTS = 5
 
 
@@ -30,52 +31,53 @@ def scores(findings: Findings, units: Units) -> Section:
     rows, alone = estimates.to_dict("records"), findings.labels_alone
     diagnosis = findings.diagnosis if isinstance(findings.diagnosis, pd.DataFrame) else None
     columns = {"Model": estimates["model"].tolist(), **_estimate_columns(rows, findings, units)}
-    story = (
-        f"Each model's mean label, with the range that holds its true value at {question.level} confidence."
-    )
+    story = f"Each model's {units.noun}, with a range that holds the true one at {question.level} confidence."
+    legend = []
     if alone is not None:
         matched = estimates[["model"]].merge(alone, "left").to_dict("records")
         columns["Labels alone"] = [_with_range(row, units) for row in matched]
-        story += (
-            " The estimate combines the labels with the judge's scores, and corrects for the judge's errors."
-        )
-    legend = []
     if diagnosis is not None:
-        judge = closest_judge(diagnosis)
-        raw = estimates[["model"]].merge(diagnosis[diagnosis["judge"] == judge], "left")
-        show = units.level if raw["bias"].notna().any() else partial(number, style=",.3f")
-        columns["Raw judge mean"] = list(map(show, raw["judge_mean"]))
+        columns["Raw judge mean"], warning = _raw_judge(estimates, diagnosis, findings, units)
         columns["Labels"] = columns.pop("Labels")
         columns["Worth"] = [number(row["effective_labels"], ",.0f") for row in rows]
-        which = ", the judge closest to the labels" * (
-            diagnosis["judge"].nunique() > 1 and raw["correlation"].notna().any()
-        )
-        legend = [
-            f"The raw judge mean is the uncorrected average of the column “{judge}”{which}. It is shown "
-            f"for contrast, and is not the model's {units.noun}{'; it weighs items, not tasks' * question.macro}.",
-            "Worth is the number of labels that would be as precise without a judge.",
-        ]
-    if findings.comparison is not None:
-        legend.append("Whether two ranges overlap decides nothing: the decision tests the difference itself.")
-    if question.sequential:
-        legend.append("Unlike the decision, these ranges do not allow for repeated looks.")
-    if findings.live:
-        legend.append(
-            "They cover the traffic that labels were drawn from, and labels still out can bias them."
-        )
+        legend.append(warning)
+        if (estimates["method"] != "labeled-only").any():
+            story += " It combines the labels with the judge's scores, and corrects for the judge's errors."
 
-    estimated = estimates.dropna(subset="estimate")
-    if estimated.empty:
+    shown = estimates.dropna(subset="estimate").head(_MOST_PLOTTED)
+    if shown.empty:
         columns = {name: cells for name, cells in columns.items() if set(cells) != {NOTHING}}
-        story, legend = "No model has an estimate yet.", legend[: diagnosis is not None]
-    blocks: list[Block] = [Paragraph(story)]
-    if len(estimated):
-        shown = estimated.head(_MOST_PLOTTED)
+        blocks: list[Block] = [Paragraph("No model has an estimate yet.")]
+    else:
         draw = partial(plots.plot_estimates, shown, alone, diagnosis, percent=units.percent)
         chart = Chart(draw, "The estimates of the table below.", plots.height_of_estimates(len(shown)))
-        blocks.append(Charts([chart], f"The best {len(shown)} models." * (len(shown) < len(estimated))))
+        caption = f"The best {len(shown)} models." if len(shown) < estimates["estimate"].count() else ""
+        blocks = [Paragraph(story), Charts([chart], caption)]
+        cautions = {
+            "Worth is the number of labeled items that would be as precise without a judge.": "Worth"
+            in columns,
+            "Whether two ranges overlap decides nothing: the decision tests the difference.": len(shown) > 1,
+            "Unlike the decision, these ranges do not allow for repeated looks.": question.sequential,
+            "They cover the blocks drawn from, and labels still out can bias them.": findings.live,
+        }
+        legend += [caution for caution, applies in cautions.items() if applies]
     blocks += [_grid(columns), Paragraph(" ".join(legend), aside=True)]
     return Section(title, [*blocks, *remarks([(row["model"], row["note"]) for row in rows])])
+
+
+def _raw_judge(
+    estimates: pd.DataFrame, diagnosis: pd.DataFrame, findings: Findings, units: Units
+) -> tuple[list[str], str]:
+    judge = closest_judge(diagnosis)
+    raw = estimates[["model"]].merge(diagnosis[diagnosis["judge"] == judge], "left")
+    show = units.level if raw["bias"].notna().any() else partial(number, style=",.3f")
+    chosen = diagnosis["judge"].nunique() > 1 and raw["correlation"].notna().any()
+    which = ", the judge closest to the labels" if chosen else ""
+    weights = ", with items weighed equally" if findings.question.macro else ""
+    return list(map(show, raw["judge_mean"])), (
+        f"The raw judge mean is the uncorrected average of the column “{judge}”{which}{weights}. "
+        f"It is shown for contrast, and is not the model's {units.noun}."
+    )
 
 
 def leaderboard(findings: Findings, units: Units) -> Section | None:
@@ -89,12 +91,14 @@ def leaderboard(findings: Findings, units: Units) -> Section | None:
         "Model": [row["model"] for row in rows],
         "Rank": [str(row["rank"]) for row in rows],
         "Could be": list(map(_rank_range, rows)),
-        "Estimate": [_with_range(row, units) for row in rows],
+        "Estimate": [units.level(row["estimate"]) for row in rows],
     }
     story = (
         f"All of the “could be” ranks hold together with {findings.question.level} confidence, for one look. "
         "Where the models share items, only those that all of them answered count."
     )
+    if findings.comparison is not None:
+        story += " The leaderboard takes no part in the decision."
     return Section("Leaderboard", [Paragraph(story), _grid(columns), Bullets(ranking.notes)])
 
 
@@ -157,17 +161,19 @@ def _course(result: Comparison, findings: Findings) -> str:
         course = f"After {total}, the evidence has not become decisive."
     else:
         course = f"The evidence first became decisive after {result.first_crossing:,} of the {total}."
-    if findings.live:
-        return f"The labels count in the order in which they were drawn. {course}"
+    if isinstance(result, Status):
+        waiting = " Labels still out count at their worst, which widens the last ranges." * bool(
+            result.pending
+        )
+        return f"The labels count in the order in which they were drawn. {course}{waiting}"
     if result.first_crossing is not None and result.verdict == "inconclusive":
         course += " It did not stay so, and only its final value counts."
-    opening = (
-        "The sequential test replays the table's items, and its final value decides."
-        if findings.question.sequential
-        else "This is background, and takes no part in the decision. It replays the table's items through a "
-        "test that may be checked after every label, and that needs more labels in return."
+    if findings.question.sequential:
+        return f"The sequential test replays the labeled items one after another. {course}"
+    return (
+        "How soon could the labeling have stopped? Here the labeled items are replayed through a stricter "
+        f"test, one that may be checked after every label. {course} This takes no part in the decision."
     )
-    return f"{opening} {course}"
 
 
 def _estimate_columns(rows: list[dict[Any, Any]], findings: Findings, units: Units) -> dict[str, list[str]]:

@@ -46,3 +46,8 @@ def test_each_figure_stands_beside_its_own_task_and_model():
 def test_bad_options_are_named(options):
     with pytest.raises(InputError, match=r"n_labeled|mmlu"):
         draw_table(**options)
+
+
+def test_a_split_made_with_the_same_seed_is_unrelated_to_the_labels():
+    labels = draw_table(4000, 4000, "gsm8k", seed=0)["label"].to_numpy()[::2]
+    assert abs(np.corrcoef(labels, np.random.default_rng(0).random(4000))[0, 1]) < 4 / np.sqrt(4000)
