@@ -1,6 +1,6 @@
 """The label-shift and concept-shift tests: power, false wins and speed.
 
-python benchmarks/shift.py [--runs 2000] [table shifts null features estimated paper fooled speed]
+python benchmarks/shift.py [--runs 2000] [SECTION ...]
 """
 
 import argparse
@@ -42,6 +42,7 @@ REFERENCE = {
     (False, (0.4, 0.7), 135): ((0.66, 0.44, 0.89, 0.84, 0.86, 0.92), (370, math.inf, 242, 276, 241, 176)),
     (False, (0.2, 0.85), 135): ((0.66, 0.62, 0.96, 0.95, 0.98, 0.98), (362, 410, 225, 218, 152, 113)),
 }
+BASELINES = (100, 10_000), (500, 5_000), (5_000, 50_000)  # labeled and unlabeled rows
 
 
 def race(setting, gain, steps, runs, paper=True, until=1.0):
@@ -145,7 +146,7 @@ def features(runs):
 def growing_table(old, new, sizes, runs, label_shift):
     """[rerun, run]: the wins as both models' rows grow to `sizes` in 20 equal parts."""
     baseline, candidate = (
-        accumulate(draw(law, sizes[0] // 20, sizes[1] // 20, runs) for _ in range(20)) for law in (old, new)
+        accumulate([draw(law, sizes[0] // 20, sizes[1] // 20, runs) for _ in range(20)]) for law in (old, new)
     )
     return np.array(
         [weigh(*pair, ALPHA, label_shift=label_shift).won for pair in zip(baseline, candidate, strict=True)]
@@ -198,21 +199,31 @@ def paper(runs):
         print(f"(b) N = {n_unlabeled}", summary(first))
 
 
+def equally_accurate(old, new):
+    return new * (old.sum(axis=1) / new.sum(axis=1))[:, None]
+
+
+def fooled_tables(runs):
+    """As `fooled`, for the verdict on two tables of equal size."""
+    for task, (old, new) in math_laws().items():
+        for sizes in BASELINES:
+            wins = growing_table(old, equally_accurate(old, new), sizes, runs, label_shift=True)
+            print(f"{task} {sizes}: once {wins[-1].mean():.1%}, in 20 reruns {wins.any(axis=0).mean():.1%}")
+
+
 def fooled(runs):
     """Equal accuracy, with each model's own judge error rates: every win is false, even one taken back."""
     for task, (old, new) in math_laws().items():
-        equal = new * (old.sum(axis=1) / new.sum(axis=1))[:, None]
+        equal = equally_accurate(old, new)
         first = play({}, stated(True, old, "joint"), equal, (10, 70), 800, runs)
         print(f"{task}, stated null: wealth {power(first['joint']):.1%}, wins {power(first['win']):.1%}")
-        for sizes in (100, 10_000), (500, 5_000), (5_000, 50_000):
+        for sizes in BASELINES:
             baseline = draw(old, *sizes, runs)
             game = against_baseline(baseline, "joint", ALPHA, RNG, label_shift=True)
             first = play({}, game, equal, (10, 70), 800, runs)
-            wins = growing_table(old, equal, sizes, runs, label_shift=True)
             print(
                 f"  baseline {sizes}: wealth {power(first['joint']):.1%}, wins {power(first['win']):.1%}, "
-                f"contradicted {power(first['contradicted']):.1%}; "
-                f"a table of that size {wins[-1].mean():.1%}, any of 20 reruns {wins.any(axis=0).mean():.1%}",
+                f"contradicted {power(first['contradicted']):.1%}",
                 flush=True,
             )
     old = math_laws()["all"][0]
@@ -229,7 +240,7 @@ def fooled(runs):
 if __name__ == "__main__":
     sections = {
         section.__name__: section
-        for section in (table, shifts, null, features, estimated, paper, fooled, speed)
+        for section in (table, shifts, null, features, estimated, paper, fooled, fooled_tables, speed)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=2000)

@@ -1,6 +1,7 @@
 """The cost of a step of the shift tests, for shift.py."""
 
 import time
+from copy import deepcopy
 
 import numpy as np
 import pandas as pd
@@ -33,7 +34,7 @@ def one_by_one(label_shift, law):
     return 129 * scores[0] / sum(scores)
 
 
-def cpu_seconds(work, *arguments, calls, repeats=9):
+def cpu_seconds(work, *arguments, calls, repeats=3):
     seconds = []
     for _ in range(repeats):
         start = time.process_time()
@@ -54,12 +55,17 @@ def speed(_runs):
                 if label_shift
                 else ConceptShiftTest([0.5, 0.5], rates, method)
             )
-            early = cpu_seconds(test.update, y[:15], x[:15], x[15:], calls=50)
-            cpu_seconds(test.update, y[:15], x[:15], x[15:], calls=10_000, repeats=1)
-            late = cpu_seconds(test.update, y[:15], x[:15], x[15:], calls=50)
+            batch, fresh = (y[:15], x[:15], x[15:]), deepcopy(test)
+            cpu_seconds(test.update, *batch, calls=2_000, repeats=1)
+            # In turns, so that both meet the same load on the machine.
+            turns = [
+                [cpu_seconds(each.update, *batch, calls=10, repeats=1) for each in (fresh, test)]
+                for _ in range(15)
+            ]
+            early, late = np.median(turns, axis=0)
             print(
                 f"{type(test).__name__} {method}: {early * 1e6:.0f} µs an update, "
-                f"{late * 1e6:.0f} µs after 10,000 "
+                f"{late * 1e6:.0f} µs after 2,000 "
                 f"({mark(late < 1.25 * early)}); log e {test.path[-1]:.0f}, e {test.e_value:.3g}"
             )
             if method == "imputed":

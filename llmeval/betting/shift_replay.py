@@ -12,6 +12,7 @@ from llmeval.betting.shift_game import against_baseline
 from llmeval.betting.shift_joint import JointBet
 
 _MOST_STEPS = 200
+_RERUN_LOOKS = 3  # rerunning on a growing table is about as risky as this many separate looks
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Evidence:
 def weigh(baseline: Counts, totals: Counts, alpha: float, *, label_shift: bool) -> Evidence:
     """The joint test on each run of `totals`. It uses counts alone, so the rows' order cannot matter."""
     game = against_baseline(
-        baseline, "joint", alpha, np.random.default_rng(0), label_shift=label_shift, looks=1
+        baseline, "joint", alpha, np.random.default_rng(0), label_shift=label_shift, looks=_RERUN_LOOKS
     )
     assert isinstance(game.bet, JointBet)
     log_wealth = game.bet.log_wealth(totals)
