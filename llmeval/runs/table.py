@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from llmeval.judges.prompted import Pairwise
 from llmeval.judges.protocol import Score
@@ -20,6 +21,7 @@ OWN_COLUMNS = frozenset(
     ("task", "item", "model", "sample", "opponent", "label", "status", "answer", "prompt", "response")
 ) | {"opponent_response", "error", "question_hash", RUN_LABEL}
 _LEAST_SHARE_EXPECTED = 0.95
+_PIECE = 2048
 
 notes = logging.getLogger("llmeval")
 
@@ -75,7 +77,10 @@ def one_scale(scores: Sequence[Score | None]) -> tuple[np.ndarray, str]:
 
 
 def _text(values: list[Any]) -> "pd.Series[str]":
-    return pd.Series(values, dtype="str")
+    """Built in pieces: in one go, Arrow's growing buffer would take three times the text's memory."""
+    pieces = (values[start : start + _PIECE] for start in range(0, len(values), _PIECE))
+    arrays = [pa.array([it and it.encode() for it in piece], pa.large_string()) for piece in pieces]
+    return pd.Series(pd.array(pa.chunked_array(arrays, pa.large_string()), dtype="str"))
 
 
 def _pass_through(table: pd.DataFrame, recorded: pd.DataFrame, rows: Sequence[Row]) -> None:
