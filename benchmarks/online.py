@@ -59,8 +59,9 @@ class Simulation:
             return bool(db.execute("SELECT 1 FROM verdicts WHERE verdict = 'better'").fetchone())
 
 
-def wrong_answers_come_late(seed, rng, ever=True):
-    test, held = Simulation(seed), []
+def wrong_answers_come_late_or_never(seed, rng):
+    """They come a request late in half of the runs, and never in the others."""
+    test, held, ever = Simulation(seed), [], seed % 2
     test.add(*equal_models(rng, 600, 0.9))
     for _ in range(3):
         rows = test.ledger.request(50)
@@ -69,10 +70,6 @@ def wrong_answers_come_late(seed, rng, ever=True):
         held = wrong
     test.label(held * ever)
     return test
-
-
-def wrong_answers_never_come(seed, rng):
-    return wrong_answers_come_late(seed, rng, ever=False)
 
 
 def mix_and_split_drift_together(seed, rng):
@@ -107,8 +104,7 @@ def judge_favours_the_candidate(seed, rng):
 def validity(runs=2000):
     print(f"False wins, {runs} runs. Target <= {ALPHA} (error {monte_carlo_error(ALPHA, runs):.4f}).")
     for case in (
-        wrong_answers_come_late,
-        wrong_answers_never_come,
+        wrong_answers_come_late_or_never,
         mix_and_split_drift_together,
         requests_follow_good_scores,
         judge_favours_the_candidate,

@@ -129,13 +129,26 @@ def validity(runs=2000):
         )
 
 
+def replay_arrays(truth, scores, labeled):
+    """The comparison of a paired table, without the cost of reading it. Also returns each item's step."""
+    gaps, ones = np.where(labeled, truth[:, 1] - truth[:, 0], np.nan), np.ones(len(truth))
+    features = pair_scores(scores[:, :1], scores[:, 1:])
+    sample = Sample((-1, 1), np.arange(len(truth)), ones, features, gaps, ones, labeled)
+    bets, scale, (step,) = replay([sample], together=False, seed=0)
+    return Evidence(bets, ONE_SIDED, scale), step
+
+
 def reruns(runs=2000):
-    rng, wins = np.random.default_rng(1), 0
+    rng, wins = np.random.default_rng(1), np.zeros(2)
     for _ in range(runs):
-        table = null_table("judge favours the candidate", rng, 1000, 0.2)
-        results = (answer(table[: 100 * look], ONE_SIDED) for look in range(1, 21))
-        wins += any(result and result.verdict == "better" for result in results)
-    print(f"Rerun 20 times on a growing file: false wins {wins / runs:.4f} (target <= {ALPHA}).")
+        (truth, scores), labeled = equal_models(rng, 1000), np.arange(1000) % 5 == 0
+        scores[rng.random(1000) < 0.5, 1] = 1
+        looks = [replay_arrays(truth[:n], scores[:n], labeled[:n])[0].wealth for n in range(50, 1001, 50)]
+        wins += any(look.e_value > 1 / ALPHA for look in looks), any(look.rejected for look in looks)
+    print(
+        f"Rerun 20 times on a growing file, {runs} runs: false wins {wins[0] / runs:.4f} (target <= {ALPHA})."
+    )
+    print(f"  Judged by each replay's peak, they would be {wins[1] / runs:.4f}.")
 
 
 def math_r1():
@@ -186,14 +199,10 @@ def labels_alone(items, runs, paired=True):
 
 def replayed(truth, scores):
     """The labels that the replay needs, and those that labels alone need in the same order."""
-    n, n_labels = len(truth), len(truth) // ITEMS_PER_LABEL
-    unit = np.arange(n)
-    gaps = np.where(unit < n_labels, truth[:, 1] - truth[:, 0], np.nan)
-    features = pair_scores(scores[:, :1], scores[:, 1:])
-    sample = Sample((-1, 1), unit, np.ones(n), features, gaps, np.ones(n), unit < n_labels)
-    bets, scale, (step,) = replay([sample], together=False, seed=0)
-    needed = Evidence(bets, ONE_SIDED, scale).wealth.first_crossing or np.inf
-    return needed, crossing_alone(gaps[np.argsort(step[:n_labels])])
+    n_labels = len(truth) // ITEMS_PER_LABEL
+    evidence, step = replay_arrays(truth, scores, np.arange(len(truth)) < n_labels)
+    gaps = np.diff(truth[np.argsort(step[:n_labels])])[:, 0]
+    return evidence.wealth.first_crossing or np.inf, crossing_alone(gaps)
 
 
 def labels(runs=600):

@@ -14,8 +14,8 @@ from llmeval.arrays import Floats, Ints
 from llmeval.betting.block import STAKES, Bets
 from llmeval.betting.wealth import log_mean_exp
 
-# The best stake after n labels is about 3 / (sd * sqrt(n)). Those for 100 to 5,000 labels start with most.
-_PRIOR = np.minimum(STAKES / 0.08, 0.55 / STAKES).clip(max=1)
+# The best stake after n labels is about 3 / (sd * sqrt(n)). Those for 200 to 3,000 labels start with most.
+_PRIOR = np.minimum(STAKES / 0.11, 0.45 / STAKES).clip(max=1)
 _LOG_PRIOR = np.log(_PRIOR / _PRIOR.mean())
 _CHUNK = 4096
 _NEWTON_STEPS = 6

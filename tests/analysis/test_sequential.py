@@ -211,3 +211,26 @@ def test_a_tiny_table_is_inconclusive(n):
     table = full_table(n)
     for rows in (table, keeping(table, table["item"] == 0), table.drop(columns=["item", "sample"])):
         assert compare(rows).verdict == "inconclusive"
+
+
+@pytest.mark.filterwarnings("error")
+def test_any_ragged_table_gets_an_ordered_interval_or_a_clear_refusal():
+    answered = 0
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        table = full_table(rng.choice([3, 12, 60]), samples=rng.choice([1, 3]), seed=seed)
+        table = table.assign(cluster=table["item"] // 4, task=table["item"] % 2, judge_b=np.nan)
+        table = by_chance(
+            table, 0.3 + 0.7 * (table["item"] % 8 < 4), rng.choice(["item", "cluster", None]), seed
+        )
+        table.loc[rng.random(len(table)) < 0.2, "judge"] = np.nan
+        dropped = [name for name in ("cluster", "task", "judge", "label_prob") if rng.random() < 0.6]
+        if rng.random() < 0.3:
+            table["item"] = table["model"] + table["item"].astype(str)
+        try:
+            result = compare(table.drop(columns=dropped).sample(frac=rng.choice([0.7, 1]), random_state=seed))
+        except InputError:
+            continue
+        answered += 1
+        assert -1 <= result.low <= result.estimate <= result.high <= 1
+    assert answered > 30
