@@ -6,6 +6,9 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+
 
 def data_dir():
     if not os.environ.get("LLMEVAL_DATA"):
@@ -24,3 +27,18 @@ def best_seconds(work, repeats=5):
 
 def monte_carlo_error(rate, runs):
     return math.sqrt(rate * (1 - rate) / runs)
+
+
+def synthetic_scores(items, models=2, labeled=1000, first_item=0):
+    """Models m0, m1, ... on shared items, with a continuous judge and labels on items drawn at random."""
+    random = np.random.default_rng(first_item)
+    model = np.repeat(np.arange(models), items)
+    quality = np.tile(random.normal(size=items), models) + random.normal(size=len(model)) / 2 + 0.02 * model
+    return pd.DataFrame(
+        {
+            "item": np.tile(first_item + np.arange(items), models),
+            "model": pd.array([f"m{index}" for index in range(models)], dtype="str").take(model),
+            "label": np.where(np.tile(random.permutation(items) < labeled, models), quality > 0, np.nan),
+            "judge": 1 / (1 + np.exp(-2 * quality - random.normal(size=len(model)))),
+        }
+    ).astype({"item": "str"})

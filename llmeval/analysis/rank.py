@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,9 @@ class Ranking(Displayed):
             ]
             header = ["model", "rank", "could be", "estimate", f"{level} interval", "labels"]
             title = (
-                "" if self.models["task"].nunique() == 1 else f"{'Overall' if task == OVERALL else task}\n"
+                ""
+                if self.models["task"].nunique() == 1
+                else f"{'Overall' if task == OVERALL else str(task)}\n"
             )
             blocks.append(title + aligned(header, lines))
         closing = f'All of a table\'s "could be" ranges hold together with {level} confidence.'
@@ -95,9 +98,7 @@ def rank(
     boards: list[dict[str, Any]] = []
     pairs: list[dict[str, Any]] = []
     for task in [OVERALL, *(tasks if len(tasks) > 1 else ())]:
-        scope = (
-            opened if task == OVERALL else opened.where(lambda part, task=task: part.having("task", [task]))
-        )  # type: ignore[misc]
+        scope = opened if task == OVERALL else opened.where(methodcaller("having", "task", [task]))
         try:
             board, gaps, remarks = _leaderboard(scope, macro, higher_is_better)
         except InputError as error:

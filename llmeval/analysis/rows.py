@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.errors import InputError
@@ -22,7 +24,7 @@ class Coded:
     rows: Rows
     item: Ints
     failed: Bools
-    codes: Mapping[str, Ints]
+    codes: Mapping[str, NDArray[np.int32]]
     levels: Mapping[str, Sequence[object]]
 
     def __len__(self) -> int:
@@ -61,6 +63,7 @@ def code_table(table: pd.DataFrame, categories: Sequence[str], numbers: Sequence
     for index, name in enumerate(predictors):
         x[:, index] = floats(name)
     item = item_codes(table)
+    pa.default_memory_pool().release_unused()  # the table of ids that numbering built is larger than the data
     rows = Rows(x, floats("label"), unit_codes(table, item), floats("weight"), floats("label_prob"))
     failed = (table["status"] == "failed").to_numpy() if "status" in table else np.zeros(len(table), bool)
     return Coded(rows, item, failed, codes, levels)

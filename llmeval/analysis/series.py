@@ -7,6 +7,7 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from pandas.util import hash_array
 
 from llmeval.analysis.rows import Coded, group_means, renumbered
@@ -95,7 +96,7 @@ def _group(table: Table, key: tuple[Any, ...], core: Rows, rest: Parts[Rows], mi
     return Group(key, Series(core, rest, columns, fixed_mix, bool(judges) or table.has_covariates), judges)
 
 
-def _group_codes(part: Coded, names: Sequence[str]) -> Ints:
+def _group_codes(part: Coded, names: Sequence[str]) -> NDArray[np.integer[Any]]:
     if len(names) == 1:
         return part.codes[names[0]]
     shape = [len(part.levels[name]) for name in names]

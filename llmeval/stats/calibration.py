@@ -68,7 +68,7 @@ class Calibrator:
             "isotonic": partial(curves.isotonic, min_bin_size=self.options.min_bin_size),
             "spline": curves.spline,
             "histogram": curves.histogram,
-            "venn-abers": lambda *data: curves.venn_abers(*data, anchor=self._anchor),
+            "venn-abers": lambda x, y, w: curves.venn_abers(x, y, w, self._anchor),
         }
         return self._curve(method, fitters[method], monotone=method in ("isotonic", "spline", "venn-abers"))
 
@@ -161,8 +161,8 @@ class Calibrator:
             yield self._curve("spline", curves.spline)
 
     def _face_value(self) -> list[Calibration]:
-        """AIPW, where a lone judge is on the label's scale. It has nothing to learn, so few labels suffice."""
-        kinds, label = [column.kind for column in self.columns], self.rows.labels
+        """AIPW, where a lone judge is on the label's scale. It learns nothing, so few labels suffice."""
+        kinds, label = [str(column.kind) for column in self.columns], self.rows.labels
         kind = "gap" if "gap" in kinds else "judge"
         if kinds.count(kind) != 1:
             return []

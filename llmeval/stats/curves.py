@@ -146,7 +146,7 @@ def spline(score: Floats, label: Floats, weight: Floats) -> Curve:
         np.vstack([root[:, None] * (basis - centre), penalty]),
         np.r_[root * (label - level), np.zeros(len(penalty))],
     )[0]
-    rise = PPoly.from_spline(BSpline(knots, slopes, 2).antiderivative())
+    rise = PPoly.from_spline(BSpline(knots, slopes, 2).antiderivative().tck)
     base, low, high = level - centre @ slopes, label.min(), label.max()
     return lambda new: (base + rise(((new - start) / span).clip(0, 1))).clip(low, high)
 

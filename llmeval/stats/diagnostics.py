@@ -14,7 +14,9 @@ def correlation(score: Floats, label: Floats, weight: Floats) -> float:
     scored = ~np.isnan(score)
     if not scored.any() or np.ptp(score[scored]) == 0 or np.ptp(label[scored]) == 0:
         return math.nan
-    moments = np.cov(score[scored], label[scored], aweights=weight[scored], bias=True)
+    pair, weight = np.array([score[scored], label[scored]]), weight[scored]
+    pair -= (pair @ weight / weight.sum())[:, None]
+    moments = (pair * weight) @ pair.T
     return float(moments[0, 1] / math.sqrt(moments[0, 0] * moments[1, 1]))
 
 
@@ -24,7 +26,7 @@ def error_rates(score: Floats, label: Floats, weight: Floats, bounds: Bounds) ->
     verdict, truth = np.sign(score - middle), np.sign(label - middle)
 
     def share(events: Bools, among: Bools) -> float:
-        return weighted_mean(1.0 * events[among], weight[among]) if among.any() else math.nan
+        return weighted_mean(events[among].astype(float), weight[among]) if among.any() else math.nan
 
     return {
         "agreement": share(verdict == truth, scored),

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -47,7 +48,7 @@ def fit_series(series: Series, options: Options) -> Fit:
     labeled = np.flatnonzero(~np.isnan(core.labels))
     known = core if len(labeled) == len(core) else core[labeled]
     n_unlabeled = len(core) - len(known) + sum(series.rest.collect(len))
-    units = len(known) if known.unit is None else np.count_nonzero(np.bincount(known.unit))
+    units = len(known) if known.unit is None else int(np.count_nonzero(np.bincount(known.unit)))
     adjustable = n_unlabeled > 0 and bool(series.columns) and options.method != "labeled-only"
     assisted = adjustable and series.predictive
     census = options.population == "finite" and n_unlabeled == 0
@@ -143,7 +144,7 @@ def _raw_mean(series: Series) -> float | None:
     if len(series.columns) > 1 or series.columns[0].kind != "judge":
         return None
 
-    def sums(rows: Rows) -> tuple[float, float]:
+    def sums(rows: Rows) -> tuple[Any, Any]:
         score = rows.x[:, 0]
         return (score.sum(), len(rows)) if rows.weight is None else (score @ rows.weight, rows.weight.sum())
 
@@ -197,8 +198,8 @@ def rescaling(
     if method == "ppi++":
         pooled = (1 - share) * variance + share * (unlabeled_variance + (1 - share) * unlabeled_mean**2)
         return float(np.clip(share * covariance / pooled * max(mass - 1, 0) / mass, 0, 1) / share)
-    efficient = covariance / (share * variance + (1 - share) * unlabeled_variance)
-    return float(max(efficient, 0) if calibration.cross_fitted else efficient)
+    efficient = float(covariance / (share * variance + (1 - share) * unlabeled_variance))
+    return max(efficient, 0.0) if calibration.cross_fitted else efficient
 
 
 def _category_means(series: Series, weight: Floats) -> Floats:

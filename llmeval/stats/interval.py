@@ -50,7 +50,7 @@ class Uncertainty:
         if self.options.interval != "score":
             return math.sqrt(self.variance)
         # Labels that all agree with their predictions do not show that there is no error: count half a miss.
-        unseen = max(self._reaches) ** 2 / 2 - self.residual @ self.residual
+        unseen = max(self._reaches) ** 2 / 2 - float(self.residual @ self.residual)
         return math.sqrt(self.variance + max(unseen, 0.0))
 
     def interval(self, z: float | None = None) -> Bounds:

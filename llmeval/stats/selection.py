@@ -5,7 +5,6 @@ The predictor on which the real labels stray furthest, by more than chance, is c
 get a rate of their own.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +13,7 @@ import numpy as np
 
 from llmeval.arrays import Floats, Ints
 from llmeval.errors import InputError
+from llmeval.stats.diagnostics import correlation
 from llmeval.stats.series import Column, Rows, Series, totals
 
 _ROUNDS = 4
@@ -41,7 +41,8 @@ class _Axis:
         return 2 * len(self.edges) + 2
 
     def cells(self, values: Floats) -> Ints:
-        cells = np.searchsorted(self.edges, values, "left") + np.searchsorted(self.edges, values, "right")
+        below = np.searchsorted(self.edges, values)
+        cells = 2 * below + (np.append(self.edges, np.inf)[below] == values)
         return np.where(np.isnan(values), self.size - 1, cells)
 
     def count(self, values: Floats, weights: Floats | None) -> Floats:
@@ -74,9 +75,8 @@ class _Predictors:
         self._judges = [index for index in judges if not np.isnan(labeled.x[:, index]).all()]
         if len(self._judges) > 1:
             scores = labeled.x[:, self._judges]
-            self._low = np.nanmin(scores, axis=0)
-            self._span = np.nanmax(scores, axis=0) - self._low
-            self._span[self._span == 0] = 1
+            self._centre, self._scale = np.nanmean(scores, axis=0), np.nanstd(scores, axis=0)
+            self._scale[np.nanmin(scores, axis=0) == np.nanmax(scores, axis=0)] = 1
             self.columns.append(Column("disagreement between judges", "number"))
         if labeled.weight is not None:
             self.columns.append(Column("weight", "number"))
@@ -86,7 +86,7 @@ class _Predictors:
             return rows.x[:, index]
         if index > self._derived or len(self._judges) < 2:
             return rows.weights
-        scaled = (rows.x[:, self._judges] - self._low) / self._span
+        scaled = (rows.x[:, self._judges] - self._centre) / self._scale
         spread: Floats = np.fmax.reduce(scaled, axis=1) - np.fmin.reduce(scaled, axis=1)
         return spread.round(9)
 
@@ -104,6 +104,7 @@ def labeling_rates(series: Series, labeled: Rows, units: int) -> tuple[Floats | 
     # Labels in one unit are not independent evidence of selection.
     independence = units / len(labeled)
     observed = [independence * axis.count(predictors.values(labeled, axis.index), None) for axis in axes]
+    bars = _bars(predictors, labeled)
     factors: list[tuple[_Axis, Floats]] = []
     for _ in range(_ROUNDS if axes else 0):
         counts = series.collect(partial(_expected_counts, predictors, axes, factors))
@@ -114,8 +115,7 @@ def labeling_rates(series: Series, labeled: Rows, units: int) -> tuple[Floats | 
         if not factors:
             for axis, seen, due in zip(axes, observed, expected, strict=True):
                 _refuse_gaps(axis, seen, due, len(axes))
-        bar = _EVIDENCE + 2 * math.log(len(axes))
-        found = [_rates(*cells, bar, independence) for cells in zip(axes, observed, expected, strict=True)]
+        found = [_rates(*cells, independence) for cells in zip(axes, observed, expected, bars, strict=True)]
         best = max(range(len(axes)), key=lambda index: found[index][0])
         if found[best][0] == 0:
             break
@@ -123,6 +123,18 @@ def labeling_rates(series: Series, labeled: Rows, units: int) -> tuple[Floats | 
     return _chances(predictors, factors, labeled), list(
         dict.fromkeys(axis.column.name for axis, _ in factors)
     )
+
+
+def _bars(predictors: _Predictors, labeled: Rows) -> Floats:
+    """The evidence that a cut must reach on each predictor: more, the less its score says about the label."""
+    places = np.full(len(predictors.columns), 1.5)
+    scores = [index for index, column in enumerate(predictors.columns) if column.kind in ("judge", "gap")]
+    links = np.nan_to_num(
+        [correlation(labeled.x[:, index], labeled.labels, labeled.weights) for index in scores]
+    )
+    places[scores] = 1 + (abs(links)[:, None] < abs(links) - 1e-9).sum(axis=1)
+    bars: Floats = _EVIDENCE + 4 * np.log(places)
+    return bars
 
 
 def _edges(column: Column, values: Floats) -> Floats:
@@ -133,7 +145,7 @@ def _edges(column: Column, values: Floats) -> Floats:
         return edges
     widest = np.argsort(np.diff(edges), kind="stable")[-16:]
     spaced = np.linspace(0, len(edges) - 1, _MOST_EDGES).astype(int)
-    return edges[np.unique(np.r_[spaced, widest, widest + 1])]
+    return edges[np.unique(np.concatenate([spaced, widest, widest + 1]))]
 
 
 def _chances(predictors: _Predictors, factors: _Factors, rows: Rows) -> Floats | None:
@@ -187,7 +199,8 @@ def _rates(
             evidence += gain - bar
             orders += [cells[inside], np.delete(cells, inside)]
         else:
-            rates[cells] = observed[cells].sum() / expected[cells].sum()
+            # One label more on each count keeps a few rows from taking a huge weight.
+            rates[cells] = (observed[cells].sum() + per_label) / (expected[cells].sum() + per_label)
     return evidence, rates
 
 
