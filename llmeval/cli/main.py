@@ -37,7 +37,11 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-def _root(version: bool = typer.Option(False, "--version", callback=_show_version)) -> None:
+def _root(
+    version: bool = typer.Option(
+        False, "--version", callback=_show_version, help="Show the version and exit."
+    ),
+) -> None:
     """Evaluate LLMs with a few trusted labels and many judge scores."""
 
 
