@@ -19,6 +19,8 @@ _UNDECIDED = "No decision yet."
 
 def decision(findings: Findings, units: Units) -> Section:
     comparison, ranking = findings.comparison, findings.ranking
+    if "status" in findings.table and set(findings.table["status"]) == {"failed"}:
+        return Section("No decision yet: every request failed.", [Paragraph("Resume the run to retry them.")])
     if findings.table["label"].isna().all() and not findings.live:
         advice = (
             "A judge's scores cannot be trusted until some are checked against labels. "
@@ -64,6 +66,7 @@ def _of_two(result: Comparison, findings: Findings, units: Units) -> Section:
     )
     if findings.question.sequential:
         test = "Decided by the sequential test, which stays valid however often the results are checked."
+        test += " Rely on the range: an estimate taken at the first verdict tends to overstate the gap."
     else:
         p_value = "p < 0.0001" if result.p_value < 1e-4 else f"p = {result.p_value:.2g}"
         test = f"Decided by the fixed-sample test ({p_value}), which is valid for one look at the results."

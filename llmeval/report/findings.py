@@ -172,6 +172,8 @@ def _details(scores: pd.DataFrame, estimates: pd.DataFrame | str, question: Ques
 def _diagnosis(scores: pd.DataFrame, estimates: pd.DataFrame | str, question: Question) -> pd.DataFrame:
     """A judge that shares the labels' scale on one model gets its bias on all, even where a score strays."""
     found = diagnose(scores, bounds=question.bounds, seed=question.seed)
+    if found.empty:
+        raise InputError("There is no response for a judge to score.")
     if isinstance(estimates, str) or question.macro:
         return found
     shares_scale = found["bias"].notna().groupby(found["judge"]).transform("any")

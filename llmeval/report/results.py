@@ -85,7 +85,9 @@ def leaderboard(findings: Findings, units: Units) -> Section | None:
     if ranking is None or findings.table["label"].isna().all():
         return None
     if isinstance(ranking, str):
-        return Section("Leaderboard", [Paragraph(f"The models cannot be ranked. {ranking}")])
+        refusal = Section("Leaderboard", [Paragraph(f"The models cannot be ranked. {ranking}")])
+        # Without a pair, the decision has said so already.
+        return None if findings.comparison is None else refusal
     rows = ranking.models[ranking.models["task"] == OVERALL].to_dict("records")
     columns = {
         "Model": [row["model"] for row in rows],

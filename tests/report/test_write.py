@@ -120,6 +120,13 @@ def test_with_too_few_labels_the_judge_is_not_passed_off_as_the_result(report, n
     assert "Estimate" not in page.rows[0]
 
 
+def test_failed_requests_are_named_as_the_cause(report, two):
+    assert report(two.assign(status="failed")).decision == "No decision yet: every request failed."
+    page = report(two.assign(status=np.where(two["model"] == OLD, "failed", "ok")))
+    assert page.decision == "No decision yet."
+    assert f"Every request of {OLD} failed" in page.text
+
+
 def test_examples_are_real_disagreements_on_different_items(report, two):
     table = two.assign(response=[f"text {row}." for row in two.index])
     page = report(table, examples=6)
