@@ -49,9 +49,12 @@ class Population:
         return table, self.labels[:, chosen].ravel(), self.values[chosen].mean()
 
     def analyse(self, table):
-        """(estimate, low, high)"""
+        """(estimate, low, high), which are NaN if the analysis refuses the labels."""
         if len(self.models) > 1:
-            found = llmeval.compare(table, "old", "new", bounds=self.bounds)
+            try:
+                found = llmeval.compare(table, "old", "new", bounds=self.bounds)
+            except llmeval.InputError:
+                return math.nan, math.nan, math.nan
         else:
             found = llmeval.estimate(table, bounds=self.bounds).iloc[0]
         return found.estimate, found.low, found.high
@@ -132,12 +135,14 @@ def against_uniform(population, runs, target):
     results = np.array(results)
     # The error of the whole table's mean has a known variance, and serves as a control variate.
     control = (np.array(means) - truth) ** 2 - population.values.var() / ROWS
-    squares = (results[:, :, 0] - truth) ** 2 - control[:, None]
+    answered = ~np.isnan(results).any(axis=(1, 2))
+    squares = ((results[:, :, 0] - truth) ** 2 - control[:, None])[answered]
     ratio = squares[:, 0].mean() / squares[:, 1].mean()
     error = ratio * (squares / squares.mean(axis=0) @ [1, -1]).std() / math.sqrt(runs)
-    widths = ((results[:, :, 2] - results[:, :, 1]) ** 2).mean(axis=0)
+    widths = ((results[:, :, 2] - results[:, :, 1]) ** 2)[answered].mean(axis=0)
     print(
-        f"{population.name:28} {runs} runs: variance cut {ratio:.2f} ± {error:.2f} (target {target:.2f}, "
+        f"{population.name:28} {runs} runs, {runs - answered.sum()} refused: "
+        f"variance cut {ratio:.2f} ± {error:.2f} (target {target:.2f}, "
         f"{verdict(ratio, error, target)}), squared width cut {widths[0] / widths[1]:.3f}, "
         f"{covered(population, results[:, 1])}",
         flush=True,
@@ -146,9 +151,9 @@ def against_uniform(population, runs, target):
 
 def measure_select(scale):
     print(f"select against uniform labels: {ROWS} rows, {LABELS} labels, of which {PILOT} are the pilot")
-    against_uniform(single(TABLES[0]), round(1500 * scale), 1.5)
+    against_uniform(single(TABLES[0]), round(1200 * scale), 1.5)
     for population in (*map(single, TABLES[1:]), pair("math_r1", OLD, NEW, "math")):
-        against_uniform(population, round(400 * scale), 1 / 1.05)
+        against_uniform(population, round(300 * scale), 1 / 1.05)
 
 
 def measure_workflows(scale):
@@ -198,7 +203,12 @@ def check_plan(population, size, runs, **goal):
     for n, found in plans.items():
         for _ in range(50):
             table, labels, _ = population.sample(size, random)
-            found.append(llmeval.plan(first_items(table, labels, size, n), bounds=population.bounds, **goal))
+            try:
+                found.append(
+                    llmeval.plan(first_items(table, labels, size, n), bounds=population.bounds, **goal)
+                )
+            except llmeval.InputError as error:
+                print(f"{population.name}: a pilot of {n} was refused. {error}")
     name = ", ".join(f"{key} {value:.3g}" for key, value in goal.items())
     for with_judge, field in ((True, "labels"), (False, "labels_alone")):
         planned = {n: np.array([getattr(it, field) or size for it in found]) for n, found in plans.items()}

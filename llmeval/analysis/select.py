@@ -110,7 +110,7 @@ def select_from(
     rows = Candidates.of(table[analysed].take(order).reset_index(drop=True))
     aim = settle_goal(rows, goal, baseline, candidate)
     rounds = Rounds(*(column[order] for column in vars(recorded).values()))
-    _adopt_labels(rows, rounds, aim)
+    _adopt_labels(rows, rounds, aim, drawing=n > 0)
     number = int(rounds.number[rows.labeled].max(initial=0)) + 1
     # The same seed must not give a later round the same random numbers.
     random = np.random.default_rng([_STREAM, seed, number, int(np.count_nonzero(rounds.number))])
@@ -121,7 +121,10 @@ def select_from(
 
     n_open, n_waiting = units(~rows.labeled), units(~rows.labeled & (rounds.number > 0))
     if n and not n_open:
-        raise InputError("Every response has a label already, so there is nothing to draw.")
+        raise InputError(
+            "Every response has a label already, so there is nothing to draw. If those are a grader's scores "
+            "and not trusted labels, name their column with --judge-column."
+        )
     if n > n_open:
         notes.warning(f"Only {counted(n_open, aim.unit)} can still be labeled, not {n:,}. All are drawn.")
     n = min(int(n), n_open)
@@ -166,7 +169,7 @@ def _any(unit: Ints, flags: Bools) -> Bools:
     return totals(unit, flags.astype(float)) > 0
 
 
-def _adopt_labels(rows: Candidates, rounds: Rounds, aim: Goal) -> None:
+def _adopt_labels(rows: Candidates, rounds: Rounds, aim: Goal, drawing: bool) -> None:
     """Enter in the record the labels that no round asked for."""
     recorded, labeled = rounds.recorded(rows.pool), rows.labeled
     stray = recorded & labeled & (rounds.number == 0)
@@ -177,7 +180,12 @@ def _adopt_labels(rows: Candidates, rounds: Rounds, aim: Goal) -> None:
     rounds.set_aside(stray)
     first = ~recorded & _any(rows.pool, labeled)[rows.pool]
     for members in rows.pools(first):
-        rounds.after[members] = rows.earlier_chances(members)
+        chances = rows.earlier_chances(members)
+        # With rows at no chance, and no round to give them one, a record would hide the gap from analyses.
+        if chances.all() or (drawing and aim.scope[members[0]]):
+            rounds.after[members] = chances
+        else:
+            first[members] = False
     rounds.number[first & labeled] = 1
     pair = aim.scope
     if aim.paired and first[pair].all():
@@ -208,7 +216,10 @@ def _next_round(
     elif n > waiting.sum():
         free = _any(unit, unlabeled) & ~waiting
         priority = floored(group_means(unit, _priority(rows, aim, variance)[scope], size))
-        chance = round_chances(priority, group_means(unit, after, size), free, int(n - waiting.sum()))
+        # An item's least chance counts, or a model could be left with none where the other had enough.
+        so_far = np.ones(size)
+        np.minimum.at(so_far, unit, after)
+        chance = round_chances(priority, so_far, free, int(n - waiting.sum()))
         asked |= unlabeled & draw(chance * free, stratum, random)[unit]
         after = after + (1 - after) * chance[unit]
     rounds.before[scope], rounds.after[scope] = now, after

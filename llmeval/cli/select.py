@@ -39,6 +39,7 @@ def command(
     """Draw the next rows to label: write a blind sheet, and record their chances in the table."""
     from llmeval.analysis.select_files import Destination, select_in_files
     from llmeval.scores.columns import Layout
+    from llmeval.scores.files import format_of
 
     if n and out is None:
         raise InputError("Name the sheet to write: --out to_label.csv")
@@ -69,6 +70,11 @@ def command(
             for each in (value if isinstance(value, list) else [value] * (value is not None))
             for word in (f"--{name.replace('_', '-').removesuffix('s')}", each)
         ]
-        lines.append(f"Fill in the label column of {to.sheet}, then run:")
-        lines += [f"  llmeval add-labels {shlex.join([str(it), str(to.sheet), *flags])}" for it in tables]
+        filled = str(to.sheet)
+        if format_of(to.sheet) == "json":
+            filled = "export.json"
+            lines.append(f"Label the tasks of {to.sheet} in Label Studio, export them as JSON, then run:")
+        else:
+            lines.append(f"Fill in the label column of {to.sheet}, then run:")
+        lines += [f"  llmeval add-labels {shlex.join([str(it), filled, *flags])}" for it in tables]
     return show("\n".join(lines), as_json)

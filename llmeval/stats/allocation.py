@@ -23,19 +23,21 @@ def doubt(fit: Fit) -> Floats:
     low, span = known.labels.min(), np.ptp(known.labels)
     if span == 0:
         return np.full(len(core), 1 / len(known))
-    guesses = np.empty((2, len(core)))
     # A line reaches certainty too early, and a logistic curve can turn into a step.
-    for guess, method in zip(guesses, ("linear", "platt"), strict=True):
-        calibration = fit.calibrator.fit(method)
-        guess[:] = calibration.predict(core.x)
-        # A labeled row gets the chance that it would have had without its label.
-        guess[fit.labeled] = calibration.held_out()
-    guesses = ((guesses - low) / span).clip(0, 1)
-    most = (guesses * (1 - guesses)).mean(axis=0)
-    label = (known.labels - low) / span
+    calibrations = [fit.calibrator.fit(method) for method in ("linear", "platt")]
+
+    def at_most(guesses: list[Floats]) -> Floats:
+        p = ((np.array(guesses) - low) / span).clip(0, 1)
+        return np.asarray((p * (1 - p)).mean(axis=0))
+
+    most, label = at_most([it.predict(core.x) for it in calibrations]), (known.labels - low) / span
     at_ends = max(1 - known.weights @ (label * (1 - label)) / max(most.mean(), 1e-12), 0.0)
-    variance = at_ends * most + (1 - at_ends) * most.mean() + 1 / len(known)
+    base = (1 - at_ends) * most.mean() + 1 / len(known)
+    variance = base + at_ends * most
     gain = variance.mean() / np.sqrt(variance).mean() ** 2
+    if gain > _IGNORED_GAIN:
+        # A labeled row gets the chance that it would have had without its label.
+        variance[fit.labeled] = base + at_ends * at_most([it.held_out() for it in calibrations])
     evened = variance ** np.interp(gain, [_IGNORED_GAIN, _TRUSTED_GAIN], [0, 1])
     return np.asarray(evened * (variance.mean() / evened.mean()))
 

@@ -37,11 +37,11 @@ def _noise(fit: Fit, guess: Floats | float) -> tuple[Noise, float]:
     low, high = fit.calibrator.options.bounds or (known.labels.min(), known.labels.max())
     within = (known.labels - residuals).clip(low, high)
     down, up = (float(shares @ room**2 / (shares @ room or 1)) for room in (within - low, high - within))
-    # A pilot without a miss does not show that there are none: count half of one, as the interval does.
-    least = max(down, up) ** 2 / (2 * len(values))
-    error = 1.0 if variance < least else math.sqrt(shares**2 @ (values**2 / variance - 1) ** 2)
+    # Most pilots see fewer rare misses than their share. A third of one more makes the median right.
+    unseen = max(down, up) ** 2 / (3 * len(values))
+    error = 1.0 if variance < unseen else math.sqrt(shares**2 @ (values**2 / variance - 1) ** 2)
     order = np.argsort(values)
-    return Noise(max(variance, least), values[order], shares[order], (down, up)), error
+    return Noise(variance + unseen, values[order], shares[order], (down, up)), error
 
 
 def measured(fit: Fit) -> Figures:
@@ -99,7 +99,7 @@ def measured_apart(fits: list[Fit]) -> Figures:
     def joined(a: Noise, b: Noise, likeness: float) -> Noise:
         # Only a unit that is labeled in both can miss in both at once.
         room = (sum(a.room) + sum(b.room)) / (2 if len(shared) >= _LEAST_SHARED else 4)
-        variance = max(of_difference(a.variance, b.variance, likeness), room**2 / (2 * len(units[0])))
+        variance = max(of_difference(a.variance, b.variance, likeness), room**2 / (3 * len(units[0])))
         return Noise(variance, room=(room, room), fitting=a.fitting + b.fitting)
 
     likeness = correlation([0.0, 0.0])

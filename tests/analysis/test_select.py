@@ -139,7 +139,9 @@ def test_earlier_labels_count_as_they_seem_to_have_been_drawn():
     uneven = chances(random < np.where(low, 0.2, 0.04))
     assert [uneven[low].median(), uneven[~low].median()] == pytest.approx([0.2, 0.04], rel=0.25)
     one_sided = low & (random < 0.2)
-    assert (chances(one_sided)[one_sided] == 1).all()
+    assert chances(one_sided).isna().all()
+    mended = after_rounds(table.assign(label=table["truth"].where(one_sided)), 100)
+    assert (mended["label_prob"][one_sided] == 1).all() and (mended["label_prob"] > 0).all()
     given = np.where(low, 0.2, 0.04)
     assert chances(random < given, label_prob=given).to_numpy() == pytest.approx(given)
     with pytest.raises(llmeval.InputError, match="label_prob is empty for item"):
@@ -162,6 +164,13 @@ def test_a_comparison_draws_whole_items_with_one_chance_in_each_cluster():
     ) > 0.05
     assert llmeval.compare(done).effective_labels is not None
     assert llmeval.compare(done, sequential=True).paired
+
+
+def test_a_model_without_labels_gets_a_floor_beside_one_with_many():
+    table = responses(1000, ("old", "new"))
+    table["label"] = table["truth"].where((table["model"] == "old") & (table["item"] < 500))
+    chance = after_rounds(table, 40, 40).query("model == 'new'")["label_prob"]
+    assert chance.min() >= 0.49 * chance.mean()
 
 
 def test_a_named_pair_spares_other_models_and_gives_unshared_items_the_floor():
