@@ -5,6 +5,7 @@ Usage: python benchmarks/intervals.py [coverage] [peers] [width] [judges] [usele
 
 import argparse
 import math
+import re
 from functools import partial
 
 import numpy as np
@@ -168,6 +169,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--runs", type=int, default=4000)
+    parser.add_argument("--only", default="", help="a regular expression for the coverage scenarios to run")
     arguments = parser.parse_args()
+    scenarios.SCENARIOS = {
+        name: it for name, it in scenarios.SCENARIOS.items() if re.search(arguments.only, name)
+    }
     for part in arguments.parts:
         parts[part](arguments.runs)

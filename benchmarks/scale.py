@@ -113,7 +113,7 @@ def cluster(folder):
             peaks = map(peak_gigabytes, client.run(Path("/proc/self/status").read_text).values())
             restarts = "no worker restarted" if client.run(os.getpid) == before else "A WORKER RESTARTED"
             print(
-                f"{arguments[0]}, 100 million rows: {seconds:.0f} s, {max(peaks):.2f} GB a worker (target 4),",
+                f"{arguments[0]}, 100 million rows: {seconds:.0f} s, {max(peaks):.2f} GB a worker of 4,",
                 f"{own:.2f} GB on the client, {restarts}",
             )
 

@@ -42,15 +42,18 @@ def diagnose(table: Any, *, bounds: Bounds | None = None, seed: int = 0) -> pd.D
     """
     opened = open_table(table, Options(bounds=bounds, seed=seed)).answered()[0]
     judges = [column.name for column in opened.columns if column.kind == "judge"]
+    found = groups(opened)
+    labels = np.concatenate([[np.nan], *(group.series.core.labels for group in found)])
+    scale = opened.options.bounds or (np.fmin.reduce(labels), np.fmax.reduce(labels))
     records = [
-        {"model": group.key[0], "judge": judge, **_diagnosis(group, judge, opened.options)}
-        for group in groups(opened)
+        {"model": group.key[0], "judge": judge, **_diagnosis(group, judge, opened.options, scale)}
+        for group in found
         for judge in judges
     ]
     return pd.DataFrame(records, columns=list(_COLUMNS))
 
 
-def _diagnosis(group: Group, judge: str, options: Options) -> dict[str, Any]:
+def _diagnosis(group: Group, judge: str, options: Options, scale: Bounds) -> dict[str, Any]:
     counts = {"n_labeled": int((~np.isnan(group.series.core.labels)).sum()), "curve": []}
     if judge not in group.judges:
         return {**counts, "failure_rate": 1.0, "note": "It scored none of this model's responses."}
@@ -69,14 +72,14 @@ def _diagnosis(group: Group, judge: str, options: Options) -> dict[str, Any]:
     # With nothing unlabeled the estimate needs no calibration, but the reader still wants to see one.
     calibrated = (fit.calibration if fit.n_unlabeled else fit.calibrator.fit("auto")).held_out()
     score, label, weight = rows.x[:, 0], rows.labels, rows.weights
-    low, high = options.bounds or (label.min(), label.max())
-    slack = (high - low) / 4
-    same_scale = low - slack <= least and most <= high + slack
+    # A few stray scores do not make another scale.
+    strays = abs(score - sum(scale) / 2) > 0.75 * (scale[1] - scale[0])
+    same_scale = strays.mean() < 0.1
     figures = {
         **counts,
         "bias": total / scored - result.estimate if same_scale else math.nan,
         "correlation": correlation(score, label, weight),
-        **(error_rates(score, label, weight, (low, high)) if same_scale else {}),
+        **(error_rates(score, label, weight, scale) if same_scale else {}),
         **calibration_slope(calibrated, rows),
         "labels_saved": result.n_labeled * ((alone.se / result.se) ** 2 - 1),
         "curve": calibration_curve(score, calibrated, label, weight),
@@ -126,6 +129,8 @@ def _why_not(figures: dict[str, Any], constant: bool, n_unlabeled: int, labels_a
         reason = "it gives every labeled response the same score"
     elif n_unlabeled < labeled and abs(figures["correlation"]) > 0.4:
         reason = f"only {n_unlabeled:,} responses are unlabeled; have it score more"
+    elif abs(figures["correlation"]) > 0.4:
+        reason = "the labels are too few, or on too few items, to calibrate it"
     else:
         reason = f"its scores predict the labels too weakly (correlation {figures['correlation']:.2f})"
     return f"It adds little, because {reason}."

@@ -13,16 +13,17 @@ from llmeval.arrays import Floats, Ints
 from llmeval.stats import curves
 from llmeval.stats.curves import Curve, CurveFitter
 from llmeval.stats.options import Options, Regressor
-from llmeval.stats.ridge import Encoder, ridge_path
+from llmeval.stats.ridge import Encoder, Ridge, ridge_path
 from llmeval.stats.series import Column, Rows, shuffled_units, weighted_mean
 
 RESCALED = ("ppi", "ppi++", "aipw", "aipw-em")
 _RIDGE_FOLDS = 20
 _CURVE_FOLDS = 10
-_USER_FOLDS = 5
+_FEW_FOLDS = 5
 # Below these numbers of labeled units, `auto` cannot tell a flexible curve's gain from luck.
 _ISOTONIC_FROM = 60
 _SPLINE_FROM = 500
+_SPLINE_VALUES = 30
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Calibrator:
         return self.rows.by_unit(weight * (residual - weighted_mean(residual, weight))) ** 2
 
     @cached_property
-    def _ridge(self) -> tuple[Curve, Floats]:
+    def _ridge(self) -> tuple[Ridge, Floats]:
         label = self.rows.labels
         fits, held_out = ridge_path(
             self.rows.x, self.columns, label, self.rows.weights, self._unit % _RIDGE_FOLDS
@@ -123,7 +124,10 @@ class Calibrator:
 
         @cache
         def held_out() -> Floats:
-            values, fold = np.empty(len(label)), self._unit % _CURVE_FOLDS
+            values, fold = (
+                np.empty(len(label)),
+                self._unit % (_CURVE_FOLDS if len(label) < _SPLINE_FROM else _FEW_FOLDS),
+            )
             for number in range(fold.max() + 1):
                 seen = fold != number
                 values[~seen] = fitter(score[seen], label[seen], weight[seen])(score[~seen])
@@ -141,23 +145,25 @@ class Calibrator:
             noise = np.sqrt(max(gain @ gain - gain.sum() ** 2 / len(gain), 0.0))
             return bool(gain.sum() > standard_errors * noise + 1e-9 * least.sum())
 
-        # The more judges there are, the likelier it is that some fit these labels by luck.
-        luck = min(np.log(max(sum(column.kind != "gap" for column in self.columns), 1)) / 2, 1.5)
+        # The more unrelated judges there are, the likelier it is that some fit these labels by luck.
+        luck = min(np.log(self._ridge[0].independent_predictors) / 2, 1.5)
         for candidate, handicap in [(self._linear(), luck), *((it, 0.0) for it in self._face_value())]:
             if wins(candidate.held_out(), handicap):
                 best, least = candidate, self._losses(candidate.held_out())
         for candidate in self._flexible():
-            # One that cannot win on the labels that it saw is not worth cross-validating.
-            if wins(candidate.predict(self.rows.x), 1) and wins(candidate.held_out(), 1 + luck / 2):
+            # A curve that barely wins on the labels that it saw ends the search: smoother ones fit them less.
+            if not wins(candidate.predict(self.rows.x), 2):
+                break
+            if wins(candidate.held_out(), 1 + luck / 2):
                 best, least = candidate, self._losses(candidate.held_out())
         return best
 
     def _flexible(self) -> Iterator[Calibration]:
-        units = self._unit.max() + 1
-        if units < _ISOTONIC_FROM or len(np.unique(self._score[0](self.rows.x))) <= 2:
+        units, values = self._unit.max() + 1, len(np.unique(self._score[0](self.rows.x)))
+        if units < _ISOTONIC_FROM or values <= 2:
             return
         yield self._curve("isotonic", partial(curves.isotonic, min_bin_size=max(10, len(self.rows) // 200)))
-        if units >= _SPLINE_FROM:
+        if units >= _SPLINE_FROM and values >= _SPLINE_VALUES:
             yield self._curve("spline", curves.spline)
 
     def _face_value(self) -> list[Calibration]:
@@ -184,7 +190,7 @@ class Calibrator:
         if design.shape[1] == 0 or np.ptp(label) == 0:
             return self.fit("labeled-only")
         weighted = np.ptp(weight) > 0 and "sample_weight" in inspect.signature(regressor.fit).parameters
-        models, held_out, fold = [], np.empty(len(label)), self._unit % _USER_FOLDS
+        models, held_out, fold = [], np.empty(len(label)), self._unit % _FEW_FOLDS
         order = np.argsort(self._unit, kind="stable")
         for number in range(fold.max() + 1):
             seen, model = order[fold[order] != number], copy.deepcopy(regressor)

@@ -61,7 +61,8 @@ def platt(score: Floats, label: Floats, weight: Floats) -> Curve:
 
 
 def _sigmoid(values: Floats) -> Floats:
-    return 0.5 + 0.5 * np.tanh(values / 2)
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-values))
 
 
 def _logistic(design: Floats, target: Floats, weight: Floats) -> Floats:

@@ -45,7 +45,9 @@ class Encoder:
     def __call__(self, x: Floats, standardise: bool = True) -> Floats:
         numbers = x[:, self._numeric]
         if standardise:
-            numbers = (numbers.clip(self._low, self._high) - self._centre) / self._scale
+            numbers.clip(self._low, self._high, out=numbers)
+            numbers -= self._centre
+            numbers *= 1 / self._scale
         np.copyto(numbers, 0.0 if standardise else self._centre, where=np.isnan(numbers))
         flags = [x[:, [index]] == levels for index, levels in self._levels]
         if self._gaps:
@@ -60,9 +62,12 @@ class Encoder:
 
 @dataclass(frozen=True)
 class Ridge:
+    """`independent_predictors` is how many uncorrelated predictors would give as much scope to overfit."""
+
     encoder: Encoder
     slopes: Floats
     intercept: float
+    independent_predictors: float
 
     def __call__(self, x: Floats) -> Floats:
         values = np.empty(len(x))
@@ -88,7 +93,7 @@ def ridge_path(
     design -= centre
     size = design.shape[1]
     if size == 0:
-        return [Ridge(encoder, np.empty(0), level)], np.full((1, len(label)), level)
+        return [Ridge(encoder, np.empty(0), level, 1.0)], np.full((1, len(label)), level)
 
     members = [np.flatnonzero(fold == number) for number in range(fold.max() + 1)]
     joined = np.column_stack([design, label - level, np.ones(len(label))])
@@ -108,7 +113,8 @@ def ridge_path(
     held_out = np.empty((len(label), slopes.shape[2]))
     for number, rows in enumerate(members):
         held_out[rows] = design[rows] @ slopes[number]
-    return [Ridge(encoder, fit, level - centre @ fit) for fit in slopes[-1].T], level + held_out.T
+    scope = np.trace(gram[-1]) ** 2 / (gram[-1] ** 2).sum()
+    return [Ridge(encoder, fit, level - centre @ fit, scope) for fit in slopes[-1].T], level + held_out.T
 
 
 def _solve(gram: Floats, moment: Floats, emphasis: Floats) -> Floats:

@@ -106,7 +106,7 @@ def labeling_rates(series: Series, labeled: Rows, units: int) -> tuple[Floats | 
     observed = [independence * axis.count(predictors.values(labeled, axis.index), None) for axis in axes]
     bars = _bars(predictors, labeled)
     factors: list[tuple[_Axis, Floats]] = []
-    for _ in range(_ROUNDS if axes else 0):
+    for _ in range(min(_ROUNDS, len(axes))):
         counts = series.collect(partial(_expected_counts, predictors, axes, factors))
         expected = [np.sum(parts, axis=0) for parts in zip(*counts, strict=True)]
         if np.isnan(expected[0]).any():  # label_prob is recorded for the labeled rows only
