@@ -1,5 +1,7 @@
 """The `llmeval` command. Each module named in COMMANDS holds a `command`: a function or a Typer group."""
 
+import atexit
+import gc
 import logging
 import sys
 from collections.abc import Sequence
@@ -59,7 +61,11 @@ def build_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
+        # Sweeping the libraries' objects while they load, and again at exit, is a fifth of a short command.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     notes, handler = logging.getLogger("llmeval"), _Notes()
     notes.setLevel(logging.INFO)
     notes.addHandler(handler)
