@@ -166,7 +166,6 @@ def measure_workflows(scale):
         score = table[population.judges[0]].to_numpy()
         by_hand = reveal(table, labels, random.random(ROWS) < np.where(score < np.median(score), 0.08, 0.02))
         tables = {
-            "half a sheet, then --n 0": llmeval.select(half, 0).table,
             "half a sheet, nothing more": half,
             "no label of the sheet yet": half.assign(label=pilot["label"]),
             "half a sheet, then a smaller one": next_round(half, labels, 50, 0),

@@ -71,14 +71,16 @@ def compare(
             "The shift assumptions belong to sequential tests. Add --sequential (sequential=True)."
         )
     opened = open_table(table, options, covariates=listed(covariates))
-    baseline, candidate = _two_models(opened, baseline, candidate)
+    baseline, candidate = two_models(opened, baseline, candidate)
     hypothesis = Hypothesis(
         baseline=baseline, candidate=candidate, margin=margin, higher_is_better=higher_is_better, **shared
     )
-    relevant, notes = _relevant_rows(opened, baseline, candidate)
+    relevant, notes = relevant_rows(opened, baseline, candidate)
     answered, failures = opened.where(relevant).answered()
     for model in {baseline, candidate} - {model for (model,) in answered.count("model")}:
         raise InputError(f"Every request of {model} failed, so there is nothing to compare. Resume the run.")
+    if alternative == ("less" if higher_is_better else "greater"):
+        notes.append(f"With alternative {alternative!r}, the candidate can only be found worse.")
     if sequential:
         result = _compare_sequentially(opened, relevant, hypothesis, assume)
     else:
@@ -86,7 +88,7 @@ def compare(
     return replace(result, notes=(*notes, *failures, *result.notes))
 
 
-def _two_models(table: Table, baseline: object, candidate: object) -> tuple[str, str]:
+def two_models(table: Table, baseline: object, candidate: object) -> tuple[str, str]:
     models = table.models if table.frame is None else table.frame["model"].unique().tolist()
     names = [None if name is None else str(name) for name in (baseline, candidate)]
     for name in names:
@@ -100,7 +102,7 @@ def _two_models(table: Table, baseline: object, candidate: object) -> tuple[str,
     return names[0] or next(others), names[1] or next(others)
 
 
-def _relevant_rows(table: Table, *pair: str) -> tuple[Callable[[Coded], Bools], list[str]]:
+def relevant_rows(table: Table, *pair: str) -> tuple[Callable[[Coded], Bools], list[str]]:
     """The two models' rows. Pairwise labels are comparable only against the same opponent."""
     if "opponent" not in table.levels:
         return lambda part: part.having("model", pair), []
@@ -142,7 +144,7 @@ def _compare_once(table: Table, hypothesis: Hypothesis, macro: bool) -> Comparis
     gaps = differences(table, *pair, mix) if paired and options.method == "auto" else None
     if gaps is not None:
         found, options = [gaps], options.for_differences()
-        with _naming(f"{pair[1]} minus {pair[0]}"):
+        with naming(f"{pair[1]} minus {pair[0]}, on the items that both answered"):
             fits = [fit_series(gaps.series, options)]
         difference = Joint(fits, options).mean()
         effective = summarise(fits[0], difference).effective_labels
@@ -182,12 +184,12 @@ def _count_items(item: Any, rows: Rows) -> tuple[int, int]:
 
 
 def _fit(group: Group, options: Options) -> Fit:
-    with _naming(group.key[0]):
+    with naming(group.key[0]):
         return fit_series(group.series, options)
 
 
 @contextmanager
-def _naming(subject: str) -> Iterator[None]:
+def naming(subject: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:

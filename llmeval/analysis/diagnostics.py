@@ -74,7 +74,7 @@ def _diagnosis(group: Group, judge: str, options: Options, scale: Bounds) -> dic
     score, label, weight = rows.x[:, 0], rows.labels, rows.weights
     # A few stray scores do not make another scale.
     strays = abs(score - sum(scale) / 2) > 0.75 * (scale[1] - scale[0])
-    same_scale = strays.mean() < 0.1
+    same_scale = strays.mean() < 0.1 and (scale[1] <= 1 or most > 1)
     figures = {
         **counts,
         "bias": total / scored - result.estimate if same_scale else math.nan,
@@ -88,16 +88,14 @@ def _diagnosis(group: Group, judge: str, options: Options, scale: Bounds) -> dic
 
 
 def _with_one_judge(series: Series, judge: str) -> Series:
-    kept = [index for index, column in enumerate(series.columns) if column.name == judge]
-    # The task stays, so that labels spread unevenly over tasks are still weighted.
-    kept += [index for index, column in enumerate(series.columns) if column.kind == "category"]
+    """The other columns stay, without predicting, since the labels may have been chosen by them."""
+    order = sorted(range(len(series.columns)), key=lambda index: series.columns[index].name != judge)
+    columns = (replace(series.columns[index], predicts=index == order[0]) for index in order)
 
-    def narrow(rows: Rows) -> Rows:
-        return replace(rows, x=rows.x[:, kept])
+    def reorder(rows: Rows) -> Rows:
+        return replace(rows, x=rows.x[:, order])
 
-    return Series(
-        narrow(series.core), series.rest.map(narrow), tuple(series.columns[index] for index in kept)
-    )
+    return Series(reorder(series.core), series.rest.map(reorder), tuple(columns))
 
 
 def _score_summary(rows: Rows) -> list[float]:

@@ -58,13 +58,14 @@ def estimate(
     opened = open_table(table, options, keys, listed(covariates))
     failures = opened.count("model", *keys, where=lambda part: part.failed)
     found = {group.key: group for group in groups(opened.answered()[0], keys, "equal" if macro else None)}
+    titles = ["model", *(f"by_{name}" if name in (*_FIELDS, "judges", "n_failed") else name for name in keys)]
     records = []
     for key in [*found, *sorted(failures.keys() - found.keys(), key=str)]:
         record = estimate_group(found.get(key), opened.options)
         if failures[key]:
             record["note"] = f"{record['note']} {failure_note(failures[key])}".strip()
-        records.append({**dict(zip(["model", *keys], key, strict=True)), **record, "n_failed": failures[key]})
-    return pd.DataFrame(records, columns=["model", *keys, *_FIELDS[:-1], "judges", "n_failed", "note"])
+        records.append({**dict(zip(titles, key, strict=True)), **record, "n_failed": failures[key]})
+    return pd.DataFrame(records, columns=[*titles, *_FIELDS[:-1], "judges", "n_failed", "note"])
 
 
 def listed(names: str | Sequence[str] | None) -> list[str]:

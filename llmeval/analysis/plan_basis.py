@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from llmeval.analysis.compare import _naming, _relevant_rows, _two_models, task_mix
+from llmeval.analysis.compare import naming, relevant_rows, task_mix, two_models
 from llmeval.analysis.comparison import Hypothesis
 from llmeval.analysis.series import Group, differences, groups, linked_groups
 from llmeval.analysis.table import Table
@@ -37,7 +37,7 @@ class Basis:
 
 
 def _fit(group: Group, subject: str, options: Options) -> Fit:
-    with _naming(subject):
+    with naming(subject):
         count = int(np.count_nonzero(~np.isnan(group.series.core.labels)))
         if count < MIN_LABELED:
             raise InputError(
@@ -73,9 +73,9 @@ def of_models(table: Table, model: str | None) -> list[Basis]:
 
 
 def of_difference(table: Table, baseline: str | None, candidate: str | None) -> Basis:
-    pair = _two_models(table, baseline, candidate)
+    pair = two_models(table, baseline, candidate)
     Hypothesis(baseline=pair[0], candidate=pair[1])
-    relevant, notes = _relevant_rows(table, *pair)
+    relevant, notes = relevant_rows(table, *pair)
     table, failures = table.where(relevant).answered()
     for model in set(pair) - {model for (model,) in table.count("model")}:
         raise InputError(f"Every request of {model} failed, so there is no pilot. Resume the run.")

@@ -112,20 +112,33 @@ def rank(
     return Ranking(pd.DataFrame(boards, columns=list(_BOARD)), differences, alpha, tuple(notes))
 
 
+def _stragglers(table: Table, models: Sequence[str]) -> dict[str, str]:
+    """Models that would cut the others down to under half of the items that those share, with a note each."""
+    counts = dict(zip(models, table.item_counts(models)[0].tolist(), strict=True))
+    others = [model for model in models if 2 * counts[model] >= max(counts.values())]
+    shared = table.item_counts(others)[1] if 1 < len(others) < len(models) else 0
+    return {
+        model: f"{model} is not ranked: it answered {count:,} items, and the others share {shared:,}."
+        for model, count in counts.items()
+        if 2 * count < shared
+    }
+
+
 def _leaderboard(
     table: Table, macro: bool, higher_is_better: bool, left_out: Sequence[str] = ()
 ) -> tuple[list[dict[str, Any]], list[dict[str, Any]], list[str]]:
     models = sorted(model for (model,) in table.count("model") if model not in left_out)
     if not models:
         return [], [], []
-    common, paired, notes = table.on_common_ground(models)
-    found, rest = linked_groups(common, task_mix(macro, paired))
-    fits, refusals = [], {}
-    for group in found:
-        try:
-            fits.append(fit_series(group.series, table.options))
-        except InputError as error:
-            refusals[group.key[0]] = f"{group.key[0]} is not ranked: {error}"
+    fits, refusals = [], _stragglers(table, models)
+    if not refusals:
+        common, paired, notes = table.on_common_ground(models)
+        found, rest = linked_groups(common, task_mix(macro, paired))
+        for group in found:
+            try:
+                fits.append(fit_series(group.series, table.options))
+            except InputError as error:
+                refusals[group.key[0]] = f"{group.key[0]} is not ranked: {error}"
     if refusals:
         board, gaps, notes = _leaderboard(table, macro, higher_is_better, [*left_out, *refusals])
         return board, gaps, [*refusals.values(), *notes]

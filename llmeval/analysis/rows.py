@@ -54,7 +54,12 @@ def code_table(table: pd.DataFrame, categories: Sequence[str], numbers: Sequence
 
     codes, levels = {}, {}
     for name in categories:
-        values, found = table[name].factorize()
+        try:
+            values, found = table[name].factorize()
+        except (TypeError, pa.ArrowException):
+            raise InputError(
+                f"Column {name!r} holds lists or objects. Group by one with plain values."
+            ) from None
         missing = values < 0
         levels[name] = [*found.tolist(), *[NO_VALUE] * bool(missing.any())]
         codes[name] = np.where(missing, len(found), values).astype(np.int32)
@@ -62,6 +67,8 @@ def code_table(table: pd.DataFrame, categories: Sequence[str], numbers: Sequence
     x = np.empty((len(table), len(predictors)))
     for index, name in enumerate(predictors):
         x[:, index] = floats(name)
+        if name in numbers and np.isinf(x[:, index]).any():
+            raise InputError(f"Column {name!r} holds an infinite value. Correct it, or leave the cell empty.")
     item = item_codes(table)
     pa.default_memory_pool().release_unused()  # the table of ids that numbering built is larger than the data
     rows = Rows(x, floats("label"), unit_codes(table, item), floats("weight"), floats("label_prob"))
@@ -124,7 +131,7 @@ def group_means(group: Ints, values: Floats, size: int) -> Floats:
 
 
 def with_both_sides(table: pd.DataFrame, bounds: Bounds | None) -> pd.DataFrame:
-    """Give each pairwise row its mirror image, the opponent's result, unless the table has it."""
+    """Give each pairwise row its mirror image, the opponent's result."""
     low, high = bounds or (0.0, 1.0)
     battles = table["opponent"].notna().to_numpy()
     if ((table["label"][battles] < low) | (table["label"][battles] > high)).any():
@@ -138,5 +145,4 @@ def with_both_sides(table: pd.DataFrame, bounds: Bounds | None) -> pd.DataFrame:
     # For a judge on another scale this is off by a constant, which the calibrator learns from SIDE.
     flipped = {name: low + high - mirror[name] for name in ("label", *judge_columns(table))}
     both = pd.concat([table.assign(**{SIDE: "listed"}), mirror.assign(**flipped, **{SIDE: "mirrored"})])
-    key = [name for name in ("task", "item", "model", "opponent", "sample") if name in both]
-    return both[~both.duplicated(key).to_numpy()].reset_index(drop=True)
+    return both.reset_index(drop=True)

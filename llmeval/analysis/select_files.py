@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from llmeval.analysis.select import Selection, select_from
-from llmeval.analysis.select_rounds import ROUND_COLUMNS
 from llmeval.errors import InputError
 from llmeval.scores.amend import _edit
 from llmeval.scores.columns import Layout
@@ -21,6 +20,7 @@ from llmeval.scores.files import format_of, table_path
 from llmeval.scores.inputs import default_names, distinct_inputs
 from llmeval.scores.join import joined_labels
 from llmeval.scores.read import prepare
+from llmeval.scores.schema import ROUND_COLUMNS
 from llmeval.scores.sheets import check_sheet_path, open_sheet, row_keys
 from llmeval.scores.source import Source
 from llmeval.scores.values import parse_numbers

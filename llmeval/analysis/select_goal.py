@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from llmeval.analysis.compare import _relevant_rows, _two_models
+from llmeval.analysis.compare import relevant_rows, two_models
 from llmeval.analysis.comparison import Hypothesis
 from llmeval.analysis.rows import code_table
 from llmeval.analysis.select_priority import Candidates
@@ -56,9 +56,9 @@ def settle_goal(rows: Candidates, goal: str | None, baseline: str | None, candid
 
     coded = code_table(sides, list(sides.columns))
     opened = Table(Parts([coded]), (), coded.levels, Options(), False, sides)
-    pair = _two_models(opened, baseline, candidate)
+    pair = two_models(opened, baseline, candidate)
     Hypothesis(baseline=pair[0], candidate=pair[1])
-    relevant = _relevant_rows(opened, *pair)[0](coded)
+    relevant = relevant_rows(opened, *pair)[0](coded)
     own = relevant[: len(table)].copy()
     if battles:
         own[table["opponent"].notna().to_numpy()] |= relevant[len(table) :]

@@ -8,10 +8,9 @@ import pandas as pd
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.errors import InputError
 from llmeval.scores.combine import describe_row
+from llmeval.scores.schema import ROUND_COLUMNS
 from llmeval.scores.values import parse_numbers
 from llmeval.stats.series import totals
-
-ROUND_COLUMNS = ("draw_round", "draw_prob_before", "draw_prob")
 
 
 @dataclass

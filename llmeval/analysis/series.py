@@ -27,6 +27,7 @@ class Group:
 
 def groups(table: Table, by: Sequence[str] = (), mix: str | None = None) -> list[Group]:
     """A series for each model and group, each on its own. For `mix`, see `_mix_factors`."""
+    table = _with_gaps(table)
     keys, rows = _rows_by_group(table, ["model", *by], mix)
     split = rows.map(lambda part: [_split([group]) for group in part]).kept()
     cores = split.collect(lambda part: [core for core, _ in part])
@@ -40,6 +41,7 @@ def groups(table: Table, by: Sequence[str] = (), mix: str | None = None) -> list
 
 def linked_groups(table: Table, mix: str | None = None) -> tuple[list[Group], Parts[list[Rows]]]:
     """A series for each model, numbering units alike; and their unlabeled units side by side."""
+    table = _with_gaps(table)
     keys, rows = _rows_by_group(table, ["model"], mix)
     split = rows.map(_split).kept()
     cores, rest = _stack(split.collect(itemgetter(0))), split.map(itemgetter(1))
@@ -81,6 +83,8 @@ def _rest_of(index: int, part: list[tuple[list[Rows], list[Rows]]]) -> Rows:
 
 
 def _group(table: Table, key: tuple[Any, ...], core: Rows, rest: Parts[Rows], mix: str | None) -> Group:
+    if core.label_prob is not None and np.isnan(core.label_prob).all():  # recorded for other models only
+        core = replace(core, label_prob=None)
     series = Series(core, rest, table.columns, fixed_mix=mix == "equal")
     filled = np.any(series.collect(lambda rows: ~np.isnan(rows.x).all(axis=0)), axis=0)
     # One level is no predictor, and would stop a named method from using the raw score.
@@ -146,9 +150,18 @@ def _mix_factors(table: Table, names: Sequence[str], mix: str | None) -> dict[in
     return dict(zip(present, factors, strict=True))
 
 
-def _predictors(part: Coded, columns: Sequence[Column]) -> Floats:
+def _predictors(part: Coded, columns: Sequence[Column], *extra: Floats) -> Floats:
     categories = [part.codes[column.name] for column in columns if column.kind == "category"]
-    return np.column_stack([part.rows.x, *categories]) if categories else part.rows.x
+    return np.column_stack([part.rows.x, *categories, *extra]) if categories or extra else part.rows.x
+
+
+def _with_gaps(table: Table) -> Table:
+    """People often label the items on which models' scores differ, so the check must see those gaps."""
+    if len(table.models) < 2:
+        return table
+    judges = [column.name for column in table.columns if column.kind == "judge"]
+    gaps = (Column(f"the models' gap in {judge}", "number", predicts=False) for judge in judges)
+    return replace(table, columns=(*table.columns, *gaps))
 
 
 def _rows_by_group(
@@ -157,12 +170,14 @@ def _rows_by_group(
     present, factors, columns = _present(table, names), _mix_factors(table, names, mix), table.columns
 
     def cut(part: Coded) -> list[Rows]:
+        size, gaps = part.item.max(initial=-1) + 1, sum(not column.predicts for column in columns)
+        usual = [group_means(part.item, part.rows.x[:, index], size) for index in range(gaps)]
         found = []
         for code, members in zip(present, _members(part, names, present), strict=True):
             own = part[members]
-            found.append(
-                replace(own.rows, x=_predictors(own, columns), weight=_item_weights(own, factors.get(code)))
-            )
+            above = [own.rows.x[:, index] - means[own.item] for index, means in enumerate(usual)]
+            x = _predictors(own, columns, *above)
+            found.append(replace(own.rows, x=x, weight=_item_weights(own, factors.get(code))))
         return found
 
     places = np.unravel_index(np.array(present, dtype=int), [len(table.levels[name]) for name in names])

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from llmeval.analysis.rows import SIDE, Coded, code_table, with_both_sides
-from llmeval.arrays import Bools, Bounds
+from llmeval.analysis.select_rounds import with_current_label_prob
+from llmeval.arrays import Bools, Bounds, Ints
 from llmeval.errors import InputError
 from llmeval.scores.read import read_scores
 from llmeval.scores.schema import judge_columns, standard_name
@@ -63,11 +64,16 @@ class Table:
         notes = [f"{model}: {failure_note(count)}" for (model,), count in sorted(failures.items())]
         return self.where(lambda part: ~part.failed) if failures else self, notes
 
+    def item_counts(self, models: Sequence[str]) -> tuple[Ints, int]:
+        """How many items each of `models` answered, and how many all of them did."""
+        counts = np.sum(self.parts.collect(partial(_item_counts, models)), axis=0)
+        return counts[:-1], int(counts[-1])
+
     def on_common_ground(self, models: Sequence[str]) -> tuple["Table", bool, list[str]]:
         """The items that all `models` answered, or else the tasks: (table, whether paired, notes)."""
         table = self.where(lambda part: part.having("model", models))
-        own, shared = np.hsplit(np.sum(table.parts.collect(partial(_item_counts, models)), axis=0), [-1])
-        if shared[0] > 0 and shared[0] >= _PAIRED_SHARE * own.min():
+        own, shared = table.item_counts(models)
+        if shared > 0 and shared >= _PAIRED_SHARE * own.min():
             extra = [
                 f"{count:,} of {model}" for model, count in zip(models, own - shared, strict=True) if count
             ]
@@ -79,7 +85,7 @@ class Table:
                 True,
                 [note],
             )
-        notes = [f"The models share {counted(shared[0], 'item')}, so they are compared on different items."]
+        notes = [f"The models share {counted(shared, 'item')}, so they are compared on different items."]
         if "task" in self.levels:
             table, dropped = table.on_common("task", models)
             notes += dropped
@@ -121,7 +127,8 @@ def open_table(
     else:
         sources = source if isinstance(source, list | tuple) else [source]
         frame = example = _sided(
-            options.bounds, read_scores(*sources, bounds=options.bounds, keep=[*by, *covariates])
+            options.bounds,
+            with_current_label_prob(read_scores(*sources, bounds=options.bounds, keep=[*by, *covariates])),
         )
         frames = Parts([frame])
         if frame.empty:

@@ -10,7 +10,10 @@ IDS = ("task", "item", "model", "opponent", "cluster")
 ROW_KEY = ("task", "item", "model", "sample", "opponent")
 TEXTS = ("prompt", "question", "response")
 STATUSES = ("ok", "truncated", "refused", "failed")
-ANALYSED = frozenset((*IDS, "sample", "label", "label_prob", "weight", "status", "question_hash"))
+ROUND_COLUMNS = ("draw_round", "draw_prob_before", "draw_prob")
+ANALYSED = frozenset(
+    (*IDS, *ROUND_COLUMNS, "sample", "label", "label_prob", "weight", "status", "question_hash")
+)
 KNOWN = ANALYSED | frozenset(TEXTS)
 
 

@@ -9,7 +9,6 @@ from llmeval.stats.estimator import Fit
 FLOOR = 0.5
 # A pilot promises gains this small by chance alone, and unequal weights then only widen the interval.
 _IGNORED_GAIN, _TRUSTED_GAIN = 1.05, 1.25
-_FAR = 1e6
 
 
 def doubt(fit: Fit) -> Floats:
@@ -44,22 +43,8 @@ def doubt(fit: Fit) -> Floats:
 
 def past_chances(fit: Fit) -> Floats:
     """Each core row's chance of having been labeled, from the rates that the fit found among its labels."""
-    core = fit.series.core
-    rate = core.weights[fit.labeled] / fit.calibrator.rows.weights
-    chance = np.ones(len(core))
-    if fit.reweighted_by:
-        from scipy.spatial import KDTree
-
-        # The rates are steps along a few predictors, so a row shares that of the nearest labeled one.
-        names = [column.name for column in fit.series.columns]
-        named = set(fit.reweighted_by) <= set(names)
-        x = core.x[:, [names.index(name) for name in fit.reweighted_by]] if named else core.x
-        scale = np.fmax.reduce(x, axis=0) - np.fmin.reduce(x, axis=0)
-        x = np.nan_to_num(x / np.where(scale > 0, scale, 1), nan=_FAR)
-        distinct, first = np.unique(x[fit.labeled], axis=0, return_index=True)
-        chance = rate[first][KDTree(distinct).query(x)[1]]
-        chance[fit.labeled] = rate
-    return np.asarray(chance * len(rate) / chance.sum()).clip(max=1)
+    chance = np.ones(len(fit.series.core)) if fit.chances is None else fit.chances
+    return np.asarray(chance * len(fit.labeled) / chance.sum()).clip(max=1)
 
 
 def floored(priority: Floats) -> Floats:

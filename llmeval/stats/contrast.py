@@ -18,6 +18,7 @@ class Joint:
 
     def __init__(self, fits: Sequence[Fit], options: Options, rest: Parts[list[Rows]] | None = None) -> None:
         self.fits, self._options = fits, options
+        self._at_least_t = options.bounds is None or any(fit.clustered for fit in fits)
         size = _unit_count([fit.series.core for fit in fits])
 
         def by_unit(field: str) -> Floats:
@@ -54,6 +55,7 @@ class Joint:
             self._up[index, labeled],
             self._down[index, labeled],
             self._options,
+            self._at_least_t,
             None if self._replicates is None else self._replicates[:, index],
         )
 
@@ -67,6 +69,7 @@ class Joint:
             (self._up[a] + self._down[b])[labeled],
             (self._down[a] + self._up[b])[labeled],
             self._options.for_differences(),
+            self._at_least_t,
         )
         if self._replicates is None:
             return difference

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from llmeval.arrays import Floats, Ints
+from llmeval.arrays import Bounds, Floats, Ints
 from llmeval.errors import InputError
 from llmeval.stats.calibration import RESCALED, Calibration, Calibrator
 from llmeval.stats.curves import Curve
@@ -26,6 +26,7 @@ class Fit:
     `residual` and `prediction` are the two parts of its influence on the estimate. `room_up` and
     `room_down` say how far the estimate would move if its label went to that end of the range.
     `influence` gives the same for unlabeled rows elsewhere, and `rest_variance` sums their squares.
+    `chances` are the core rows' relative chances of a label, or None if equal.
     """
 
     series: Series
@@ -41,6 +42,8 @@ class Fit:
     rest_variance: float
     n_unlabeled: int
     reweighted_by: list[str]
+    chances: Floats | None
+    clustered: bool
 
 
 def fit_series(series: Series, options: Options) -> Fit:
@@ -49,20 +52,25 @@ def fit_series(series: Series, options: Options) -> Fit:
     known = core if len(labeled) == len(core) else core[labeled]
     n_unlabeled = len(core) - len(known) + sum(series.rest.collect(len))
     units = len(known) if known.unit is None else int(np.count_nonzero(np.bincount(known.unit)))
-    adjustable = n_unlabeled > 0 and bool(series.columns) and options.method != "labeled-only"
-    assisted = adjustable and series.predictive
+    adjustable = n_unlabeled > 0 and options.method != "labeled-only"
+    columns = series.predictors
+    assisted = adjustable and series.predictive and bool(columns)
     census = options.population == "finite" and n_unlabeled == 0
     _require_labels(
         known, units, MIN_LABELED if assisted else 2 - census, options.bounds is not None or census
     )
 
-    chance, reweighted_by = None if census else known.label_prob, list[str]()
+    chances, reweighted_by = None if census else core.label_prob, list[str]()
     if options.method == "auto" and adjustable:
-        chance, reweighted_by = labeling_rates(series, known, units)
+        chances, reweighted_by = labeling_rates(series, labeled, units)
+    chance = None if chances is None else chances[labeled]
     weight = known.weights if chance is None else known.weights / chance
     weight = weight / weight.sum()
     calibrator = Calibrator(
-        replace(known, weight=weight), series.columns, _raw_mean(series) if assisted else None, options
+        replace(known, x=known.x[:, : len(columns)], weight=weight),
+        columns,
+        _raw_mean(series) if assisted else None,
+        options,
     )
     calibration = calibrator.fit(options.method if assisted else "labeled-only")
 
@@ -100,10 +108,13 @@ def fit_series(series: Series, options: Options) -> Fit:
         inverse = np.ones(len(known)) if chance is None else 1 / chance
         rate = inverse.sum() / (len(known) + n_unlabeled) / inverse
         weight, spread = weight * np.sqrt((1 - rate).clip(0)), 0.0
-    low, high = options.bounds or (known.labels.min(), known.labels.max())
+    low, high = options.bounds or _plausible_range(known.labels)
     parts = np.zeros((3, len(core)))
     within = guess.clip(low, high)
     parts[:, labeled] = weight * np.array([known.labels - guess, high - within, within - low])
+    clustered = units < len(known)
+    if clustered:
+        parts[1:] *= _miss_share(known, parts[:, labeled], units)
     predict = calibration.predict
     return Fit(
         series=series,
@@ -119,13 +130,31 @@ def fit_series(series: Series, options: Options) -> Fit:
         rest_variance=spread**2 * max(rest[2] - 2 * centre * rest[3] + centre**2 * rest[4], 0.0),
         n_unlabeled=n_unlabeled,
         reweighted_by=reweighted_by,
+        chances=chances,
+        clustered=clustered,
     )
+
+
+def _plausible_range(labels: Floats) -> Bounds:
+    """A scale that nobody stated may go a step beyond the values seen."""
+    values = np.unique(labels)
+    step = np.ptp(values) / max(len(values) - 1, 1)
+    return values[0] - step, values[-1] + step
+
+
+def _miss_share(known: Rows, parts: Floats, units: int) -> float:
+    """The share of a unit that an unseen miss takes: all, until labels show its rows erring apart."""
+    residual, rows_per_unit = parts[0], len(known) / units
+    whole = max((known.by_unit(room) ** 2).sum() for room in parts[1:]) / units
+    together = (known.by_unit(residual) ** 2).sum() + whole
+    return min(float(together / (rows_per_unit * (residual @ residual) + whole or 1)), 1.0)
 
 
 def _require_labels(known: Rows, units: int, needed: int, may_be_constant: bool) -> None:
     if units < needed:
+        clusters = "" if units == len(known) else " (a cluster, or an item's samples, counts once)"
         raise InputError(
-            f"{counted(units, 'labeled item')}, and an estimate needs {needed}. "
+            f"{counted(units, 'labeled item')}, and an estimate needs {needed}{clusters}. "
             f"Label {needed - units} more, drawn at random."
         )
     if not may_be_constant and np.ptp(known.labels) == 0:
@@ -141,7 +170,7 @@ def _require_labels(known: Rows, units: int, needed: int, may_be_constant: bool)
 
 
 def _raw_mean(series: Series) -> float | None:
-    if len(series.columns) > 1 or series.columns[0].kind != "judge":
+    if len(series.predictors) > 1 or series.columns[0].kind != "judge":
         return None
 
     def sums(rows: Rows) -> tuple[Any, Any]:
@@ -209,4 +238,7 @@ def _category_means(series: Series, weight: Floats) -> Floats:
     labels = series.core.labels
     means = (totals(category, weight * labels) / totals(category, weight))[category]
     # A task of few items would otherwise fit its own labels and hide their spread.
-    return np.where(np.bincount(category)[category] >= 3 * MIN_LABELED, means, weighted_mean(labels, weight))
+    units = np.bincount(
+        category[np.unique(series.core.units, return_index=True)[1]], minlength=category.max() + 1
+    )
+    return np.where(units[category] >= 3 * MIN_LABELED, means, weighted_mean(labels, weight))

@@ -19,7 +19,8 @@ _LARGEST_Z = 38.0
 class Uncertainty:
     """An estimate with its variance, and the residual and room of each labeled unit (see `Fit`).
 
-    `replicates` holds the bootstrap's estimates, where that interval was asked for.
+    With `at_least_t`, the score interval is no narrower than Student's: the room does not bound what a unit
+    could hold. `replicates` holds the bootstrap's estimates, where that interval was asked for.
     """
 
     estimate: float
@@ -28,6 +29,7 @@ class Uncertainty:
     room_up: Floats
     room_down: Floats
     options: Options
+    at_least_t: bool = False
     replicates: Floats | None = None
 
     @cached_property
@@ -97,7 +99,7 @@ class Uncertainty:
             if z < 1e-6 or abs(width / abs(gap) - 1) < 1e-9:
                 break
             if before is not None:
-                power = min(max(math.log(width / before[1]) / math.log(z / before[0]), 0.05), 2.0)
+                power = min(max(math.log(width / before[1]) / math.log(z / before[0]), 0.05), 50.0)
             before, z = (z, width), min(z * (abs(gap) / width) ** (1 / power), _LARGEST_Z)
         return math.copysign(z, gap)
 
@@ -129,6 +131,10 @@ class Uncertainty:
         if residual_variance > self.variance:
             seen *= math.sqrt(self.variance / residual_variance)
         unseen = self._reaches[upward] * count * z * z / (count + z * z)
+        if self.at_least_t and count > 1:
+            # Wallace's close upper bound on Student's quantile, times the unbiased standard error.
+            student = count * math.expm1(min(z * z / (count - 1.5), 600.0))
+            seen = max(seen, math.sqrt(student * min(residual_variance, self.variance)))
         return math.sqrt(max(seen, unseen) ** 2 + z * z * max(self.variance - residual_variance, 0.0))
 
 

@@ -113,6 +113,11 @@ def summarise(fit: Fit, uncertainty: Uncertainty) -> Estimate:
 
 
 def selection_note(fit: Fit) -> str:
+    if fit.series.core.label_prob is not None and not fit.n_unlabeled and np.ptp(fit.calibrator.rows.weights):
+        return (
+            "Every row is labeled, so they are taken for a sample and weighted by label_prob. "
+            "If they are all the rows, remove that column."
+        )
     if not fit.reweighted_by:
         return ""
     return (
@@ -163,10 +168,10 @@ def series_from_arrays(
     chance = None if label_prob is None else _positive("label_prob", label_prob, len(x), most=1)
     core = Rows(x, label, None, _mean_one("weights", weights, len(x)), chance)
     weight = _mean_one("unlabeled_weights", unlabeled_weights, len(pool))
-    rest = Rows(pool, None, None, weight, None if chance is None else np.broadcast_to(np.nan, len(pool)))
+    rest = Rows(pool, weight=weight)
     parts = [rest[start : start + _PART_ROWS] for start in range(0, len(rest), _PART_ROWS)]
     if presort and x.shape[1] == 1 and weight is None:
-        parts = [Rows(np.sort(part.x[:, 0])[:, None], label_prob=part.label_prob) for part in parts]
+        parts = [Rows(np.sort(part.x[:, 0])[:, None]) for part in parts]
     names = ["score"] if x.shape[1] == 1 else [f"score column {index}" for index in range(x.shape[1])]
     return Series(core, Parts(parts), tuple(map(Column, names)))
 

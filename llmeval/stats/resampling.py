@@ -23,8 +23,15 @@ def replicate(fits: Sequence[Fit], rest_covariance: Floats, options: Options) ->
     """The estimates' covariance and, for the bootstrap, their replicates."""
     random = np.random.default_rng(options.seed)
     cores = [fit.series.core for fit in fits]
+    width = 1 + max(core.x.shape[1] for core in cores)
     stacked = Rows(
-        np.vstack([np.c_[np.full(len(core), index), core.x] for index, core in enumerate(cores)]),
+        # The padding says which fit a row belongs to.
+        np.vstack(
+            [
+                np.c_[np.full((len(core), width - core.x.shape[1]), index), core.x]
+                for index, core in enumerate(cores)
+            ]
+        ),
         np.concatenate([core.labels for core in cores]),
         np.concatenate([core.units for core in cores]),
     )

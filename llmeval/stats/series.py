@@ -32,11 +32,15 @@ class Parts(Generic[Part]):
 
 @dataclass(frozen=True)
 class Column:
-    """A predictor of the label. A category holds indices into `levels`; a gap is one score less another."""
+    """A predictor of the label. A category holds indices into `levels`; a gap is one score less another.
+
+    Those that do not predict come last, and serve only to check how the labels were chosen.
+    """
 
     name: str
     kind: Literal["judge", "gap", "number", "category"] = "judge"
     levels: tuple[str, ...] = ()
+    predicts: bool = True
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,10 @@ class Series:
     columns: tuple[Column, ...]
     fixed_mix: bool = False
     predictive: bool = True
+
+    @property
+    def predictors(self) -> tuple[Column, ...]:
+        return tuple(column for column in self.columns if column.predicts)
 
     def collect(self, work: Callable[[Rows], Result]) -> list[Result]:
         return [work(self.core), *self.rest.collect(work)]

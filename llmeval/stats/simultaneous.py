@@ -24,9 +24,9 @@ def critical_value(covariance: Floats, alpha: float, seed: int) -> float:
     variances, largest = np.diag(covariance), np.zeros(_DRAWS)
     for first in range(count - 1):
         variance = variances[first] + variances[first + 1 :] - 2 * covariance[first, first + 1 :]
-        if (variance <= 1e-12 * variances.max()).all():
-            continue
-        scale = np.sqrt(variance.clip(1e-12 * variances.max()))[:, None]
+        if variance.min() <= 1e-10 * variances.max() + 1e-25:  # labels alike, which show no covariance
+            return bonferroni
+        scale = np.sqrt(variance)[:, None]
         largest = np.maximum(largest, (abs(draws[first + 1 :] - draws[first]) / scale).max(axis=0))
     return float(np.clip(np.quantile(largest, 1 - alpha), single, bonferroni))
 

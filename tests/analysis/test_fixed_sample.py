@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 
 import llmeval
 from llmeval import InputError, compare, diagnose, estimate, rank
@@ -257,3 +258,106 @@ def test_diagnostics_count_errors_and_say_why_a_judge_is_useless(table):
     assert (good["labels_saved"] > 40, good["note"]) == (True, "")
     assert "same score" in found.loc["judge_flat", "note"]
     assert "too weakly" in found.loc["judge_noise", "note"]
+
+
+def designed_tables():
+    """Tables whose labels favour some rows, each with the mean that all its labels would give."""
+    random = np.random.default_rng(8)
+
+    def case(table, labeled, truth=None):
+        return table.assign(label=table["label"].where(labeled)), table[
+            "label"
+        ].mean() if truth is None else truth
+
+    size = random.integers(1, 9, 600)
+    item = np.repeat(np.arange(600), size)
+    first, label = np.diff(item, prepend=-1) > 0, 1.0 * (random.random(len(item)) < 1 - size[item] / 9)
+    samples = pd.DataFrame({"item": item, "sample": np.arange(len(item)), "label": label})
+    yield "one sample an item", *case(samples, first, samples.groupby("item")["label"].mean().mean())
+    yield "one item a cluster", *case(pd.DataFrame({"cluster": item, "label": label}), first)
+
+    size = np.geomspace(10, 1000, 57).astype(int)
+    task = np.repeat(np.arange(57), size)
+    tasks = pd.DataFrame({"task": task, "label": 1.0 * (random.random(len(task)) < task / 57)})
+    yield "two labels a task", *case(tasks, tasks.groupby("task").cumcount() < 2)
+
+    task, judge = random.integers(2, size=(2, 8000))
+    crossed = pd.DataFrame(
+        {"task": task, "judge": judge, "label": 1.0 * (random.random(8000) < 0.2 + 0.6 * (task == judge))}
+    )
+    yield "by task and score", *case(crossed, random.random(8000) < np.where(task == judge, 0.1, 0.02))
+
+    pair = scores(random, items=6000, labeled=6000)
+    pair["judge"] = np.where(random.random(12000) < 0.2, 1 - pair["label"], pair["label"])
+    differ = pair.groupby("item")["judge"].transform("nunique") > 1
+    pair.loc[differ & (pair["model"] == "m0"), "label"] = 1.0
+    chosen = random.random(6000)[pair["item"]] < np.where(differ, 0.3, 0.04)
+    yield "where verdicts differ", *case(pair, chosen, pair["label"][:6000].mean())
+
+    score = random.normal(size=6000)
+    stale = pd.DataFrame({"judge": np.exp(score), "label": 1.0 * (abs(score) < 1), "label_prob": 0.05})
+    chosen = random.random(6000) < np.where(abs(score) < 1, 0.1, 0.02)
+    yield (
+        "stale label_prob with blanks",
+        *case(stale.assign(label_prob=stale["label_prob"].where(chosen)), chosen),
+    )
+
+
+@pytest.mark.parametrize("design", designed_tables(), ids=lambda design: design[0])
+def test_common_ways_of_choosing_labels_are_corrected(design):
+    _, table, truth = design
+    corrected, naive = estimate(table).iloc[0], estimate(table, method="labeled-only").iloc[0]
+    assert abs(corrected["estimate"] - truth) < 3 * corrected["se"]
+    assert abs(naive["estimate"] - truth) > 3 * naive["se"]
+
+
+@pytest.mark.parametrize(("chance", "message"), [(0, "label_prob of 0"), (np.nan, "No row with judge above")])
+def test_label_prob_does_not_excuse_a_range_without_labels(chance, message):
+    score = np.linspace(0, 1, 2000)
+    label = np.where((score < 0.5) & (np.arange(2000) % 10 == 0), score > 0.2, np.nan)
+    table = pd.DataFrame({"judge": score, "label": label, "label_prob": np.where(score < 0.5, 0.1, chance)})
+    assert message in estimate(table)["note"][0]
+
+
+def test_a_position_bias_cancels_when_both_orders_are_listed():
+    battles = pd.DataFrame({"item": [*range(30)] * 2, "model": ["a"] * 30 + ["b"] * 30, "label": 1})
+    assert estimate(battles.assign(opponent=battles["model"][::-1].to_numpy()))[
+        "estimate"
+    ].tolist() == pytest.approx([0.5] * 2)
+
+
+def test_few_ratings_get_at_least_students_interval():
+    for ratings in ([3, 2], [3, 2, 4, 4, 2.5], list(range(2, 30))):
+        result, (low, high) = llmeval.mean(ratings), stats.ttest_1samp(ratings, 0).confidence_interval()
+        assert result.low <= low < high <= result.high
+    tiny = pd.DataFrame({"item": [1, 2] * 2, "model": list("aabb"), "label": [3, 2, 4, 4]})
+    assert compare(tiny).p_value > 0.2
+
+
+@pytest.mark.parametrize("alike", [0.0, 1.0])
+def test_large_clusters_cover_without_needless_width(alike):
+    random, misses, widths = np.random.default_rng(9), [], []
+    cluster = np.repeat(np.arange(30), 50)
+    for _ in range(100):
+        luck = np.where(random.random(1500) < alike, random.random(30)[cluster], random.random(1500))
+        row = estimate(pd.DataFrame({"cluster": cluster, "label": luck < 0.93})).iloc[0]
+        misses.append(not row["low"] <= 0.93 <= row["high"])
+        widths.append(row["high"] - row["low"])
+    assert_rate_at_most(misses, 0.05)
+    one_whole_cluster_unseen = 1.96**2 / (30 + 1.96**2)
+    assert alike or np.mean(widths) < one_whole_cluster_unseen / 2
+
+
+def test_a_model_run_on_few_items_does_not_shrink_the_leaderboard(table):
+    ranking = rank(pd.concat([table, table.query("model == 'm0' and item < 20").assign(model="trial")]))
+    assert ranking.models["n_labeled"].tolist() == [80, 80]
+    assert "trial is not ranked" in ranking.notes[0]
+
+
+def test_resampling_works_when_one_model_has_no_judge(table):
+    table.loc[table["model"] == "m0", "judge"] = np.nan
+    assert compare(table, interval="jackknife").verdict == "better"
+
+
+def test_a_group_column_may_share_a_results_name(table):
+    assert estimate(table.assign(method="cot"), by="method")["by_method"].tolist() == ["cot", "cot"]

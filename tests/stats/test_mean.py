@@ -161,7 +161,8 @@ def test_a_users_calibrator_is_cross_fitted():
     memoriser = mean(label, score, pool, KNeighborsRegressor(n_neighbors=1), interval="wald")
     assert memoriser.method == "KNeighborsRegressor"
     assert memoriser.effective_labels < 110
-    assert mean(*judged(random), LogisticRegression()).effective_labels > 170
+    useful = judged(random)
+    assert mean(*useful, LogisticRegression()).se == pytest.approx(mean(*useful, "platt").se, rel=0.1)
 
 
 @pytest.mark.parametrize("interval", ["score", "jackknife"])
