@@ -164,14 +164,22 @@ def _with_gaps(table: Table) -> Table:
     return replace(table, columns=(*table.columns, *gaps))
 
 
+def _shared_item_means(part: Coded, judges: int) -> list[Floats]:
+    """Each judge's mean score of each item, or NaN if only one model answered it."""
+    size, model = part.item.max(initial=-1) + 1, part.codes["model"]
+    one_model, shared = np.zeros(size, dtype=model.dtype), np.zeros(size, dtype=bool)
+    one_model[part.item] = model
+    shared[part.item[model != one_model[part.item]]] = True
+    return [np.where(shared, group_means(part.item, score, size), np.nan) for score in part.rows.x.T[:judges]]
+
+
 def _rows_by_group(
     table: Table, names: Sequence[str], mix: str | None
 ) -> tuple[list[tuple[Any, ...]], Parts[list[Rows]]]:
     present, factors, columns = _present(table, names), _mix_factors(table, names, mix), table.columns
 
     def cut(part: Coded) -> list[Rows]:
-        size, gaps = part.item.max(initial=-1) + 1, sum(not column.predicts for column in columns)
-        usual = [group_means(part.item, part.rows.x[:, index], size) for index in range(gaps)]
+        usual = _shared_item_means(part, sum(not column.predicts for column in columns))
         found = []
         for code, members in zip(present, _members(part, names, present), strict=True):
             own = part[members]

@@ -63,7 +63,7 @@ def find_axes(columns: Sequence[Column], core: Rows, labeled: Ints) -> list[Axis
     scores = [index for index, column in enumerate(columns) if column.kind in ("judge", "gap")]
     links = abs(np.nan_to_num([correlation(known.x[:, at], known.labels, known.weights) for at in scores]))
     places = {index: 1 + int((links > link + 1e-9).sum()) for index, link in zip(scores, links, strict=True)}
-    found = [
+    found: list[tuple[Column, _Reader, float, bool]] = [
         (column, partial(_column, index), places.get(index, 1.5 if column.predicts else 3), False)
         for index, column in enumerate(columns)
     ]
@@ -111,7 +111,7 @@ def _crossed(category: int, score: int, middle: float, rows: Rows) -> Floats:
 
 
 def _share_of_unit(rows: Rows) -> Floats:
-    return 1 / np.bincount(rows.units)[rows.units]
+    return 1 / totals(rows.units, np.ones(len(rows)))[rows.units]
 
 
 def _edges(column: Column, values: Floats) -> Floats:

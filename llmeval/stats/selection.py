@@ -42,8 +42,7 @@ def labeling_rates(series: Series, labeled: Ints, units: int) -> tuple[Floats | 
     factors: list[tuple[Axis, Floats]] = []
     for _ in range(_ROUNDS if len(axes) > 1 else len(axes)):
         counts = series.collect(partial(_expected_counts, axes, factors, everywhere))
-        expected = [np.sum(parts, axis=0) for parts in zip(*counts, strict=True)]
-        expected = [count * observed[0].sum() / count.sum() for count in expected]
+        expected = list(map(_as_labels, axes, observed, zip(*counts, strict=True)))
         if not factors:
             for axis, seen, due in zip(axes, observed, expected, strict=True):
                 _refuse_gaps(axis, seen, due, len(axes))
@@ -54,6 +53,14 @@ def labeling_rates(series: Series, labeled: Ints, units: int) -> tuple[Floats | 
         factors.append((axes[best], found[best][1]))
     names = list(dict.fromkeys(axis.column.name for axis, _ in factors))
     return _chances(factors, core, core.label_prob), names
+
+
+def _as_labels(axis: Axis, observed: Floats, counts: Sequence[Floats]) -> Floats:
+    expected: Floats = np.sum(counts, axis=0)
+    if axis.column.predicts or axis.column.kind != "number":
+        return expected * float(observed.sum() / expected.sum())
+    # An item that other models lack has no gap to theirs, which says nothing about its own score.
+    return np.append(expected[:-1] * observed[:-1].sum() / (expected[:-1].sum() or 1), observed[-1])
 
 
 def _recorded_everywhere(series: Series) -> bool:

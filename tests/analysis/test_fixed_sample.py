@@ -303,7 +303,7 @@ def designed_tables():
     )
 
 
-@pytest.mark.parametrize("design", designed_tables(), ids=lambda design: design[0])
+@pytest.mark.parametrize("design", list(designed_tables()), ids=lambda design: design[0])
 def test_common_ways_of_choosing_labels_are_corrected(design):
     _, table, truth = design
     corrected, naive = estimate(table).iloc[0], estimate(table, method="labeled-only").iloc[0]
@@ -361,3 +361,9 @@ def test_resampling_works_when_one_model_has_no_judge(table):
 
 def test_a_group_column_may_share_a_results_name(table):
     assert estimate(table.assign(method="cot"), by="method")["by_method"].tolist() == ["cot", "cot"]
+
+
+def test_a_model_is_estimated_when_only_its_shared_items_have_labels(table):
+    table = table.assign(judge=table["judge"] + np.random.default_rng(10).random(800))
+    both = estimate(table.query("model == 'm0' or item < 120"))
+    assert ends(both.iloc[0]) == pytest.approx(ends(estimate(table.query("model == 'm0'")).iloc[0]))
