@@ -2,7 +2,7 @@
 
     python benchmarks/online.py [validity | labels | unpaired | store] [RUNS, or ROWS for store]
 
-The simulations drive `Ledger`, which is all of `ABTest` but the reading of DataFrames, on a store in memory.
+The false-win runs drive `Ledger`, which is all of `ABTest` but its DataFrames, on a store in memory.
 """
 
 import sys
@@ -18,6 +18,7 @@ from sequential import (
     ALPHA,
     GAP,
     ITEMS_PER_LABEL,
+    ONE_SIDED,
     equal_models,
     labels_alone,
     math_r1,
@@ -26,8 +27,9 @@ from sequential import (
 )
 
 from llmeval import ABTest
+from llmeval.analysis.sequential_evidence import Evidence
+from llmeval.betting.live import FROZEN, draw_paired, draw_unpaired, settle
 from llmeval.online.ledger import Design, Ledger
-from llmeval.online.status import status_of
 from llmeval.online.traffic import Delivery
 
 
@@ -114,21 +116,29 @@ def validity(runs=2000):
         print(f"  {case.__name__.replace('_', ' '):32} {wins / runs:.4f}", flush=True)
 
 
-def labels_to_win(items, seed, rng, paired, most_steps):
-    """Requests start at 20 blocks and grow to a third of those already drawn."""
-    test, steps = Simulation(seed, paired, ITEMS_PER_LABEL), 0
-    while steps < most_steps:
-        size = min(max(20, steps // 3), most_steps - steps)
+def labels_to_win(items, rng, paired, most_steps):
+    """The experiment's draws and evidence, without its store. Requests grow from 20 blocks by a third."""
+    frozen, past_scores, past_labels = np.empty(0, FROZEN), np.empty((0, 2, 1)), np.empty((0, 2))
+    while len(frozen) < most_steps:
+        size = max(20, len(frozen) // 3)
         n = size * ITEMS_PER_LABEL * (1 if paired else 2)
-        test.add(*resampled(items, n, rng), None if paired else rng.random(n) < 0.5)
-        test.label(test.ledger.request(size))
-        steps += size
-        if test.has_won():
-            return status_of(test.ledger).first_crossing
+        truth, scores = (it.ravel() for it in resampled(items, n, rng))
+        common = (ITEMS_PER_LABEL, past_scores, past_labels, rng.random((size, 2)))
+        if paired:
+            bets, drawn, _ = draw_paired(scores[:, None], *common)
+        else:
+            model = rng.integers(2, size=n)
+            truth, scores = (it[2 * np.arange(n) + model] for it in (truth, scores))
+            bets, drawn, _ = draw_unpaired(scores[:, None], model, np.zeros(n, int), *common)
+        frozen = np.concatenate([frozen, bets])
+        past_scores = np.concatenate([past_scores, scores[drawn, None]])
+        past_labels = np.concatenate([past_labels, truth[drawn]])
+        if step := Evidence(settle(frozen, past_labels), ONE_SIDED).wealth.first_crossing:
+            return step * (1 if paired else 2)
     return np.inf
 
 
-def labels(runs=200, paired=True):
+def labels(runs=400, paired=True):
     print(
         f"Median labeled items at a gap of {GAP}, {'paired' if paired else 'unpaired'}, {runs} runs.", end=" "
     )
@@ -136,11 +146,9 @@ def labels(runs=200, paired=True):
     savings = []
     for task, items in math_r1().items():
         rng, items_a_step = np.random.default_rng(1), 1 if paired else 2
-        alone, alone_error = items_a_step * np.array(labels_alone(items, 3000, paired))
-        most_steps = int((0.6 if paired else 0.8) * alone / items_a_step)
-        judged, error = median_and_error(
-            [labels_to_win(items, seed, rng, paired, most_steps) for seed in range(runs)]
-        )
+        alone, alone_error = items_a_step * np.array(labels_alone(items, 1800 if paired else 600, paired))
+        most_steps = int((0.5 if paired else 0.7) * alone / items_a_step)
+        judged, error = median_and_error([labels_to_win(items, rng, paired, most_steps) for _ in range(runs)])
         savings.append(alone / judged)
         print(
             f"  {task:9} alone {alone:.0f} ± {alone_error:.0f}, with the judge {judged:.0f} ± {error:.0f}: "
@@ -150,7 +158,7 @@ def labels(runs=200, paired=True):
     print(f"  geometric mean {np.exp(np.log(savings).mean()):.2f}")
 
 
-def unpaired(runs=40):
+def unpaired(runs=80):
     labels(runs, paired=False)
 
 

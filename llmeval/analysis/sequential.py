@@ -122,7 +122,7 @@ def _arm(coded: Coded, name: str, hypothesis: Hypothesis) -> Arm:
         name=name,
         item=renumbered(own.item),
         unit=renumbered(own.rows.units),
-        task=own.codes.get("task", np.zeros(len(own), int)),
+        task=np.asarray(own.codes.get("task", np.zeros(len(own))), int),
         position=own.rows.x[:, -1],
         scores=own.rows.x[:, :-1],
         labels=(own.rows.labels - low) / (high - low),

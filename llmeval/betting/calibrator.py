@@ -84,7 +84,7 @@ class Calibrator:
         )
 
     def predict(self, scores: Floats) -> Floats:
-        return np.clip(self._values.mean() + self._apply(scores, self._slopes), *self._limits)
+        return np.asarray(np.clip(self._values.mean() + self._apply(scores, self._slopes), *self._limits))
 
     def spread(self, scores: Floats) -> Floats:
         """The predicted root mean square error of `predict`, and never less than so few labels can show."""
