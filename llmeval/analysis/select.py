@@ -88,7 +88,7 @@ def select(
     `goal` is "estimate" or "compare"; it is "compare" if the table has two models or you name two. Once a
     model has ten labels, a row's chance over all rounds follows the judges' expected error on it. The
     result's table has `label_prob` = 1 - Π(1 - chance in a round) on every row. Rows that were drawn before
-    and have no label yet are taken first. `n=0` only fits `label_prob` to the labels that came back.
+    and have no label yet are taken first. `n=0` draws nothing, and only brings `label_prob` up to date.
 
     >>> rows = pd.DataFrame({"item": range(200), "judge": 0.5})
     >>> chosen = select(rows, 50)

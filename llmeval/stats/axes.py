@@ -111,7 +111,8 @@ def _crossed(category: int, score: int, middle: float, rows: Rows) -> Floats:
 
 
 def _share_of_unit(rows: Rows) -> Floats:
-    return 1 / totals(rows.units, np.ones(len(rows)))[rows.units]
+    shares: Floats = 1 / np.bincount(rows.units)[rows.units]
+    return shares
 
 
 def _edges(column: Column, values: Floats) -> Floats:

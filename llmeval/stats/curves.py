@@ -62,7 +62,8 @@ def platt(score: Floats, label: Floats, weight: Floats) -> Curve:
 
 def _sigmoid(values: Floats) -> Floats:
     with np.errstate(over="ignore"):
-        return np.reciprocal(1 + np.exp(-values), dtype=np.float64)
+        shares: Floats = 1 / (1 + np.exp(-values))
+    return shares
 
 
 def _logistic(design: Floats, target: Floats, weight: Floats) -> Floats:
