@@ -13,9 +13,9 @@ import pandas as pd
 
 from llmeval.analysis.select import Selection, select_from
 from llmeval.errors import InputError
-from llmeval.scores.amend import _edit
 from llmeval.scores.columns import Layout
 from llmeval.scores.combine import combine
+from llmeval.scores.edit import Changes, edit_cells, numbers_by_row
 from llmeval.scores.files import format_of, table_path
 from llmeval.scores.inputs import default_names, distinct_inputs
 from llmeval.scores.join import joined_labels
@@ -102,26 +102,22 @@ def _by_source(table: pd.DataFrame, frames: Sequence[pd.DataFrame]) -> list[pd.D
     return [record.loc[row_keys(frame)] for frame in frames]
 
 
-def _changes(
-    source: Source, frame: pd.DataFrame, record: pd.DataFrame, layout: Layout
-) -> dict[str, dict[int, float]]:
-    """By the file's own column names and row numbers, the cells to write."""
+def _changes(source: Source, frame: pd.DataFrame, record: pd.DataFrame, layout: Layout) -> Changes:
     changes: dict[str, dict[int, float]] = {}
     # Without a column of labels, the readers would take the new columns for labels under another name.
     if "label" not in layout.mapped and source.written_as.get("label", "label") not in source.header:
         changes["label"] = {}
     for name in record.columns:
-        new = record[name].to_numpy()
+        new = record[name].to_numpy(float)
         changed = ~np.isnan(new)
         if name in frame:
             changed &= new != parse_numbers(frame[name])[0]
         if changed.any():
-            cells = zip(frame.index[changed].tolist(), new[changed].tolist(), strict=True)
-            changes[source.written_as.get(name, name)] = dict(cells)
+            changes[source.written_as.get(name, name)] = numbers_by_row(frame.index[changed], new[changed])
     return changes
 
 
-def _edited_copy(path: Path, layout: Layout, changes: dict[str, dict[int, float]], drafts: ExitStack) -> Path:
+def _edited_copy(path: Path, layout: Layout, changes: Changes, drafts: ExitStack) -> Path:
     """A copy beside the table, so that the table changes in one step or not at all."""
     try:
         folder = drafts.enter_context(tempfile.TemporaryDirectory(prefix=".", dir=path.resolve().parent))
@@ -129,8 +125,7 @@ def _edited_copy(path: Path, layout: Layout, changes: dict[str, dict[int, float]
     except OSError as error:
         raise InputError(f"Cannot write beside {path}: {error.strerror}. {_REMEDY}") from None
     try:
-        for column, cells in changes.items():
-            _edit(draft, layout, column, cells)
+        edit_cells(draft, layout, changes)
     except InputError:
         raise InputError(
             f"{path} cannot be rewritten safely, and the draw must be recorded. {_REMEDY}"
