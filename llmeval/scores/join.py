@@ -6,14 +6,17 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from llmeval.arrays import Floats, Ints
+from llmeval.arrays import Bools, Floats
 from llmeval.errors import InputError
 from llmeval.scores.combine import describe_row
 from llmeval.scores.schema import ROW_KEY
-from llmeval.scores.sheets import row_keys
+from llmeval.scores.sheets import response_seals, row_keys
 from llmeval.scores.source import Source
 from llmeval.scores.values import as_text
 from llmeval.text import counted
+
+_LEFT_ALONE = "[A-Za-z]|0|-?[1-9][0-9]{0,8}"
+_PROSE = "(?:[0-9]*[A-Za-z]){4}"
 
 notes = logging.getLogger("llmeval")
 
@@ -109,26 +112,53 @@ def _matches(table: pd.DataFrame, sheet: Source, keys: pd.Series | None) -> pd.D
             start = f", which starts with {describe_row(table, 0)}" if len(table) else ""
             raise InputError(f"{report} Check that the sheet was made for this table{start}.")
         notes.warning(report)
-    if on == ["key"] and "response" in table.columns and "response" in sheet.frame.columns:
-        _check_responses(sheet, found["line"].to_numpy(), table["response"].take(found["row"].to_numpy()))
+    if "response" in table.columns and len(found):
+        found = _of_same_responses(found, table, sheet)
     return found[["line", "row", "label"]]
 
 
-def _check_responses(sheet: Source, lines: Ints, responses: pd.Series) -> None:
-    """Refuse a sheet that showed other responses. Only letters count: a spreadsheet may garble the rest."""
-    shown, held = (
-        as_text(texts)
-        .str.slice(0, 2000)
-        .str.replace("[^A-Za-z]+", "", regex=True)
-        .fillna("")
-        .str.slice(0, 200)
-        .to_numpy()
-        for texts in (sheet.frame["response"].take(lines), responses)
-    )
-    comparable = np.array([min(len(one), len(other)) >= 12 for one, other in zip(shown, held, strict=True)])
-    differing = comparable & (shown != held)
-    if 2 * differing.sum() > comparable.sum():
+def _of_same_responses(found: pd.DataFrame, table: pd.DataFrame, sheet: Source) -> pd.DataFrame:
+    """The matches without the labels that were given to another response than the table now has."""
+    given = sheet.frame.reindex(columns=["seal", "response"]).take(found["line"].to_numpy())
+    held = table.take(found["row"].to_numpy())
+    comparable, differing = _compare_texts(given["response"], held["response"])
+    sealed = given["seal"].notna().to_numpy()
+    intact = (given["seal"] == response_seals(held)).to_numpy()
+    if 2 * (intact & differing).sum() > (intact & comparable).sum():
         raise InputError(
-            f"{sheet.row(lines[differing.argmax()])} shows another response than the table has for its key, "
-            "as do most rows. The sheet belongs to another run, or one of its columns was sorted alone."
+            f"{sheet.row(found['line'].iloc[(intact & differing).argmax()])} shows another response than "
+            "its key stands for, as do most rows. Undo the sorting of a single column."
         )
+    models = held.get("model", pd.Series("", held.index))
+    # Once a model is seen to have changed, a text that cannot be compared is not trusted.
+    stale = np.where(sealed, ~intact, differing | (~comparable & models.isin(models[differing])))
+    if not stale.any():
+        return found
+    lines = found["line"][stale].unique()
+    report = (
+        f"{sheet.name}: {len(lines):,} of {counted(len(sheet.frame), 'label')} belong to other responses "
+        f"than the table has now, as in row {sheet.frame.index[lines[0]]} "
+        f"({describe_row(held, int(stale.argmax()))})."
+    )
+    remedy = "Label the new responses on a new sheet"
+    if not sealed.any():
+        remedy += "; if the sheet only rewords them, remove its response column"
+    if stale.all():
+        raise InputError(f"{report} The sheet is of another run. {remedy}.")
+    partly = models[~stale].isin(models[stale]).any()
+    caveat = " The rest are of responses that did not change, and so are no random sample." * bool(partly)
+    notes.warning(f"{report} They were left out.{caveat} {remedy}.")
+    return found[~stale]
+
+
+def _compare_texts(shown: pd.Series, held: pd.Series) -> tuple[Bools, Bools]:
+    """Which pairs can be compared, and which of those differ.
+
+    A spreadsheet may cut a text, garble all but ASCII, and turn a short one into a number or a date.
+    """
+    one, other = (as_text(texts).fillna("").str.strip().reset_index(drop=True) for texts in (shown, held))
+    plain = one.str.fullmatch(_LEFT_ALONE) & other.str.fullmatch(_LEFT_ALONE)
+    cut, whole = (it.str.replace("_x[0-9A-F]{4}_|[^A-Za-z0-9]", "", regex=True) for it in (one, other))
+    long = cut.str.match(_PROSE) & whole.str.match(_PROSE) & (cut.str.len() >= 12) & (whole.str.len() >= 12)
+    begins = np.array(list(map(str.startswith, whole.tolist(), cut.tolist())))
+    return (plain | long).to_numpy(), ((plain & (one != other)) | (long & ~begins)).to_numpy()

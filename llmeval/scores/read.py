@@ -18,7 +18,7 @@ from llmeval.scores.join import joined_labels
 from llmeval.scores.log import Log
 from llmeval.scores.logs import as_sources, open_path
 from llmeval.scores.schema import ANALYSED, folded
-from llmeval.scores.sheets import open_sheet
+from llmeval.scores.sheets import RESPONSES, open_sheet
 from llmeval.scores.source import HEAD_ROWS, Source, Tables
 from llmeval.scores.values import as_text
 
@@ -73,17 +73,24 @@ def read_scores(
     table = combine(tables)
     if sheets:
         table["label"] = joined_labels(table, sheets)
-    if len(tables) > 1 and layout.keep is not None and "question" not in layout.keep:
-        return table.drop(columns="question", errors="ignore")
-    return table
+    if layout.keep is None:
+        return table
+    unasked = set(_for_checks(len(tables), sheets)) - set(map(folded, layout.keep))
+    return table.drop(columns=list(unasked), errors="ignore") if unasked else table
+
+
+def _for_checks(tables: int, sheets: Sequence[Source]) -> list[str]:
+    """The texts by which tables are checked against each other, and sheets against tables."""
+    checkable = any(sheet.frame.filter(["seal", "response"]).count().any() for sheet in sheets)
+    return [*["question"] * (tables > 1), *RESPONSES * checkable]
 
 
 def prepare(
     inputs: Sequence[Path | pd.DataFrame], layout: Layout, sheets: Sequence[Source]
 ) -> tuple[list[Source], bool]:
     """Each table, cleaned but not yet checked against the others; and whether any came from a log."""
-    if layout.keep is not None and len(inputs) > 1:
-        layout = replace(layout, keep=[*layout.keep, "question"])
+    if layout.keep is not None:
+        layout = replace(layout, keep=[*layout.keep, *_for_checks(len(inputs), sheets)])
     if sheets:
         layout = replace(layout, labels_elsewhere=True)
     sources: list[Source] = []

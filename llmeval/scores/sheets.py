@@ -14,14 +14,15 @@ from llmeval.scores import label_studio
 from llmeval.scores.clean import clean_ids
 from llmeval.scores.columns import Layout
 from llmeval.scores.files import format_of, from_frame, open_table
-from llmeval.scores.schema import ROW_KEY, folded
+from llmeval.scores.schema import ROW_KEY, folded, question_hash
 from llmeval.scores.source import Source, TableLike
 from llmeval.scores.values import as_text, read_numbers
 from llmeval.scores.workbooks import EXCEL_CELL
 from llmeval.scores.write import write_table
 
+RESPONSES = ("response", "opponent_response")
 _KEY = r"k[0-9a-f]{16}"
-_SHOWN = ("prompt", "question", "reference", "response", "opponent_response")
+_SHOWN = ("prompt", "question", "reference", *RESPONSES)
 # Excel counts some characters twice.
 _PART = EXCEL_CELL // 2
 
@@ -54,6 +55,18 @@ def row_keys(table: pd.DataFrame) -> pd.Series:
         for row in zip(*parts, strict=True)
     ]
     return pd.Series(keys, table.index, "str", "key")
+
+
+def response_seals(rows: pd.DataFrame) -> list[str]:
+    """A fingerprint of each row's responses, whatever their white space.
+
+    A sheet carries it after the key, where it outlasts whatever a spreadsheet does to the text.
+
+    >>> len(set(response_seals(pd.DataFrame({"response": ["It is 4.", "It is 4.\\r\\n", "It is 5."]}))))
+    2
+    """
+    texts = [as_text(cells).fillna("").tolist() for _, cells in rows.reindex(columns=RESPONSES).items()]
+    return [question_hash("\0".join(pair))[-8:] for pair in zip(*texts, strict=True)]
 
 
 def check_sheet_path(path: str | PathLike[str]) -> None:
@@ -89,9 +102,8 @@ def write_sheet(rows: pd.DataFrame, path: str | PathLike[str], seed: int = 0) ->
         shown = [name for name in ids if name == "item" or rows[name].nunique() > 1] + shown
     if "model" in shown:
         notes.warning(f"The table has no response column, so {path} names each row's model and is not blind.")
-    sheet = pd.DataFrame(
-        {"key": row_keys(rows).array} | {name: as_text(rows[name]).fillna("").array for name in shown}
-    )
+    keys = row_keys(rows) + "-" + response_seals(rows) if "response" in shown else row_keys(rows)
+    sheet = pd.DataFrame({"key": keys.array} | {name: as_text(rows[name]).fillna("").array for name in shown})
     sheet = sheet.drop_duplicates("key").sort_values("key")
     sheet = sheet.iloc[np.random.default_rng(seed).permutation(len(sheet))]
     kind = format_of(path)
@@ -111,7 +123,11 @@ def _spilled(sheet: pd.DataFrame) -> pd.DataFrame:
 
 
 def open_sheet(sheet: TableLike, mapped: Mapping[str, str] | None = None) -> Source:
-    """A sheet's labeled rows. `mapped` holds the user's names for columns, which it may or may not use."""
+    """The labeled rows of a filled sheet, a plain table or a Label Studio export.
+
+    They have `label`; either `key` and `seal`, or `item` and the other ids; and any `response`.
+    `mapped` holds the user's names for columns, which the sheet may or may not use.
+    """
     mapped = mapped or {}
     source = open_table(sheet, ["key", *mapped.values()])
     if isinstance(sheet, pd.DataFrame):
@@ -131,14 +147,14 @@ def open_sheet(sheet: TableLike, mapped: Mapping[str, str] | None = None) -> Sou
     if "key" in present and present["key"] in frame.columns:
         keys = as_text(frame.pop(present["key"])).str.strip().str.lower()
         # Beside an item, a column of that name may be the user's own.
-        if "item" not in frame.columns or keys.str.fullmatch(_KEY).any():
-            frame["key"] = keys
+        if "item" not in frame.columns or keys.str.match(_KEY).any():
+            frame[["key", "seal"]] = keys.str.extract(rf"(?s)^({_KEY}|.*)(?:-(\w+))?$").fillna({0: keys})
     if "label" not in frame.columns:
         raise source.lacks("label", "Give that name to the column of labels.")
     if "key" not in frame.columns and "item" not in frame.columns:
         raise source.lacks("key", "Labels find their rows by the sheet's key, or by item and model.")
     labeled = ~np.isnan(read_numbers(source, "label"))
-    ids = ["key"] if "key" in frame.columns else [name for name in ROW_KEY if name in frame.columns]
+    ids = ["key", "seal"] if "key" in frame.columns else [name for name in ROW_KEY if name in frame.columns]
     texts = ["response"] if "response" in frame.columns else []
     source.frame = frame.loc[labeled, [*ids, "label", *texts]]
     for name in {"key", "item"}.intersection(ids):
@@ -147,14 +163,3 @@ def open_sheet(sheet: TableLike, mapped: Mapping[str, str] | None = None) -> Sou
         )
     clean_ids(source)
     return source
-
-
-def read_sheet(sheet: TableLike) -> pd.DataFrame:
-    """The labeled rows of a filled sheet, a plain table or a Label Studio export.
-
-    The result has `label`, and either `key` (see `row_keys`) or `item` and the other ids that the sheet has.
-
-    >>> read_sheet(pd.DataFrame({"item": [1, 2], "label": ["yes", ""]})).to_dict("records")
-    [{'item': '1', 'label': 1.0}]
-    """
-    return open_sheet(sheet).frame.drop(columns="response", errors="ignore").reset_index(drop=True)

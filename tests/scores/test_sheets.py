@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from llmeval import InputError, add_labels, read_scores
-from llmeval.scores.sheets import read_sheet, row_keys, write_sheet
+from llmeval.scores.sheets import open_sheet, row_keys, write_sheet
 from llmeval.scores.write import write_table
 
 
@@ -52,7 +52,7 @@ def test_the_order_depends_on_the_seed_alone(tmp_path):
 
     def order(rows, seed):
         write_sheet(rows, tmp_path / "sheet.csv", seed)
-        return pd.read_csv(tmp_path / "sheet.csv")["key"].tolist()
+        return pd.read_csv(tmp_path / "sheet.csv")["key"].str.partition("-")[0].tolist()
 
     assert order(rows, 0) == order(rows[::-1], 0) != order(rows, 1)
     assert order(rows, 0) != row_keys(rows).tolist()
@@ -70,7 +70,7 @@ def annotation(kind, value, name="verdict", **more):
 def test_label_studio_json(tmp_path, table):
     write_sheet(table, path := tmp_path / "tasks.json")
     write_sheet(table, path)
-    tasks = {task["data"]["key"]: task for task in json.loads(path.read_text())}
+    tasks = {task["data"]["key"].partition("-")[0]: task for task in json.loads(path.read_text())}
     assert all(list(task["data"]) == ["key", "prompt", "response"] for task in tasks.values())
     _, second, third, fourth = (tasks[key] for key in row_keys(table))
     second["annotations"] = [
@@ -98,12 +98,12 @@ def test_label_studio_flat(tmp_path, suffix, answer, value):
         "note": "Fine.",
     }
     write_table(pd.DataFrame([row | {"quality": answer}]), path := tmp_path / f"export.{suffix}")
-    assert read_sheet(path).to_dict("records") == [{"item": "2", "model": "new", "label": value}]
+    assert open_sheet(path).frame.to_dict("records") == [{"item": "2", "model": "new", "label": value}]
 
 
 def test_label_studio_with_several_questions(data_dir):
     with pytest.raises(InputError, match=r"turn1_user_intent.*--label-column"):
-        read_sheet(data_dir / "logs/label_studio/multi_turn_chat_labeled_results.json")
+        open_sheet(data_dir / "logs/label_studio/multi_turn_chat_labeled_results.json")
 
 
 def test_labels_that_match_nothing_are_reported(table, caplog):
@@ -133,6 +133,51 @@ def test_a_sheet_of_another_run_is_refused(table):
     sheet = pd.DataFrame({"key": row_keys(table), "response": "What the last release said.", "label": 1})
     with pytest.raises(InputError, match="another run"):
         add_labels(table, sheet)
+
+
+def filled_sheet(rows, folder):
+    write_sheet(rows, folder / "sheet.csv")
+    return pd.read_csv(folder / "sheet.csv").assign(label=1)
+
+
+@pytest.mark.parametrize("keep", [None, ()])
+@pytest.mark.parametrize("shown", ["as written", "garbled", "removed"])
+def test_labels_of_responses_that_changed_are_left_out(tmp_path, table, caplog, keep, shown):
+    sheet = filled_sheet(table, tmp_path)
+    if shown == "garbled":
+        sheet["response"] = ["#NAME?", "2-Jan", *sheet["response"][2:].str[:16]]
+    if shown == "removed":
+        del sheet["response"]
+    table["response"] = table["response"] + ["", "\r\n", "!", "s"]
+    write_table(table, path := tmp_path / "rerun.parquet")
+    read = read_scores(path, labels=sheet, keep=keep)
+    assert labels(read) == [1, 1, -1, -1] and ("response" in read) == (keep is None)
+    assert "2 of 4 labels belong to other responses" in caplog.text and "model 'new'" in caplog.text
+    assert "no random sample" not in caplog.text
+    with pytest.raises(InputError, match="another run"):
+        read_scores(table.assign(response="B"), labels=sheet, keep=keep)
+
+
+def test_a_battle_whose_other_side_changed_takes_no_label(tmp_path, table, caplog):
+    battles = table[2:].assign(opponent="old", opponent_response=["A", "B"])
+    sheet = filled_sheet(battles, tmp_path)
+    assert labels(read_scores(battles.assign(opponent_response="B"), labels=sheet, keep=())) == [-1, 1]
+    assert "no random sample" in caplog.text
+
+
+def test_a_plain_sheet_is_checked_by_its_text(table, caplog):
+    sheet = table[["item", "model"]].assign(label=1)
+    sheet["response"] = ["It comes to two, I bel", "An appleâ€ is a fruit", "Twelve, of course.", "#NAME?"]
+    assert labels(read_scores(table, labels=sheet, keep=())) == [1, 1, -1, -1]
+    assert "2 of 4 labels belong to other responses" in caplog.text
+    rerun, sheet = table.assign(response=["B", "1/2", "12", "A"]), sheet.assign(response=["B", 45293, 1, "A"])
+    assert labels(add_labels(rerun, sheet)) == [1, 1, -1, 1]
+
+
+def test_a_column_that_was_sorted_alone_is_refused(tmp_path, table):
+    sheet = filled_sheet(table[:3], tmp_path)
+    with pytest.raises(InputError, match="single column"):
+        add_labels(table, sheet.assign(response=sheet["response"][[1, 2, 0]].array))
 
 
 def test_a_failed_request_takes_no_label(table, caplog):
