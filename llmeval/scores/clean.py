@@ -6,9 +6,9 @@ from collections.abc import Collection
 import numpy as np
 
 from llmeval.arrays import Bools, Bounds
-from llmeval.scores.schema import IDS, KNOWN, STATUSES, TEXTS, is_judge_name
+from llmeval.scores.schema import IDS, KNOWN, ROUND_COLUMNS, STATUSES, TEXTS, is_judge_name
 from llmeval.scores.source import Source
-from llmeval.scores.values import as_text, natural_type, read_ids, read_numbers
+from llmeval.scores.values import as_text, natural_type, parse_numbers, read_ids, read_numbers
 from llmeval.text import counted
 
 notes = logging.getLogger("llmeval")
@@ -57,6 +57,10 @@ def type_other_columns(source: Source, judges: Collection[str]) -> None:
     for name in frame.columns.tolist():
         if name in TEXTS or (is_judge_name(name) and name not in judges):
             frame[name] = as_text(frame[name])
+        elif name in ROUND_COLUMNS and frame[name].dtype.kind not in "fiu":
+            values, unreadable = parse_numbers(frame[name])
+            # What cannot be read is left for the analysis to point at.
+            frame[name] = frame[name] if unreadable.any() else values
         elif name not in KNOWN and name not in judges and (source.untyped or frame[name].dtype == object):
             frame[name] = natural_type(frame[name])
 

@@ -38,7 +38,7 @@ def read_responses(*sources: Tables) -> pd.DataFrame:
         if isinstance(given, Path):
             note_lookalikes(source)
         name_model(source, model)
-        for name in source.frame.columns.intersection(["label", *judges]):
+        for name in source.frame.columns.intersection(["label", "label_prob", "weight", *judges]):
             read_numbers(source, name)
         type_other_columns(source, judges)
         _mark_failures(source)
