@@ -161,7 +161,7 @@ def _compare_once(table: Table, hypothesis: Hypothesis, macro: bool) -> Comparis
         se=difference.se,
         low=low,
         high=high,
-        p_value=difference.p_value(0.0),
+        p_value=difference.p_value(hypothesis.margin * (-1 if hypothesis.higher_is_better else 1)),
         verdict=hypothesis.verdict_for(low, high),
         method=" and ".join(dict.fromkeys(fit.calibration.method for fit in fits)),
         paired=paired,

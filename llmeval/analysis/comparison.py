@@ -47,6 +47,7 @@ class Hypothesis:
 class Comparison(Displayed, Hypothesis):
     """Candidate minus baseline. `n_labeled` and `n_unlabeled` count items.
 
+    `p_value` tests a loss of exactly `margin`, which by default is no difference.
     `e_value`, `first_crossing` (in labeled items) and `path` belong to sequential tests. The path has
     the columns `labels`, `estimate`, `low`, `high` and `log_e_value`.
     """

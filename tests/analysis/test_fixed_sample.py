@@ -367,3 +367,10 @@ def test_a_model_is_estimated_when_only_its_shared_items_have_labels(table):
     table = table.assign(judge=table["judge"] + np.random.default_rng(10).random(800))
     both = estimate(table.query("model == 'm0' or item < 120"))
     assert ends(both.iloc[0]) == pytest.approx(ends(estimate(table.query("model == 'm0'")).iloc[0]))
+
+
+@pytest.mark.parametrize("higher_is_better", [True, False])
+def test_the_p_value_tests_a_loss_of_the_margin(table, higher_is_better):
+    options = {"baseline": "m1" if higher_is_better else "m0", "higher_is_better": higher_is_better}
+    plain = compare(table, **options)
+    assert compare(table, margin=max(-plain.low, plain.high), **options).p_value == pytest.approx(0.05)
