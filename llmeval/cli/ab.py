@@ -79,7 +79,7 @@ def request(
     experiment: Experiment,
     out: Annotated[Path, Option(help="The sheet to write: .csv, .xlsx, or .json for Label Studio.")],
     n: Annotated[
-        int | None, Argument(min=1, help="How many blocks to draw from; each gives two rows.")
+        int | None, Argument(min=1, help="How many blocks of traffic to draw from; each gives two rows.")
     ] = None,
     again: Annotated[
         bool, Option("--again", help="Draw nothing; write the rows that still lack a label.")

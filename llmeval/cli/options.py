@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Json = Annotated[bool, Option("--json", help="Print the result's fields as JSON.")]
-Seed = Annotated[int, Option(min=0, help="Seed of every random choice.")]
+Seed = Annotated[int, Option(min=0, metavar="N", help="Seed of every random choice.")]
 Alpha = Annotated[float, Option(help="Error rate: 0.05 gives 95% intervals.")]
 LabelBounds = Annotated[
     tuple[float, float] | None, Option(metavar="LOW HIGH", help="The range that a label can take.")
@@ -22,10 +22,17 @@ Baseline = Annotated[str | None, Option(help="The model in use.")]
 Candidate = Annotated[str | None, Option(help="The new model.")]
 Margin = Annotated[float, Option(help="The loss that you accept, in label units.")]
 Alternative = Annotated[str, Option(help="two-sided; or greater or less, for one end only.")]
+# A panel of its own: beside other options, its two names are cut short at 80 columns.
 HigherIsBetter = Annotated[
-    bool, Option("--higher-is-better/--lower-is-better", help="Which way the label points.")
+    bool,
+    Option(
+        "--higher-is-better/--lower-is-better",
+        help="By default, higher.",
+        show_default=False,
+        rich_help_panel="Which way the label points",
+    ),
 ]
-Gate = Annotated[bool, Option("--gate", help="Exit 0 if better or not worse, 3 if worse, else 4.")]
+Gate = Annotated[bool, Option("--gate", help="Exit with 0 if better or not worse, 3 if worse, else 4.")]
 
 
 def _reading(help: str, *names: str) -> Any:
@@ -38,7 +45,7 @@ class TableSource:
 
     files: Annotated[
         list[Path] | None,
-        Argument(metavar="FILE...", help="Score tables, run folders or other harnesses' logs."),
+        Argument(metavar="FILE", help="Score tables, run folders or other harnesses' logs."),
     ] = None
     label_column: Annotated[str | None, _reading("The column of trusted labels.")] = None
     judge_columns: Annotated[

@@ -17,7 +17,9 @@ def command(
         "report.html"
     ),
     title: Annotated[str, Option(help="The name at the top of the page.")] = "Evaluation report",
-    examples: Annotated[int, Option(min=0, help="The most responses to quote; 0 quotes none.")] = 4,
+    examples: Annotated[
+        int, Option(min=0, metavar="N", help="The most responses to quote; 0 quotes none.")
+    ] = 4,
     baseline: options.Baseline = None,
     candidate: options.Candidate = None,
     margin: options.Margin = 0.0,

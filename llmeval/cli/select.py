@@ -19,6 +19,7 @@ def command(
         Option(
             "--n",
             min=0,
+            metavar="N",
             help="Responses to draw; for a paired comparison, items. 0 only brings label_prob up to date.",
         ),
     ],
