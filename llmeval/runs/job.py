@@ -10,7 +10,7 @@ from llmeval.judges.answers import Agreement, SelfConsistency
 from llmeval.judges.prompted import FunctionJudge, Pairwise
 from llmeval.judges.protocol import Case, Judge, Status
 from llmeval.runs.model import Model, Request, as_model, require_range
-from llmeval.runs.recorded import Recorded
+from llmeval.runs.recorded import POSITION, Recorded
 from llmeval.tasks.task import Item, Task
 
 MAX_SAMPLES = 1024
@@ -104,7 +104,7 @@ def plan_job(
 def _choose_items(job: Job, limit: int | None) -> None:
     items = job.task.items if job.task else job.recorded.items if job.recorded else ()
     if job.recorded is not None:
-        columns = ("position", "model", "sample", "status", "response")
+        columns = (POSITION, "model", "sample", "status", "response")
         cells = zip(*(job.recorded.rows[name].tolist() for name in columns), strict=True)
         for source, (position, model, sample, status, text) in enumerate(cells):
             output = Output(model, sample, status, "" if status == "failed" else text, source)

@@ -13,12 +13,15 @@ from llmeval.scores.source import TableLike, shown
 from llmeval.tasks.task import Item, Task
 from llmeval.text import counted
 
+# Not a name that a column of the user's would have.
+POSITION = "_item_position"
+
 notes = logging.getLogger("llmeval")
 
 
 @dataclass(frozen=True)
 class Recorded:
-    """The responses, with `sample` and `status` filled in and `position` pointing into `items`."""
+    """The responses, with `sample` and `status` filled in and `POSITION` pointing into `items`."""
 
     items: Sequence[Item]
     rows: pd.DataFrame
@@ -34,7 +37,7 @@ def read_recorded(sources: Sequence[TableLike], task: Task | None) -> Recorded:
         rows = _rows_of_task(rows, task, name)
         items = list(task.items)
         positions = (_by_id if "item" in rows.columns else _by_question)(rows, task, name)
-    rows["position"] = positions
+    rows[POSITION] = positions
     rows["sample"] = _sample_numbers(rows, name)
     status = rows["status"] if "status" in rows.columns else pd.Series("ok", rows.index)
     rows["status"] = status.mask(rows["response"].isna(), "failed")
@@ -134,7 +137,7 @@ def _by_question(rows: pd.DataFrame, task: Task, name: str) -> list[int]:
 
 
 def _sample_numbers(rows: pd.DataFrame, name: str) -> "pd.Series[int]":
-    key = [column for column in ("position", "model", "opponent") if column in rows.columns]
+    key = [column for column in (POSITION, "model", "opponent") if column in rows.columns]
     if "sample" not in rows.columns or rows["sample"].dtype.kind != "i":
         return rows.groupby(key, dropna=False).cumcount()
     repeats = rows.duplicated([*key, "sample"])

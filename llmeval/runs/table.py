@@ -12,14 +12,17 @@ from llmeval.judges.prompted import Pairwise
 from llmeval.judges.protocol import Score
 from llmeval.runs.job import Job
 from llmeval.runs.pipeline import Row
+from llmeval.runs.recorded import POSITION
 from llmeval.scores.schema import question_hash
 from llmeval.text import counted
 
 # The label as the run gave it. A `label` that differs from it was put there by someone else.
 RUN_LABEL = "run_label"
+# Likewise for a `label_prob` that came with the responses.
+RUN_CHANCE = "run_label_prob"
 OWN_COLUMNS = frozenset(
     ("task", "item", "model", "sample", "opponent", "label", "status", "answer", "prompt", "response")
-) | {"opponent_response", "error", "question_hash", RUN_LABEL}
+) | {"opponent_response", "error", "question_hash", RUN_LABEL, RUN_CHANCE}
 _LEAST_SHARE_EXPECTED = 0.95
 _PIECE = 2048
 
@@ -56,6 +59,8 @@ def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: in
         _hide_labels(table, np.array(positions), keep_labels, seed)
     table = _as_battles(table, job, rows)
     table[RUN_LABEL] = table["label"]
+    if "label_prob" in table.columns:
+        table[RUN_CHANCE] = table["label_prob"]
     unused = {
         "sample": not table["sample"].any(),
         "error": table["error"].isna().all(),
@@ -86,7 +91,7 @@ def _text(values: list[Any]) -> "pd.Series[str]":
 def _pass_through(table: pd.DataFrame, recorded: pd.DataFrame, rows: Sequence[Row]) -> None:
     """Carry over the file's other columns, and its labels where the grader gave none."""
     names = [
-        name for name in recorded.columns if name not in (*table.columns, "position", "question", RUN_LABEL)
+        name for name in recorded.columns if name not in (*table.columns, POSITION, "question", RUN_LABEL)
     ]
     sources = [-1 if row.output.source is None else row.output.source for row in rows]
     shared = recorded.columns.intersection(["label", "prompt"])

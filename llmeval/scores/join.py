@@ -117,6 +117,18 @@ def _matches(table: pd.DataFrame, sheet: Source, keys: pd.Series | None) -> pd.D
     return found[["line", "row", "label"]]
 
 
+def still_random(changed: int, labeled: int) -> bool:
+    """Whether a model's labels are still a fair sample without those whose responses changed.
+
+    The responses that a rerun leaves the same are the easy or the short ones. Dropping k of n labels can
+    move a rate by k / n, which is held to a fifth of its largest standard error, 0.5 / √n.
+
+    >>> still_random(1, 200), still_random(2, 200)
+    (True, False)
+    """
+    return 100 * changed**2 <= labeled
+
+
 def _of_same_responses(found: pd.DataFrame, table: pd.DataFrame, sheet: Source) -> pd.DataFrame:
     """The matches without the labels that were given to another response than the table now has."""
     given = sheet.frame.reindex(columns=["seal", "response"]).take(found["line"].to_numpy())
@@ -129,9 +141,7 @@ def _of_same_responses(found: pd.DataFrame, table: pd.DataFrame, sheet: Source) 
             f"{sheet.row(found['line'].iloc[(intact & differing).argmax()])} shows another response than "
             "its key stands for, as do most rows. Undo the sorting of a single column."
         )
-    models = held.get("model", pd.Series("", held.index))
-    # Once a model is seen to have changed, a text that cannot be compared is not trusted.
-    stale = np.where(sealed, ~intact, differing | (~comparable & models.isin(models[differing])))
+    stale = np.where(sealed, ~intact, differing)
     if not stale.any():
         return found
     lines = found["line"][stale].unique()
@@ -140,15 +150,19 @@ def _of_same_responses(found: pd.DataFrame, table: pd.DataFrame, sheet: Source) 
         f"than the table has now, as in row {sheet.frame.index[lines[0]]} "
         f"({describe_row(held, int(stale.argmax()))})."
     )
+    models = held.get("model", pd.Series("", held.index))
+    counts = pd.Series(stale).groupby(models.to_numpy()).agg(["sum", "size"])
+    spoiled = [model for model, changed, labeled in counts.itertuples() if not still_random(changed, labeled)]
+    unusable = stale | models.isin(spoiled).to_numpy()
+    if others := int((unusable & ~stale).sum()):
+        report += f" The same model's other {counted(others, 'label')} would be no random sample."
     remedy = "Label the new responses on a new sheet"
     if not sealed.any():
         remedy += "; if the sheet only rewords them, remove its response column"
-    if stale.all():
+    if unusable.all():
         raise InputError(f"{report} The sheet is of another run. {remedy}.")
-    partly = models[~stale].isin(models[stale]).any()
-    caveat = " The rest are of responses that did not change, and so are no random sample." * bool(partly)
-    notes.warning(f"{report} They were left out.{caveat} {remedy}.")
-    return found[~stale]
+    notes.warning(f"{report} These were left out. {remedy}.")
+    return found[~unusable]
 
 
 def _compare_texts(shown: pd.Series, held: pd.Series) -> tuple[Bools, Bools]:

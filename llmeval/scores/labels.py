@@ -13,9 +13,9 @@ def add_labels(table: TableLike, sheet: Tables, replace: bool = False) -> pd.Dat
     """The table with the labels of one sheet, or of a list of them.
 
     A label finds its row by the sheet's key, or else by item and whichever of task, model, sample and
-    opponent the sheet has. Labels that match nothing, or whose response has since changed, are reported and
-    left out. One that fits several rows or contradicts another is refused, as is one that contradicts the
-    table, unless `replace` is set.
+    opponent the sheet has. Labels that match nothing, and those of a model whose responses have since
+    changed, are reported and left out. One that fits several rows or contradicts another is refused, as is
+    one that contradicts the table, unless `replace` is set.
 
     >>> table = pd.DataFrame({"item": [1, 2], "judge": [0.9, 0.2]})
     >>> add_labels(table, pd.DataFrame({"item": [2], "label": ["no"]}))["label"].tolist()

@@ -106,7 +106,7 @@ def test_added_labels_outlive_resuming_extending_and_narrowing(tmp_path, caplog)
     assert labels(responses()).loc[added, "label"].tolist() == [1, 0, 1]
     changed = responses()
     changed.loc[5, "response"] = "another"
-    np.testing.assert_array_equal(labels(changed).loc[added, "label"], [1, np.nan, 1])
+    np.testing.assert_array_equal(labels(changed).loc[added, "label"], [0, np.nan, np.nan])
     hidden = labels(responses(), keep_labels=0)
     assert hidden["label"].dropna().index.tolist() == added
 
@@ -131,3 +131,54 @@ def test_real_responses(data_dir, tmp_path):
     )
     assert (table["label"] == table["recorded_correct"]).mean() >= 0.999
     assert table["label"].corr(table["judge_agreement"]) > 0.5
+
+
+def test_an_added_label_outlasts_a_run_whose_grader_agrees(tmp_path):
+    table = run(sums(20), responses=responses(), out=tmp_path, keep_labels=0)
+    write_table(table.assign(label=[0.0] + [np.nan] * 39), tmp_path / "scores.parquet")
+    for keep in (None, 0):
+        table = run(sums(20), responses=responses(), out=tmp_path, keep_labels=keep)
+    assert table["label"].dropna().tolist() == [0]
+
+
+def test_the_record_of_draws_is_the_files_until_the_runs_table_is_drawn_from(tmp_path):
+    def record(**columns):
+        table = run(sums(20), responses=responses(**columns), out=tmp_path)
+        return table, table[["label_prob", "draw_round"]].drop_duplicates().to_numpy().tolist()
+
+    record(label_prob=0.25, draw_round=1)
+    table, drawn_in_the_file = record(label_prob=0.5, draw_round=2)
+    assert drawn_in_the_file == [[0.5, 2]]
+    write_table(table.assign(label_prob=0.75, draw_round=3), tmp_path / "scores.parquet")
+    for _ in range(2):
+        assert record(label_prob=0.5, draw_round=2)[1] == [[0.75, 3]]
+
+
+def test_a_models_labels_are_set_aside_together_when_labeled_responses_change(tmp_path, caplog):
+    def rerun(rows):
+        return run(sums(20, labeled=0), responses=rows, out=tmp_path)
+
+    def labeled(table):
+        return table.dropna(subset="label").groupby("model")["item"].agg(list).to_dict()
+
+    def label(table, model, items):
+        chosen = (table["model"] == model) & table["item"].isin(items)
+        table = table.assign(label=table["label"].mask(chosen, 1), topic="sums")
+        write_table(table, tmp_path / "scores.parquet")
+        return table
+
+    first, second = responses(), responses()
+    second.loc[:9, "response"] = "another"
+    label(label(rerun(first), "a", ["0", "15", "16"]), "b", ["0"])
+    for _ in range(2):
+        table = rerun(second)
+        assert labeled(table) == {"b": ["0"]} and table["topic"].count() == 30
+    assert "Set aside 3 added labels" in caplog.text and "includes 2 of unchanged" in caplog.text
+    label(table, "a", ["1", "15"])
+    assert labeled(rerun(second)) == {"a": ["1", "15"], "b": ["0"]}
+    assert labeled(rerun(first)) == {"a": ["0", "15", "16"], "b": ["0"]}
+    assert labeled(rerun(second)) == {"a": ["1", "15"], "b": ["0"]}
+
+
+def test_a_column_named_position_is_kept(tmp_path):
+    assert set(run(sums(20), responses=responses(position="left"), out=tmp_path)["position"]) == {"left"}

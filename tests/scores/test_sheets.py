@@ -158,20 +158,29 @@ def test_labels_of_responses_that_changed_are_left_out(tmp_path, table, caplog, 
         read_scores(table.assign(response="B"), labels=sheet, keep=keep)
 
 
-def test_a_battle_whose_other_side_changed_takes_no_label(tmp_path, table, caplog):
+@pytest.mark.parametrize(("changed", "kept"), [(1, 199), (2, 0), (80, 0)])
+def test_the_responses_that_stayed_the_same_are_no_sample_of_a_model(tmp_path, changed, kept):
+    rows = pd.DataFrame({"item": [*range(200), 0], "model": ["new"] * 200 + ["old"], "response": "A"})
+    sheet = filled_sheet(rows, tmp_path)
+    rows.loc[: changed - 1, "response"] = "B"
+    assert add_labels(rows, sheet).groupby("model")["label"].count().to_dict() == {"new": kept, "old": 1}
+
+
+def test_a_battle_whose_other_side_changed_takes_no_label(tmp_path, table):
     battles = table[2:].assign(opponent="old", opponent_response=["A", "B"])
     sheet = filled_sheet(battles, tmp_path)
-    assert labels(read_scores(battles.assign(opponent_response="B"), labels=sheet, keep=())) == [-1, 1]
-    assert "no random sample" in caplog.text
+    assert labels(read_scores(battles, labels=sheet, keep=())) == [1, 1]
+    with pytest.raises(InputError, match=r"1 of 2 labels.*other 1 label would be no random sample"):
+        read_scores(battles.assign(opponent_response="B"), labels=sheet, keep=())
 
 
 def test_a_plain_sheet_is_checked_by_its_text(table, caplog):
     sheet = table[["item", "model"]].assign(label=1)
     sheet["response"] = ["It comes to two, I bel", "An appleâ€ is a fruit", "Twelve, of course.", "#NAME?"]
     assert labels(read_scores(table, labels=sheet, keep=())) == [1, 1, -1, -1]
-    assert "2 of 4 labels belong to other responses" in caplog.text
+    assert "1 of 4 labels belong to other responses" in caplog.text
     rerun, sheet = table.assign(response=["B", "1/2", "12", "A"]), sheet.assign(response=["B", 45293, 1, "A"])
-    assert labels(add_labels(rerun, sheet)) == [1, 1, -1, 1]
+    assert labels(add_labels(rerun, sheet)) == [1, 1, -1, -1]
 
 
 def test_a_column_that_was_sorted_alone_is_refused(tmp_path, table):
