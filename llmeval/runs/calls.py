@@ -76,7 +76,8 @@ class Calls:
         # Models on one server share its bound, the smallest that any of them sets.
         servers: dict[object, list[Model]] = {}
         for model in models:
-            servers.setdefault(model.function or model.address.public, []).append(model)
+            owner = getattr(model.function, "__self__", model.function)
+            servers.setdefault(model.address.public if owner is None else id(owner), []).append(model)
         self._throttles: dict[Model, Throttle] = {}
         for group in servers.values():
             self._throttles |= dict.fromkeys(group, Throttle(_concurrency(group)))

@@ -1,5 +1,6 @@
 """Fingerprint a function, so that editing it, or a value that it reads, never reuses its old replies."""
 
+import argparse
 import dataclasses
 import dis
 import inspect
@@ -8,10 +9,11 @@ import sysconfig
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from enum import Enum
-from functools import partial
+from functools import cached_property, partial
 from hashlib import sha256
+from itertools import pairwise
 from pathlib import PurePath
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -19,10 +21,15 @@ import pandas as pd
 
 _CONSTANT = (str, bytes, int, float, complex, type(None), PurePath, Enum, np.generic)
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR")
 _ASSIGNS = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
 _MUTATORS = ("append", "add", "extend", "update", "setdefault", "pop")
-# Attributes by which clients and pipelines say which model they hold.
-_MODEL_NAMES = ("model", "model_name", "model_id", "name_or_path", "base_url")
+# Attributes by which libraries' objects say which model they hold, and how they sample from it.
+_SETTINGS = (
+    *("model", "model_name", "model_id", "name_or_path", "base_url", "generation_config"),
+    *("temperature", "top_p", "top_k", "min_p", "do_sample", "num_beams", "repetition_penalty"),
+    *("max_tokens", "max_new_tokens", "max_completion_tokens", "max_output_tokens", "reasoning_effort"),
+)
 
 
 def function_fingerprint(function: Callable[..., Any]) -> str:
@@ -36,8 +43,10 @@ def function_fingerprint(function: Callable[..., Any]) -> str:
 class _Reader:
     def __init__(self) -> None:
         self._open: set[int] = set()
-        self._attributes: set[str] = set(_MODEL_NAMES)
+        self._attributes: set[str] = set(_SETTINGS)
+        # Variables by their names, and attributes by theirs after a dot.
         self._state: set[str] = set()
+        self._handed_on: set[str] = set()
 
     def describe(self, value: Any) -> Any:
         if isinstance(value, _CONSTANT):
@@ -86,8 +95,14 @@ class _Reader:
             return [function.__qualname__, self.describe([cell for cell in cells if callable(cell)])]
         steps = [step for block in _blocks(code) for step in dis.get_instructions(block)]
         self._attributes |= {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
+        self._handed_on |= {
+            _name(step)
+            for step, then in pairwise(steps)
+            if step.opname in _LOADS and not then.opname.endswith(("_ATTR", "_METHOD"))
+        }
         if code.co_name != "__init__":
-            self._state |= _written(steps)
+            # What the function shares only with its own inner blocks is nobody else's variable.
+            self._state |= _written(steps) - set(code.co_cellvars)
         read = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"} & function.__globals__.keys()
         values = {name: function.__globals__[name] for name in sorted(read)}
         values |= _closure(function)
@@ -95,14 +110,22 @@ class _Reader:
 
     def _instance(self, value: Any) -> Any:
         kind = type(value)
-        own = vars(value) if hasattr(value, "__dict__") else {}
-        if dataclasses.is_dataclass(value):
-            own = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        own = _fields(value) or (vars(value) if hasattr(value, "__dict__") else {})
         call = inspect.getattr_static(kind, "__call__", None)
         called = self.describe([call if isinstance(call, FunctionType) else None, own.get("__wrapped__")])
         methods = self._members(kind)
-        read = {name: own[name] for name in own if name in self._attributes}
-        return kind.__qualname__, called, methods, self._settings(read)
+        read: dict[str, Any] = {}
+        for name in self._attributes:
+            declared = inspect.getattr_static(kind, name, None)
+            if name == "base_url" and isinstance(declared, property):
+                with suppress(AttributeError):
+                    read[name] = str(value.base_url)
+            elif inspect.ismemberdescriptor(declared):
+                read[name] = getattr(value, name, None)
+            # A cached property, such as a client's `chat`, appears only once it has been used.
+            elif name in own and not isinstance(declared, cached_property):
+                read[name] = own[name]
+        return kind.__qualname__, called, methods, self._settings(read, ".")
 
     def _members(self, kind: type) -> Any:
         """The methods and constants of a class that the code uses."""
@@ -112,16 +135,29 @@ class _Reader:
         while names := self._attributes - done:
             done |= names
             found = {name: inspect.getattr_static(kind, name, None) for name in names}
+            found |= {name: it.fget for name, it in found.items() if isinstance(it, property)}
+            found |= {name: it.func for name, it in found.items() if isinstance(it, cached_property)}
             used = {
                 name: it for name, it in found.items() if it is not None and not inspect.isdatadescriptor(it)
             }
-            parts += self._settings({name: getattr(it, "__func__", it) for name, it in used.items()})
+            parts += self._settings({name: getattr(it, "__func__", it) for name, it in used.items()}, ".")
         return parts
 
-    def _settings(self, values: dict[str, Any]) -> Any:
+    def _settings(self, values: dict[str, Any], prefix: str = "") -> Any:
+        # Settings that are handed on whole may be read by code that is not seen here.
+        for name in values:
+            if prefix + name in self._handed_on and not callable(values[name]):
+                self._attributes.update(_fields(values[name]))
         # Functions come first, since they tell which of the other values are state.
         ordered = sorted(values, key=lambda name: (not callable(values[name]), name))
-        return [(name, self.describe(values[name])) for name in ordered if name not in self._state]
+        return [(name, self.describe(values[name])) for name in ordered if prefix + name not in self._state]
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    """What a dataclass or a namespace holds."""
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return vars(value) if isinstance(value, SimpleNamespace | argparse.Namespace) else {}
 
 
 def _is_library(module: object) -> bool:
@@ -145,9 +181,13 @@ def _blocks(code: CodeType) -> Iterator[CodeType]:
             yield from _blocks(constant)
 
 
+def _name(step: dis.Instruction) -> str:
+    return f".{step.argval}" if step.opname.endswith("_ATTR") else str(step.argval)
+
+
 def _written(steps: list[dis.Instruction]) -> set[str]:
     """The names that are assigned, indexed into or appended to."""
-    names = {step.argval for step in steps if step.opname in _ASSIGNS}
+    names = {_name(step) for step in steps if step.opname in _ASSIGNS}
     for index, step in enumerate(steps):
         if step.opname == "STORE_SUBSCR" or (
             step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval in _MUTATORS
@@ -162,7 +202,6 @@ def _target(earlier: list[dis.Instruction], write: dis.Instruction) -> set[str]:
     def start(step: dis.Instruction) -> object:
         return step.positions and (step.positions.lineno, step.positions.col_offset)
 
-    loads = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR")
     return {
-        step.argval for step in [s for s in earlier if s.opname in loads and start(s) == start(write)][-1:]
+        _name(step) for step in [s for s in earlier if s.opname in _LOADS and start(s) == start(write)][-1:]
     }

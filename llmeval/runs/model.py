@@ -53,6 +53,8 @@ class Model:
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
             raise InputError("A model needs a name, as in Model('new', base_url=...) or function=....")
+        if not str(self.label).isprintable():
+            raise InputError(f"The model's name {self.label!r} holds an unprintable character. Retype it.")
         require_range("temperature", self.temperature, 0, math.inf)
         require_range("top_p", self.top_p, 0, 1)
         require_range("timeout", self.timeout, 0.001, math.inf)

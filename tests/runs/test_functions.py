@@ -1,6 +1,8 @@
 import asyncio
+import dataclasses
 import functools
 
+import openai
 import pytest
 
 from llmeval import InputError, Model, load_judge, run
@@ -107,3 +109,79 @@ def test_the_fingerprint_follows_what_a_function_reads_and_not_its_state(name, o
 def test_the_fingerprint_sees_through_a_decorator():
     cached = [functools.cache(defined(SOURCE.replace('"b"', text))["helper"]) for text in ("1", "2")]
     assert function_fingerprint(cached[0]) != function_fingerprint(cached[1])
+
+
+PASSED_ON = """
+import argparse, dataclasses, json, types
+@dataclasses.dataclass
+class Config: penalty: float
+class Sampling:
+    __slots__ = ("temperature",)
+    def __init__(self, temperature): self.temperature = temperature
+config, arguments, sampling = Config(101), argparse.Namespace(beams=102), Sampling(103)
+def passes_on(messages): return json.dumps([config, arguments, sampling], default=str)
+style, pipeline = 104, types.new_class("Pipeline")()
+def sets_attribute(messages): pipeline.style = style
+class Bot:
+    @property
+    def greeting(self): return 105
+    def __call__(self, messages): return self.greeting
+bot, prefix = Bot(), 106
+def shorten(texts):
+    prefix = 3
+    return [text[:prefix] for text in texts]
+def shares_a_name(messages): return shorten([prefix])
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "old"),
+    [("passes_on", it) for it in ("101", "102", "103")]
+    + [("sets_attribute", "104"), ("bot", "105"), ("shares_a_name", "106")],
+)
+def test_the_fingerprint_follows_settings_that_are_passed_on(name, old):
+    one, same, other = (
+        function_fingerprint(defined(it)[name]) for it in (PASSED_ON, PASSED_ON, PASSED_ON.replace(old, "0"))
+    )
+    assert one == same != other
+
+
+def test_the_fingerprint_ignores_settings_that_the_function_cannot_see():
+    source = "import argparse\nargs = argparse.Namespace(beams=2, limit=10)\ndef f(_): return args.beams"
+    one, other = (function_fingerprint(defined(source.replace("10", it))["f"]) for it in ("10", "99"))
+    assert one == other
+
+
+def test_a_function_on_an_openai_client_resumes_and_follows_its_url(serve, tmp_path):
+    def asking(server):
+        client = openai.OpenAI(base_url=server.url, api_key="mock")
+        return lambda turns: (
+            client.chat.completions.create(model="new", messages=turns).choices[0].message.content
+        )
+
+    first, second = serve(), serve()
+    model = asking(first)
+    for function in (model, model, asking(first), asking(second)):
+        run(sums(2), function, out=tmp_path)
+    assert (len(first.bodies), len(second.bodies)) == (2, 2)
+
+
+def test_a_name_that_cannot_be_stored_is_refused():
+    with pytest.raises(InputError, match="unprintable"):
+        Model("new\udcff", function=str)
+
+
+def test_a_dataclass_is_a_model(tmp_path):
+    @dataclasses.dataclass
+    class Bot:
+        reply: str
+        calls: int = 0
+
+        def __call__(self, messages):
+            self.calls += 1
+            return self.reply
+
+    bot = Bot("7")
+    for _ in range(2):
+        assert run(sums(2), bot, out=tmp_path)["label"].tolist() == [1, 0]
+    assert bot.calls == 2
