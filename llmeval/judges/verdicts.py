@@ -3,6 +3,7 @@
 import hashlib
 import math
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -23,11 +24,20 @@ class _Found(NamedTuple):
     start: int  # counted from the end of the reply, so negative
 
 
+def _as_seen(texts: Sequence[str]) -> str:
+    """The texts as a judge may quote them: in plain letters, and without invisible ones."""
+    text = "\n".join(texts)
+    if text.isascii():
+        return text
+    invisible = {ord(it): None for it in set(text) if unicodedata.category(it) in ("Cf", "Mn")}
+    return unicodedata.normalize("NFKC", unicodedata.normalize("NFC", text).translate(invisible))
+
+
 def unused_suffix(word: str, texts: Sequence[str]) -> str:
     """Nothing, or a code that makes `word` absent from the texts. Being their hash, it cannot be planted."""
-    joined = "\n".join(texts)
+    joined = _as_seen(texts)
     start = r"(?<![^\W_])" if word[0].isalnum() else ""
-    if not re.search(start + re.escape(word), joined, re.IGNORECASE):
+    if not re.search(start + re.escape(_as_seen([word])), joined, re.IGNORECASE):
         return ""
     return "-" + hashlib.sha256(joined.encode(errors="replace")).hexdigest()[:6].upper()
 
@@ -67,12 +77,13 @@ class Scale:
         if not matches and suffix:
             # The judge left the code out, so a verdict that the graded text also holds may be a quotation.
             after_marker = re.compile(rf"{re.escape(self.marker)}(?=(.{{0,80}}))", re.IGNORECASE | re.DOTALL)
-            planted = self._mentioned(after_marker.findall("\n".join(graded)))
+            planted = self._mentioned(after_marker.findall("\n".join([*graded, _as_seen(graded)])))
             matches = [it for it in self._marked(visible, "") if it["verdict"].lower() not in planted]
         elif matches and _retraction(self.marker + suffix).search(visible, matches[-1].end()):
             return None
         match = matches[-1] if matches else self._unmarked(visible, graded)
-        if match is None:
+        # Ignoring case also matches letters, such as the long s, that lower() leaves alone.
+        if match is None or match["verdict"].lower() not in self.values:
             return None
         return _Found(match["verdict"].lower(), match.start("verdict") - len(visible))
 
