@@ -30,7 +30,9 @@ _NO_MODEL = re.compile(
     r"model_not_found|(invalid|unknown|not a valid) model|\bmodel\b.{0,120}(not found|not exist)",
     re.IGNORECASE,
 )
-_FILTERED = re.compile(r"content_filter|content_policy|flagged", re.IGNORECASE)
+_FILTERED = re.compile(
+    r"content_filter|content_policy|\b(prompt|input|content|message|request)s?\b.{0,20}flagged", re.IGNORECASE
+)
 _STATUS: dict[str, Status] = {"length": "truncated", "content_filter": "refused", "refusal": "refused"}
 
 
@@ -95,12 +97,9 @@ def _completion(body: dict[str, Any], sent: Mapping[str, Any], hide: Redactor) -
     unexplained = text is None and status == "ok" and not reasoning and not message.get("tool_calls")
     if unexplained or finish in ("error", "abort"):
         raise ValueError
-    usage = body.get("usage") or {}
-    asked = (
-        usage.get("prompt_tokens")
-        or sum(len(turn["content"]) for turn in sent["messages"]) // CHARACTERS_PER_TOKEN
-    )
-    given = usage.get("completion_tokens") or (len(text or "") + len(reasoning or "")) // CHARACTERS_PER_TOKEN
+    usage = body.get("usage")
+    asked = _count(usage, "prompt_tokens", sum(len(turn["content"]) for turn in sent["messages"]))
+    given = _count(usage, "completion_tokens", len(text or "") + len(reasoning or ""))
     shown = hide.reply(storable(text or ""))
     return Reply(
         shown,
@@ -108,9 +107,16 @@ def _completion(body: dict[str, Any], sent: Mapping[str, Any], hide: Redactor) -
         reasoning=hide.reply(storable(reasoning)) if isinstance(reasoning, str) else None,
         logprobs=_tokens(choice.get("logprobs"), hide),
         served_by=hide.reply(storable(str(body["model"]))) if body.get("model") else None,
-        prompt_tokens=int(asked),
-        completion_tokens=int(given),
+        prompt_tokens=asked,
+        completion_tokens=given,
     )
+
+
+def _count(usage: Any, name: str, characters: int) -> int:
+    """The tokens that the server reports; an estimate where it reports none, or nonsense."""
+    count = usage.get(name) if isinstance(usage, dict) else None
+    credible = isinstance(count, int | float) and 0 < count < 2**31
+    return int(count or 0) if credible else characters // CHARACTERS_PER_TOKEN
 
 
 def _tokens(logprobs: Any, hide: Redactor) -> list[Token] | None:

@@ -179,3 +179,16 @@ def test_the_throttle_halves_once_per_burst_and_recovers():
     for _ in range(400):
         throttle.speed_up()
     assert throttle.limit == 64
+
+
+def test_a_flagged_account_is_no_refusal_of_the_model(serve, tmp_path):
+    server = serve(lambda _: error(403, "Your account has been flagged for unusual activity."))
+    with pytest.raises(InputError, match="key was refused"):
+        run(sums(2), Model("new", server.url), out=tmp_path)
+
+
+@pytest.mark.parametrize("count", [1e999, 10**30, -5, "many"])
+def test_a_reply_with_impossible_usage_is_kept(serve, tmp_path, count):
+    server = serve(lambda _: completion("7") | {"usage": {"prompt_tokens": count, "completion_tokens": 1}})
+    assert run(sums(1), Model("new", server.url), out=tmp_path)["label"].tolist() == [1]
+    assert json.loads((tmp_path / "run.json").read_text())["models"][0]["prompt_tokens"] > 0
