@@ -86,25 +86,29 @@ class Endpoints:
             asked = self.judge_model if file.kind != "self_consistency" else None
             if file.kind == "agreement" and against:
                 # Without a sign that requests are meant, a misspelled name must not be sent anywhere.
-                wanted = self.model or self.base_url or self.judge_base_url or against == self.judge_model
+                wanted = live or self.base_url or self.judge_base_url or against == self.judge_model
                 asked = against if wanted and against not in [model.label for model in live] else None
-            entries.append(JudgeEntry(name=name, model=self._judge_model(asked) if asked else None))
+            entries.append(JudgeEntry(name=name, model=self._judge_model(asked, live) if asked else None))
         if not any(entry.model for entry in entries):
-            options = ("judge_model", "judge_max_tokens", "judge_extra_body")
-            self._refuse(*options, without="a --judge that asks a model")
+            options = ("model", "base_url", "api_key_env", "max_tokens", "extra_body")
+            self._refuse(*(f"judge_{name}" for name in options), without="a --judge that asks a model")
         return entries
 
-    def _judge_model(self, name: str) -> "Model":
+    def _judge_model(self, name: str, live: list["Model"]) -> "Model":
         from llmeval.runs.model import Model
 
+        keys = {model.base_url: model.api_key_env for model in reversed(live)}
+        if self.base_url or self.api_key_env or not live:
+            urls: list[str | None] = [*self.base_url] if self.base_url else [None]
+            keys = dict.fromkeys(urls, self.api_key_env[0] if self.api_key_env else None)
         url, key = self.judge_base_url, self.judge_api_key_env
         if url is None:
-            if len(set(self.base_url or ())) > 1:
+            if len(keys) > 1:
                 raise InputError("The models have different URLs, so give the judge's: --judge-base-url.")
-            url = self.base_url[0] if self.base_url else None
+            (url,) = keys
         # A key follows its URL, and goes to no other.
-        if key is None and self.api_key_env and set(self.base_url or [""]) == {url or ""}:
-            key = self.api_key_env[0]
+        if key is None and list(keys) == [url]:
+            key = keys[url]
         extra = _json_object(self.judge_extra_body, "--judge-extra-body")
         return Model(name, url, api_key_env=key or None, max_tokens=self.judge_max_tokens, extra_body=extra)
 

@@ -137,3 +137,21 @@ def test_labels_from_people_survive_a_wider_run(cli, serve, tmp_path):
     assert after[["label", "label_prob"]].head(100).equals(before[["label", "label_prob"]])
     assert result["n_labeled"] == len(drawn)
     assert result["low"] < 0.5 < result["high"]
+
+
+def test_a_judge_goes_to_the_server_of_a_run_files_models(cli, serve, task, tmp_path, monkeypatch):
+    default, own = serve(), serve()
+    monkeypatch.setenv("OWN_KEY", "own")
+    model = '[[models]]\nname = "{}"\nbase_url = "{}"\napi_key_env = "OWN_KEY"\n'
+    (config := tmp_path / "run.toml").write_text(model.format("new", own.url))
+    command = [*task, "--limit", 1, "--config", config, "--judge", "correctness", "--judge-model", "big"]
+    assert cli(*command).status == 0
+    assert [headers["Authorization"] for headers in own.headers] == ["Bearer own"] * 2
+    config.write_text(model.format("new", own.url) + model.format("old", serve().url))
+    assert "--judge-base-url" in cli(*command).err
+    assert not default.bodies
+
+
+def test_a_judges_url_without_a_judge_is_refused(cli, serve, task):
+    url = serve().url
+    assert "does nothing" in cli(*task, "--model", "new", "--base-url", url, "--judge-base-url", url).err
