@@ -123,4 +123,5 @@ def _edges(column: Column, values: Floats) -> Floats:
         return edges
     widest = np.argsort(np.diff(edges), kind="stable")[-16:]
     spaced = np.linspace(0, len(edges) - 1, _MOST_EDGES).astype(int)
-    return edges[np.unique(np.concatenate([spaced, widest, widest + 1]))]
+    thinned: Floats = edges[np.unique(np.concatenate([spaced, widest, widest + 1]))]
+    return thinned
