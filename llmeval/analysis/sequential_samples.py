@@ -10,7 +10,7 @@ from llmeval.analysis.rows import group_means, renumbered
 from llmeval.analysis.sequential_labeling import check_labeling, recorded_chances, unit_chances
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.betting.calibrator import pair_scores
-from llmeval.betting.periods import balancing_weights, periods_of_log
+from llmeval.betting.periods import weights_of_log
 from llmeval.betting.replay import Sample
 from llmeval.errors import InputError
 
@@ -31,6 +31,10 @@ class Arm:
     scores: Floats
     labels: Floats
     label_prob: Floats | None
+
+    @property
+    def task_of_unit(self) -> Ints:
+        return _of_groups(self.unit, self.task)
 
     def only(self, rows: Bools) -> "Arm":
         kept: dict[str, Any] = {
@@ -97,7 +101,12 @@ class Arranger:
     def _check(self, subject: str, arm: Arm, sample: Sample, names: Sequence[str], **more: Floats) -> None:
         traits = dict(zip(names, _means(sample.unit, sample.scores).T, strict=True)) | more
         traits["the number of rows"] = np.bincount(arm.unit).astype(float)
-        check_labeling(subject, sample, traits, _of_groups(arm.unit, arm.task), self.tasks, names)
+        task = arm.task_of_unit
+        traits["the size of the task"] = np.bincount(task).astype(float)[task]
+        if arm.label_prob is not None and sample.label_prob is not None:
+            # Near 1, a few unfilled cells would look like another draw.
+            traits["label_prob"] = np.minimum(sample.label_prob, 0.5)
+        check_labeling(subject, sample, traits, task, self.tasks, names)
 
     def _pair_names(self, first: Arm, second: Arm) -> list[str]:
         owners = (first.name, second.name, f"{second.name} minus {first.name}")
@@ -120,14 +129,14 @@ class Arranger:
         if whole_items and _mostly_shared(*labeled_items):
             return [self._differences(samples, scores)], False
 
-        both = samples[0].labeled & samples[1].labeled
+        both, task = samples[0].labeled & samples[1].labeled, self.baseline.task_of_unit
         apart = [
-            replace(it, label_prob=unit_chances([it], [prob]))
+            replace(it, label_prob=unit_chances([it], [prob], task))
             for it, prob in zip(samples, probs, strict=True)
         ]
         together = all(sample.uniform for sample in apart)
         if not together and _mostly_shared(samples[0].labeled, samples[1].labeled):
-            chance, together = unit_chances(samples, probs), True
+            chance, together = unit_chances(samples, probs, task), True
             apart = [_restricted(sample, both, chance) for sample in samples]
         for arm, other, sample, others in zip(arms, arms[::-1], apart, apart[::-1], strict=True):
             # Samples that are replayed apart must have been drawn independently.
@@ -148,8 +157,18 @@ class Arranger:
         probs = [
             None if arm.label_prob is None else recorded_chances(arm.item, arm.label_prob) for arm in arms
         ]
-        sample = replace(sample, label_prob=unit_chances([sample, sample], probs))
-        self._check("the two models", self.baseline, sample, names)
+        sample = replace(sample, label_prob=unit_chances([sample, sample], probs, self.baseline.task_of_unit))
+        more = {
+            f"the size of the gap in {judge}": _means(unit, abs(gap))
+            for judge, gap in zip(self.judges, (scores[1] - scores[0]).T, strict=True)
+        }
+        if np.allclose((labels[0] + labels[1])[~np.isnan(gaps)], 1):
+            # These are battles, whose labels may favour the model that is listed first.
+            first, second = (_means(arm.item, arm.position) for arm in arms)
+            more[f"the share of battles that list {self.candidate.name} first"] = _means(
+                unit, (second < first).astype(float)
+            )
+        self._check("the two models", self.baseline, sample, names, **more)
         return sample
 
     def unpaired(self) -> tuple[list[Sample], list[Arm]]:
@@ -163,7 +182,7 @@ class Arranger:
                 )
             arm = arm.only(rows)
             sample = _sample_of(arm, sign, arm.scores, weight[weight > 0])
-            sample = replace(sample, label_prob=unit_chances([sample], [arm.label_prob]))
+            sample = replace(sample, label_prob=unit_chances([sample], [arm.label_prob], arm.task_of_unit))
             self._check(
                 arm.name, arm, sample, self.judges, **{"the other model's share of traffic": sample.mass}
             )
@@ -174,14 +193,11 @@ class Arranger:
     def _item_weights(self) -> list[Floats]:
         """Weights that put both models on the same mix of tasks and of periods of the file."""
         arms = (self.baseline, self.candidate)
-        task = np.concatenate([_of_groups(arm.unit, arm.task) for arm in arms])
+        task = np.concatenate([arm.task_of_unit for arm in arms])
         facts = np.concatenate(
             [_means(arm.unit, np.column_stack([arm.position, arm.labels, arm.scores])) for arm in arms]
         )
         model = (np.arange(len(task)) > self.baseline.unit.max()).astype(int)
-        order = np.lexsort((facts[:, 0], task))
-        period = np.empty(len(order), int)
-        period[order] = periods_of_log(model[order], task[order], facts[order, 1:])
         units = [_of_groups(arm.item, arm.unit) for arm in arms]
         unit = np.concatenate([units[0], units[1] + self.baseline.unit.max() + 1])
-        return np.split(balancing_weights(period[unit], model[unit]), [len(units[0])])
+        return np.split(weights_of_log(model, task, facts[:, 0], facts[:, 1:], unit), [len(units[0])])

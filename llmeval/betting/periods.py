@@ -7,6 +7,7 @@ import numpy as np
 from llmeval.arrays import Floats, Ints
 
 _ROWS_A_PERIOD = 8
+_SWEEPS = 40
 
 
 def balancing_weights(period: Ints, model: Ints) -> Floats:
@@ -46,3 +47,43 @@ def periods_of_log(model: Ints, task: Ints, outcomes: Floats) -> Ints:
             starts[start + turns[turn - 1]] = 1
             turn = following[turn]
     return starts.cumsum()
+
+
+def _lead(model: Ints, weight: Floats) -> float:
+    """How far one model's weight ever runs ahead of the other's, in standard errors of their totals."""
+    return float(np.abs(np.where(model, weight, -weight).cumsum()).max() / np.sqrt(weight @ weight + 1e-12))
+
+
+def _balanced_on_both(periods: tuple[Ints, Ints], model: Ints) -> Floats:
+    """Weights that give the models the same total in each period of both kinds.
+
+    A row weighs the other model's chance under a logistic fit with a term for each period. That fit's score
+    equations are the balance sought, and with one kind of period it gives `balancing_weights`.
+    """
+    rows = np.arange(len(model))
+    while not (mixed := np.all([balancing_weights(it[rows], model[rows]) for it in periods], axis=0)).all():
+        rows = rows[mixed]
+    served, logit, kept = model[rows], np.zeros(len(rows)), [it[rows] for it in periods]
+    for period in kept * _SWEEPS:
+        chance = 1 / (1 + np.exp(-logit))
+        step = np.bincount(period, served - chance) / (np.bincount(period, chance * (1 - chance)) + 1e-9)
+        logit += step.clip(-1, 1)[period]
+    weight = np.zeros(len(model))
+    weight[rows] = 1 / (1 + np.exp(np.where(served, logit, -logit)))
+    return weight
+
+
+def weights_of_log(model: Ints, task: Ints, position: Floats, outcomes: Floats, unit: Ints) -> Floats:
+    """Items' weights that put both models on the same tasks and times. All but `unit` are given by unit."""
+    own, common = np.empty((2, len(model)), int)
+    order = np.lexsort((position, task))
+    own[order] = periods_of_log(model[order], task[order], outcomes[order])
+    weight = balancing_weights(own[unit], model[unit])
+    order = np.argsort(position, kind="stable")
+    # A small task's periods are long, so the whole log's are needed too. A file that holds task after task
+    # has no common clock.
+    interleaved = np.count_nonzero(np.diff(task[order])) > 4 * np.count_nonzero(np.bincount(task))
+    if not interleaved or _lead(model[order], np.bincount(unit, weight).astype(float)[order]) < 1:
+        return weight
+    common[order] = periods_of_log(model[order], np.zeros_like(task), outcomes[order])
+    return _balanced_on_both((common[unit], own[unit]), model[unit])

@@ -6,6 +6,8 @@ from llmeval.arrays import Bools, Floats, Ints
 
 _QUANTILES = (0, 0.1, 0.25, 0.5, 0.75, 0.9)
 _SAMPLED = 20_000
+# With fewer labels due, the G statistic of a cell is too far from its chi-squared law to be added up.
+_FEWEST_DUE = 5
 
 
 def cuts(values: Floats) -> list[tuple[str, Bools]]:
@@ -30,6 +32,13 @@ def surprise(size: Floats, found: Floats, expected: Floats, n_units: int, n_labe
     return np.asarray((seen * np.log(np.maximum(seen, 1e-9) / due)).sum(axis=0))
 
 
+def joint_surprise(surprises: Floats, size: Floats, expected: Floats) -> float:
+    """The surprise of disjoint sets taken together, by Chernoff's bound on a chi-squared sum."""
+    each = surprises[np.minimum(expected, size - expected) >= _FEWEST_DUE]
+    ratio = max(2 * each.mean(), 1) if len(each) else 1
+    return float(len(each) * (ratio - 1 - np.log(ratio)) / 2)
+
+
 def surprise_within(unit: Ints, member: Bools, labeled: Bools) -> float:
     """Whether labels favour a set's members within their units, each of which is partly labeled."""
     size, n_labeled = np.bincount(unit), np.bincount(unit, labeled)
@@ -49,6 +58,18 @@ def given_count(chance: Floats, n_labeled: int) -> Floats:
         factor = np.exp(np.clip((n_labeled - chance.sum()) / (chance @ (1 - chance) + 1e-9), -1, 1))
         chance = factor * chance / (1 - chance + factor * chance)
     return chance
+
+
+def chance_by_quota(group: Ints, n_labeled: int) -> Floats:
+    """Each unit's chance if every group got the same number of labels, or as many as it could take.
+
+    >>> chance_by_quota(np.array([0, 1, 1, 1, 1]), 3).tolist()
+    [1.0, 0.5, 0.5, 0.5, 0.5]
+    """
+    size = np.bincount(group)
+    quotas = np.append(0, np.sort(size))
+    taken = quotas.cumsum() + quotas * np.arange(len(size), -1, -1)
+    return np.asarray(np.minimum(np.interp(n_labeled, taken, quotas) / size[group], 1))
 
 
 def chance_by_size(size: Ints, n_labeled: int) -> Floats:

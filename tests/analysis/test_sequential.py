@@ -67,6 +67,19 @@ def ramp(seed, gap=0.2, n=2000):
     return table.iloc[2 * np.arange(n) + (np.random.default_rng([seed, 1]).random(n) < 0.1 + 0.8 * time)]
 
 
+def task_quota(seed):
+    task = np.append(np.arange(400) // 10, 80 + np.arange(1600) // 40)
+    table = full_table(2000, np.where(task[:, None] < 80, [0.8, 0.2], [0.3, 0.7]), seed=seed)
+    rank = pd.Series(np.random.default_rng([seed, 1]).random(2000)).groupby(task).rank().to_numpy()
+    # With the same names and counts, every table would get the same deal.
+    name = np.random.default_rng([seed, 2]).permutation(120)[task]
+    return keeping(table.assign(task=name.repeat(2)), rank.repeat(2) <= 8).drop(columns="judge")
+
+
+def gap_in_judge(table):
+    return table.groupby("item")["judge"].transform(lambda it: it.iloc[1] - it.iloc[0])
+
+
 # In each, the true gap is 0.2.
 DESIGNS = {
     "by item": lambda table, seed: partly(table, seed=seed),
@@ -82,6 +95,8 @@ DESIGNS = {
     "items of clusters": lambda _, seed: partly(uneven_clusters(seed + 99), 0.3, seed=seed),
     "rows of clusters": lambda _, seed: partly(uneven_clusters(seed + 99), 0.2, None, seed),
     "ramp": lambda _, seed: partly(ramp(seed + 99), 0.4, seed=seed),
+    "ramp over many tasks": lambda _, seed: ramp(seed + 99).eval("task = item % 100"),
+    "quota by task": lambda _, seed: task_quota(seed + 99),
     "ramp by day": lambda _, seed: ramp(seed + 99).eval("day = item // 100").sort_values(["day", "model"]),
 }
 
@@ -188,6 +203,13 @@ def test_a_log_sorted_by_label_keeps_its_gap():
             lambda t: partly(t).assign(label_prob=0.02 + 0.35 * t.groupby("item").judge.transform("first")),
             "follow",
         ),
+        (
+            lambda t: keeping(t, luck(t) < 0.2 + 0.1 * gap_in_judge(t) * (-1) ** t["item"]).eval(
+                "task = item % 2"
+            ),
+            "of task . where",
+        ),
+        (lambda t: partly(t).assign(label_prob=0.1 + 0.2 * (t["item"] % 2)), "where label_prob is"),
         (lambda t: t.assign(label=5 * t["label"]), "--bounds"),
         (lambda t: t.assign(weight=1 + t["judge"]), "weight"),
         (lambda t: keeping(t, t["model"] == "old"), "new has no labels"),
@@ -197,6 +219,20 @@ def test_a_log_sorted_by_label_keeps_its_gap():
 def test_what_cannot_be_done_validly_is_refused(spoil, message):
     with pytest.raises(InputError, match=message):
         compare(spoil(full_table()))
+
+
+def test_labels_chosen_where_the_verdicts_differ_are_refused():
+    table = full_table(4000, (0.5, 0.5))
+    with pytest.raises(InputError, match="size of the gap"):
+        compare(keeping(table, luck(table) < 0.08 + 0.06 * abs(gap_in_judge(table))))
+
+
+def test_battles_labeled_mostly_in_one_order_are_refused():
+    first = full_table(2000, (0.7, 0.7)).drop(columns="judge").iloc[2 * np.arange(2000) + np.arange(2000) % 2]
+    battles = first.assign(opponent=np.where(first["model"] == "old", "new", "old"))
+    assert compare(partly(battles)).verdict == "inconclusive"
+    with pytest.raises(InputError, match="list new first"):
+        compare(partly(battles, np.where(battles["model"] == "new", 0.3, 0.05)))
 
 
 def test_labels_chosen_by_score_among_an_items_samples_are_refused():
