@@ -16,7 +16,7 @@ Frozen = NDArray[np.void]
 # By side: worst, control, reach, and the gain if the labels come as predicted. By model: weight / chance.
 FROZEN = np.dtype([(name, "<f8", 2) for name in ("worst", "control", "reach", "predicted_gain", "lift")])
 # Split traffic is balanced within runs this long, so a change of split that nobody declared spoils one run.
-_RUN = 10
+RUN = 10
 _FEWEST_LABELS = 10
 _HUNCH_LABELS = 100
 _DIFFERENCE = (-1.0, 1.0)
@@ -92,6 +92,12 @@ def draw_paired(
     return _freeze(bets, lift), 2 * drawn[:, None] + np.arange(2), chance.repeat(2)
 
 
+def runs_of(split: Ints, block_size: int) -> Ints:
+    """Number the runs of split traffic within which the models are balanced. None spans two blocks."""
+    place = np.arange(len(split)) % (2 * block_size)
+    return np.asarray(((place % RUN == 0) | (np.diff(split, prepend=split[0]) != 0)).cumsum())
+
+
 def draw_unpaired(
     scores: Floats,
     model: Ints,
@@ -105,9 +111,8 @@ def draw_unpaired(
 
     `model` is 0 or 1 for each row, and `split` changes where the traffic's split did.
     """
-    block, place = np.divmod(np.arange(len(model)), 2 * block_size)
-    starts = (place % _RUN == 0) | (np.diff(split, prepend=split[0]) != 0)
-    weight = balancing_weights(starts.cumsum(), model)
+    block = np.arange(len(model)) // (2 * block_size)
+    weight = balancing_weights(runs_of(split, block_size), model)
     chances = np.zeros(len(model))
     if not weight.any():
         return np.empty(0, FROZEN), np.empty((0, 2), int), chances

@@ -126,19 +126,25 @@ class ABTest:
             rows = frames.frame_of(db, self.design, "id IN among", ids)
         return rows.loc[ids].filter(_FOR_LABELING).reset_index(drop=True)
 
-    def label(self, rows: Tables) -> int:
+    def label(self, rows: Tables, *, revert: bool = False) -> int:
         """Store labels, from filled sheets or rows with item, model and label. Returns how many were new.
 
         They may come in any order, however late. A different label for the same row corrects the earlier one.
+        One that was since corrected is passed over unless `revert`, so an old sheet is harmless.
         A label that was not requested is kept, and never counts.
         """
         sheets = [open_sheet(sheet) for sheet in distinct_inputs([rows])]
         with self._ledger.store.writing() as db:
-            kinds = self._ledger.label(frames.labels_in(sheets, db, self.design))
+            kinds = self._ledger.label(frames.labels_in(sheets, db, self.design), revert=revert)
         self._note_unrequested(kinds["unrequested"])
         if kinds["correction"]:
             notes.warning(f"Corrected {counted(kinds['correction'], 'label')}, and recomputed the evidence.")
-        return kinds.total() - kinds["repeat"]
+        if kinds["outdated"]:
+            notes.warning(
+                f"Passed over {counted(kinds['outdated'], 'label')} that a correction had replaced. "
+                "To change back, label again with revert=True."
+            )
+        return kinds.total() - kinds["repeat"] - kinds["outdated"]
 
     @staticmethod
     def _note_unrequested(count: int) -> None:
@@ -152,9 +158,23 @@ class ABTest:
         """The verdict, the difference with its confidence sequence, and the state of the labeling."""
         return status_of(self._ledger)
 
-    def table(self) -> pd.DataFrame:
-        """Every row as a score table. `label` holds requested labels, and `label_prob` their chances."""
-        return frames.score_table(self._ledger)
+    def table(self, *, every_row: bool = False) -> pd.DataFrame:
+        """The rows that the labels speak for, as a score table for `estimate` and other analyses.
+
+        Those are the first blocks, as far as nearly all requested labels are in. `label` holds requested
+        labels, and `label_prob` their chances. For split traffic, `weight` puts both models on the same
+        traffic. `every_row` gives all stored rows, with a `label_prob` of 0 where none could be drawn.
+        """
+        with self._ledger.store.reading():
+            table = frames.score_table(self._ledger)
+            if every_row:
+                return table
+            settled = frames.settled_rows(self._ledger, table)
+        if left_out := len(table) - len(settled):
+            notes.info(
+                f"Left out {counted(left_out, 'row')} that no labels speak for yet. every_row=True has all."
+            )
+        return settled
 
     def replay(self) -> Self:
         """Apply the stored events again, in memory, drawing afresh: an audit of the stored result."""

@@ -8,8 +8,11 @@ import numpy as np
 import pandas as pd
 
 from llmeval.analysis.sequential_evidence import label_bounds
+from llmeval.betting.live import runs_of
+from llmeval.betting.periods import balancing_weights
 from llmeval.errors import InputError
 from llmeval.online.ledger import Design, Ledger
+from llmeval.online.store import last_id
 from llmeval.online.traffic import SPLIT, Delivery, arrivals, judge_names, unpack_scores
 from llmeval.scores.clean import check_bounds
 from llmeval.scores.join import joined_labels
@@ -19,6 +22,8 @@ from llmeval.scores.source import Source
 from llmeval.scores.values import as_text
 
 _OWN_COLUMNS = ("task", "item", "model", SPLIT, "label", "label_prob")
+# Of n labels, sqrt(n) times this may be out: at worst they move a mean by about its standard error.
+_MISSING_ALLOWED = 0.2
 
 
 def _refuse_unusable(table: pd.DataFrame, db: sqlite3.Connection, design: Design) -> None:
@@ -129,3 +134,27 @@ def score_table(ledger: Ledger) -> pd.DataFrame:
         ):
             table["unrequested_label"] = pd.Series(unrequested)
     return table.reset_index(drop=True)
+
+
+def settled_rows(ledger: Ledger, table: pd.DataFrame) -> pd.DataFrame:
+    """The rows of `score_table` in the longest run of first blocks that lacks hardly any label.
+
+    Hard cases come back last, so labels in hand beyond that run are no random sample.
+    """
+    design, size = ledger.design, 2 * ledger.design.items_per_label
+    with ledger.store.reading() as db:
+        missing = np.isnan(ledger.bets(db)[1])
+        allowed = _MISSING_ALLOWED * np.sqrt(np.arange(1, len(missing) + 1))
+        ends = np.flatnonzero((missing.cumsum(axis=0).max(axis=1) <= allowed) & ~missing.any(axis=1))
+        if not len(ends):
+            return table.iloc[:0]
+        (last,) = db.execute("SELECT row FROM requests WHERE id = ?", [2 * int(ends[-1] + 1)]).fetchone()
+        ids, model, split, _ = arrivals(db, design.paired, 0, size * last_id(db, "blocks"))
+    stop = size * (int(np.argmax(ids == last)) // size + 1)
+    rows = table.iloc[ids[:stop] - 1]
+    if not design.paired:
+        weight = balancing_weights(runs_of(split[:stop], design.items_per_label), model[:stop])
+        # As in the test, every block weighs the same.
+        total = weight.reshape(-1, size).sum(axis=1).repeat(size)
+        rows = rows.assign(weight=size * weight / np.where(total > 0, total, 1))[weight > 0]
+    return rows.sort_index().reset_index(drop=True)

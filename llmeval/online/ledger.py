@@ -60,6 +60,12 @@ def _now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
+def _labels_of(db: sqlite3.Connection, row: int, *kinds: str) -> list[float]:
+    """Every label of these kinds that the row has had, the latest last."""
+    query = f"SELECT label FROM labels WHERE kind IN ({', '.join('?' * len(kinds))}) AND row = ? ORDER BY id"
+    return [label for (label,) in db.execute(query, [*kinds, row])]
+
+
 class Ledger:
     """An experiment's logic over its store. Rows are known by their ids, which count from 1."""
 
@@ -148,24 +154,28 @@ class Ledger:
         with self.store.reading() as db:
             return [row for (row,) in db.execute("SELECT row FROM requests WHERE label IS NULL ORDER BY id")]
 
-    def label(self, labels: Iterable[tuple[int, float]], answering: bool = True) -> Counter[str]:
-        """Record (row, label) pairs, and count them by kind: answer, correction, unrequested or repeat.
+    def label(
+        self, labels: Iterable[tuple[int, float]], answering: bool = True, revert: bool = False
+    ) -> Counter[str]:
+        """Record (row, label) pairs, counted by kind: answer, correction, unrequested, repeat or outdated.
 
-        Only a label that is `answering` a request ever counts.
+        Only a label that is `answering` a request ever counts. An outdated one is what its row had before a
+        correction, and is passed over unless `revert`.
         """
         kinds: Counter[str] = Counter()
         with self._event() as db:
             for row, label in labels:
                 request = db.execute("SELECT label FROM requests WHERE row = ?", [row]).fetchone()
                 if request and answering:
-                    kind, (known,) = "answer" if request[0] is None else "correction", request
+                    kind = "answer" if request[0] is None else "correction"
+                    earlier = _labels_of(db, row, "answer", "correction")
                 else:
-                    query = "SELECT label FROM labels WHERE row = ? AND kind = ? ORDER BY id DESC"
                     kind = "unrequested"
-                    (known,) = db.execute(query, [row, kind]).fetchone() or request or [None]
-                kinds["repeat" if known == label else kind] += 1
-                if known == label:
+                    earlier = _labels_of(db, row, kind) or _labels_of(db, row, "answer", "correction")
+                if label in (earlier[-1:] if revert else earlier):
+                    kinds["repeat" if label == earlier[-1] else "outdated"] += 1
                     continue
+                kinds[kind] += 1
                 db.execute("INSERT INTO labels VALUES (NULL, ?, ?, ?)", [row, label, kind])
                 if kind != "unrequested":
                     db.execute(
@@ -188,6 +198,6 @@ class Ledger:
                 query = "SELECT row, label, kind FROM labels WHERE id > ? AND id <= ? ORDER BY id"
                 if labels := db.execute(query, (done[2], event[2])).fetchall():
                     answering = any(kind != "unrequested" for _, _, kind in labels)
-                    again.label([(row, label) for row, label, _ in labels], answering)
+                    again.label([(row, label) for row, label, _ in labels], answering, revert=True)
                 done = event
         return again

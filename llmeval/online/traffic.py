@@ -11,6 +11,7 @@ import numpy as np
 
 from llmeval.arrays import Floats, Ints
 from llmeval.errors import InputError
+from llmeval.online.assignment import check_assignment
 from llmeval.online.store import last_id
 
 SPLIT = "candidate_share"
@@ -104,6 +105,11 @@ def insert(db: sqlite3.Connection, rows: Delivery, models: Sequence[str], paired
         _refuse_conflicts(db, records, models)
     if paired:
         _pair_up(db, before)
+    elif n_new:
+        query = "SELECT model, task, split, scores FROM rows WHERE id > ? ORDER BY id"
+        model, task, split, stored = zip(*db.execute(query, [before]), strict=True)
+        by_judge = dict(zip(judges, unpack_scores(stored, len(judges)).T, strict=True))
+        check_assignment(np.array(model), np.array(task), np.array(split), by_judge)
     return n_new
 
 

@@ -116,7 +116,7 @@ def findings_of_table(table: pd.DataFrame, question: Question) -> Findings:
 
 
 def findings_of_experiment(experiment: ABTest, asked: Question) -> Findings:
-    """The experiment's own test decides. The estimates describe the blocks that labels were drawn from."""
+    """The experiment's own test decides. The estimates describe the first blocks, whose labels are in."""
     design = {it.name: getattr(experiment.design, it.name) for it in fields(Hypothesis)}
     question = Question(**design, seed=experiment.design.seed, sequential=True)
     for name, value in asked.chosen().items():
@@ -125,10 +125,11 @@ def findings_of_experiment(experiment: ABTest, asked: Question) -> Findings:
                 f"The experiment's {name} was fixed at {getattr(question, name)!r} when it began. "
                 "Leave that option out."
             )
-    status, table = experiment.status(), experiment.table()
-    drawn = table[table["label_prob"] > 0]
-    described: dict[str, Any] = {"estimates": "No model has an estimate yet."}
-    if drawn["label"].notna().any():
+    status, table, drawn = experiment.status(), experiment.table(every_row=True), experiment.table()
+    described: dict[str, Any] = {
+        "estimates": "No model has an estimate yet. That takes the labels of the first blocks requested."
+    }
+    if len(drawn):
         described = _details(drawn, _attempt(estimate, drawn, **question.estimator), question)
     return Findings(
         question=question, table=table, comparison=status, evidence=status, live=True, **described

@@ -58,7 +58,7 @@ def scores(findings: Findings, units: Units) -> Section:
             in columns,
             "Whether two ranges overlap decides nothing: the decision tests the difference.": len(shown) > 1,
             "Unlike the decision, these ranges do not allow for repeated looks.": question.sequential,
-            "They cover the blocks drawn from, and labels still out can bias them.": findings.live,
+            "They cover the earliest traffic, as far as nearly all requested labels are in.": findings.live,
         }
         legend += [caution for caution, applies in cautions.items() if applies]
     blocks += [_grid(columns), Paragraph(" ".join(legend), aside=True)]

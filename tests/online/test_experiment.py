@@ -63,7 +63,7 @@ def test_a_better_candidate_wins_and_the_result_can_be_replayed(rows_and_options
 
 def test_the_table_carries_each_rows_chance(rows_and_options):
     rows, options = rows_and_options
-    table = run(rows, **options).table()
+    table = run(rows, **options).table(every_row=True)
     assert (
         table[["item", "model", "judge"]].to_numpy().tolist()
         == rows.drop(columns="label").to_numpy().tolist()
@@ -140,7 +140,7 @@ def test_unrequested_labels_are_kept_and_never_count():
     ab.label(answers(ab.request(50), rows))
     assert ab.add(flattering) == 0
     assert dataclasses.replace(ab.status(), unrequested_labels=0) == run(rows, rounds=1).status()
-    assert ab.status().unrequested_labels == ab.table()["unrequested_label"].count() == 600
+    assert ab.status().unrequested_labels == ab.table(every_row=True)["unrequested_label"].count() == 600
 
 
 def test_a_correction_recomputes_the_verdict_and_the_record_stays():
@@ -153,6 +153,66 @@ def test_a_correction_recomputes_the_verdict_and_the_record_stays():
     assert [it.verdict for it in status.history] == ["better", status.verdict] == ["better", "inconclusive"]
     assert (status.corrections_for_baseline, status.corrections_for_candidate) == (30, 0)
     assert ab.replay().status() == status
+
+
+def test_an_old_sheet_undoes_no_correction_unless_asked_to(caplog):
+    rows = traffic(accuracy=(0, 1))
+    ab = started(rows)
+    sheet = answers(ab.request(30), rows)
+    ab.label(sheet)
+    first = ab.status()
+    ab.label(sheet.assign(label=1))
+    corrected = ab.status()
+    assert ab.label(sheet) == 0 and ab.status() == corrected and "Passed over 30 labels" in caplog.text
+    assert ab.label(sheet, revert=True) == 30
+    assert ab.label(sheet.assign(label=1)) == 0
+    assert ab.status() == first == ab.replay().status()
+
+
+def test_old_unrequested_labels_are_not_stored_again():
+    rows = traffic(20)
+    ab = ABTest("old", "new")
+    for delivery in (rows, rows.assign(label=1 - rows["label"])) * 2:
+        ab.add(delivery)
+    assert ab.status().unrequested_labels == 80
+
+
+def test_estimates_ignore_the_backlog_and_labels_that_returned_selectively():
+    rows = traffic(8000, (0.6, 0.6)).assign(judge=0.5)
+    ab = run(rows)
+    late = answers(ab.request(500), rows)
+    ab.label(late[(late["label"] == 1) | (late["model"] == "old")])
+    ab.label(rows.tail(100).assign(label=1))
+    found = llmeval.estimate(ab.table())
+    assert found["n_labeled"].between(300, 320).all()
+    assert ((found["low"] < 0.6) & (found["high"] > 0.6)).all()
+
+
+def test_estimates_of_a_ramp_are_on_the_same_traffic():
+    time = np.linspace(0, 1, 8000)
+    rows = traffic(8000, (0.2 + 0.6 * time)[:, None], 0.1 + 0.8 * time)
+    found = llmeval.estimate(run(rows, 15, paired=False).table())
+    assert np.ptp(found["estimate"]) < 3 * math.hypot(*found["se"]) < 0.07
+
+
+def test_split_traffic_that_is_not_comparable_is_refused():
+    task = np.random.default_rng(1).integers(2, size=2000)
+    share = np.where(task, 0.7, 0.3)
+    rows = traffic(2000, split=share).assign(task=task).drop(columns="label")
+    ab = ABTest("old", "new", paired=False)
+    with pytest.raises(InputError, match="share of task"):
+        ab.add(rows)
+    declared = rows.assign(candidate_share=share)
+    with pytest.raises(InputError, match="sorted by 'judge'"):
+        ab.add(declared.sort_values("judge"))
+    assert (ab.add(declared), ab.add(declared.sort_values("judge"))) == (2000, 0)
+
+
+def test_random_split_traffic_may_be_sorted_by_model_and_task():
+    rows = traffic(20_000, split=0.5).drop(columns="label")
+    by_model = rows.groupby("model").cumcount()
+    rows = rows.assign(task=by_model < np.where(rows["model"] == "old", 4900, 5100))
+    assert ABTest("old", "new", paired=False).add(rows.sort_values(["model", "task"])) == 20_000
 
 
 def test_a_verdict_stands_until_the_opposite_one_is_earned():
@@ -221,7 +281,7 @@ def test_a_bad_delivery_is_refused_whole(spoil, message):
     ab = started(rows[:20])
     with pytest.raises(InputError, match=message):
         ab.add(spoil(rows.drop(columns="label")))
-    assert len(ab.table()) == 20
+    assert len(ab.table(every_row=True)) == 20
 
 
 @pytest.mark.parametrize(

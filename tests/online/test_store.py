@@ -37,7 +37,7 @@ def test_killed_writers_lose_no_acknowledged_row_and_count_none_twice(tmp_path):
             writer.kill()
     acknowledged += [line for writer in writers for line in writer.communicate()[0].split()]
     ab = ABTest.open(path)
-    table, status = ab.table(), ab.status()
+    table, status = ab.table(every_row=True), ab.status()
     sizes = table["item"].str.split("-").str[0].astype(int).value_counts()
     assert set(map(int, acknowledged)) <= set(sizes.index) and (sizes == 200).all()
     assert status.n_labeled + status.n_unlabeled == len(table) / 2
@@ -73,4 +73,4 @@ def test_users_text_comes_back_as_it_went_in():
     rows = pd.DataFrame({"item": texts, "model": "old", "response": texts[::-1], "judge": 0.1})
     ab = ABTest("old", "new")
     assert (ab.add(rows), ab.add(rows)) == (4, 0)
-    pd.testing.assert_frame_equal(ab.table()[rows.columns], rows)
+    pd.testing.assert_frame_equal(ab.table(every_row=True)[rows.columns], rows)

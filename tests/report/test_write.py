@@ -176,6 +176,17 @@ def test_an_experiment_is_decided_by_its_own_test(report, tmp_path):
         report([tmp_path / "ab.db", traffic])
 
 
+def test_an_experiment_shows_no_estimate_from_labels_that_returned_selectively(report):
+    rows = pd.DataFrame({"item": [str(n // 2) for n in range(400)], "model": ["old", "new"] * 200})
+    experiment = llmeval.ABTest("old", "new", items_per_label=2)
+    experiment.add(rows)
+    todo = experiment.request(60).assign(label=[0, 0, 1, 1] * 30)
+    experiment.label(todo[todo["label"] == 1])
+    assert "No model has an estimate yet" in report(experiment).text
+    experiment.label(todo)
+    assert "60 of 120" in report(experiment).text
+
+
 def test_a_run_shows_its_record_but_not_where_it_is(report, cli, tmp_path):
     questions = [{"question": f"What is {n} + 1?", "answer": f"#### {n + 1}"} for n in range(30)]
     answers = [
