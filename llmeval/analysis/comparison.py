@@ -95,7 +95,7 @@ class Comparison(Displayed, Hypothesis):
             f"{'Paired' if self.paired else 'Unpaired'}: {counted(self.n_labeled, 'labeled item')} and "
             f"{self.n_unlabeled:,} unlabeled; judges: {', '.join(self.judges) or 'none'}.",
         ]
-        if self.effective_labels is not None and self.judges:
+        if self.effective_labels is not None and self.judges and self.n_unlabeled:
             lines.append(f"As precise as {self.effective_labels:,.0f} labeled items without a judge.")
         if sequential:
             crossing = self.first_crossing

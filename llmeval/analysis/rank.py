@@ -47,7 +47,7 @@ class Ranking(Displayed):
                 [
                     row["model"],
                     str(row["rank"]),
-                    f"{row['best_rank']} to {row['worst_rank']}",
+                    " to ".join(dict.fromkeys(map(str, (row["best_rank"], row["worst_rank"])))),
                     f"{row['estimate']:.4f}",
                     span(row["low"], row["high"]),
                     f"{row['n_labeled']:,}",

@@ -115,10 +115,11 @@ def request(
 def label(
     experiment: Experiment,
     sheets: Annotated[list[Path], Argument(help="Filled sheets, or tables with item, model and label.")],
+    revert: Annotated[bool, Option("--revert", help="Restore labels that a correction replaced.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Store labels, in any order and however late. A changed label is a correction."""
-    n_new = _open(experiment).label(sheets)
+    n_new = _open(experiment).label(sheets, revert=revert)
     show({"stored": n_new} if as_json else f"Stored {counted(n_new, 'new label')}.", as_json)
 
 

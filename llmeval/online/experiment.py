@@ -142,7 +142,7 @@ class ABTest:
         if kinds["outdated"]:
             notes.warning(
                 f"Passed over {counted(kinds['outdated'], 'label')} that a correction had replaced. "
-                "To change back, label again with revert=True."
+                "To change back, label again with --revert (revert=True)."
             )
         return kinds.total() - kinds["repeat"] - kinds["outdated"]
 

@@ -103,8 +103,8 @@ def labels_in(sheets: Sequence[Source], db: sqlite3.Connection, design: Design) 
     ]
     keyed = any("key" in sheet.frame.columns for sheet in sheets)
     where = "item IN among" + " OR id IN (SELECT row FROM requests)" * keyed
-    rows = ids_of(frame_of(db, design, where, items))
-    known = rows.assign(key=row_keys(rows)) if keyed else rows
+    rows = frame_of(db, design, where, items).filter(["task", "item", "model", "response"])
+    known = ids_of(rows).assign(key=row_keys(rows)) if keyed else ids_of(rows)
     for sheet in sheets:
         check_bounds(sheet, label_bounds(design))
         on = known.columns.intersection(sheet.frame.columns).tolist()

@@ -106,6 +106,12 @@ def write_sheet(rows: pd.DataFrame, path: str | PathLike[str], seed: int = 0) ->
     sheet = pd.DataFrame({"key": keys.array} | {name: as_text(rows[name]).fillna("").array for name in shown})
     sheet = sheet.drop_duplicates("key").sort_values("key")
     sheet = sheet.iloc[np.random.default_rng(seed).permutation(len(sheet))]
+    if "item" in rows.columns:
+        # An item's rows stay together, so that half of a sheet holds whole pairs.
+        item = rows.filter(["task", "item"]).iloc[sheet.index]
+        number = item.groupby(list(item.columns), sort=False).ngroup().to_numpy()
+        places = np.random.default_rng([seed, 1]).permutation(len(sheet))
+        sheet = sheet.iloc[np.argsort(places[number], kind="stable")]
     kind = format_of(path)
     if kind == "json":
         write_table(pd.DataFrame({"data": sheet.to_dict("records")}), path)
