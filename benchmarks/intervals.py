@@ -112,7 +112,10 @@ def useless(runs):
         scenario = partial(scenarios.useless, name, judges=count)
         alone = simulate(scenario, 100, partial(ours, method="labeled-only"), runs)
         ratio, error = error_ratio(simulate(scenario, 100, ours, runs), alone)
-        print(f"{name}, {count} useless: MSE over labels alone {ratio:.3f} ± {error:.3f}; target 1.05")
+        print(
+            f"{name}, {count} useless: MSE over labels alone {ratio:.3f} ± {error:.3f}",
+            "target 1.05" * (count == 1),
+        )
 
 
 def rank(runs):

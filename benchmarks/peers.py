@@ -43,10 +43,12 @@ def glide_py(draw):
 def cje_eval(draw):
     from cje import calibrated_mean_ci
 
-    result = calibrated_mean_ci(
-        draw.best, np.where(draw.labeled, draw.label, np.nan), cluster_ids=draw.cluster
-    )
-    return result.estimate, *result.ci
+    # It takes labels in [0, 1] only.
+    low = min(draw.label.min(), 0)
+    span = max(draw.label.max(), 1) - low
+    label = np.where(draw.labeled, (draw.label - low) / span, np.nan)
+    result = calibrated_mean_ci(draw.best, label, cluster_ids=draw.cluster)
+    return [low + span * value for value in (result.estimate, *result.ci)]
 
 
 def installed():
