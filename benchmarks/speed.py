@@ -26,7 +26,7 @@ PEER_INTERVALS = {
 PEER_JOBS = {
     "estimate": "for _, it in table.groupby('model'): print(interval(it.label.values, it.judge.values))",
     "compare": "wide = table.pivot(index='item', columns='model', values=['label', 'judge'])\n"
-    "print(interval(*((wide[it].m1 - wide[it].m0).values for it in ('label', 'judge'))))",
+    "print(interval(*((1 + wide[it].m1 - wide[it].m0).values / 2 for it in ('label', 'judge'))))",
 }
 
 
@@ -56,7 +56,8 @@ def mean():
     data, padded = arrays(1000, 1_000_000)
     aipw, glide = partial(mean_inference, *data), partial(PPIMeanEstimator().estimate, *padded)
     rivals = {
-        "labeled-only": {
+        "labeled-only": {"ppi-python": partial(ppi_mean_ci, *data, lam=0)},
+        "labels, no scores": {
             "ppi-python": partial(classical_mean_ci, data[0]),
             "glide-py": partial(ClassicalMeanEstimator().estimate, data[0]),
         },
@@ -83,8 +84,8 @@ def mean():
     }
     print("1,000 labels and a million scores, with the Wald interval that the peers give")
     for method, calls in rivals.items():
-        given = data[:1] if method == "labeled-only" else data
-        own = best_seconds(partial(llmeval.mean, *given, method=method, interval="wald"), 20)
+        given = data[:1] if method == "labels, no scores" else (*data, method)
+        own = best_seconds(partial(llmeval.mean, *given, interval="wald"), 20)
         report(method, own, {peer: best_seconds(call) for peer, call in calls.items()}, 2)
     theirs = {"ppi-aipw": best_seconds(partial(aipw, method="auto"), 2)}
     report("auto (the default)", best_seconds(partial(llmeval.mean, *data)), theirs, 50)
