@@ -42,10 +42,11 @@ class Axis:
             return totals(self.cells(values), weights, self.size)
         ordered = values if (values[1:] >= values[:-1]).all() else np.sort(values)
         through = np.empty(self.size + 1)
-        through[0], through[-2], through[-1] = 0, np.searchsorted(ordered, np.nan), len(values)
-        through[1:-2:2] = np.searchsorted(ordered, self.edges, "left")
-        through[2:-2:2] = np.searchsorted(ordered, self.edges, "right")
-        return np.diff(through)
+        through[0], through[-2], through[-1] = 0, ordered.searchsorted(np.nan), len(values)
+        below = ordered.searchsorted(self.edges, "left")
+        tied = len(values) and (ordered.take(below, mode="clip") == self.edges).any()
+        through[1:-2:2], through[2:-2:2] = below, ordered.searchsorted(self.edges, "right") if tied else below
+        return through[1:] - through[:-1]
 
     def describe(self, cell: int) -> str:
         name, edge = self.column.name, cell // 2

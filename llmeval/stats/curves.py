@@ -1,5 +1,6 @@
 """Calibrators of one score (arXiv 2604.21260). Each maps (scores, labels, weights) to a curve."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -132,25 +133,30 @@ def spline(score: Floats, label: Floats, weight: Floats) -> Curve:
     from scipy.interpolate import BSpline, PPoly
     from scipy.optimize import nnls
 
-    inner_count = min(_SPLINE_KNOTS, len(np.unique(score)) - 3)
+    ordered = np.sort(score)
+    inner_count = min(_SPLINE_KNOTS, np.count_nonzero(ordered[1:] > ordered[:-1]) - 2)
     if inner_count < 1:
         return line(score, label, weight)
-    start, span = score.min(), np.ptp(score)
-    position = (score - start) / span
-    inner = np.unique(np.quantile(position, np.arange(1, inner_count + 1) / (inner_count + 1)))
-    knots = np.r_[0, 0, 0, inner[(inner > 1e-8) & (inner < 1 - 1e-8)], 1, 1, 1]
-    identity = np.eye(len(knots) - 3)
-    basis = BSpline(knots, identity, 2).antiderivative()(position)
+    start, span = ordered[0], ordered[-1] - ordered[0]
+    ranks = np.arange(1, inner_count + 1) / (inner_count + 1) * (len(score) - 1)
+    inner = (np.unique(np.interp(ranks, np.arange(len(score)), ordered)) - start) / span
+    knots = np.concatenate([np.zeros(4), inner[(inner > 1e-8) & (inner < 1 - 1e-8)], np.ones(4)])
+    # The integral of a quadratic B-spline is its area times the sum of the cubic ones that follow it.
+    areas = (knots[4:-1] - knots[1:-4]) / 3
+    integrals = np.tri(len(areas) + 1, len(areas), -1) * areas
+    basis = BSpline.construct_fast(knots, integrals, 3)((score - start) / span)
     weight = weight / weight.mean()
     centre, level, root = weight @ basis / len(weight), weighted_mean(label, weight), np.sqrt(weight)
-    penalty = np.sqrt(_SPLINE_SMOOTHING) * np.diff(identity, 2, axis=0)
+    penalty = np.sqrt(_SPLINE_SMOOTHING) * np.diff(np.eye(len(areas)), 2, axis=0)
     slopes = nnls(
-        np.vstack([root[:, None] * (basis - centre), penalty]),
-        np.r_[root * (label - level), np.zeros(len(penalty))],
+        np.concatenate([root[:, None] * (basis - centre), penalty]),
+        np.concatenate([root * (label - level), np.zeros(len(penalty))]),
     )[0]
-    rise = PPoly.from_spline(BSpline(knots, slopes, 2).antiderivative().tck)
-    base, low, high = level - centre @ slopes, label.min(), label.max()
-    return lambda new: (base + rise(((new - start) / span).clip(0, 1))).clip(low, high)
+    curve = BSpline.construct_fast(knots, level - centre @ slopes + integrals @ slopes, 3)
+    # As polynomials between the knots, the curve is quicker to evaluate.
+    taylor = np.array([curve(knots[3:-4], power) / math.factorial(power) for power in (3, 2, 1, 0)])
+    pieces, low, high = PPoly.construct_fast(taylor, knots[3:-3]), label.min(), label.max()
+    return lambda new: pieces(((new - start) / span).clip(0, 1)).clip(low, high)
 
 
 def histogram(score: Floats, label: Floats, weight: Floats) -> Curve:
