@@ -69,6 +69,8 @@ class Store:
             path.parent.mkdir(parents=True, exist_ok=True)
         store = cls(path)
         with store._explained():
+            # Random ids touch most of a large index, which larger pages write back in fewer calls.
+            store._db.execute("PRAGMA page_size = 16384")
             store._db.execute("PRAGMA journal_mode = WAL")
         with store.writing() as db:
             if db.execute("SELECT 1 FROM sqlite_master").fetchone():
