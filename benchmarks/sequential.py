@@ -4,11 +4,11 @@ python benchmarks/sequential.py [validity | reruns | labels | speed] [RUNS]
 """
 
 import sys
-import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
-from common import data_dir, monte_carlo_error
+from common import best_seconds, data_dir, monte_carlo_error
 
 import llmeval
 from llmeval.analysis.comparison import Hypothesis
@@ -225,16 +225,13 @@ def labels(runs=600):
 
 
 def speed():
-    print(
-        "CPU seconds of llmeval.compare(sequential=True). Targets: seconds; 10 times the rows, 12 the time."
-    )
+    print("Seconds of llmeval.compare(sequential=True). Targets: seconds; 10 times the rows, 12 the time.")
     for items_per_label in (1, 20):
         for n_labels in (100, 10_000, 100_000):
             n = n_labels * items_per_label
             table = paired_table(*equal_models(np.random.default_rng(3), n), np.arange(n) < n_labels)
-            table, start = llmeval.read_scores(table), time.process_time()
-            llmeval.compare(table, "old", "new", sequential=True)
-            print(f"  {n_labels:7,} labels, {2 * n:9,} rows: {time.process_time() - start:.2f}")
+            work = partial(llmeval.compare, llmeval.read_scores(table), "old", "new", sequential=True)
+            print(f"  {n_labels:7,} labels, {2 * n:9,} rows: {best_seconds(work, 3):.2f}")
 
 
 if __name__ == "__main__":

@@ -106,6 +106,8 @@ def _common_ground(table: pd.DataFrame, hypothesis: Hypothesis) -> tuple[Coded, 
     if _labels_are_uniform(table):
         table = table.drop(columns="label_prob", errors="ignore")
     if "item" in table.columns:
+        # Numbered once, the ids need not be hashed again to sort and to code them.
+        table["item"] = table["item"].factorize(sort=True)[0]
         table = table.sort_values([name for name in ROW_KEY if name in table.columns])
     coded = code_table(table, [name for name in ("model", "task") if name in table.columns], [_POSITION])
     whole = Table(Parts([coded]), (), coded.levels, Options(), False, None)
