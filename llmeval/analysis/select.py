@@ -11,7 +11,7 @@ import pandas as pd
 from llmeval.analysis.rows import group_means, renumbered
 from llmeval.analysis.select_goal import Goal, settle_goal
 from llmeval.analysis.select_priority import Candidates
-from llmeval.analysis.select_rounds import Rounds, with_current_label_prob, with_label_prob
+from llmeval.analysis.select_rounds import Rounds, any_of
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.errors import InputError
 from llmeval.scores.read import read_scores
@@ -19,7 +19,6 @@ from llmeval.scores.schema import ANALYSED, ROW_KEY, judge_columns
 from llmeval.scores.sheets import write_sheet
 from llmeval.scores.source import Tables
 from llmeval.stats.allocation import draw, floored, round_chances
-from llmeval.stats.series import totals
 from llmeval.text import Displayed, counted
 
 # Keeps the draws apart from those of other commands that are given the same seed.
@@ -54,8 +53,6 @@ class Selection(Displayed):
 
     @property
     def summary(self) -> str:
-        if not self.n_drawn:
-            return "Drew nothing. label_prob now fits the labels that the table has."
         names = " and ".join(self.models) if len(self.models) <= 2 else f"{len(self.models)} models"
         responses = f" ({counted(self.n_rows, 'response')})" * (self.unit == "item")
         how = "favouring those where the judges are unsure" if self.uses_judges else "at random"
@@ -88,7 +85,7 @@ def select(
     `goal` is "estimate" or "compare"; it is "compare" if the table has two models or you name two. Once a
     model has ten labels, a row's chance over all rounds follows the judges' expected error on it. The
     result's table has `label_prob` = 1 - Π(1 - chance in a round) on every row. Rows that were drawn before
-    and have no label yet are taken first. `n=0` draws nothing, and only brings `label_prob` up to date.
+    and have no label yet are taken first.
 
     >>> rows = pd.DataFrame({"item": range(200), "judge": 0.5})
     >>> chosen = select(rows, 50)
@@ -102,25 +99,25 @@ def select_from(
     table: pd.DataFrame, n: int, goal: str | None, baseline: str | None, candidate: str | None, seed: int
 ) -> Selection:
     """`select`, for a table that `read_scores` returned."""
-    for name, value in (("n", n), ("seed", seed)):
-        if not isinstance(value, Integral) or value < 0:
-            raise InputError(f"{name} must be a whole number, 0 or more, not {value!r}.")
+    for name, value, least in (("n", n, 1), ("seed", seed, 0)):
+        if not isinstance(value, Integral) or value < least:
+            raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
     recorded, order = Rounds.of(table), _answered_in_order(table)
     analysed = [*sorted(ANALYSED.intersection(table.columns)), *judge_columns(table)]
     rows = Candidates.of(table[analysed].take(order).reset_index(drop=True))
     aim = settle_goal(rows, goal, baseline, candidate)
     rounds = Rounds(*(column[order] for column in vars(recorded).values()))
-    _adopt_labels(rows, rounds, aim, drawing=n > 0)
+    _adopt_labels(rows, rounds, aim)
     number = int(rounds.number[rows.labeled].max(initial=0)) + 1
     # The same seed must not give a later round the same random numbers.
     random = np.random.default_rng([_STREAM, seed, number, int(np.count_nonzero(rounds.number))])
     unit = renumbered((rows.item if aim.paired else np.arange(len(order)))[aim.scope])
 
     def units(flags: Bools) -> int:
-        return int(np.count_nonzero(_any(unit, flags[aim.scope])))
+        return int(np.count_nonzero(any_of(unit, flags[aim.scope])))
 
     n_open, n_waiting = units(~rows.labeled), units(~rows.labeled & (rounds.number > 0))
-    if n and not n_open:
+    if not n_open:
         raise InputError(
             "Every response has a label already, so there is nothing to draw. If those are a grader's scores "
             "and not trusted labels, name their column with --judge-column."
@@ -128,15 +125,18 @@ def select_from(
     if n > n_open:
         notes.warning(f"Only {counted(n_open, aim.unit)} can still be labeled, not {n:,}. All are drawn.")
     n = min(int(n), n_open)
-    informed = bool(n) and _next_round(rows, rounds, aim, unit, n, number, random)
+    informed = _next_round(rows, rounds, aim, unit, n, number, random)
 
     for whole, part in zip(vars(recorded).values(), vars(rounds).values(), strict=True):
         whole[order] = part
-    table = table.assign(**recorded.columns())
-    table = with_label_prob(table, recorded.after) if n else with_current_label_prob(table)
-    asked = order[aim.scope & ~rows.labeled & (rounds.number > 0) & bool(n)]
+    # Rows that no round covered keep what they had.
+    label_prob = np.where(recorded.after > 0, recorded.after, table.get("label_prob", np.nan))
+    table = table.assign(**recorded.columns(), label_prob=label_prob)
+    asked = random.permutation(np.flatnonzero(aim.scope & ~rows.labeled & (rounds.number > 0)))
+    if aim.paired:  # So that any first part of the rows holds whole items.
+        asked = asked[np.argsort(random.permutation(len(order))[rows.item[asked]], kind="stable")]
     return Selection(
-        rows=table.take(random.permutation(asked)),
+        rows=table.take(order[asked]),
         table=table,
         goal=aim.name,
         models=aim.models,
@@ -165,24 +165,21 @@ def _answered_in_order(table: pd.DataFrame) -> Ints:
     return ids.sort_values(list(ids.columns)).index.to_numpy()
 
 
-def _any(unit: Ints, flags: Bools) -> Bools:
-    return totals(unit, flags.astype(float)) > 0
-
-
-def _adopt_labels(rows: Candidates, rounds: Rounds, aim: Goal, drawing: bool) -> None:
+def _adopt_labels(rows: Candidates, rounds: Rounds, aim: Goal) -> None:
     """Enter in the record the labels that no round asked for."""
     recorded, labeled = rounds.recorded(rows.pool), rows.labeled
-    stray = recorded & labeled & (rounds.number == 0)
-    if count := int(np.count_nonzero(stray & (rounds.before < 1))):
+    stray = rounds.stray(labeled, rows.pool)
+    if stray.any():
         notes.warning(
-            f"No round drew {counted(count, 'labeled row')}. Such a label counts for its own row only."
+            f"No round drew {counted(stray.sum(), 'labeled row')}. From now on, such a label counts for its "
+            "own row only."
         )
-    rounds.set_aside(stray)
-    first = ~recorded & _any(rows.pool, labeled)[rows.pool]
+    rounds.before[stray] = rounds.after[stray] = 1.0
+    first = ~recorded & any_of(rows.pool, labeled)[rows.pool]
     for members in rows.pools(first):
         chances = rows.earlier_chances(members)
         # With rows at no chance, and no round to give them one, a record would hide the gap from analyses.
-        if chances.all() or (drawing and aim.scope[members[0]]):
+        if chances.all() or aim.scope[members[0]]:
             rounds.after[members] = chances
         else:
             first[members] = False
@@ -190,7 +187,7 @@ def _adopt_labels(rows: Candidates, rounds: Rounds, aim: Goal, drawing: bool) ->
     pair = aim.scope
     if aim.paired and first[pair].all():
         item = renumbered(rows.item[pair])
-        if not (_any(item, labeled[pair]) & _any(item, ~labeled[pair])).any():
+        if not (any_of(item, labeled[pair]) & any_of(item, ~labeled[pair])).any():
             # The labels came in whole items, so an item has one chance.
             rounds.after[pair] = group_means(item, rounds.after[pair], item.max() + 1)[item]
 
@@ -204,7 +201,7 @@ def _next_round(
     variance, informed = rows.doubts(scope, chances)
     now, after, unlabeled = chances[scope], rounds.after[scope], ~rows.labeled[scope]
     asked = unlabeled & (rounds.number[scope] > 0)
-    waiting = _any(unit, asked)
+    waiting = any_of(unit, asked)
     stratum = np.zeros(size, dtype=np.int64)
     if not aim.paired:
         stratum[unit] = rows.pool[scope]
@@ -214,7 +211,7 @@ def _next_round(
         asked &= draw(share * waiting, stratum, random)[unit]
         after = now + share * (after - now)
     elif n > waiting.sum():
-        free = _any(unit, unlabeled) & ~waiting
+        free = any_of(unit, unlabeled) & ~waiting
         priority = floored(group_means(unit, _priority(rows, aim, variance)[scope], size))
         # An item's least chance counts, or a model could be left with none where the other had enough.
         so_far = np.ones(size)

@@ -33,15 +33,14 @@ _REMEDY = "Name a new table for the record with --table, such as scores.parquet,
 class Destination:
     """The sheet, and a new table to write in place of editing the inputs."""
 
-    sheet: Path | None
-    table: Path | None = None
+    sheet: Path
+    table: Path | None
 
     def check(self, inputs: Sequence[Path]) -> None:
         places = [it.resolve() for it in (*inputs, self.table) if it is not None]
-        if self.sheet is not None:
-            if self.sheet.resolve() in places:
-                raise InputError(f"{self.sheet} is a score table here. Choose another name for the sheet.")
-            check_sheet_path(self.sheet)
+        if self.sheet.resolve() in places:
+            raise InputError(f"{self.sheet} is a score table here. Choose another name for the sheet.")
+        check_sheet_path(self.sheet)
         if self.table is not None:
             format_of(self.table)
             if self.table.exists():
@@ -76,8 +75,7 @@ def select_in_files(
             for path, source, frame, record in zip(paths, sources, frames, records, strict=True):
                 if changes := _changes(source, frame, record, layout):
                     finished[path] = _edited_copy(path, layout, changes, drafts)
-        if to.sheet is not None and chosen.n_rows:
-            chosen.write_sheet(to.sheet)
+        chosen.write_sheet(to.sheet)
         if to.table is not None:
             write_table(chosen.table, to.table)
         for path, draft in finished.items():

@@ -1,5 +1,6 @@
 """The record of the rounds drawn so far, which a table carries in three columns."""
 
+import logging
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,9 @@ from llmeval.scores.combine import describe_row
 from llmeval.scores.schema import ROUND_COLUMNS
 from llmeval.scores.values import parse_numbers
 from llmeval.stats.series import totals
+from llmeval.text import counted
+
+notes = logging.getLogger("llmeval")
 
 
 @dataclass
@@ -44,9 +48,9 @@ class Rounds:
         """Whether any round covered the row's pool."""
         return (totals(pool, self.after) > 0)[pool]
 
-    def set_aside(self, rows: Bools) -> None:
-        """Let labels that no round asked for stand for their own rows only."""
-        self.before[rows] = self.after[rows] = 1.0
+    def stray(self, labeled: Bools, pool: Ints) -> Bools:
+        """The labels that have come since the last round without being drawn."""
+        return self.recorded(pool) & labeled & (self.number == 0) & (self.after < 1)
 
     def chances_now(self, labeled: Bools, pool: Ints, usable: Bools) -> Floats:
         """Each row's chance of having a label by now.
@@ -57,8 +61,12 @@ class Rounds:
         np.maximum.at(last, pool, self.number)
         asked = usable & (self.number > 0) & (self.number == last[pool])
         waiting = totals(pool, (asked & ~labeled).astype(float)) / totals(pool, asked.astype(float)).clip(1)
-        chances: Floats = self.after - waiting[pool] * (self.after - self.before)
+        chances: Floats = waiting[pool] * self.before + (1 - waiting[pool]) * self.after
         return chances
+
+
+def any_of(group: Ints, flags: Bools) -> Bools:
+    return totals(group, flags.astype(float)) > 0
 
 
 def _numbers(table: pd.DataFrame, name: str) -> Floats:
@@ -80,18 +88,20 @@ def label_pools(table: pd.DataFrame) -> Ints:
 
 
 def with_current_label_prob(table: pd.DataFrame) -> pd.DataFrame:
-    """The table with the `label_prob` of the labels that it has, also while a sheet is partly filled."""
+    """The table as analyses take it: the labels that were drawn, and each row's chance of one by now."""
     if not all(name in table for name in ROUND_COLUMNS) or table.empty:
         return table
     rounds, pool, labeled = Rounds.of(table), label_pools(table), table["label"].notna().to_numpy()
     usable = (table["status"] != "failed").to_numpy() if "status" in table else np.ones(len(table), bool)
-    recorded = rounds.recorded(pool)
-    rounds.set_aside(recorded & labeled & (rounds.number == 0))
-    now = rounds.chances_now(labeled, pool, usable)
-    # A chance of 0 would turn away the labels that are still to come.
-    return with_label_prob(table, np.where(now > 0, now, rounds.after))
-
-
-def with_label_prob(table: pd.DataFrame, chances: Floats) -> pd.DataFrame:
-    """Rows that no round covered keep what they had."""
-    return table.assign(label_prob=np.where(chances > 0, chances, table.get("label_prob", np.nan)))
+    complete = ~any_of(pool, usable & ~labeled)[pool]
+    # People volunteer labels for unusual responses, which the drawn ones already stand for.
+    stray = rounds.stray(labeled, pool) & ~complete
+    if stray.any():
+        notes.warning(
+            f"Not counted: {counted(stray.sum(), 'label')} that no round drew, as for "
+            f"{describe_row(table, int(stray.argmax()))}. If all labels are a uniform random sample, "
+            f"remove the columns label_prob, {', '.join(ROUND_COLUMNS)}."
+        )
+    now = np.where(complete, 1.0, rounds.chances_now(labeled, pool, usable))
+    chances = np.where(rounds.recorded(pool), np.where(now > 0, now, np.nan), table.get("label_prob", np.nan))
+    return table.assign(label=table["label"].mask(stray), label_prob=chances)

@@ -8,7 +8,7 @@ from llmeval.analysis.rows import Coded, code_table, renumbered
 from llmeval.analysis.sequential_evidence import METHOD, Evidence, label_bounds
 from llmeval.analysis.sequential_samples import Arm, Arranger
 from llmeval.analysis.table import Table
-from llmeval.arrays import Ints
+from llmeval.arrays import Bools, Ints
 from llmeval.betting.replay import Sample, replay
 from llmeval.betting.wealth import e_value_of
 from llmeval.errors import InputError
@@ -32,8 +32,15 @@ def compare_sequentially(table: pd.DataFrame, hypothesis: Hypothesis, seed: int)
     >>> compare_sequentially(table, Hypothesis(baseline="old", candidate="new"), seed=0).verdict
     'better'
     """
+    undrawable = _added_since_the_draw(table)
+    table = table[~undrawable]
     _refuse_unusable(table, hypothesis)
     coded, paired, notes = _common_ground(table, hypothesis)
+    if undrawable.any():
+        notes.append(
+            f"Left out: {counted(undrawable.sum(), 'row')} that no labels speak for yet. They count once a "
+            "later round of `llmeval select` is labeled."
+        )
     arms = [_arm(coded, name, hypothesis) for name in (hypothesis.baseline, hypothesis.candidate)]
     if not paired and "cluster" in table.columns:
         _refuse_shared_clusters(coded)
@@ -74,6 +81,14 @@ def compare_sequentially(table: pd.DataFrame, hypothesis: Hypothesis, seed: int)
     )
 
 
+def _added_since_the_draw(table: pd.DataFrame) -> Bools:
+    """The rows to which `select` has given no chance, though it has to others of their model."""
+    if "draw_prob" not in table.columns:
+        return np.zeros(len(table), bool)
+    drawn_from = (table[["draw_prob", "label_prob"]] > 0).all(axis=1).groupby(table["model"]).transform("any")
+    return np.asarray(drawn_from & table["label_prob"].isna())
+
+
 def _refuse_unusable(table: pd.DataFrame, hypothesis: Hypothesis) -> None:
     if "weight" in table.columns and table["weight"].nunique() > 1:
         raise InputError(
@@ -90,7 +105,8 @@ def _refuse_unusable(table: pd.DataFrame, hypothesis: Hypothesis) -> None:
         for row in np.flatnonzero(~(table["label_prob"] > 0))[:1]:
             raise InputError(
                 f"label_prob is empty or 0 for {describe_row(table, row)}. A sequential comparison needs "
-                "every row's chance of being labeled, above 0, also where it was not drawn. Fill it in."
+                "every row's chance of being labeled, above 0, also where it was not drawn. Fill it in, "
+                "or label a round of `llmeval select`, which does."
             )
 
 

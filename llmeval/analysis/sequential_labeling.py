@@ -36,8 +36,9 @@ def recorded_chances(unit: Ints, label_prob: Floats) -> Floats:
     chance[unit] = label_prob
     if not np.allclose(chance[unit], label_prob):
         raise InputError(
-            "label_prob differs among a model's rows of one item or cluster. A sequential comparison needs "
-            "one chance for each: draw whole items or clusters, or compare without --sequential."
+            "label_prob differs among a model's rows of one item or cluster, as it does after `select --goal "
+            "estimate`, and a sequential comparison needs one chance for each. Compare without --sequential. "
+            "Or, if just a few undrawn labels differ (draw_round 0, label_prob 1), remove those rows."
         )
     return chance
 

@@ -76,7 +76,8 @@ def _sample_of(arm: Arm, sign: int, scores: Floats, item_mass: Floats | None = N
     if (uneven[arm.unit] & np.isnan(arm.labels) & _has_label(arm.item, arm.labels)[arm.item]).any():
         raise InputError(
             f"{arm.name} has clusters whose items differ in their number of samples and are only partly "
-            "labeled, which a sequential comparison cannot weigh. Label all of an item's samples or none."
+            "labeled, which a sequential comparison cannot weigh. If a sheet stops within an item, "
+            "finish that item. If single responses were drawn, compare without --sequential."
         )
     mass = np.bincount(unit_of_item, item_mass).astype(float)
     return Sample(

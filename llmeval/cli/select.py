@@ -8,24 +8,15 @@ from typer import Option
 
 from llmeval.cli.options import Baseline, Candidate, Json, Seed, TableSource, reads_table
 from llmeval.cli.output import show
-from llmeval.errors import InputError
 
 
 @reads_table
 def command(
     source: TableSource,
     n: Annotated[
-        int,
-        Option(
-            "--n",
-            min=0,
-            metavar="N",
-            help="Responses to draw; for a paired comparison, items. 0 only brings label_prob up to date.",
-        ),
+        int, Option("--n", min=1, metavar="N", help="Responses to draw; for a paired comparison, items.")
     ],
-    out: Annotated[
-        Path | None, Option(metavar="SHEET", help="The sheet: .csv, .xlsx, or .json for Label Studio.")
-    ] = None,
+    out: Annotated[Path, Option(metavar="SHEET", help="The sheet: .csv, .xlsx, or .json for Label Studio.")],
     goal: Annotated[
         str | None, Option(help="estimate or compare. With two models, or two named, it is compare.")
     ] = None,
@@ -42,11 +33,9 @@ def command(
     from llmeval.scores.columns import Layout
     from llmeval.scores.files import format_of
 
-    if n and out is None:
-        raise InputError("Name the sheet to write: --out to_label.csv")
     options = source.options()
     labels = options.pop("labels")
-    to = Destination(out.expanduser() if out and n else None, table and table.expanduser())
+    to = Destination(out.expanduser(), table and table.expanduser())
     chosen, tables = select_in_files(
         source.files or [],
         Layout.from_options(**options),
@@ -61,21 +50,16 @@ def command(
     if as_json:
         counts = {name: value for name, value in vars(chosen).items() if name not in ("rows", "table")}
         return show(counts | {"sheet": to.sheet, "tables": tables}, as_json)
-    lines = [chosen.summary]
-    if to.sheet:
-        # A new table has the usual column names.
-        named = {} if table else options
-        flags = [
-            word
-            for name, value in named.items()
-            for each in (value if isinstance(value, list) else [value] * (value is not None))
-            for word in (f"--{name.replace('_', '-').removesuffix('s')}", each)
-        ]
-        filled = str(to.sheet)
-        if format_of(to.sheet) == "json":
-            filled = "export.json"
-            lines.append(f"Label the tasks of {to.sheet} in Label Studio, export them as JSON, then run:")
-        else:
-            lines.append(f"Fill in the label column of {to.sheet}, then run:")
-        lines += [f"  llmeval add-labels {shlex.join([str(it), filled, *flags])}" for it in tables]
-    return show("\n".join(lines), as_json)
+    if format_of(to.sheet) == "json":
+        filled, step = "export.json", f"Label the tasks of {to.sheet} in Label Studio, export them as JSON"
+    else:
+        filled, step = str(to.sheet), f"Fill in the label column of {to.sheet}"
+    words = [filled]
+    # A new table has the usual column names, and holds the joined labels.
+    if not table:
+        words += [str(labels)] if labels else []
+        for name, value in options.items():
+            for each in value if isinstance(value, list) else [value] * (value is not None):
+                words += [f"--{name.replace('_', '-').removesuffix('s')}", each]
+    commands = [f"  llmeval add-labels {shlex.join([str(it), *words])}" for it in tables]
+    return show("\n".join([chosen.summary, f"{step}, then run:", *commands]), as_json)

@@ -59,14 +59,14 @@ def test_rounds_without_a_judge_add_up_to_one_uniform_draw():
     assert table["label"].count() == 180 and table["label_prob"].to_numpy() == pytest.approx(0.3)
 
 
-@pytest.mark.parametrize("last", [0, 10, 60])
+@pytest.mark.parametrize("last", [None, 10, 60])
 def test_label_prob_is_the_chance_of_a_label_after_a_half_filled_sheet(last):
     table, found = responses(400), []
     unsure = table["judge"] < 1
     for seed in range(25):
         half = filled(llmeval.select(after_rounds(table, 40, seed=seed), 80, seed=seed), 40)
-        done = filled(llmeval.select(half, last, seed=seed))
-        assert done["label"].count() == 80 + last
+        done = filled(llmeval.select(half, last, seed=seed)) if last else with_current_label_prob(half)
+        assert done["label"].count() == 80 + (last or 0)
         weight = done["label"].notna() / done["label_prob"]
         found.append([weight[unsure].mean(), weight[~unsure].mean()])
     assert (abs(np.mean(found, axis=0) - 1) < 3.5 * np.std(found, axis=0) / 5).all()
@@ -77,10 +77,8 @@ def test_a_sheet_counts_by_the_share_that_came_back():
     full = chosen.table["label_prob"].to_numpy()
     for count in (0, 25, 100):
         expected = 0.1 + count / 100 * (full - 0.1)
-        refreshed = llmeval.select(filled(chosen, count), 0)
-        assert refreshed.rows.empty and refreshed.table["label_prob"].to_numpy() == pytest.approx(expected)
-        late = refreshed.table.assign(label=filled(chosen)["label"])
-        assert with_current_label_prob(late)["label_prob"].to_numpy() == pytest.approx(full)
+        found = with_current_label_prob(filled(chosen, count))["label_prob"]
+        assert found.to_numpy() == pytest.approx(expected) and (found.nunique() == 1) == (count == 0)
 
 
 def test_selecting_twice_asks_for_the_same_rows_whatever_the_seed():
@@ -131,15 +129,14 @@ def test_earlier_labels_count_as_they_seem_to_have_been_drawn():
     low, random = table["judge"] < 2, np.random.default_rng(1).random(4000)
 
     def chances(labeled, **columns):
-        return llmeval.select(table.assign(label=table["truth"].where(labeled), **columns), 0).table[
-            "label_prob"
-        ]
+        given = table.assign(label=table["truth"].where(labeled), **columns)
+        return llmeval.select(given, 1).table["draw_prob_before"]
 
     assert chances(table.index < 200).to_numpy() == pytest.approx(0.05)
     uneven = chances(random < np.where(low, 0.2, 0.04))
     assert [uneven[low].median(), uneven[~low].median()] == pytest.approx([0.2, 0.04], rel=0.25)
     one_sided = low & (random < 0.2)
-    assert chances(one_sided).isna().all()
+    assert (chances(one_sided) == one_sided).all()
     mended = after_rounds(table.assign(label=table["truth"].where(one_sided)), 100)
     assert (mended["label_prob"][one_sided] == 1).all() and (mended["label_prob"] > 0).all()
     given = np.where(low, 0.2, 0.04)
@@ -153,6 +150,56 @@ def test_a_label_that_no_round_drew_stands_for_itself(caplog):
     row = table.index[table["label"].isna()][0]
     table.loc[row, "label"] = 0.0
     assert llmeval.select(table, 20).table.loc[row, "label_prob"] == 1 and "No round drew 1" in caplog.text
+
+
+@pytest.mark.parametrize("sequential", [False, True])
+def test_volunteered_labels_change_no_result_until_they_are_complete(sequential, caplog):
+    def figures(table):
+        result = llmeval.compare(table, "old", "new", sequential=sequential)
+        return result.estimate, result.low, result.high, result.n_labeled
+
+    table = responses(300, ("old", "new"), samples=2)
+    done = after_rounds(table, 40, 40)
+    failures = (done["model"] == "old") & (done["truth"] == 0)
+    assert figures(done.assign(label=done["label"].mask(failures, 0))) == figures(done)
+    assert "that no round drew" in caplog.text
+    complete = figures(table.assign(label=table["truth"]))
+    assert figures(done.assign(label=done["truth"])) == pytest.approx(complete)
+
+
+@pytest.mark.parametrize("sizes", [(60,), (60, 60)])
+def test_a_sequential_comparison_leaves_out_new_rows_until_labels_speak_for_them(sizes):
+    def compare(table):
+        return llmeval.compare(table, "old", "new", sequential=True)
+
+    table = responses(900, ("old", "new"))
+    done = after_rounds(table.query("item < 600"), *sizes)
+    grown = pd.concat([done, table.query("item >= 600")], ignore_index=True)
+    chosen = llmeval.select(grown, 60)
+    for waiting in map(compare, (grown, chosen.table)):
+        assert waiting.low == pytest.approx(compare(done).low) and "600 rows" in waiting.notes[0]
+    assert compare(filled(chosen)).n_unlabeled == 900 - sum(sizes) - 60
+
+
+def test_the_remedies_for_unequal_chances_within_an_item_work():
+    table = responses(300, ("old", "new"), samples=2)
+    pilot = after_rounds(table, 40)
+    pilot.loc[pilot["label"].isna().idxmax(), "label"] = 1.0
+    stray, by_row = after_rounds(pilot, 40), after_rounds(table, 100, 100, goal="estimate")
+    for done in (stray, by_row):
+        with pytest.raises(llmeval.InputError, match=r"without --sequential.*remove those rows"):
+            llmeval.compare(done, sequential=True)
+        assert llmeval.compare(done).paired
+    assert llmeval.compare(stray.query("draw_round > 0 or label_prob < 1"), sequential=True).n_labeled == 80
+
+
+def test_an_items_rows_lie_together_in_a_selection_and_its_sheet(tmp_path):
+    chosen = llmeval.select(responses(100, ("old", "new"), samples=2), 20)
+    chosen.write_sheet(tmp_path / "sheet.csv")
+    for rows in (chosen.rows, pd.read_csv(tmp_path / "sheet.csv")):
+        items = rows["item"].to_numpy(int).reshape(20, 4)
+        assert (items == items[:, :1]).all() and (np.diff(items[:, 0]) < 0).any()
+        assert rows["model"][::4].nunique() == 2
 
 
 def test_a_comparison_draws_whole_items_with_one_chance_in_each_cluster():
@@ -209,7 +256,7 @@ def test_any_kind_of_label_gets_a_second_round(truth):
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
-        (lambda it: it, {"n": -1}, "whole number"),
+        (lambda it: it, {"n": 0}, "whole number"),
         (lambda it: it, {"n": 2.5}, "whole number"),
         (lambda it: it, {"goal": "rank"}, "goal cannot be"),
         (lambda it: it, {"goal": "compare"}, "needs two models"),

@@ -87,13 +87,14 @@ def test_a_file_for_each_model(cli):
     assert cli("compare", "old.csv", "new.parquet", "--json").json()["n_labeled"] == 20
 
 
-def test_n_0_accounts_for_half_a_sheet(cli):
+def test_labels_that_were_only_joined_are_added_with_the_next_sheet(cli):
     write_table(scores(), "s.csv")
     cli("select", "s.csv", "--n", 40, "--out", "one.csv")
     fill("one.csv")
-    pd.read_csv("one.csv").head(10).to_csv("part.csv", index=False)
-    assert cli("select", "s.csv", "--n", 0, "--labels", "part.csv").status == 0
-    assert pd.read_csv("s.csv")["label_prob"].to_numpy() == pytest.approx(0.1)
+    finished = cli("select", "s.csv", "--n", 10, "--labels", "one.csv", "--out", "two.csv")
+    fill("two.csv")
+    follow(cli, finished)
+    assert pd.read_csv("s.csv")["label"].count() == 50
 
 
 @pytest.mark.parametrize("name", ["s.xlsx", "samples_t_2024-01-01T00-00-00.jsonl"])
@@ -102,13 +103,14 @@ def test_what_cannot_be_edited_is_recorded_in_a_new_table(cli, tmp_path, name):
         write_table(scores(), name)
     else:
         sample = {"doc": {}, "target": "1", "arguments": {}, "resps": [["1"]], "filtered_resps": ["1"]}
-        sample |= {"filter": "none", "metrics": ["acc"], "doc_hash": "a", "acc": 1.0}
-        (tmp_path / name).write_text("\n".join(json.dumps(sample | {"doc_id": n}) for n in range(30)))
-    before, n = (tmp_path / name).read_bytes(), 10 if name.endswith("xlsx") else 0
+        sample |= {"filter": "none", "metrics": ["acc"], "doc_hash": "a"}
+        lines = [json.dumps(sample | {"doc_id": n, "acc": None if n % 2 else 1.0}) for n in range(30)]
+        (tmp_path / name).write_text("\n".join(lines))
+    before = (tmp_path / name).read_bytes()
     refused = cli("select", name, "--n", 10, "--out", "one.json")
     assert refused.status == 2 and "--table" in refused.err and not (tmp_path / "one.json").exists()
-    command = ["select", name, "--n", n, "--out", "one.json", "--table", "t.parquet"]
-    assert cli(*command, "--json").json()["n_rows"] == n
+    command = ["select", name, "--n", 10, "--out", "one.json", "--table", "t.parquet"]
+    assert cli(*command, "--json").json()["n_rows"] == 10
     assert llmeval.read_scores("t.parquet")["label_prob"].notna().all()
     assert "may hold labels" in cli(*command).err and (tmp_path / name).read_bytes() == before
 
@@ -123,7 +125,7 @@ def test_a_refusal_leaves_every_file_as_it_was(cli, tmp_path):
         (["s.csv", "--out", "one.csv"], "already holds labels"),
         (["s.csv", "--out", "s.csv"], "is a score table"),
         (["s.csv", "--out", "s.csv/inside.csv"], "Cannot write"),
-        (["s.csv"], "Name the sheet"),
+        (["s.csv"], "Missing option"),
         (["a/t.csv", "b/t.csv", "--out", "two.csv"], "same name"),
     ]:
         finished = cli("select", *arguments, "--n", 30)
