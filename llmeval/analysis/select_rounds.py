@@ -66,7 +66,7 @@ class Rounds:
 
 
 def any_of(group: Ints, flags: Bools) -> Bools:
-    return totals(group, flags.astype(float)) > 0
+    return np.asarray(np.bincount(group, flags) > 0)
 
 
 def _numbers(table: pd.DataFrame, name: str) -> Floats:

@@ -61,6 +61,9 @@ def compare_sequentially(table: pd.DataFrame, hypothesis: Hypothesis, seed: int)
             "the other model has none on their items" if paired else "only one model served at their time"
         )
         notes.append(f"Not counted: {counted(unused, 'label')}, since {reason}.")
+    verdict, first_crossing = hypothesis.verdict_for(low, high), evidence.first_crossing(labels)
+    if first_crossing and verdict == "inconclusive":
+        notes.append("That earlier peak depends on the order of the replay. Only the final e-value counts.")
     n_items = sum(int(arm.item.max()) + 1 for arm in arms[paired:])
     return Comparison(
         **vars(hypothesis),
@@ -69,8 +72,8 @@ def compare_sequentially(table: pd.DataFrame, hypothesis: Hypothesis, seed: int)
         high=high,
         p_value=1 / e_value_of(max(log_e_value, 0)),
         e_value=e_value_of(log_e_value),
-        first_crossing=evidence.first_crossing(labels),
-        verdict=hypothesis.verdict_for(low, high),
+        first_crossing=first_crossing,
+        verdict=verdict,
         method=METHOD,
         paired=paired,
         n_labeled=int(labels.sum()),
@@ -113,6 +116,12 @@ def _refuse_unusable(table: pd.DataFrame, hypothesis: Hypothesis) -> None:
 def _labels_are_uniform(table: pd.DataFrame) -> bool:
     """Whether the table records no chances, or the same one wherever it records any."""
     return "label_prob" not in table.columns or table["label_prob"].nunique() <= 1
+
+
+def shared_rows(table: pd.DataFrame, hypothesis: Hypothesis) -> tuple[pd.DataFrame, list[str]]:
+    """The rows of the items, or else the tasks, that both models have; and notes on the rest."""
+    coded, _, notes = _common_ground(table, hypothesis)
+    return table.iloc[coded.rows.x[:, -1].astype(int)], notes
 
 
 def _common_ground(table: pd.DataFrame, hypothesis: Hypothesis) -> tuple[Coded, bool, list[str]]:

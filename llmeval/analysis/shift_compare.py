@@ -6,7 +6,16 @@ import numpy as np
 import pandas as pd
 
 from llmeval.analysis.comparison import Comparison, Hypothesis
-from llmeval.analysis.shift_table import USE_THE_DEFAULT, Groups, ScoreBins, count_rows, item_key, rows_of
+from llmeval.analysis.sequential import shared_rows
+from llmeval.analysis.shift_table import (
+    USE_THE_DEFAULT,
+    Groups,
+    ScoreBins,
+    count_rows,
+    item_key,
+    require_same_tasks,
+    rows_of,
+)
 from llmeval.betting.shift import CONCEPT_SHIFT, CONTRADICTED, INCONCLUSIVE, LABEL_SHIFT
 from llmeval.betting.shift_referee import estimated_accuracy
 from llmeval.betting.shift_replay import Evidence, difference_limits, replay, weigh
@@ -27,8 +36,11 @@ def compare_assuming(table: pd.DataFrame, hypothesis: Hypothesis, assume: str, s
     require_choice("assume", assume, ASSUMPTIONS)
     _require_testable(hypothesis)
     label_shift = assume == "label-shift"
+    table, unshared = shared_rows(table, hypothesis)
     old, new = rows_of(table, hypothesis.baseline), rows_of(table, hypothesis.candidate)
     both = pd.concat([old, new], ignore_index=True)
+    if label_shift:  # Under concept shift, the referee checks this.
+        require_same_tasks(old, new)
     coding = ScoreBins.of(old) if label_shift else Groups.of(both)
     baseline = count_rows(old, coding)
     totals = replay(count_rows(new, coding), np.random.default_rng(seed))
@@ -65,7 +77,7 @@ def compare_assuming(table: pd.DataFrame, hypothesis: Hypothesis, assume: str, s
     if key:
         labeled = labeled.groupby([both[name] for name in key], dropna=False).any()
     return Comparison(
-        **{name: getattr(hypothesis, name) for name in Hypothesis.__dataclass_fields__},
+        **vars(hypothesis),
         estimate=float(last["estimate"]),
         low=float(last["low"]),
         high=float(last["high"]),
@@ -76,7 +88,7 @@ def compare_assuming(table: pd.DataFrame, hypothesis: Hypothesis, assume: str, s
         n_labeled=int(labeled.sum()),
         n_unlabeled=int((~labeled).sum()),
         judges=(coding.column,) if label_shift and coding.column else (),
-        notes=(*reasons, *_notes(coding, both, left_out=len(table) - len(both))),
+        notes=(*reasons, *unshared, *_notes(coding, both)),
         e_value=e_value_of(float(last["log_e_value"])),
         first_crossing=int(path["labels"].iloc[min(wins)]) if wins else None,
         assumption=LABEL_SHIFT if label_shift else CONCEPT_SHIFT,
@@ -115,7 +127,7 @@ def _verdict(sides: dict[bool, Evidence], label_shift: bool, alpha: float) -> tu
     return "some group improved" if True in won else "some group got worse", [reason]
 
 
-def _notes(coding: ScoreBins | Groups, rows: pd.DataFrame, left_out: int) -> list[str]:
+def _notes(coding: ScoreBins | Groups, rows: pd.DataFrame) -> list[str]:
     if isinstance(coding, Groups):
         notes = [f"Groups: {counted(coding.values, 'value')} of column {coding.column!r}."]
     elif coding.column is None or not len(coding.cuts):
@@ -125,8 +137,6 @@ def _notes(coding: ScoreBins | Groups, rows: pd.DataFrame, left_out: int) -> lis
         failed = "; failed scores count as the lowest" if rows[coding.column].isna().any() else ""
         first = ", the first judge," if len(judge_columns(rows)) > 1 else ""
         notes = [f"Column {coding.column!r}{first} is binned at {cuts}{failed}."]
-    if left_out:
-        notes.append(f"Left out: {counted(left_out, 'failed request')}.")
     return [
         *notes,
         "The interval uses labels alone, so it can include 0 beside a win.",

@@ -137,6 +137,18 @@ def rows_of(table: pd.DataFrame, model: str | None) -> pd.DataFrame:
     return rows
 
 
+def require_same_tasks(old: pd.DataFrame, new: pd.DataFrame) -> None:
+    """An easier mix of tasks raises accuracy, and can leave P(x|y) just as label shift assumes."""
+    if "task" not in old:
+        return
+    counts = pd.concat([rows["task"].value_counts() for rows in (old, new)], axis=1).fillna(0)
+    if log_evidence_of_difference(*counts.to_numpy(int).T) > _VISIBLY_UNEVEN:
+        raise InputError(
+            "The models met the tasks in different proportions, which the label-shift test would take for a "
+            f"difference between them. {USE_THE_DEFAULT}"
+        )
+
+
 def item_key(rows: pd.DataFrame) -> list[str]:
     return [name for name in ("task", "item") if name in rows] if "item" in rows else []
 

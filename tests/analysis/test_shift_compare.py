@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import llmeval
 from llmeval import InputError, LabelShiftTest, read_scores
 from llmeval.analysis.comparison import Hypothesis
 from llmeval.analysis.shift import compare_assuming
@@ -66,8 +67,21 @@ def test_a_contradiction_replaces_the_win():
     lenient = compare(scores(0.5, 0.5, if_wrong=0.5))
     assert lenient.e_value > 20
     assert (lenient.verdict, lenient.p_value, lenient.first_crossing) == ("assumption contradicted", 1, None)
-    table = scores(0.5, 0.7).query("model == 'old' or task == 'a'")
-    assert compare(table, "concept-shift").verdict == "assumption contradicted"
+    assert compare(with_an_easier_mix(), "concept-shift").verdict == "assumption contradicted"
+
+
+def with_an_easier_mix():
+    table = scores([0.8, 0.4], [0.8, 0.4])
+    return table.query("model == 'old' or task == 'a' or item % 8 == 1").drop(columns="item")
+
+
+def test_easier_questions_are_no_win():
+    unfinished = scores([0.8, 0.4], [0.8, 0.4]).query("model == 'old' or task == 'a'")
+    for dropped in ([], "task", "item"):
+        result = compare(unfinished.drop(columns=dropped))
+        assert result.verdict == "inconclusive" and "left out" in str(result).lower()
+    with pytest.raises(InputError, match="different proportions"):
+        compare(with_an_easier_mix())
 
 
 def test_a_judge_alone_cannot_win():
@@ -127,7 +141,8 @@ def test_with_every_row_labeled_the_estimate_is_the_difference_of_means(assume):
 def test_failed_requests_are_left_out():
     table = scores(0.5, 0.6).assign(status="ok")
     failed = table.tail(2000).assign(item=np.arange(2000) + 10**6, judge=np.nan, status="failed")
-    assert compare(pd.concat([table, failed])).e_value == compare(table).e_value
+    result = llmeval.compare(pd.concat([table, failed]), sequential=True, assume="label-shift")
+    assert result.e_value == compare(table).e_value and "2,000 requests failed" in str(result)
 
 
 @pytest.mark.parametrize(
