@@ -107,7 +107,8 @@ def request(
             )
         done = f"Wrote {counted(len(rows), 'row')} to {out}. Fill in its labels, then run llmeval ab label."
     else:
-        done = "No label is missing." if again else "No new block is full yet. Add more rows first."
+        lacking = "No new block is full yet. Add more rows, or see llmeval ab status for any that wait."
+        done = "No label is missing." if again else lacking
     show({"sheet": out if len(rows) else None, "rows": rows} if as_json else done, as_json)
 
 

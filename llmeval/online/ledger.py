@@ -43,6 +43,8 @@ class Design(Hypothesis):
     def __post_init__(self) -> None:
         super().__post_init__()
         label_bounds(self)
+        if not all(self.models):
+            raise InputError("A model's name is empty. Give the names that the column 'model' will hold.")
         require_whole("items_per_label", self.items_per_label, 1, _LARGEST_BLOCK)
         require_whole("seed", self.seed, 0)
 

@@ -125,6 +125,8 @@ def _traffic_notes(db: sqlite3.Connection, ledger: Ledger, n_steps: int) -> list
     notes = []
     if unmatched := last_id(db, "rows") - ledger.n_arrived(db):
         notes.append(f"Waiting for the other model's row of the same item: {counted(unmatched, 'row')}.")
+        if ledger.n_arrived(db) == 0:
+            notes[-1] += " If each request goes to one model only, start a new experiment with --unpaired."
     if one_sided := last_id(db, "blocks") - n_steps:
         notes.append(
             f"In {counted(one_sided, 'block')} the models never served side by side, so nothing was drawn. "
@@ -147,6 +149,8 @@ def status_of(ledger: Ledger) -> Status:
             labeled, complete, (unbroken, decided_at, np.flatnonzero(complete).max(initial=0) + 1)
         )
         notes = _traffic_notes(db, ledger, len(frozen))
+        if design.alternative == ("less" if design.higher_is_better else "greater"):
+            notes.append(f"With alternative {design.alternative!r}, the candidate can only be found worse.")
 
         width = float(np.ptp(label_bounds(design)))
         estimate, low, high = math.nan, -width, width

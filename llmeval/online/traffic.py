@@ -13,11 +13,12 @@ from llmeval.arrays import Floats, Ints
 from llmeval.errors import InputError
 from llmeval.online.assignment import check_assignment
 from llmeval.online.store import last_id
+from llmeval.text import counted
 
 SPLIT = "candidate_share"
 _NAN = np.array(np.nan, "<f8").tobytes()
 # Other columns, such as the time of an export, may differ between two deliveries of a row.
-_COMPARED = ("sample", "prompt", "question", "question_hash", "response")
+_COMPARED = ("prompt", "question", "question_hash", "response")
 _SHORTEST_GROUP = 5
 
 notes = logging.getLogger("llmeval")
@@ -63,7 +64,7 @@ def _arrival_order(rows: Delivery) -> Ints:
 def _refuse_conflicts(
     db: sqlite3.Connection, records: list[tuple[str, int, str, str, bytes, str]], models: Sequence[str]
 ) -> None:
-    judges = judge_names(db)
+    judges, late = judge_names(db), 0
     for item, model, task, split, scores, details in records:
         stored = db.execute(
             "SELECT split, scores, details FROM rows WHERE item = ? AND model = ? AND task = ?",
@@ -73,8 +74,14 @@ def _refuse_conflicts(
             continue
         # Scores that went through a text file may have lost their last digits.
         both = unpack_scores([stored[1], scores], len(judges))
-        same = np.isclose(both[0], both[1], rtol=1e-9, atol=0, equal_nan=True)
+        same = np.isclose(both[0], both[1], rtol=1e-9, atol=0) | np.isnan(both).any(axis=0)
+        late += bool((np.isnan(both[0]) & ~np.isnan(both[1])).any())
         old, new = json.loads(stored[2]), json.loads(details)
+        if len({old.get("sample"), new.get("sample")} - {None}) > 1:
+            raise InputError(
+                f"Item {item!r} has several samples of model {models[model]!r}, and an experiment takes one "
+                "response from each, so nothing was added. Keep one, or give each an item id of its own."
+            )
         columns = [name for name, agrees in zip(judges, same, strict=True) if not agrees]
         columns += [SPLIT] * (stored[0] != split)
         columns += [name for name in _COMPARED if len({old.get(name), new.get(name)} - {None}) > 1]
@@ -83,6 +90,11 @@ def _refuse_conflicts(
                 f"Item {item!r} of model {models[model]!r} conflicts in {columns[0]!r} with the row already "
                 "stored, so nothing was added. Remove that row, or give each request an item id of its own."
             )
+    if late:
+        notes.warning(
+            f"Passed over the new scores of {counted(late, 'row')} already stored without them. A row keeps "
+            "the scores that it first came with, so add rows once they are judged."
+        )
 
 
 def insert(db: sqlite3.Connection, rows: Delivery, models: Sequence[str], paired: bool) -> int:

@@ -42,6 +42,28 @@ def test_the_gate_follows_the_labels_and_their_corrections(ab, sheet):
     assert finished.status == 3 and "On record: better at 20" in finished.out
 
 
+def test_an_old_sheet_undoes_a_correction_only_with_revert(ab):
+    ab("request", 30, "--out", "todo.csv")
+    for right in ("good", "bad", "good"):
+        fill("todo.csv", right)
+        finished = ab("label", "todo.csv")
+    assert "--revert" in finished.err and ab("status", "--gate").status == 3
+    assert ab("label", "todo.csv", "--revert", "--json").json() == {"stored": 60}
+    assert ab("status", "--gate").status == 0
+
+
+def test_a_sheet_of_an_experiment_with_other_responses_is_refused(ab, cli):
+    ab("request", 30, "--out", "todo.csv")
+    fill("todo.csv", "good")
+    pd.read_csv("rows.csv").assign(response="another").to_csv("other.csv", index=False)
+    cli("ab", "new", "other.db", "--baseline", "old", "--candidate", "new", "--items-per-label", 10)
+    cli("ab", "add", "other.db", "other.csv", "--item-column", "id", "--judge-column", "score")
+    cli("ab", "request", "other.db", 30, "--out", "other-todo.csv")
+    refused = cli("ab", "label", "other.db", "todo.csv")
+    assert refused.status == 2 and "other responses" in refused.err
+    assert cli("ab", "status", "other.db", "--json").json()["pending"] == 30
+
+
 def test_a_lost_sheet_can_be_written_again(ab, tmp_path):
     ab("request", 5, "--out", "first.csv")
     ab("request", "--again", "--out", "second.csv")

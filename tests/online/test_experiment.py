@@ -260,6 +260,22 @@ def test_a_judge_may_join_later_and_failed_requests_may_be_retried():
     assert ab.replay().status() == ab.status()
 
 
+def test_a_log_may_come_again_after_its_judges_have_caught_up(caplog):
+    rows = traffic(40).drop(columns="label")
+    ab = ABTest("old", "new")
+    ab.add(rows[:40].assign(judge=rows["judge"][:30]))
+    assert ab.add(rows) == 40 and "new scores of 10 rows" in caplog.text
+    assert ab.add(rows.drop(columns="judge")) == 0
+    assert ab.table(every_row=True)["judge"].isna().sum() == 10
+
+
+def test_status_explains_settings_that_can_never_give_a_win():
+    assert "--unpaired" in str(started(traffic(50, split=0.5)).status())
+    assert "only be found worse" in str(ABTest("a", "b", alternative="less").status())
+    with pytest.raises(InputError, match="name is empty"):
+        ABTest("", "new")
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
@@ -267,7 +283,7 @@ def test_a_judge_may_join_later_and_failed_requests_may_be_retried():
         (lambda rows: rows.assign(response="another"), "conflicts in 'response'"),
         (
             lambda rows: pd.concat([rows[20:].assign(sample=0), rows[20:].assign(sample=1)]),
-            "item id of its own",
+            "several samples",
         ),
         (lambda rows: rows.replace("new", "newer"), "'newer'"),
         (lambda rows: rows.drop(columns="item"), "no column 'item'"),
