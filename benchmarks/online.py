@@ -23,6 +23,7 @@ from sequential import (
     labels_alone,
     math_r1,
     median_and_error,
+    report_saving,
     resampled,
 )
 
@@ -146,15 +147,10 @@ def labels(runs=400, paired=True):
     savings = []
     for task, items in math_r1().items():
         rng, items_a_step = np.random.default_rng(1), 1 if paired else 2
-        alone, alone_error = items_a_step * np.array(labels_alone(items, 1800 if paired else 600, paired))
-        most_steps = int((0.5 if paired else 0.7) * alone / items_a_step)
-        judged, error = median_and_error([labels_to_win(items, rng, paired, most_steps) for _ in range(runs)])
-        savings.append(alone / judged)
-        print(
-            f"  {task:9} alone {alone:.0f} ± {alone_error:.0f}, with the judge {judged:.0f} ± {error:.0f}: "
-            f"{savings[-1]:.2f} times fewer",
-            flush=True,
-        )
+        alone = items_a_step * np.array(labels_alone(items, 1800 if paired else 600, paired))
+        most_steps = int((0.5 if paired else 0.7) * alone[0] / items_a_step)
+        judged = median_and_error([labels_to_win(items, rng, paired, most_steps) for _ in range(runs)])
+        savings.append(report_saving(task, alone, judged))
     print(f"  geometric mean {np.exp(np.log(savings).mean()):.2f}")
 
 

@@ -205,22 +205,29 @@ def replayed(truth, scores):
     return evidence.wealth.first_crossing or np.inf, crossing_alone(gaps)
 
 
+def report_saving(task, alone, judged, more=""):
+    """Print two medians with their errors, and return their ratio."""
+    saving = alone[0] / judged[0]
+    print(
+        f"  {task:9} alone {alone[0]:.0f} ± {alone[1]:.0f}, with the judge {judged[0]:.0f} ± {judged[1]:.0f}:",
+        f"{saving:.2f} times fewer{more}",
+        flush=True,
+    )
+    return saving
+
+
 def labels(runs=600):
     print(f"Median labels at a gap of {GAP}, {runs} runs. Targets: 2 times fewer on each task, 2.75 overall;")
     print("at most 1.15 times as many with a useless judge.")
     savings = []
     for task, items in math_r1().items():
-        rng, (alone, alone_error) = np.random.default_rng(3), labels_alone(items, 3 * runs)
-        n_items = ITEMS_PER_LABEL * int(0.55 * alone)
-        judged, error = median_and_error([replayed(*resampled(items, n_items, rng))[0] for _ in range(runs)])
-        tables = (resampled(items, ITEMS_PER_LABEL * int(1.3 * alone), rng) for _ in range(runs // 5))
+        rng, alone = np.random.default_rng(3), labels_alone(items, 3 * runs)
+        n_items = ITEMS_PER_LABEL * int(0.55 * alone[0])
+        judged = median_and_error([replayed(*resampled(items, n_items, rng))[0] for _ in range(runs)])
+        tables = (resampled(items, ITEMS_PER_LABEL * int(1.3 * alone[0]), rng) for _ in range(runs // 5))
         useless, beside = np.median([replayed(truth, scores[::-1]) for truth, scores in tables], axis=0)
-        savings.append(alone / judged)
-        print(
-            f"  {task:9} alone {alone:.0f} ± {alone_error:.0f}, with the judge {judged:.0f} ± {error:.0f}: "
-            f"{savings[-1]:.2f} times fewer; with a useless judge {useless / beside:.2f} times as many",
-            flush=True,
-        )
+        more = f"; with a useless judge {useless / beside:.2f} times as many"
+        savings.append(report_saving(task, alone, judged, more))
     print(f"  geometric mean {np.exp(np.log(savings).mean()):.2f}")
 
 
