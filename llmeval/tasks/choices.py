@@ -19,6 +19,11 @@ _OPENING = re.compile(
 )
 # "A" and "I" are also words.
 _AS_WORD = re.compile(r" (?!(?:is|since|because|as|and|or|which|with|for|but|given|based)\b)[a-z]")
+# A story's people are often called A, B and C.
+_AS_NAME = re.compile(
+    r" (?:and [A-Z] together|has|can|will|alone|does|paid"
+    r"|(?:take|get|need|earn|travel|work|receive|invest|pay|finishe?|complete|cover|run|walk)(?:s|e?d))\b"
+)
 _MENTION = re.compile(
     r"\b(?i:option|choice|answer|letter)s? +\(?([A-Z])\b|(?<![\w)])\(([A-Z])\)|(?<![^\s:])([A-Z])\)"
     r"|\b(?:is|be|choose|select|pick|with|matches|to|or|it's|[Ss]o|[Hh]ence|[Tt]herefore|[Tt]hus),? +([A-Z])"
@@ -104,9 +109,7 @@ class ChoiceReader:
             return None
         if match[2] in ("A", "I") and _AS_WORD.match(plain, match.end()):
             return None
-        if match[2] and re.match(
-            r" (?:takes|has|gets|can|does|needs|earns|travels|works|alone)\b", plain[match.end() :]
-        ):
+        if match[2] and _AS_NAME.match(plain, match.end()):
             return None
         if re.match(r" *\?| +is (?:not|wrong|incorrect)", plain[match.end() :]):
             return UNDECIDED

@@ -17,7 +17,7 @@ _CONCLUSION = re.compile(
 )
 _SIDE_NOTE = re.compile(
     r"(?i)\W*(?:(?:let(?:'s| me| us)|we can|to|quick|sanity) )?"
-    r"(?:(?:double[- ])?check|verif|confirm|note\b|explanation|let me know|would you|do you want"
+    r"(?:(?:double[- ])?check(?!ing acc)|verif|confirm|note\b|explanation|let me know|would you|do you want"
     r"|here(?:'s|’s| is) (?:why|how))"
 )
 _UNFINISHED = re.compile(
@@ -34,6 +34,8 @@ _NO_CONCLUSION = re.compile(
     r"(?:let(?: me(?! know)|'s| us)|(?:we|I) (?:still |now )?(?:need|have) to)\b(?: try|[^=]*$)"
     r"|^\W*(?:(?:wait|hmm+)\W*$|(?:or )?(?:maybe|perhaps)\b)"
 )
+_BOLD_RESULT = re.compile(r"[A-Z][^*]*\*\*[^*\d]*\d[^*]*\*\*[^*]*[.:]")
+_BREAKDOWN = re.compile(r"\s++(?:[A-Za-z ]{1,30}:\s++)?(?:[-•] (?![^\n]*(?i:total))[^*\n]++\s*+)++")
 _BARE = re.compile(r"\W*(?:[\d,.]+\W*|[A-Z][).:].{0,40})")
 
 
@@ -45,13 +47,15 @@ def sentences(text: str) -> list[str]:
 
 
 def headline(text: str, reader: Reader) -> str | None:
-    """An answer that stands alone on the first line, above its explanation if it has one."""
+    """An answer that stands alone on the first line, or in bold there above a list of its parts."""
     line, _, explanation = text[:MAX_ANSWER].partition("\n")
     if re.match(r"\W*[A-Z]\)", line) and len(line) < 80 and not explanation.strip():
         return reader.opening(line)
     if not explanation:
         is_formula = len(text) < MAX_ANSWER and not re.search(r"[A-Za-z]{2} |^[A-Za-z]{2,}\W*$|\?|。", line)
         return reader.whole(unmarked(line).strip()) if is_formula and not _is_cut_off(text, line) else None
+    if _BOLD_RESULT.fullmatch(line) and _BREAKDOWN.fullmatch(text, len(line)):
+        return reader.sentence(line, cued=False)
     is_bare = re.fullmatch(
         r"[*$(\\ -]*(?:\d[\d,./]*(?<!\.)|[A-Z](?:[).] ?[^\n]{0,30})?)(?: [a-z]+)?[*$)%.\\ ]*", line
     )
@@ -66,16 +70,24 @@ def closing_answer(text: str, reader: Reader) -> str | None:
         return None
     if len(said) > 1 and said[-1] != said[-2] and all(map(_BARE.fullmatch, said[-2:])):
         return UNDECIDED
-    note = next((index for index in range(1, len(said)) if _SIDE_NOTE.match(said[index])), 0)
-    if note and not any(map(_CONCLUSION.match, said[note:])) and re.search(r"\d", " ".join(said[:note])):
-        said = said[:note]
-    for sentence in reversed(said[-4:]):
+    for sentence in reversed(_before_remarks(said)[-4:]):
         if _NO_CONCLUSION.search(sentence):
             return None
         answer = reader.sentence(sentence, cued=len(said) == 1)
         if answer is not None:
             return UNDECIDED if sentence.endswith("?") else answer
     return None
+
+
+def _before_remarks(said: list[str]) -> list[str]:
+    for index in range(1, len(said)):
+        before, after = " ".join(said[:index]), said[index + 1 :]
+        # A "Note that" on which more working builds is a step.
+        is_step = re.match(r"\W*Note that", said[index]) and "=" in "".join(after)
+        concludes = any(_CONCLUSION.match(sentence) and "✓" not in sentence for sentence in after)
+        if _SIDE_NOTE.match(said[index]) and not is_step and not concludes and re.search(r"\d", before):
+            return said[:index]
+    return said
 
 
 def _is_cut_off(text: str, sentence: str) -> bool:

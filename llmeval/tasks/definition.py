@@ -52,6 +52,10 @@ class Definition(_Table):
     def _is_usable(self) -> Self:
         if "{question}" not in self.prompt.template:
             raise ValueError("prompt.template needs {question}")
+        texts = [self.prompt.template, self.prompt.system or ""]
+        texts += [text for example in self.examples for text in (example.question, example.response)]
+        if any("\b" in text or "\f" in text for text in texts):
+            raise ValueError("in double quotes, \\boxed and \\frac lose their backslash. Use single quotes")
         if bool(self.columns.options) != ("{options}" in self.prompt.template):
             raise ValueError("columns.options and {options} in prompt.template go together")
         if self.columns.reference_is == "index" and not self.columns.options:

@@ -24,7 +24,7 @@ _NAME = re.compile(
 )
 _MATRIX = re.compile(r"[(\[]?\\begin\{(?:[pb]?matrix|array\}\{[lcr]+)\}((?:(?!\\begin).)*)\\end\{\w+\}[)\]]?")
 _WORD = re.compile(r"«[^«»]*»|[A-Za-z]{3}[A-Za-z ]*|[A-Z]{2}")
-_LETTERED = re.compile(r"\(([A-E])\) (.+)")
+_LETTERED = re.compile(r"[(«]([A-E])(?:\)|\.») ?(?<=[ »])(.+)")
 _SYNONYMS = {
     r"\mathbb{R}": r"(-\infty,\infty)",
     "all real numbers": r"(-\infty,\infty)",
@@ -37,6 +37,7 @@ def members(text: str) -> list[str]:
     """The distinct members of a normalized list or set, with each ± written out. One for anything else."""
     if text.isdecimal():
         return [text]
+    text = re.sub(r"^[a-z] ?\\in ?(?=\\\{)", "", text)
     if text.startswith(r"\{") and text.endswith(r"\}") and _is_one_group(text):
         text = text[2:-2]
     parts = []

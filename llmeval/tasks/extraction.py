@@ -29,6 +29,14 @@ _RETRACTION = re.compile(
 )
 _SUPPOSED = re.compile(
     r"(?i)\b(?:if|whether|unless|case|sure|maybe|think)\b[^.\n,]*$|\b(?:might|would)\b[^.\n]*$"
+    r"|\b(?:common|tempting|(?:many|some|most) (?:people|students|sources|books))\b[^.\n]*$"
+    r"|\b(?:sorry|apologi[sz]e|apologies) for $"
+)
+# What leads up to the answer of another question: the problem read otherwise, or with other figures.
+_ASIDE = re.compile(
+    r"(?i)\b(?:if|had|(?:(?:an)?other|alternative) interpretation|in (?:which|that) case)\b.*\bwould\b"
+    r"|^\W*(?:(?:however|but|note)\W+)?if (?:instead|you (?:meant|intended)|the (?:question|problem) meant)"
+    r"|^\W*note\W+if\b|^\W*\(if\b|^\W*(?:check|verification)\**:.*=[ $\\(]*$"
 )
 _DOUBT = re.compile(r"(?i)\b(?:wait|hmm+|alternatively|hold on|double-check|let me (?:re|check|verify))")
 _SECOND_LOOK = re.compile(r"\b(?:Wait|Actually|Hold on|Hmm+)\b")
@@ -43,6 +51,7 @@ _BETWEEN_BOXES = re.compile(
     r"|[ $\\),]*and the (?:other|second|third|smaller|larger) (?:root|solution|value|one) is[ $\\(]*"
     rf"|[^.\n]{{0,100}}[.,]? or(?: {HEDGE})*[ $\\(]*"
 )
+_APPROXIMATELY = re.compile(r"[\s$,()\[\]\\]*+(?:or |which is )?(?:approx(?:imately)?|about|≈)[\s$(\[\\]*+")
 _AFTER_BOX = r"(?:\$|\\\))?"
 
 
@@ -79,9 +88,10 @@ def _settled(answer: str | None, reader: Reader) -> str | None:
 
 def _last_commitment(text: str, reader: Reader, truncated: bool) -> _Commitment | None:
     marks = find_marks(text)
-    # A cue that only talks about the answer yields to a plain answer before it, if that one stands.
+    # An aside, or a cue that only talks about the answer, yields to a plain answer before it that stands.
     loose = None
     for index, mark in reversed(list(enumerate(marks))):
+        is_plain = True
         if mark.kind == "box":
             answer = _boxed(text, marks[: index + 1], reader)
         elif mark.kind == "field":
@@ -91,15 +101,21 @@ def _last_commitment(text: str, reader: Reader, truncated: bool) -> _Commitment 
             answer = None if is_loop else UNDECIDED
         else:
             answer, is_plain = _cued(text, mark, reader)
-            if not is_plain:
-                loose, answer = loose or (None if answer is None else _Commitment(answer, mark.end)), None
-        if answer is not None:
+        if answer is not None and (not is_plain or _is_aside(text, mark)):
+            loose = loose or _Commitment(answer, mark.end)
+        elif answer is not None:
             if loose and (not answer or _retraction(text[mark.end : loose.end]) is not None):
                 return loose
             if loose and mark.kind == "cue" and "final" in text[loose.end - 20 : loose.end].lower():
                 return loose
             return _Commitment(answer, mark.end)
     return loose
+
+
+def _is_aside(text: str, mark: Mark) -> bool:
+    lead = text[max(0, mark.start - 200) : mark.end if mark.kind == "cue" else mark.start]
+    sentence = re.split(r"[.!?]\s|\n", lead)[-1]
+    return bool(_ASIDE.search(sentence)) and mark.kind != "field"
 
 
 def _is_finished(text: str) -> bool:
@@ -144,11 +160,15 @@ def _boxed(text: str, marks: list[Mark], reader: Reader) -> str | None:
     group = [marks[-1]]
     if not group[0].text:
         return UNDECIDED
-    before = re.split(r"[.!?]\s", text[max(0, group[0].start - 200) : group[0].start])[-1]
-    is_imagined = re.search(r"(?i)\b(?:if|had)\b.*\bwould\b", before)
-    if is_imagined and any(mark.end < group[0].start - len(before) for mark in marks):
+    earlier = [mark for mark in marks[:-1] if mark.kind == "box"]
+    is_rounded = earlier and _APPROXIMATELY.fullmatch(text, earlier[-1].end, group[0].start)
+    if (
+        is_rounded
+        and re.match(r"-?\d*\.\d", group[0].text)
+        and re.search(r"\\(?:d?frac|sqrt|pi)", earlier[-1].text)
+    ):
         return None
-    for mark in reversed([mark for mark in marks[:-1] if mark.kind == "box"]):
+    for mark in reversed(earlier):
         if group[0].start - mark.end > 200 or not _BETWEEN_BOXES.fullmatch(text, mark.end, group[0].start):
             break
         group.insert(0, mark)

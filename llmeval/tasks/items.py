@@ -34,6 +34,13 @@ def read_items(table: Source, definition: Definition, first_id: int) -> Iterator
     columns = definition.columns
     if table.frame.empty:
         raise InputError(f"{table.name} has no rows. It needs one for each question.")
+    # Braces after a command, as in \boxed{answer}, are LaTeX.
+    for name in re.findall(r"(?<![\w}^])\{(\w+)\}", definition.prompt.template):
+        if name in table.header and name not in ("question", "options", columns.reference):
+            raise InputError(
+                f"prompt.template has {{{name}}}, but only {{question}} and {{options}} are filled in. "
+                f"Put the text of the column {name!r} into the questions of {table.name}."
+            )
     questions = _cells(table, columns.question, "question")
     nothing = [None] * len(questions)
     references = _cells(table, columns.reference, "reference") if columns.reference else nothing

@@ -41,6 +41,8 @@ def _braced(argument: str) -> str:
 
 def _unwrapped(match: re.Match[str]) -> str:
     inner = _WRAPPER.sub(_unwrapped, match[2][1:-1])
+    if match[1] and re.fullmatch(r" *\([a-z]{3}[a-z .]*\) *", inner):
+        inner = inner.strip(" ()")
     if match[1] and re.fullmatch(r" *(?:[A-Za-z][A-Za-z ./]*) *", inner) and inner not in ("i", "e"):
         is_syntax = re.fullmatch(rf" *(?:and|or|{FUNCTION}) *", inner)
         return f" {inner} " if is_syntax else f"«{inner.strip()}»"
@@ -49,20 +51,25 @@ def _unwrapped(match: re.Match[str]) -> str:
 
 _Rule = tuple[str, str | Callable[[re.Match[str]], str]]
 _SPELLING: list[_Rule] = [
+    (r"\\\\ ?\[[\d.]+ ?(?:pt|mm|cm|em|ex)\]|\\\\(?=\\[,;! ])|\\cr\b", r"\\\\ "),
     (r"\\\\(?=[a-zA-Z]{2})(?<!\\\\\\\\)(?!.*matrix)", r"\\"),
     (r"(?<=\d)(?:\{,\}|,\\! ?|\\,|\\ )(?=\d{3}(?!\d))", ""),
     (r"(?<!\\)\\[()\[\]]|\\?\$|\bRs\b\.?|\b(?:USD|INR)(?= ?\d)", ""),
     (r"\\(?:left|right|[bB]igg?[lr]?)(?![a-zA-Z])\.?|\\(?:display|text)style|\\rm\b|\\bf\b|(?<!\\)\\!", ""),
-    (r"(?<!\\)\\[,;: ]|\\q?quad", " "),
+    (r"\\(?:[lL]arge|LARGE|[hH]uge|small)(?![a-zA-Z])|\\(?:[hv]space|[hv]?phantom)\{[^{}]*\}", ""),
+    (r"(?<!\\)\\[,;: ]|\\q?quad|\\(?:thin|en)space", " "),
     (r"\^ ?(?:\\circ|\{ ?\\circ ?\})|\\degree", "°"),
     (r"\\[dtc](frac|binom)", r"\\\1"),
+    (r"^ ?\\frac\{(\d+)°\}\{(\d+)\} ?$", r"\\frac{\1}{\2}°"),
+    (r"\\equiv|≡", "="),
+    (r"(?<=1)st\b|(?<=2)nd\b|(?<=3)rd\b|(?<=\d)th\b", ""),
     (r"\\([lg]e|ne)q(?:slant)?", r"\\\1"),
     (r"([<>])=", lambda match: r"\le " if match[1] == "<" else r"\ge "),
     (r"\\lt\b", "<"),
     (r"\\gt\b", ">"),
     (r"\\%", "%"),
     (r"\\(?:begin|end)\{(?:aligned|align\*?|gathered)\}|&(?= ?=)", ""),
-    (r"\^\{?(?:\\text\{)?(?:st|nd|rd|th)\}+|\((?:=|\\approx)[^()]*\)$", ""),
+    (rf"\^\{{?(?:{TEXT}\{{)?(?:st|nd|rd|th)\}}+|\((?:=|\\approx)[^()]*\)$", ""),
     (r"^\((\w+)\)_", r"\1_"),
     (r"\\langle", "("),
     (r"\\rangle", ")"),
@@ -74,12 +81,14 @@ _SPELLING: list[_Rule] = [
     (r"\*\*", "^"),
 ]
 _SYNTAX: list[_Rule] = [
+    (r"(?i)^(?:final )?answer: ?", ""),
     (r"(?i)^(?:about|approximately|approx\.|roughly|around|exactly|\\approx|=) ?", ""),
     (r"(?i)^(?:negative|minus) ", "-"),
     (r"(?<![\\A-Za-z])inf(?:inity|ty)?\b|«infinity»", r"\\infty "),
     (r"(?<=[(\[,]) ?\+(?=\\infty)", ""),
     (r"(?<=[)\]]) ?U ?(?=[(\[])", r"\\cup "),
     (rf"(?<![\\A-Za-z«])(?!sec ?$)({FUNCTION})", r"\\\1"),
+    (r"(?<=\d):00(?= ?«?(?i:[ap]\.?m)\b)|(?<=[\d})]) ?«(?:when|at)» ?[a-z] ?=[^,]*$", ""),
     (r"\\cbrt", r"\\sqrt[3]"),
     (r"(\\sqrt\[[3579]\])\{-(\d+)\}", r"(-\1{\2})"),
     (r"^(\d+) «?to»? (\d+)$", r"\1:\2"),

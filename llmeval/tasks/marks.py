@@ -51,14 +51,14 @@ _CUE = re.compile(
 _OTHER_CUE = re.compile(
     r"####(?= ?[-−$\\(*]{0,3}(?:\d[^\s]{0,40}+(?<![.):])(?: [a-z][^\n]{0,30})?|\d[\d,.]{0,40}"
     r"|[A-Z]\)?)[ \t\r]{0,9}(?:\n|<|\Z))"
-    r"|A:(?<![^\n]A:)|答案[是为:：]|Final [Rr]esult[*]{0,2}:|Result:(?<![^\n]Result:)(?= \*\*)"
+    r"|A:(?<![^\n]A:)(?![^\n]{0,200}+\nB:)"
+    r"|答案[是为:：]|Final [Rr]esult[*]{0,2}:|Result:(?<![^\n]Result:)(?= \*\*)"
     r"|ption(?:(?<=orrect .ption)|(?<=ight .ption)|(?<=est .ption)|(?<=inal .ption))[*]{0,2}(?: is\b|:)"
     r"|hoice(?:(?<=orrect .hoice)|(?<=est .hoice)|(?<=inal .hoice)|(?<=[Mm]y .hoice))[*]{0,2}(?: is\b|:)"
 )
 _NOT_ASSERTED = re.compile(
     r"\b(?:if|whether|unless|suppose|assum(?:e|ing)|might (?:think|say|guess)|not sure|doubt|(?:n't"
     r"|not) think|otherwise"
-    r""
     r"|(?:(?:each|every|per|a|an)(?: \w+)?|wrong|incorrect|previous|earlier"
     r"|tempting|naive|common|example|sample)(?= $))\b",
     re.IGNORECASE,
@@ -113,6 +113,8 @@ def find_marks(text: str) -> list[Mark]:
 def _is_asserted(text: str, cue: re.Match[str]) -> bool:
     if cue[0] == "answer =" and text.count("```", 0, cue.start()) % 2:  # A variable in code.
         return False
+    if re.match(r"answers\W*(?:is\b|:|=)", cue[0]):  # "Correct answers: 15" is a count in a story.
+        return text[max(0, cue.start() - 6) : cue.start()].lower() == "final "
     if not cue[0].startswith("a"):
         return True
     sentence = re.split(

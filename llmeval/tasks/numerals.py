@@ -12,14 +12,8 @@ _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _WORDS = {word: value for value, word in enumerate(_SMALL.split())} | {
     word: 10 * value for value, word in enumerate(_TENS.split(), start=2)
 }
-MAGNITUDES = {
-    "dozen": 12,
-    "hundred": 100,
-    "thousand": 10**3,
-    "million": 10**6,
-    "billion": 10**9,
-    "trillion": 10**12,
-}
+# A dozen is a unit: a response ends in "7 dozen" when the question asks how many dozens.
+MAGNITUDES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 _WORD = "|".join(sorted(_WORDS, key=len, reverse=True))
 _SCALE = "|".join(MAGNITUDES)
 SPELLED = re.compile(
@@ -41,7 +35,7 @@ def spelled_value(words: str) -> int:
     """The value of a match of SPELLED, such as "two hundred and five"."""
     total = group = 0
     for word in re.findall("[a-z]+", words.lower()):
-        if word in ("dozen", "hundred"):
+        if word == "hundred":
             group *= MAGNITUDES[word]
         elif word in MAGNITUDES:
             total, group = total + group * MAGNITUDES[word], 0

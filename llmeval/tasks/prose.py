@@ -27,7 +27,7 @@ _ATOM = (
     r"|log|ln) "
     r"|(?<=[\d}a-z)]) (?=\\(?!(?:times|cdot|div|approx|pm|cup|leq?|geq?|q?quad|boxed)\b)[a-z])(?<![a-z]{2} )"
     r"|(?<=\}) (?=[b-z\d](?![a-z]))"
-    r"|(?<=\)) (?=\([^()=]*[a-z])|(?<=\d) (?=[a-ln-z]\^)"
+    r"|(?<=\)) (?=\([^()=]*[a-z])|(?<=\d) (?=[a-ln-z]\^|pi\b)"
     rf"|\\\{{(?:[^{{}}\\]|\\[a-z]|{BRACES})*+\\\}}|(?:{TEXT}(?=\{{)|\\(?!cup)[a-zA-Z]++)|\\[$%]|{BRACES}"
     rf"|{_GROUP}|(?<![A-Za-z]){FUNCTION}"
     r"|(?<![A-Za-z'’])[A-Za-z](?![A-Za-z'’]|\.m\b)|(?<=\d)(?!st|nd|rd|th|" + UNIT + r")[a-z]{2}(?![a-z])"
@@ -64,7 +64,8 @@ _CIRCUMSTANCE = re.compile(
     r"|during|across"
     r"|among|into|out of|than|(?:jan|febr)uary|march|april|may|june|july|august"
     r"|(?:septem|octo|novem|decem)ber|day|week|month|year|first|last|next|remaining|other"
-    r"|to (?!be|get)[a-z]+|buying|selling|at a \w+ of) {1,3}$",
+    r"|(?<!need )(?<!needs )(?<!has )(?<!have )(?<!had )(?<!able )(?<!going )to (?!be|get)[a-z]+"
+    r"|buying|selling|at a \w+ of) {1,3}$",
     re.IGNORECASE,
 )
 _REASON = re.compile(

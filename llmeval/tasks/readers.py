@@ -105,7 +105,7 @@ def bare_number(text: str) -> str:
     number = split_unit(sides(text)[-1])[0]
     if short := re.fullmatch(r"([\d.]{1,30})([kKM])", number):
         return f"{short[1]}e{6 if short[2] == 'M' else 3}"
-    return re.sub(r"(?<=\d)(?:st|nd|rd|th|/[a-z]+|/«[a-z ]+»|/-|:00)$", "", number)
+    return re.sub(r"(?<=\d)(?:/[a-z]+|/«[a-z ]+»|/-|:00)$", "", number)
 
 
 class TextReader:

@@ -10,15 +10,18 @@ _END_OF_TURN = re.compile(
 )
 _HEADER = re.compile(
     r"\n[ #*\[]{0,6}+(?:(?:Next|New|Another|Similar|Practice|Follow-up|Bonus) )?"
-    r"(?:[Qq]uestion|Q|[Pp]roblem|Exercise|Example|Human|User|USER|Instruction)"
+    r"(?:[Qq]uestion|Q|[Pp]roblem|Exercise|Example|Human|[Uu]ser|USER|Instruction)"
     r"(?: ?#?\d{1,4})?\*{0,2}(?:[:.\]]|(?=\n))"
 )
-_INLINE_HEADER = re.compile(r"Q(?<=[.\d$}] Q)(?:uestion)?: |Human: ")
+_INLINE_HEADER = re.compile(
+    r"Q(?<=[.\d$}] Q)(?:uestion)?: |Human: |You are an? (?:AI|helpful) "
+    r"|\nSolve (?:this|the following) (?:math )?problem"
+)
 # With no header, a new question is a line that gives figures and then asks, in nobody's own voice.
 _WORD_PROBLEM = re.compile(
     r"\n(?=[A-Z][^\n?]{20,800}+\?[ ]{0,3}(?:\n|\Z))(?!Step|Part|Now|Next|So\b|Then|Finally|That|This)"
     r"(?![^\n]*?\b(?:[Ww]ait|Hmm|But|I|[Ww]e|[Ll]et me|[Aa]ctually)\b)(?=[^\n]*?\d)"
-    r"[^\n]*?[.,] (?:[Hh]ow (?:many|much|long|old|far)|[Ww]hat (?:is|was|are|will))\b"
+    r"[^\n]*?[.,] {1,2}(?:[Hh]ow (?:many|much|long|old|far)|[Ww]hat (?:is|was|are|will))\b"
 )
 _MAX_QUESTIONS = 4
 

@@ -3,12 +3,12 @@
 import re
 
 _NAMES = r"(?:\w{1,12}:)?(?:think|thinking|thought|thoughts|reasoning|scratchpad)"
-# A tag in backticks is being talked about, not used.
+# A tag in backticks is being talked about, not used. "assistantfinal" is gpt-oss without its special tokens.
 _TAG = re.compile(
-    rf"(?=[<\[◁])(?<!`)(?:(?P<open><{_NAMES}>|\[THINK\]|◁think▷|<\|begin_of_thought\|>|<\|START_THINKING\|>"
+    rf"(?=[<\[◁a])(?<!`)(?:(?P<open><{_NAMES}>|\[THINK\]|◁think▷|<\|begin_of_thought\|>|<\|START_THINKING\|>"
     r"|<\|channel\|>analysis|<\|channel>thought)"
     rf"|</{_NAMES}>|\[/THINK\]|◁/think▷|<\|end_of_thought\|>|<\|END_THINKING\|>"
-    r"|<\|channel\|>final<\|message\|>|<channel\|>)",
+    r"|<\|channel\|>final<\|message\|>|<channel\|>|assistantfinal)",
     re.IGNORECASE,
 )
 

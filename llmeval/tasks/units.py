@@ -43,7 +43,7 @@ FUNCTION = r"(?:sqrt|cbrt|(?:arc)?(?:sin|cos|tan|cot|csc|sec)h?|log|ln|exp|pi)(?
 _KNOWN = [(unit, re.compile(rf"(?:{spelling})(?![a-z])")) for unit, spelling in _SPELLINGS.items()]
 # Words stand in «» when they come from \text.
 _START = re.compile(
-    rf"(?<![\\A-Za-z«])(?:«|{UNIT}|(?<= )(?!{FUNCTION})[A-Za-z]{{3}})|[°%]|(?<=\d )[mgshlL]\b"
+    rf"«|(?<![\\A-Za-z«])(?:{UNIT}|(?<= )(?!{FUNCTION})[A-Za-z]{{3}})|[°%]|(?<=\d )[mgshlL]\b"
 )
 _WORDS_ONLY = re.compile(r"(?:[^\W\d]|[ «»°%/.'()-]|\^\{?[23]\}?)*+")
 _QUALIFIER = re.compile(r"\b(?:or|not|plus|minus|squared|cubed|factorial|pi|halves|thirds|fifths)\b")
@@ -53,13 +53,15 @@ _BASE = re.compile(
 
 
 def split_unit(text: str) -> tuple[str, str]:
-    """A normalized answer's value, and its unit: a known one, "base N", or "" for none or any other.
+    """A normalized answer's value, and its unit: a known one, "base N", "mod N", or "" for none or any other.
 
     Magnitudes go into the value: "3 million dollars" gives ("3000000", "dollar").
     """
     if base := _BASE.fullmatch(text):
         name = base[2] or base[3]
         return base[1], f"base {spelled_value(name) if SPELLED.fullmatch(name) else name}"
+    if residue := re.fullmatch(r"(\d+) ?(?:\\pmod ?\{?|\(«?mod»? ?)(\d+)[})]?", text):
+        return residue[1], f"mod {residue[2]}"
     for start in _START.finditer(text, 1):
         value, rest = text[: start.start()].strip(), text[start.start() :]
         if not _WORDS_ONLY.fullmatch(rest):

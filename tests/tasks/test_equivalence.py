@@ -100,8 +100,25 @@ east | \text{East}
 June 20 | \text{June 20}
 \text{seven} | 7
 \text{No solution} | \emptyset
+12\pi\text{ cubic inches} | 12\pi
+\frac{3\pi}{4} | \frac{3}{4}\pi\text{ inches}
+\begin{bmatrix} -\dfrac13 \\[4pt] \dfrac23 \end{bmatrix} | \begin{pmatrix} -1/3 \\ 2/3 \end{pmatrix}
+\begin{pmatrix}\,6\,\\\,3\,\end{pmatrix} | \begin{pmatrix} 6 \\ 3 \end{pmatrix}
+\frac{3}{4}\;\text{(square inches)} | \frac34
+5\text{ p.m.} | 5:00\text{ p.m.}
+4\quad\text{when }x=2 | 4
+x\in\{3,5,7\} | 3, 5, 7
+\dfrac{270^\circ}{7} | \frac{270}7\text{ degrees}
+x\equiv 3 \pmod{11} | 3
+\large\hspace{2mm}5 | 5
+\text{Answer: }5 | 5
+\text{B. }12 | 12
+12 | 12^{\mathrm{th}}\ \text{grade}
 """
 UNEQUAL = r"""
+12\pi\text{ cm} | 12\pi\text{ inches}
+12\pi\text{ cm} | 12
+4 \pmod{11} | 4 \pmod{7}
 0.33 | \frac13
 3.14 | \pi
 1.0000001 | 1

@@ -160,11 +160,19 @@ def test_options_in_their_usual_forms(tmp_path, columns, row):
         ('grader = "math"\n[prompt]\ntemplate = "{problem}"', r"needs \{question\}"),
         ('grader = "math"\n[columns]\nanswer = "a"', "columns.answer"),
         (CHOICE, "go together"),
+        ('grader = "math"\n[prompt]\ntemplate = "{question} \\boxed{}"', "Use single quotes"),
     ],
 )
 def test_a_bad_task_file_is_named(tmp_path, definition, message):
     with pytest.raises(InputError, match=message):
         load_task(write(tmp_path / "mine.toml", definition))
+
+
+def test_a_column_that_the_prompt_would_not_fill_in_is_refused(tmp_path):
+    data = write(tmp_path / "rows.csv", "question,context\nWho?,Ann came.\n")
+    task = write(tmp_path / "mine.toml", 'grader = "text"\n[prompt]\ntemplate = "{context} {question}"')
+    with pytest.raises(InputError, match=r"has \{context\}"):
+        load_task(task, data=data)
 
 
 def test_prompts_keep_braces_and_never_show_the_item(tmp_path):
