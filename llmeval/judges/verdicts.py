@@ -12,9 +12,17 @@ from llmeval.judges.protocol import Reply, Score, Token
 from llmeval.tasks.thinking import strip_thinking
 
 _DECORATION = " \t\r\n*_`\"'[]()<>{}$#.,:;!"
-_FILLER = r"""[\s*_`"'\[\]<>{}$\\]{0,12}"""
+_EMOJI = "✅❌✓✔✗✘⭐\ufe0f"
+_FILLER = rf"""(?:\\(?:boxed|text(?:bf)?)\{{|[\s*_`"'“”(\[\]<>{{}}$\\{_EMOJI}]){{0,12}}"""
 # What may follow a verdict. "no errors", "yes or no", "4.5" and "1-5" are not verdicts.
-_END = r"""(?=[*_`"'\]>}$]{0,6}(?:[ \t]*(?:\r|\n|$|[(<;!}])|[.,](?!\d)|[ \t]+[-–—][ \t]+\D))"""
+_CLOSING = r"""[*_`"'”)\]>}$]{0,6}"""
+_END = (
+    rf"(?={_CLOSING}(?:[ \t]*(?:\r|\n|$|[(<;!}}|。{_EMOJI}])|[.,](?!\d)|(?::|[ \t]+-|[ \t]*[–—])[ \t]*[^\d\s]"
+    r"| (?:stars?|because|is better)\b))"
+)
+_ANNOUNCED = re.compile(
+    r"(?i)(?:^|\n|[.!] )[ *#>_-]*(?:(?:my|final|overall|corrected|revised|updated)[ *]+)*\Z"
+)
 _LEAST_MASS = 0.5
 _NEGLIGIBLE = 0.01
 
@@ -55,7 +63,10 @@ class Scale:
         self.values = {verdict.lower(): value for verdict, value in values.items()}
         choices = "|".join(map(re.escape, sorted(self.values, key=len, reverse=True)))
         top = re.escape(max(self.values, key=self.values.__getitem__))
-        self._verdict = rf"(?P<verdict>{choices})(?:\*{{0,2}} ?(?:/|out of) ?{top}(?<=\d))?{_END}"
+        out_of = rf"(?:(?<=\d)\.0)?(?:\*{{0,2}} ?(?:/|out of) ?{top}(?<=\d))?"
+        # "3, maybe 4" is a hedge, and "4 (out of 10)" is on another scale.
+        rival = rf"(?:(?:or|maybe|perhaps) )*(?:{choices})\W*?(?:\n|$)|out of (?!{top}\b)\d"
+        self._verdict = rf"(?P<verdict>{choices}){out_of}(?!{_CLOSING}(?:, | ?\()(?:{rival})){_END}"
         self._anywhere = re.compile(rf"(?<!\w)(?:{choices})(?!\w)", re.IGNORECASE)
         self._opening = re.compile(_FILLER + self._verdict, re.IGNORECASE)
 
@@ -76,10 +87,14 @@ class Scale:
         matches = self._marked(visible, suffix)
         if not matches and suffix:
             # The judge left the code out, so a verdict that the graded text also holds may be a quotation.
-            after_marker = re.compile(rf"{re.escape(self.marker)}(?=(.{{0,80}}))", re.IGNORECASE | re.DOTALL)
+            after_marker = re.compile(rf"{re.escape(self.marker)}(?=(.{{0,240}}))", re.IGNORECASE | re.DOTALL)
             planted = self._mentioned(after_marker.findall("\n".join([*graded, _as_seen(graded)])))
             matches = [it for it in self._marked(visible, "") if it["verdict"].lower() not in planted]
         elif matches and _retraction(self.marker + suffix).search(visible, matches[-1].end()):
+            return None
+        # A passing mention ("with a source, the rating is 5") may be an aside or a change of mind.
+        announced = [it for it in matches if _ANNOUNCED.search(visible, max(0, it.start() - 60), it.start())]
+        if announced and announced[-1]["verdict"].lower() != matches[-1]["verdict"].lower():
             return None
         match = matches[-1] if matches else self._unmarked(visible, graded)
         # Ignoring case also matches letters, such as the long s, that lower() leaves alone.
@@ -141,8 +156,11 @@ class Scale:
 
 @lru_cache(maxsize=64)
 def _marked_pattern(marker: str, verdict: str) -> re.Pattern[str]:
-    link = rf"{_FILLER}(?:[:=]|is\b:?){_FILLER}"
-    return re.compile(rf"(?<![^\W_]){re.escape(marker)}{link}{verdict}", re.IGNORECASE)
+    # Under a heading or inside a tag, the verdict stands alone: "1. It is clear" is no rating.
+    heading = r"(?:\**[ \t]*\n|>)(?=\W{0,9}\w+[^\w\n]*(?:\n|$|</))"
+    link = rf"(?: \(\d+[-–]\d+\))?(?:{_FILLER}(?:[:=：]|is\b:?| [-–—] )|{heading}){_FILLER}"
+    lead = r"(?:response[ _]|an? (?=[a-z]{3}))?"
+    return re.compile(rf"(?<![^\W_]){re.escape(marker)}{link}{lead}{verdict}", re.IGNORECASE)
 
 
 def _retraction(marker: str) -> re.Pattern[str]:
