@@ -11,6 +11,7 @@ from typer import Argument, Option
 from llmeval.cli.options import Json, option_group
 from llmeval.cli.output import show
 from llmeval.cli.run_options import Endpoints
+from llmeval.cli.summary import summarize
 from llmeval.text import counted
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ def command(
         list[Path] | None, Option(metavar="FILE", help="Responses that you already have; repeatable.")
     ] = None,
     config: Annotated[
-        Path | None, Option(metavar="FILE", help="A TOML run file. Options override it.")
+        Path | None, Option(metavar="FILE", help="A TOML run file. --model and --judge add to it.")
     ] = None,
     split: Annotated[str | None, Option(help="The task's split; by default test.")] = None,
     data: Annotated[Path | None, Option(metavar="FILE", help="A local copy of the task's items.")] = None,
@@ -71,12 +72,7 @@ def command(
     logging.getLogger("llmeval").info(
         f"Wrote {counted(len(table), 'row')} to {Path(file.out or '', 'scores.parquet')}."
     )
-    _show_results(table, as_json)
-
-
-def _show_results(table: "pd.DataFrame", as_json: bool) -> None:
     from llmeval.analysis.estimate import estimate
-    from llmeval.cli.summary import summarize
 
     show(estimate(table) if as_json else summarize(table), as_json)
 

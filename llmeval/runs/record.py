@@ -39,6 +39,7 @@ def describe_run(
     statuses: dict[str, Counter[str]] = {name: Counter() for name in job.names}
     for row in rows:
         statuses[row.output.model][row.output.status] += 1
+    unread = Counter(row.output.model for row in rows if row.output.status == "ok" and row.answer is None)
     task, first = job.task, next(iter(job.items.values()))
     judges = []
     for at, seat in enumerate(job.seats):
@@ -62,7 +63,11 @@ def describe_run(
         "items": {"planned": len(job.items), "done": len({row.position for row in rows})},
         "first_prompt": task.messages(first, job.shots) if task and job.asked else None,
         "prompt_template": task and task.prompt.template,
-        "models": [live.get(name, {"name": name}) | {"statuses": dict(statuses[name])} for name in job.names],
+        "models": [
+            live.get(name, {"name": name})
+            | {"statuses": dict(statuses[name]), "no_answer": task and unread[name]}
+            for name in job.names
+        ],
         "reference_models": [asked(model) for model in job.references],
         "judges": judges,
         "grader_timeouts": timeouts,
@@ -115,6 +120,11 @@ def _tell_about_model(name: str, model: Record) -> None:
         retry = f" The same command retries the failures. The last: {model.get('last_failure')}"
         notes.warning(
             f"{name}: {', '.join(faults)}, of {statuses.total():,}.{retry * ('last_failure' in model)}"
+        )
+    if model.get("no_answer"):
+        notes.warning(
+            f"{name}: the grader found no answer in {model['no_answer']:,} of "
+            f"{counted(statuses['ok'], 'complete response')}. No answer is a wrong answer."
         )
     if model.get("dropped"):
         notes.warning(f"{name}: the server does not take {', '.join(model['dropped'])}, which was left out.")

@@ -15,6 +15,7 @@ from llmeval.text import counted
 
 # Not a name that a column of the user's would have.
 POSITION = "_item_position"
+_PROMPTS_CHECKED = 20
 
 notes = logging.getLogger("llmeval")
 
@@ -99,7 +100,28 @@ def _by_id(rows: pd.DataFrame, task: Task, name: str) -> list[int]:
                     f"({task.split}) that item is {shown(item.question)}. Ids are rows counted from 0: check "
                     "them, --split and --data, or remove the item column to match by question."
                 )
+    else:
+        _doubt_ids(rows, positions, task, name)
     return positions
+
+
+def _doubt_ids(rows: pd.DataFrame, positions: list[int], task: Task, name: str) -> None:
+    """Responses under the wrong ids would all be graded wrong, with nothing else to show it."""
+    if "prompt" in rows.columns:
+        # A prompt may wrap its question in anything, or reword it, so only a match elsewhere is proof.
+        questions = ["".join(item.question.split()) for item in task.items]
+        prompts = ["".join(text.split()) for text in rows["prompt"].fillna("").tolist()[:_PROMPTS_CHECKED]]
+        held = [{at for at, question in enumerate(questions) if question in prompt} for prompt in prompts]
+        if any(own in found for own, found in zip(positions, held, strict=False)):
+            return
+        if others := set.union(*held) - set.intersection(*held):
+            row = next(row for row, found in enumerate(held) if found & others)
+            raise InputError(
+                f"{name}: the prompt of {_describe(rows, row)} asks item {min(held[row] & others)} of "
+                f"{task.name} ({task.split}). Ids are rows counted from 0: check them, --split and --data."
+            )
+    if min(positions) == 1:
+        notes.warning(f"{name}: the ids start at 1. Check that they count the task's rows from 0.")
 
 
 def _asks(question: str, item: Item, task: Task) -> bool:

@@ -21,7 +21,7 @@ _LEAST_LOGPROB = -20
 _ADAPTABLE = ("max_tokens", "top_logprobs", "logprobs", "temperature", "top_p", "stop")
 _UNSUPPORTED = re.compile(
     r"unsupported|not support|n't support|not (allowed|permitted|available|enabled)"
-    r"|unrecognized|unknown (name|field|param)",
+    r"|deprecated|only (be set to )?1\b|unrecognized|unknown (name|field|param)",
     re.IGNORECASE,
 )
 _NO_QUOTA = re.compile(r"insufficient_quota|credit balance|insufficient (credits|balance)", re.IGNORECASE)
@@ -33,7 +33,11 @@ _NO_MODEL = re.compile(
 _FILTERED = re.compile(
     r"content_filter|content_policy|\b(prompt|input|content|message|request)s?\b.{0,20}flagged", re.IGNORECASE
 )
-_STATUS: dict[str, Status] = {"length": "truncated", "content_filter": "refused", "refusal": "refused"}
+_STATUS: dict[str, Status] = {
+    **dict.fromkeys(("length", "max_tokens", "model_length", "model_context_window_exceeded"), "truncated"),
+    **dict.fromkeys(("content_filter", "refusal", "safety", "recitation", "sensitive"), "refused"),
+}
+_BROKEN_OFF = ("error", "abort", "cancelled", "network_error", "insufficient_system_resource")
 
 
 def read_reply(
@@ -85,7 +89,7 @@ def _fault(status: int, headers: Mapping[str, str], kind: str, message: str) -> 
 
 def _completion(body: dict[str, Any], sent: Mapping[str, Any], hide: Redactor) -> Reply:
     choice = body["choices"][0]
-    message, finish = choice["message"], choice.get("finish_reason")
+    message, finish = choice["message"], str(choice.get("finish_reason")).lower()
     status = _STATUS.get(finish, "ok")
     if message is None and status != "ok":
         message = {}
@@ -95,7 +99,7 @@ def _completion(body: dict[str, Any], sent: Mapping[str, Any], hide: Redactor) -
     if message.get("refusal"):
         status, text = "refused", text or message["refusal"]
     unexplained = text is None and status == "ok" and not reasoning and not message.get("tool_calls")
-    if unexplained or finish in ("error", "abort"):
+    if unexplained or finish in _BROKEN_OFF:
         raise ValueError
     usage = body.get("usage")
     asked = _count(usage, "prompt_tokens", sum(len(turn["content"]) for turn in sent["messages"]))

@@ -111,6 +111,20 @@ def test_adapts_to_a_reasoning_model(serve, tmp_path, caplog):
     assert "does not take logprobs, temperature" in caplog.text
 
 
+@pytest.mark.parametrize(
+    "message", ["invalid temperature: only 1 is allowed", "`temperature` is deprecated for this model."]
+)
+def test_adapts_to_a_fixed_temperature(serve, tmp_path, message):
+    server = serve(lambda body: error(400, message) if "temperature" in body else answer(body))
+    assert run(sums(1), Model("new", server.url), out=tmp_path)["status"].tolist() == ["ok"]
+
+
+def test_a_reply_that_the_server_broke_off_is_asked_again(serve, tmp_path):
+    replies = iter([completion("It is 1", "insufficient_system_resource"), completion("7")])
+    server = serve(lambda _: next(replies))
+    assert run(sums(1), Model("new", server.url), out=tmp_path)["label"].tolist() == [1]
+
+
 def test_one_bad_request_does_not_cost_the_others_their_probabilities(serve, tmp_path):
     def picky(body):
         if "What is 3 " in str(body):
@@ -136,6 +150,9 @@ def test_a_limit_that_is_too_large_is_not_dropped(serve, tmp_path):
         (completion("7 \ud83d\x00"), "ok", "7 ?\x00"),
         (completion("7", logprobs={"content": [None]}) | {"usage": None}, "ok", "7"),
         (completion(""), "ok", ""),
+        (completion("3 + 4 = 7", "model_length"), "truncated", "3 + 4 = 7"),
+        (completion("7", "MAX_TOKENS"), "truncated", "7"),
+        (completion("7", None), "ok", "7"),
         ({"choices": [{"message": None, "finish_reason": "content_filter"}]}, "refused", ""),
         (
             {"error": {"message": "The prompt was filtered", "type": "content_filter", "code": 400}},

@@ -50,6 +50,24 @@ def test_a_question_stands_in_for_the_id_and_is_checked_against_it(tmp_path):
         run(sums(19), responses=rows.drop(columns="item"), out=tmp_path)
 
 
+def test_ids_counted_from_one_are_noticed(tmp_path, caplog):
+    rows = responses(prompt=[f"Q: What is {at} + {at + 7}?\nA:" for at in range(20)] * 2)
+    run(sums(30), responses=rows, out=tmp_path)
+    run(sums(30), responses=rows.assign(prompt="Example: What is 25 + 32? Now reworded."), out=tmp_path)
+    assert not caplog.messages
+    rows["item"] += 1
+    with pytest.raises(InputError, match="the prompt of item '1' of model 'a' asks item 0 of sums"):
+        run(sums(30), responses=rows, out=tmp_path)
+    run(sums(30), responses=rows.drop(columns="prompt"), out=tmp_path)
+    assert "the ids start at 1" in caplog.text
+
+
+def test_responses_without_an_answer_are_counted(tmp_path, caplog):
+    rows = pd.DataFrame({"item": [0, 1, 2, 3], "model": "a", "response": ["7", "", "Hello.", None]})
+    run(sums(5), responses=rows, out=tmp_path)
+    assert "a: the grader found no answer in 2 of 3 complete responses" in caplog.text
+
+
 def test_a_question_that_the_task_repeats(tmp_path):
     task = Task("twice", "test", (Item("0", "Pick.", "1"), Item("1", "Pick.", "2")), "number")
     rows = pd.DataFrame({"question": "Pick.", "response": ["1", "2"]})
