@@ -18,15 +18,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pydantic import BaseModel
 
 _CONSTANT = (str, bytes, int, float, complex, type(None), PurePath, Enum, np.generic)
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR")
 _ASSIGNS = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
 _MUTATORS = ("append", "add", "extend", "update", "setdefault", "pop")
-# Attributes by which libraries' objects say which model they hold, and how they sample from it.
+# Attributes by which libraries' objects say which model they hold, and how they prompt and sample it.
 _SETTINGS = (
-    *("model", "model_name", "model_id", "name_or_path", "base_url", "generation_config"),
+    *("model", "model_name", "model_id", "name_or_path", "base_url", "generation_config", "template"),
     *("temperature", "top_p", "top_k", "min_p", "do_sample", "num_beams", "repetition_penalty"),
     *("max_tokens", "max_new_tokens", "max_completion_tokens", "max_output_tokens", "reasoning_effort"),
 )
@@ -115,6 +116,8 @@ class _Reader:
         called = self.describe([call if isinstance(call, FunctionType) else None, own.get("__wrapped__")])
         methods = self._members(kind)
         read: dict[str, Any] = {}
+        if "model_dump" in self._attributes and isinstance(value, BaseModel):
+            self._attributes.update(own)
         for name in self._attributes:
             declared = inspect.getattr_static(kind, name, None)
             if name == "base_url" and isinstance(declared, property):
@@ -154,10 +157,10 @@ class _Reader:
 
 
 def _fields(value: Any) -> dict[str, Any]:
-    """What a dataclass or a namespace holds."""
+    """What a dataclass, a pydantic model or a namespace holds."""
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    return vars(value) if isinstance(value, SimpleNamespace | argparse.Namespace) else {}
+    return vars(value) if isinstance(value, BaseModel | SimpleNamespace | argparse.Namespace) else {}
 
 
 def _is_library(module: object) -> bool:

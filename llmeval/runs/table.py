@@ -61,10 +61,7 @@ def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: in
     table[RUN_LABEL] = table["label"]
     if "label_prob" in table.columns:
         table[RUN_CHANCE] = table["label_prob"]
-    unused = {
-        "sample": not table["sample"].any(),
-        "error": table["error"].isna().all(),
-    }
+    unused = {"sample": not table["sample"].any(), "error": table["error"].isna().all()}
     return table.drop(columns=[name for name, dropped in unused.items() if dropped])
 
 

@@ -1,8 +1,10 @@
 import asyncio
 import dataclasses
 import functools
+import string
 
 import openai
+import pydantic
 import pytest
 
 from llmeval import InputError, Model, load_judge, run
@@ -185,3 +187,15 @@ def test_a_dataclass_is_a_model(tmp_path):
     for _ in range(2):
         assert run(sums(2), bot, out=tmp_path)["label"].tolist() == [1, 0]
     assert bot.calls == 2
+
+
+def test_a_template_or_a_pydantic_setting_is_part_of_a_function():
+    class Settings(pydantic.BaseModel):
+        system: str
+
+    def fingerprint(template, system):
+        prompt, settings = string.Template(template), Settings(system=system)
+        return function_fingerprint(lambda _: (prompt.substitute(), settings.model_dump()))
+
+    assert fingerprint("a", "x") == fingerprint("a", "x")
+    assert len({fingerprint("a", "x"), fingerprint("b", "x"), fingerprint("a", "y")}) == 3
