@@ -42,7 +42,12 @@ def _phrase(text: str) -> str:
     )[0].strip(" \"'“”")
 
 
-class MathReader:
+class _Listing:
+    def settle(self, answers: list[str]) -> str:
+        return ", ".join(dict.fromkeys(answers))
+
+
+class MathReader(_Listing):
     def whole(self, text: str) -> str | None:
         plain = normalize(text)
         if len(members(plain)) > 1 and not re.search(r"[a-z»] [«a-z]+ [«a-z]", plain):
@@ -66,9 +71,6 @@ class MathReader:
         if value is None and cued and len((phrase := _phrase(text)).split()) <= 3:
             return phrase if re.search("[A-Za-z]", phrase) and not _NO_ANSWER.search(phrase) else None
         return value
-
-    def settle(self, answers: list[str]) -> str:
-        return ", ".join(dict.fromkeys(answers))
 
 
 class NumberReader(MathReader):
@@ -108,7 +110,7 @@ def bare_number(text: str) -> str:
     return re.sub(r"(?<=\d)(?:/[a-z]+|/«[a-z ]+»|/-|:00)$", "", number)
 
 
-class TextReader:
+class TextReader(_Listing):
     def whole(self, text: str) -> str | None:
         return re.sub(r"^\\text\w*\{(.*)\}$", r"\1", text)
 
@@ -122,6 +124,3 @@ class TextReader:
 
     def sentence(self, text: str, cued: bool) -> str | None:
         return self.opening(text) if cued else None
-
-    def settle(self, answers: list[str]) -> str:
-        return ", ".join(dict.fromkeys(answers))
