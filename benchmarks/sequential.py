@@ -209,8 +209,8 @@ def report_saving(task, alone, judged, more=""):
     """Print two medians with their errors, and return their ratio."""
     saving = alone[0] / judged[0]
     print(
-        f"  {task:9} alone {alone[0]:.0f} ± {alone[1]:.0f}, with the judge {judged[0]:.0f} ± {judged[1]:.0f}:",
-        f"{saving:.2f} times fewer{more}",
+        f"  {task:9} alone {alone[0]:.0f} ± {alone[1]:.0f},",
+        f"with the judge {judged[0]:.0f} ± {judged[1]:.0f}: {saving:.2f} times fewer{more}",
         flush=True,
     )
     return saving
