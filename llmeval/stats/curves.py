@@ -134,7 +134,7 @@ def spline(score: Floats, label: Floats, weight: Floats) -> Curve:
     from scipy.optimize import nnls
 
     ordered = np.sort(score)
-    inner_count = min(_SPLINE_KNOTS, np.count_nonzero(ordered[1:] > ordered[:-1]) - 2)
+    inner_count = min(_SPLINE_KNOTS, int((ordered[1:] > ordered[:-1]).sum()) - 2)
     if inner_count < 1:
         return line(score, label, weight)
     start, span = ordered[0], ordered[-1] - ordered[0]
