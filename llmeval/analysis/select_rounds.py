@@ -50,7 +50,7 @@ class Rounds:
 
     def stray(self, labeled: Bools, pool: Ints) -> Bools:
         """The labels that have come since the last round without being drawn."""
-        return self.recorded(pool) & labeled & (self.number == 0) & (self.after < 1)
+        return np.asarray(self.recorded(pool) & labeled & (self.number == 0) & (self.after < 1))
 
     def chances_now(self, labeled: Bools, pool: Ints, usable: Bools) -> Floats:
         """Each row's chance of having a label by now.
@@ -66,7 +66,7 @@ class Rounds:
 
 
 def any_of(group: Ints, flags: Bools) -> Bools:
-    return np.asarray(np.bincount(group, flags) > 0)
+    return np.bincount(group, flags) > 0
 
 
 def _numbers(table: pd.DataFrame, name: str) -> Floats:

@@ -45,7 +45,7 @@ def compare_sequentially(table: pd.DataFrame, hypothesis: Hypothesis, seed: int)
     if not paired and "cluster" in table.columns:
         _refuse_shared_clusters(coded)
     judges = judge_columns(table)
-    arranger = Arranger(arms[0], arms[1], judges, coded.levels.get("task", ["any"]))
+    arranger = Arranger(arms[0], arms[1], judges, coded.levels.get("task", ["any"]), "draw_prob" in table)
     if paired:
         samples, together = arranger.paired()
     else:

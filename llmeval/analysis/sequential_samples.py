@@ -98,13 +98,15 @@ class Arranger:
     candidate: Arm
     judges: Sequence[str]
     tasks: Sequence[object]
+    drawn_by_select: bool
 
     def _check(self, subject: str, arm: Arm, sample: Sample, names: Sequence[str], **more: Floats) -> None:
         traits = dict(zip(names, _means(sample.unit, sample.scores).T, strict=True)) | more
         traits["the number of rows"] = np.bincount(arm.unit).astype(float)
         task = arm.task_of_unit
         traits["the size of the task"] = np.bincount(task).astype(float)[task]
-        if arm.label_prob is not None and sample.label_prob is not None:
+        # Select's chances follow from the traits above, but for slight shifts that tell labeled rows apart.
+        if arm.label_prob is not None and sample.label_prob is not None and not self.drawn_by_select:
             # Near 1, a few unfilled cells would look like another draw.
             traits["label_prob"] = np.minimum(sample.label_prob, 0.5)
         check_labeling(subject, sample, traits, task, self.tasks, names)

@@ -181,6 +181,19 @@ def test_a_sequential_comparison_leaves_out_new_rows_until_labels_speak_for_them
     assert compare(filled(chosen)).n_unlabeled == 900 - sum(sizes) - 60
 
 
+def test_a_sequential_comparison_takes_selects_own_draws_and_refuses_a_lopsided_return():
+    def compare(table):
+        return llmeval.compare(table, "old", "new", sequential=True)
+
+    for seed in range(12):
+        table = responses(1000, ("old", "new"), seed).eval("judge = 1 / (1 + exp(-4 * judge))")
+        pilot = after_rounds(table, 200, goal="estimate")
+        done = after_rounds(pilot, 300, goal="estimate")
+        assert compare(done).n_labeled > 400
+    with pytest.raises(llmeval.InputError, match="do not follow their chances"):
+        compare(done.assign(label=done["label"].where(done["judge"] > 0.99, pilot["label"])))
+
+
 def test_the_remedies_for_unequal_chances_within_an_item_work():
     table = responses(300, ("old", "new"), samples=2)
     pilot = after_rounds(table, 40)
