@@ -10,7 +10,6 @@ from llmeval.stats.series import Column
 
 # In labels' worth of prior belief that a standardised predictor has no effect.
 _PENALTIES = np.array([300.0, 100.0, 30.0, 10.0, 3.0, 0.5])
-_MOST_LEVELS = 60
 _BLOCK_ROWS = 32_768
 _FENCE = 3.0
 
@@ -20,7 +19,7 @@ class Encoder:
 
     def __init__(self, x: Floats, columns: Sequence[Column]) -> None:
         numeric, limits = [], []
-        self._levels: list[tuple[int, Floats]] = []
+        self._levels: list[tuple[int, Floats, tuple[int, ...]]] = []
         self._gaps: list[int] = []
         for index, column in enumerate(columns):
             values = np.sort(x[:, index])
@@ -30,8 +29,7 @@ class Encoder:
             if not len(present) or present[0] == present[-1]:
                 continue
             if column.kind == "category":
-                levels, counts = np.unique(present, return_counts=True)
-                self._levels.append((index, levels[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]]))
+                self._levels.append((index, np.setdiff1d(present, column.rare), column.rare))
                 continue
             # Wild scores are pulled in, so that one of them cannot flatten the fit.
             lower, upper = present[len(present) // 10], present[-1 - len(present) // 10]
@@ -49,7 +47,8 @@ class Encoder:
             numbers -= self._centre
             numbers *= 1 / self._scale
         np.copyto(numbers, 0.0 if standardise else self._centre, where=np.isnan(numbers))
-        flags = [x[:, [index]] == levels for index, levels in self._levels]
+        flags = [x[:, [index]] == levels for index, levels, _ in self._levels]
+        flags += [np.isin(x[:, [index]], rare) for index, _, rare in self._levels if rare]
         if self._gaps:
             flags.append(np.isnan(x[:, self._gaps]))
         # An even split has a standard deviation of a half; rarer flags stay small and are shrunk more.

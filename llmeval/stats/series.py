@@ -1,7 +1,8 @@
 """The data behind one mean: a few labeled rows at hand, and any number of unlabeled ones in parts."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from llmeval.arrays import Bools, Floats, Ints
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")
+_MOST_LEVELS = 60
 
 
 class Parts(Generic[Part]):
@@ -34,13 +36,15 @@ class Parts(Generic[Part]):
 class Column:
     """A predictor of the label. A category holds indices into `levels`; a gap is one score less another.
 
-    Those that do not predict come last, and serve only to check how the labels were chosen.
+    Those that do not predict come last, and serve only to check how the labels were chosen. The `rare`
+    levels share one prediction.
     """
 
     name: str
     kind: Literal["judge", "gap", "number", "category"] = "judge"
     levels: tuple[str, ...] = ()
     predicts: bool = True
+    rare: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -95,9 +99,18 @@ class Series:
     fixed_mix: bool = False
     predictive: bool = True
 
-    @property
+    @cached_property
     def predictors(self) -> tuple[Column, ...]:
-        return tuple(column for column in self.columns if column.predicts)
+        return tuple(self._with_rare(index) for index, column in enumerate(self.columns) if column.predicts)
+
+    def _with_rare(self, index: int) -> Column:
+        """All rows decide which levels are rare. A choice by the labeled rows would bias the estimate."""
+        column = self.columns[index]
+        size = len(column.levels)
+        if size <= _MOST_LEVELS:
+            return column
+        counts = np.sum(self.collect(lambda rows: np.bincount(rows.x[:, index].astype(int), None, size)), 0)
+        return replace(column, rare=tuple(np.argsort(-counts, kind="stable")[_MOST_LEVELS:].tolist()))
 
     def collect(self, work: Callable[[Rows], Result]) -> list[Result]:
         return [work(self.core), *self.rest.collect(work)]

@@ -374,3 +374,16 @@ def test_the_p_value_tests_a_loss_of_the_margin(table, higher_is_better):
     options = {"baseline": "m1" if higher_is_better else "m0", "higher_is_better": higher_is_better}
     plain = compare(table, **options)
     assert compare(table, margin=max(-plain.low, plain.high), **options).p_value == pytest.approx(0.05)
+
+
+@pytest.mark.parametrize("skew", [0, 1])
+def test_hundreds_of_tasks_do_not_bias_the_estimate(skew):
+    random, accuracy = np.random.default_rng(0), np.linspace(0, 1, 300)
+    share = np.arange(1.0, 301) ** skew / (np.arange(1.0, 301) ** skew).sum()
+    errors = []
+    for _ in range(60):
+        task = random.choice(300, 1500, p=share)
+        label = np.where(np.arange(1500) < 150, random.random(1500) < accuracy[task], np.nan)
+        [row] = estimate(pd.DataFrame({"task": task + 1000, "label": label}), covariates="task").itertuples()
+        errors.append((row.estimate - share @ accuracy) / row.se)
+    assert abs(np.mean(errors)) < 0.4
