@@ -8,7 +8,7 @@ import numpy as np
 from llmeval.arrays import Bools, Bounds
 from llmeval.scores.schema import IDS, KNOWN, ROUND_COLUMNS, STATUSES, TEXTS, is_judge_name
 from llmeval.scores.source import Source
-from llmeval.scores.values import as_text, natural_type, parse_numbers, read_ids, read_numbers
+from llmeval.scores.values import BLANKS, as_text, natural_type, parse_numbers, read_ids, read_numbers
 from llmeval.text import counted
 
 notes = logging.getLogger("llmeval")
@@ -17,6 +17,10 @@ notes = logging.getLogger("llmeval")
 def clean_ids(source: Source) -> None:
     """Make the ids text and `sample` whole numbers, where it can be."""
     frame = source.frame
+    if "opponent" in frame.columns and frame["opponent"].dtype.kind == "O":
+        # R and databases write a word for a missing opponent, which would become a model.
+        names = as_text(frame["opponent"])
+        frame["opponent"] = names.mask(names.str.lower().isin(BLANKS) & ~names.isin(frame.get("model", ())))
     for name in [name for name in (*IDS, "question_hash") if name in frame.columns]:
         blanks = read_ids(source, name)
         if blanks and blanks == len(frame):
@@ -65,14 +69,28 @@ def type_other_columns(source: Source, judges: Collection[str]) -> None:
             frame[name] = natural_type(frame[name])
 
 
-def check_bounds(source: Source, bounds: Bounds | None) -> None:
-    if bounds is not None:
-        labels = source.frame["label"].to_numpy()
-        source.refuse(
-            (labels < bounds[0]) | (labels > bounds[1]),
-            "label",
-            f"{{}} lies outside the bounds {bounds[0]:g} to {bounds[1]:g}. Correct it, or widen --bounds.",
-        )
+def check_bounds(source: Source, bounds: Bounds) -> None:
+    labels = source.frame["label"].to_numpy()
+    source.refuse(
+        (labels < bounds[0]) | (labels > bounds[1]),
+        "label",
+        f"{{}} lies outside the bounds {bounds[0]:g} to {bounds[1]:g}. Correct it, or widen --bounds.",
+    )
+
+
+def note_stray_label(source: Source) -> None:
+    """Point at a value that stands apart from a scale, such as a typing slip, or -1 or 99 for no label."""
+    labels = source.frame["label"].to_numpy()
+    if not ((labels < 0) | (labels > 1)).any():
+        return
+    values = np.unique(labels[~np.isnan(labels)])
+    for end, rest in ((values[0], values[1:]), (values[-1], values[:-1])):
+        if len(rest) > 1 and (end < 0 <= rest[0] or abs(rest - end).min() > np.ptp(rest)):
+            problem = (
+                f"{end:g} counts as a label, though the others run from {rest[0]:g} to {rest[-1]:g}. If it "
+                "means no label, leave the cell empty. If it is on the scale, give --bounds."
+            )
+            notes.warning(source.describe(labels == end, "label", problem))
 
 
 def clean_scores(source: Source, judges: Collection[str]) -> None:

@@ -20,8 +20,9 @@ _PROSE_NAME = re.compile(
 _LABEL_NAME = re.compile(r"label|human|gold|truth|correct|rating|grade|annot|expert|verdict|passed")
 _FEW_WORDS = 20
 _LOOKALIKES = {
-    "model": ("model_name", "model_id", "system", "models"),
-    "item": ("id", "item_id", "question_id", "prompt_id", "example_id", "doc_id", "qid"),
+    "model": "model_name|model_id|system|models",
+    "item": "((item|question|prompt|example|doc)_|q)?id",
+    "judge": ".+judge(_?score)?|judge[^_].*",
 }
 
 notes = logging.getLogger("llmeval")
@@ -147,6 +148,8 @@ def _find(source: Source, name: str, option: str) -> str:
 def explain_missing_labels(source: Source, judges: Collection[str]) -> None:
     """Let a table of judges' scores pass without labels, unless they seem to be there under another name."""
     remedy = "Name the column of labels with --label-column, or add an empty one named label."
+    if "model" not in source.frame.columns:
+        remedy += " If each model has columns of its own, make a row for each item and model."
     if not judges:
         raise source.lacks("label", remedy)
     candidates = False
@@ -175,9 +178,10 @@ def note_wordy_judges(source: Source, judges: Collection[str]) -> None:
 
 
 def note_lookalikes(source: Source) -> None:
+    roles = {"judge" if is_judge_name(name) else name for name in source.frame.columns}
     for role, lookalikes in _LOOKALIKES.items():
-        if role not in source.frame.columns:
-            for name in [name for name in source.header if folded(name) in lookalikes][:1]:
+        if role not in roles:
+            for name in [name for name in source.header if re.fullmatch(lookalikes, folded(name))][:1]:
                 notes.warning(
                     f"{source.name} has no column {role!r}. If {name!r} is that, pass --{role}-column {name}."
                 )

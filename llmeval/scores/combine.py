@@ -43,9 +43,8 @@ def combine(sources: Sequence[Source]) -> pd.DataFrame:
     table = _stack(sources)
     for source in sources:
         source.frame = _GIVEN_UP
-    for name in ("model", "task"):
-        if name in table.columns:
-            _check_spelling(table[name], locate)
+    for names in (["model", "opponent"], ["task"]):
+        _check_spelling([table[name] for name in names if name in table.columns], locate)
     if "item" not in table.columns:
         return table
     check_questions(table, locate)
@@ -74,15 +73,16 @@ def _stack(sources: Sequence[Source]) -> pd.DataFrame:
     return table
 
 
-def _check_spelling(column: pd.Series, locate: Locator) -> None:
+def _check_spelling(columns: Sequence[pd.Series], locate: Locator) -> None:
     seen: dict[str, str] = {}
-    for name in arrow_text(column).unique().to_pylist():
-        other = seen.setdefault(name.casefold(), name)
-        if other != name:
-            raise InputError(
-                f"{locate(int((column == name).argmax()))}: the {column.name} {shown(name)} differs from "
-                f"{shown(other)} only in letter case. Spell them alike, or give them clearly different names."
-            )
+    for column in columns:
+        for name in arrow_text(column).unique().drop_null().to_pylist():
+            other = seen.setdefault(name.casefold(), name)
+            if other != name:
+                raise InputError(
+                    f"{locate(int((column == name).argmax()))}: the {column.name} {shown(name)} differs from "
+                    f"{shown(other)} only in letter case. Spell them alike, or give them different names."
+                )
 
 
 def _changes(column: pd.Series, rows: Ints) -> Bools:
@@ -118,7 +118,8 @@ def _without_repeats(table: pd.DataFrame, locate: Locator) -> pd.DataFrame:
             raise InputError(
                 f"{locate(one)} and {locate(other)} are both {describe_row(table, one)}, but conflict in "
                 f"{name!r}: {shown(table[name].iloc[one])} and {shown(table[name].iloc[other])}. Remove one "
-                "of these duplicates, or number repeated responses in a column named sample."
+                "of these duplicates, or tell them apart in a column named sample (for repeated responses) "
+                "or task (for benchmarks). To join a file of labels, pass it as --labels."
             )
     if repeats.any():
         notes.warning(f"Left out {counted(int(repeats.sum()), 'duplicate row')}: each response counts once.")

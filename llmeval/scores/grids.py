@@ -72,6 +72,8 @@ def grid_frame(name: str, header: Row, rows: Iterable[Row], start: int) -> pd.Da
                 raise InputError(
                     f"{name}, row {number} has {len(row)} cells, but the header has {width}. "
                     "Give each column one cell, and put quotes around a cell that holds the separator."
+                    + " In R, write with row.names = FALSE."
+                    * (number == start and len(row) == width + 1)
                 )
             row = [*row[:width], *[""] * (width - len(row))]
         body.append(row)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
-from llmeval.scores.clean import check_bounds, clean_ids, clean_scores, type_other_columns
+from llmeval.scores.clean import check_bounds, clean_ids, clean_scores, note_stray_label, type_other_columns
 from llmeval.scores.columns import Layout, explain_missing_labels, note_lookalikes, note_wordy_judges
 from llmeval.scores.combine import combine
 from llmeval.scores.files import from_frame
@@ -67,9 +67,13 @@ def read_scores(
         cluster_column=cluster_column,
     )
     sheets = [] if labels is None else [open_sheet(it, layout.mapped) for it in distinct_inputs([labels])]
-    tables, _ = prepare(distinct_inputs(sources), layout, sheets)
+    inputs = distinct_inputs(sources)
+    tables, _ = prepare(inputs, layout, sheets)
     for source in (*tables, *sheets):
-        check_bounds(source, bounds)
+        if bounds is not None:
+            check_bounds(source, bounds)
+        elif isinstance(inputs[0], Path):  # each analysis reads a DataFrame anew, and would say it again
+            note_stray_label(source)
     table = combine(tables)
     if sheets:
         table["label"] = joined_labels(table, sheets)

@@ -37,15 +37,15 @@ class Source:
         return f"{self.name}, row {self.frame.index[position]}"
 
     def refuse(self, wrong: Bools, column: str, problem: str) -> None:
-        """Raise for the first wrong row, if there is one. `{}` in the problem stands for its cell."""
-        if not wrong.any():
-            return
+        if wrong.any():
+            raise InputError(self.describe(wrong, column, problem))
+
+    def describe(self, wrong: Bools, column: str, problem: str) -> str:
+        """Point at the first wrong row. `{}` in the problem stands for its cell."""
         first, count = int(wrong.argmax()), int(wrong.sum())
         problem = problem.replace("{}", shown(self.frame[column].iloc[first]))
         others = f" ({count:,} rows in all)" if count > 1 else ""
-        raise InputError(
-            f"{self.row(first)}{others}, column {self.written_as.get(column, column)!r}: {problem}"
-        )
+        return f"{self.row(first)}{others}, column {self.written_as.get(column, column)!r}: {problem}"
 
     def columns_text(self) -> str:
         if not self.header:

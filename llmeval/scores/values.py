@@ -14,10 +14,14 @@ from llmeval.scores.fingerprints import arrow_text, plainly_tidy
 from llmeval.scores.source import Source
 
 _TEXT = pd.StringDtype("pyarrow", np.nan)
-_BLANKS = ("", "-", "–", "—", "na", "n/a", "#n/a", "<na>", "nan", "null", "none")
-_RIGHT = "true t yes y pass passed correct right good win ✓ ✔ ✅ 👍 wahr vrai verdadero"
-_WRONG = "false f no n fail failed incorrect wrong bad loss lose ✗ ✘ ❌ 👎 falsch faux falso"
-_VERDICTS = dict.fromkeys(_RIGHT.split(), 1.0) | dict.fromkeys(_WRONG.split(), 0.0) | {"tie": 0.5}
+BLANKS = ("", "-", "–", "—", ".", "\\n", "na", "n/a", "#n/a", "<na>", "nan", "null", "none")
+_RIGHT = "true t yes y pass passed correct right good win won ✓ ✔ ✅ 👍 wahr vrai verdadero"
+_WRONG = "false f no n fail failed incorrect wrong bad loss lose lost ✗ ✘ ❌ 👎 falsch faux falso"
+_VERDICTS = {
+    word: value
+    for words, value in ((_RIGHT, 1.0), ("tie draw", 0.5), (_WRONG, 0.0))
+    for word in words.split()
+}
 NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _THOUSANDS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 _LOST_DIGITS = "the id {} has lost digits. Store the ids as text."
@@ -66,7 +70,7 @@ def _spelled_numbers(cells: pd.Series) -> tuple[Floats, Bools]:
     """The values of a column's distinct cells, and which of them cannot be read."""
     cells = cells.str.normalize("NFKC").str.lower().str.replace("−", "-").str.replace("\ufe0f", "")
     cells = cells.str.strip().str.replace(r"(.)[.!]$", r"\1", regex=True)
-    blank = cells.isin(_BLANKS).to_numpy()
+    blank = cells.isin(BLANKS).to_numpy()
     percent = cells[~blank].str.endswith("%").all()
     if percent:
         cells = cells.str.removesuffix("%").str.strip()
@@ -175,7 +179,9 @@ def natural_type(column: pd.Series) -> pd.Series:
         return pd.Series(pa.array(column).cast(pa.int64()).to_numpy(), column.index)
     if not column.hasnans and cells.str.lower().isin(["true", "false"]).all():
         return column.str.lower() == "true"
+    # R and databases write a word for a missing number.
+    cells = cells[~cells.str.lower().isin(BLANKS)]
     decimal = cells.str.fullmatch(r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+(?:[eE][+-]?[0-9]+)?|[eE][+-][0-9]+)?")
-    if decimal.all() and len(np.unique(_floats(cells))) == len(cells):
-        return pd.Series(_floats(column), column.index)
+    if len(cells) and decimal.all() and len(np.unique(_floats(cells))) == len(cells):
+        return pd.Series(parse_numbers(column)[0], column.index)
     return column

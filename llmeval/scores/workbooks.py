@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import logging
 import math
 import re
 from collections.abc import Collection
@@ -20,6 +21,8 @@ EXCEL_CELL = 32_767
 _EXCEL_ROWS = 1_048_575
 # Characters that XML cannot hold, and text that looks like their escape.
 _XML_ESCAPED = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
+
+notes = logging.getLogger("llmeval")
 
 
 def read_workbook(path: Path, expected: Collection[str]) -> Source:
@@ -49,6 +52,11 @@ def read_workbook(path: Path, expected: Collection[str]) -> Source:
     if most and len(titles) > 1:
         raise InputError(
             f"{path} has a table on each of the sheets {', '.join(titles)}. Save each as a file."
+        )
+    if others := [title for title, (score, _) in found.items() if 0 < score[0] < most]:
+        notes.warning(
+            f"{path}: read only the sheet {titles[0]}, and not {', '.join(others)}. "
+            "To read several, save each as a file."
         )
     grid, top = sheets[titles[0]], found[titles[0]][1]
     frame = grid_frame(str(path), grid[top], grid[top + 1 :], top + 2)

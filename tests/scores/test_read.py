@@ -22,6 +22,8 @@ TYPED = {
     "1.0,a,Yes.,.5\n2.0,a ,no,1234.25\n3,a,n/a,.125",
     "tabs": "item\tmodel\tlabel\tjudge\t\n1\ta\tpass\t5e-1\n\t\t\t\n2\ta\tFAIL\t1,234.25\n3\ta\t \t0.125\n",
     "spaced": 'item, model, judge, label\n1, "a", 0.5, ✓\n2, a, 1234.25, ✗\n3, a, 0.125\n',
+    "mysql": "item\tmodel\tlabel\tjudge\n1\ta\twon\t0.5\n2\ta\tlost\t1234.25\n3\ta\t\\N\t0.125\n",
+    "stata": CLEAN.replace(",,", ",.,"),
     "joined": CLEAN + CLEAN + "Total,,1,1234.875\n",
 }
 
@@ -53,6 +55,9 @@ def test_files_as_people_save_them(saved, kind):
         ("item,label\n1.23457E+17,1\n", "lost digits"),
         ("item,label\n1,1\n2,1\n1.0,0\n", "row 2 and .*row 4 are both item '1'.*conflict in 'label'"),
         ("model,label\ngpt,1\nGPT,1\n", "only in letter case"),
+        ("model,opponent,label\na,b,1\nb,A,1\n", "row 3: the opponent 'A' differs"),
+        ("item,old,new\n1,1,0\n", "a row for each item and model"),
+        ('"item","label"\n"1",7,1\n', "row.names = FALSE"),
         ("label,label_prob\n1,1.5\n", "no probability"),
         ("label,label_prob\n1,0\n", "no chance"),
         ("label,weight\n1,-2\n", "no sampling weight"),
@@ -262,3 +267,35 @@ def test_a_small_csv_loads_nothing_heavy(saved):
 def test_real_tables_lose_nothing(data_dir):
     for path in (data_dir / "judged").glob("*.parquet"):
         assert_frame_equal(read_scores(path), pd.read_parquet(path))
+
+
+@pytest.mark.parametrize(
+    ("labels", "stray"),
+    [("0 1 -1", -1), ("1 3 5 99", 99), ("1 2 5 -1", -1), ("0 1 2", None), ("0 100", None)],
+)
+def test_a_label_apart_from_the_scale_is_pointed_at(saved, caplog, labels, stray):
+    path = saved("\n".join(["label", *labels.split()]))
+    read_scores(path, bounds=(-1, 100))
+    assert not caplog.text
+    read_scores(path)
+    assert f"column 'label': {stray} counts as a label" in caplog.text if stray else not caplog.text
+
+
+def test_words_for_missing_values_are_no_opponents_or_categories(saved):
+    table = read_scores(saved("model,opponent,label,length\na,NA,1,NA\nnone,a,1,5\na,none,0,7\n"))
+    assert table["opponent"].isna().tolist() == table["length"].isna().tolist() == [True, False, False]
+    assert table["length"].sum() == 12
+
+
+@pytest.mark.parametrize("name", ["judge1", "llm_judge", "judge.score"])
+def test_a_judge_under_another_name_is_pointed_at(saved, caplog, name):
+    read_scores(saved(f"label,{name}\n1,0.5\n"), keep=())
+    assert f"pass --judge-column {name}" in caplog.text
+
+
+def test_a_sheet_that_is_not_read_is_named(tmp_path, table, caplog):
+    with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
+        table.to_excel(book, sheet_name="pilot")
+        table.drop(columns="label").to_excel(book, sheet_name="rest")
+    read_scores(tmp_path / "book.xlsx")
+    assert "only the sheet pilot, and not rest" in caplog.text
