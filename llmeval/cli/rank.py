@@ -20,10 +20,12 @@ def command(
 ) -> None:
     """Rank the models, with the range of ranks that each could have."""
     from llmeval.analysis.rank import rank
+    from llmeval.scores.files import open_table
     from llmeval.scores.write import write_table
 
-    if out is not None and out.resolve() in [file.resolve() for file in source.files or ()]:
-        raise InputError(f"{out} is the score table itself. Give --out another name.")
+    out = out and out.expanduser()
+    if out and out.is_file() and out.stat().st_size and "best_rank" not in open_table(out).header:
+        raise InputError(f"{out} exists and is not a leaderboard, so it stays. Give --out another name.")
     with opened(source, analysis) as table:
         ranking = rank(table, higher_is_better=higher_is_better, **vars(analysis))
     if out is not None:

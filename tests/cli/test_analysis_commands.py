@@ -112,3 +112,11 @@ def test_from_real_responses_to_intervals_that_hold_the_truth(
             "compare", tmp_path / "few", "--baseline", old, "--candidate", new, "--json", *look
         ).json()
         assert result["low"] < truth[new] - truth[old] < result["high"]
+
+
+def test_a_leaderboard_replaces_only_a_leaderboard(cli, path, tmp_path):
+    out = tmp_path / "board.csv"
+    assert [cli("rank", path, "--out", out).status for _ in range(2)] == [0, 0]
+    out.write_text("item,label\n1,1\n")
+    assert cli("rank", path, "--out", out).status == 2
+    assert out.read_text() == "item,label\n1,1\n"
