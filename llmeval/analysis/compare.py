@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from llmeval.analysis.comparison import Comparison, Hypothesis
 from llmeval.analysis.estimate import listed
@@ -48,7 +49,6 @@ def compare(
     look, and `assume` then picks the "label-shift" or "concept-shift" test. The options from `method` on are
     those of `estimate`, for one look only.
 
-    >>> import pandas as pd
     >>> rows = pd.DataFrame({"item": [*range(40)] * 2, "model": ["old"] * 40 + ["new"] * 40})
     >>> compare(rows.assign(label=[0] * 15 + [1] * 65), "old", "new").verdict
     'better'
@@ -75,12 +75,19 @@ def compare(
     hypothesis = Hypothesis(
         baseline=baseline, candidate=candidate, margin=margin, higher_is_better=higher_is_better, **shared
     )
+    if (scale := opened.options.bounds) and margin >= scale[1] - scale[0]:
+        raise InputError(
+            f"A margin of {margin:g} would pass any candidate, since labels run from {scale[0]:g} to "
+            f"{scale[1]:g}. Give it in the labels' units: 0.02 is two points of accuracy."
+        )
     relevant, notes = relevant_rows(opened, baseline, candidate)
     answered, failures = opened.where(relevant).answered()
     for model in {baseline, candidate} - {model for (model,) in answered.count("model")}:
         raise InputError(f"Every request of {model} failed, so there is nothing to compare. Resume the run.")
     if alternative == ("less" if higher_is_better else "greater"):
         notes.append(f"With alternative {alternative!r}, the candidate can only be found worse.")
+    if margin:
+        notes.append("The p-value tests a loss of exactly the margin, and not a tie.")
     if sequential:
         result = _compare_sequentially(opened, relevant, hypothesis, assume)
     else:
@@ -90,6 +97,8 @@ def compare(
 
 def two_models(table: Table, baseline: object, candidate: object) -> tuple[str, str]:
     models = table.models if table.frame is None else table.frame["model"].unique().tolist()
+    if isinstance(baseline, pd.DataFrame):
+        raise InputError("baseline is a model's name. To compare two tables, pass them in one list.")
     names = [None if name is None else str(name) for name in (baseline, candidate)]
     for name in names:
         if name is not None and name not in models:

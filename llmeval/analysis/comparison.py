@@ -7,6 +7,7 @@ import pandas as pd
 
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError, require_choice, require_fraction
+from llmeval.stats.interval import decimals
 from llmeval.stats.options import ALTERNATIVES
 from llmeval.text import Displayed, counted
 
@@ -83,15 +84,20 @@ class Comparison(Displayed, Hypothesis):
         }
         return sentences.get(self.verdict, f"{new} against {old}: {self.verdict}.")
 
+    @property
+    def significance(self) -> str:
+        """The p-value in words."""
+        return "p < 0.0001" if self.p_value < 1e-4 else f"p = {self.p_value:.2g}"
+
     def __str__(self) -> str:
         sequential = self.e_value is not None
         sides = "" if self.alternative == "two-sided" else "one-sided "
         kind = "confidence sequence" if sequential else "interval"
-        p_value = "p < 0.0001" if self.p_value < 1e-4 else f"p = {self.p_value:.2g}"
+        style = f"+.{decimals(self.high - self.low)}f"
         lines = [
             self.decision,
-            f"Difference {self.estimate:+.4f}, {sides}{100 * (1 - self.alpha):g}% {kind} "
-            f"[{self.low:+.4f}, {self.high:+.4f}], {p_value}.",
+            f"Difference {self.estimate:{style}}, {sides}{100 * (1 - self.alpha):g}% {kind} "
+            f"[{self.low:{style}}, {self.high:{style}}], {self.significance}.",
             f"{'Paired' if self.paired else 'Unpaired'}: {counted(self.n_labeled, 'labeled item')} and "
             f"{self.n_unlabeled:,} unlabeled; judges: {', '.join(self.judges) or 'none'}.",
         ]

@@ -9,7 +9,7 @@ import pandas as pd
 
 from llmeval.analysis.series import Group, groups
 from llmeval.analysis.table import open_table
-from llmeval.arrays import Bounds
+from llmeval.arrays import Bounds, Floats
 from llmeval.errors import InputError
 from llmeval.stats.contrast import Joint
 from llmeval.stats.diagnostics import calibration_curve, calibration_slope, correlation, error_rates
@@ -72,9 +72,7 @@ def _diagnosis(group: Group, judge: str, options: Options, scale: Bounds) -> dic
     # With nothing unlabeled the estimate needs no calibration, but the reader still wants to see one.
     calibrated = (fit.calibration if fit.n_unlabeled else fit.calibrator.fit("auto")).held_out()
     score, label, weight = rows.x[:, 0], rows.labels, rows.weights
-    # A few stray scores do not make another scale.
-    strays = abs(score - sum(scale) / 2) > 0.75 * (scale[1] - scale[0])
-    same_scale = strays.mean() < 0.1 and (scale[1] <= 1 or most > 1)
+    same_scale = _on_scale(score, least, most, label, scale)
     figures = {
         **counts,
         "bias": total / scored - result.estimate if same_scale else math.nan,
@@ -85,6 +83,15 @@ def _diagnosis(group: Group, judge: str, options: Options, scale: Bounds) -> dic
         "curve": calibration_curve(score, calibrated, label, weight),
     }
     return {**figures, "note": _why_not(figures, least == most, fit.n_unlabeled, np.ptp(label) == 0)}
+
+
+def _on_scale(score: Floats, least: float, most: float, label: Floats, scale: Bounds) -> bool:
+    """Whether scores that run from `least` to `most` use the labels' scale. A few strays do not matter."""
+    low, high = scale
+    wider = (abs(score - (low + high) / 2) > 0.75 * (high - low)).mean() >= 0.1
+    # Such as 1 to 5 beside labels of 1 to 10, or 0 to 1 beside labels of -1 to 1.
+    narrower = (high > 1 and most <= max(1, (label.min() + label.max()) / 2)) or low + high <= 0 <= least
+    return not (wider or narrower)
 
 
 def _with_one_judge(series: Series, judge: str) -> Series:

@@ -16,10 +16,11 @@ from llmeval.arrays import Bounds
 from llmeval.errors import InputError
 from llmeval.stats.contrast import Joint
 from llmeval.stats.estimator import fit_series
+from llmeval.stats.interval import decimals
 from llmeval.stats.mean import summarise
 from llmeval.stats.options import Options, Regressor
 from llmeval.stats.simultaneous import difference_floors, rank_ranges
-from llmeval.text import Displayed, aligned, span
+from llmeval.text import Displayed, aligned
 
 OVERALL = "(overall)"
 _MOST_MODELS = 500
@@ -43,13 +44,14 @@ class Ranking(Displayed):
     def __str__(self) -> str:
         level, blocks = f"{100 * (1 - self.alpha):g}%", []
         for task, board in self.models.groupby("task", sort=False):
+            style = f".{decimals(*(board['high'] - board['low']))}f"
             lines = [
                 [
                     row["model"],
                     str(row["rank"]),
                     " to ".join(dict.fromkeys(map(str, (row["best_rank"], row["worst_rank"])))),
-                    f"{row['estimate']:.4f}",
-                    span(row["low"], row["high"]),
+                    format(row["estimate"], style),
+                    f"[{row['low']:{style}}, {row['high']:{style}}]",
                     f"{row['n_labeled']:,}",
                 ]
                 for row in board.to_dict("records")
@@ -108,6 +110,8 @@ def rank(
         notes += [remark if task == OVERALL else f"{task}: {remark}" for remark in remarks]
     if not boards:
         raise InputError(" ".join(notes))
+    if "opponent" in opened.levels:
+        notes.append("These are results against the opponents met, and favour a model that met weak ones.")
     differences = pd.DataFrame(pairs, columns=["task", "model", "other", "estimate", "low", "high"])
     return Ranking(pd.DataFrame(boards, columns=list(_BOARD)), differences, alpha, tuple(notes))
 

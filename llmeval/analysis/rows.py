@@ -130,9 +130,9 @@ def group_means(group: Ints, values: Floats, size: int) -> Floats:
         return totals(group, values, size) / counts
 
 
-def with_both_sides(table: pd.DataFrame, bounds: Bounds | None) -> pd.DataFrame:
-    """Give each pairwise row its mirror image, the opponent's result."""
-    low, high = bounds or (0.0, 1.0)
+def with_both_sides(scales: Mapping[str, Bounds], table: pd.DataFrame) -> pd.DataFrame:
+    """Give each pairwise row its mirror image, the opponent's result, on the `scales` of label and judges."""
+    low, high = scales["label"]
     battles = table["opponent"].notna().to_numpy()
     if ((table["label"][battles] < low) | (table["label"][battles] > high)).any():
         raise InputError(
@@ -142,7 +142,7 @@ def with_both_sides(table: pd.DataFrame, bounds: Bounds | None) -> pd.DataFrame:
     if "item" not in table:
         table = table.assign(item=pd.RangeIndex(len(table)).astype("str"))
     mirror = table[battles].rename(columns={"model": "opponent", "opponent": "model"})
-    # For a judge on another scale this is off by a constant, which the calibrator learns from SIDE.
-    flipped = {name: low + high - mirror[name] for name in ("label", *judge_columns(table))}
+    # A judge's liking for one side is a constant, which the calibrator learns from SIDE.
+    flipped = {name: sum(scale) - mirror[name] for name, scale in scales.items()}
     both = pd.concat([table.assign(**{SIDE: "listed"}), mirror.assign(**flipped, **{SIDE: "mirrored"})])
     return both.reset_index(drop=True)

@@ -95,7 +95,8 @@ def _group(table: Table, key: tuple[Any, ...], core: Rows, rest: Parts[Rows], mi
             replace(core, x=core.x[:, filled]),
             rest.map(lambda rows: replace(rows, x=rows.x[:, filled])),
         )
-    judges = tuple(column.name for column in columns if column.kind == "judge")
+    consulted = table.options.method != "labeled-only"
+    judges = tuple(column.name for column in columns if column.kind == "judge" and consulted)
     fixed_mix = series.fixed_mix and any(column.name == "task" for column in columns)
     return Group(key, Series(core, rest, columns, fixed_mix, bool(judges) or table.has_covariates), judges)
 

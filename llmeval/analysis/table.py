@@ -12,10 +12,10 @@ import pandas as pd
 
 from llmeval.analysis.rows import SIDE, Coded, code_table, with_both_sides
 from llmeval.analysis.select_rounds import with_current_label_prob
-from llmeval.arrays import Bools, Bounds, Ints
+from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.errors import InputError
 from llmeval.scores.read import read_scores
-from llmeval.scores.schema import judge_columns, standard_name
+from llmeval.scores.schema import folded, judge_columns, standard_name
 from llmeval.stats.options import Options
 from llmeval.stats.series import Column, Parts
 from llmeval.text import counted
@@ -115,8 +115,7 @@ def open_table(
     by, covariates = ([standard_name(name) for name in names] for names in (by, covariates))
     if "label" in (*by, *covariates):
         raise InputError("The label cannot be a group or a covariate. Choose a column that every row has.")
-    frame = None
-    if hasattr(source, "npartitions"):
+    if on_dask := hasattr(source, "npartitions"):
         from llmeval.analysis.cluster import spread_out
 
         if options.resampled:
@@ -125,27 +124,26 @@ def open_table(
             )
         frames, example = spread_out(source, options.bounds, [*by, *covariates])
     else:
-        sources = source if isinstance(source, list | tuple) else [source]
-        frame = example = _sided(
-            options.bounds,
-            with_current_label_prob(read_scores(*sources, bounds=options.bounds, keep=[*by, *covariates])),
-        )
-        frames = Parts([frame])
-        if frame.empty:
+        example = with_current_label_prob(read_scores(source, bounds=options.bounds, keep=[*by, *covariates]))
+        frames = Parts([example])
+        if example.empty:
             raise InputError("The table has no rows.")
     for name in (*by, *covariates):
         if name not in example:
-            raise InputError(f"The table has no column {name!r}. Check its spelling.")
+            near = [column for column in example.columns if folded(column) == folded(name)]
+            remedy = f"Write it as {near[0]!r}." if near else "Check its spelling."
+            raise InputError(f"The table has no column {name!r}. {remedy}")
     judges = judge_columns(example)
+    if "opponent" in example:
+        frames = frames.map(partial(with_both_sides, _scales(frames, judges, options.bounds or (0.0, 1.0))))
     covariates = [name for name in covariates if name not in judges]
     numbers = [name for name in covariates if pd.api.types.is_numeric_dtype(example[name])]
     implied = ["task"] * ("task" in example) + [SIDE] * ("opponent" in example)
     categories = list(dict.fromkeys([*implied, *(name for name in covariates if name not in numbers)]))
     coded = list(dict.fromkeys(["model", *by, *categories, *["opponent"] * ("opponent" in example)]))
 
-    bounds = options.bounds
-    parts = frames.map(lambda part: code_table(_sided(bounds, part), coded, numbers)).kept()
-    found = parts.collect(lambda part: (part.levels, _label_range(part)))
+    parts = frames.map(lambda part: code_table(part, coded, numbers)).kept()
+    found = parts.collect(lambda part: (part.levels, _range(part.rows.labels)))
     levels = {name: _in_order({level for own, _ in found for level in own[name]}, name) for name in coded}
     columns = (
         *map(Column, judges),
@@ -153,18 +151,24 @@ def open_table(
         *(Column(name, "category", tuple(map(str, levels[name]))) for name in categories),
     )
     options = options.for_labels(min(low for _, (low, _) in found), max(high for _, (_, high) in found))
+    frame = None if on_dask else frames.collect(lambda whole: whole)[0]
     return Table(
         parts.map(lambda part: part.with_levels(levels)), columns, levels, options, bool(covariates), frame
     )
 
 
-def _sided(bounds: Bounds | None, frame: pd.DataFrame) -> pd.DataFrame:
-    return with_both_sides(frame, bounds) if "opponent" in frame and SIDE not in frame else frame
+def _scales(frames: Parts[pd.DataFrame], judges: Sequence[str], bounds: Bounds) -> dict[str, Bounds]:
+    """The range of the label, and of each judge: the label's too, unless its scores leave that."""
+    scales = {"label": bounds}
+    ranges = np.array(frames.collect(lambda part: [_range(part[name].to_numpy()) for name in judges]))
+    for index, name in enumerate(judges):
+        least, most = ranges[:, index, 0].min(), ranges[:, index, 1].max()
+        scales[name] = bounds if bounds[0] <= least and most <= bounds[1] else (least, most)
+    return scales
 
 
-def _label_range(part: Coded) -> Bounds:
-    labels = part.rows.labels
-    return np.fmin.reduce(labels, initial=math.inf), np.fmax.reduce(labels, initial=-math.inf)
+def _range(values: Floats) -> Bounds:
+    return np.fmin.reduce(values, initial=math.inf), np.fmax.reduce(values, initial=-math.inf)
 
 
 def _in_order(values: set[Any], column: str) -> list[object]:

@@ -68,8 +68,10 @@ def _of_two(result: Comparison, findings: Findings, units: Units) -> Section:
         test = "Decided by the sequential test, which stays valid however often the results are checked."
         test += " Rely on the range: an estimate taken at the first verdict tends to overstate the gap."
     else:
-        p_value = "p < 0.0001" if result.p_value < 1e-4 else f"p = {result.p_value:.2g}"
-        test = f"Decided by the fixed-sample test ({p_value}), which is valid for one look at the results."
+        test = (
+            f"Decided by the fixed-sample test ({result.significance}), "
+            "which is valid for one look at the results."
+        )
     figures = [
         ("Difference", units.gap(result.estimate)),
         (f"{level} range", span),

@@ -11,6 +11,7 @@ from llmeval.stats.diagnostics import correlation
 from llmeval.stats.series import Column, Rows, totals
 
 _MOST_EDGES = 256
+_UNIT_SIZE = "the sizes of items or clusters"
 _Reader = Callable[[Rows], Floats]
 
 
@@ -51,11 +52,16 @@ class Axis:
     def describe(self, cell: int) -> str:
         name, edge = self.column.name, cell // 2
         if cell == self.size - 1:
-            return f"no {name} score" if self.column.kind == "judge" else f"no {name}"
+            return f"no score from {name}" if self.column.kind == "judge" else f"no {name}"
         if self.column.kind == "category":
             return f"{name} {self.column.levels[edge]!r}"
-        limits = [f"above {self.edges[edge - 1]:.4g}"] if edge else []
-        limits += [f"below {self.edges[edge]:.4g}"] if edge < len(self.edges) else []
+        ends = {"above": self.edges[:edge][-1:], "below": self.edges[edge : edge + 1]}
+        if name == _UNIT_SIZE:  # the axis holds 1 / size
+            name, ends = (
+                "an item or cluster of size",
+                {"above": 1 / ends["below"], "below": 1 / ends["above"]},
+            )
+        limits = [f"{side} {value:.4g}" for side, values in ends.items() for value in values]
         return f"{name} {' and '.join(limits) or 'present'}"
 
 
@@ -94,7 +100,7 @@ def _derived(
     if known.weight is not None:
         yield Column("weight", "number"), lambda rows: rows.weights, 1.5, True
     if core.unit is not None and np.bincount(core.unit).max() > 1:
-        yield Column("share of its item or cluster", "number"), _share_of_unit, 1.5, True
+        yield Column(_UNIT_SIZE, "number"), _share_of_unit, 1.5, True
 
 
 def _column(index: int, rows: Rows) -> Floats:

@@ -11,7 +11,7 @@ from llmeval.errors import InputError
 from llmeval.stats.calibration import RESCALED
 from llmeval.stats.contrast import Joint
 from llmeval.stats.estimator import Fit, fit_series
-from llmeval.stats.interval import Uncertainty
+from llmeval.stats.interval import Uncertainty, decimals
 from llmeval.stats.options import Options, Regressor
 from llmeval.stats.series import Column, Parts, Rows, Series
 from llmeval.text import Displayed
@@ -37,8 +37,10 @@ class Estimate(Displayed):
     note: str = ""
 
     def __str__(self) -> str:
+        style = f".{decimals(self.high - self.low)}f"
         return (
-            f"{self.estimate:.4f}, {100 * (1 - self.alpha):g}% interval [{self.low:.4f}, {self.high:.4f}], "
+            f"{self.estimate:{style}}, {100 * (1 - self.alpha):g}% interval "
+            f"[{self.low:{style}}, {self.high:{style}}], "
             f"from {self.n_labeled:,} labeled and {self.n_unlabeled:,} unlabeled rows ({self.method}), "
             f"as precise as {self.effective_labels:,.0f} labels alone. {self.note}"
         ).strip()

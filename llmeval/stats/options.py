@@ -53,10 +53,8 @@ class Options:
         require_choice("alternative", self.alternative, ALTERNATIVES)
         require_choice("population", self.population, POPULATIONS)
         require_fraction("alpha", self.alpha)
-        if self.tail >= 0.5:
-            raise InputError(
-                f"alpha is the error rate, such as 0.05; {self.alpha} is too large for one side."
-            )
+        if self.alpha > 0.5 or self.tail == 0.5:
+            raise InputError(f"alpha is the error rate, 0.05 for a 95% interval; {self.alpha} is too large.")
         if self.bounds is not None and not (
             len(self.bounds) == 2 and -math.inf < self.bounds[0] < self.bounds[1] < math.inf
         ):

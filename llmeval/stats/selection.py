@@ -101,9 +101,12 @@ def _refuse_gaps(axis: Axis, observed: Floats, expected: Floats, axis_count: int
             labels, room = observed[near].sum(), expected[near].sum()
             if labels > 2 and tries * (room / (room + expected[cell])) ** labels > _LOCAL_GAP_CHANCE:
                 return
+    remedy = "Label some of those rows, drawn at random."
+    if axis.column.kind == "judge" and (cell == axis.size - 1 or not len(axis.edges)):
+        remedy += " Or have that judge score labeled and unlabeled rows alike, or remove its column."
     raise InputError(
         f"No row with {axis.describe(cell)} has a label, though {shares[cell]:.0%} of the labels would "
-        "be expected there. Label some of those rows, drawn at random."
+        f"be expected there. {remedy}"
     )
 
 

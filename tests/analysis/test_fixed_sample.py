@@ -1,6 +1,7 @@
 """estimate, compare, rank and diagnose on tables."""
 
 import math
+import re
 
 import numpy as np
 import pandas as pd
@@ -378,7 +379,7 @@ def test_the_p_value_tests_a_loss_of_the_margin(table, higher_is_better):
 
 @pytest.mark.parametrize("skew", [0, 1])
 def test_hundreds_of_tasks_do_not_bias_the_estimate(skew):
-    random, accuracy = np.random.default_rng(0), np.linspace(0, 1, 300)
+    random, accuracy = np.random.default_rng(0), np.linspace(0, 1, 300).round()
     share = np.arange(1.0, 301) ** skew / (np.arange(1.0, 301) ** skew).sum()
     errors = []
     for _ in range(60):
@@ -386,4 +387,56 @@ def test_hundreds_of_tasks_do_not_bias_the_estimate(skew):
         label = np.where(np.arange(1500) < 150, random.random(1500) < accuracy[task], np.nan)
         [row] = estimate(pd.DataFrame({"task": task + 1000, "label": label}), covariates="task").itertuples()
         errors.append((row.estimate - share @ accuracy) / row.se)
-    assert abs(np.mean(errors)) < 0.4
+    assert abs(np.mean(errors)) < 0.4 and np.std(errors) < 1.3
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"margin": 1}, "would pass any candidate"),
+        ({"margin": 2, "sequential": True}, "would pass any candidate"),
+        ({"alpha": 0.95}, "alpha is the error rate"),
+        ({"baseline": pd.DataFrame()}, "in one list"),
+        ({"covariates": "LENGTH"}, "Write it as 'length'"),
+    ],
+)
+def test_mistaken_options_give_no_verdict(table, options, message):
+    with pytest.raises(InputError, match=message):
+        compare(table.assign(length=1), **options)
+
+
+def test_labels_alone_name_no_judge(table):
+    assert compare(table, method="labeled-only").judges == ()
+
+
+def test_small_values_keep_their_digits(table):
+    costs, bounds = table.assign(label=table["label"] / 1e5), (0, 1e-5)
+    label = costs["label"].dropna()
+    for result in (
+        compare(costs, bounds=bounds),
+        rank(costs, bounds=bounds),
+        llmeval.mean(label, bounds=bounds),
+    ):
+        assert re.search(r"\[\+?0\.0+[1-9]", str(result))
+
+
+@pytest.mark.parametrize(("low", "high", "judge"), [(0, 100, (1, 5)), (1, 10, (1, 5)), (-1, 1, (0, 1))])
+def test_a_judge_on_a_narrower_scale_has_no_bias(table, low, high, judge):
+    table["label"] = low + (high - low) * table["label"]
+    assert diagnose(table.assign(judge=low + (high - low) * table["judge"]))["bias"].notna().all()
+    found = diagnose(table.assign(judge=np.interp(table["judge"], (0, 1), judge)))
+    assert found[["bias", "false_reject_rate"]].isna().all(axis=None)
+
+
+def test_a_pairwise_judge_is_mirrored_on_its_own_scale(table):
+    battles = table.assign(opponent=np.where(table["model"] == "m0", "m1", "m0"))
+    rated = diagnose(battles.assign(judge=1 + 9 * table["judge"]))
+    assert rated["correlation"].tolist() == pytest.approx(diagnose(battles)["correlation"].tolist())
+    assert "opponents met" in str(rank(battles))
+
+
+def test_a_refusal_names_its_remedy(table):
+    pilot = table.assign(judge_costly=table["judge"].where(table["label"].notna()))
+    assert "or remove its column" in estimate(pilot)["note"][0]
+    clustered = table.assign(cluster=table["item"].clip(upper=200) // 2)
+    assert "item or cluster of size above 2 has" in estimate(clustered)["note"][0]
