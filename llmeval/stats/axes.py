@@ -33,6 +33,11 @@ class Axis:
     def size(self) -> int:
         return 2 * len(self.edges) + 2
 
+    @property
+    def nearest_edges(self) -> Floats:
+        """For each cell, the edge at or next above it; past the last edge, that one."""
+        return self.edges.take(np.arange(self.size) // 2, mode="clip")
+
     def cells(self, values: Floats) -> Ints:
         below = np.searchsorted(self.edges, values)
         cells = 2 * below + (np.append(self.edges, np.inf)[below] == values)

@@ -104,6 +104,9 @@ def fit_series(series: Series, options: Options) -> Fit:
     if assisted and options.interval == "score":
         # Choosing and fitting f use up about three labels, which held-out residuals do not fully show.
         weight = weight * np.sqrt(units / (units - 3))
+    clustered = units < len(known)
+    if clustered and n_unlabeled and options.interval == "score":
+        weight = weight * np.sqrt(_unseen_size(series, labeled, weight))
     if options.population == "finite":
         inverse = np.ones(len(known)) if chance is None else 1 / chance
         rate = inverse.sum() / (len(known) + n_unlabeled) / inverse
@@ -112,7 +115,6 @@ def fit_series(series: Series, options: Options) -> Fit:
     parts = np.zeros((3, len(core)))
     within = guess.clip(low, high)
     parts[:, labeled] = weight * np.array([known.labels - guess, high - within, within - low])
-    clustered = units < len(known)
     if clustered:
         parts[1:] *= _miss_share(known, parts[:, labeled], units)
     predict = calibration.predict
@@ -140,6 +142,21 @@ def _plausible_range(labels: Floats) -> Bounds:
     values = np.unique(labels)
     step = np.ptp(values) / max(len(values) - 1, 1)
     return values[0] - step, values[-1] + step
+
+
+def _unseen_size(series: Series, labeled: Ints, weight: Floats) -> float:
+    """How many times heavier a typical row's unit is than a typical labeled row's, and at least 1.
+
+    A draw of whole clusters usually misses the few largest, and with them most of its own variance.
+    """
+
+    def sums(rows: Rows) -> tuple[float, float]:
+        mass = rows.by_unit(rows.weights)
+        return float(mass @ mass), float(mass.sum())
+
+    core, (squares, total) = series.core, np.sum(series.collect(sums), axis=0)
+    seen = weighted_mean(core.by_unit(core.weights)[core.units[labeled]], weight)
+    return max(float(squares / total / seen), 1.0)
 
 
 def _miss_share(known: Rows, parts: Floats, units: int) -> float:

@@ -89,23 +89,38 @@ def _expected_counts(axes: Sequence[Axis], factors: _Factors, recorded: bool, ro
     return [axis.count(axis.read(rows), chance) for axis in axes]
 
 
-def _refuse_gaps(axis: Axis, observed: Floats, expected: Floats, axis_count: int) -> None:
+def _gap(axis: Axis, observed: Floats, expected: Floats, axis_count: int) -> int | None:
+    """The cell that is too large to be without a label by chance, if there is one."""
     shares = np.where(observed == 0, expected, 0) / expected.sum()
     cell, tries = int(shares.argmax()), axis_count * np.count_nonzero(shares)
     if shares[cell] < _SIZEABLE_SHARE or tries * (1 - shares[cell]) ** observed.sum() > _GAP_CHANCE:
-        return
+        return None
     if axis.column.kind != "category" and cell < axis.size - 1:
         # Where labels are sparse anyway, a wide gap is no sign that its rows could not be drawn.
         for side in (np.arange(cell)[::-1], np.arange(cell + 1, axis.size - 1)):
             near = side[: np.searchsorted(observed[side].cumsum(), _NEIGHBOURS) + 1]
             labels, room = observed[near].sum(), expected[near].sum()
             if labels > 2 and tries * (room / (room + expected[cell])) ** labels > _LOCAL_GAP_CHANCE:
-                return
+                return None
+    return cell
+
+
+def _refuse_gaps(axis: Axis, observed: Floats, expected: Floats, axis_count: int) -> None:
+    cell = _gap(axis, observed, expected, axis_count)
+    if cell is None:
+        return
+    if axis.quota:
+        # A draw of whole clusters is not expected to meet the few that hold many rows.
+        by_unit = observed * axis.nearest_edges
+        by_unit *= observed.sum() / by_unit.sum()
+        if _gap(axis, by_unit, expected * axis.nearest_edges, axis_count) is None:
+            return
+    share = expected[cell] / expected.sum()
     remedy = "Label some of those rows, drawn at random."
     if axis.column.kind == "judge" and (cell == axis.size - 1 or not len(axis.edges)):
         remedy += " Or have that judge score labeled and unlabeled rows alike, or remove its column."
     raise InputError(
-        f"No row with {axis.describe(cell)} has a label, though {shares[cell]:.0%} of the labels would "
+        f"No row with {axis.describe(cell)} has a label, though {share:.0%} of the labels would "
         f"be expected there. {remedy}"
     )
 
@@ -126,8 +141,7 @@ def _best_rates(axis: Axis, observed: Floats, expected: Floats, per_label: float
     else:
         accounts = [_steps(observed, expected, used, bar, per_label)]
     if axis.quota:
-        nearest_edge = (np.arange(axis.size) // 2).clip(max=len(axis.edges) - 1)
-        accounts.append(_quota(observed, expected, axis.edges[nearest_edge], bar / 2))
+        accounts.append(_quota(observed, expected, axis.nearest_edges, bar / 2))
     return max(accounts, key=lambda account: account[0])
 
 

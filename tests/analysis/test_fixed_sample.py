@@ -440,3 +440,28 @@ def test_a_refusal_names_its_remedy(table):
     assert "or remove its column" in estimate(pilot)["note"][0]
     clustered = table.assign(cluster=table["item"].clip(upper=200) // 2)
     assert "item or cluster of size above 2 has" in estimate(clustered)["note"][0]
+
+
+def uneven_clusters(random):
+    """A few clusters hold most rows, and the judge is harsher on those."""
+    size = np.ceil(random.lognormal(1, 1.7, 300)).astype(int).clip(max=3000)
+    cluster = np.repeat(np.arange(300), size)
+    lift = 0.2 * np.log(size)[cluster]
+    quality = 0.7 * random.normal(size=300)[cluster] + random.normal(size=len(cluster))
+    judge = quality + random.normal(size=len(cluster))
+    return pd.DataFrame({"cluster": cluster, "label": (quality + lift > 0) * 1.0, "judge": judge}), size
+
+
+def test_a_random_draw_of_very_uneven_clusters_is_accepted_and_covers():
+    random, misses = np.random.default_rng(3), []
+    for _ in range(150):
+        rows, _ = uneven_clusters(random)
+        found = estimate(rows.assign(label=rows["label"].where(rows["cluster"] < 30))).iloc[0]
+        misses.append(not found["low"] <= rows["label"].mean() <= found["high"])
+    assert_rate_at_most(misses, 0.05)
+
+
+def test_labels_on_small_clusters_only_are_refused():
+    rows, size = uneven_clusters(np.random.default_rng(3))
+    found = estimate(rows.assign(label=rows["label"].where(size[rows["cluster"]] <= 3))).iloc[0]
+    assert "cluster of size above 3" in found["note"] and math.isnan(found["estimate"])
