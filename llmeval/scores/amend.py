@@ -14,7 +14,7 @@ from llmeval.scores.files import format_of, open_table, table_path
 from llmeval.scores.join import joined_labels
 from llmeval.scores.read import prepare
 from llmeval.scores.schema import KNOWN, standard_name
-from llmeval.scores.sheets import open_sheet
+from llmeval.scores.sheets import is_drawn_sheet, open_sheet
 from llmeval.scores.source import Source
 from llmeval.scores.values import natural_type
 from llmeval.scores.write import write_table
@@ -34,6 +34,8 @@ def amend_labels(
     opened = [open_sheet(sheet, layout.mapped) for sheet in sheets]
     sources, from_logs = prepare([path], layout, opened)
     rows, column = sources[0].frame, sources[0].written_as.get("label", "label")
+    if is_drawn_sheet(rows):
+        raise InputError(f"{path} is a label sheet. Name the score table first, and then the sheets.")
     # Combining checks the rows against each other; a plain table then keeps even its duplicates.
     combined = combine(sources)
     table = combined if from_logs else rows

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from llmeval.arrays import Bools, Bounds
+from llmeval.arrays import Bools, Bounds, Floats
 from llmeval.scores.schema import IDS, KNOWN, ROUND_COLUMNS, STATUSES, TEXTS, is_judge_name
 from llmeval.scores.source import Source
 from llmeval.scores.values import BLANKS, as_text, natural_type, parse_numbers, read_ids, read_numbers
@@ -93,11 +93,26 @@ def note_stray_label(source: Source) -> None:
             notes.warning(source.describe(labels == end, "label", problem))
 
 
+def _refuse_status_as_verdict(source: Source, failed: Bools, labels: Floats) -> None:
+    """Leaving out failed rows that hold every low label would make any model look perfect."""
+    labeled = ~np.isnan(labels)
+    of_failed, of_others = labels[labeled & failed], labels[labeled & ~failed]
+    if len(of_failed) > 1 and len(of_others) and of_failed.max() < of_others.min():
+        source.refuse(
+            labeled & failed,
+            "status",
+            "{} marks the rows with the lowest labels and no others, but here it means a request with no "
+            "response, which is not counted. If it is a verdict, rename the column. If the requests failed, "
+            "empty their labels.",
+        )
+
+
 def clean_scores(source: Source, judges: Collection[str]) -> None:
     frame = source.frame
     failed = clean_status(source)
     scores = {name: read_numbers(source, name) for name in ("label", *judges)}
     if failed.any():
+        _refuse_status_as_verdict(source, failed, scores["label"])
         scored = failed & ~np.logical_and.reduce([np.isnan(values) for values in scores.values()])
         if scored.any():
             notes.warning(

@@ -151,7 +151,7 @@ def explain_missing_labels(source: Source, judges: Collection[str]) -> None:
     if "model" not in source.frame.columns:
         remedy += " If each model has columns of its own, make a row for each item and model."
     if not judges:
-        raise source.lacks("label", remedy)
+        raise source.lacks("label", f"{remedy} Name a judge's scores with --judge-column.")
     candidates = False
     for name in source.frame.columns:
         if name in KNOWN or is_judge_name(name) or name.startswith("unused_"):

@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from llmeval.scores.clean import clean_ids, clean_status, type_other_columns
@@ -34,6 +35,7 @@ def read_responses(*sources: Tables) -> pd.DataFrame:
         judges = Layout({}).apply(source)
         if "response" not in source.frame.columns:
             raise source.lacks("response", "Give that name to the column of the model's answers.")
+        _refuse_lists(source)
         clean_ids(source)
         if isinstance(given, Path):
             note_lookalikes(source)
@@ -44,6 +46,17 @@ def read_responses(*sources: Tables) -> pd.DataFrame:
         _mark_failures(source)
         tables.append(source)
     return combine(tables)
+
+
+def _refuse_lists(source: Source) -> None:
+    responses = source.frame["response"]
+    if responses.dtype == object:
+        source.refuse(
+            np.array([isinstance(cell, list | tuple | np.ndarray) for cell in responses]),
+            "response",
+            "the cell holds a list. Give each response's text a row of its own, and number an item's "
+            "responses in a column named sample.",
+        )
 
 
 def _mark_failures(source: Source) -> None:

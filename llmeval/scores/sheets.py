@@ -128,6 +128,11 @@ def _spilled(sheet: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(parts)
 
 
+def is_drawn_sheet(frame: pd.DataFrame) -> bool:
+    """Whether `write_sheet` made these rows."""
+    return "key" in frame.columns and bool(as_text(frame["key"]).str.match(_KEY).any())
+
+
 def open_sheet(sheet: TableLike, mapped: Mapping[str, str] | None = None) -> Source:
     """The labeled rows of a filled sheet, a plain table or a Label Studio export.
 

@@ -66,3 +66,9 @@ def test_refusals_change_nothing(cli, saved, sheet, tmp_path):
     assert path.read_text() == text
     assert cli("add-labels", path, sheet, "--replace").status == 0
     assert path.read_text() == "item,label\n2,0\n"
+
+
+def test_a_sheet_named_in_the_tables_place_is_refused(cli, saved):
+    sheet = saved("key,item,label\nk0123456789abcdef,1,\n", "todo.csv")
+    done = cli("add-labels", sheet, saved("item,label\n1,1\n"))
+    assert done.status == 2 and "Name the score table first" in done.err

@@ -53,3 +53,14 @@ def test_refusals(saved, text, message):
 def test_real_responses(data_dir):
     table = read_responses(data_dir / "responses" / "gsm8k.jsonl.gz")
     assert table.groupby("model")["recorded_correct"].sum().sort_values().tolist() == [286, 458, 515, 742]
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "json", "parquet"])
+def test_a_list_of_responses_is_not_graded_as_one_text(tmp_path, suffix):
+    rows, path = pd.DataFrame({"item": [0], "response": [["4", "5"]]}), tmp_path / f"new.{suffix}"
+    if suffix == "parquet":
+        rows.to_parquet(path)
+    else:
+        rows.to_json(path, orient="records", lines=suffix == "jsonl")
+    with pytest.raises(InputError, match="column 'response': the cell holds a list"):
+        read_responses(path)
