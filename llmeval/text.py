@@ -21,8 +21,17 @@ def figure(value: float, style: str = ".4f") -> str:
     return "-" if math.isnan(value) else format(value, style)
 
 
-def span(low: float, high: float) -> str:
-    return "-" if math.isnan(low) else f"[{low:.4f}, {high:.4f}]"
+def span(low: float, high: float, style: str) -> str:
+    return "-" if math.isnan(low) else f"[{low:{style}}, {high:{style}}]"
+
+
+def decimals(*widths: float) -> int:
+    """Four decimals, or as many as show two digits of the narrowest interval.
+
+    >>> decimals(0.1), decimals(0.1, 0.00003), decimals(0, math.inf)
+    (4, 6, 4)
+    """
+    return max([4, *(1 - math.floor(math.log10(width)) for width in widths if 1e-12 < width < math.inf)])
 
 
 def aligned(header: Sequence[str], rows: Sequence[Sequence[str]], names: int = 1) -> str:

@@ -75,17 +75,13 @@ def compare(
     hypothesis = Hypothesis(
         baseline=baseline, candidate=candidate, margin=margin, higher_is_better=higher_is_better, **shared
     )
-    if (scale := opened.options.bounds) and margin >= scale[1] - scale[0]:
-        raise InputError(
-            f"A margin of {margin:g} would pass any candidate, since labels run from {scale[0]:g} to "
-            f"{scale[1]:g}. Give it in the labels' units: 0.02 is two points of accuracy."
-        )
+    if opened.options.bounds:
+        hypothesis.require_margin_within(*opened.options.bounds)
     relevant, notes = relevant_rows(opened, baseline, candidate)
     answered, failures = opened.where(relevant).answered()
     for model in {baseline, candidate} - {model for (model,) in answered.count("model")}:
         raise InputError(f"Every request of {model} failed, so there is nothing to compare. Resume the run.")
-    if alternative == ("less" if higher_is_better else "greater"):
-        notes.append(f"With alternative {alternative!r}, the candidate can only be found worse.")
+    notes += hypothesis.direction_notes
     if margin:
         notes.append("The p-value tests a loss of exactly the margin, and not a tie.")
     if sequential:

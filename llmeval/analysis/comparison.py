@@ -7,9 +7,8 @@ import pandas as pd
 
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError, require_choice, require_fraction
-from llmeval.stats.interval import decimals
 from llmeval.stats.options import ALTERNATIVES
-from llmeval.text import Displayed, counted
+from llmeval.text import Displayed, counted, decimals, span
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +33,19 @@ class Hypothesis:
             raise InputError(f"margin is the loss that you accept: give 0 or more, not {self.margin}.")
         if self.baseline == self.candidate:
             raise InputError(f"The baseline and the candidate are both {self.baseline!r}. Name two models.")
+
+    def require_margin_within(self, low: float, high: float) -> None:
+        if self.margin >= high - low:
+            raise InputError(
+                f"A margin of {self.margin:g} would pass any candidate, since labels run from {low:g} to "
+                f"{high:g}. Give it in the labels' units: 0.02 is two points of accuracy."
+            )
+
+    @property
+    def direction_notes(self) -> list[str]:
+        if self.alternative != ("less" if self.higher_is_better else "greater"):
+            return []
+        return [f"With alternative {self.alternative!r}, the candidate can only be found worse."]
 
     def verdict_for(self, low: float, high: float) -> str:
         least_gain, most_gain = (low, high) if self.higher_is_better else (-high, -low)
@@ -97,7 +109,7 @@ class Comparison(Displayed, Hypothesis):
         lines = [
             self.decision,
             f"Difference {self.estimate:{style}}, {sides}{100 * (1 - self.alpha):g}% {kind} "
-            f"[{self.low:{style}}, {self.high:{style}}], {self.significance}.",
+            f"{span(self.low, self.high, style)}, {self.significance}.",
             f"{'Paired' if self.paired else 'Unpaired'}: {counted(self.n_labeled, 'labeled item')} and "
             f"{self.n_unlabeled:,} unlabeled; judges: {', '.join(self.judges) or 'none'}.",
         ]

@@ -41,6 +41,7 @@ def diagnose(table: Any, *, bounds: Bounds | None = None, seed: int = 0) -> pd.D
     0       0.75                0.5                0.0
     """
     opened = open_table(table, Options(bounds=bounds, seed=seed)).answered()[0]
+    opened.log_left_out()
     judges = [column.name for column in opened.columns if column.kind == "judge"]
     found = groups(opened)
     labels = np.concatenate([[np.nan], *(group.series.core.labels for group in found)])

@@ -56,6 +56,7 @@ def estimate(
     )
     keys = [name for name in dict.fromkeys(map(standard_name, listed(by))) if name != "model"]
     opened = open_table(table, options, keys, listed(covariates))
+    opened.log_left_out()
     failures = opened.count("model", *keys, where=lambda part: part.failed)
     found = {group.key: group for group in groups(opened.answered()[0], keys, "equal" if macro else None)}
     titles = ["model", *(f"by_{name}" if name in (*_FIELDS, "judges", "n_failed") else name for name in keys)]

@@ -16,11 +16,10 @@ from llmeval.arrays import Bounds
 from llmeval.errors import InputError
 from llmeval.stats.contrast import Joint
 from llmeval.stats.estimator import fit_series
-from llmeval.stats.interval import decimals
 from llmeval.stats.mean import summarise
 from llmeval.stats.options import Options, Regressor
 from llmeval.stats.simultaneous import difference_floors, rank_ranges
-from llmeval.text import Displayed, aligned
+from llmeval.text import Displayed, aligned, decimals, span
 
 OVERALL = "(overall)"
 _MOST_MODELS = 500
@@ -51,7 +50,7 @@ class Ranking(Displayed):
                     str(row["rank"]),
                     " to ".join(dict.fromkeys(map(str, (row["best_rank"], row["worst_rank"])))),
                     format(row["estimate"], style),
-                    f"[{row['low']:{style}}, {row['high']:{style}}]",
+                    span(row["low"], row["high"], style),
                     f"{row['n_labeled']:,}",
                 ]
                 for row in board.to_dict("records")

@@ -1,6 +1,5 @@
 """The record of the rounds drawn so far, which a table carries in three columns."""
 
-import logging
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,8 +12,6 @@ from llmeval.scores.schema import ROUND_COLUMNS
 from llmeval.scores.values import parse_numbers
 from llmeval.stats.series import totals
 from llmeval.text import counted
-
-notes = logging.getLogger("llmeval")
 
 
 @dataclass
@@ -65,6 +62,10 @@ class Rounds:
         return chances
 
 
+def has_rounds(table: pd.DataFrame) -> bool:
+    return all(name in table for name in ROUND_COLUMNS)
+
+
 def any_of(group: Ints, flags: Bools) -> Bools:
     return np.bincount(group, flags) > 0
 
@@ -87,21 +88,29 @@ def label_pools(table: pd.DataFrame) -> Ints:
     return np.asarray(table["model"].factorize(sort=True)[0], dtype=np.int64)
 
 
-def with_current_label_prob(table: pd.DataFrame) -> pd.DataFrame:
-    """The table as analyses take it: the labels that were drawn, and each row's chance of one by now."""
-    if not all(name in table for name in ROUND_COLUMNS) or table.empty:
-        return table
+def as_drawn(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """The rows and labels that the rounds speak for, with each row's chance by now; and notes on the rest."""
+    if not has_rounds(table) or table.empty:
+        return table, []
     rounds, pool, labeled = Rounds.of(table), label_pools(table), table["label"].notna().to_numpy()
     usable = (table["status"] != "failed").to_numpy() if "status" in table else np.ones(len(table), bool)
     complete = ~any_of(pool, usable & ~labeled)[pool]
+    now = np.where(complete, 1.0, rounds.chances_now(labeled, pool, usable))
+    chances = np.where(rounds.recorded(pool), np.where(now > 0, now, np.nan), table.get("label_prob", np.nan))
     # People volunteer labels for unusual responses, which the drawn ones already stand for.
     stray = rounds.stray(labeled, pool) & ~complete
+    undrawable = usable & (now == 0) & any_of(pool, now > 0)[pool]
+    notes = []
     if stray.any():
-        notes.warning(
+        notes.append(
             f"Not counted: {counted(stray.sum(), 'label')} that no round drew, as for "
             f"{describe_row(table, int(stray.argmax()))}. If all labels are a uniform random sample, "
             f"remove the columns label_prob, {', '.join(ROUND_COLUMNS)}."
         )
-    now = np.where(complete, 1.0, rounds.chances_now(labeled, pool, usable))
-    chances = np.where(rounds.recorded(pool), np.where(now > 0, now, np.nan), table.get("label_prob", np.nan))
-    return table.assign(label=table["label"].mask(stray), label_prob=chances)
+    if undrawable.any():
+        notes.append(
+            f"Left out: {counted(undrawable.sum(), 'row')} that no labels speak for yet. They count once a "
+            "later round of `llmeval select` is labeled."
+        )
+    drawn = table.assign(label=table["label"].mask(stray), label_prob=chances)
+    return drawn[~undrawable].reset_index(drop=True), notes

@@ -5,10 +5,11 @@ import pandas as pd
 
 from llmeval.analysis.comparison import Comparison, Hypothesis
 from llmeval.analysis.rows import Coded, code_table, renumbered
+from llmeval.analysis.select_rounds import has_rounds
 from llmeval.analysis.sequential_evidence import METHOD, Evidence, label_bounds
 from llmeval.analysis.sequential_samples import Arm, Arranger
 from llmeval.analysis.table import Table
-from llmeval.arrays import Bools, Ints
+from llmeval.arrays import Ints
 from llmeval.betting.replay import Sample, replay
 from llmeval.betting.wealth import e_value_of
 from llmeval.errors import InputError
@@ -32,20 +33,13 @@ def compare_sequentially(table: pd.DataFrame, hypothesis: Hypothesis, seed: int)
     >>> compare_sequentially(table, Hypothesis(baseline="old", candidate="new"), seed=0).verdict
     'better'
     """
-    undrawable = _added_since_the_draw(table)
-    table = table[~undrawable]
     _refuse_unusable(table, hypothesis)
     coded, paired, notes = _common_ground(table, hypothesis)
-    if undrawable.any():
-        notes.append(
-            f"Left out: {counted(undrawable.sum(), 'row')} that no labels speak for yet. They count once a "
-            "later round of `llmeval select` is labeled."
-        )
     arms = [_arm(coded, name, hypothesis) for name in (hypothesis.baseline, hypothesis.candidate)]
     if not paired and "cluster" in table.columns:
         _refuse_shared_clusters(coded)
     judges = judge_columns(table)
-    arranger = Arranger(arms[0], arms[1], judges, coded.levels.get("task", ["any"]), "draw_prob" in table)
+    arranger = Arranger(arms[0], arms[1], judges, coded.levels.get("task", ["any"]), has_rounds(table))
     if paired:
         samples, together = arranger.paired()
     else:
@@ -82,14 +76,6 @@ def compare_sequentially(table: pd.DataFrame, hypothesis: Hypothesis, seed: int)
         notes=tuple(notes),
         path=path,
     )
-
-
-def _added_since_the_draw(table: pd.DataFrame) -> Bools:
-    """The rows to which `select` has given no chance, though it has to others of their model."""
-    if "draw_prob" not in table.columns:
-        return np.zeros(len(table), bool)
-    drawn_from = (table[["draw_prob", "label_prob"]] > 0).all(axis=1).groupby(table["model"]).transform("any")
-    return np.asarray(drawn_from & table["label_prob"].isna())
 
 
 def _refuse_unusable(table: pd.DataFrame, hypothesis: Hypothesis) -> None:

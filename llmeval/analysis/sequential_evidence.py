@@ -23,11 +23,7 @@ def label_bounds(hypothesis: Hypothesis) -> Bounds:
     low, high = (0.0, 1.0) if hypothesis.bounds is None else hypothesis.bounds
     if not 0 < high - low < math.inf:
         raise InputError(f"A sequential test needs finite bounds, the lower first, not {low:g} and {high:g}.")
-    if hypothesis.margin >= high - low:
-        raise InputError(
-            f"A margin of {hypothesis.margin:g} accepts any loss, since labels lie from {low:g} to {high:g}. "
-            "Give it in label units, such as 0.02 for two points of accuracy."
-        )
+    hypothesis.require_margin_within(low, high)
     return low, high
 
 

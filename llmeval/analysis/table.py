@@ -1,5 +1,6 @@
 """A score table ready for analysis: in parts that each hold whole items, on one machine or many."""
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from llmeval.analysis.rows import SIDE, Coded, code_table, with_both_sides
-from llmeval.analysis.select_rounds import with_current_label_prob
+from llmeval.analysis.select_rounds import as_drawn, has_rounds
 from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.errors import InputError
 from llmeval.scores.read import read_scores
@@ -27,7 +28,10 @@ _MOST_LEVELS = 10_000
 
 @dataclass(frozen=True)
 class Table:
-    """`columns` describes the predictors: `rows.x`, then the categories. `frame` is None on a cluster."""
+    """`columns` describes the predictors: `rows.x`, then the categories. `frame` is None on a cluster.
+
+    `left_out` holds notes on the rows and labels that were set aside on opening.
+    """
 
     parts: Parts[Coded]
     columns: tuple[Column, ...]
@@ -35,6 +39,7 @@ class Table:
     options: Options
     has_covariates: bool
     frame: pd.DataFrame | None
+    left_out: Sequence[str] = ()
 
     @property
     def models(self) -> list[str]:
@@ -59,10 +64,15 @@ class Table:
         return sum(self.parts.collect(count_part), Counter())
 
     def answered(self) -> tuple["Table", list[str]]:
-        """Without the failed requests, and a note on each model that had some."""
+        """Without the failed requests, and notes on all that is left out."""
         failures = self.count("model", where=lambda part: part.failed)
         notes = [f"{model}: {failure_note(count)}" for (model,), count in sorted(failures.items())]
-        return self.where(lambda part: ~part.failed) if failures else self, notes
+        return self.where(lambda part: ~part.failed) if failures else self, [*self.left_out, *notes]
+
+    def log_left_out(self) -> None:
+        """For results that have no notes of their own."""
+        for note in self.left_out:
+            logging.getLogger("llmeval").warning(note)
 
     def item_counts(self, models: Sequence[str]) -> tuple[Ints, int]:
         """How many items each of `models` answered, and how many all of them did."""
@@ -124,10 +134,15 @@ def open_table(
             )
         frames, example = spread_out(source, options.bounds, [*by, *covariates])
     else:
-        example = with_current_label_prob(read_scores(source, bounds=options.bounds, keep=[*by, *covariates]))
+        example = read_scores(source, bounds=options.bounds, keep=[*by, *covariates])
         frames = Parts([example])
         if example.empty:
             raise InputError("The table has no rows.")
+    left_out: list[str] = []
+    if has_rounds(example):
+        # Select drew from this table on one machine, so it fits on one.
+        example, left_out = as_drawn(pd.concat(frames.collect(lambda part: part), ignore_index=True))
+        frames = Parts([example])
     for name in (*by, *covariates):
         if name not in example:
             near = [column for column in example.columns if folded(column) == folded(name)]
@@ -152,9 +167,8 @@ def open_table(
     )
     options = options.for_labels(min(low for _, (low, _) in found), max(high for _, (_, high) in found))
     frame = None if on_dask else frames.collect(lambda whole: whole)[0]
-    return Table(
-        parts.map(lambda part: part.with_levels(levels)), columns, levels, options, bool(covariates), frame
-    )
+    parts = parts.map(lambda part: part.with_levels(levels))
+    return Table(parts, columns, levels, options, bool(covariates), frame, left_out)
 
 
 def _scales(frames: Parts[pd.DataFrame], judges: Sequence[str], bounds: Bounds) -> dict[str, Bounds]:

@@ -4,7 +4,7 @@ import math
 from typing import TYPE_CHECKING
 
 from llmeval.errors import InputError
-from llmeval.text import aligned, figure, span
+from llmeval.text import aligned, decimals, figure, span
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -12,10 +12,14 @@ if TYPE_CHECKING:
 
 def format_estimates(estimates: "pd.DataFrame", alpha: float = 0.05) -> str:
     keys = list(estimates.columns[: list(estimates.columns).index("estimate")])
-    lines, notes = [], []
+    lines, notes, style = [], [], f".{decimals(*(estimates['high'] - estimates['low']))}f"
     for row in estimates.to_dict("records"):
         names = [str(row[key]) for key in keys]
-        figures = [figure(row["estimate"]), span(row["low"], row["high"]), f"{row['n_labeled']:,}"]
+        figures = [
+            figure(row["estimate"], style),
+            span(row["low"], row["high"], style),
+            f"{row['n_labeled']:,}",
+        ]
         lines.append(
             [
                 *names,

@@ -148,9 +148,7 @@ def status_of(ledger: Ledger) -> Status:
         path = evidence.path(
             labeled, complete, (unbroken, decided_at, np.flatnonzero(complete).max(initial=0) + 1)
         )
-        notes = _traffic_notes(db, ledger, len(frozen))
-        if design.alternative == ("less" if design.higher_is_better else "greater"):
-            notes.append(f"With alternative {design.alternative!r}, the candidate can only be found worse.")
+        notes = _traffic_notes(db, ledger, len(frozen)) + design.direction_notes
 
         width = float(np.ptp(label_bounds(design)))
         estimate, low, high = math.nan, -width, width

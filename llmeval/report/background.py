@@ -33,6 +33,7 @@ def assumptions(findings: Findings) -> Section:
             said.append("Each request went to one of the two models at random.")
     elif "label_prob" in table:
         said.append("Each row was drawn for labeling with the probability in its label_prob column.")
+        said += findings.left_out
     else:
         said.append(
             "The labeled items were drawn at random. Picking them by whether the response looked right would "

@@ -11,6 +11,7 @@ from llmeval.analysis.comparison import Comparison, Hypothesis
 from llmeval.analysis.diagnostics import diagnose
 from llmeval.analysis.estimate import estimate
 from llmeval.analysis.rank import Ranking, rank
+from llmeval.analysis.select_rounds import as_drawn
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError, require_choice
 from llmeval.online.experiment import ABTest
@@ -80,6 +81,7 @@ class Findings:
     diagnosis: pd.DataFrame | str | None = None
     ranking: Ranking | str | None = None
     live: bool = False
+    left_out: Sequence[str] = ()
 
     @property
     def models(self) -> list[str]:
@@ -88,6 +90,7 @@ class Findings:
 
 def findings_of_table(table: pd.DataFrame, question: Question) -> Findings:
     """`table` comes from `read_scores`."""
+    table, left_out = as_drawn(table)
     models = _models(table)
     question = _with_pair(question, models)
     scores = table.drop(columns=[it for it in SHOWN_TEXTS if it in table and it not in question.covariates])
@@ -111,6 +114,7 @@ def findings_of_table(table: pd.DataFrame, question: Question) -> Findings:
         comparison=comparison,
         evidence=evidence,
         ranking=ranking,
+        left_out=left_out,
         **_details(scores, estimates, question),
     )
 

@@ -138,15 +138,6 @@ class Uncertainty:
         return math.sqrt(max(seen, unseen) ** 2 + z * z * max(self.variance - residual_variance, 0.0))
 
 
-def decimals(*widths: float) -> int:
-    """Four decimals, or as many as show two digits of the narrowest interval.
-
-    >>> decimals(0.1), decimals(0.1, 0.00003), decimals(0, math.inf)
-    (4, 6, 4)
-    """
-    return max([4, *(1 - math.floor(math.log10(width)) for width in widths if 1e-12 < width < math.inf)])
-
-
 def _tilted_shift(values: Floats, shares: Floats, k: float) -> float:
     """Solve mean 1 / (1 + k - k·value/shift) = 1, with k = z²/n, by Newton's method in u = k/shift.
 

@@ -11,10 +11,10 @@ from llmeval.errors import InputError
 from llmeval.stats.calibration import RESCALED
 from llmeval.stats.contrast import Joint
 from llmeval.stats.estimator import Fit, fit_series
-from llmeval.stats.interval import Uncertainty, decimals
+from llmeval.stats.interval import Uncertainty
 from llmeval.stats.options import Options, Regressor
 from llmeval.stats.series import Column, Parts, Rows, Series
-from llmeval.text import Displayed
+from llmeval.text import Displayed, decimals, span
 
 # Parts of this size stay in the processor's cache.
 _PART_ROWS = 32_768
@@ -40,7 +40,7 @@ class Estimate(Displayed):
         style = f".{decimals(self.high - self.low)}f"
         return (
             f"{self.estimate:{style}}, {100 * (1 - self.alpha):g}% interval "
-            f"[{self.low:{style}}, {self.high:{style}}], "
+            f"{span(self.low, self.high, style)}, "
             f"from {self.n_labeled:,} labeled and {self.n_unlabeled:,} unlabeled rows ({self.method}), "
             f"as precise as {self.effective_labels:,.0f} labels alone. {self.note}"
         ).strip()

@@ -71,6 +71,14 @@ def test_partitions_give_the_single_machine_result(change):
     )
 
 
+def test_a_half_filled_round_counts_as_on_one_machine():
+    table = llmeval.select(traffic(samples=1).assign(label=np.nan), 200).table.reset_index(drop=True)
+    table["label"] = (table["judge"] > 0).where((table["draw_round"] > 0) & (table.index % 2 == 0)) * 1.0
+    table.loc[table.index[table["draw_round"] == 0][:30], "label"] = 0.0
+    spread = dd.from_pandas(table.astype({"label": float}), npartitions=4)
+    assert_same(llmeval.estimate(spread), llmeval.estimate(table))
+
+
 def test_conflicting_rows_in_different_partitions_are_refused():
     table = traffic(300).reset_index(drop=True)
     table = pd.concat([table, table.head(1).assign(judge=99.0)], ignore_index=True)

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import llmeval
-from llmeval.analysis.select_rounds import with_current_label_prob
+from llmeval.analysis.select_rounds import as_drawn
 
 
 def responses(size=600, models=("m",), seed=0, samples=1):
@@ -65,7 +65,7 @@ def test_label_prob_is_the_chance_of_a_label_after_a_half_filled_sheet(last):
     unsure = table["judge"] < 1
     for seed in range(25):
         half = filled(llmeval.select(after_rounds(table, 40, seed=seed), 80, seed=seed), 40)
-        done = filled(llmeval.select(half, last, seed=seed)) if last else with_current_label_prob(half)
+        done = filled(llmeval.select(half, last, seed=seed)) if last else as_drawn(half)[0]
         assert done["label"].count() == 80 + (last or 0)
         weight = done["label"].notna() / done["label_prob"]
         found.append([weight[unsure].mean(), weight[~unsure].mean()])
@@ -77,7 +77,7 @@ def test_a_sheet_counts_by_the_share_that_came_back():
     full = chosen.table["label_prob"].to_numpy()
     for count in (0, 25, 100):
         expected = 0.1 + count / 100 * (full - 0.1)
-        found = with_current_label_prob(filled(chosen, count))["label_prob"]
+        found = as_drawn(filled(chosen, count))[0]["label_prob"]
         assert found.to_numpy() == pytest.approx(expected) and (found.nunique() == 1) == (count == 0)
 
 
@@ -153,7 +153,7 @@ def test_a_label_that_no_round_drew_stands_for_itself(caplog):
 
 
 @pytest.mark.parametrize("sequential", [False, True])
-def test_volunteered_labels_change_no_result_until_they_are_complete(sequential, caplog):
+def test_volunteered_labels_change_no_result_until_they_are_complete(sequential):
     def figures(table):
         result = llmeval.compare(table, "old", "new", sequential=sequential)
         return result.estimate, result.low, result.high, result.n_labeled
@@ -161,8 +161,9 @@ def test_volunteered_labels_change_no_result_until_they_are_complete(sequential,
     table = responses(300, ("old", "new"), samples=2)
     done = after_rounds(table, 40, 40)
     failures = (done["model"] == "old") & (done["truth"] == 0)
-    assert figures(done.assign(label=done["label"].mask(failures, 0))) == figures(done)
-    assert "that no round drew" in caplog.text
+    volunteered = done.assign(label=done["label"].mask(failures, 0))
+    assert figures(volunteered) == figures(done)
+    assert "that no round drew" in llmeval.compare(volunteered, sequential=sequential).notes[0]
     complete = figures(table.assign(label=table["truth"]))
     assert figures(done.assign(label=done["truth"])) == pytest.approx(complete)
 
@@ -298,3 +299,17 @@ def test_select_narrows_the_interval_on_a_reward_model(data_dir):
         )
     uniform, active = np.mean(variances, axis=0)
     assert uniform / active > 1.3
+
+
+def test_rows_added_since_the_last_round_change_no_estimate(caplog):
+    done = after_rounds(responses(300), 60)
+    later = responses(100, seed=1).eval("item = item + 300").eval("judge = judge - 3")
+    pd.testing.assert_frame_equal(llmeval.estimate(pd.concat([done, later])), llmeval.estimate(done))
+    assert "Left out: 100 rows" in caplog.text
+
+
+def test_a_report_says_once_which_labels_it_does_not_count(tmp_path, caplog):
+    done = after_rounds(responses(300, ("old", "new")), 60)
+    done.loc[done.index[done["label"].isna()][0], "label"] = 0.0
+    page = llmeval.write_report(done, tmp_path / "report.md").path.read_text()
+    assert page.count("that no round drew") == 1 and "no round drew" not in caplog.text
