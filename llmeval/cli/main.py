@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -66,6 +67,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # Sweeping the libraries' objects while they load, and again at exit, is a fifth of a short command.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A pipe on Windows, or an ASCII locale, cannot hold every model's name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     notes, handler = logging.getLogger("llmeval"), _Notes()
     notes.setLevel(logging.INFO)
     notes.addHandler(handler)

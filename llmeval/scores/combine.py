@@ -1,6 +1,7 @@
 """Stack cleaned tables, and check that their rows agree with each other."""
 
 import logging
+import unicodedata
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -77,11 +78,12 @@ def _check_spelling(columns: Sequence[pd.Series], locate: Locator) -> None:
     seen: dict[str, str] = {}
     for column in columns:
         for name in arrow_text(column).unique().drop_null().to_pylist():
-            other = seen.setdefault(name.casefold(), name)
+            other = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
             if other != name:
                 raise InputError(
                     f"{locate(int((column == name).argmax()))}: the {column.name} {shown(name)} differs from "
-                    f"{shown(other)} only in letter case. Spell them alike, or give them different names."
+                    f"{shown(other)} only in letter case or form, or a final period. Spell them alike, or "
+                    "give them different names."
                 )
 
 

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -120,3 +121,10 @@ def test_a_leaderboard_replaces_only_a_leaderboard(cli, path, tmp_path):
     out.write_text("item,label\n1,1\n")
     assert cli("rank", path, "--out", out).status == 2
     assert out.read_text() == "item,label\n1,1\n"
+
+
+def test_a_name_that_the_output_cannot_encode_is_escaped(tmp_path):
+    (tmp_path / "s.csv").write_text("model,label\n通义,1\n通义,0\n", encoding="utf-8")
+    command = [sys.executable, "-m", "llmeval", "estimate", tmp_path / "s.csv"]
+    done = subprocess.run(command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert done.returncode == 0 and rb"\u901a\u4e49" in done.stdout

@@ -55,6 +55,8 @@ def test_files_as_people_save_them(saved, kind):
         ("item,label\n1.23457E+17,1\n", "lost digits"),
         ("item,label\n1,1\n2,1\n1.0,0\n", "row 2 and .*row 4 are both item '1'.*conflict in 'label'"),
         ("model,label\ngpt,1\nGPT,1\n", "only in letter case"),
+        ("model,label\ngpt,1\ngpt.,1\n", "a final period"),
+        ("model,label\ngpt,1\nｇｐｔ,1\n", "letter case or form"),
         ("model,opponent,label\na,b,1\nb,A,1\n", "row 3: the opponent 'A' differs"),
         ("item,old,new\n1,1,0\n", "a row for each item and model"),
         ('"item","label"\n"1",7,1\n', "row.names = FALSE"),
