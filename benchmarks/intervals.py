@@ -35,6 +35,8 @@ def simulate(scenario, count, interval, runs):
         draw = scenario(random, count)
         try:
             estimate, low, high = interval(draw)
+        except ImportError:
+            raise
         except Exception as error:
             if interval is ours and not isinstance(error, llmeval.InputError):
                 raise
