@@ -15,3 +15,9 @@ def require_choice(name: str, value: object, choices: Collection[str]) -> None:
 def require_fraction(name: str, value: float) -> None:
     if not 0 < value < 1:
         raise InputError(f"{name} must lie strictly between 0 and 1, not {value}.")
+
+
+def require_alpha(alpha: float) -> None:
+    require_fraction("alpha", alpha)
+    if alpha > 0.5:
+        raise InputError(f"alpha is the error rate, 0.05 for 95% confidence; {alpha} is too large.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from llmeval.arrays import Bounds
-from llmeval.errors import InputError, require_choice, require_fraction
+from llmeval.errors import InputError, require_alpha, require_choice
 from llmeval.stats.options import ALTERNATIVES
 from llmeval.text import Displayed, counted, decimals, span
 
@@ -27,7 +27,7 @@ class Hypothesis:
     bounds: Bounds | None = None
 
     def __post_init__(self) -> None:
-        require_fraction("alpha", self.alpha)
+        require_alpha(self.alpha)
         require_choice("alternative", self.alternative, ALTERNATIVES)
         if not 0 <= self.margin < math.inf:
             raise InputError(f"margin is the loss that you accept: give 0 or more, not {self.margin}.")

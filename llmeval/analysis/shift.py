@@ -12,7 +12,7 @@ from llmeval.betting.shift import CONCEPT_SHIFT, LABEL_SHIFT, ShiftTest, counter
 from llmeval.betting.shift_counts import Counts
 from llmeval.betting.shift_game import against_baseline, stated_concept_shift, stated_label_shift
 from llmeval.betting.shift_input import as_fractions, as_law
-from llmeval.errors import InputError, require_fraction
+from llmeval.errors import InputError, require_alpha, require_fraction
 from llmeval.scores.read import read_scores
 from llmeval.scores.source import TableLike
 
@@ -24,7 +24,7 @@ class _TableTest(ShiftTest):
     def _against(
         cls, baseline: Counts, coding: ScoreBins | Groups, method: str, alpha: float, seed: int
     ) -> Self:
-        require_fraction("alpha", alpha)
+        require_alpha(alpha)
         rng = np.random.default_rng(seed)
         game = against_baseline(baseline, method, alpha, rng, label_shift=cls.label_shift)
         return cls.__new__(cls)._start(game, counter(coding.values, coding.encode), method)
@@ -60,7 +60,7 @@ class LabelShiftTest(_TableTest):
         shifts: ArrayLike | None = None,
     ) -> None:
         require_fraction("accuracy", accuracy)
-        require_fraction("alpha", alpha)
+        require_alpha(alpha)
         law = as_law("p_x_given_y", p_x_given_y, dimensions=2)
         if len(law) != 2:
             raise InputError(f"p_x_given_y needs two rows, for wrong and for right answers, not {len(law)}.")
@@ -117,7 +117,7 @@ class ConceptShiftTest(_TableTest):
         alpha: float = 0.05,
         shifts: ArrayLike | None = None,
     ) -> None:
-        require_fraction("alpha", alpha)
+        require_alpha(alpha)
         law, accuracies = as_law("p_x", p_x), as_fractions("accuracy_given_x", accuracy_given_x)
         if len(law) != len(accuracies):
             raise InputError(

@@ -15,7 +15,7 @@ from llmeval.betting.shift_game import Game, against_sampler
 from llmeval.betting.shift_input import as_codes, as_labels, require_same_length
 from llmeval.betting.shift_methods import TWO_SIDED
 from llmeval.betting.wealth import Wealth, e_value_of
-from llmeval.errors import require_fraction
+from llmeval.errors import require_alpha, require_fraction
 from llmeval.text import Displayed, counted
 
 LABEL_SHIFT = "label shift: the judge scores right and wrong answers the same way for both models"
@@ -71,7 +71,7 @@ class ShiftTest(Displayed):
         `learner` has `fit(x, y)` and `predict(x)`, which gives 0 or 1. A copy is fitted 129 times a step.
         """
         require_fraction("accuracy", accuracy)
-        require_fraction("alpha", alpha)
+        require_alpha(alpha)
         rng = np.random.default_rng(seed)
         imputer = FeatureImputer(learner, sampler, rng)
         game = against_sampler(imputer, accuracy, method, alpha, rng, label_shift=cls.label_shift)

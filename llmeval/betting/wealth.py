@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from llmeval.arrays import Floats
-from llmeval.errors import require_fraction
+from llmeval.errors import require_alpha
 
 _LARGEST_LOG = math.log(1e300)
 
@@ -34,7 +34,7 @@ class Wealth:
     """
 
     def __init__(self, alpha: float = 0.05) -> None:
-        require_fraction("alpha", alpha)
+        require_alpha(alpha)
         self.alpha = alpha
         self.log_value = 0.0
         self.first_crossing: int | None = None  # the number of steps after which wealth first reached 1/alpha

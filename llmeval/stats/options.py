@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from llmeval.arrays import Bounds
-from llmeval.errors import InputError, require_choice, require_fraction
+from llmeval.errors import InputError, require_alpha, require_choice
 
 ALTERNATIVES = ("two-sided", "greater", "less")
 INTERVALS = ("score", "wald", "bootstrap", "jackknife")
@@ -52,9 +52,11 @@ class Options:
         require_choice("interval", self.interval, INTERVALS)
         require_choice("alternative", self.alternative, ALTERNATIVES)
         require_choice("population", self.population, POPULATIONS)
-        require_fraction("alpha", self.alpha)
-        if self.alpha > 0.5 or self.tail == 0.5:
-            raise InputError(f"alpha is the error rate, 0.05 for a 95% interval; {self.alpha} is too large.")
+        require_alpha(self.alpha)
+        if self.tail == 0.5:
+            raise InputError(
+                f"alpha is the error rate, such as 0.05; {self.alpha} is too large for one side."
+            )
         if self.bounds is not None and not (
             len(self.bounds) == 2 and -math.inf < self.bounds[0] < self.bounds[1] < math.inf
         ):
