@@ -1,6 +1,8 @@
 """The one exception that bad input raises."""
 
+import math
 from collections.abc import Collection
+from numbers import Integral
 
 
 class InputError(ValueError):
@@ -21,3 +23,10 @@ def require_alpha(alpha: float) -> None:
     require_fraction("alpha", alpha)
     if alpha > 0.5:
         raise InputError(f"alpha is the error rate, 0.05 for 95% confidence; {alpha} is too large.")
+
+
+def require_whole(name: str, value: object, least: int, most: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        limits = f"of {least} or more" if most == math.inf else f"from {least} to {most:,}"
+        raise InputError(f"{name} must be a whole number {limits}, not {value!r}.")
+    return int(value)

@@ -25,13 +25,14 @@ def span(low: float, high: float, style: str) -> str:
     return "-" if math.isnan(low) else f"[{low:{style}}, {high:{style}}]"
 
 
-def decimals(*widths: float) -> int:
-    """Four decimals, or as many as show two digits of the narrowest interval.
+def decimal_style(*widths: float) -> str:
+    """A format with four decimals, or as many as show two digits of the narrowest interval.
 
-    >>> decimals(0.1), decimals(0.1, 0.00003), decimals(0, math.inf)
-    (4, 6, 4)
+    >>> decimal_style(0.1), decimal_style(0.1, 0.00003), decimal_style(0, math.inf)
+    ('.4f', '.6f', '.4f')
     """
-    return max([4, *(1 - math.floor(math.log10(width)) for width in widths if 1e-12 < width < math.inf)])
+    needed = [1 - math.floor(math.log10(width)) for width in widths if 1e-12 < width < math.inf]
+    return f".{max([4, *needed])}f"
 
 
 def aligned(header: Sequence[str], rows: Sequence[Sequence[str]], names: int = 1) -> str:

@@ -8,7 +8,7 @@ import pandas as pd
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError, require_alpha, require_choice
 from llmeval.stats.options import ALTERNATIVES
-from llmeval.text import Displayed, counted, decimals, span
+from llmeval.text import Displayed, counted, decimal_style, span
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,7 +105,7 @@ class Comparison(Displayed, Hypothesis):
         sequential = self.e_value is not None
         sides = "" if self.alternative == "two-sided" else "one-sided "
         kind = "confidence sequence" if sequential else "interval"
-        style = f"+.{decimals(self.high - self.low)}f"
+        style = "+" + decimal_style(self.high - self.low)
         lines = [
             self.decision,
             f"Difference {self.estimate:{style}}, {sides}{100 * (1 - self.alpha):g}% {kind} "

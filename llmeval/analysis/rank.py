@@ -19,7 +19,7 @@ from llmeval.stats.estimator import fit_series
 from llmeval.stats.mean import summarise
 from llmeval.stats.options import Options, Regressor
 from llmeval.stats.simultaneous import difference_floors, rank_ranges
-from llmeval.text import Displayed, aligned, decimals, span
+from llmeval.text import Displayed, aligned, decimal_style, span
 
 OVERALL = "(overall)"
 _MOST_MODELS = 500
@@ -43,7 +43,7 @@ class Ranking(Displayed):
     def __str__(self) -> str:
         level, blocks = f"{100 * (1 - self.alpha):g}%", []
         for task, board in self.models.groupby("task", sort=False):
-            style = f".{decimals(*(board['high'] - board['low']))}f"
+            style = decimal_style(*(board["high"] - board["low"]))
             lines = [
                 [
                     row["model"],

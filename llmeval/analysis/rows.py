@@ -117,6 +117,10 @@ def renumbered(codes: Ints) -> Ints:
     return number[codes]
 
 
+def any_of(group: Ints, flags: Bools) -> Bools:
+    return np.bincount(group, flags) > 0
+
+
 def group_means(group: Ints, values: Floats, size: int) -> Floats:
     """The mean of each group's values that are not NaN, and NaN if there are none."""
     present = ~np.isnan(values)

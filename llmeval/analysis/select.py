@@ -2,18 +2,17 @@
 
 import logging
 from dataclasses import dataclass, field
-from numbers import Integral
 from os import PathLike
 
 import numpy as np
 import pandas as pd
 
-from llmeval.analysis.rows import group_means, renumbered
+from llmeval.analysis.rows import any_of, group_means, renumbered
 from llmeval.analysis.select_goal import Goal, settle_goal
 from llmeval.analysis.select_priority import Candidates
-from llmeval.analysis.select_rounds import Rounds, any_of
+from llmeval.analysis.select_rounds import Rounds
 from llmeval.arrays import Bools, Floats, Ints
-from llmeval.errors import InputError
+from llmeval.errors import InputError, require_whole
 from llmeval.scores.read import read_scores
 from llmeval.scores.schema import ANALYSED, ROW_KEY, judge_columns
 from llmeval.scores.sheets import write_sheet
@@ -99,9 +98,7 @@ def select_from(
     table: pd.DataFrame, n: int, goal: str | None, baseline: str | None, candidate: str | None, seed: int
 ) -> Selection:
     """`select`, for a table that `read_scores` returned."""
-    for name, value, least in (("n", n, 1), ("seed", seed, 0)):
-        if not isinstance(value, Integral) or value < least:
-            raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    n, seed = require_whole("n", n, 1), require_whole("seed", seed, 0)
     recorded, order = Rounds.of(table), _answered_in_order(table)
     analysed = [*sorted(ANALYSED.intersection(table.columns)), *judge_columns(table)]
     rows = Candidates.of(table[analysed].take(order).reset_index(drop=True))
@@ -124,7 +121,7 @@ def select_from(
         )
     if n > n_open:
         notes.warning(f"Only {counted(n_open, aim.unit)} can still be labeled, not {n:,}. All are drawn.")
-    n = min(int(n), n_open)
+    n = min(n, n_open)
     informed = _next_round(rows, rounds, aim, unit, n, number, random)
 
     for whole, part in zip(vars(recorded).values(), vars(rounds).values(), strict=True):

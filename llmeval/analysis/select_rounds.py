@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from llmeval.analysis.rows import any_of
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.errors import InputError
 from llmeval.scores.combine import describe_row
@@ -43,7 +44,7 @@ class Rounds:
 
     def recorded(self, pool: Ints) -> Bools:
         """Whether any round covered the row's pool."""
-        return (totals(pool, self.after) > 0)[pool]
+        return any_of(pool, self.after > 0)[pool]
 
     def stray(self, labeled: Bools, pool: Ints) -> Bools:
         """The labels that have come since the last round without being drawn."""
@@ -64,10 +65,6 @@ class Rounds:
 
 def has_rounds(table: pd.DataFrame) -> bool:
     return all(name in table for name in ROUND_COLUMNS)
-
-
-def any_of(group: Ints, flags: Bools) -> Bools:
-    return np.bincount(group, flags) > 0
 
 
 def _numbers(table: pd.DataFrame, name: str) -> Floats:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from llmeval.analysis.rows import renumbered
+from llmeval.analysis.rows import any_of, renumbered
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.betting.replay import Sample
 from llmeval.betting.uniformity import (
@@ -169,7 +169,7 @@ def check_labeling(
             )
 
     known = ~np.isnan(sample.values)
-    in_part = (sample.labeled & (np.bincount(sample.unit, ~known) > 0))[sample.unit]
+    in_part = (sample.labeled & any_of(sample.unit, ~known))[sample.unit]
     if in_part.any():
         unit = renumbered(sample.unit[in_part])
         for name, scores in zip(score_names, sample.scores[in_part].T, strict=True):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from llmeval.analysis.rows import group_means, renumbered
+from llmeval.analysis.rows import any_of, group_means, renumbered
 from llmeval.analysis.sequential_labeling import check_labeling, recorded_chances, unit_chances
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.betting.calibrator import pair_scores
@@ -60,7 +60,7 @@ def _of_groups(group: Ints, values: Ints) -> Ints:
 
 
 def _has_label(unit: Ints, values: Floats) -> Bools:
-    return np.bincount(unit, ~np.isnan(values)) > 0
+    return any_of(unit, ~np.isnan(values))
 
 
 def _mostly_shared(first: Bools, second: Bools) -> bool:
@@ -72,7 +72,7 @@ def _sample_of(arm: Arm, sign: int, scores: Floats, item_mass: Floats | None = N
     n_samples = np.bincount(arm.item)[arm.item]
     unit_of_item = _of_groups(arm.item, arm.unit)
     share = 1 / (n_samples * np.bincount(unit_of_item)[arm.unit])
-    uneven = np.bincount(arm.unit, share != 1 / np.bincount(arm.unit)[arm.unit]) > 0
+    uneven = any_of(arm.unit, share != 1 / np.bincount(arm.unit)[arm.unit])
     if (uneven[arm.unit] & np.isnan(arm.labels) & _has_label(arm.item, arm.labels)[arm.item]).any():
         raise InputError(
             f"{arm.name} has clusters whose items differ in their number of samples and are only partly "

@@ -150,6 +150,7 @@ def open_table(
             raise InputError(f"The table has no column {name!r}. {remedy}")
     judges = judge_columns(example)
     if "opponent" in example:
+        frames = frames.kept()  # or a cluster would shuffle once for the scales, and again for the rest
         frames = frames.map(partial(with_both_sides, _scales(frames, judges, options.bounds or (0.0, 1.0))))
     covariates = [name for name in covariates if name not in judges]
     numbers = [name for name in covariates if pd.api.types.is_numeric_dtype(example[name])]

@@ -4,7 +4,7 @@ import math
 from typing import TYPE_CHECKING
 
 from llmeval.errors import InputError
-from llmeval.text import aligned, decimals, figure, span
+from llmeval.text import aligned, decimal_style, figure, span
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def format_estimates(estimates: "pd.DataFrame", alpha: float = 0.05) -> str:
     keys = list(estimates.columns[: list(estimates.columns).index("estimate")])
-    lines, notes, style = [], [], f".{decimals(*(estimates['high'] - estimates['low']))}f"
+    lines, notes, style = [], [], decimal_style(*(estimates["high"] - estimates["low"]))
     for row in estimates.to_dict("records"):
         names = [str(row[key]) for key in keys]
         figures = [

@@ -9,8 +9,9 @@ import pandas as pd
 
 from llmeval.analysis.sequential_evidence import label_bounds
 from llmeval.arrays import Bounds
+from llmeval.errors import require_whole
 from llmeval.online import frames
-from llmeval.online.ledger import Design, Ledger, require_whole
+from llmeval.online.ledger import Design, Ledger
 from llmeval.online.status import Status, status_of
 from llmeval.online.store import Store
 from llmeval.scores.inputs import distinct_inputs

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
-from numbers import Integral
 from pathlib import Path
 
 import numpy as np
@@ -17,19 +16,12 @@ from llmeval.analysis.sequential_evidence import Evidence, label_bounds
 from llmeval.arrays import Floats, Ints
 from llmeval.betting.block import own_stream
 from llmeval.betting.live import FROZEN, Frozen, draw_paired, draw_unpaired, settle
-from llmeval.errors import InputError
+from llmeval.errors import InputError, require_whole
 from llmeval.online import traffic
 from llmeval.online.store import Store, last_id
 
 _LARGEST_BLOCK = 1_000_000
 _ROWS_AT_ONCE = 200_000
-
-
-def require_whole(name: str, value: object, least: int, most: float = np.inf) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
-        limits = f"of {least} or more" if most == np.inf else f"from {least} to {most:,}"
-        raise InputError(f"{name} must be a whole number {limits}, not {value!r}.")
-    return int(value)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -123,9 +123,10 @@ def _corrections(db: sqlite3.Connection, design: Design) -> tuple[int, int]:
 
 def _traffic_notes(db: sqlite3.Connection, ledger: Ledger, n_steps: int) -> list[str]:
     notes = []
-    if unmatched := last_id(db, "rows") - ledger.n_arrived(db):
+    arrived = ledger.n_arrived(db)
+    if unmatched := last_id(db, "rows") - arrived:
         notes.append(f"Waiting for the other model's row of the same item: {counted(unmatched, 'row')}.")
-        if ledger.n_arrived(db) == 0:
+        if not arrived:
             notes[-1] += " If each request goes to one model only, start a new experiment with --unpaired."
     if one_sided := last_id(db, "blocks") - n_steps:
         notes.append(

@@ -14,7 +14,7 @@ from llmeval.stats.estimator import Fit, fit_series
 from llmeval.stats.interval import Uncertainty
 from llmeval.stats.options import Options, Regressor
 from llmeval.stats.series import Column, Parts, Rows, Series
-from llmeval.text import Displayed, decimals, span
+from llmeval.text import Displayed, decimal_style, span
 
 # Parts of this size stay in the processor's cache.
 _PART_ROWS = 32_768
@@ -37,7 +37,7 @@ class Estimate(Displayed):
     note: str = ""
 
     def __str__(self) -> str:
-        style = f".{decimals(self.high - self.low)}f"
+        style = decimal_style(self.high - self.low)
         return (
             f"{self.estimate:{style}}, {100 * (1 - self.alpha):g}% interval "
             f"{span(self.low, self.high, style)}, "

@@ -81,11 +81,13 @@ def closing_answer(text: str, reader: Reader) -> str | None:
 
 def _before_remarks(said: list[str]) -> list[str]:
     for index in range(1, len(said)):
+        if not _SIDE_NOTE.match(said[index]):
+            continue
         before, after = " ".join(said[:index]), said[index + 1 :]
         # A "Note that" on which more working builds is a step.
         is_step = re.match(r"\W*Note that", said[index]) and "=" in "".join(after)
         concludes = any(_CONCLUSION.match(sentence) and "✓" not in sentence for sentence in after)
-        if _SIDE_NOTE.match(said[index]) and not is_step and not concludes and re.search(r"\d", before):
+        if not is_step and not concludes and re.search(r"\d", before):
             return said[:index]
     return said
 

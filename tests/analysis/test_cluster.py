@@ -71,6 +71,11 @@ def test_partitions_give_the_single_machine_result(change):
     )
 
 
+def test_battles_give_the_single_machine_result():
+    table = traffic(samples=1).query("model == 'new'").assign(opponent="old").reset_index(drop=True)
+    assert_same(llmeval.estimate(dd.from_pandas(table, npartitions=4)), llmeval.estimate(table))
+
+
 def test_a_half_filled_round_counts_as_on_one_machine():
     table = llmeval.select(traffic(samples=1).assign(label=np.nan), 200).table.reset_index(drop=True)
     table["label"] = (table["judge"] > 0).where((table["draw_round"] > 0) & (table.index % 2 == 0)) * 1.0
