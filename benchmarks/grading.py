@@ -26,7 +26,7 @@ SPEEDUP = 3
 
 
 def ours(grader_name, rows):
-    from llmeval.tasks.grading import Grader
+    from llmeval.grading.grader import Grader
     from llmeval.tasks.task import Item
 
     grader = Grader(grader_name)

@@ -28,7 +28,7 @@ from sequential import (
 )
 
 from llmeval import ABTest
-from llmeval.analysis.sequential_evidence import Evidence
+from llmeval.analysis.sequential.evidence import Evidence
 from llmeval.betting.live import FROZEN, draw_paired, draw_unpaired, settle
 from llmeval.online.ledger import Design, Ledger
 from llmeval.online.traffic import Delivery

@@ -12,9 +12,9 @@ from common import best_seconds, data_dir, monte_carlo_error
 
 import llmeval
 from llmeval.analysis.comparison import Hypothesis
-from llmeval.analysis.sequential import compare_sequentially
-from llmeval.analysis.sequential_evidence import Evidence
-from llmeval.betting.calibrator import pair_scores
+from llmeval.analysis.sequential.compare import compare_sequentially
+from llmeval.analysis.sequential.evidence import Evidence
+from llmeval.betting.predictor import pair_scores
 from llmeval.betting.replay import Sample, replay
 
 ALPHA = 0.05

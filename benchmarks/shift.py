@@ -27,10 +27,10 @@ from shift_runs import (
 )
 from shift_speed import speed
 
-from llmeval.betting.shift_features import FeatureImputer
-from llmeval.betting.shift_game import against_baseline
-from llmeval.betting.shift_imputed import ImputedBet
-from llmeval.betting.shift_replay import weigh
+from llmeval.betting.shift.features import FeatureImputer
+from llmeval.betting.shift.finished import weigh
+from llmeval.betting.shift.game import against_baseline
+from llmeval.betting.shift.imputed import ImputedBet
 
 # (label shift?, P(x=1|y) or P(y=1|x), N), then the reference's power and median steps for each of COLUMNS.
 COLUMNS = ("lr-y", "ppi-two-sided", "imputed", "combined", "even grid", "oracle")

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from llmeval.betting.shift_counts import Counts
-from llmeval.betting.shift_game import stated_concept_shift, stated_label_shift
-from llmeval.betting.shift_methods import Portfolio
+from llmeval.betting.shift.counts import Counts
+from llmeval.betting.shift.game import stated_concept_shift, stated_label_shift
+from llmeval.betting.shift.methods import Portfolio
 
 ALPHA = 0.05
 RNG = np.random.default_rng(0)

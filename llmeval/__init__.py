@@ -8,12 +8,13 @@ if TYPE_CHECKING:
     from llmeval.analysis.comparison import Comparison as Comparison
     from llmeval.analysis.diagnostics import diagnose as diagnose
     from llmeval.analysis.estimate import estimate as estimate
-    from llmeval.analysis.plan import plan as plan
+    from llmeval.analysis.plan.plan import plan as plan
     from llmeval.analysis.rank import rank as rank
-    from llmeval.analysis.select import select as select
-    from llmeval.analysis.shift import ConceptShiftTest as ConceptShiftTest
-    from llmeval.analysis.shift import LabelShiftTest as LabelShiftTest
+    from llmeval.analysis.select.select import select as select
+    from llmeval.analysis.shift.streaming import ConceptShiftTest as ConceptShiftTest
+    from llmeval.analysis.shift.streaming import LabelShiftTest as LabelShiftTest
     from llmeval.errors import InputError as InputError
+    from llmeval.grading.grader import grade as grade
     from llmeval.judges.load import load_judge as load_judge
     from llmeval.online.experiment import ABTest as ABTest
     from llmeval.report.write import write_report as write_report
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from llmeval.scores.read import read_scores as read_scores
     from llmeval.stats.mean import mean as mean
     from llmeval.stats.quantile import quantile as quantile
-    from llmeval.tasks.grading import grade as grade
     from llmeval.tasks.load import load_task as load_task
 
 __version__ = "0.1.0"
@@ -32,24 +32,24 @@ __version__ = "0.1.0"
 _HOMES = {
     "ABTest": "online.experiment",
     "Comparison": "analysis.comparison",
-    "ConceptShiftTest": "analysis.shift",
+    "ConceptShiftTest": "analysis.shift.streaming",
     "InputError": "errors",
-    "LabelShiftTest": "analysis.shift",
+    "LabelShiftTest": "analysis.shift.streaming",
     "Model": "runs.model",
     "add_labels": "scores.labels",
     "compare": "analysis.compare",
     "diagnose": "analysis.diagnostics",
     "estimate": "analysis.estimate",
-    "grade": "tasks.grading",
+    "grade": "grading.grader",
     "load_judge": "judges.load",
     "load_task": "tasks.load",
     "mean": "stats.mean",
-    "plan": "analysis.plan",
+    "plan": "analysis.plan.plan",
     "quantile": "stats.quantile",
     "rank": "analysis.rank",
     "read_scores": "scores.read",
     "run": "runs.run",
-    "select": "analysis.select",
+    "select": "analysis.select.select",
     "write_report": "report.write",
 }
 __all__ = list(_HOMES)

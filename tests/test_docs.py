@@ -56,7 +56,7 @@ class Page:
 @contextmanager
 def surroundings(page, folder):
     """Enter the folder with the page's files. Yields the URL of the mock, the only host within reach."""
-    from llmeval.scores.files import from_json
+    from llmeval.scores.formats.files import from_json
     from tests.docs_files import FILES, SUMS, reply
     from tests.runs.mock_server import MockServer
 

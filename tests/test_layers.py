@@ -1,10 +1,11 @@
 import ast
+import tomllib
 from pathlib import Path
 
 import pytest
 
 PACKAGE = Path(__file__).parent.parent / "llmeval"
-LAYERS = ["cli", "report", "online", "analysis", "runs", "judges", "tasks", "scores", "betting", "stats"]
+LAYERS = "cli report online analysis runs judges tasks scores betting stats sampling".split()  # noqa: SIM905
 
 
 def imported_modules(path):
@@ -19,7 +20,13 @@ def imported_modules(path):
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_one_way(layer):
     banned = [f"llmeval.{above}." for above in LAYERS[: LAYERS.index(layer)]]
-    if layer in ("betting", "stats"):
+    if layer in ("betting", "stats", "sampling"):
         banned += ["pandas.", "pyarrow."]
     for path in (PACKAGE / layer).rglob("*.py"):
         assert not [name for name in imported_modules(path) if f"{name}.".startswith(tuple(banned))], path
+
+
+def test_the_wheel_lists_every_package():
+    listed = tomllib.loads((PACKAGE.parent / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    found = {".".join(path.parent.relative_to(PACKAGE.parent).parts) for path in PACKAGE.rglob("__init__.py")}
+    assert found == {name for name in listed if ".builtin." not in name}

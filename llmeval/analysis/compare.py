@@ -10,16 +10,16 @@ import pandas as pd
 
 from llmeval.analysis.comparison import Comparison, Hypothesis
 from llmeval.analysis.estimate import listed
-from llmeval.analysis.rows import SIDE, Coded
-from llmeval.analysis.series import Group, differences, linked_groups
-from llmeval.analysis.table import Table, open_table
+from llmeval.analysis.table.coded import SIDE, Coded
+from llmeval.analysis.table.groups import Group, differences, linked_groups
+from llmeval.analysis.table.opening import Table, open_table
 from llmeval.arrays import Bools, Bounds
 from llmeval.errors import InputError
+from llmeval.sampling.series import Rows
 from llmeval.stats.contrast import Joint
 from llmeval.stats.estimator import Fit, fit_series
 from llmeval.stats.mean import selection_note, summarise
 from llmeval.stats.options import Options, Regressor
-from llmeval.stats.series import Rows
 
 
 def compare(
@@ -133,10 +133,10 @@ def _compare_sequentially(
     [chosen] = table.parts.collect(lambda part: relevant(part) & ~part.failed)
     rows = table.frame[chosen].drop(columns=["opponent", SIDE], errors="ignore")
     if assume is not None:
-        from llmeval.analysis.shift import compare_assuming
+        from llmeval.analysis.shift.streaming import compare_assuming
 
         return compare_assuming(rows, hypothesis, assume, table.options.seed)
-    from llmeval.analysis.sequential import compare_sequentially
+    from llmeval.analysis.sequential.compare import compare_sequentially
 
     return compare_sequentially(rows, hypothesis, table.options.seed)
 

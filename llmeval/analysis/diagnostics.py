@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from llmeval.analysis.series import Group, groups
-from llmeval.analysis.table import open_table
+from llmeval.analysis.table.groups import Group, groups
+from llmeval.analysis.table.opening import open_table
 from llmeval.arrays import Bounds, Floats
 from llmeval.errors import InputError
+from llmeval.sampling.series import Rows, Series, correlation
 from llmeval.stats.contrast import Joint
-from llmeval.stats.diagnostics import calibration_curve, calibration_slope, correlation, error_rates
+from llmeval.stats.diagnostics import calibration_curve, calibration_slope, error_rates
 from llmeval.stats.estimator import fit_series
 from llmeval.stats.mean import estimate_series, summarise
 from llmeval.stats.options import Options
-from llmeval.stats.series import Rows, Series
 
 _COLUMNS = (
     *("model", "judge", "n_labeled", "failure_rate", "judge_mean", "bias", "correlation", "agreement"),

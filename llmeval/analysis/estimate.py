@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from llmeval.analysis.series import Group, groups
-from llmeval.analysis.table import failure_note, open_table
+from llmeval.analysis.table.groups import Group, groups
+from llmeval.analysis.table.opening import failure_note, open_table
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
 from llmeval.scores.schema import standard_name

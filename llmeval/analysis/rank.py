@@ -10,8 +10,8 @@ import pandas as pd
 
 from llmeval.analysis.compare import task_mix
 from llmeval.analysis.estimate import listed
-from llmeval.analysis.series import linked_groups
-from llmeval.analysis.table import Table, open_table
+from llmeval.analysis.table.groups import linked_groups
+from llmeval.analysis.table.opening import Table, open_table
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
 from llmeval.stats.contrast import Joint

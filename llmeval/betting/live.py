@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from llmeval.arrays import Bounds, Floats, Ints
 from llmeval.betting.block import Bets, Predictions, active_chances, place_bets
-from llmeval.betting.calibrator import Calibrator, pair_scores
-from llmeval.betting.periods import balancing_weights
+from llmeval.betting.predictor import Calibrator, pair_scores
+from llmeval.sampling.periods import balancing_weights
 
 Frozen = NDArray[np.void]
 # By side: worst, control, reach, and the gain if the labels come as predicted. By model: weight / chance.

@@ -10,7 +10,7 @@ import numpy as np
 
 from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.betting.block import Bets, Predictions, own_stream, place_bets
-from llmeval.betting.calibrator import Calibrator, next_refit
+from llmeval.betting.predictor import Calibrator, next_refit
 
 
 @dataclass(frozen=True)

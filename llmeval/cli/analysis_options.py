@@ -52,7 +52,7 @@ def opened(
     if scheduler is None:
         yield source.read(analysis.bounds, keep)
         return
-    from llmeval.analysis.cluster import parquet_on_cluster
+    from llmeval.analysis.table.on_dask import parquet_on_cluster
 
     with parquet_on_cluster(scheduler, source.files or [], source.options()) as table:
         yield table

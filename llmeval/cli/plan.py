@@ -56,7 +56,7 @@ class Question:
 @option_group("question", Question)
 def command(source: TableSource, question: Question, as_json: Json = False) -> None:
     """Say how many labels a width or a gap needs, with and without the judge."""
-    from llmeval.analysis.plan import plan
+    from llmeval.analysis.plan.plan import plan
 
     table = source.read(question.bounds, keep=()) if source.files else None
     show(plan(table, **vars(question)), as_json)

@@ -20,8 +20,8 @@ def command(
 ) -> None:
     """Rank the models, with the range of ranks that each could have."""
     from llmeval.analysis.rank import rank
-    from llmeval.scores.files import open_table
-    from llmeval.scores.write import write_table
+    from llmeval.scores.formats.files import open_table
+    from llmeval.scores.formats.write import write_table
 
     out = out and out.expanduser()
     if out and out.is_file() and out.stat().st_size and "best_rank" not in open_table(out).header:

@@ -29,9 +29,9 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Draw the next rows to label: write a blind sheet, and record their chances in the table."""
-    from llmeval.analysis.select_files import Destination, select_in_files
+    from llmeval.analysis.select.files import Destination, select_in_files
     from llmeval.scores.columns import Layout
-    from llmeval.scores.files import format_of
+    from llmeval.scores.formats.files import format_of
 
     options = source.options()
     labels = options.pop("labels")

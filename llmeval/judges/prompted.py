@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from llmeval.grading.extract.thinking import strip_thinking
 from llmeval.judges.protocol import Case, Messages, Reply, Response, Score, is_async
 from llmeval.judges.verdicts import Scale, unused_suffix
-from llmeval.tasks.thinking import strip_thinking
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from llmeval.grading.extract.thinking import strip_thinking
 from llmeval.judges.protocol import Reply, Score, Token
-from llmeval.tasks.thinking import strip_thinking
 
 _DECORATION = " \t\r\n*_`\"'[]()<>{}$#.,:;!"
 _EMOJI = "✅❌✓✔✗✘⭐\ufe0f"

@@ -7,7 +7,7 @@ from typing import Self
 
 import pandas as pd
 
-from llmeval.analysis.sequential_evidence import label_bounds
+from llmeval.analysis.sequential.evidence import label_bounds
 from llmeval.arrays import Bounds
 from llmeval.errors import require_whole
 from llmeval.online import frames

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from llmeval.analysis.sequential_evidence import label_bounds
+from llmeval.analysis.sequential.evidence import label_bounds
 from llmeval.betting.live import runs_of
-from llmeval.betting.periods import balancing_weights
 from llmeval.errors import InputError
 from llmeval.online.ledger import Design, Ledger
 from llmeval.online.store import last_id
 from llmeval.online.traffic import SPLIT, Delivery, arrivals, judge_names, unpack_scores
+from llmeval.sampling.periods import balancing_weights
 from llmeval.scores.clean import check_bounds
 from llmeval.scores.join import joined_labels
 from llmeval.scores.schema import judge_columns

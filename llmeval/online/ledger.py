@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from llmeval.analysis.comparison import Hypothesis
-from llmeval.analysis.sequential_evidence import Evidence, label_bounds
+from llmeval.analysis.sequential.evidence import Evidence, label_bounds
 from llmeval.arrays import Floats, Ints
 from llmeval.betting.block import own_stream
 from llmeval.betting.live import FROZEN, Frozen, draw_paired, draw_unpaired, settle

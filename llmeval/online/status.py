@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields
 import numpy as np
 
 from llmeval.analysis.comparison import Comparison, Hypothesis
-from llmeval.analysis.sequential_evidence import METHOD, Evidence, label_bounds
+from llmeval.analysis.sequential.evidence import METHOD, Evidence, label_bounds
 from llmeval.arrays import Floats
 from llmeval.betting.live import Frozen, settle
 from llmeval.online.ledger import Design, Ledger

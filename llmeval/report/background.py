@@ -14,7 +14,7 @@ from llmeval.analysis.comparison import Comparison
 from llmeval.report.blocks import Bullets, Facts, Section, listing
 from llmeval.report.findings import Findings
 from llmeval.runs.store import FORMAT_VERSION
-from llmeval.scores.files import RUN_TABLE
+from llmeval.scores.formats.files import RUN_TABLE
 from llmeval.scores.schema import ANALYSED, judge_columns
 from llmeval.text import counted
 

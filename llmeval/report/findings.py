@@ -11,7 +11,7 @@ from llmeval.analysis.comparison import Comparison, Hypothesis
 from llmeval.analysis.diagnostics import diagnose
 from llmeval.analysis.estimate import estimate
 from llmeval.analysis.rank import Ranking, rank
-from llmeval.analysis.select_rounds import as_drawn
+from llmeval.analysis.table.rounds import as_drawn
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError, require_choice
 from llmeval.online.experiment import ABTest

@@ -17,10 +17,10 @@ from llmeval.report.blocks import SIGNATURE, Page
 from llmeval.report.decision import decision
 from llmeval.report.findings import SHOWN_TEXTS, Findings, Question, findings_of_experiment, findings_of_table
 from llmeval.report.units import Units
+from llmeval.scores.formats.write import replacing
 from llmeval.scores.inputs import distinct_inputs
 from llmeval.scores.read import read_scores
 from llmeval.scores.source import Tables
-from llmeval.scores.write import replacing
 from llmeval.text import Displayed
 
 _FORMATS = {".html": as_html, ".htm": as_html, ".md": as_markdown, ".markdown": as_markdown}

@@ -11,10 +11,10 @@ from typing import Never
 
 from tqdm import tqdm
 
+from llmeval.grading.grader import Grader
 from llmeval.judges.protocol import Case, Reply, Response, Score
 from llmeval.runs.calls import Calls
 from llmeval.runs.job import Job, Output
-from llmeval.tasks.grading import Grader
 from llmeval.tasks.task import Item
 
 _GRADING_THREADS = 2

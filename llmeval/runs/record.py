@@ -20,7 +20,7 @@ from llmeval.runs.model import Model
 from llmeval.runs.pipeline import Row
 from llmeval.runs.store import FORMAT_VERSION
 from llmeval.runs.table import one_scale
-from llmeval.scores.write import replacing
+from llmeval.scores.formats.write import replacing
 from llmeval.text import counted
 
 _LIBRARIES = ("openai", "datasets", "math-verify", "pandas", "numpy")

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from llmeval.errors import InputError
+from llmeval.grading.grader import Grader
 from llmeval.judges.load import load_judge
 from llmeval.judges.protocol import Judge
 from llmeval.runs.annotations import carry_over, previous_columns
@@ -24,10 +25,9 @@ from llmeval.runs.record import describe_run, tell_user, write_record
 from llmeval.runs.recorded import read_recorded
 from llmeval.runs.store import open_store
 from llmeval.runs.table import build_table
-from llmeval.scores.files import RUN_TABLE
+from llmeval.scores.formats.files import RUN_TABLE
+from llmeval.scores.formats.write import write_table
 from llmeval.scores.source import TableLike
-from llmeval.scores.write import write_table
-from llmeval.tasks.grading import Grader
 from llmeval.tasks.load import load_task
 from llmeval.tasks.task import Task
 

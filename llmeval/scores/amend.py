@@ -10,14 +10,14 @@ from llmeval.errors import InputError
 from llmeval.scores.columns import Layout
 from llmeval.scores.combine import combine
 from llmeval.scores.edit import edit_cells, numbers_by_row, with_numbers
-from llmeval.scores.files import format_of, open_table, table_path
+from llmeval.scores.formats.files import format_of, open_table, table_path
+from llmeval.scores.formats.write import write_table
 from llmeval.scores.join import joined_labels
 from llmeval.scores.read import prepare
 from llmeval.scores.schema import KNOWN, standard_name
 from llmeval.scores.sheets import is_drawn_sheet, open_sheet
 from llmeval.scores.source import Source
 from llmeval.scores.values import natural_type
-from llmeval.scores.write import write_table
 
 
 def amend_labels(

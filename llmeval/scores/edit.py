@@ -14,13 +14,13 @@ import pandas as pd
 
 from llmeval.arrays import Floats
 from llmeval.errors import InputError
-from llmeval.scores.columnar import open_parquet
 from llmeval.scores.columns import Layout
-from llmeval.scores.files import format_of, read_json
-from llmeval.scores.grids import find_dialect, open_text
+from llmeval.scores.formats.columnar import open_parquet
+from llmeval.scores.formats.files import format_of, read_json
+from llmeval.scores.formats.grids import find_dialect, open_text
+from llmeval.scores.formats.write import replacing
 from llmeval.scores.schema import ANALYSED, IDS, folded, is_judge_name
 from llmeval.scores.values import as_text
-from llmeval.scores.write import replacing
 
 # By the file's own column names and row numbers, the cells to write.
 Changes = Mapping[str, Mapping[int, float]]

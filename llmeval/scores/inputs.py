@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from llmeval.errors import InputError
-from llmeval.scores.files import RUN_TABLE, bare_path, table_path
+from llmeval.scores.formats.files import RUN_TABLE, bare_path, table_path
 from llmeval.scores.source import Source, Tables
 
 

@@ -12,11 +12,11 @@ from llmeval.errors import InputError
 from llmeval.scores.clean import check_bounds, clean_ids, clean_scores, note_stray_label, type_other_columns
 from llmeval.scores.columns import Layout, explain_missing_labels, note_lookalikes, note_wordy_judges
 from llmeval.scores.combine import combine
-from llmeval.scores.files import from_frame
+from llmeval.scores.formats.files import from_frame
+from llmeval.scores.harnesses.log import Log
+from llmeval.scores.harnesses.recognise import as_sources, open_path
 from llmeval.scores.inputs import default_names, distinct_inputs, name_model, require_rows
 from llmeval.scores.join import joined_labels
-from llmeval.scores.log import Log
-from llmeval.scores.logs import as_sources, open_path
 from llmeval.scores.schema import ANALYSED, folded
 from llmeval.scores.sheets import RESPONSES, open_sheet
 from llmeval.scores.source import HEAD_ROWS, Source, Tables

@@ -9,7 +9,7 @@ import pandas as pd
 from llmeval.scores.clean import clean_ids, clean_status, type_other_columns
 from llmeval.scores.columns import Layout, note_lookalikes
 from llmeval.scores.combine import combine
-from llmeval.scores.files import open_table
+from llmeval.scores.formats.files import open_table
 from llmeval.scores.inputs import default_names, distinct_inputs, name_model, require_rows
 from llmeval.scores.source import Source, Tables
 from llmeval.scores.values import read_numbers

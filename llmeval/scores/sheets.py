@@ -13,12 +13,12 @@ from llmeval.errors import InputError
 from llmeval.scores import label_studio
 from llmeval.scores.clean import clean_ids
 from llmeval.scores.columns import Layout
-from llmeval.scores.files import format_of, from_frame, open_table
+from llmeval.scores.formats.files import format_of, from_frame, open_table
+from llmeval.scores.formats.workbooks import EXCEL_CELL
+from llmeval.scores.formats.write import write_table
 from llmeval.scores.schema import ROW_KEY, folded, question_hash
 from llmeval.scores.source import Source, TableLike
 from llmeval.scores.values import as_text, read_numbers
-from llmeval.scores.workbooks import EXCEL_CELL
-from llmeval.scores.write import write_table
 
 RESPONSES = ("response", "opponent_response")
 _KEY = r"k[0-9a-f]{16}"

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from llmeval.arrays import Floats
+from llmeval.sampling.series import Parts, Rows
 from llmeval.stats.estimator import Fit
 from llmeval.stats.interval import Uncertainty
 from llmeval.stats.options import Options
 from llmeval.stats.resampling import replicate
-from llmeval.stats.series import Parts, Rows
 
 
 class Joint:

@@ -5,19 +5,9 @@ import math
 import numpy as np
 
 from llmeval.arrays import Bools, Bounds, Floats
-from llmeval.stats.series import Rows, totals, weighted_mean
+from llmeval.sampling.series import Rows, totals, weighted_mean
 
 _BINS = 10
-
-
-def correlation(score: Floats, label: Floats, weight: Floats) -> float:
-    scored = ~np.isnan(score)
-    if not scored.any() or np.ptp(score[scored]) == 0 or np.ptp(label[scored]) == 0:
-        return math.nan
-    pair, weight = np.array([score[scored], label[scored]]), weight[scored]
-    pair -= (pair @ weight / weight.sum())[:, None]
-    moments = (pair * weight) @ pair.T
-    return float(moments[0, 1] / math.sqrt(moments[0, 0] * moments[1, 1]))
 
 
 def error_rates(score: Floats, label: Floats, weight: Floats, bounds: Bounds) -> dict[str, float]:

@@ -9,11 +9,11 @@ import numpy as np
 
 from llmeval.arrays import Bounds, Floats, Ints
 from llmeval.errors import InputError
-from llmeval.stats.calibration import RESCALED, Calibration, Calibrator
-from llmeval.stats.curves import Curve
+from llmeval.sampling.chances import labeling_rates
+from llmeval.sampling.series import Rows, Series, totals, weighted_mean
+from llmeval.stats.calibration.calibrator import RESCALED, Calibration, Calibrator
+from llmeval.stats.calibration.curves import Curve
 from llmeval.stats.options import Options
-from llmeval.stats.selection import labeling_rates
-from llmeval.stats.series import Rows, Series, totals, weighted_mean
 from llmeval.text import counted
 
 MIN_LABELED = 10

@@ -8,8 +8,8 @@ from statistics import NormalDist
 import numpy as np
 
 from llmeval.arrays import Bounds, Floats
+from llmeval.sampling.series import totals
 from llmeval.stats.options import Options
-from llmeval.stats.series import totals
 
 _MOST_POINTS = 1024
 _LARGEST_Z = 38.0

@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 
 from llmeval.arrays import Bounds, Floats
 from llmeval.errors import InputError
-from llmeval.stats.calibration import RESCALED
+from llmeval.sampling.series import Column, Parts, Rows, Series
+from llmeval.stats.calibration.calibrator import RESCALED
 from llmeval.stats.contrast import Joint
 from llmeval.stats.estimator import Fit, fit_series
 from llmeval.stats.interval import Uncertainty
 from llmeval.stats.options import Options, Regressor
-from llmeval.stats.series import Column, Parts, Rows, Series
 from llmeval.text import Displayed, decimal_style, span
 
 # Parts of this size stay in the processor's cache.

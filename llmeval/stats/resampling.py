@@ -10,9 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from llmeval.arrays import Floats
+from llmeval.sampling.series import Rows, shuffled_units, weighted_mean
 from llmeval.stats.estimator import Fit, rescaling
 from llmeval.stats.options import Options
-from llmeval.stats.series import Rows, shuffled_units, weighted_mean
 
 _RESAMPLES = 1000
 _JACKKNIFE_GROUPS = 20

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from llmeval.errors import InputError
+from llmeval.grading.equivalence.compare import MAX_ANSWER
+from llmeval.grading.equivalence.latex import normalize
+from llmeval.grading.extract.options import option_letter
+from llmeval.grading.extract.readers import bare_number, is_number
+from llmeval.grading.extract.references import solution_answers
 from llmeval.scores.schema import folded, question_hash
 from llmeval.scores.source import Source, shown
 from llmeval.scores.values import cell_text
 from llmeval.tasks.definition import Definition
-from llmeval.tasks.equivalence import MAX_ANSWER
-from llmeval.tasks.latex import normalize
-from llmeval.tasks.options import option_letter
-from llmeval.tasks.readers import bare_number, is_number
-from llmeval.tasks.references import solution_answers
 from llmeval.tasks.task import Item
 
 _DECIMAL_COMMA = re.compile(r"-?(?:\d+,(?:\d{1,2}|\d{4,})|0,\d+)")

@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from llmeval.errors import InputError
-from llmeval.scores.files import from_json, open_table, read_json
+from llmeval.scores.formats.files import from_json, open_table, read_json
 from llmeval.scores.source import Source
 from llmeval.tasks.definition import Origin
 

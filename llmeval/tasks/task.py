@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Literal, get_args
 
 from llmeval.errors import InputError
-from llmeval.tasks.options import option_texts
+from llmeval.grading.extract.options import option_texts
 from llmeval.text import Displayed, counted
 
 GraderName = Literal["number", "math", "choice", "text"]

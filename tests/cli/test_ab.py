@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from llmeval.scores.write import write_table
+from llmeval.scores.formats.write import write_table
 
 
 @pytest.fixture

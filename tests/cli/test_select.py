@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import llmeval
-from llmeval.scores.write import write_table
+from llmeval.scores.formats.write import write_table
 
 RECORD = ["label_prob", "draw_round", "draw_prob_before", "draw_prob"]
 

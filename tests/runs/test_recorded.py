@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from llmeval import InputError, Model, add_labels, load_judge, load_task, run
-from llmeval.scores.write import write_table
+from llmeval.scores.formats.write import write_table
 from llmeval.tasks.task import Item, Task
 from tests.runs.fixtures import sums
 

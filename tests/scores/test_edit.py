@@ -3,7 +3,7 @@ import pytest
 from llmeval import read_scores
 from llmeval.scores import edit
 from llmeval.scores.columns import Layout
-from llmeval.scores.write import write_table
+from llmeval.scores.formats.write import write_table
 
 
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl", "parquet"])

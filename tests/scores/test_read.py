@@ -11,9 +11,9 @@ from pandas.testing import assert_frame_equal
 
 from llmeval import InputError, read_scores
 from llmeval.scores.fingerprints import fingerprints, plainly_tidy
+from llmeval.scores.formats.write import write_table
 from llmeval.scores.schema import judge_columns, question_hash
 from llmeval.scores.source import HEAD_ROWS
-from llmeval.scores.write import write_table
 
 CLEAN = "item,model,label,judge\n1,a,1,0.5\n2,a,0,1234.25\n3,a,,0.125\n"
 TYPED = {

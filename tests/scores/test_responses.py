@@ -2,8 +2,8 @@ import pandas as pd
 import pytest
 
 from llmeval import InputError
+from llmeval.scores.formats.write import write_table
 from llmeval.scores.responses import read_responses
-from llmeval.scores.write import write_table
 
 
 def answers(path):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from llmeval import InputError, read_scores
-from llmeval.scores.write import write_table
+from llmeval.scores.formats.write import write_table
 
 FORMULAS = ["=1+1", "+A1", "-A1", "@SUM(A1)", "\t=1", " =1", "'=1", "x;=1"]
 TEXTS = st.one_of(

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.optimize import isotonic_regression
 
 from llmeval import mean
-from llmeval.stats import curves
+from llmeval.stats.calibration import curves
 
 OUR_NAMES = {
     "aipw": "aipw",

@@ -6,8 +6,8 @@ import pytest
 
 from llmeval import InputError, load_task
 from llmeval.definitions import builtin_files
-from llmeval.tasks.grading import Grader
-from llmeval.tasks.references import solution_answers
+from llmeval.grading.extract.references import solution_answers
+from llmeval.grading.grader import Grader
 from llmeval.tasks.task import Item
 
 SUBJECTS = [

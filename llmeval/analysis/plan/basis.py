@@ -1,0 +1,150 @@
+"""What a plan starts from: a pilot table, or figures that the user assumes."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from llmeval.analysis.compare import naming, relevant_rows, task_mix, two_models
+from llmeval.analysis.comparison import Hypothesis
+from llmeval.analysis.table.groups import Group, differences, groups, linked_groups
+from llmeval.analysis.table.opening import Table
+from llmeval.errors import InputError, require_fraction
+from llmeval.stats.estimator import MIN_LABELED, Fit, fit_series
+from llmeval.stats.options import Options
+from llmeval.stats.planning import pilot
+from llmeval.stats.planning.sizing import Figures
+from llmeval.text import counted
+
+_SCATTERED = (
+    "Rows of one item or cluster are alike here. The counts are for labels scattered over all of them, "
+    "as `llmeval select` draws them."
+)
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Labels are counted in `unit`s of `responses` each. The table has `rows` of them."""
+
+    figures: Figures
+    unit: str = "response"
+    responses: float = 1.0
+    models: tuple[str, ...] = ()
+    n_labeled: int = 0
+    rows: float = math.inf
+    judges: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def _fit(group: Group, subject: str, options: Options) -> Fit:
+    with naming(subject):
+        count = int(np.count_nonzero(~np.isnan(group.series.core.labels)))
+        if count < MIN_LABELED:
+            raise InputError(
+                f"{counted(count, 'label')}, and a plan needs {MIN_LABELED}; 100 make a fair pilot. Draw "
+                "them with `llmeval select`, or leave out the table and plan from assumed figures."
+            )
+        return fit_series(group.series, replace(options, population="infinite"))
+
+
+def _basis(fit: Fit, group: Group, models: tuple[str, ...]) -> Basis:
+    figures = pilot.measured(fit)
+    return Basis(
+        figures,
+        notes=(_SCATTERED,) * (figures.full > 1.1 * figures.alone.variance),
+        models=models,
+        n_labeled=len(fit.labeled),
+        rows=len(fit.labeled) + fit.n_unlabeled,
+        judges=group.judges,
+    )
+
+
+def of_models(table: Table, model: str | None) -> list[Basis]:
+    if model is not None:
+        if model not in table.models:
+            raise InputError(f"The table has no model {model!r}. Its models are: {', '.join(table.models)}.")
+        table = table.where(lambda part: part.having("model", [model]))
+    answered, notes = table.answered()
+    found = groups(answered)
+    if not found:
+        raise InputError("Every request failed, so there is no pilot. Resume the run.")
+    bases = [_basis(_fit(group, group.key[0], table.options), group, group.key) for group in found]
+    return [replace(basis, notes=(*basis.notes, *notes)) for basis in bases]
+
+
+def of_difference(table: Table, baseline: str | None, candidate: str | None) -> Basis:
+    pair = two_models(table, baseline, candidate)
+    Hypothesis(baseline=pair[0], candidate=pair[1])
+    relevant, notes = relevant_rows(table, *pair)
+    table, failures = table.where(relevant).answered()
+    for model in set(pair) - {model for (model,) in table.count("model")}:
+        raise InputError(f"Every request of {model} failed, so there is no pilot. Resume the run.")
+    table, paired, unshared = table.on_common_ground(pair)
+    notes = [*notes, *failures, *unshared]
+    gaps = differences(table, *pair) if paired else None
+    if gaps is not None:
+        basis = _basis(_fit(gaps, f"{pair[1]} minus {pair[0]}", table.options.for_differences()), gaps, pair)
+        notes += basis.notes
+        return replace(
+            basis, unit="item", responses=table.count("model").total() / basis.rows, notes=(*notes,)
+        )
+
+    found = linked_groups(table, task_mix(False, paired))[0]
+    fits = [_fit(group, group.key[0], table.options) for group in found]
+    head_to_head = "opponent" in table.levels and bool(table.count("model", "opponent")[pair])
+    return Basis(
+        pilot.measured_apart(fits),
+        unit="battle" if head_to_head else "pair",
+        responses=1.0 if head_to_head else 2.0,
+        models=pair,
+        n_labeled=min(len(fit.labeled) for fit in fits),
+        rows=min(len(fit.labeled) + fit.n_unlabeled for fit in fits),
+        judges=tuple(sorted({judge for group in found for judge in group.judges})),
+        notes=tuple(notes),
+    )
+
+
+def assumed(
+    gap: float | None,
+    accuracy: float | None,
+    disagreement: float | None,
+    sd: float | None,
+    correlation: float | None,
+) -> Basis:
+    if sum(value is not None for value in (accuracy, disagreement, sd)) != 1:
+        raise InputError(
+            "Give a pilot table, or one assumed figure: accuracy (of 0/1 labels), disagreement (the share of "
+            "items on which two models' labels differ) or sd (of a label, or of an item's difference)."
+        )
+    if correlation is not None and not -1 < correlation < 1:
+        raise InputError(f"correlation must lie strictly between -1 and 1, not {correlation}.")
+    strength, notes = abs(correlation or 0.0), list[str]()
+    if accuracy is not None:
+        require_fraction("accuracy", accuracy)
+        if gap is None:
+            return Basis(pilot.assumed_accuracy(accuracy, strength))
+        other = min((accuracy + gap, accuracy - gap), key=lambda value: abs(value - 0.5))
+        if not 0 <= other <= 1:
+            raise InputError(
+                f"No accuracy lies {gap:g} from {accuracy:g}. Give the gap as a share, such as 0.02."
+            )
+        disagreement = accuracy + other - 2 * accuracy * other
+        notes.append(
+            f"This takes the models to err independently, and so to differ on {disagreement:.0%} of the "
+            "items. Most differ on fewer, and need fewer labels: give the disagreement, or a pilot."
+        )
+    if disagreement is not None:
+        require_fraction("disagreement", disagreement)
+        if disagreement < (gap or 0):
+            raise InputError(f"Models that differ on {disagreement:g} of the items cannot be {gap:g} apart.")
+        return Basis(
+            pilot.assumed_disagreement(disagreement, gap or 0, strength), "item", 2.0, notes=(*notes,)
+        )
+    figures = pilot.assumed_sd(positive("sd", sd), strength)
+    return Basis(figures) if gap is None else Basis(figures, "item", 2.0)
+
+
+def positive(name: str, value: float | None) -> float:
+    if value is None or not 1e-100 < value < 1e100:
+        raise InputError(f"{name} must be a number above 0, not {value}.")
+    return value

@@ -1,0 +1,144 @@
+"""How many labels a question needs."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from llmeval.analysis.plan.basis import Basis, assumed, of_difference, of_models, positive
+from llmeval.analysis.plan.result import Mix, Plan
+from llmeval.analysis.table.opening import open_table
+from llmeval.arrays import Bounds
+from llmeval.errors import InputError
+from llmeval.stats.options import Options
+from llmeval.stats.planning.sizing import MOST_LABELS, Sizer
+
+_Z_OF_RANGE = 1.2816
+
+
+def plan(
+    table: Any = None,
+    *,
+    width: float | None = None,
+    gap: float | None = None,
+    power: float = 0.8,
+    alpha: float = 0.05,
+    alternative: str = "two-sided",
+    model: str | None = None,
+    baseline: str | None = None,
+    candidate: str | None = None,
+    available: float | None = None,
+    population: str = "infinite",
+    bounds: Bounds | None = None,
+    label_price: float | None = None,
+    judge_price: float | None = None,
+    accuracy: float | None = None,
+    disagreement: float | None = None,
+    sd: float | None = None,
+    correlation: float | None = None,
+) -> Plan:
+    """The random labels needed for an interval of this `width` (high - low), or to detect a paired `gap`.
+
+    With n of N judged rows labeled, the variance is R/n + (S - R)/N, where S is the variance of a label and
+    R that of its residual. Both come from a pilot `table`; or from the judge's `correlation` with the label
+    and one of `accuracy`, `disagreement` and `sd`. N is `available`: by default the table's rows, or without
+    limit if all are labeled. A width is for the model that needs most, unless you name a `model` or a pair.
+    With the prices of labeling and of judging one response, the plan also has the cheapest mix.
+
+    >>> result = plan(width=0.1, accuracy=0.8, correlation=0.7)
+    >>> result.labels, result.labels_alone
+    (147, 245)
+    """
+    options = Options(alpha=alpha, alternative=alternative, bounds=bounds, population=population)
+    _check_goal(width, gap, power, options)
+    if (label_price is None) != (judge_price is None):
+        raise InputError("The cheapest mix needs both prices: of a label, and of judging a response.")
+    if available is not None and not available >= 2:
+        raise InputError(f"available is the number of rows there are: give 2 or more, not {available}.")
+    prices = None
+    if label_price is not None:
+        prices = positive("label_price", label_price), positive("judge_price", judge_price)
+    compares = gap is not None or baseline is not None or candidate is not None
+    if table is None:
+        if any(name is not None for name in (model, baseline, candidate)):
+            raise InputError("Models are named only with a pilot table. Give one, or leave out the names.")
+        bases = [assumed(gap, accuracy, disagreement, sd, correlation)]
+    elif any(figure is not None for figure in (accuracy, disagreement, sd, correlation)):
+        raise InputError("Give a pilot table or assumed figures, not both.")
+    elif compares and model is not None:
+        raise InputError("A comparison takes a baseline and a candidate, not a model.")
+    else:
+        opened = open_table(table, options)
+        bases = [of_difference(opened, baseline, candidate)] if compares else of_models(opened, model)
+        _check_scale(width, gap, opened.options.bounds, compares)
+    if accuracy is not None or disagreement is not None:
+        _check_scale(width, gap, (0, 1), bases[0].unit == "item")
+
+    plans = [_plan(it, Sizer(it.figures, options, width, gap, power), available, prices) for it in bases]
+    hardest = max(plans, key=lambda it: (it.labels is None, it.labels or it.labels_alone))
+    if len(plans) == 1:
+        return hardest
+    note = f"Of the {len(plans)} models, {hardest.models[0]} needs most. Each needs labels of its own."
+    return replace(hardest, notes=(note, *hardest.notes))
+
+
+def _check_goal(width: float | None, gap: float | None, power: float, options: Options) -> None:
+    if (width is None) == (gap is None):
+        raise InputError("Give one goal: the interval's width, or the gap between two models to detect.")
+    positive(*(("width", width) if gap is None else ("gap", gap)))
+    if not 0.5 <= power < 1:
+        raise InputError(f"power must be at least 0.5 and below 1, such as 0.8, not {power}.")
+    if gap is None and options.alternative != "two-sided":
+        raise InputError("A one-sided interval has no width. Leave out the alternative, or give a gap.")
+
+
+def _check_scale(width: float | None, gap: float | None, bounds: Bounds | None, compares: bool) -> None:
+    name, value = ("width", width) if gap is None else ("gap", gap)
+    if bounds and value and value >= (bounds[1] - bounds[0]) * (2 if compares and gap is None else 1):
+        raise InputError(
+            f"A {name} of {value:g} spans all labels, which lie from {bounds[0]:g} to {bounds[1]:g}. "
+            "Give it in label units, such as 0.02 for two points of accuracy."
+        )
+
+
+def _plan(basis: Basis, sizer: Sizer, available: float | None, prices: tuple[float, float] | None) -> Plan:
+    options, finite = sizer.options, sizer.options.population == "finite"
+    if available is None:
+        available = basis.rows if finite or basis.rows > basis.n_labeled else math.inf
+    if finite and available == math.inf:
+        raise InputError("A finite population has a size. Give it as available.")
+    rows = available if available == math.inf else math.floor(available)
+    labels, alone = sizer.labels(rows), sizer.labels_alone(rows)
+    if alone >= MOST_LABELS:
+        raise InputError(f"That would take over {MOST_LABELS:,} labels. Choose a larger width or gap.")
+    reachable = labels <= rows
+    low = high = None
+    if reachable and basis.n_labeled:
+        factors = (math.exp(side * _Z_OF_RANGE * basis.figures.error) for side in (-1, 1))
+        low, high = (replace(sizer, figures=basis.figures.scaled(it)).labels(rows) for it in factors)
+    mix = None
+    if prices:
+        per_label, per_call = (price * basis.responses for price in prices)
+        n, judged = sizer.cheapest(per_label, per_call, rows if reachable else math.inf)
+        mix = Mix(
+            labels=n, judged=judged, cost=n * per_label + judged * per_call, cost_alone=alone * per_label
+        )
+    return Plan(
+        width=sizer.width,
+        gap=sizer.gap,
+        power=None if sizer.gap is None else sizer.power,
+        alpha=options.alpha,
+        alternative=options.alternative,
+        population=options.population,
+        models=basis.models,
+        unit=basis.unit,
+        labels=labels if reachable else None,
+        labels_alone=alone,
+        labels_unlimited=labels if finite else sizer.labels(math.inf),
+        labels_low=low,
+        labels_high=high,
+        n_labeled=basis.n_labeled,
+        available=None if rows == math.inf else int(rows),
+        judges=basis.judges,
+        cheapest=mix,
+        notes=basis.notes,
+    )

@@ -1,0 +1,1 @@
+"""Draw the next rows to label."""

@@ -1,0 +1,1 @@
+"""The shift tests, on tables and on streams."""

@@ -1,0 +1,144 @@
+"""Compare two models in a score table under an assumption that the user names."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from llmeval.analysis.comparison import Comparison, Hypothesis
+from llmeval.analysis.sequential.compare import shared_rows
+from llmeval.analysis.shift.counting import (
+    USE_THE_DEFAULT,
+    Groups,
+    ScoreBins,
+    count_rows,
+    item_key,
+    require_same_tasks,
+    rows_of,
+)
+from llmeval.betting.shift.finished import Evidence, difference_limits, replay, weigh
+from llmeval.betting.shift.referee import estimated_accuracy
+from llmeval.betting.shift.stream import CONCEPT_SHIFT, CONTRADICTED, INCONCLUSIVE, LABEL_SHIFT
+from llmeval.betting.wealth import e_value_of
+from llmeval.errors import InputError, require_choice
+from llmeval.scores.schema import judge_columns
+from llmeval.text import counted
+
+ASSUMPTIONS = ("label-shift", "concept-shift")
+
+
+def compare_assuming(table: pd.DataFrame, hypothesis: Hypothesis, assume: str, seed: int) -> Comparison:
+    """The joint test of the candidate's rows against a null estimated from the baseline's.
+
+    The verdict comes from the final wealth, which depends on counts alone. `seed` orders only the path.
+    A two-sided comparison tests for a gain and for a loss, at half of alpha each.
+    """
+    require_choice("assume", assume, ASSUMPTIONS)
+    _require_testable(hypothesis)
+    label_shift = assume == "label-shift"
+    table, unshared = shared_rows(table, hypothesis)
+    old, new = rows_of(table, hypothesis.baseline), rows_of(table, hypothesis.candidate)
+    both = pd.concat([old, new], ignore_index=True)
+    if label_shift:  # Under concept shift, the referee checks this.
+        require_same_tasks(old, new)
+    coding = ScoreBins.of(old) if label_shift else Groups.of(both)
+    baseline = count_rows(old, coding)
+    totals = replay(count_rows(new, coding), np.random.default_rng(seed))
+
+    rising = {"two-sided": (True, False), "greater": (True,), "less": (False,)}[hypothesis.alternative]
+    alpha = hypothesis.alpha / len(rising)
+    sides = {
+        up == hypothesis.higher_is_better: weigh(
+            baseline if up else baseline.flipped(),
+            totals if up else totals.flipped(),
+            alpha,
+            label_shift=label_shift,
+        )
+        for up in rising
+    }
+    verdict, reasons = _verdict(sides, label_shift, alpha)
+
+    estimate = estimated_accuracy(totals) - estimated_accuracy(baseline)
+    low, high = difference_limits(baseline, totals, hypothesis.alpha)
+    path = pd.DataFrame(
+        {
+            "labels": totals.by_label.sum(axis=1),
+            "estimate": estimate,
+            "low": -1.0 if hypothesis.alternative == "less" else np.minimum(low, estimate),
+            "high": 1.0 if hypothesis.alternative == "greater" else np.maximum(high, estimate),
+            "log_e_value": np.max([side.log_e_value for side in sides.values()], axis=0)
+            - math.log(len(sides)),
+        }
+    )
+    last = path.iloc[-1]
+    wins = [int(side.won.argmax()) for side in sides.values() if side.won[-1]]
+    key = item_key(both)
+    labeled = both["label"].notna()
+    if key:
+        labeled = labeled.groupby([both[name] for name in key], dropna=False).any()
+    return Comparison(
+        **vars(hypothesis),
+        estimate=float(last["estimate"]),
+        low=float(last["low"]),
+        high=float(last["high"]),
+        p_value=min(1.0, len(sides) * min(float(side.p_value[-1]) for side in sides.values())),
+        verdict=verdict,
+        method=f"joint {assume}",
+        paired=False,
+        n_labeled=int(labeled.sum()),
+        n_unlabeled=int((~labeled).sum()),
+        judges=(coding.column,) if label_shift and coding.column else (),
+        notes=(*reasons, *unshared, *_notes(coding, both)),
+        e_value=e_value_of(float(last["log_e_value"])),
+        first_crossing=int(path["labels"].iloc[min(wins)]) if wins else None,
+        assumption=LABEL_SHIFT if label_shift else CONCEPT_SHIFT,
+        path=path,
+    )
+
+
+def _require_testable(hypothesis: Hypothesis) -> None:
+    if hypothesis.margin:
+        raise InputError(f"The shift tests cannot test a margin. {USE_THE_DEFAULT}")
+    if hypothesis.bounds is not None and tuple(hypothesis.bounds) != (0, 1):
+        raise InputError(
+            f"The shift tests need labels of 0 or 1, not bounds of {hypothesis.bounds}. {USE_THE_DEFAULT}"
+        )
+
+
+def _verdict(sides: dict[bool, Evidence], label_shift: bool, alpha: float) -> tuple[str, list[str]]:
+    """The verdict and what explains it. A side's key says whether it tests for an improvement."""
+    if any(side.contradicted[-1] for side in sides.values()):
+        found = (
+            "the judge's scores go with the labels differently"
+            if label_shift
+            else "the groups' shares differ"
+        )
+        return CONTRADICTED, [
+            f"Between these models {found}, so the e-value is no evidence. {USE_THE_DEFAULT}"
+        ]
+    won = {improved for improved, side in sides.items() if side.won[-1]}
+    if not won:
+        withheld = any(side.log_e_value[-1] >= -math.log(alpha) for side in sides.values())
+        reason = "The judge's scores show a difference that the labels do not back. Label more rows."
+        return INCONCLUSIVE, [reason] * withheld
+    if label_shift:
+        return "better" if True in won else "worse", []
+    reason = "Another group got worse." if len(won) == 2 else "Overall accuracy may have moved either way."
+    return "some group improved" if True in won else "some group got worse", [reason]
+
+
+def _notes(coding: ScoreBins | Groups, rows: pd.DataFrame) -> list[str]:
+    if isinstance(coding, Groups):
+        notes = [f"Groups: {counted(coding.values, 'value')} of column {coding.column!r}."]
+    elif coding.column is None or not len(coding.cuts):
+        notes = ["No judge's scores vary on the baseline, so labels alone are used."]
+    else:
+        cuts = ", ".join(f"{cut:.4g}" for cut in coding.cuts)
+        failed = "; failed scores count as the lowest" if rows[coding.column].isna().any() else ""
+        first = ", the first judge," if len(judge_columns(rows)) > 1 else ""
+        notes = [f"Column {coding.column!r}{first} is binned at {cuts}{failed}."]
+    return [
+        *notes,
+        "The interval uses labels alone, so it can include 0 beside a win.",
+        "Half of alpha pays for estimating the baseline, so p never falls below that.",
+    ]

@@ -1,0 +1,1 @@
+"""Prepare a score table for analysis."""

@@ -1,0 +1,152 @@
+"""A score table, or one part of it, as arrays."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from llmeval.arrays import Bools, Bounds, Floats, Ints
+from llmeval.errors import InputError
+from llmeval.sampling.series import Rows, totals
+from llmeval.scores.schema import judge_columns
+
+NO_VALUE = "(none)"
+SIDE = "side of the battle"
+
+
+@dataclass(frozen=True)
+class Coded:
+    """`rows.x` holds the judges' scores, then the numeric covariates. `codes` index `levels`, by column."""
+
+    rows: Rows
+    item: Ints
+    failed: Bools
+    codes: Mapping[str, NDArray[np.int32]]
+    levels: Mapping[str, Sequence[object]]
+
+    def __len__(self) -> int:
+        return len(self.item)
+
+    def __getitem__(self, chosen: Bools | Ints) -> "Coded":
+        if chosen.dtype == bool and chosen.all():
+            return self
+        codes = {name: values[chosen] for name, values in self.codes.items()}
+        return Coded(self.rows[chosen], self.item[chosen], self.failed[chosen], codes, self.levels)
+
+    def having(self, column: str, values: Sequence[object]) -> Bools:
+        return np.array([level in values for level in self.levels[column]], dtype=bool)[self.codes[column]]
+
+    def with_levels(self, levels: Mapping[str, Sequence[object]]) -> "Coded":
+        """The same rows, coded by levels that all parts share."""
+        codes = {}
+        for name, own in self.levels.items():
+            place = {level: index for index, level in enumerate(levels[name])}
+            codes[name] = np.array([place[level] for level in own], dtype=np.int32)[self.codes[name]]
+        return replace(self, codes=codes, levels=levels)
+
+
+def code_table(table: pd.DataFrame, categories: Sequence[str], numbers: Sequence[str] = ()) -> Coded:
+    def floats(name: str) -> Floats | None:
+        return table[name].to_numpy(dtype=float, na_value=np.nan) if name in table else None
+
+    codes, levels = {}, {}
+    for name in categories:
+        try:
+            values, found = table[name].factorize()
+        except (TypeError, pa.ArrowException):
+            raise InputError(
+                f"Column {name!r} holds lists or objects. Group by one with plain values."
+            ) from None
+        missing = values < 0
+        levels[name] = [*found.tolist(), *[NO_VALUE] * bool(missing.any())]
+        codes[name] = np.where(missing, len(found), values).astype(np.int32)
+    predictors = [*judge_columns(table), *numbers]
+    x = np.empty((len(table), len(predictors)))
+    for index, name in enumerate(predictors):
+        x[:, index] = floats(name)
+        if name in numbers and np.isinf(x[:, index]).any():
+            raise InputError(f"Column {name!r} holds an infinite value. Correct it, or leave the cell empty.")
+    item = item_codes(table)
+    pa.default_memory_pool().release_unused()  # the table of ids that numbering built is larger than the data
+    rows = Rows(x, floats("label"), unit_codes(table, item), floats("weight"), floats("label_prob"))
+    failed = (table["status"] == "failed").to_numpy() if "status" in table else np.zeros(len(table), bool)
+    return Coded(rows, item, failed, codes, levels)
+
+
+def item_codes(table: pd.DataFrame) -> Ints:
+    """Number the items from 0. An id names an item within its task; without ids, each row is one."""
+    if "item" not in table:
+        return np.arange(len(table))
+    item: Ints = table["item"].factorize()[0]
+    if "task" in table:
+        task, tasks = table["task"].factorize(use_na_sentinel=False)
+        if len(tasks) > 1:
+            item *= len(tasks)
+            item += task
+            return renumbered(item)
+    return item
+
+
+def unit_codes(table: pd.DataFrame, item: Ints) -> Ints:
+    """Number the independent draws: the clusters if there are any, else the items."""
+    if "cluster" not in table:
+        return item
+    cluster: Ints = table["cluster"].factorize()[0]
+    of_item = np.empty(item.max(initial=-1) + 1, dtype=np.int64)
+    of_item[item] = cluster
+    stray = np.flatnonzero(cluster != of_item[item])
+    if len(stray):
+        raise InputError(
+            f"Item {table['item'].iloc[stray[0]]!r} lies in more than one cluster. A cluster is a unit wider "
+            "than the item: give all of an item's rows the same one."
+        )
+    return cluster
+
+
+def renumbered(codes: Ints) -> Ints:
+    """The same grouping, numbered from 0 without gaps."""
+    if codes.max(initial=0) > 8 * len(codes):
+        return np.asarray(pd.factorize(codes)[0], dtype=np.int64)
+    used = np.zeros(codes.max(initial=0) + 1, dtype=bool)
+    used[codes] = True
+    number = np.cumsum(used)
+    number -= 1
+    return number[codes]
+
+
+def any_of(group: Ints, flags: Bools) -> Bools:
+    return np.bincount(group, flags) > 0
+
+
+def group_means(group: Ints, values: Floats, size: int) -> Floats:
+    """The mean of each group's values that are not NaN, and NaN if there are none."""
+    present = ~np.isnan(values)
+    if not present.all():
+        group, values = group[present], values[present]
+    counts = np.bincount(group, minlength=size)
+    if counts.max(initial=0) > 2:  # so that equal items get equal means, to the last digit, in any row order
+        order = np.argsort(values)
+        group, values = group[order], values[order]
+    with np.errstate(invalid="ignore"):
+        return totals(group, values, size) / counts
+
+
+def with_both_sides(scales: Mapping[str, Bounds], table: pd.DataFrame) -> pd.DataFrame:
+    """Give each pairwise row its mirror image, the opponent's result, on the `scales` of label and judges."""
+    low, high = scales["label"]
+    battles = table["opponent"].notna().to_numpy()
+    if ((table["label"][battles] < low) | (table["label"][battles] > high)).any():
+        raise InputError(
+            "A row with an opponent holds a preference: 1 for a win, 0.5 for a tie and 0 for a loss. "
+            "For another scale, give its bounds."
+        )
+    if "item" not in table:
+        table = table.assign(item=pd.RangeIndex(len(table)).astype("str"))
+    mirror = table[battles].rename(columns={"model": "opponent", "opponent": "model"})
+    # A judge's liking for one side is a constant, which the calibrator learns from SIDE.
+    flipped = {name: sum(scale) - mirror[name] for name, scale in scales.items()}
+    both = pd.concat([table.assign(**{SIDE: "listed"}), mirror.assign(**flipped, **{SIDE: "mirrored"})])
+    return both.reset_index(drop=True)

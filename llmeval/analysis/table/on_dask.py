@@ -1,0 +1,113 @@
+"""Tables on Dask. It brings each item's rows together; the analysis then runs on its partitions as parts."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from llmeval.analysis.table.coded import item_codes, unit_codes
+from llmeval.arrays import Bounds
+from llmeval.errors import InputError
+from llmeval.sampling.series import Part, Parts, Result
+from llmeval.scores.columns import Layout
+from llmeval.scores.formats.files import reading, table_path
+from llmeval.scores.inputs import default_names
+from llmeval.scores.read import read_scores
+from llmeval.scores.schema import standard_name
+
+try:
+    import dask
+    import dask.dataframe as dd
+    from distributed import Client
+except ImportError:
+    raise InputError('This needs the dask extra. In the checkout, run: pip install ".[dask]"') from None
+
+_CONNECT_SECONDS = 10
+_PARTITION_BYTES = "32MiB"
+
+
+class _DaskParts(Parts[Part]):
+    def __init__(self, tasks: Sequence[Any]) -> None:
+        self._tasks = tasks
+
+    def map(self, work: Callable[[Part], Result]) -> "_DaskParts[Result]":
+        task = dask.delayed(work, pure=False, traverse=False)
+        return _DaskParts([task(part) for part in self._tasks])
+
+    def kept(self) -> "_DaskParts[Part]":
+        return _DaskParts(dask.persist(*self._tasks))
+
+    def collect(self, work: Callable[[Part], Result]) -> list[Result]:
+        return list(dask.compute(*self.map(work)._tasks))
+
+
+@dataclass(frozen=True)
+class Files:
+    """Dask DataFrames, each with the model's name to use if it has no such column, and how to read them."""
+
+    frames: Sequence[tuple[Any, str | None]]
+    reading_options: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def npartitions(self) -> int:
+        return sum(frame.npartitions for frame, _ in self.frames)
+
+
+@contextmanager
+def parquet_on_cluster(address: str, paths: Sequence[Path], options: Mapping[str, Any]) -> Iterator[Files]:
+    """Connect to the scheduler. Its workers must see the files at the same paths."""
+    options = dict(options)
+    if not paths or options.pop("labels"):
+        raise InputError(
+            "With --scheduler, give Parquet files or folders of them, with their labels in them."
+        )
+    frames = []
+    for path, name in zip(paths, default_names(paths), strict=True):
+        with reading(path):
+            frames.append((dd.read_parquet(table_path(path).resolve(), blocksize=_PARTITION_BYTES), name))
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS)
+    except (OSError, ValueError):
+        raise InputError(f"No Dask scheduler answers at {address}. Start it, or check the address.") from None
+    with client:
+        yield Files(frames, options)
+
+
+def spread_out(
+    source: Any, bounds: Bounds | None, keep: Sequence[str]
+) -> tuple[Parts[pd.DataFrame], pd.DataFrame]:
+    """Checked partitions that each hold whole units, and an empty table with their columns."""
+    files = source if isinstance(source, Files) else Files([(source, None)])
+    cleaned = [_cleaned(frame, name, files.reading_options, bounds, keep) for frame, name in files.frames]
+    table = cleaned[0] if len(cleaned) == 1 else dd.concat(cleaned)
+    example = table._meta
+    if "item" in example:
+        table = table.shuffle("item", ignore_index=True).map_partitions(_checked, keep, meta=example)
+    if "cluster" in example:
+        table = table.shuffle("cluster", ignore_index=True)
+    return _DaskParts(table.to_delayed()), example
+
+
+def _cleaned(
+    frame: Any, name: str | None, options: Mapping[str, Any], bounds: Bounds | None, keep: Sequence[str]
+) -> Any:
+    layout = Layout.from_options(keep=keep, **options)
+    frame = frame[layout.choose(frame._meta)]
+    unnamed = name is not None and "model" not in (*map(standard_name, frame.columns), *layout.mapped)
+
+    def read(part: pd.DataFrame) -> pd.DataFrame:
+        return read_scores(part.assign(model=name) if unnamed else part, bounds=bounds, keep=keep, **options)
+
+    example = read(frame.partitions[0].map_partitions(pd.DataFrame.head, 1000).compute()).iloc[:0]
+    return frame.map_partitions(lambda part: read(part).reindex(columns=example.columns), meta=example)
+
+
+def _checked(part: pd.DataFrame, keep: Sequence[str]) -> pd.DataFrame:
+    """Refuse what only shows once an item's rows are together: conflicts, and two clusters for it."""
+    checked = read_scores(part, keep=keep).reindex(columns=part.columns)
+    if "cluster" in checked:
+        unit_codes(checked, item_codes(checked))
+    return checked

@@ -1,0 +1,1 @@
+"""Decide whether two answers have one value."""

@@ -1,0 +1,1 @@
+"""Find the answer that a response commits to."""

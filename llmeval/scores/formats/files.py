@@ -1,0 +1,193 @@
+"""Open a table in any format, without interpreting its columns."""
+
+import json
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import pandas as pd
+import pyarrow as pa
+
+from llmeval.errors import InputError
+from llmeval.scores.formats.columnar import is_zipped, read_parquet, read_uniform_lines
+from llmeval.scores.formats.grids import open_text, read_delimited
+from llmeval.scores.formats.workbooks import read_workbook
+from llmeval.scores.source import HEAD_ROWS, Chooser, Source, TableLike
+from llmeval.scores.values import cell_text
+
+RUN_TABLE = "scores.parquet"
+_FORMATS = {
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".tab": "tsv",
+    ".txt": "tsv",
+    ".json": "json",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".xlsx": "xlsx",
+}
+
+
+def bare_path(path: Path) -> Path:
+    return path.with_suffix("") if is_zipped(path) else path
+
+
+def format_of(path: Path) -> str:
+    suffix = bare_path(path).suffix.lower()
+    if suffix not in _FORMATS:
+        raise InputError(
+            f"Cannot tell the format of {path}. Use a .csv, .tsv, .json, .jsonl, .parquet or .xlsx file."
+        )
+    return _FORMATS[suffix]
+
+
+def table_path(source: object) -> Path:
+    """The file that a source names: a run's folder stands for its table."""
+    if not isinstance(source, str | PathLike):
+        raise InputError(f"A table is a path or a pandas DataFrame, not a {type(source).__name__}.")
+    path = Path(source).expanduser()
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path.")
+    return path / RUN_TABLE if (path / RUN_TABLE).is_file() else path
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Name the file whose bytes cannot be decoded."""
+    try:
+        yield
+    except UnicodeDecodeError:
+        raise InputError(f'{path} is not UTF-8 text. Save it as UTF-8 ("CSV UTF-8" in Excel).') from None
+    except (
+        OSError,
+        EOFError,
+        BadZipFile,
+        zlib.error,
+        pa.ArrowException,
+        RecursionError,
+        SyntaxError,
+    ) as error:
+        raise InputError(
+            f"Cannot read {path}: {error}. Check that it is whole and its suffix is right."
+        ) from None
+
+
+def read_json(path: Path) -> tuple[Any, list[int] | None]:
+    """A JSON document; or the records of a JSON Lines file, with their line numbers."""
+    with reading(path), open_text(path, newline=None) as file:
+        text = file.read()
+        if not text.strip():
+            raise InputError(f"{path} is empty. It needs a record for each response.")
+        try:
+            return json.loads(text), None
+        except ValueError as error:
+            if not str(error).startswith("Extra data") and format_of(path) == "json":
+                raise InputError(f"{path} is not valid JSON: {error}. Mend it or export it again.") from None
+        records, numbers = [], []
+        for number, line in enumerate(text.split("\n"), 1):
+            if line.strip():
+                try:
+                    records.append(json.loads(line))
+                except ValueError as error:
+                    problem = getattr(error, "msg", error)
+                    raise InputError(
+                        f"{path}, line {number} is not valid JSON: {problem}. Mend or remove it."
+                    ) from None
+                numbers.append(number)
+        return records, numbers
+
+
+def _is_split(document: dict[str, Any]) -> bool:
+    """Whether this is pandas' `split` layout."""
+    names, rows = document.get("columns"), document.get("data")
+    if not isinstance(names, list) or not isinstance(rows, list):
+        return False
+    return all(isinstance(it, str) for it in names) and all(isinstance(it, list) for it in rows)
+
+
+def from_json(path: Path, document: Any, numbers: list[int] | None = None) -> Source:
+    """A table from records, from an object that wraps them, or from an object of columns."""
+    if isinstance(document, dict):
+        values = list(document.values())
+        wrapped = [it for it in values if isinstance(it, list) and it and isinstance(it[0], dict)]
+        if format_of(path) == "jsonl":
+            document = [document]
+        elif _is_split(document):
+            document = [dict(zip(document["columns"], row, strict=False)) for row in document["data"]]
+        elif len(wrapped) == 1 and not {"label", "response"} & document.keys():
+            document = wrapped[0]
+        elif all(isinstance(it, dict) for it in values):
+            rows = dict.fromkeys(row for column in values for row in column)
+            document = [{name: column.get(row) for name, column in document.items()} for row in rows]
+        elif all(isinstance(it, list) and len(it) == len(values[0]) for it in values):
+            document = [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+        else:
+            document = [document]
+    if not isinstance(document, list):
+        raise InputError(f"{path} holds no table. It needs a list with an object for each response.")
+    index = pd.Index(numbers) if numbers else pd.RangeIndex(1, len(document) + 1)
+    names: dict[str, Any] = {}
+    for position, record in enumerate(document):
+        if not isinstance(record, dict):
+            raise InputError(f"{path}, row {index[position]} is not an object. Write each row as {{...}}.")
+        names.update(record)
+    columns = {name: pd.Series([record.get(name) for record in document], index, object) for name in names}
+    frame = pd.DataFrame(columns, copy=False).rename(columns=cell_text)
+    return Source(str(path), frame, list(frame.columns))
+
+
+def from_frame(frame: pd.DataFrame, name: str = "the table") -> Source:
+    frame = frame.copy(deep=False)
+    # `set_index("item")` moves a column; it does not remove it.
+    indexed = [it for it in frame.index.names if it is not None and it not in frame.columns]
+    if indexed:
+        frame = frame.reset_index(indexed)
+    header = [str(column) for column in frame.columns.tolist()]
+    if len(set(header)) < len(header):
+        twice = next(column for column in header if header.count(column) > 1)
+        raise InputError(f"{name} has two columns named {twice!r}. Rename or remove one.")
+    if frame.columns.dtype != "str":
+        frame.columns = pd.Index(header)
+    return Source(name, frame, header)
+
+
+def first_records(path: Path, count: int = HEAD_ROWS) -> list[Any]:
+    """The start of a JSON Lines file, as far as it is valid."""
+    records = []
+    with reading(path), open_text(path, newline=None) as file, suppress(json.JSONDecodeError):
+        for line in islice(file, count):
+            records.append(json.loads(line))
+    return records
+
+
+def _read_lines(path: Path, choose: Chooser | None) -> Source:
+    records = first_records(path)
+    large = len(records) == HEAD_ROWS and read_uniform_lines(path, from_json(path, records).frame, choose)
+    return large or from_json(path, *read_json(path))
+
+
+def open_table(source: TableLike, expected: Collection[str] = (), choose: Chooser | None = None) -> Source:
+    """Open a table. `expected` names columns that help to find the header; `choose` may save reading some."""
+    if isinstance(source, pd.DataFrame):
+        return from_frame(source)
+    path = table_path(source)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder without a {RUN_TABLE}. Name the files in it.")
+    kind = format_of(path)
+    with reading(path):
+        if not path.stat().st_size:
+            raise InputError(f"{path} is empty. It needs a row for each response.")
+        if kind == "json":
+            return from_json(path, *read_json(path))
+        if kind == "jsonl":
+            return _read_lines(path, choose)
+        if kind == "parquet":
+            return read_parquet(path, choose)
+        return read_workbook(path, expected) if kind == "xlsx" else read_delimited(path, expected, choose)

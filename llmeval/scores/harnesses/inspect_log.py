@@ -1,0 +1,133 @@
+"""Import Inspect's logs: one JSON document, or an `.eval` zip with a member for each sample."""
+
+import json
+import struct
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+
+from llmeval.errors import InputError
+from llmeval.scores.formats.files import reading
+from llmeval.scores.harnesses.log import Log, content_text, metadata_columns
+from llmeval.scores.schema import question_hash
+from llmeval.scores.values import cell_text
+
+_VERSION = 2
+_ZSTANDARD = 93
+_GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
+_WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
+_STATUSES = {"max_tokens": "truncated", "model_length": "truncated", "content_filter": "refused"}
+
+
+def is_log(document: Any) -> bool:
+    return isinstance(document, dict) and isinstance(document.get("eval"), dict) and "version" in document
+
+
+def _member(archive: zipfile.ZipFile, file: IO[bytes], name: str) -> Any:
+    entry = archive.getinfo(name)
+    if entry.compress_type != _ZSTANDARD:
+        return json.loads(archive.read(entry))
+    # zipfile reads Zstandard only from Python 3.14. The data follow a 30-byte header and two sized fields.
+    file.seek(entry.header_offset + 26)
+    file.seek(sum(struct.unpack("<HH", file.read(4))), 1)
+    return json.loads(pa.decompress(file.read(entry.compress_size), entry.file_size, "zstd", asbytes=True))
+
+
+def read_archive(path: Path) -> Log:
+    with reading(path), path.open("rb") as file, zipfile.ZipFile(file) as archive:
+        names = dict.fromkeys(archive.namelist())
+        # A run that was killed never wrote its header.
+        header = _member(archive, file, "header.json" if "header.json" in names else "_journal/start.json")
+        samples = (name for name in names if name.startswith("samples/") and name.endswith(".json"))
+        return read_log(path, header, (_member(archive, file, name) for name in samples))
+
+
+def _number(value: Any) -> Any:
+    """A score as Inspect's `value_to_float` reads it, except that we do not take the unreadable for 0."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return float(value)
+        return _GRADES.get(value, _WORDS.get(value.lower(), value))
+    return value
+
+
+def _scorers_that_call_a_model(sample: dict[str, Any]) -> Iterator[str]:
+    scorer_of_span: dict[str | None, str | None] = {}
+    step = None
+    for event in sample.get("events") or sample.get("transcript", {}).get("events", ()):
+        kind, scoring = event.get("event"), event.get("type") == "scorer"
+        if kind == "span_begin":
+            scorer_of_span[event["id"]] = scorer_of_span.get(event.get("parent_id")) or (
+                event["name"] if scoring else None
+            )
+        elif kind == "step" and scoring:
+            step = event["name"] if event["action"] == "begin" else None
+        elif kind == "model" and (scorer := scorer_of_span.get(event.get("span_id")) or step):
+            yield scorer
+
+
+def _row(sample: dict[str, Any]) -> dict[str, Any]:
+    attachments = sample.get("attachments") or sample.get("transcript", {}).get("content") or {}
+
+    def resolved(content: Any) -> Any:
+        if isinstance(content, list):
+            return [resolved(part) for part in content]
+        if isinstance(content, dict):
+            return {name: resolved(it) if name in ("content", "text") else it for name, it in content.items()}
+        linked = isinstance(content, str) and content.startswith("attachment://")
+        return attachments.get(content.removeprefix("attachment://"), content) if linked else content
+
+    given = resolved(sample["input"])
+    asked = given if isinstance(given, str) else [it["content"] for it in given if it["role"] == "user"][-1:]
+    question = asked if isinstance(asked, str) else "".join(content_text(it) or "" for it in asked)
+    options = [f"{chr(ord('A') + at)}) {choice}" for at, choice in enumerate(sample.get("choices") or ())]
+    choice = ((sample.get("output") or {}).get("choices") or [{}])[0]
+    failed = sample.get("error") or sample.get("invalidation")
+    return {
+        "item": sample["id"],
+        "sample": sample.get("epoch", 1),
+        "status": "failed" if failed else _STATUSES.get(choice.get("stop_reason"), "ok"),
+        "prompt": "\n".join([content_text(given) or "", *options]),
+        "response": None if failed else content_text(resolved(choice.get("message", {}).get("content", ""))),
+        "reference": cell_text(sample.get("target")),
+        "question_hash": question_hash(question),
+    } | metadata_columns(sample.get("metadata"))
+
+
+def read_log(path: Path, header: dict[str, Any], samples: Iterable[dict[str, Any]]) -> Log:
+    if header["version"] > _VERSION:
+        raise InputError(f"{path} has version {header['version']} of Inspect's format. Upgrade llmeval.")
+    run = header["eval"]
+    started = run["created"][:19].replace(":", "-")
+    identity = f"{run['model']} {run['task']} {run.get('task_id') or path}"
+    log = Log(path, run["model"], run["task"], run.get("run_id") or started, started, identity)
+    for position, sample in enumerate(samples):
+        log.rows.append(_row(sample))
+        if log.rows[-1]["status"] == "failed":
+            continue
+        calling = set(_scorers_that_call_a_model(sample))
+        for scorer, score in (sample.get("scores") or {}).items():
+            value = score["value"]
+            parts = (
+                {f"{scorer}.{key}": it for key, it in value.items()}
+                if isinstance(value, dict)
+                else {scorer: value}
+            )
+            for name, part in parts.items():
+                log.score(name, position, _number(part))
+            if scorer in calling or "model_graded" in scorer or "grading" in (score.get("metadata") or {}):
+                log.model_graded.update(parts)
+    status = header.get("status", "started")
+    if status != "success":
+        log.caveats.append(f"the run's status is {status!r}, so slow or hard samples may be missing")
+    for result in (header.get("results") or {}).get("scores", ()):
+        scorer = result.get("scorer", result["name"])
+        name = scorer if scorer == result["name"] else f"{scorer}.{result['name']}"
+        for metric in {"accuracy", "mean"} & result["metrics"].keys():
+            if name not in log.reported or result.get("reducer") == "mean":
+                log.reported[name] = result["metrics"][metric]["value"]
+    return log

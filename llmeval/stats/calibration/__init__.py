@@ -1,0 +1,1 @@
+"""Turn judges' scores into predictions of the label."""

@@ -1,0 +1,214 @@
+"""Fit the adjustment f that a method names, and predict each label without having seen it."""
+
+import copy
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from llmeval.arrays import Floats, Ints
+from llmeval.sampling.series import Column, Rows, shuffled_units, weighted_mean
+from llmeval.stats.calibration import curves
+from llmeval.stats.calibration.curves import Curve, CurveFitter
+from llmeval.stats.calibration.ridge import Encoder, Ridge, ridge_path
+from llmeval.stats.options import Options, Regressor
+
+RESCALED = ("ppi", "ppi++", "aipw", "aipw-em")
+_RIDGE_FOLDS = 20
+_CURVE_FOLDS = 10
+_FEW_FOLDS = 5
+# Below these numbers of labeled units, `auto` cannot tell a flexible curve's gain from luck.
+_ISOTONIC_FROM = 60
+_SPLINE_FROM = 500
+_SPLINE_VALUES = 30
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """`predict` maps predictors to f. `held_out` gives f for labeled rows from fits that left them out."""
+
+    method: str
+    predict: Curve
+    held_out: Callable[[], Floats]
+    cross_fitted: bool = False
+
+
+@dataclass(frozen=True)
+class Calibrator:
+    """The labeled rows, weighted to stand for all rows.
+
+    `raw_mean` is the mean score over all rows where there is one judge that never fails, else None.
+    Without it, a curve is fitted to the ridge prediction in the score's place.
+    """
+
+    rows: Rows
+    columns: Sequence[Column]
+    raw_mean: float | None
+    options: Options
+
+    def fit(self, method: str | Regressor) -> Calibration:
+        label, weight = self.rows.labels, self.rows.weights
+        if not isinstance(method, str):
+            return self._cross_fit(method)
+        if method == "labeled-only":
+            level = curves.flat(weighted_mean(label, weight))
+            return Calibration(method, level, lambda: level(label))
+        if method == "auto":
+            return self._select()
+        if method in RESCALED:
+            return Calibration(method, self._score[0], lambda: self._score[1])
+        if self.raw_mean is None and method in ("linear", "prognostic-linear"):
+            return self._linear(clipped=method == "linear")
+        fitters: dict[str, CurveFitter] = {
+            "linear": curves.line,
+            "prognostic-linear": partial(curves.line, clipped=False),
+            "platt": curves.platt,
+            "isotonic": partial(curves.isotonic, min_bin_size=self.options.min_bin_size),
+            "spline": curves.spline,
+            "histogram": curves.histogram,
+            "venn-abers": lambda x, y, w: curves.venn_abers(x, y, w, self._anchor),
+        }
+        return self._curve(method, fitters[method], monotone=method in ("isotonic", "spline", "venn-abers"))
+
+    @cached_property
+    def _unit(self) -> Ints:
+        return shuffled_units(self.rows, self.options.seed)
+
+    def _losses(self, predictions: Floats) -> Floats:
+        """Each unit's share of the estimator's variance, up to a constant that no f changes."""
+        residual, weight = self.rows.labels - predictions, self.rows.weights
+        return self.rows.by_unit(weight * (residual - weighted_mean(residual, weight))) ** 2
+
+    @cached_property
+    def _ridge(self) -> tuple[Ridge, Floats]:
+        label = self.rows.labels
+        fits, held_out = ridge_path(
+            self.rows.x, self.columns, label, self.rows.weights, self._unit % _RIDGE_FOLDS
+        )
+        best = np.argmin([self._losses(row).sum() for row in held_out.clip(label.min(), label.max())])
+        return fits[best], held_out[best]
+
+    @cached_property
+    def _score(self) -> tuple[Curve, Floats]:
+        """The one score that curves work on: for new rows, and for the labeled ones."""
+        return self._ridge if self.raw_mean is None else (lambda x: x[:, 0], self.rows.x[:, 0])
+
+    @cached_property
+    def _anchor(self) -> float:
+        """The AIPW estimate, where the score is on the label's scale."""
+        label, weight, score = self.rows.labels, self.rows.weights, self._score[1]
+        if self.raw_mean is None or not curves.on_label_scale(score, label):
+            return weighted_mean(label, weight)
+        return self.raw_mean + weighted_mean(label - score, weight)
+
+    def _linear(self, clipped: bool = True) -> Calibration:
+        predict, held_out = self._ridge
+        if not clipped:
+            return Calibration("prognostic-linear", predict, lambda: held_out)
+        low, high = self.rows.labels.min(), self.rows.labels.max()
+        return Calibration("linear", lambda x: predict(x).clip(low, high), lambda: held_out.clip(low, high))
+
+    def _curve(self, method: str, fitter: CurveFitter, monotone: bool = True) -> Calibration:
+        (score_of, score), label, weight = self._score, self.rows.labels, self.rows.weights
+        falling = (
+            monotone
+            and self.raw_mean is not None
+            and (weight * score) @ (label - weighted_mean(label, weight)) < 0
+        )
+        sign = -1.0 if falling else 1.0
+        score = sign * score
+        curve = fitter(score, label, weight)
+
+        @cache
+        def held_out() -> Floats:
+            values, fold = (
+                np.empty(len(label)),
+                self._unit % (_CURVE_FOLDS if len(label) < _SPLINE_FROM else _FEW_FOLDS),
+            )
+            for number in range(fold.max() + 1):
+                seen = fold != number
+                values[~seen] = fitter(score[seen], label[seen], weight[seen])(score[~seen])
+            return values
+
+        return Calibration(method, lambda x: curve(-score_of(x) if falling else score_of(x)), held_out)
+
+    def _select(self) -> Calibration:
+        """The candidate of least cross-validated variance. A curve must win by a standard error."""
+        best = self.fit("labeled-only")
+        least = self._losses(best.held_out())
+
+        def wins(predictions: Floats, standard_errors: float) -> bool:
+            gain = least - self._losses(predictions)
+            noise = np.sqrt(max(gain @ gain - gain.sum() ** 2 / len(gain), 0.0))
+            return bool(gain.sum() > standard_errors * noise + 1e-9 * least.sum())
+
+        # The more unrelated judges there are, the likelier it is that some fit these labels by luck.
+        luck = min(np.log(self._ridge[0].independent_predictors) / 2, 1.5)
+        for candidate, handicap in [(self._linear(), luck), *((it, 0.0) for it in self._face_value())]:
+            if wins(candidate.held_out(), handicap):
+                best, least = candidate, self._losses(candidate.held_out())
+        for candidate in self._flexible():
+            # A curve that barely wins on the labels that it saw ends the search: smoother ones fit them less.
+            if not wins(candidate.predict(self.rows.x), 2):
+                break
+            if wins(candidate.held_out(), 1 + luck / 2):
+                best, least = candidate, self._losses(candidate.held_out())
+        return best
+
+    def _flexible(self) -> Iterator[Calibration]:
+        units, values = self._unit.max() + 1, len(np.unique(self._score[0](self.rows.x)))
+        if units < _ISOTONIC_FROM or values <= 2:
+            return
+        yield self._curve("isotonic", partial(curves.isotonic, min_bin_size=max(10, len(self.rows) // 200)))
+        if units >= _SPLINE_FROM and values >= _SPLINE_VALUES:
+            yield self._curve("spline", curves.spline)
+
+    def _face_value(self) -> list[Calibration]:
+        """AIPW, where a lone judge is on the label's scale. It learns nothing, so few labels suffice."""
+        kinds, label = [str(column.kind) for column in self.columns], self.rows.labels
+        kind = "gap" if "gap" in kinds else "judge"
+        if kinds.count(kind) != 1:
+            return []
+        index, (low, high) = kinds.index(kind), self.options.bounds or (label.min(), label.max())
+        score, level = self.rows.x[:, index], weighted_mean(label, self.rows.weights)
+        if (score < low).any() or (score > high).any():
+            return []
+
+        def predict(x: Floats) -> Floats:
+            values: Floats = x[:, index].clip(low, high)
+            np.copyto(values, level, where=np.isnan(values))
+            return values
+
+        return [Calibration("aipw", predict, lambda: predict(self.rows.x))]
+
+    def _cross_fit(self, regressor: Regressor) -> Calibration:
+        encode = partial(Encoder(self.rows.x, self.columns), standardise=False)
+        design, label, weight = encode(self.rows.x), self.rows.labels, self.rows.weights
+        if design.shape[1] == 0 or np.ptp(label) == 0:
+            return self.fit("labeled-only")
+        weighted = np.ptp(weight) > 0 and "sample_weight" in inspect.signature(regressor.fit).parameters
+        models, held_out, fold = [], np.empty(len(label)), self._unit % _FEW_FOLDS
+        order = np.argsort(self._unit, kind="stable")
+        for number in range(fold.max() + 1):
+            seen, model = order[fold[order] != number], copy.deepcopy(regressor)
+            extra = {"sample_weight": weight[seen] / weight.mean()} if weighted else {}
+            model.fit(design[seen], label[seen], **extra)
+            held_out[fold == number] = _expected_label(model, design[fold == number])
+            models.append(model)
+
+        def predict(x: Floats) -> Floats:
+            new = encode(x)
+            return (
+                np.mean([_expected_label(model, new) for model in models], axis=0) if len(x) else np.empty(0)
+            )
+
+        return Calibration(type(regressor).__name__, predict, lambda: held_out, cross_fitted=True)
+
+
+def _expected_label(model: Any, design: Floats) -> Floats:
+    if hasattr(model, "predict_proba"):
+        return np.asarray(model.predict_proba(design) @ model.classes_, dtype=float)
+    return np.asarray(model.predict(design), dtype=float).reshape(len(design))
