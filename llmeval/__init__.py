@@ -17,11 +17,11 @@ if TYPE_CHECKING:
     from llmeval.grading.grader import grade as grade
     from llmeval.judges.load import load_judge as load_judge
     from llmeval.online.experiment import ABTest as ABTest
+    from llmeval.read import add_labels as add_labels
+    from llmeval.read import read_scores as read_scores
     from llmeval.report.write import write_report as write_report
     from llmeval.runs.model import Model as Model
     from llmeval.runs.run import run as run
-    from llmeval.scores.labels import add_labels as add_labels
-    from llmeval.scores.read import read_scores as read_scores
     from llmeval.stats.mean import mean as mean
     from llmeval.stats.quantile import quantile as quantile
     from llmeval.tasks.load import load_task as load_task
@@ -36,7 +36,7 @@ _HOMES = {
     "InputError": "errors",
     "LabelShiftTest": "analysis.shift.streaming",
     "Model": "runs.model",
-    "add_labels": "scores.labels",
+    "add_labels": "read",
     "compare": "analysis.compare",
     "diagnose": "analysis.diagnostics",
     "estimate": "analysis.estimate",
@@ -47,7 +47,7 @@ _HOMES = {
     "plan": "analysis.plan.plan",
     "quantile": "stats.quantile",
     "rank": "analysis.rank",
-    "read_scores": "scores.read",
+    "read_scores": "read",
     "run": "runs.run",
     "select": "analysis.select.select",
     "write_report": "report.write",

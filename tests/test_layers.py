@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parent.parent / "llmeval"
-LAYERS = "cli report online analysis runs judges tasks scores betting stats sampling".split()  # noqa: SIM905
+LAYERS = "cli report online analysis read runs judges tasks labeling scores betting stats sampling".split()  # noqa: SIM905
 
 
 def imported_modules(path):
@@ -22,7 +22,7 @@ def test_imports_point_one_way(layer):
     banned = [f"llmeval.{above}." for above in LAYERS[: LAYERS.index(layer)]]
     if layer in ("betting", "stats", "sampling"):
         banned += ["pandas.", "pyarrow."]
-    for path in (PACKAGE / layer).rglob("*.py"):
+    for path in [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]:
         assert not [name for name in imported_modules(path) if f"{name}.".startswith(tuple(banned))], path
 
 

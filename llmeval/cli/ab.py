@@ -87,7 +87,7 @@ def request(
     as_json: options.Json = False,
 ) -> None:
     """Draw the next rows to label, and write them to a blind sheet."""
-    from llmeval.scores.sheets import check_sheet_path, write_sheet
+    from llmeval.labeling.sheets import check_sheet_path, write_sheet
 
     if again == (n is not None):
         raise InputError("Give either the number of blocks to draw from, or --again for the rows still out.")

@@ -21,7 +21,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Merge filled sheets into a score table: name the table, then the sheets."""
-    from llmeval.scores.amend import amend_labels
+    from llmeval.labeling.amend import amend_labels
     from llmeval.scores.columns import Layout
 
     options = source.options()

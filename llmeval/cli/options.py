@@ -67,7 +67,7 @@ class TableSource:
         self, bounds: tuple[float, float] | None = None, keep: Collection[str] | None = None
     ) -> "pd.DataFrame":
         """The table; with `keep`, only the columns that analyses use and those named."""
-        from llmeval.scores.read import read_scores
+        from llmeval.read import read_scores
 
         return read_scores(*self.files or (), bounds=bounds, keep=keep, **self.options())
 

@@ -10,14 +10,14 @@ import pandas as pd
 from llmeval.analysis.sequential.evidence import label_bounds
 from llmeval.arrays import Bounds
 from llmeval.errors import require_whole
+from llmeval.labeling.sheets import open_sheet
 from llmeval.online import frames
 from llmeval.online.ledger import Design, Ledger
 from llmeval.online.status import Status, status_of
 from llmeval.online.store import Store
+from llmeval.read import read_scores
 from llmeval.scores.inputs import distinct_inputs
-from llmeval.scores.read import read_scores
 from llmeval.scores.schema import folded
-from llmeval.scores.sheets import open_sheet
 from llmeval.scores.source import Tables
 from llmeval.text import counted
 

@@ -10,14 +10,14 @@ import pandas as pd
 from llmeval.analysis.sequential.evidence import label_bounds
 from llmeval.betting.live import runs_of
 from llmeval.errors import InputError
+from llmeval.labeling.join import joined_labels
+from llmeval.labeling.sheets import row_keys
 from llmeval.online.ledger import Design, Ledger
 from llmeval.online.store import last_id
 from llmeval.online.traffic import SPLIT, Delivery, arrivals, judge_names, unpack_scores
 from llmeval.sampling.periods import balancing_weights
 from llmeval.scores.clean import check_bounds
-from llmeval.scores.join import joined_labels
 from llmeval.scores.schema import judge_columns
-from llmeval.scores.sheets import row_keys
 from llmeval.scores.source import Source
 from llmeval.scores.values import as_text
 

@@ -10,6 +10,7 @@ from typing import Any
 from llmeval.analysis.estimate import listed
 from llmeval.errors import InputError
 from llmeval.online.experiment import ABTest
+from llmeval.read import read_scores
 from llmeval.report import background, judging, results
 from llmeval.report.as_html import as_html
 from llmeval.report.as_markdown import as_markdown
@@ -19,7 +20,6 @@ from llmeval.report.findings import SHOWN_TEXTS, Findings, Question, findings_of
 from llmeval.report.units import Units
 from llmeval.scores.formats.write import replacing
 from llmeval.scores.inputs import distinct_inputs
-from llmeval.scores.read import read_scores
 from llmeval.scores.source import Tables
 from llmeval.text import Displayed
 

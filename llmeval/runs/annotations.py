@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from llmeval.errors import InputError
+from llmeval.labeling.join import still_random
 from llmeval.runs.store import Store
 from llmeval.runs.table import OWN_COLUMNS, RUN_CHANCE, RUN_LABEL
-from llmeval.scores.join import still_random
 from llmeval.scores.schema import ROUND_COLUMNS, ROW_KEY, is_judge_name
 from llmeval.text import counted
 

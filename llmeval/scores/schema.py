@@ -9,6 +9,7 @@ import pandas as pd
 IDS = ("task", "item", "model", "opponent", "cluster")
 ROW_KEY = ("task", "item", "model", "sample", "opponent")
 TEXTS = ("prompt", "question", "response")
+RESPONSES = ("response", "opponent_response")
 STATUSES = ("ok", "truncated", "refused", "failed")
 ROUND_COLUMNS = ("draw_round", "draw_prob_before", "draw_prob")
 ANALYSED = frozenset(

@@ -13,16 +13,16 @@ import pandas as pd
 
 from llmeval.analysis.select.select import Selection, select_from
 from llmeval.errors import InputError
+from llmeval.labeling.edit import Changes, edit_cells, numbers_by_row
+from llmeval.labeling.join import joined_labels
+from llmeval.labeling.sheets import check_sheet_path, open_sheet, row_keys
 from llmeval.scores.columns import Layout
 from llmeval.scores.combine import combine
-from llmeval.scores.edit import Changes, edit_cells, numbers_by_row
 from llmeval.scores.formats.files import format_of, table_path
 from llmeval.scores.formats.write import write_table
 from llmeval.scores.inputs import default_names, distinct_inputs
-from llmeval.scores.join import joined_labels
-from llmeval.scores.read import prepare
+from llmeval.scores.load import load_tables
 from llmeval.scores.schema import ROUND_COLUMNS
-from llmeval.scores.sheets import check_sheet_path, open_sheet, row_keys
 from llmeval.scores.source import Source
 from llmeval.scores.values import parse_numbers
 
@@ -56,7 +56,7 @@ def select_in_files(
     paths = [it for it in distinct_inputs(files) if isinstance(it, Path)]
     to.check(paths)
     sheets = [] if labels is None else [open_sheet(table_path(labels), layout.mapped)]
-    sources, from_logs = prepare(paths, layout, sheets)
+    sources, from_logs = load_tables(paths, layout, sheets)
     if to.table is None and from_logs:
         raise InputError(f"Another tool's log stays as it is, and the draw must be recorded. {_REMEDY}")
     if to.table is None:

@@ -13,9 +13,9 @@ from llmeval.analysis.table.coded import any_of, group_means, renumbered
 from llmeval.analysis.table.rounds import Rounds
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.errors import InputError, require_whole
-from llmeval.scores.read import read_scores
+from llmeval.labeling.sheets import write_sheet
+from llmeval.read import read_scores
 from llmeval.scores.schema import ANALYSED, ROW_KEY, judge_columns
-from llmeval.scores.sheets import write_sheet
 from llmeval.scores.source import Tables
 from llmeval.stats.allocation import draw, floored, round_chances
 from llmeval.text import Displayed, counted

@@ -13,7 +13,7 @@ from llmeval.betting.shift.game import against_baseline, stated_concept_shift, s
 from llmeval.betting.shift.input import as_fractions, as_law
 from llmeval.betting.shift.stream import CONCEPT_SHIFT, LABEL_SHIFT, ShiftTest, counter
 from llmeval.errors import InputError, require_alpha, require_fraction
-from llmeval.scores.read import read_scores
+from llmeval.read import read_scores
 from llmeval.scores.source import TableLike
 
 __all__ = ["ConceptShiftTest", "LabelShiftTest", "compare_assuming"]

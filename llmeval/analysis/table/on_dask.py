@@ -11,11 +11,11 @@ import pandas as pd
 from llmeval.analysis.table.coded import item_codes, unit_codes
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
+from llmeval.read import read_scores
 from llmeval.sampling.series import Part, Parts, Result
 from llmeval.scores.columns import Layout
 from llmeval.scores.formats.files import reading, table_path
 from llmeval.scores.inputs import default_names
-from llmeval.scores.read import read_scores
 from llmeval.scores.schema import standard_name
 
 try:

@@ -15,8 +15,8 @@ from llmeval.analysis.table.coded import SIDE, Coded, code_table, with_both_side
 from llmeval.analysis.table.rounds import as_drawn, has_rounds
 from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.errors import InputError
+from llmeval.read import read_scores
 from llmeval.sampling.series import Column, Parts
-from llmeval.scores.read import read_scores
 from llmeval.scores.schema import folded, judge_columns, standard_name
 from llmeval.stats.options import Options
 from llmeval.text import counted

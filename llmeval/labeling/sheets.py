@@ -10,17 +10,16 @@ import numpy as np
 import pandas as pd
 
 from llmeval.errors import InputError
-from llmeval.scores import label_studio
+from llmeval.labeling import label_studio
 from llmeval.scores.clean import clean_ids
 from llmeval.scores.columns import Layout
 from llmeval.scores.formats.files import format_of, from_frame, open_table
 from llmeval.scores.formats.workbooks import EXCEL_CELL
 from llmeval.scores.formats.write import write_table
-from llmeval.scores.schema import ROW_KEY, folded, question_hash
+from llmeval.scores.schema import RESPONSES, ROW_KEY, folded, question_hash
 from llmeval.scores.source import Source, TableLike
 from llmeval.scores.values import as_text, read_numbers
 
-RESPONSES = ("response", "opponent_response")
 _KEY = r"k[0-9a-f]{16}"
 _SHOWN = ("prompt", "question", "reference", *RESPONSES)
 # Excel counts some characters twice.

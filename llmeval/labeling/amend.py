@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 
 from llmeval.errors import InputError
+from llmeval.labeling.edit import edit_cells, numbers_by_row, with_numbers
+from llmeval.labeling.join import joined_labels
+from llmeval.labeling.sheets import is_drawn_sheet, open_sheet
 from llmeval.scores.columns import Layout
 from llmeval.scores.combine import combine
-from llmeval.scores.edit import edit_cells, numbers_by_row, with_numbers
 from llmeval.scores.formats.files import format_of, open_table, table_path
 from llmeval.scores.formats.write import write_table
-from llmeval.scores.join import joined_labels
-from llmeval.scores.read import prepare
+from llmeval.scores.load import load_tables
 from llmeval.scores.schema import KNOWN, standard_name
-from llmeval.scores.sheets import is_drawn_sheet, open_sheet
 from llmeval.scores.source import Source
 from llmeval.scores.values import natural_type
 
@@ -32,7 +32,7 @@ def amend_labels(
     if any(target.resolve() == sheet.resolve() for sheet in sheets):
         raise InputError(f"{target} is one of the sheets. Choose another file for --out.")
     opened = [open_sheet(sheet, layout.mapped) for sheet in sheets]
-    sources, from_logs = prepare([path], layout, opened)
+    sources, from_logs = load_tables([path], layout, opened)
     rows, column = sources[0].frame, sources[0].written_as.get("label", "label")
     if is_drawn_sheet(rows):
         raise InputError(f"{path} is a label sheet. Name the score table first, and then the sheets.")

@@ -1,7 +1,7 @@
 import pytest
 
 from llmeval import read_scores
-from llmeval.scores import edit
+from llmeval.labeling import edit
 from llmeval.scores.columns import Layout
 from llmeval.scores.formats.write import write_table
 

@@ -8,9 +8,9 @@ import pandas as pd
 
 from llmeval.arrays import Bools, Floats
 from llmeval.errors import InputError
+from llmeval.labeling.sheets import response_seals, row_keys
 from llmeval.scores.combine import describe_row
 from llmeval.scores.schema import ROW_KEY
-from llmeval.scores.sheets import response_seals, row_keys
 from llmeval.scores.source import Source
 from llmeval.scores.values import as_text
 from llmeval.text import counted

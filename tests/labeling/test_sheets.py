@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 from llmeval import InputError, add_labels, read_scores
+from llmeval.labeling.sheets import open_sheet, row_keys, write_sheet
 from llmeval.scores.formats.write import write_table
-from llmeval.scores.sheets import open_sheet, row_keys, write_sheet
 
 
 def read_excel(path):

@@ -1,0 +1,1 @@
+"""Sheets on which people label responses, and the way of their labels into a score table."""

@@ -1,0 +1,1 @@
+from tests.scores.conftest import saved, table  # noqa: F401
