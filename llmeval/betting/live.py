@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from llmeval.arrays import Bounds, Floats, Ints
 from llmeval.betting.block import Bets, Predictions, active_chances, place_bets
-from llmeval.betting.predictor import Calibrator, pair_scores
+from llmeval.betting.predictor import LabelPredictor, pair_scores
 from llmeval.sampling.periods import balancing_weights
 
 Frozen = NDArray[np.void]
@@ -49,8 +49,8 @@ def _draw(
     known = ~np.isnan(history[1])
     prediction, spread = guess, np.ones(len(block))
     if known.sum() >= _FEWEST_LABELS:
-        calibrator = Calibrator(history[0][known], history[1][known], limits)
-        prediction, spread = calibrator.predict(scores), calibrator.spread(scores)
+        predictor = LabelPredictor(history[0][known], history[1][known], limits)
+        prediction, spread = predictor.predict(scores), predictor.spread(scores)
     if limits == _DIFFERENCE:
         # Errors are rare, so their pattern shows late. Until then, doubt where the models seem to differ.
         hunch = np.abs(prediction) + 0.1

@@ -35,11 +35,11 @@ def _knots(ordered: Floats, n_pieces: int) -> list[float]:
     return knots if len(knots) > 1 else [distinct[0], distinct[-1]]
 
 
-class Calibrator:
+class LabelPredictor:
     """Fitted on `scores` (a row for each label, NaN where a judge failed) and `values` within `limits`.
 
     >>> scores = np.tile([[-40.0], [75.0], [np.nan]], (50, 1))
-    >>> Calibrator(scores, np.tile([0.0, 1.0, 0.5], 50), (0, 1)).predict(scores[:3]).round(2).tolist()
+    >>> LabelPredictor(scores, np.tile([0.0, 1.0, 0.5], 50), (0, 1)).predict(scores[:3]).round(2).tolist()
     [0.0, 1.0, 0.5]
     """
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.betting.block import Bets, Predictions, own_stream, place_bets
-from llmeval.betting.predictor import Calibrator, next_refit
+from llmeval.betting.predictor import LabelPredictor, next_refit
 
 
 @dataclass(frozen=True)
@@ -101,8 +101,8 @@ def _predict(sample: Sample, step: Ints, n_steps: int) -> Floats:
     predicted = np.empty(len(order))
     for number, parts in enumerate(np.split(order, np.bincount(stage).cumsum()[:-1])):
         earlier = known[: np.searchsorted(stage[known], number)]
-        calibrator = Calibrator(sample.scores[earlier], sample.values[earlier], sample.limits)
-        predicted[parts] = calibrator.predict(sample.scores[parts])
+        predictor = LabelPredictor(sample.scores[earlier], sample.values[earlier], sample.limits)
+        predicted[parts] = predictor.predict(sample.scores[parts])
     return predicted
 
 

@@ -14,7 +14,7 @@ from llmeval.labeling.sheets import open_sheet
 from llmeval.online import frames
 from llmeval.online.ledger import Design, Ledger
 from llmeval.online.status import Status, status_of
-from llmeval.online.store import Store
+from llmeval.online.store import ExperimentStore
 from llmeval.read import read_scores
 from llmeval.scores.inputs import distinct_inputs
 from llmeval.scores.schema import folded
@@ -83,7 +83,7 @@ class ABTest:
     @classmethod
     def open(cls, path: str | PathLike[str]) -> Self:
         """Resume a stored experiment. Several processes may each open it and write."""
-        return cls._over(Ledger(Store.open(Path(path).expanduser())))
+        return cls._over(Ledger(ExperimentStore.open(Path(path).expanduser())))
 
     @property
     def design(self) -> Design:

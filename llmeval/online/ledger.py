@@ -18,7 +18,7 @@ from llmeval.betting.block import own_stream
 from llmeval.betting.live import FROZEN, Frozen, draw_paired, draw_unpaired, settle
 from llmeval.errors import InputError, require_whole
 from llmeval.online import traffic
-from llmeval.online.store import Store, last_id
+from llmeval.online.store import ExperimentStore, last_id
 
 _LARGEST_BLOCK = 1_000_000
 _ROWS_AT_ONCE = 200_000
@@ -63,7 +63,7 @@ def _labels_of(db: sqlite3.Connection, row: int, *kinds: str) -> list[float]:
 class Ledger:
     """An experiment's logic over its store. Rows are known by their ids, which count from 1."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ExperimentStore) -> None:
         self.store = store
         with store.reading() as db:
             settings = json.loads(db.execute("SELECT json FROM settings").fetchone()[0])
@@ -71,7 +71,9 @@ class Ledger:
 
     @classmethod
     def create(cls, design: Design, path: Path | None = None) -> "Ledger":
-        return cls(Store.create(path, json.dumps(asdict(design), default=lambda number: number.tolist())))
+        return cls(
+            ExperimentStore.create(path, json.dumps(asdict(design), default=lambda number: number.tolist()))
+        )
 
     @contextmanager
     def _event(self) -> Iterator[sqlite3.Connection]:

@@ -176,7 +176,7 @@ def status_of(ledger: Ledger) -> Status:
             low=low,
             high=high,
             p_value=evidence.wealth.p_value,
-            e_value=1 / evidence.wealth.p_value,
+            e_value=evidence.wealth.peak_e_value,
             first_crossing=evidence.first_crossing(labeled),
             verdict=verdict,
             method=METHOD,

@@ -41,7 +41,7 @@ PRAGMA user_version = {FORMAT_VERSION}
 """
 
 
-class Store:
+class ExperimentStore:
     """One connection, whose transactions are whole, durable, and safe beside other processes and threads."""
 
     def __init__(self, path: Path | None) -> None:
@@ -59,7 +59,7 @@ class Store:
             self._db.execute("PRAGMA cache_size = -262144")
 
     @classmethod
-    def create(cls, path: Path | None, settings: str) -> "Store":
+    def create(cls, path: Path | None, settings: str) -> "ExperimentStore":
         taken = InputError(
             f"{path} already exists. Resume it (ABTest.open, `llmeval ab status`), or choose another path."
         )
@@ -81,7 +81,7 @@ class Store:
         return store
 
     @classmethod
-    def open(cls, path: Path) -> "Store":
+    def open(cls, path: Path) -> "ExperimentStore":
         if not path.is_file():
             raise InputError(f"There is no experiment at {path}. Start one with `llmeval ab new`.")
         store = cls(path)

@@ -11,7 +11,6 @@ from llmeval.analysis.table.opening import Table
 from llmeval.analysis.table.rounds import has_rounds
 from llmeval.arrays import Ints
 from llmeval.betting.replay import Sample, replay
-from llmeval.betting.wealth import e_value_of
 from llmeval.errors import InputError
 from llmeval.sampling.series import Parts
 from llmeval.scores.combine import describe_row
@@ -49,7 +48,7 @@ def compare_sequentially(table: pd.DataFrame, hypothesis: Hypothesis, seed: int)
     labels, n_rows_counted = _labels_counted(arms, samples, steps, paired)
     evidence = Evidence(bets, hypothesis, scale)
     path = evidence.path(labels, np.ones(len(labels), bool)).reset_index(drop=True)
-    estimate, low, high, log_e_value = path[["estimate", "low", "high", "log_e_value"]].iloc[-1].tolist()
+    estimate, low, high = path[["estimate", "low", "high"]].iloc[-1].tolist()
     if unused := int(np.sum(~np.isnan(coded.rows.labels))) - n_rows_counted:
         reason = (
             "the other model has none on their items" if paired else "only one model served at their time"
@@ -64,8 +63,8 @@ def compare_sequentially(table: pd.DataFrame, hypothesis: Hypothesis, seed: int)
         estimate=estimate,
         low=low,
         high=high,
-        p_value=1 / e_value_of(max(log_e_value, 0)),
-        e_value=e_value_of(log_e_value),
+        p_value=evidence.wealth.final_p_value,
+        e_value=evidence.wealth.e_value,
         first_crossing=first_crossing,
         verdict=verdict,
         method=METHOD,

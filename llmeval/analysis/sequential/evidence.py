@@ -10,7 +10,7 @@ import pandas as pd
 from llmeval.analysis.comparison import Hypothesis
 from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.betting.block import Bets
-from llmeval.betting.evidence import confidence_sequence, log_wealth, steps_to_decide
+from llmeval.betting.mixture import confidence_sequence, log_wealth, steps_to_decide
 from llmeval.betting.wealth import Wealth
 from llmeval.errors import InputError
 
@@ -65,16 +65,10 @@ class Evidence:
     def _log_e_at_margin(self) -> Floats:
         return self._log_e(self._null)
 
-    @property
-    def log_e_values(self) -> Floats:
-        """After each step, against a loss of exactly the margin."""
-        return np.asarray(self._log_e_at_margin.max(axis=0))
-
     @cached_property
     def wealth(self) -> Wealth:
-        wealth = Wealth(self.hypothesis.alpha)
-        wealth.multiply(np.diff(self.log_e_values, prepend=0))
-        return wealth
+        """The wealth of the leading side, against a loss of exactly the margin."""
+        return Wealth(self.hypothesis.alpha).extend(self._log_e_at_margin.max(axis=0))
 
     def standing_verdict(self) -> tuple[str, int]:
         """The verdict that any run of first steps has earned, and the longest such run.
@@ -115,7 +109,7 @@ class Evidence:
             "estimate": estimate.clip(*ends),
             "low": ends[0],
             "high": ends[1],
-            "log_e_value": self.log_e_values[steps - 1],
+            "log_e_value": self.wealth.path[steps - 1],
         }
         return pd.DataFrame(columns, index=pd.Index(steps, name="step"))
 

@@ -16,10 +16,10 @@ from llmeval.analysis.shift.counting import (
     require_same_tasks,
     rows_of,
 )
-from llmeval.betting.shift.finished import Evidence, difference_limits, replay, weigh
+from llmeval.betting.shift.finished import OneSide, difference_limits, running_totals, weigh
 from llmeval.betting.shift.referee import estimated_accuracy
 from llmeval.betting.shift.stream import CONCEPT_SHIFT, CONTRADICTED, INCONCLUSIVE, LABEL_SHIFT
-from llmeval.betting.wealth import e_value_of
+from llmeval.betting.wealth import Wealth
 from llmeval.errors import InputError, require_choice
 from llmeval.scores.schema import judge_columns
 from llmeval.text import counted
@@ -43,7 +43,7 @@ def compare_assuming(table: pd.DataFrame, hypothesis: Hypothesis, assume: str, s
         require_same_tasks(old, new)
     coding = ScoreBins.of(old) if label_shift else Groups.of(both)
     baseline = count_rows(old, coding)
-    totals = replay(count_rows(new, coding), np.random.default_rng(seed))
+    totals = running_totals(count_rows(new, coding), np.random.default_rng(seed))
 
     rising = {"two-sided": (True, False), "greater": (True,), "less": (False,)}[hypothesis.alternative]
     alpha = hypothesis.alpha / len(rising)
@@ -56,7 +56,9 @@ def compare_assuming(table: pd.DataFrame, hypothesis: Hypothesis, assume: str, s
         )
         for up in rising
     }
-    verdict, reasons = _verdict(sides, label_shift, alpha)
+    verdict, reasons = _verdict(sides, label_shift)
+    leading = np.max([side.wealth.path for side in sides.values()], axis=0)
+    wealth = Wealth(hypothesis.alpha).extend(leading - math.log(len(sides)))
 
     estimate = estimated_accuracy(totals) - estimated_accuracy(baseline)
     low, high = difference_limits(baseline, totals, hypothesis.alpha)
@@ -66,8 +68,7 @@ def compare_assuming(table: pd.DataFrame, hypothesis: Hypothesis, assume: str, s
             "estimate": estimate,
             "low": -1.0 if hypothesis.alternative == "less" else np.minimum(low, estimate),
             "high": 1.0 if hypothesis.alternative == "greater" else np.maximum(high, estimate),
-            "log_e_value": np.max([side.log_e_value for side in sides.values()], axis=0)
-            - math.log(len(sides)),
+            "log_e_value": wealth.path,
         }
     )
     last = path.iloc[-1]
@@ -81,7 +82,7 @@ def compare_assuming(table: pd.DataFrame, hypothesis: Hypothesis, assume: str, s
         estimate=float(last["estimate"]),
         low=float(last["low"]),
         high=float(last["high"]),
-        p_value=min(1.0, len(sides) * min(float(side.p_value[-1]) for side in sides.values())),
+        p_value=min(1.0, len(sides) * min(side.p_value for side in sides.values())),
         verdict=verdict,
         method=f"joint {assume}",
         paired=False,
@@ -89,7 +90,7 @@ def compare_assuming(table: pd.DataFrame, hypothesis: Hypothesis, assume: str, s
         n_unlabeled=int((~labeled).sum()),
         judges=(coding.column,) if label_shift and coding.column else (),
         notes=(*reasons, *unshared, *_notes(coding, both)),
-        e_value=e_value_of(float(last["log_e_value"])),
+        e_value=wealth.e_value,
         first_crossing=int(path["labels"].iloc[min(wins)]) if wins else None,
         assumption=LABEL_SHIFT if label_shift else CONCEPT_SHIFT,
         path=path,
@@ -105,7 +106,7 @@ def _require_testable(hypothesis: Hypothesis) -> None:
         )
 
 
-def _verdict(sides: dict[bool, Evidence], label_shift: bool, alpha: float) -> tuple[str, list[str]]:
+def _verdict(sides: dict[bool, OneSide], label_shift: bool) -> tuple[str, list[str]]:
     """The verdict and what explains it. A side's key says whether it tests for an improvement."""
     if any(side.contradicted[-1] for side in sides.values()):
         found = (
@@ -118,7 +119,7 @@ def _verdict(sides: dict[bool, Evidence], label_shift: bool, alpha: float) -> tu
         ]
     won = {improved for improved, side in sides.items() if side.won[-1]}
     if not won:
-        withheld = any(side.log_e_value[-1] >= -math.log(alpha) for side in sides.values())
+        withheld = any(side.wealth.decisive[-1] for side in sides.values())
         reason = "The judge's scores show a difference that the labels do not back. Label more rows."
         return INCONCLUSIVE, [reason] * withheld
     if label_shift:

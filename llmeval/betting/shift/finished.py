@@ -10,37 +10,39 @@ from llmeval.arrays import Bools, Floats, Ints
 from llmeval.betting.shift.counts import Counts
 from llmeval.betting.shift.game import against_baseline
 from llmeval.betting.shift.joint import JointBet
+from llmeval.betting.wealth import Wealth
 
 _MOST_STEPS = 200
 _RERUN_LOOKS = 3  # rerunning on a growing table is about as risky as this many separate looks
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """For a gain, at each of several totals. `won` is False wherever the labels do not back the e-value."""
+class OneSide:
+    """The test for a gain at each of several totals. `won` needs the labels to back the wealth."""
 
-    log_e_value: Floats
-    p_value: Floats
+    wealth: Wealth
     won: Bools
     contradicted: Bools
 
+    @property
+    def p_value(self) -> float:
+        """At the last totals. It is 1 if a win is withheld."""
+        withheld = self.contradicted[-1] or self.wealth.decisive[-1] != self.won[-1]
+        return 1.0 if withheld else self.wealth.final_p_value
 
-def weigh(baseline: Counts, totals: Counts, alpha: float, *, label_shift: bool) -> Evidence:
+
+def weigh(baseline: Counts, totals: Counts, alpha: float, *, label_shift: bool) -> OneSide:
     """The joint test on each run of `totals`. It uses counts alone, so the rows' order cannot matter."""
     game = against_baseline(
         baseline, "joint", alpha, np.random.default_rng(0), label_shift=label_shift, looks=_RERUN_LOOKS
     )
     assert isinstance(game.bet, JointBet)
-    log_wealth = game.bet.log_wealth(totals)
-    decisive = log_wealth >= -math.log(alpha - game.risk)
+    wealth = Wealth(alpha, game.risk).extend(game.bet.log_wealth(totals))
     contradicted = game.referee.contradicts(totals)
-    won = decisive & game.referee.backs(totals) & ~contradicted
-    p_value = np.minimum(game.risk + np.exp(-np.maximum(log_wealth, 0)), 1)
-    p_value[contradicted | (decisive & ~won)] = 1
-    return Evidence(log_wealth + math.log1p(-game.risk / alpha), p_value, won, contradicted)
+    return OneSide(wealth, wealth.decisive & game.referee.backs(totals) & ~contradicted, contradicted)
 
 
-def replay(rows: Counts, rng: np.random.Generator) -> Counts:
+def running_totals(rows: Counts, rng: np.random.Generator) -> Counts:
     """One run's running totals in a random order, with a step on each place of the leading axis."""
     steps = min(rows.sizes[0], _MOST_STEPS)
 

@@ -1,6 +1,5 @@
 """What the label-shift and concept-shift tests share: one stream of batches, its wealth and its verdict."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import ClassVar, Self
@@ -14,7 +13,7 @@ from llmeval.betting.shift.features import FeatureImputer, Learner, Sampler
 from llmeval.betting.shift.game import Game, against_sampler
 from llmeval.betting.shift.input import as_codes, as_labels, require_same_length
 from llmeval.betting.shift.methods import TWO_SIDED
-from llmeval.betting.wealth import Wealth, e_value_of
+from llmeval.betting.wealth import Wealth
 from llmeval.errors import require_alpha, require_fraction
 from llmeval.text import Displayed, counted
 
@@ -49,8 +48,7 @@ class ShiftTest(Displayed):
         self.method, self.alpha = method, game.alpha
         self.n_labeled = self.n_unlabeled = 0
         self._game, self._count = game, count
-        self._wealth = Wealth(game.alpha - game.risk)
-        self._log_stake = math.log1p(-game.risk / game.alpha)
+        self._wealth = Wealth(game.alpha, game.risk)
         self._won_at: int | None = None
         return self
 
@@ -93,12 +91,12 @@ class ShiftTest(Displayed):
     @property
     def e_value(self) -> float:
         """The evidence now, if the assumption holds. A win needs it to have reached 1/alpha."""
-        return e_value_of(self._wealth.log_value + self._log_stake)
+        return self._wealth.e_value
 
     @property
     def path(self) -> Floats:
         """The log e-value after each batch."""
-        return self._wealth.path + self._log_stake
+        return self._wealth.path
 
     @property
     def contradicted(self) -> bool:
@@ -120,7 +118,7 @@ class ShiftTest(Displayed):
         """Valid at any stopping time. It is 1 while a win is withheld."""
         if self.contradicted or self._wealth.rejected != self.rejected:
             return 1.0
-        return min(1.0, self._game.risk + self._wealth.p_value)
+        return self._wealth.p_value
 
     @property
     def verdict(self) -> str:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from llmeval.betting.block import Bets
-from llmeval.betting.evidence import confidence_sequence, log_wealth, steps_to_decide
+from llmeval.betting.mixture import confidence_sequence, log_wealth, steps_to_decide
 
 
 def labels_alone(gaps):
