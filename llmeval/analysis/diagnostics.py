@@ -71,7 +71,7 @@ def _diagnosis(group: Group, judge: str, options: Options, scale: Bounds) -> dic
     result = summarise(fit, Joint([fit], options).mean())
     rows = fit.calibrator.rows
     # With nothing unlabeled the estimate needs no calibration, but the reader still wants to see one.
-    calibrated = (fit.calibration if fit.n_unlabeled else fit.calibrator.fit("auto")).held_out()
+    calibrated = (fit.calibration if fit.n_unlabeled else fit.calibrator.select()).held_out()
     score, label, weight = rows.x[:, 0], rows.labels, rows.weights
     same_scale = _on_scale(score, least, most, label, scale)
     figures = {

@@ -1,7 +1,6 @@
 """Turn fits into the uncertainty of one mean, or of the differences between several."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -21,10 +20,10 @@ class Joint:
         self._at_least_t = options.bounds is None or any(fit.clustered for fit in fits)
         size = _unit_count([fit.series.core for fit in fits])
 
-        def by_unit(field: str) -> Floats:
-            return np.array([fit.series.core.by_unit(getattr(fit, field), size) for fit in fits])
-
-        self._residual, self._up, self._down = by_unit("residual"), by_unit("room_up"), by_unit("room_down")
+        self._residual = np.array([fit.series.core.by_unit(fit.residual, size) for fit in fits])
+        self._max_residual = np.array(
+            [[fit.series.core.by_unit(side, size) for side in fit.max_residual] for fit in fits]
+        )
         self._labeled = np.zeros(self._residual.shape, dtype=bool)
         for flags, fit in zip(self._labeled, fits, strict=True):
             flags[fit.series.core.units[fit.labeled]] = True
@@ -33,14 +32,12 @@ class Joint:
 
         def products(part: list[Rows]) -> Floats:
             size = _unit_count(part)
-            values = np.array(
-                [rows.by_unit(of(rows), size) for rows, of in zip(part, influences, strict=True)]
-            )
+            values = np.array([it.by_unit(of(it), size) for it, of in zip(part, influences, strict=True)])
             return values @ values.T
 
         apart = np.diag([fit.rest_variance for fit in fits])
         rest_covariance = apart if rest is None else sum(rest.collect(products), np.zeros_like(apart))
-        influence = self._residual + by_unit("prediction")
+        influence = self._residual + [fit.series.core.by_unit(fit.prediction, size) for fit in fits]
         self.covariance: Floats = influence @ influence.T + rest_covariance
         self._replicates = None
         if options.resampled:
@@ -52,28 +49,24 @@ class Joint:
             fit.estimate,
             float(self.covariance[index, index]),
             self._residual[index, labeled],
-            self._up[index, labeled],
-            self._down[index, labeled],
+            self._max_residual[index][:, labeled],
             self._options,
             self._at_least_t,
             None if self._replicates is None else self._replicates[:, index],
         )
 
-    def difference(self, minuend: int, subtrahend: int) -> Uncertainty:
-        a, b = minuend, subtrahend
-        labeled, first, second = self._labeled[a] | self._labeled[b], self.fits[a], self.fits[b]
-        difference = Uncertainty(
-            first.estimate - second.estimate,
+    def difference(self, a: int, b: int) -> Uncertainty:
+        """Of mean `a` minus mean `b`."""
+        labeled = self._labeled[a] | self._labeled[b]
+        return Uncertainty(
+            self.fits[a].estimate - self.fits[b].estimate,
             max(float(self.covariance[a, a] + self.covariance[b, b] - 2 * self.covariance[a, b]), 0.0),
             (self._residual[a] - self._residual[b])[labeled],
-            (self._up[a] + self._down[b])[labeled],
-            (self._down[a] + self._up[b])[labeled],
+            (self._max_residual[a] + self._max_residual[b, ::-1])[:, labeled],
             self._options.for_differences(),
             self._at_least_t,
+            None if self._replicates is None else self._replicates[:, a] - self._replicates[:, b],
         )
-        if self._replicates is None:
-            return difference
-        return replace(difference, replicates=self._replicates[:, a] - self._replicates[:, b])
 
 
 def _unit_count(rows: Sequence[Rows]) -> int:

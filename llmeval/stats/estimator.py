@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,130 +11,217 @@ from llmeval.arrays import Bounds, Floats, Ints
 from llmeval.errors import InputError
 from llmeval.sampling.chances import labeling_rates
 from llmeval.sampling.series import Rows, Series, totals, weighted_mean
-from llmeval.stats.calibration.calibrator import RESCALED, Calibration, Calibrator
+from llmeval.stats.calibration.calibrator import Calibration, Calibrator
 from llmeval.stats.calibration.curves import Curve
+from llmeval.stats.calibration.methods import LABELED_ONLY, Method, Moments, method_for
 from llmeval.stats.options import Options
 from llmeval.text import counted
 
+# With fewer labeled units, the folds that measure a fit's error would hold under one label each.
 MIN_LABELED = 10
+# Choosing and fitting f use up about this many labels, which held-out residuals do not fully show.
+FITTED_PARAMETERS = 3
+# A task with fewer units would fit its own labels and hide their spread.
+_MIN_STRATUM_UNITS = 30
 
 
-@dataclass(frozen=True)
-class Fit:
-    """A series' estimate. The four arrays have one value for each core row.
-
-    `residual` and `prediction` are the two parts of its influence on the estimate. `room_up` and
-    `room_down` say how far the estimate would move if its label went to that end of the range.
-    `influence` gives the same for unlabeled rows elsewhere, and `rest_variance` sums their squares.
-    `chances` are the core rows' relative chances of a label, or None if equal.
-    """
-
-    series: Series
-    calibrator: Calibrator
-    calibration: Calibration
-    labeled: Ints
-    estimate: float
-    residual: Floats
-    prediction: Floats
-    room_up: Floats
-    room_down: Floats
-    influence: Callable[[Rows], Floats]
-    rest_variance: float
-    n_unlabeled: int
-    reweighted_by: list[str]
-    chances: Floats | None
-    clustered: bool
-
-
-def fit_series(series: Series, options: Options) -> Fit:
-    core = series.core
+def fit_series(series: Series, options: Options) -> "Fit":
+    """Weight the labeled rows to stand for all rows, and fit f to them."""
+    core, method = series.core, method_for(options.method)
     labeled = np.flatnonzero(~np.isnan(core.labels))
     known = core if len(labeled) == len(core) else core[labeled]
     n_unlabeled = len(core) - len(known) + sum(series.rest.collect(len))
     units = len(known) if known.unit is None else int(np.count_nonzero(np.bincount(known.unit)))
-    adjustable = n_unlabeled > 0 and options.method != "labeled-only"
-    columns = series.predictors
-    assisted = adjustable and series.predictive and bool(columns)
-    census = options.population == "finite" and n_unlabeled == 0
-    _require_labels(
-        known, units, MIN_LABELED if assisted else 2 - census, options.bounds is not None or census
+    assisted = (
+        n_unlabeled > 0 and method is not LABELED_ONLY and series.predictive and bool(series.predictors)
     )
+    census = options.population == "finite" and n_unlabeled == 0
+    needed = MIN_LABELED if assisted else 1 if census else 2
+    _require_labels(known, units, needed, may_be_constant=options.bounds is not None or census)
 
     chances, reweighted_by = None if census else core.label_prob, list[str]()
-    if options.method == "auto" and adjustable:
+    if method.adaptive and n_unlabeled:
         chances, reweighted_by = labeling_rates(series, labeled, units)
-    chance = None if chances is None else chances[labeled]
-    weight = known.weights if chance is None else known.weights / chance
-    weight = weight / weight.sum()
-    calibrator = Calibrator(
-        replace(known, x=known.x[:, : len(columns)], weight=weight),
-        columns,
-        _raw_mean(series) if assisted else None,
-        options,
-    )
-    calibration = calibrator.fit(options.method if assisted else "labeled-only")
+    weight = known.weights if chances is None else known.weights / chances[labeled]
 
-    f = calibration.predict(core.x)
-    if calibration.cross_fitted:
-        f[labeled] = calibration.held_out()
-    origin = float(weight @ f[labeled])
-    f = f - origin
-    rest_matters = calibration.method != "labeled-only"
-    rest = np.zeros(6)
-    if rest_matters:
-        rest = sum(series.rest.collect(partial(_sums, calibration.predict, origin)), rest)
-    mass = core.weights.sum() + rest[0]
-    scale = rescaling(calibration, known.labels, weight, f[labeled], *_pool_moments(core, labeled, f, rest))
-    mean_f = float((core.weights @ f + rest[1]) / mass)
-    level = float(weight @ known.labels)
+    rows = replace(known, x=known.x[:, : len(series.predictors)], weight=weight / weight.sum())
+    calibrator = Calibrator(rows, series.predictors, _raw_mean(series) if assisted else None, options)
+    method = method if assisted else LABELED_ONLY
+    return Fit(series, labeled, units, n_unlabeled, chances, reweighted_by, calibrator, method)
 
-    # The paper's Wald interval uses the fit's own residuals, and takes the two samples' sizes as fixed.
-    as_published = options.interval == "wald" and options.method != "auto"
-    guess = scale * (f[labeled] if as_published else calibration.held_out() - origin)
-    guess = guess - weight @ guess + level
-    if series.fixed_mix and n_unlabeled == 0:
-        guess = _category_means(series, weight)
-    centre, centres = mean_f, np.full(len(core), mean_f)
-    if as_published and chance is None and rest_matters:
-        centre = mean_f * mass / (mass - known.weights.sum())
-        centres[:] = centre
-        centres[labeled] = 0.0
 
-    spread = scale / mass
-    if assisted and options.interval == "score":
-        # Choosing and fitting f use up about three labels, which held-out residuals do not fully show.
-        weight = weight * np.sqrt(units / (units - 3))
-    clustered = units < len(known)
-    if clustered and n_unlabeled and options.interval == "score":
-        weight = weight * np.sqrt(_unseen_size(series, labeled, weight))
-    if options.population == "finite":
-        inverse = np.ones(len(known)) if chance is None else 1 / chance
-        rate = inverse.sum() / (len(known) + n_unlabeled) / inverse
-        weight, spread = weight * np.sqrt((1 - rate).clip(0)), 0.0
-    low, high = options.bounds or _plausible_range(known.labels)
-    parts = np.zeros((3, len(core)))
-    within = guess.clip(low, high)
-    parts[:, labeled] = weight * np.array([known.labels - guess, high - within, within - low])
-    if clustered:
-        parts[1:] *= _miss_share(known, parts[:, labeled], units)
-    predict = calibration.predict
-    return Fit(
-        series=series,
-        calibrator=calibrator,
-        calibration=calibration,
-        labeled=labeled,
-        estimate=level + scale * mean_f,
-        residual=parts[0],
-        prediction=spread * core.weights * (f - centres),
-        room_up=parts[1],
-        room_down=parts[2],
-        influence=lambda rows: spread * rows.weights * (predict(rows.x) - origin - centre),
-        rest_variance=spread**2 * max(rest[2] - 2 * centre * rest[3] + centre**2 * rest[4], 0.0),
-        n_unlabeled=n_unlabeled,
-        reweighted_by=reweighted_by,
-        chances=chances,
-        clustered=clustered,
-    )
+@dataclass(frozen=True)
+class Fit:
+    """A series' estimate, and each row's influence on it. Each step is worked out when first needed.
+
+    `labeled` indexes the core rows that have a label, and they fall in `units` independent units.
+    `chances` are the core rows' relative chances of a label, or None if equal. A core row's influence is
+    its `residual` plus its `prediction`.
+    """
+
+    series: Series
+    labeled: Ints
+    units: int
+    n_unlabeled: int
+    chances: Floats | None
+    reweighted_by: list[str]
+    calibrator: Calibrator
+    method: Method
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        return self.method.calibrate(self.calibrator)
+
+    @cached_property
+    def estimate(self) -> float:
+        return self._labeled_mean + self._scale * self._mean_f
+
+    @property
+    def clustered(self) -> bool:
+        return self.units < len(self.labeled)
+
+    @cached_property
+    def residual(self) -> Floats:
+        """Each core row's weighted label - f; 0 where there is no label."""
+        values = np.zeros(len(self.series.core))
+        values[self.labeled] = self._residual_weight * (self.calibrator.rows.labels - self._fitted_labels)
+        return values
+
+    @property
+    def max_residual(self) -> Floats:
+        """The size of each core row's `residual` if its label were the lowest, and the highest, possible."""
+        known, values = self.calibrator.rows, np.zeros((2, len(self.series.core)))
+        low, high = self._options.bounds or _plausible_range(known.labels)
+        fitted = self._fitted_labels.clip(low, high)
+        sizes = self._residual_weight * np.array([fitted - low, high - fitted])
+        if self.clustered:
+            sizes *= _cluster_error_fraction(known, self.residual[self.labeled], sizes, self.units)
+        values[:, self.labeled] = sizes
+        return values
+
+    @property
+    def prediction(self) -> Floats:
+        """Each core row's influence through mean(f)."""
+        centres = np.full(len(self.series.core), self._centre)
+        if self._two_samples:
+            centres[self.labeled] = 0.0
+        return self._prediction_weight * self.series.core.weights * (self._f - centres)
+
+    @property
+    def influence(self) -> Callable[[Rows], Floats]:
+        """The same for rows outside the core. It holds no series, so that it can be sent to a worker."""
+        weight, predict, centre = (
+            self._prediction_weight,
+            self.calibration.predict,
+            self._origin + self._centre,
+        )
+        return lambda rows: weight * rows.weights * (predict(rows.x) - centre)
+
+    @property
+    def rest_variance(self) -> float:
+        """The sum of the squared influences of the units outside the core."""
+        aa, ab, bb = self._rest_sums[3:]
+        return float(self._prediction_weight**2 * max(aa - 2 * self._centre * ab + self._centre**2 * bb, 0.0))
+
+    @property
+    def _options(self) -> Options:
+        return self.calibrator.options
+
+    @cached_property
+    def _labeled_mean(self) -> float:
+        return float(self.calibrator.rows.weights @ self.calibrator.rows.labels)
+
+    @cached_property
+    def _predictions(self) -> Floats:
+        f = self.calibration.predict(self.series.core.x)
+        if self.calibration.cross_fitted:
+            f = f.copy()
+            f[self.labeled] = self.calibration.held_out()
+        return f
+
+    @cached_property
+    def _origin(self) -> float:
+        return float(self.calibrator.rows.weights @ self._predictions[self.labeled])
+
+    @cached_property
+    def _f(self) -> Floats:
+        """f on the core rows, less its labeled mean, so that sums of squares keep their precision."""
+        return self._predictions - self._origin
+
+    @cached_property
+    def _rest_sums(self) -> Floats:
+        """The one pass over the rows outside the core, which a constant f does not need."""
+        if self.calibration.constant:
+            return np.zeros(6)
+        return sum(
+            self.series.rest.collect(partial(_sums, self.calibration.predict, self._origin)), np.zeros(6)
+        )
+
+    @cached_property
+    def _mass(self) -> float:
+        return float(self.series.core.weights.sum() + self._rest_sums[0])
+
+    @cached_property
+    def _mean_f(self) -> float:
+        return float((self.series.core.weights @ self._f + self._rest_sums[1]) / self._mass)
+
+    @cached_property
+    def _scale(self) -> float:
+        """The multiple of f that the method uses."""
+        weight, known, f = self.series.core.weights.copy(), self.calibrator.rows, self._f[self.labeled]
+        weight[self.labeled] = 0
+        mass, total, squares = (
+            self._rest_sums[:3] + np.r_[weight.sum(), weight @ self._f, weight @ self._f**2]
+        )
+        if mass == 0:
+            return 0.0
+        covariance = (known.weights * f) @ (known.labels - self._labeled_mean)
+        variance, mean = known.weights @ f**2 if np.ptp(f) else 0.0, total / mass
+        moments = Moments(covariance, variance, self._mass, mass / self._mass, mean, squares / mass - mean**2)
+        return float(self.method.scale(moments))
+
+    @property
+    def _as_published(self) -> bool:
+        """The paper's Wald interval uses the fit's own residuals."""
+        return self._options.interval == "wald" and not method_for(self._options.method).adaptive
+
+    @property
+    def _two_samples(self) -> bool:
+        """It also takes the numbers of labeled and unlabeled rows as fixed, and centres each on its own."""
+        return self._as_published and self.chances is None and not self.calibration.constant
+
+    @cached_property
+    def _centre(self) -> float:
+        labeled_mass = self.series.core.weights[self.labeled].sum() if self._two_samples else 0.0
+        return float(self._mean_f * self._mass / (self._mass - labeled_mass))
+
+    @property
+    def _prediction_weight(self) -> float:
+        """mean(f) is known exactly for a finite population."""
+        return 0.0 if self._options.population == "finite" else self._scale / self._mass
+
+    @cached_property
+    def _fitted_labels(self) -> Floats:
+        """What each label is measured against."""
+        weight = self.calibrator.rows.weights
+        if self.series.fixed_mix and self.n_unlabeled == 0:
+            return _stratum_means(self.series, weight)
+        f = self._f[self.labeled] if self._as_published else self.calibration.held_out() - self._origin
+        return self._labeled_mean + self._scale * (f - float(weight @ f))
+
+    @cached_property
+    def _residual_weight(self) -> Floats:
+        """The labels' weights, with the small-sample and finite-population corrections to the variance."""
+        weight, options = self.calibrator.rows.weights, self._options
+        if options.interval == "score" and self.method is not LABELED_ONLY:
+            weight = weight * np.sqrt(self.units / (self.units - FITTED_PARAMETERS))
+        if options.interval == "score" and self.clustered and self.n_unlabeled:
+            weight = weight * np.sqrt(_cluster_size_ratio(self.series, self.labeled, weight))
+        if options.population == "finite":
+            inverse = np.ones(len(weight)) if self.chances is None else 1 / self.chances[self.labeled]
+            rate = inverse.sum() / (len(weight) + self.n_unlabeled) / inverse
+            weight = weight * np.sqrt((1 - rate).clip(0))
+        return weight
 
 
 def _plausible_range(labels: Floats) -> Bounds:
@@ -144,7 +231,7 @@ def _plausible_range(labels: Floats) -> Bounds:
     return values[0] - step, values[-1] + step
 
 
-def _unseen_size(series: Series, labeled: Ints, weight: Floats) -> float:
+def _cluster_size_ratio(series: Series, labeled: Ints, weight: Floats) -> float:
     """How many times heavier a typical row's unit is than a typical labeled row's, and at least 1.
 
     A draw of whole clusters usually misses the few largest, and with them most of its own variance.
@@ -159,12 +246,14 @@ def _unseen_size(series: Series, labeled: Ints, weight: Floats) -> float:
     return max(float(squares / total / seen), 1.0)
 
 
-def _miss_share(known: Rows, parts: Floats, units: int) -> float:
-    """The share of a unit that an unseen miss takes: all, until labels show its rows erring apart."""
-    residual, rows_per_unit = parts[0], len(known) / units
-    whole = max((known.by_unit(room) ** 2).sum() for room in parts[1:]) / units
+def _cluster_error_fraction(known: Rows, residual: Floats, max_residual: Floats, units: int) -> float:
+    """Fraction of a cluster assumed to be wrong when one row is.
+
+    It starts at 1, and falls as labels show errors to be independent.
+    """
+    whole = max((known.by_unit(side) ** 2).sum() for side in max_residual) / units
     together = (known.by_unit(residual) ** 2).sum() + whole
-    return min(float(together / (rows_per_unit * (residual @ residual) + whole or 1)), 1.0)
+    return min(float(together / (len(known) / units * (residual @ residual) + whole or 1)), 1.0)
 
 
 def _require_labels(known: Rows, units: int, needed: int, may_be_constant: bool) -> None:
@@ -187,6 +276,7 @@ def _require_labels(known: Rows, units: int, needed: int, may_be_constant: bool)
 
 
 def _raw_mean(series: Series) -> float | None:
+    """The mean score over all rows, where there is one judge and it never fails."""
     if len(series.predictors) > 1 or series.columns[0].kind != "judge":
         return None
 
@@ -199,63 +289,23 @@ def _raw_mean(series: Series) -> float | None:
 
 
 def _sums(predict: Curve, origin: float, rows: Rows) -> Floats:
-    """With a and b a unit's sums of weight·f and of weight: Σb, Σa, Σa², Σab, Σb², and Σ weight·f²."""
+    """With a and b a unit's sums of weight·f and of weight: Σb, Σa, Σ weight·f², Σa², Σab and Σb²."""
     f = predict(rows.x) - origin
     if rows.weight is None and rows.unit is None:
         total, squares = f.sum(), f @ f
-        return np.array([len(f), total, squares, total, len(f), squares])
+        return np.array([len(f), total, squares, squares, total, len(f)])
     weighted = rows.weights * f
     a, b = rows.by_unit(weighted), rows.by_unit(rows.weights)
-    return np.array([b.sum(), a.sum(), a @ a, a @ b, b @ b, weighted @ f])
+    return np.array([b.sum(), a.sum(), weighted @ f, a @ a, a @ b, b @ b])
 
 
-def _pool_moments(core: Rows, labeled: Ints, f: Floats, rest: Floats) -> tuple[float, float, float, float]:
-    """The labeled weight; and the unlabeled rows' weight, and their mean and variance of f."""
-    weight = core.weights.copy()
-    weight[labeled] = 0
-    mass = weight.sum() + rest[0]
-    if mass == 0:
-        return 1.0, 0.0, 0.0, 0.0
-    mean = (weight @ f + rest[1]) / mass
-    return core.weights[labeled].sum(), mass, mean, (weight @ f**2 + rest[5]) / mass - mean**2
-
-
-def rescaling(
-    calibration: Calibration,
-    label: Floats,
-    weight: Floats,
-    f: Floats,
-    labeled_mass: float,
-    unlabeled_mass: float,
-    unlabeled_mean: float,
-    unlabeled_variance: float,
-) -> float:
-    """The multiple of f that the method uses. `weight` sums to 1, and f has labeled mean 0."""
-    method = calibration.method
-    if method == "aipw" or not (method in RESCALED or calibration.cross_fitted):
-        return 1.0
-    mass = labeled_mass + unlabeled_mass
-    share = unlabeled_mass / mass
-    if method == "ppi":
-        return 1 / share
-    if np.ptp(f) == 0:
-        return 0.0
-    covariance, variance = (weight * f) @ (label - weight @ label), weight @ f**2
-    if method == "ppi++":
-        pooled = (1 - share) * variance + share * (unlabeled_variance + (1 - share) * unlabeled_mean**2)
-        return float(np.clip(share * covariance / pooled * max(mass - 1, 0) / mass, 0, 1) / share)
-    efficient = float(covariance / (share * variance + (1 - share) * unlabeled_variance))
-    return max(efficient, 0.0) if calibration.cross_fitted else efficient
-
-
-def _category_means(series: Series, weight: Floats) -> Floats:
+def _stratum_means(series: Series, weight: Floats) -> Floats:
     """Where the mix of tasks is fixed, only the spread within tasks is sampling error."""
     first = [column.kind for column in series.columns].index("category")
     category = np.unique(series.core.x[:, first], return_inverse=True)[1]
     labels = series.core.labels
     means = (totals(category, weight * labels) / totals(category, weight))[category]
-    # A task of few items would otherwise fit its own labels and hide their spread.
     units = np.bincount(
-        category[np.unique(series.core.units, return_index=True)[1]], minlength=category.max() + 1
+        category[np.unique(series.core.units, return_index=True)[1]], None, category.max() + 1
     )
-    return np.where(units[category] >= 3 * MIN_LABELED, means, weighted_mean(labels, weight))
+    return np.where(units[category] >= _MIN_STRATUM_UNITS, means, weighted_mean(labels, weight))

@@ -9,25 +9,27 @@ import numpy as np
 
 from llmeval.arrays import Bounds, Floats
 from llmeval.sampling.series import totals
+from llmeval.stats.calibration.methods import method_for
 from llmeval.stats.options import Options
 
+# More residuals than this are pooled into as many bins, which keeps a leaderboard's many intervals quick.
 _MOST_POINTS = 1024
+# Past this, the normal tail is smaller than the smallest float.
 _LARGEST_Z = 38.0
 
 
 @dataclass(frozen=True)
 class Uncertainty:
-    """An estimate with its variance, and the residual and room of each labeled unit (see `Fit`).
+    """An estimate with its variance, and the `residual` and `max_residual` of each labeled unit (see `Fit`).
 
-    With `at_least_t`, the score interval is no narrower than Student's: the room does not bound what a unit
-    could hold. `replicates` holds the bootstrap's estimates, where that interval was asked for.
+    With `at_least_t`, the score interval is no narrower than Student's: `max_residual` does not bound what
+    a unit could hold. `replicates` holds the bootstrap's estimates, where that interval was asked for.
     """
 
     estimate: float
     variance: float
     residual: Floats
-    room_up: Floats
-    room_down: Floats
+    max_residual: Floats
     options: Options
     at_least_t: bool = False
     replicates: Floats | None = None
@@ -41,18 +43,15 @@ class Uncertainty:
     @property
     def reported(self) -> float:
         """A named method's estimate stays as published, unless that would put it outside its interval."""
-        return (
-            self.centre
-            if self.options.interval == "score" or self.options.method == "auto"
-            else self.estimate
-        )
+        as_published = self.options.interval != "score" and not method_for(self.options.method).adaptive
+        return self.estimate if as_published else self.centre
 
     @property
     def se(self) -> float:
         if self.options.interval != "score":
             return math.sqrt(self.variance)
-        # Labels that all agree with their predictions do not show that there is no error: count half a miss.
-        unseen = max(self._reaches) ** 2 / 2 - float(self.residual @ self.residual)
+        # Labels that all agree with their predictions do not rule errors out: count half of one.
+        unseen = max(self._unseen_errors) ** 2 / 2 - float(self.residual @ self.residual)
         return math.sqrt(self.variance + max(unseen, 0.0))
 
     def interval(self, z: float | None = None) -> Bounds:
@@ -104,10 +103,9 @@ class Uncertainty:
         return math.copysign(z, gap)
 
     @cached_property
-    def _reaches(self) -> tuple[float, float]:
-        """How far one unseen miss would move the estimate, down and up; rows with more room count more."""
-        down, up = (float(room @ room / (room.sum() or 1)) for room in (self.room_down, self.room_up))
-        return down, up
+    def _unseen_errors(self) -> list[float]:
+        """How far one error that no label has shown yet would move the estimate, down and up."""
+        return [size_biased_mean(side, np.ones(len(side))) for side in self.max_residual]
 
     @cached_property
     def _points(self) -> tuple[Floats, Floats]:
@@ -130,12 +128,17 @@ class Uncertainty:
         seen = _tilted_shift(count * (values if upward else -values), shares, z * z / count)
         if residual_variance > self.variance:
             seen *= math.sqrt(self.variance / residual_variance)
-        unseen = self._reaches[upward] * count * z * z / (count + z * z)
+        unseen = self._unseen_errors[upward] * count * z * z / (count + z * z)
         if self.at_least_t and count > 1:
             # Wallace's close upper bound on Student's quantile, times the unbiased standard error.
             student = count * math.expm1(min(z * z / (count - 1.5), 600.0))
             seen = max(seen, math.sqrt(student * min(residual_variance, self.variance)))
         return math.sqrt(max(seen, unseen) ** 2 + z * z * max(self.variance - residual_variance, 0.0))
+
+
+def size_biased_mean(sizes: Floats, shares: Floats) -> float:
+    """The mean of `sizes`, with each counted in proportion to its size."""
+    return float(shares @ sizes**2 / (shares @ sizes or 1))
 
 
 def _tilted_shift(values: Floats, shares: Floats, k: float) -> float:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from llmeval.arrays import Bounds, Floats
 from llmeval.errors import InputError
 from llmeval.sampling.series import Column, Parts, Rows, Series
-from llmeval.stats.calibration.calibrator import RESCALED
+from llmeval.stats.calibration.methods import method_for
 from llmeval.stats.contrast import Joint
 from llmeval.stats.estimator import Fit, fit_series
 from llmeval.stats.interval import Uncertainty
@@ -18,7 +18,6 @@ from llmeval.text import Displayed, decimal_style, span
 
 # Parts of this size stay in the processor's cache.
 _PART_ROWS = 32_768
-_NO_SEARCH = (*RESCALED, "labeled-only", "linear", "prognostic-linear", "platt")
 
 
 @dataclass(frozen=True, repr=False)
@@ -84,7 +83,7 @@ def mean(
         seed=seed,
     )
     series = series_from_arrays(
-        labels, scores, unlabeled_scores, weights, unlabeled_weights, label_prob, method not in _NO_SEARCH
+        labels, scores, unlabeled_scores, weights, unlabeled_weights, label_prob, method_for(method).searches
     )
     label = series.core.labels
     return estimate_series(

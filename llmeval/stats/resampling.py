@@ -10,12 +10,15 @@ from dataclasses import replace
 import numpy as np
 
 from llmeval.arrays import Floats
-from llmeval.sampling.series import Rows, shuffled_units, weighted_mean
-from llmeval.stats.estimator import Fit, rescaling
+from llmeval.sampling.series import Parts, Rows, shuffled_units
+from llmeval.stats.calibration.methods import method_for
+from llmeval.stats.estimator import Fit
 from llmeval.stats.options import Options
 
+# As in the paper. It leaves 25 replicates beyond each end of a 95% interval.
 _RESAMPLES = 1000
 _JACKKNIFE_GROUPS = 20
+# This many quantiles of the unlabeled scores show how a refit moves mean(f), to well within its error.
 _STAND_INS = 4096
 
 
@@ -24,16 +27,12 @@ def replicate(fits: Sequence[Fit], rest_covariance: Floats, options: Options) ->
     random = np.random.default_rng(options.seed)
     cores = [fit.series.core for fit in fits]
     width = 1 + max(core.x.shape[1] for core in cores)
+    # The padding says which fit a row belongs to.
+    x = [
+        np.pad(it.x, ((0, 0), (width - it.x.shape[1], 0)), constant_values=at) for at, it in enumerate(cores)
+    ]
     stacked = Rows(
-        # The padding says which fit a row belongs to.
-        np.vstack(
-            [
-                np.c_[np.full((len(core), width - core.x.shape[1]), index), core.x]
-                for index, core in enumerate(cores)
-            ]
-        ),
-        np.concatenate([core.labels for core in cores]),
-        np.concatenate([core.units for core in cores]),
+        np.vstack(x), np.hstack([it.labels for it in cores]), np.hstack([it.units for it in cores])
     )
     numbers = shuffled_units(stacked, options.seed)
     units, count = np.split(numbers, np.cumsum([len(core) for core in cores])[:-1]), numbers.max() + 1
@@ -56,33 +55,21 @@ def replicate(fits: Sequence[Fit], rest_covariance: Floats, options: Options) ->
 
 def _refitter(fit: Fit) -> Callable[[Floats], float]:
     """A function from how often each core row was drawn to the estimate."""
-    core, calibrator, labeled = fit.series.core, fit.calibrator, fit.labeled
-    method = calibrator.options.method
-    if method == "auto" or fit.calibration.method == "labeled-only":
-        method = fit.calibration.method
-    rest = _stand_ins(fit)
-    unlabeled = np.isnan(core.labels)
-    x = np.vstack([core.x[unlabeled], rest.x])
+    core, known, method = fit.series.core, fit.calibrator.rows, fit.method
+    if method.adaptive or fit.calibration.constant:
+        method = method_for(fit.calibration.method)
+    rest = Parts([_stand_ins(fit)])
 
     def estimate(times: Floats) -> float:
-        drawn = np.flatnonzero(times[labeled])
+        drawn = np.flatnonzero(times[fit.labeled])
         if len(drawn) < 2:
             return fit.estimate
-        rows = calibrator.rows[drawn]
-        weight = rows.weights * times[labeled][drawn]
-        weight /= weight.sum()
-        calibration = replace(calibrator, rows=replace(rows, weight=weight)).fit(method)
-        f = calibration.held_out() if calibration.cross_fitted else calibration.predict(rows.x)
-        origin = weight @ f
-        f, others = f - origin, calibration.predict(x) - origin
-        mass = core.weights * times
-        own, theirs = mass[labeled][drawn], np.r_[mass[unlabeled], rest.weights]
-        if not theirs.any():
-            return float(weight @ rows.labels)
-        mean = weighted_mean(others, theirs)
-        variance = weighted_mean((others - mean) ** 2, theirs)
-        scale = rescaling(calibration, rows.labels, weight, f, own.sum(), theirs.sum(), mean, variance)
-        return float(weight @ rows.labels + scale * (own @ f + theirs @ others) / (own.sum() + theirs.sum()))
+        weight = (known.weights * times[fit.labeled])[drawn]
+        calibrator = replace(fit.calibrator, rows=replace(known[drawn], weight=weight / weight.sum()))
+        series = replace(fit.series, core=replace(core, weight=core.weights * times), rest=rest)
+        return replace(
+            fit, series=series, labeled=fit.labeled[drawn], calibrator=calibrator, method=method
+        ).estimate
 
     offset = fit.estimate - estimate(np.ones(len(core)))
     return lambda times: estimate(times) + offset

@@ -13,7 +13,7 @@ from llmeval.errors import InputError
 from llmeval.sampling.series import Column, Parts, Rows, Series, totals
 from llmeval.scores.combine import describe_row
 from llmeval.scores.schema import judge_columns
-from llmeval.stats.allocation import doubt, past_chances
+from llmeval.stats.allocation import past_chances, residual_variance
 from llmeval.stats.estimator import MIN_LABELED, Fit, fit_series
 from llmeval.stats.options import Options
 
@@ -86,14 +86,14 @@ class Candidates:
         return np.nan_to_num(given)
 
     def doubts(self, among: Bools, chances: Floats) -> tuple[Floats, bool]:
-        """Each row's `doubt`, and whether the judges gave any."""
+        """Each row's `residual_variance`, and whether the judges gave any."""
         variance, informed = np.full(len(among), np.nan), False
         for members in self.pools(among):
             if self.labeled[members].all():
                 variance[members] = 0.0
             with suppress(InputError):
                 if fit := self._fit(members, chances[members]):
-                    variance[members] = doubt(fit)
+                    variance[members] = residual_variance(fit)
                     informed |= bool(np.ptp(variance[members]) > 1e-9)
         return np.nan_to_num(variance, nan=np.fmax.reduce(variance, initial=0) or 1.0), informed
 

@@ -15,9 +15,9 @@ from llmeval.arrays import Bools, Floats, Ints
 from llmeval.errors import InputError, require_whole
 from llmeval.labeling.sheets import write_sheet
 from llmeval.read import read_scores
+from llmeval.sampling.drawing import draw, floored, round_chances
 from llmeval.scores.schema import ANALYSED, ROW_KEY, judge_columns
 from llmeval.scores.source import Tables
-from llmeval.stats.allocation import draw, floored, round_chances
 from llmeval.text import Displayed, counted
 
 # Keeps the draws apart from those of other commands that are given the same seed.

@@ -1,4 +1,4 @@
-"""Fit the adjustment f that a method names, and predict each label without having seen it."""
+"""Ways to fit the prediction f to the labeled rows, and to predict each label without having seen it."""
 
 import copy
 import inspect
@@ -16,14 +16,20 @@ from llmeval.stats.calibration.curves import Curve, CurveFitter
 from llmeval.stats.calibration.ridge import Encoder, Ridge, ridge_path
 from llmeval.stats.options import Options, Regressor
 
-RESCALED = ("ppi", "ppi++", "aipw", "aipw-em")
+# A fold costs the ridge one small matrix, but a curve a whole fit, so curves get fewer.
 _RIDGE_FOLDS = 20
 _CURVE_FOLDS = 10
+# For many labels, where a fifth fewer hardly changes the fit, and for a user's model, which may be slow.
 _FEW_FOLDS = 5
-# Below these numbers of labeled units, `auto` cannot tell a flexible curve's gain from luck.
+# Below these numbers of labeled units, `auto` cannot tell a flexible curve's gain from chance.
 _ISOTONIC_FROM = 60
 _SPLINE_FROM = 500
+# With fewer distinct scores, steps already follow any shape.
 _SPLINE_VALUES = 30
+# `auto` keeps isotonic steps from following noise: each has this many labels, and there are about this many.
+_MIN_STEP_LABELS, _MOST_STEPS = 10, 200
+# In standard errors. Past this, the penalty for many judges would turn useful ones away.
+_MOST_SELECTION_PENALTY = 1.5
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,7 @@ class Calibration:
     predict: Curve
     held_out: Callable[[], Floats]
     cross_fitted: bool = False
+    constant: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,29 +56,20 @@ class Calibrator:
     raw_mean: float | None
     options: Options
 
-    def fit(self, method: str | Regressor) -> Calibration:
-        label, weight = self.rows.labels, self.rows.weights
-        if not isinstance(method, str):
-            return self._cross_fit(method)
-        if method == "labeled-only":
-            level = curves.flat(weighted_mean(label, weight))
-            return Calibration(method, level, lambda: level(label))
-        if method == "auto":
-            return self._select()
-        if method in RESCALED:
-            return Calibration(method, self._score[0], lambda: self._score[1])
-        if self.raw_mean is None and method in ("linear", "prognostic-linear"):
-            return self._linear(clipped=method == "linear")
-        fitters: dict[str, CurveFitter] = {
-            "linear": curves.line,
-            "prognostic-linear": partial(curves.line, clipped=False),
-            "platt": curves.platt,
-            "isotonic": partial(curves.isotonic, min_bin_size=self.options.min_bin_size),
-            "spline": curves.spline,
-            "histogram": curves.histogram,
-            "venn-abers": lambda x, y, w: curves.venn_abers(x, y, w, self._anchor),
-        }
-        return self._curve(method, fitters[method], monotone=method in ("isotonic", "spline", "venn-abers"))
+    def constant(self) -> Calibration:
+        level = curves.flat(weighted_mean(self.rows.labels, self.rows.weights))
+        return Calibration("labeled-only", level, lambda: level(self.rows.labels), constant=True)
+
+    def identity(self, name: str) -> Calibration:
+        return Calibration(name, self._score[0], lambda: self._score[1])
+
+    def line(self, name: str, clipped: bool = True) -> Calibration:
+        if self.raw_mean is None:
+            return self._ridge_line(name, clipped)
+        return self.curve(name, partial(curves.line, clipped=clipped))
+
+    def isotonic(self, min_bin_size: int) -> Calibration:
+        return self.curve("isotonic", partial(curves.isotonic, min_bin_size=min_bin_size), monotone=True)
 
     @cached_property
     def _unit(self) -> Ints:
@@ -97,47 +95,40 @@ class Calibrator:
         return self._ridge if self.raw_mean is None else (lambda x: x[:, 0], self.rows.x[:, 0])
 
     @cached_property
-    def _anchor(self) -> float:
+    def aipw_estimate(self) -> float:
         """The AIPW estimate, where the score is on the label's scale."""
         label, weight, score = self.rows.labels, self.rows.weights, self._score[1]
         if self.raw_mean is None or not curves.on_label_scale(score, label):
             return weighted_mean(label, weight)
         return self.raw_mean + weighted_mean(label - score, weight)
 
-    def _linear(self, clipped: bool = True) -> Calibration:
+    def _ridge_line(self, name: str, clipped: bool = True) -> Calibration:
         predict, held_out = self._ridge
-        if not clipped:
-            return Calibration("prognostic-linear", predict, lambda: held_out)
-        low, high = self.rows.labels.min(), self.rows.labels.max()
-        return Calibration("linear", lambda x: predict(x).clip(low, high), lambda: held_out.clip(low, high))
+        low, high = (self.rows.labels.min(), self.rows.labels.max()) if clipped else (-np.inf, np.inf)
+        return Calibration(name, lambda x: predict(x).clip(low, high), lambda: held_out.clip(low, high))
 
-    def _curve(self, method: str, fitter: CurveFitter, monotone: bool = True) -> Calibration:
+    def curve(self, name: str, fitter: CurveFitter, monotone: bool = False) -> Calibration:
+        """A `monotone` fitter can only rise, so a reversed judge is turned round for it."""
         (score_of, score), label, weight = self._score, self.rows.labels, self.rows.weights
-        falling = (
-            monotone
-            and self.raw_mean is not None
-            and (weight * score) @ (label - weighted_mean(label, weight)) < 0
-        )
-        sign = -1.0 if falling else 1.0
-        score = sign * score
+        covariance = (weight * score) @ (label - weighted_mean(label, weight))
+        falling = monotone and self.raw_mean is not None and covariance < 0
+        score = -score if falling else score
         curve = fitter(score, label, weight)
 
         @cache
         def held_out() -> Floats:
-            values, fold = (
-                np.empty(len(label)),
-                self._unit % (_CURVE_FOLDS if len(label) < _SPLINE_FROM else _FEW_FOLDS),
-            )
+            values = np.empty(len(label))
+            fold = self._unit % (_CURVE_FOLDS if len(label) < _SPLINE_FROM else _FEW_FOLDS)
             for number in range(fold.max() + 1):
                 seen = fold != number
                 values[~seen] = fitter(score[seen], label[seen], weight[seen])(score[~seen])
             return values
 
-        return Calibration(method, lambda x: curve(-score_of(x) if falling else score_of(x)), held_out)
+        return Calibration(name, lambda x: curve(-score_of(x) if falling else score_of(x)), held_out)
 
-    def _select(self) -> Calibration:
+    def select(self) -> Calibration:
         """The candidate of least cross-validated variance. A curve must win by a standard error."""
-        best = self.fit("labeled-only")
+        best = self.constant()
         least = self._losses(best.held_out())
 
         def wins(predictions: Floats, standard_errors: float) -> bool:
@@ -145,16 +136,19 @@ class Calibrator:
             noise = np.sqrt(max(gain @ gain - gain.sum() ** 2 / len(gain), 0.0))
             return bool(gain.sum() > standard_errors * noise + 1e-9 * least.sum())
 
-        # The more unrelated judges there are, the likelier it is that some fit these labels by luck.
-        luck = min(np.log(self._ridge[0].independent_predictors) / 2, 1.5)
-        for candidate, handicap in [(self._linear(), luck), *((it, 0.0) for it in self._face_value())]:
-            if wins(candidate.held_out(), handicap):
+        # The more unrelated judges there are, the likelier it is that some fit these labels by chance.
+        penalty = min(np.log(self._ridge[0].independent_predictors) / 2, _MOST_SELECTION_PENALTY)
+        for candidate, margin in [
+            (self._ridge_line("linear"), penalty),
+            *((it, 0.0) for it in self._face_value()),
+        ]:
+            if wins(candidate.held_out(), margin):
                 best, least = candidate, self._losses(candidate.held_out())
         for candidate in self._flexible():
             # A curve that barely wins on the labels that it saw ends the search: smoother ones fit them less.
             if not wins(candidate.predict(self.rows.x), 2):
                 break
-            if wins(candidate.held_out(), 1 + luck / 2):
+            if wins(candidate.held_out(), 1 + penalty / 2):
                 best, least = candidate, self._losses(candidate.held_out())
         return best
 
@@ -162,9 +156,9 @@ class Calibrator:
         units, values = self._unit.max() + 1, len(np.unique(self._score[0](self.rows.x)))
         if units < _ISOTONIC_FROM or values <= 2:
             return
-        yield self._curve("isotonic", partial(curves.isotonic, min_bin_size=max(10, len(self.rows) // 200)))
+        yield self.isotonic(max(_MIN_STEP_LABELS, len(self.rows) // _MOST_STEPS))
         if units >= _SPLINE_FROM and values >= _SPLINE_VALUES:
-            yield self._curve("spline", curves.spline)
+            yield self.curve("spline", curves.spline, monotone=True)
 
     def _face_value(self) -> list[Calibration]:
         """AIPW, where a lone judge is on the label's scale. It learns nothing, so few labels suffice."""
@@ -184,11 +178,11 @@ class Calibrator:
 
         return [Calibration("aipw", predict, lambda: predict(self.rows.x))]
 
-    def _cross_fit(self, regressor: Regressor) -> Calibration:
+    def cross_fit(self, regressor: Regressor) -> Calibration:
         encode = partial(Encoder(self.rows.x, self.columns), standardise=False)
         design, label, weight = encode(self.rows.x), self.rows.labels, self.rows.weights
         if design.shape[1] == 0 or np.ptp(label) == 0:
-            return self.fit("labeled-only")
+            return self.constant()
         weighted = np.ptp(weight) > 0 and "sample_weight" in inspect.signature(regressor.fit).parameters
         models, held_out, fold = [], np.empty(len(label)), self._unit % _FEW_FOLDS
         order = np.argsort(self._unit, kind="stable")

@@ -20,16 +20,16 @@ _NORMAL_FROM = 20_000
 
 @dataclass(frozen=True)
 class Noise:
-    """What one label tells that was not known: its residual from the judges' guess, or from the mean.
+    """What one label tells that was not known: its residual from the prediction f, or from the mean.
 
     With n labels the residual's variance is `variance` + `fitting` / n. It has the shape of the sorted
-    `values`, with their `shares`. `room` is how far a label can lie below and above the guess.
+    `values`, with their `shares`. `max_residual` is how far a label can lie below and above f.
     """
 
     variance: float
     values: Floats = field(default_factory=lambda: np.array([-1.0, 1.0]))
     shares: Floats = field(default_factory=lambda: np.array([0.5, 0.5]))
-    room: tuple[float, float] = (0.0, 0.0)
+    max_residual: tuple[float, float] = (0.0, 0.0)
     fitting: float = 0.0
 
     def typical(self, n: int) -> Floats:
@@ -79,7 +79,7 @@ class Sizer:
     def _finite(self) -> bool:
         return self.options.population == "finite"
 
-    def reach(self, noise: Noise, n: int, rows: float) -> float:
+    def precision(self, noise: Noise, n: int, rows: float) -> float:
         """The interval's width, or the smallest gap that is detected with the power asked for."""
         residual = min(noise.variance + noise.fitting / n, self.figures.alone.variance)
         rows, z = max(rows, n), -NormalDist().inv_cdf(self.options.tail)
@@ -88,15 +88,15 @@ class Sizer:
         half = z * math.sqrt(variance)
         if n < _NORMAL_FROM and variance > 0:
             share = math.sqrt(unlabeled) if self._finite else 1.0
-            down, up = (np.full(n, share * room / n) for room in noise.room)
+            max_residual = np.outer(noise.max_residual, np.full(n, share / n))
             residuals = noise.typical(n) * share * math.sqrt(residual / n)
-            low, high = Uncertainty(0.0, variance, residuals, up, down, Options()).interval(z)
+            low, high = Uncertainty(0.0, variance, residuals, max_residual, Options()).interval(z)
             half = (high - low) / 2
         return 2 * half if self.gap is None else half + NormalDist().inv_cdf(self.power) * math.sqrt(variance)
 
     def _least(self, noise: Noise, rows: Callable[[int], float]) -> int:
         def enough(n: int) -> bool:
-            return self.reach(noise, n, rows(n)) <= (self.gap or self.width or 0)
+            return self.precision(noise, n, rows(n)) <= (self.gap or self.width or 0)
 
         low = high = 2 if noise is self.figures.alone else MIN_LABELED
         while high < MOST_LABELS and not enough(high):
