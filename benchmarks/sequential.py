@@ -12,7 +12,6 @@ from common import best_seconds, data_dir, monte_carlo_error
 
 import llmeval
 from llmeval.analysis.comparison import Hypothesis
-from llmeval.analysis.sequential.compare import compare_sequentially
 from llmeval.analysis.sequential.evidence import Evidence
 from llmeval.betting.predictor import pair_scores
 from llmeval.betting.replay import Sample, replay
@@ -98,7 +97,7 @@ CASES = (
 
 def answer(table, hypothesis, seed=0):
     try:
-        return compare_sequentially(table, hypothesis, seed)
+        return llmeval.compare(table, **vars(hypothesis), sequential=True, seed=seed)
     except llmeval.InputError:
         return None
 

@@ -1,13 +1,12 @@
 """The question that a comparison asks, and its answer."""
 
-import math
 from dataclasses import dataclass, field
 
 import pandas as pd
 
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError, require_alpha, require_choice
-from llmeval.stats.options import ALTERNATIVES
+from llmeval.stats.options import ALTERNATIVES, Alternative, require_margin
 from llmeval.text import Displayed, counted, decimal_style, span
 
 
@@ -22,17 +21,20 @@ class Hypothesis:
     candidate: str
     alpha: float = 0.05
     margin: float = 0.0
-    alternative: str = "two-sided"
+    alternative: Alternative = "two-sided"
     higher_is_better: bool = True
     bounds: Bounds | None = None
 
     def __post_init__(self) -> None:
         require_alpha(self.alpha)
         require_choice("alternative", self.alternative, ALTERNATIVES)
-        if not 0 <= self.margin < math.inf:
-            raise InputError(f"margin is the loss that you accept: give 0 or more, not {self.margin}.")
+        require_margin(self.margin)
         if self.baseline == self.candidate:
             raise InputError(f"The baseline and the candidate are both {self.baseline!r}. Name two models.")
+
+    @property
+    def models(self) -> tuple[str, str]:
+        return self.baseline, self.candidate
 
     def require_margin_within(self, low: float, high: float) -> None:
         if self.margin >= high - low:
@@ -42,10 +44,14 @@ class Hypothesis:
             )
 
     @property
-    def direction_notes(self) -> list[str]:
-        if self.alternative != ("less" if self.higher_is_better else "greater"):
-            return []
-        return [f"With alternative {self.alternative!r}, the candidate can only be found worse."]
+    def cautions(self) -> list[str]:
+        """What a reader could mistake about a test of this hypothesis."""
+        notes = []
+        if self.alternative == ("less" if self.higher_is_better else "greater"):
+            notes.append(f"With alternative {self.alternative!r}, the candidate can only be found worse.")
+        if self.margin:
+            notes.append("The p-value tests a loss of exactly the margin, and not a tie.")
+        return notes
 
     def verdict_for(self, low: float, high: float) -> str:
         least_gain, most_gain = (low, high) if self.higher_is_better else (-high, -low)

@@ -11,7 +11,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from llmeval.analysis.estimate import estimate, listed
+from llmeval.analysis.estimate import estimate
+from llmeval.analysis.options import listed
 from llmeval.errors import InputError, require_choice
 
 MODELS = ("r1-llama-8b", "r1-qwen-7b")

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.table.groups import Group, groups
-from llmeval.analysis.table.opening import open_table
+from llmeval.analysis.table.opening import ScoreTable, Table, open_table
 from llmeval.arrays import Bounds, Floats
 from llmeval.errors import InputError
 from llmeval.sampling.series import Rows, Series, correlation
@@ -26,7 +27,7 @@ _COLUMNS = (
 _HELPFUL_GAIN = 1.1
 
 
-def diagnose(table: Any, *, bounds: Bounds | None = None, seed: int = 0) -> pd.DataFrame:
+def diagnose(table: ScoreTable, *, bounds: Bounds | None = None, seed: int = 0) -> pd.DataFrame:
     """A row for each model and judge. A figure that does not apply is NaN.
 
     `bias` is the judge's mean less the calibrated estimate, where the two share a scale. `agreement` and the
@@ -40,8 +41,14 @@ def diagnose(table: Any, *, bounds: Bounds | None = None, seed: int = 0) -> pd.D
        agreement  false_accept_rate  false_reject_rate
     0       0.75                0.5                0.0
     """
-    opened = open_table(table, Options(bounds=bounds, seed=seed)).answered()[0]
+    opened = open_table(table, AnalysisOptions.among(locals()))
     opened.log_left_out()
+    return diagnose_table(opened)
+
+
+def diagnose_table(table: Table) -> pd.DataFrame:
+    """`diagnose`, for an opened table."""
+    opened = table.answered()[0]
     judges = [column.name for column in opened.columns if column.kind == "judge"]
     found = groups(opened)
     labels = np.concatenate([[np.nan], *(group.series.core.labels for group in found)])

@@ -7,27 +7,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from llmeval.analysis.options import AnalysisOptions, listed
 from llmeval.analysis.table.groups import Group, groups
-from llmeval.analysis.table.opening import failure_note, open_table
+from llmeval.analysis.table.opening import ScoreTable, Table, failure_note, open_table
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
 from llmeval.scores.schema import standard_name
 from llmeval.stats.mean import estimate_series
-from llmeval.stats.options import Options, Regressor
+from llmeval.stats.options import Alternative, IntervalKind, Method, Options, Population, Regressor
 
 _FIELDS = ("estimate", "se", "low", "high", "n_labeled", "n_unlabeled", "effective_labels", "method", "note")
 
 
 def estimate(
-    table: Any,
+    table: ScoreTable,
     by: str | Sequence[str] | None = None,
     *,
-    method: str | Regressor = "auto",
-    interval: str = "score",
+    method: Method | Regressor = "auto",
+    interval: IntervalKind = "score",
     alpha: float = 0.05,
-    alternative: str = "two-sided",
+    alternative: Alternative = "two-sided",
     bounds: Bounds | None = None,
-    population: str = "infinite",
+    population: Population = "infinite",
     covariates: Sequence[str] = (),
     macro: bool = False,
     min_bin_size: int = 1,
@@ -44,21 +45,18 @@ def estimate(
       model  estimate   low  high
     0     a       0.8  0.49  0.94
     """
-    options = Options(
-        method=method,
-        interval=interval,
-        alpha=alpha,
-        alternative=alternative,
-        bounds=bounds,
-        population=population,
-        min_bin_size=min_bin_size,
-        seed=seed,
-    )
+    options = AnalysisOptions.among(locals())
     keys = [name for name in dict.fromkeys(map(standard_name, listed(by))) if name != "model"]
-    opened = open_table(table, options, keys, listed(covariates))
+    opened = open_table(table, options, keys)
     opened.log_left_out()
+    return estimate_table(opened, keys)
+
+
+def estimate_table(opened: Table, keys: Sequence[str] = ()) -> pd.DataFrame:
+    """`estimate`, for a table that was opened with the columns `keys`."""
+    mix = "equal" if opened.options.macro else None
     failures = opened.count("model", *keys, where=lambda part: part.failed)
-    found = {group.key: group for group in groups(opened.answered()[0], keys, "equal" if macro else None)}
+    found = {group.key: group for group in groups(opened.answered()[0], keys, mix)}
     titles = ["model", *(f"by_{name}" if name in (*_FIELDS, "judges", "n_failed") else name for name in keys)]
     records = []
     for key in [*found, *sorted(failures.keys() - found.keys(), key=str)]:
@@ -67,10 +65,6 @@ def estimate(
             record["note"] = f"{record['note']} {failure_note(failures[key])}".strip()
         records.append({**dict(zip(titles, key, strict=True)), **record, "n_failed": failures[key]})
     return pd.DataFrame(records, columns=[*titles, *_FIELDS[:-1], "judges", "n_failed", "note"])
-
-
-def listed(names: str | Sequence[str] | None) -> list[str]:
-    return [names] if isinstance(names, str) else list(names or ())
 
 
 def estimate_group(group: Group | None, options: Options) -> dict[str, Any]:

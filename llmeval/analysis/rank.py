@@ -2,22 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import methodcaller
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from llmeval.analysis.compare import task_mix
-from llmeval.analysis.estimate import listed
+from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.table.groups import linked_groups
-from llmeval.analysis.table.opening import Table, open_table
+from llmeval.analysis.table.opening import ScoreTable, Table, open_table
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
 from llmeval.stats.contrast import Joint
 from llmeval.stats.estimator import fit_series
 from llmeval.stats.mean import summarise
-from llmeval.stats.options import Options, Regressor
+from llmeval.stats.options import Method, Population, Regressor
 from llmeval.stats.simultaneous import difference_floors, rank_ranges
 from llmeval.text import Displayed, aligned, decimal_style, span
 
@@ -67,13 +66,13 @@ class Ranking(Displayed):
 
 
 def rank(
-    table: Any,
+    table: ScoreTable,
     *,
     higher_is_better: bool = True,
-    method: str | Regressor = "auto",
+    method: Method | Regressor = "auto",
     alpha: float = 0.05,
     bounds: Bounds | None = None,
-    population: str = "infinite",
+    population: Population = "infinite",
     covariates: Sequence[str] = (),
     macro: bool = False,
     seed: int = 0,
@@ -89,8 +88,12 @@ def rank(
     0     b          1           1
     1     a          2           2
     """
-    options = Options(method=method, alpha=alpha, bounds=bounds, population=population, seed=seed)
-    opened, notes = open_table(table, options, covariates=listed(covariates)).answered()
+    return rank_table(open_table(table, AnalysisOptions.among(locals())))
+
+
+def rank_table(table: Table) -> Ranking:
+    """`rank`, for an opened table."""
+    opened, notes = table.answered()
     if len(opened.models) > _MOST_MODELS:
         raise InputError(
             f"The table has {len(opened.models):,} models, and a leaderboard takes {_MOST_MODELS}."
@@ -99,9 +102,9 @@ def rank(
     boards: list[dict[str, Any]] = []
     pairs: list[dict[str, Any]] = []
     for task in [OVERALL, *(tasks if len(tasks) > 1 else ())]:
-        scope = opened if task == OVERALL else opened.where(methodcaller("having", "task", [task]))
+        scope = opened if task == OVERALL else opened.having("task", [task])
         try:
-            board, gaps, remarks = _leaderboard(scope, macro, higher_is_better)
+            board, gaps, remarks = _leaderboard(scope)
         except InputError as error:
             board, gaps, remarks = [], [], [str(error)]
         boards += [{"task": task, **row} for row in board]
@@ -112,7 +115,7 @@ def rank(
     if "opponent" in opened.levels:
         notes.append("These are results against the opponents met, and favour a model that met weak ones.")
     differences = pd.DataFrame(pairs, columns=["task", "model", "other", "estimate", "low", "high"])
-    return Ranking(pd.DataFrame(boards, columns=list(_BOARD)), differences, alpha, tuple(notes))
+    return Ranking(pd.DataFrame(boards, columns=list(_BOARD)), differences, table.options.alpha, tuple(notes))
 
 
 def _stragglers(table: Table, models: Sequence[str]) -> dict[str, str]:
@@ -128,7 +131,7 @@ def _stragglers(table: Table, models: Sequence[str]) -> dict[str, str]:
 
 
 def _leaderboard(
-    table: Table, macro: bool, higher_is_better: bool, left_out: Sequence[str] = ()
+    table: Table, left_out: Sequence[str] = ()
 ) -> tuple[list[dict[str, Any]], list[dict[str, Any]], list[str]]:
     models = sorted(model for (model,) in table.count("model") if model not in left_out)
     if not models:
@@ -136,17 +139,17 @@ def _leaderboard(
     fits, refusals = [], _stragglers(table, models)
     if not refusals:
         common, paired, notes = table.on_common_ground(models)
-        found, rest = linked_groups(common, task_mix(macro, paired))
+        found, rest = linked_groups(common, task_mix(table.options.macro, paired))
         for group in found:
             try:
                 fits.append(fit_series(group.series, table.options))
             except InputError as error:
                 refusals[group.key[0]] = f"{group.key[0]} is not ranked: {error}"
     if refusals:
-        board, gaps, notes = _leaderboard(table, macro, higher_is_better, [*left_out, *refusals])
+        board, gaps, notes = _leaderboard(table, [*left_out, *refusals])
         return board, gaps, [*refusals.values(), *notes]
 
-    joint = Joint(fits, table.options, rest)
+    joint, higher_is_better = Joint(fits, table.options, rest), table.options.higher_is_better
     results = [summarise(fit, joint.mean(index)) for index, fit in enumerate(fits)]
     floors = difference_floors(joint, table.options)
     best, worst = rank_ranges(floors if higher_is_better else floors.T)

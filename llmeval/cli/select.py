@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 from typer import Option
 
@@ -29,10 +29,14 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Draw the next rows to label: write a blind sheet, and record their chances in the table."""
+    from llmeval.analysis.options import AnalysisOptions
     from llmeval.analysis.select.files import Destination, select_in_files
+    from llmeval.analysis.select.goal import GoalName
+    from llmeval.analysis.select.select import select_from
     from llmeval.scores.columns import Layout
     from llmeval.scores.formats.files import format_of
 
+    asked = AnalysisOptions(baseline=baseline, candidate=candidate, seed=seed)
     options = source.options()
     labels = options.pop("labels")
     to = Destination(out.expanduser(), table and table.expanduser())
@@ -41,11 +45,7 @@ def command(
         Layout.from_options(**options),
         labels,
         to,
-        n=n,
-        goal=goal,
-        baseline=baseline,
-        candidate=candidate,
-        seed=seed,
+        lambda scores: select_from(scores, n, cast(GoalName | None, goal), asked),
     )
     if as_json:
         counts = {name: value for name, value in vars(chosen).items() if name not in ("rows", "table")}

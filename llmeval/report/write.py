@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from llmeval.analysis.estimate import listed
+from llmeval.analysis.options import listed
 from llmeval.errors import InputError
 from llmeval.online.experiment import ABTest
 from llmeval.read import read_scores

@@ -2,15 +2,16 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol, Self, get_args
 
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError, require_alpha, require_choice
 
-ALTERNATIVES = ("two-sided", "greater", "less")
-INTERVALS = ("score", "wald", "bootstrap", "jackknife")
-POPULATIONS = ("infinite", "finite")
-METHODS = (
+Alternative = Literal["two-sided", "greater", "less"]
+Assumption = Literal["label-shift", "concept-shift"]
+IntervalKind = Literal["score", "wald", "bootstrap", "jackknife"]
+Population = Literal["infinite", "finite"]
+Method = Literal[
     "auto",
     "labeled-only",
     "ppi",
@@ -24,7 +25,13 @@ METHODS = (
     "spline",
     "histogram",
     "venn-abers",
-)
+]
+ALTERNATIVES, INTERVALS, METHODS = get_args(Alternative), get_args(IntervalKind), get_args(Method)
+
+
+def require_margin(margin: float) -> None:
+    if not 0 <= margin < math.inf:
+        raise InputError(f"margin is the loss that you accept: give 0 or more, not {margin}.")
 
 
 class Regressor(Protocol):
@@ -37,12 +44,12 @@ class Regressor(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    method: str | Regressor = "auto"
-    interval: str = "score"
+    method: Method | Regressor = "auto"
+    interval: IntervalKind = "score"
     alpha: float = 0.05
-    alternative: str = "two-sided"
+    alternative: Alternative = "two-sided"
     bounds: Bounds | None = None
-    population: str = "infinite"
+    population: Population = "infinite"
     min_bin_size: int = 1
     seed: int = 0
 
@@ -51,7 +58,7 @@ class Options:
             require_choice("method", self.method, METHODS)
         require_choice("interval", self.interval, INTERVALS)
         require_choice("alternative", self.alternative, ALTERNATIVES)
-        require_choice("population", self.population, POPULATIONS)
+        require_choice("population", self.population, get_args(Population))
         require_alpha(self.alpha)
         if self.tail == 0.5:
             raise InputError(
@@ -77,7 +84,7 @@ class Options:
     def resampled(self) -> bool:
         return self.interval in ("bootstrap", "jackknife")
 
-    def for_labels(self, least: float, most: float) -> "Options":
+    def for_labels(self, least: float, most: float) -> Self:
         """With the bounds settled: as given; else [0, 1] if the labels lie there; else unknown."""
         low, high = self.bounds or (0.0, 1.0)
         if low <= least and most <= high:
@@ -89,7 +96,7 @@ class Options:
             )
         return self
 
-    def for_differences(self) -> "Options":
+    def for_differences(self) -> Self:
         if self.bounds is None:
             return self
         span = self.bounds[1] - self.bounds[0]

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from llmeval.analysis.compare import naming, relevant_rows, task_mix, two_models
-from llmeval.analysis.comparison import Hypothesis
+from llmeval.analysis.compare import naming, task_mix
 from llmeval.analysis.table.groups import Group, differences, groups, linked_groups
 from llmeval.analysis.table.opening import Table
+from llmeval.analysis.table.pair import Pair
 from llmeval.errors import InputError, require_fraction
 from llmeval.stats.estimator import MIN_LABELED, Fit, fit_series
 from llmeval.stats.options import Options
@@ -61,9 +61,8 @@ def _basis(fit: Fit, group: Group, models: tuple[str, ...]) -> Basis:
 
 def of_models(table: Table, model: str | None) -> list[Basis]:
     if model is not None:
-        if model not in table.models:
-            raise InputError(f"The table has no model {model!r}. Its models are: {', '.join(table.models)}.")
-        table = table.where(lambda part: part.having("model", [model]))
+        table.require_model(model)
+        table = table.having("model", [model])
     answered, notes = table.answered()
     found = groups(answered)
     if not found:
@@ -72,22 +71,13 @@ def of_models(table: Table, model: str | None) -> list[Basis]:
     return [replace(basis, notes=(*basis.notes, *notes)) for basis in bases]
 
 
-def of_difference(table: Table, baseline: str | None, candidate: str | None) -> Basis:
-    pair = two_models(table, baseline, candidate)
-    Hypothesis(baseline=pair[0], candidate=pair[1])
-    relevant, notes = relevant_rows(table, *pair)
-    table, failures = table.where(relevant).answered()
-    for model in set(pair) - {model for (model,) in table.count("model")}:
-        raise InputError(f"Every request of {model} failed, so there is no pilot. Resume the run.")
-    table, paired, unshared = table.on_common_ground(pair)
-    notes = [*notes, *failures, *unshared]
+def of_difference(prepared: Pair) -> Basis:
+    table, pair, paired, notes = prepared.common, prepared.models, prepared.paired, prepared.notes
     gaps = differences(table, *pair) if paired else None
     if gaps is not None:
         basis = _basis(_fit(gaps, f"{pair[1]} minus {pair[0]}", table.options.for_differences()), gaps, pair)
         notes += basis.notes
-        return replace(
-            basis, unit="item", responses=table.count("model").total() / basis.rows, notes=(*notes,)
-        )
+        return replace(basis, unit="item", responses=table.count("model").total() / basis.rows, notes=notes)
 
     found = linked_groups(table, task_mix(False, paired))[0]
     fits = [_fit(group, group.key[0], table.options) for group in found]
@@ -100,7 +90,7 @@ def of_difference(table: Table, baseline: str | None, candidate: str | None) -> 
         n_labeled=min(len(fit.labeled) for fit in fits),
         rows=min(len(fit.labeled) + fit.n_unlabeled for fit in fits),
         judges=tuple(sorted({judge for group in found for judge in group.judges})),
-        notes=tuple(notes),
+        notes=notes,
     )
 
 

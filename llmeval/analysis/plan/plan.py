@@ -2,32 +2,33 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
+from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.plan.basis import Basis, assumed, of_difference, of_models, positive
 from llmeval.analysis.plan.result import Mix, Plan
-from llmeval.analysis.table.opening import open_table
+from llmeval.analysis.table.opening import ScoreTable, open_table
+from llmeval.analysis.table.pair import Pair
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
-from llmeval.stats.options import Options
+from llmeval.stats.options import Alternative, Options, Population
 from llmeval.stats.planning.sizing import MOST_LABELS, Sizer
 
 _Z_OF_RANGE = 1.2816
 
 
 def plan(
-    table: Any = None,
+    table: ScoreTable | None = None,
     *,
     width: float | None = None,
     gap: float | None = None,
     power: float = 0.8,
     alpha: float = 0.05,
-    alternative: str = "two-sided",
+    alternative: Alternative = "two-sided",
     model: str | None = None,
     baseline: str | None = None,
     candidate: str | None = None,
     available: float | None = None,
-    population: str = "infinite",
+    population: Population = "infinite",
     bounds: Bounds | None = None,
     label_price: float | None = None,
     judge_price: float | None = None,
@@ -48,7 +49,7 @@ def plan(
     >>> result.labels, result.labels_alone
     (147, 245)
     """
-    options = Options(alpha=alpha, alternative=alternative, bounds=bounds, population=population)
+    options = AnalysisOptions.among(locals())
     _check_goal(width, gap, power, options)
     if (label_price is None) != (judge_price is None):
         raise InputError("The cheapest mix needs both prices: of a label, and of judging a response.")
@@ -57,9 +58,9 @@ def plan(
     prices = None
     if label_price is not None:
         prices = positive("label_price", label_price), positive("judge_price", judge_price)
-    compares = gap is not None or baseline is not None or candidate is not None
+    compares = gap is not None or options.names_a_model
     if table is None:
-        if any(name is not None for name in (model, baseline, candidate)):
+        if model is not None or options.names_a_model:
             raise InputError("Models are named only with a pilot table. Give one, or leave out the names.")
         bases = [assumed(gap, accuracy, disagreement, sd, correlation)]
     elif any(figure is not None for figure in (accuracy, disagreement, sd, correlation)):
@@ -68,7 +69,7 @@ def plan(
         raise InputError("A comparison takes a baseline and a candidate, not a model.")
     else:
         opened = open_table(table, options)
-        bases = [of_difference(opened, baseline, candidate)] if compares else of_models(opened, model)
+        bases = [of_difference(Pair.of(opened))] if compares else of_models(opened, model)
         _check_scale(width, gap, opened.options.bounds, compares)
     if accuracy is not None or disagreement is not None:
         _check_scale(width, gap, (0, 1), bases[0].unit == "item")

@@ -2,16 +2,15 @@
 
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from llmeval.analysis.select.select import Selection, select_from
+from llmeval.analysis.select.select import Selection
 from llmeval.errors import InputError
 from llmeval.labeling.edit import Changes, edit_cells, numbers_by_row
 from llmeval.labeling.join import joined_labels
@@ -50,9 +49,13 @@ class Destination:
 
 
 def select_in_files(
-    files: Sequence[Path], layout: Layout, labels: Path | None, to: Destination, **options: Any
+    files: Sequence[Path],
+    layout: Layout,
+    labels: Path | None,
+    to: Destination,
+    draw: Callable[[pd.DataFrame], Selection],
 ) -> tuple[Selection, list[Path]]:
-    """Draw with `select`'s options. Returns the selection, and the tables that record it."""
+    """`draw` from the files' table. Returns the selection, and the tables that record it."""
     paths = [it for it in distinct_inputs(files) if isinstance(it, Path)]
     to.check(paths)
     sheets = [] if labels is None else [open_sheet(table_path(labels), layout.mapped)]
@@ -66,7 +69,7 @@ def select_in_files(
     table = combine(sources)
     if sheets:
         table["label"] = joined_labels(table, sheets)
-    chosen = select_from(table, **options)
+    chosen = draw(table)
 
     with ExitStack() as drafts:
         finished = {}

@@ -1,21 +1,16 @@
 """Which rows a round draws from, and which of them matter to its question."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Literal, get_args
 
 import numpy as np
-import pandas as pd
 
-from llmeval.analysis.compare import relevant_rows, two_models
-from llmeval.analysis.comparison import Hypothesis
 from llmeval.analysis.select.priority import Candidates
-from llmeval.analysis.table.coded import code_table
-from llmeval.analysis.table.opening import Table
+from llmeval.analysis.table.pair import Pair
 from llmeval.arrays import Bools
 from llmeval.errors import InputError, require_choice
-from llmeval.sampling.series import Parts
-from llmeval.stats.options import Options
 
-GOALS = ("estimate", "compare")
+GoalName = Literal["estimate", "compare"]
 
 
 @dataclass(frozen=True)
@@ -25,7 +20,7 @@ class Goal:
     A `paired` comparison draws whole items.
     """
 
-    name: str
+    name: GoalName
     models: tuple[str, ...]
     scope: Bools
     counted: Bools
@@ -36,35 +31,18 @@ class Goal:
         return "item" if self.paired else "response"
 
 
-def settle_goal(rows: Candidates, goal: str | None, baseline: str | None, candidate: str | None) -> Goal:
-    table, named = rows.table, baseline is not None or candidate is not None
-    battles = "opponent" in table and bool(table["opponent"].notna().any())
-    sides = table[["model", "opponent"] if battles else ["model"]]
-    if battles:
-        mirror = sides.dropna().rename(columns={"model": "opponent", "opponent": "model"})
-        sides = pd.concat([sides, mirror], ignore_index=True)
-    models = tuple(sorted(sides["model"].unique()))
+def settle_goal(rows: Candidates, goal: GoalName | None) -> Goal:
+    models, named = tuple(rows.opened.models), rows.opened.asked.names_a_model
     goal = ("compare" if named or len(models) == 2 else "estimate") if goal is None else goal
-    require_choice("goal", goal, GOALS)
-    everything = np.ones(len(table), bool)
+    require_choice("goal", goal, get_args(GoalName))
+    everything = np.ones(len(rows.table), bool)
     if goal == "estimate":
         if named:
             raise InputError(
                 "A baseline and a candidate belong to the goal compare. Leave out one or the other."
             )
         return Goal(goal, models, everything, everything)
-
-    coded = code_table(sides, list(sides.columns))
-    opened = Table(Parts([coded]), (), coded.levels, Options(), False, sides)
-    pair = two_models(opened, baseline, candidate)
-    Hypothesis(baseline=pair[0], candidate=pair[1])
-    relevant = relevant_rows(opened, *pair)[0](coded)
-    own = relevant[: len(table)].copy()
-    if battles:
-        own[table["opponent"].notna().to_numpy()] |= relevant[len(table) :]
-        return Goal(goal, pair, everything, own)
-
-    items = Table(Parts([replace(coded, item=rows.item)]), (), coded.levels, Options(), False, None)
-    common, paired, _ = items.on_common_ground(pair)
-    [shared] = common.parts.collect(lambda part: part.item)
-    return Goal(goal, pair, own, own & np.isin(rows.item, shared), paired)
+    pair = Pair.of(rows.opened)
+    if "opponent" in rows.table:
+        return Goal(goal, pair.models, everything, rows.within(pair.relevant))
+    return Goal(goal, pair.models, rows.within(pair.relevant), rows.within(pair.common), pair.paired)

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from llmeval.analysis.table.coded import code_table, group_means, renumbered
+from llmeval.analysis.options import AnalysisOptions
+from llmeval.analysis.table.coded import SIDE, group_means, renumbered
+from llmeval.analysis.table.opening import Table, coded_table
 from llmeval.analysis.table.rounds import label_pools
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.errors import InputError
 from llmeval.sampling.series import Column, Parts, Rows, Series, totals
 from llmeval.scores.combine import describe_row
-from llmeval.scores.schema import judge_columns
 from llmeval.stats.allocation import past_chances, residual_variance
 from llmeval.stats.estimator import MIN_LABELED, Fit, fit_series
 from llmeval.stats.options import Options
@@ -20,8 +21,12 @@ from llmeval.stats.options import Options
 
 @dataclass(frozen=True)
 class Candidates:
-    """A table's answered rows. In `rows` an item's samples share its weight. See `label_pools` for `pool`."""
+    """The answered rows of `table`, which is `opened` as for any analysis, without battles' mirror images.
 
+    In `rows` an item's samples share its weight. See `label_pools` for `pool`.
+    """
+
+    opened: Table
     table: pd.DataFrame
     rows: Rows
     columns: tuple[Column, ...]
@@ -29,16 +34,25 @@ class Candidates:
     pool: Ints
 
     @classmethod
-    def of(cls, table: pd.DataFrame) -> "Candidates":
-        coded = code_table(table, ["task"] * ("task" in table))
-        columns, x = tuple(map(Column, judge_columns(table))), coded.rows.x
-        if len(coded.levels.get("task", ())) > 1:
-            columns += (Column("task", "category", tuple(map(str, coded.levels["task"]))),)
-            x = np.column_stack([x, coded.codes["task"]])
+    def of(cls, table: pd.DataFrame, options: AnalysisOptions) -> "Candidates":
+        if "opponent" in table and table["opponent"].isna().all():
+            table = table.drop(columns="opponent")
+        # Drawing needs no scale, so any that holds the labels will do.
+        scale = np.fmin(table["label"].min(), 0), np.fmax(table["label"].max(), 1)
+        opened = coded_table(Parts([table]), table, replace(options, bounds=scale))
+        coded = opened.whole[opened.whole.position < len(table)]
+        columns = tuple(it for it in opened.columns if len(it.levels) != 1 and it.name != SIDE)
+        x = np.column_stack([coded.rows.x, *(coded.codes[it.name] for it in columns if it.levels)])
         pool = label_pools(table)
         own_item = renumbered(coded.item * (pool.max() + 1) + pool)
         weight = coded.rows.weights / np.bincount(own_item)[own_item]
-        return cls(table, replace(coded.rows, x=x, weight=weight), columns, coded.item, pool)
+        return cls(opened, table, replace(coded.rows, x=x, weight=weight), columns, coded.item, pool)
+
+    def within(self, part: Table) -> Bools:
+        """Whether each row, or its mirror image, is in this `part` of the opened table."""
+        rows = np.arange(len(self.table))
+        mirrored = rows[self.table["opponent"].notna()] if "opponent" in self.table else rows[:0]
+        return np.isin(rows, np.concatenate([rows, mirrored])[part.whole.position])
 
     @property
     def labeled(self) -> Bools:

@@ -7,7 +7,8 @@ from os import PathLike
 import numpy as np
 import pandas as pd
 
-from llmeval.analysis.select.goal import Goal, settle_goal
+from llmeval.analysis.options import AnalysisOptions
+from llmeval.analysis.select.goal import Goal, GoalName, settle_goal
 from llmeval.analysis.select.priority import Candidates
 from llmeval.analysis.table.coded import any_of, group_means, renumbered
 from llmeval.analysis.table.rounds import Rounds
@@ -35,7 +36,7 @@ class Selection(Displayed):
 
     rows: pd.DataFrame = field(compare=False)
     table: pd.DataFrame = field(compare=False)
-    goal: str
+    goal: GoalName
     models: tuple[str, ...]
     round: int
     unit: str
@@ -74,7 +75,7 @@ def select(
     table: Tables,
     n: int,
     *,
-    goal: str | None = None,
+    goal: GoalName | None = None,
     baseline: str | None = None,
     candidate: str | None = None,
     seed: int = 0,
@@ -91,18 +92,16 @@ def select(
     >>> len(chosen.rows), chosen.table["label_prob"].round(6).unique().tolist()
     (50, [0.25])
     """
-    return select_from(read_scores(table), n, goal, baseline, candidate, seed)
+    return select_from(read_scores(table), n, goal, AnalysisOptions.among(locals()))
 
 
-def select_from(
-    table: pd.DataFrame, n: int, goal: str | None, baseline: str | None, candidate: str | None, seed: int
-) -> Selection:
+def select_from(table: pd.DataFrame, n: int, goal: GoalName | None, options: AnalysisOptions) -> Selection:
     """`select`, for a table that `read_scores` returned."""
-    n, seed = require_whole("n", n, 1), require_whole("seed", seed, 0)
+    n, seed = require_whole("n", n, 1), require_whole("seed", options.seed, 0)
     recorded, order = Rounds.of(table), _answered_in_order(table)
     analysed = [*sorted(ANALYSED.intersection(table.columns)), *judge_columns(table)]
-    rows = Candidates.of(table[analysed].take(order).reset_index(drop=True))
-    aim = settle_goal(rows, goal, baseline, candidate)
+    rows = Candidates.of(table[analysed].take(order).reset_index(drop=True), options)
+    aim = settle_goal(rows, goal)
     rounds = Rounds(*(column[order] for column in vars(recorded).values()))
     _adopt_labels(rows, rounds, aim)
     number = int(rounds.number[rows.labeled].max(initial=0)) + 1

@@ -7,33 +7,27 @@ from llmeval.analysis.comparison import Comparison, Hypothesis
 from llmeval.analysis.sequential.evidence import METHOD, Evidence, label_bounds
 from llmeval.analysis.sequential.samples import Arm, Arranger
 from llmeval.analysis.table.coded import Coded, code_table, renumbered
-from llmeval.analysis.table.opening import Table
+from llmeval.analysis.table.pair import Pair
 from llmeval.analysis.table.rounds import has_rounds
 from llmeval.arrays import Ints
 from llmeval.betting.replay import Sample, replay
 from llmeval.errors import InputError
-from llmeval.sampling.series import Parts
 from llmeval.scores.combine import describe_row
 from llmeval.scores.schema import ROW_KEY, judge_columns
-from llmeval.stats.options import Options
 from llmeval.text import counted
 
 _POSITION = "position in the file"
 
 
-def compare_sequentially(table: pd.DataFrame, hypothesis: Hypothesis, seed: int) -> Comparison:
-    """Replay two models' rows, from `read_scores`, as block bets in a seeded random order.
+def compare_sequentially(pair: Pair) -> Comparison:
+    """Replay two models' rows as block bets in a seeded random order.
 
     A table's order cannot be trusted and its user may rerun this as it grows, so the verdict, interval and
     p-value all come from the final wealth. `first_crossing` and `path` only describe the replay.
-
-    >>> rows = pd.DataFrame({"item": [*range(40)] * 2, "model": ["old"] * 40 + ["new"] * 40})
-    >>> table = rows.assign(label=[0.0] * 15 + [1.0] * 65)
-    >>> compare_sequentially(table, Hypothesis(baseline="old", candidate="new"), seed=0).verdict
-    'better'
     """
+    table, hypothesis, paired, seed = pair.answered_frame, pair.hypothesis, pair.paired, pair.options.seed
     _refuse_unusable(table, hypothesis)
-    coded, paired, notes = _common_ground(table, hypothesis)
+    coded, notes = _in_order_of_ids(pair), []
     arms = [_arm(coded, name, hypothesis) for name in (hypothesis.baseline, hypothesis.candidate)]
     if not paired and "cluster" in table.columns:
         _refuse_shared_clusters(coded)
@@ -103,15 +97,10 @@ def _labels_are_uniform(table: pd.DataFrame) -> bool:
     return "label_prob" not in table.columns or table["label_prob"].nunique() <= 1
 
 
-def shared_rows(table: pd.DataFrame, hypothesis: Hypothesis) -> tuple[pd.DataFrame, list[str]]:
-    """The rows of the items, or else the tasks, that both models have; and notes on the rest."""
-    coded, _, notes = _common_ground(table, hypothesis)
-    return table.iloc[coded.rows.x[:, -1].astype(int)], notes
-
-
-def _common_ground(table: pd.DataFrame, hypothesis: Hypothesis) -> tuple[Coded, bool, list[str]]:
-    """The rows that can be compared, in an order that their ids fix."""
-    table = table.reset_index(drop=True)
+def _in_order_of_ids(pair: Pair) -> Coded:
+    """The rows that can be compared, in an order that does not depend on the file's."""
+    common = pair.answered_frame.index.isin(pair.common.whole.position)
+    table = pair.answered_frame.reset_index(drop=True)
     table = table.assign(**{_POSITION: table.index})
     if _labels_are_uniform(table):
         table = table.drop(columns="label_prob", errors="ignore")
@@ -120,9 +109,7 @@ def _common_ground(table: pd.DataFrame, hypothesis: Hypothesis) -> tuple[Coded, 
         table["item"] = table["item"].factorize(sort=True)[0]
         table = table.sort_values([name for name in ROW_KEY if name in table.columns])
     coded = code_table(table, [name for name in ("model", "task") if name in table.columns], [_POSITION])
-    whole = Table(Parts([coded]), (), coded.levels, Options(), False, None)
-    common, paired, notes = whole.on_common_ground([hypothesis.baseline, hypothesis.candidate])
-    return common.parts.collect(lambda part: part)[0], paired, notes
+    return coded[common[table.index]]
 
 
 def _arm(coded: Coded, name: str, hypothesis: Hypothesis) -> Arm:

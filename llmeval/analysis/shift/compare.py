@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from llmeval.analysis.comparison import Comparison, Hypothesis
-from llmeval.analysis.sequential.compare import shared_rows
 from llmeval.analysis.shift.counting import (
     USE_THE_DEFAULT,
     Groups,
@@ -16,6 +15,7 @@ from llmeval.analysis.shift.counting import (
     require_same_tasks,
     rows_of,
 )
+from llmeval.analysis.table.pair import Pair
 from llmeval.betting.shift.finished import OneSide, difference_limits, running_totals, weigh
 from llmeval.betting.shift.referee import estimated_accuracy
 from llmeval.betting.shift.stream import CONCEPT_SHIFT, CONTRADICTED, INCONCLUSIVE, LABEL_SHIFT
@@ -27,16 +27,16 @@ from llmeval.text import counted
 ASSUMPTIONS = ("label-shift", "concept-shift")
 
 
-def compare_assuming(table: pd.DataFrame, hypothesis: Hypothesis, assume: str, seed: int) -> Comparison:
+def compare_assuming(pair: Pair, assume: str) -> Comparison:
     """The joint test of the candidate's rows against a null estimated from the baseline's.
 
     The verdict comes from the final wealth, which depends on counts alone. `seed` orders only the path.
     A two-sided comparison tests for a gain and for a loss, at half of alpha each.
     """
     require_choice("assume", assume, ASSUMPTIONS)
+    table, hypothesis, seed = pair.frame, pair.hypothesis, pair.options.seed
     _require_testable(hypothesis)
     label_shift = assume == "label-shift"
-    table, unshared = shared_rows(table, hypothesis)
     old, new = rows_of(table, hypothesis.baseline), rows_of(table, hypothesis.candidate)
     both = pd.concat([old, new], ignore_index=True)
     if label_shift:  # Under concept shift, the referee checks this.
@@ -89,7 +89,7 @@ def compare_assuming(table: pd.DataFrame, hypothesis: Hypothesis, assume: str, s
         n_labeled=int(labeled.sum()),
         n_unlabeled=int((~labeled).sum()),
         judges=(coding.column,) if label_shift and coding.column else (),
-        notes=(*reasons, *unshared, *_notes(coding, both)),
+        notes=(*reasons, *_notes(coding, both)),
         e_value=wealth.e_value,
         first_crossing=int(path["labels"].iloc[min(wins)]) if wins else None,
         assumption=LABEL_SHIFT if label_shift else CONCEPT_SHIFT,

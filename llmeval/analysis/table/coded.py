@@ -19,11 +19,15 @@ SIDE = "side of the battle"
 
 @dataclass(frozen=True)
 class Coded:
-    """`rows.x` holds the judges' scores, then the numeric covariates. `codes` index `levels`, by column."""
+    """`rows.x` holds the judges' scores, then the numeric covariates. `codes` index `levels`, by column.
+
+    `position` is each row's place in the frame that was coded.
+    """
 
     rows: Rows
     item: Ints
     failed: Bools
+    position: NDArray[np.int32]
     codes: Mapping[str, NDArray[np.int32]]
     levels: Mapping[str, Sequence[object]]
 
@@ -34,7 +38,8 @@ class Coded:
         if chosen.dtype == bool and chosen.all():
             return self
         codes = {name: values[chosen] for name, values in self.codes.items()}
-        return Coded(self.rows[chosen], self.item[chosen], self.failed[chosen], codes, self.levels)
+        by_row = self.rows[chosen], self.item[chosen], self.failed[chosen], self.position[chosen]
+        return Coded(*by_row, codes, self.levels)
 
     def having(self, column: str, values: Sequence[object]) -> Bools:
         return np.array([level in values for level in self.levels[column]], dtype=bool)[self.codes[column]]
@@ -73,7 +78,7 @@ def code_table(table: pd.DataFrame, categories: Sequence[str], numbers: Sequence
     pa.default_memory_pool().release_unused()  # the table of ids that numbering built is larger than the data
     rows = Rows(x, floats("label"), unit_codes(table, item), floats("weight"), floats("label_prob"))
     failed = (table["status"] == "failed").to_numpy() if "status" in table else np.zeros(len(table), bool)
-    return Coded(rows, item, failed, codes, levels)
+    return Coded(rows, item, failed, np.arange(len(table), dtype=np.int32), codes, levels)
 
 
 def item_codes(table: pd.DataFrame) -> Ints:

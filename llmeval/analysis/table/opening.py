@@ -5,12 +5,13 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Protocol, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
 
+from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.table.coded import SIDE, Coded, code_table, with_both_sides
 from llmeval.analysis.table.rounds import as_drawn, has_rounds
 from llmeval.arrays import Bools, Bounds, Floats, Ints
@@ -18,28 +19,60 @@ from llmeval.errors import InputError
 from llmeval.read import read_scores
 from llmeval.sampling.series import Column, Parts
 from llmeval.scores.schema import folded, judge_columns, standard_name
-from llmeval.stats.options import Options
+from llmeval.scores.source import Tables
 from llmeval.text import counted
 
 # Below this share of the smallest model's items, items in common are chance meetings and not a design.
 _PAIRED_SHARE = 0.1
+# A column with more values than this holds ids, and a result for each would mean nothing.
 _MOST_LEVELS = 10_000
+
+
+class Partitioned(Protocol):
+    """A table on a cluster, such as a Dask DataFrame."""
+
+    @property
+    def npartitions(self) -> int: ...
+
+
+ScoreTable: TypeAlias = Tables | Partitioned
 
 
 @dataclass(frozen=True)
 class Table:
     """`columns` describes the predictors: `rows.x`, then the categories. `frame` is None on a cluster.
 
-    `left_out` holds notes on the rows and labels that were set aside on opening.
+    `asked` are the options as the user gave them. `left_out` holds notes on the rows and labels that were
+    set aside on opening.
     """
 
     parts: Parts[Coded]
     columns: tuple[Column, ...]
     levels: Mapping[str, Sequence[object]]
-    options: Options
+    asked: AnalysisOptions
+    label_range: Bounds
     has_covariates: bool
     frame: pd.DataFrame | None
     left_out: Sequence[str] = ()
+
+    @cached_property
+    def options(self) -> AnalysisOptions:
+        """The options with the bounds of the label settled."""
+        return self.asked.for_labels(*self.label_range)
+
+    def asking(self, **changes: Any) -> "Table":
+        """The same rows and predictors, for a question with other options."""
+        return replace(self, asked=replace(self.asked, **changes))
+
+    @property
+    def whole(self) -> Coded:
+        """All rows of a table that is on one machine."""
+        [part] = self.parts.collect(lambda part: part)
+        return part
+
+    def require_model(self, name: str | None) -> None:
+        if name is not None and name not in self.models:
+            raise InputError(f"The table has no model {name!r}. Its models are: {', '.join(self.models)}.")
 
     @property
     def models(self) -> list[str]:
@@ -47,6 +80,9 @@ class Table:
 
     def where(self, chosen: Callable[[Coded], Bools]) -> "Table":
         return replace(self, parts=self.parts.map(lambda part: part[chosen(part)]))
+
+    def having(self, column: str, values: Sequence[object]) -> "Table":
+        return self.where(lambda part: part.having(column, values))
 
     def count(self, *columns: str, where: Callable[[Coded], Bools] | None = None) -> Counter[tuple[Any, ...]]:
         """The number of rows with each combination of values."""
@@ -81,7 +117,7 @@ class Table:
 
     def on_common_ground(self, models: Sequence[str]) -> tuple["Table", bool, list[str]]:
         """The items that all `models` answered, or else the tasks: (table, whether paired, notes)."""
-        table = self.where(lambda part: part.having("model", models))
+        table = self.having("model", models)
         own, shared = table.item_counts(models)
         if shared > 0 and shared >= _PAIRED_SHARE * own.min():
             extra = [
@@ -111,18 +147,16 @@ class Table:
             )
         others = sorted(str(value) for value in holders if value not in common)
         notes = [f"Left out, since not every model has it: {column} {', '.join(others)}."] if others else []
-        return self.where(lambda part: part.having(column, common)), notes
+        return self.having(column, common), notes
 
 
 def failure_note(count: int) -> str:
     return f"{counted(count, 'request')} failed and {'is' if count == 1 else 'are'} left out."
 
 
-def open_table(
-    source: Any, options: Options, by: Sequence[str] = (), covariates: Sequence[str] = ()
-) -> Table:
-    """`source` is what `read_scores` takes, a list of those, or a Dask DataFrame."""
-    by, covariates = ([standard_name(name) for name in names] for names in (by, covariates))
+def open_table(source: ScoreTable, options: AnalysisOptions, by: Sequence[str] = ()) -> Table:
+    """Read and check `source`, keep what its rounds of labeling speak for, and code it."""
+    by, covariates = ([standard_name(name) for name in names] for names in (by, options.covariates))
     if "label" in (*by, *covariates):
         raise InputError("The label cannot be a group or a covariate. Choose a column that every row has.")
     if on_dask := hasattr(source, "npartitions"):
@@ -134,7 +168,7 @@ def open_table(
             )
         frames, example = spread_out(source, options.bounds, [*by, *covariates])
     else:
-        example = read_scores(source, bounds=options.bounds, keep=[*by, *covariates])
+        example = read_scores(cast(Tables, source), bounds=options.bounds, keep=[*by, *covariates])
         frames = Parts([example])
         if example.empty:
             raise InputError("The table has no rows.")
@@ -148,11 +182,24 @@ def open_table(
             near = [column for column in example.columns if folded(column) == folded(name)]
             remedy = f"Write it as {near[0]!r}." if near else "Check its spelling."
             raise InputError(f"The table has no column {name!r}. {remedy}")
+    table = coded_table(frames, example, options, by, on_dask=on_dask)
+    return replace(table, left_out=left_out)
+
+
+def coded_table(
+    frames: Parts[pd.DataFrame],
+    example: pd.DataFrame,
+    options: AnalysisOptions,
+    by: Sequence[str] = (),
+    *,
+    on_dask: bool = False,
+) -> Table:
+    """Checked `frames` with the columns of `example`, as arrays. Battles gain their mirror images, last."""
     judges = judge_columns(example)
     if "opponent" in example:
         frames = frames.kept()  # or a cluster would shuffle once for the scales, and again for the rest
         frames = frames.map(partial(with_both_sides, _scales(frames, judges, options.bounds or (0.0, 1.0))))
-    covariates = [name for name in covariates if name not in judges]
+    covariates = [name for name in map(standard_name, options.covariates) if name not in judges]
     numbers = [name for name in covariates if pd.api.types.is_numeric_dtype(example[name])]
     implied = ["task"] * ("task" in example) + [SIDE] * ("opponent" in example)
     categories = list(dict.fromkeys([*implied, *(name for name in covariates if name not in numbers)]))
@@ -166,10 +213,10 @@ def open_table(
         *(Column(name, "number") for name in numbers),
         *(Column(name, "category", tuple(map(str, levels[name]))) for name in categories),
     )
-    options = options.for_labels(min(low for _, (low, _) in found), max(high for _, (_, high) in found))
+    label_range = min(low for _, (low, _) in found), max(high for _, (_, high) in found)
     frame = None if on_dask else frames.collect(lambda whole: whole)[0]
     parts = parts.map(lambda part: part.with_levels(levels))
-    return Table(parts, columns, levels, options, bool(covariates), frame, left_out)
+    return Table(parts, columns, levels, options, label_range, bool(covariates), frame)
 
 
 def _scales(frames: Parts[pd.DataFrame], judges: Sequence[str], bounds: Bounds) -> dict[str, Bounds]:

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +5,6 @@ import pytest
 import llmeval
 from llmeval import InputError, LabelShiftTest, read_scores
 from llmeval.analysis.comparison import Hypothesis
-from llmeval.analysis.shift.streaming import compare_assuming
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -29,7 +26,7 @@ def scores(old, new, if_wrong=0.2, rows=6000, labeled=1500):
 
 
 def compare(table, assume="label-shift", seed=0, **options):
-    return compare_assuming(read_scores(table), replace(QUESTION, **options), assume, seed)
+    return llmeval.compare(table, **vars(QUESTION) | options, sequential=True, assume=assume, seed=seed)
 
 
 @pytest.mark.parametrize(
@@ -170,5 +167,11 @@ def test_what_cannot_be_tested_validly_is_refused(change, options, message):
 def test_math_r1_contradicts_label_shift_and_shows_a_better_group(data_dir):
     table = read_scores(data_dir / "judged" / "math_r1.parquet")
     question = Hypothesis(baseline="r1-llama-8b", candidate="r1-qwen-7b")
-    assert compare_assuming(table, question, "label-shift", 0).verdict == "assumption contradicted"
-    assert compare_assuming(table, question, "concept-shift", 0).verdict == "some group improved"
+    assert (
+        llmeval.compare(table, **vars(question), sequential=True, assume="label-shift").verdict
+        == "assumption contradicted"
+    )
+    assert (
+        llmeval.compare(table, **vars(question), sequential=True, assume="concept-shift").verdict
+        == "some group improved"
+    )

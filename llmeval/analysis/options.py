@@ -1,0 +1,55 @@
+"""Everything that a user may choose about an analysis, in the one object that all analyses take."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from llmeval.errors import InputError
+from llmeval.stats.options import Assumption, Options, require_margin
+
+# The options of the fixed-sample estimator, which a sequential test has no use for.
+_ONE_LOOK_ONLY = ("method", "interval", "population", "covariates", "macro", "min_bin_size")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnalysisOptions(Options):
+    """The estimator's options, and those that need a table. `llmeval.compare` describes each."""
+
+    covariates: Sequence[str] = ()
+    macro: bool = False
+    baseline: str | None = None
+    candidate: str | None = None
+    margin: float = 0.0
+    higher_is_better: bool = True
+    sequential: bool = False
+    assume: Assumption | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "covariates", tuple(listed(self.covariates)))
+        require_margin(self.margin)
+        if any(hasattr(name, "columns") for name in (self.baseline, self.candidate)):
+            raise InputError("baseline is a model's name. To compare two tables, pass them in one list.")
+        if self.sequential and (unusable := [name for name in self.chosen() if name in _ONE_LOOK_ONLY]):
+            raise InputError(f"A sequential test takes no {' or '.join(unusable)}. Leave out either.")
+        if self.assume is not None and not self.sequential:
+            raise InputError(
+                "The shift assumptions belong to sequential tests. Add --sequential (sequential=True)."
+            )
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> Self:
+        """The options among a public function's `arguments`, which it passes as `locals()`."""
+        return cls(**{it.name: arguments[it.name] for it in fields(cls) if it.name in arguments})
+
+    def chosen(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
+        return {it.name: value for it in fields(self) if (value := getattr(self, it.name)) != it.default}
+
+    @property
+    def names_a_model(self) -> bool:
+        return self.baseline is not None or self.candidate is not None
+
+
+def listed(names: str | Sequence[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
