@@ -78,7 +78,10 @@ def compare_pair(pair: Pair) -> Comparison:
         result = compare_sequentially(pair)
     else:
         result = _compare_once(pair)
-    return replace(result, notes=(*pair.hypothesis.cautions, *pair.notes, *result.notes))
+    cautions = pair.hypothesis.direction_notes
+    if pair.hypothesis.margin:
+        cautions.append("The p-value tests a loss of exactly the margin, and not a tie.")
+    return replace(result, notes=(*cautions, *pair.notes, *result.notes))
 
 
 def _compare_once(prepared: Pair) -> Comparison:

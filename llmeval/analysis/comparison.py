@@ -44,14 +44,10 @@ class Hypothesis:
             )
 
     @property
-    def cautions(self) -> list[str]:
-        """What a reader could mistake about a test of this hypothesis."""
-        notes = []
-        if self.alternative == ("less" if self.higher_is_better else "greater"):
-            notes.append(f"With alternative {self.alternative!r}, the candidate can only be found worse.")
-        if self.margin:
-            notes.append("The p-value tests a loss of exactly the margin, and not a tie.")
-        return notes
+    def direction_notes(self) -> list[str]:
+        if self.alternative != ("less" if self.higher_is_better else "greater"):
+            return []
+        return [f"With alternative {self.alternative!r}, the candidate can only be found worse."]
 
     def verdict_for(self, low: float, high: float) -> str:
         least_gain, most_gain = (low, high) if self.higher_is_better else (-high, -low)
