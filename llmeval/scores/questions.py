@@ -7,12 +7,15 @@ from collections.abc import Callable, Sequence
 import pandas as pd
 
 from llmeval.errors import InputError
-from llmeval.scores.fingerprints import count_repeats
 from llmeval.scores.schema import question_hash
 from llmeval.scores.source import Source, shown
 
+# Pairs of prompts compared word by word: enough to tell a template from the questions, and still instant.
 _SAMPLE = 200
+# A pair is related if it has more words in common than its prompt has with this many other items' prompts.
 _RIVALS = 4
+# Two prompts that share more than this fraction of their own words ask the same question.
+_SAME_QUESTION = 0.5
 
 
 def check_questions(table: pd.DataFrame, locate: Callable[[int], str]) -> None:
@@ -21,12 +24,9 @@ def check_questions(table: pd.DataFrame, locate: Callable[[int], str]) -> None:
     if name is None:
         return
     key = [column for column in ("task", "item") if column in table.columns]
-    asked = table[[*key, name]].dropna() if table[name].hasnans else table
-    ids = [asked[column] for column in key]
-    if count_repeats(ids) == count_repeats([*ids, asked[name]]):
-        return
-    distinct = asked[[*key, name]].drop_duplicates()
+    distinct = table[[*key, name]].dropna().drop_duplicates()
     if name == "question":
+        distinct = distinct[distinct.duplicated(key, keep=False)]
         distinct = distinct.assign(question=distinct[name].map(question_hash)).drop_duplicates()
     clashes = distinct[distinct.duplicated(key)]
     if len(clashes):
@@ -87,6 +87,8 @@ def _unrelated(left: Sequence[str], right: Sequence[str]) -> int | None:
         return len(rivals) == _RIVALS and overlap(at, at) > max(overlap(at, it) for it in rivals)
 
     odd = [
-        at for at in range(len(picked)) if overlap(at, at) <= 0.5 and (same_template or not stands_out(at))
+        at
+        for at in range(len(picked))
+        if overlap(at, at) <= _SAME_QUESTION and (same_template or not stands_out(at))
     ]
     return picked[odd[0]] if odd and (same_template or 2 * len(odd) > len(picked)) else None

@@ -10,7 +10,6 @@ import pandas as pd
 import pyarrow as pa
 
 from llmeval.arrays import Bools, Floats
-from llmeval.scores.fingerprints import arrow_text, plainly_tidy
 from llmeval.scores.source import Source
 
 _TEXT = pd.StringDtype("pyarrow", np.nan)
@@ -25,6 +24,10 @@ _VERDICTS = {
 NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _THOUSANDS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 _LOST_DIGITS = "the id {} has lost digits. Store the ids as text."
+# An id that may need tidying: blank, not ASCII, with space around it, or written as a decimal number.
+_UNTIDY = r"^$|^[^!-~]|[^!-~]$|[^\x00-\x7f]|\+|\.0+$"
+# A spreadsheet shows up to 11 digits unasked, and rounds what is longer.
+_ROUNDED_FROM = 1e11
 _WIDE_DIGITS = str.maketrans("０１２３４５６７８９", "0123456789")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -131,7 +134,7 @@ def read_numbers(source: Source, name: str) -> Floats:
 
 def read_ids(source: Source, name: str) -> int:
     """Turn a column into ids in place: text, trimmed, with 1.0 as 1. Returns how many are blank."""
-    found = column = source.frame[name]
+    column = source.frame[name]
     # Version 1.0 of a model keeps its name.
     numbered = name not in ("model", "opponent")
     if column.dtype.kind == "f":
@@ -140,7 +143,7 @@ def read_ids(source: Source, name: str) -> int:
         if numbered and (np.isnan(values) | (values == np.rint(values))).all():
             column = column.astype("Int64")
     ids = as_text(column)
-    if not plainly_tidy(ids):
+    if ids.str.contains(_UNTIDY).any():
         ids = ids.str.strip()
         if not ids.dropna().str.isascii().all():
             ids = ids.str.normalize("NFC").str.translate(_WIDE_DIGITS)
@@ -149,9 +152,8 @@ def read_ids(source: Source, name: str) -> int:
                 r"^(-?(?:0|[1-9][0-9]*))\.0+$", r"\1", regex=True
             )
         ids = ids.where(ids != "")
-    if ids is not found:
-        source.frame[name] = ids
-    return int(arrow_text(ids).null_count)
+    source.frame[name] = ids
+    return int(ids.isna().sum())
 
 
 def _without_exponents(source: Source, name: str, ids: pd.Series) -> pd.Series:
@@ -160,8 +162,7 @@ def _without_exponents(source: Source, name: str, ids: pd.Series) -> pd.Series:
     if not shortened.any():
         return ids
     values = _floats(ids.where(shortened))
-    # A spreadsheet shows up to 11 digits unasked, and rounds what is longer.
-    source.refuse(values >= 1e11, name, _LOST_DIGITS)
+    source.refuse(values >= _ROUNDED_FROM, name, _LOST_DIGITS)
     return ids.mask(shortened, as_text(pd.Series(values, ids.index)))
 
 

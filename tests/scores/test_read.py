@@ -5,12 +5,11 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from llmeval import InputError, read_scores
-from llmeval.scores.fingerprints import fingerprints, plainly_tidy
 from llmeval.scores.formats.write import write_table
 from llmeval.scores.schema import judge_columns, question_hash
 from llmeval.scores.source import HEAD_ROWS
@@ -210,15 +209,30 @@ def test_exactly_the_duplicates_are_dropped(rows):
     assert_frame_equal(read_scores(frame)[["item", "sample"]], expected)
 
 
-@given(st.lists(st.text("10. +é" + "x" * 5, max_size=20), min_size=1), st.integers(0, 20))
-def test_fingerprints_depend_on_the_cell_alone(cells, cut):
-    column = pd.Series(cells, dtype="str")
-    pieces = pd.concat([column[:cut], column[cut:]])
-    alone = [fingerprints([pd.Series([cell], dtype="str")])[0] for cell in cells]
-    assert fingerprints([pieces]).tolist() == alone
-    assert len(set(alone)) == len(set(cells))
-    untidy = column.str.contains(r"^$|^ | $|é|\+|\.0+$").any()
-    assert plainly_tidy(pieces) == (not untidy)
+@given(
+    st.lists(st.text("10. \t\u00a0+E１x", min_size=1, max_size=6).filter(str.strip), min_size=1, max_size=4)
+)
+def test_an_id_does_not_depend_on_its_neighbours(cells):
+    def ids(items):
+        return read_scores(pd.DataFrame({"item": items, "sample": range(len(items)), "label": 1}))[
+            "item"
+        ].tolist()
+
+    assume(not any("E+" in cell for cell in cells))
+    assert ids(cells) == ids([*cells, " untidy "])[:-1]
+
+
+@pytest.mark.parametrize("dtype", [object, "Int64", "float", "str", "category"])
+@pytest.mark.parametrize(
+    ("cells", "conflict"), [([1, 2, 1], False), ([None, 2, None], False), ([1, 2, None], True)]
+)
+def test_a_blank_cell_equals_only_a_blank_one(dtype, cells, conflict):
+    frame = pd.DataFrame({"item": [7, 8, 7], "label": 1, "extra": pd.Series(cells, dtype=dtype)})
+    if conflict:
+        with pytest.raises(InputError, match=r"row 0 and .*row 2 .*conflict in 'extra'"):
+            read_scores(frame)
+    else:
+        assert read_scores(frame)["item"].tolist() == ["7", "8"]
 
 
 def asking(model, questions, column, template="{}"):
