@@ -27,10 +27,10 @@ from shift_runs import (
 )
 from shift_speed import speed
 
-from llmeval.betting.shift.features import FeatureImputer
-from llmeval.betting.shift.finished import weigh
-from llmeval.betting.shift.game import against_baseline
-from llmeval.betting.shift.imputed import ImputedBet
+from llmeval.analysis.shift.features import FeatureImputer
+from llmeval.betting.shift.finished import judge_totals
+from llmeval.betting.shift.paper import ImputedBet
+from llmeval.betting.shift.procedure import against_baseline
 
 # (label shift?, P(x=1|y) or P(y=1|x), N), then the reference's power and median steps for each of COLUMNS.
 COLUMNS = ("lr-y", "ppi-two-sided", "imputed", "combined", "even grid", "oracle")
@@ -56,8 +56,8 @@ def race(setting, gain, steps, runs, paper=True, until=1.0):
         ("oracle", [gain]),
     ):
         bets[name] = stated(label_shift, null, "joint", np.array(shifts)).bet
-    game = stated(label_shift, null, "joint")
-    return play(bets, game, law_of(label_shift, rates, gain), (15, n_unlabeled), steps, runs, until)
+    procedure = stated(label_shift, null, "joint")
+    return play(bets, procedure, law_of(label_shift, rates, gain), (15, n_unlabeled), steps, runs, until)
 
 
 def table(runs):
@@ -113,9 +113,9 @@ def null(runs):
         bets = every_bet(label_shift, law)
         if gain:  # these two test for any difference, and never say "better"
             del bets["combined"], bets["ppi-two-sided"]
-        game = stated(label_shift, law, "joint")
+        procedure = stated(label_shift, law, "joint")
         first = play(
-            bets, game, law_of(label_shift, rates, gain), (15, n_unlabeled), 200 if gain else 500, runs
+            bets, procedure, law_of(label_shift, rates, gain), (15, n_unlabeled), 200 if gain else 500, runs
         )
         report_false_wins(f"{'Label' if label_shift else 'Concept'} {rates}, gain {gain}:", first, runs)
 
@@ -149,7 +149,10 @@ def growing_table(old, new, sizes, runs, label_shift):
         accumulate([draw(law, sizes[0] // 20, sizes[1] // 20, runs) for _ in range(20)]) for law in (old, new)
     )
     return np.array(
-        [weigh(*pair, ALPHA, label_shift=label_shift).won for pair in zip(baseline, candidate, strict=True)]
+        [
+            judge_totals(*pair, ALPHA, label_shift=label_shift).won
+            for pair in zip(baseline, candidate, strict=True)
+        ]
     )
 
 
@@ -158,10 +161,10 @@ def estimated(runs):
     for label_shift, rates, _ in NULL_SETTINGS:
         law, title = law_of(label_shift, rates), "Label" if label_shift else "Concept"
         baseline = draw(law, 500, 0, runs)
-        games = [
+        procedures = [
             against_baseline(baseline, m, ALPHA, RNG, label_shift=label_shift) for m in ("paper", "joint")
         ]
-        first = play({"paper": games[0].bet}, games[1], law, (100, 300), 200, runs)
+        first = play({"paper": procedures[0].bet}, procedures[1], law, (100, 300), 200, runs)
         report_false_wins(f"{title}:", first, runs)
         wins = growing_table(law, law, (2_000, 20_000), runs, label_shift)
         print(f"  any of 20 reruns on a growing table: {wins.any(axis=0).mean():.2%}")
@@ -219,8 +222,8 @@ def fooled(runs):
         print(f"{task}, stated null: wealth {power(first['joint']):.1%}, wins {power(first['win']):.1%}")
         for sizes in BASELINES:
             baseline = draw(old, *sizes, runs)
-            game = against_baseline(baseline, "joint", ALPHA, RNG, label_shift=True)
-            first = play({}, game, equal, (10, 70), 800, runs)
+            procedure = against_baseline(baseline, "joint", ALPHA, RNG, label_shift=True)
+            first = play({}, procedure, equal, (10, 70), 800, runs)
             print(
                 f"  baseline {sizes}: wealth {power(first['joint']):.1%}, wins {power(first['win']):.1%}, "
                 f"contradicted {power(first['contradicted']):.1%}",
@@ -230,10 +233,12 @@ def fooled(runs):
     better = old * ((old.sum(axis=1) + np.array([-0.05, 0.05])) / old.sum(axis=1))[:, None]
     for sizes in (500, 5_000), (5_000, 50_000):
         baseline = draw(old, *sizes, runs)
-        alone, game = (against_baseline(baseline, m, ALPHA, RNG, label_shift=True) for m in ("lr-y", "joint"))
+        alone, procedure = (
+            against_baseline(baseline, m, ALPHA, RNG, label_shift=True) for m in ("lr-y", "joint")
+        )
         print(
             f"True label shift of 0.05, baseline {sizes}:",
-            summary(play({"lr-y": alone.bet}, game, better, (10, 70), 800, runs)),
+            summary(play({"lr-y": alone.bet}, procedure, better, (10, 70), 800, runs)),
         )
 
 

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from llmeval.betting.shift.counts import Counts
-from llmeval.betting.shift.game import stated_concept_shift, stated_label_shift
-from llmeval.betting.shift.methods import Portfolio
+from llmeval.betting.shift.nulls import ConceptShiftNull, LabelShiftNull
+from llmeval.betting.shift.paper import Portfolio
+from llmeval.betting.shift.procedure import against_law
 
 ALPHA = 0.05
 RNG = np.random.default_rng(0)
@@ -32,10 +33,10 @@ def draw(law, n_labeled, n_unlabeled, runs):
 
 def stated(label_shift, law, method, shifts=None):
     if label_shift:
-        return stated_label_shift(
-            law[1].sum(), law / law.sum(axis=1, keepdims=True), method, ALPHA, RNG, shifts
-        )
-    return stated_concept_shift(law.sum(axis=0), law[1] / law.sum(axis=0), method, ALPHA, RNG, shifts)
+        null = LabelShiftNull.stated(law[1].sum(), law / law.sum(axis=1, keepdims=True))
+    else:
+        null = ConceptShiftNull.stated(law.sum(axis=0), law[1] / law.sum(axis=0))
+    return against_law(null, method, ALPHA, RNG, shifts)
 
 
 def parts_of(label_shift):
@@ -63,20 +64,20 @@ def every_bet(label_shift, law):
     return bets
 
 
-def play(bets, game, law, sizes, steps, runs, until=1.0):
-    """Each run's first step at the goal; for `game` also its first win ("win") and its contradiction."""
-    bets = {**bets, "joint": game.bet}
+def play(bets, procedure, law, sizes, steps, runs, until=1.0):
+    """Each run's first step at the goal; for `procedure` also its first win ("win") and its contradiction."""
+    bets = {**bets, "joint": procedure.bet}
     wealth = dict.fromkeys(bets, 0.0)
     first = {name: np.full(runs, np.inf) for name in [*bets, "win", "contradicted"]}
     for step in range(1, steps + 1):
         batch = draw(law, *sizes, runs)
         wealth = {name: wealth[name] + bet.log_factor(batch) for name, bet in bets.items()}
-        now = {name: logs >= -math.log(game.alpha - game.risk) for name, logs in wealth.items()}
-        game.referee.observe(batch, now["joint"] | np.isfinite(first["joint"]))
+        now = {name: logs >= -math.log(procedure.alpha - procedure.spent) for name, logs in wealth.items()}
+        procedure.check.observe(batch, now["joint"] | np.isfinite(first["joint"]))
         for name, reached in {
             **now,
-            "win": game.referee.won,
-            "contradicted": game.referee.contradicted,
+            "win": procedure.check.won,
+            "contradicted": procedure.check.contradicted,
         }.items():
             first[name][reached & np.isinf(first[name])] = step
         if all(power(first[name]) > until for name in [*bets, "win"]):

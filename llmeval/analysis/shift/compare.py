@@ -15,10 +15,10 @@ from llmeval.analysis.shift.counting import (
     require_same_tasks,
     rows_of,
 )
+from llmeval.analysis.shift.streaming import CONCEPT_SHIFT, CONTRADICTED, INCONCLUSIVE, LABEL_SHIFT
 from llmeval.analysis.table.pair import Pair
-from llmeval.betting.shift.finished import OneSide, difference_limits, running_totals, weigh
-from llmeval.betting.shift.referee import estimated_accuracy
-from llmeval.betting.shift.stream import CONCEPT_SHIFT, CONTRADICTED, INCONCLUSIVE, LABEL_SHIFT
+from llmeval.betting.shift.checks import estimated_accuracy
+from llmeval.betting.shift.finished import OneSide, difference_limits, judge_totals, running_totals
 from llmeval.betting.wealth import Wealth
 from llmeval.errors import InputError, require_choice
 from llmeval.scores.schema import judge_columns
@@ -39,7 +39,7 @@ def compare_assuming(pair: Pair, assume: str) -> Comparison:
     label_shift = assume == "label-shift"
     old, new = rows_of(table, hypothesis.baseline), rows_of(table, hypothesis.candidate)
     both = pd.concat([old, new], ignore_index=True)
-    if label_shift:  # Under concept shift, the referee checks this.
+    if label_shift:  # Under concept shift, WinCheck checks this.
         require_same_tasks(old, new)
     coding = ScoreBins.of(old) if label_shift else Groups.of(both)
     baseline = count_rows(old, coding)
@@ -48,7 +48,7 @@ def compare_assuming(pair: Pair, assume: str) -> Comparison:
     rising = {"two-sided": (True, False), "greater": (True,), "less": (False,)}[hypothesis.alternative]
     alpha = hypothesis.alpha / len(rising)
     sides = {
-        up == hypothesis.higher_is_better: weigh(
+        up == hypothesis.higher_is_better: judge_totals(
             baseline if up else baseline.flipped(),
             totals if up else totals.flipped(),
             alpha,

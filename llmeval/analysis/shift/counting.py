@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from llmeval.analysis.shift.arguments import as_numbers
 from llmeval.arrays import Floats, Ints
+from llmeval.betting.shift.checks import log_evidence_of_difference
 from llmeval.betting.shift.counts import Counts
-from llmeval.betting.shift.input import as_numbers
-from llmeval.betting.shift.referee import log_evidence_of_difference
 from llmeval.errors import InputError, require_choice
 from llmeval.scores.schema import judge_columns
 

@@ -8,6 +8,11 @@ import numpy as np
 from llmeval.arrays import Floats, Ints
 
 
+def share(part: Floats | Ints, whole: Floats | Ints) -> Floats:
+    """part / whole, and 0 where both are 0."""
+    return np.asarray(part / np.where(whole > 0, whole, 1))
+
+
 @dataclass(frozen=True)
 class Counts:
     """`labeled[run, y, x]` and `unlabeled[run, x]` count rows. The runs of one step are equal in size."""
@@ -20,10 +25,6 @@ class Counts:
         """One run, from rows whose x lies in range(values)."""
         labeled = np.bincount(y * values + x, minlength=2 * values)
         return cls(labeled.reshape(1, 2, values), np.bincount(x_unlabeled, minlength=values)[None])
-
-    @classmethod
-    def none(cls, values: int) -> "Counts":
-        return cls(np.zeros((1, 2, values), dtype=np.int64), np.zeros((1, values), dtype=np.int64))
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(self.labeled + other.labeled, self.unlabeled + other.unlabeled)
@@ -60,6 +61,10 @@ class Counts:
     def flipped(self) -> "Counts":
         """With right and wrong exchanged, which turns a test for a gain into one for a loss."""
         return Counts(self.labeled[:, ::-1], self.unlabeled)
+
+
+# Where running totals start. It broadcasts to any number of runs and of values of x.
+NO_ROWS = Counts(np.zeros((1, 2, 1), np.int64), np.zeros((1, 1), np.int64))
 
 
 class Bet(Protocol):

@@ -4,15 +4,16 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize.elementwise import find_root
 from scipy.special import betaln, xlog1py, xlogy
 
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.betting.shift.counts import Counts
-from llmeval.betting.shift.game import against_baseline
 from llmeval.betting.shift.joint import JointBet
+from llmeval.betting.shift.procedure import against_baseline
 from llmeval.betting.wealth import Wealth
 
-_MOST_STEPS = 200
+_MOST_STEPS = 200  # enough for a smooth plot of the path
 _RERUN_LOOKS = 3  # rerunning on a growing table is about as risky as this many separate looks
 
 
@@ -31,15 +32,14 @@ class OneSide:
         return 1.0 if withheld else self.wealth.final_p_value
 
 
-def weigh(baseline: Counts, totals: Counts, alpha: float, *, label_shift: bool) -> OneSide:
+def judge_totals(baseline: Counts, totals: Counts, alpha: float, *, label_shift: bool) -> OneSide:
     """The joint test on each run of `totals`. It uses counts alone, so the rows' order cannot matter."""
-    game = against_baseline(
-        baseline, "joint", alpha, np.random.default_rng(0), label_shift=label_shift, looks=_RERUN_LOOKS
-    )
-    assert isinstance(game.bet, JointBet)
-    wealth = Wealth(alpha, game.risk).extend(game.bet.log_wealth(totals))
-    contradicted = game.referee.contradicts(totals)
-    return OneSide(wealth, wealth.decisive & game.referee.backs(totals) & ~contradicted, contradicted)
+    rng = np.random.default_rng(0)  # The joint test draws nothing.
+    test = against_baseline(baseline, "joint", alpha, rng, label_shift=label_shift, looks=_RERUN_LOOKS)
+    assert isinstance(test.bet, JointBet)
+    wealth = Wealth(alpha, test.spent).extend(test.bet.log_wealth(totals))
+    contradicted = test.check.contradicts(totals)
+    return OneSide(wealth, wealth.decisive & test.check.labels_agree(totals) & ~contradicted, contradicted)
 
 
 def running_totals(rows: Counts, rng: np.random.Generator) -> Counts:
@@ -64,11 +64,11 @@ def difference_limits(baseline: Counts, totals: Counts, alpha: float) -> tuple[F
 
 def _accuracy_limits(counts: Counts, alpha: float) -> Floats:
     """[side, run]: the accuracies against which a uniform mixture of likelihood ratios is below 1/alpha."""
-    wrong, right = counts.by_label.T
-    least = betaln(right + 1, wrong + 1) + math.log(alpha)
-    inside, outside = counts.mean_label, np.array([[0.0], [1.0]])
-    for _ in range(40):
-        middle = (inside + outside) / 2
-        kept = xlogy(right, middle) + xlog1py(wrong, -middle) > least
-        inside, outside = np.where(kept, middle, inside), np.where(kept, outside, middle)
-    return outside
+
+    def margin(accuracy: Floats, wrong: Floats, right: Floats) -> Floats:
+        likelihood = xlogy(right, accuracy) + xlog1py(wrong, -accuracy)
+        return np.asarray(likelihood - betaln(right + 1, wrong + 1) - math.log(alpha))
+
+    ends, mean = np.array([[0.0], [1.0]]), counts.mean_label
+    roots = find_root(margin, (np.minimum(mean, ends), np.maximum(mean, ends)), args=tuple(counts.by_label.T))
+    return np.where(mean == ends, ends, roots.x)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from llmeval.arrays import Floats
-from llmeval.betting.shift.counts import Counts
+from llmeval.betting.shift.counts import NO_ROWS, Counts
 from llmeval.betting.shift.nulls import Null
 from llmeval.betting.wealth import log_mean_exp
 
@@ -27,7 +27,7 @@ class JointBet:
         self._gains = np.minimum(gains, _MOST_OF_THE_ERRORS * (1 - accuracy))
         self._log_prior = _LOG_PRIOR if shifts is None else np.zeros(len(shifts))
         self._null, self._alone = null, alone
-        self._totals: Counts | None = None
+        self._totals = NO_ROWS
         self._log_wealth: Floats = np.zeros(1)
 
     def log_wealth(self, totals: Counts) -> Floats:
@@ -40,6 +40,6 @@ class JointBet:
         return np.asarray(np.logaddexp(together + np.log1p(-self._alone), alone + np.log(self._alone)))
 
     def log_factor(self, batch: Counts) -> Floats:
-        self._totals = batch if self._totals is None else self._totals + batch
+        self._totals = self._totals + batch
         before, self._log_wealth = self._log_wealth, self.log_wealth(self._totals)
         return self._log_wealth - before

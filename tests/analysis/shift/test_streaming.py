@@ -99,9 +99,9 @@ def test_a_saved_test_resumes(method):
 
 
 @pytest.mark.parametrize("method", ["joint", "paper"])
-def test_a_game_keeps_no_history(method):
+def test_a_procedure_keeps_no_history(method):
     def size(steps):
-        return len(pickle.dumps(feed(LabelShiftTest(0.5, JUDGE, method), 0.5, steps)._game))
+        return len(pickle.dumps(feed(LabelShiftTest(0.5, JUDGE, method), 0.5, steps)._procedure))
 
     assert size(100) <= size(5) + 16  # the generator's state varies by a few bytes
 

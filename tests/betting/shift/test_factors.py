@@ -8,13 +8,16 @@ import pytest
 from scipy.stats import binom, multinomial
 from sklearn.naive_bayes import CategoricalNB
 
-from llmeval.betting.shift.baseline import bound_concept_shift, bound_label_shift
 from llmeval.betting.shift.counts import Counts
-from llmeval.betting.shift.imputed import ImputedBet
 from llmeval.betting.shift.joint import JointBet
-from llmeval.betting.shift.methods import Portfolio, make_bet
-from llmeval.betting.shift.nulls import ConceptShiftNull, LabelShiftNull
-from llmeval.betting.shift.ppi import PPIBet
+from llmeval.betting.shift.nulls import (
+    ConceptShiftNull,
+    LabelShiftNull,
+    bound_concept_shift,
+    bound_label_shift,
+)
+from llmeval.betting.shift.paper import ImputedBet, Portfolio, PPIBet
+from llmeval.betting.shift.procedure import make_bet
 
 JUDGE = np.array([[0.2, 0.1, 0.7], [0.5, 0.4, 0.1]])
 P_X, ACCURACIES = np.array([0.2, 0.5, 0.3]), np.array([0.2, 0.5, 0.85])

@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 from llmeval.arrays import Floats, Ints
 from llmeval.errors import InputError
 
+_ROUNDING = 1e-3  # Probabilities typed to three decimals may miss a sum of 1 by this much.
+
 
 def as_numbers(name: str, values: ArrayLike, dimensions: int = 1) -> Floats:
     shape = "a flat list of numbers" if dimensions == 1 else "rows of numbers, equal in length"
@@ -20,8 +22,8 @@ def as_numbers(name: str, values: ArrayLike, dimensions: int = 1) -> Floats:
     return numbers
 
 
-def as_codes(name: str, values: ArrayLike, count: int) -> Ints:
-    """Whole numbers in range(count)."""
+def as_codes(name: str, values: ArrayLike, count: int = 2) -> Ints:
+    """Whole numbers in range(count): by default, labels."""
     numbers = as_numbers(name, values)
     codes = np.fmin(np.fmax(numbers, 0), count - 1).astype(np.int64)
     wrong = codes != numbers
@@ -32,15 +34,11 @@ def as_codes(name: str, values: ArrayLike, count: int) -> Ints:
     return codes
 
 
-def as_labels(name: str, values: ArrayLike) -> Ints:
-    return as_codes(name, values, 2)
-
-
 def as_law(name: str, values: ArrayLike, dimensions: int = 1) -> Floats:
     """Probabilities that sum to 1 along the last axis, allowing for rounding."""
     law = as_numbers(name, values, dimensions)
     sums = law.sum(axis=-1, keepdims=True)
-    if not ((law >= 0).all() and np.allclose(sums, 1, rtol=0, atol=1e-3)):
+    if not ((law >= 0).all() and np.allclose(sums, 1, rtol=0, atol=_ROUNDING)):
         rows = "Each row of " if dimensions == 2 else ""
         raise InputError(f"{rows}{name} must hold probabilities that sum to 1, not {law.tolist()}.")
     return np.asarray(law / sums)

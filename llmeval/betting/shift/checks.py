@@ -6,28 +6,21 @@ import numpy as np
 from scipy.special import gammaln
 
 from llmeval.arrays import Bools, Floats, Ints
-from llmeval.betting.shift.counts import Counts
-from llmeval.betting.shift.nulls import share
+from llmeval.betting.shift.counts import NO_ROWS, Counts, share
 
-_DOUBT = 20  # a law that differs is still expected to resemble the reference as much as this many rows would
-_KNOWN = 1e9  # a stated law counts as this many rows
+# A law that differs is still expected to resemble the reference, as much as this many of its rows would say.
+_PRIOR_ROWS = 20
 _CONTRADICTION = 100  # the Bayes factor that ends a test; about 1% of sound runs ever reach it
-_ROUNDING = 1e-6
-
-
-def as_reference(p_y_and_x: Floats, rows: float = _KNOWN) -> Counts:
-    """A law [y, x], in the form of a baseline's counts."""
-    labeled = np.rint(p_y_and_x[None] * rows).astype(np.int64)
-    return Counts(labeled, np.zeros_like(labeled[:, 0]))
+_ROUNDING = 1e-6  # a gain of exactly the least one passes, though a stated law is rounded to counts
 
 
 def log_evidence_of_difference(reference: Ints, observed: Ints) -> Floats:
     """The log Bayes factor against two sets of counts, along the last axis, having one law.
 
-    Both sides are Dirichlet-multinomial: one trusts all the reference's rows, the other at most `_DOUBT`.
+    Both sides are Dirichlet-multinomial: one has all the reference's rows, the other at most `_PRIOR_ROWS`.
     """
-    doubted = reference * (_DOUBT / (reference.sum(axis=-1, keepdims=True) + _DOUBT))
-    priors = np.array([doubted, reference]) + 0.5
+    discounted = reference * (_PRIOR_ROWS / (reference.sum(axis=-1, keepdims=True) + _PRIOR_ROWS))
+    priors = np.array([discounted, reference]) + 0.5
     strength = priors.sum(axis=-1)
     logs = (gammaln(priors + observed) - gammaln(priors)).sum(axis=-1)
     logs += gammaln(strength) - gammaln(strength + observed.sum(axis=-1))
@@ -51,39 +44,37 @@ def estimated_accuracy(counts: Counts) -> Floats:
     return stratified_accuracy(counts, counts.mean_label, strength=1e-12)[0]
 
 
-class Referee:
+class WinCheck:
     """Watches the same batches as a bet. It only ever withholds wins, so the bet's error rate still holds.
 
-    `backing` is the number of standard errors by which the stratified accuracy must exceed the
+    `least_z` is the number of standard errors by which the stratified accuracy must exceed the
     reference's for a win, or None. A contradiction is final, and takes back an earlier win.
     """
 
-    def __init__(self, reference: Counts, *, label_shift: bool, backing: float | None) -> None:
-        self.reference, self._label_shift, self._backing = reference, label_shift, backing
-        self.totals = Counts.none(reference.unlabeled.shape[1])
+    def __init__(self, reference: Counts, *, label_shift: bool, least_z: float | None) -> None:
+        self.reference, self._label_shift, self._least_z = reference, label_shift, least_z
+        self.totals = NO_ROWS
         self.contradicted: Bools = np.zeros(1, dtype=bool)
-        self._backed: Bools = np.zeros(1, dtype=bool)
+        self._confirmed: Bools = np.zeros(1, dtype=bool)
 
     @property
     def won(self) -> Bools:
-        return self._backed & ~self.contradicted
+        return self._confirmed & ~self.contradicted
 
     def observe(self, batch: Counts, decisive: Bools) -> None:
         """`decisive` marks the runs whose wealth has reached its goal, this batch included."""
         self.totals = self.totals + batch
         self.contradicted = self.contradicted | self.contradicts(self.totals)
-        if (decisive & ~self._backed).any():
-            self._backed = self._backed | (decisive & self.backs(self.totals))
+        if (decisive & ~self._confirmed).any():
+            self._confirmed = self._confirmed | (decisive & self.labels_agree(self.totals))
 
-    def backs(self, totals: Counts) -> Bools:
-        if self._backing is None:
+    def labels_agree(self, totals: Counts) -> Bools:
+        if self._least_z is None:
             return np.ones(totals.runs, dtype=bool)
         prior = self.reference.mean_label
         before, variance_before = stratified_accuracy(self.reference, prior)
         after, variance_after = stratified_accuracy(totals, prior)
-        return np.asarray(
-            after - before >= self._backing * np.sqrt(variance_before + variance_after) - _ROUNDING
-        )
+        return after - before >= self._least_z * np.sqrt(variance_before + variance_after) - _ROUNDING
 
     def contradicts(self, totals: Counts) -> Bools:
         """Whether the mean Bayes factor of the checks is at least 100.

@@ -2,26 +2,24 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from llmeval.analysis.shift.arguments import as_codes, require_same_length
 from llmeval.arrays import Ints
 from llmeval.betting.shift.counts import Counts
-from llmeval.betting.shift.input import as_labels, require_same_length
+from llmeval.betting.shift.nulls import ConceptShiftNull, LabelShiftNull, Null
 from llmeval.errors import InputError
+from llmeval.stats.options import Regressor
 
 Sampler = Callable[[int, np.random.Generator], tuple[ArrayLike, ArrayLike]]
 Features = NDArray[Any]
 
-_FITTING_ROWS = 1_000
-_REFERENCE_ROWS = 10_000
-
-
-class Learner(Protocol):
-    def fit(self, x: Any, y: Any, /) -> object: ...
-    def predict(self, x: Any, /) -> ArrayLike: ...
+_FITTING_ROWS = 1_000  # Enough for a simple learner. A poor fit costs only power.
+REFERENCE_ROWS = 10_000  # These measure the law of its predictions to within half a point.
+_MOST_STANDARD_ERRORS = 5  # A sampler that has the stated accuracy is refused less than once in a million.
 
 
 class FeatureImputer:
@@ -31,16 +29,29 @@ class FeatureImputer:
     assumption, use that as their x.
     """
 
-    def __init__(self, learner: Learner, sampler: Sampler, rng: np.random.Generator) -> None:
+    def __init__(self, learner: Regressor, sampler: Sampler, rng: np.random.Generator) -> None:
         if not (hasattr(learner, "fit") and hasattr(learner, "predict")):
             raise InputError("The learner needs the methods fit(x, y) and predict(x).")
         self._learner, self._sampler, self._rng = deepcopy(learner), sampler, rng
         y, x = self._draw(_FITTING_ROWS)
         self._shape = x.shape[1:]
         self._reduce = self._fitted(y, x)
-        y, x = self._draw(_REFERENCE_ROWS)
-        self.reference = Counts.of_rows(y, self._reduce(x), y[:0], 2)
+        y, x = self._draw(REFERENCE_ROWS)
+        self._reference = Counts.of_rows(y, self._reduce(x), y[:0], 2).labeled[0]
         self._rows = y, x, x[:0]
+
+    def null(self, accuracy: float, *, label_shift: bool) -> Null:
+        """The null law of the labels and the reduced x."""
+        drawn = self._reference[1].sum() / REFERENCE_ROWS
+        error = np.sqrt(accuracy * (1 - accuracy) / REFERENCE_ROWS)
+        if abs(drawn - accuracy) > _MOST_STANDARD_ERRORS * error + 1 / REFERENCE_ROWS:
+            raise InputError(
+                f"accuracy is {accuracy:g}, but the sampler's labels average {drawn:.3f}. "
+                "Both must describe the null."
+            )
+        smoothed = self._reference + 0.5
+        null = LabelShiftNull.stated(accuracy, smoothed / smoothed.sum(axis=1, keepdims=True))
+        return null if label_shift else ConceptShiftNull.stated(null.p_x[0], null.law[0, 1] / null.p_x[0])
 
     def take(self, y: Ints, x: ArrayLike, x_unlabeled: ArrayLike) -> Counts:
         """Hold a batch's rows for the next call, and count them."""
@@ -68,7 +79,7 @@ class FeatureImputer:
 
     def _draw(self, rows: int) -> tuple[Ints, Features]:
         labels, features = self._sampler(rows, self._rng)
-        y, x = as_labels("The first array that the sampler returns", labels), np.asarray(features)
+        y, x = as_codes("The first array that the sampler returns", labels), np.asarray(features)
         if len(y) != rows or x.shape[:1] != (rows,):
             raise InputError(f"The sampler must return (y, x) with the {rows} rows that it is asked for.")
         # A sampler may return its rows sorted.
@@ -83,7 +94,7 @@ class FeatureImputer:
         learner.fit(x[order], y[order])
 
         def predict(rows: Features) -> Ints:
-            ones = as_labels("What the learner predicts", learner.predict(rows) if len(rows) else ())
+            ones = as_codes("What the learner predicts", learner.predict(rows) if len(rows) else ())
             if len(ones) != len(rows):
                 raise InputError(f"The learner made {len(ones)} predictions for {len(rows)} rows.")
             return ones
