@@ -34,14 +34,54 @@ def read_scores(
 ) -> pd.DataFrame:
     """Read files, run folders, other harnesses' logs or DataFrames as one checked score table.
 
-    The result has `model` and `label` (NaN where unlabeled). Judges' scores are the float columns named
-    `judge` or `judge_*`, and ids are text. A duplicate row counts once, and rows that conflict are refused.
-    Reading the result again changes nothing.
+    Every analysis reads its table this way. Call it yourself to map column names, to join labels, or to
+    read once for several analyses. Reading the result again changes nothing.
 
-    The `*_column` options map other names. `metric` picks the label in a log that has several, `labels`
-    joins a sheet of labels, and `bounds` is the range that a label can take. With `keep`, only the columns
-    that analyses use and those named are read.
+    Parameters
+    ----------
+    *sources : str, path, DataFrame, or a list of them
+        Tables with a row for each response, which are stacked. A path names a CSV, TSV, JSON, JSON Lines,
+        Parquet or xlsx file (with or without `.gz`), a run's folder, or a log or folder of logs of
+        lm-eval, Inspect or promptfoo.
+    label_column : str, optional
+        The column of trusted labels, if it is not named `label`.
+    judge_columns : sequence of str, optional
+        The columns of judges' scores; `gpt4` becomes `judge_gpt4`. By default, the columns named `judge`
+        or `judge_*` that do not hold prose.
+    item_column, model_column, task_column : str, optional
+        The columns of question ids, model names and benchmark names, if they are not named `item`, `model`
+        and `task`.
+    cluster_column : str, optional
+        The column of a unit wider than the item, such as a dialogue, if it is not named `cluster`.
+    metric : sequence of str, optional
+        In a harness's log with several metrics, the one that is the label; several for tasks that differ.
+    labels : str, path, DataFrame, or a list of them, optional
+        Filled sheets or Label Studio exports, whose labels are joined as by `add_labels`.
+    bounds : (float, float), optional
+        The lowest and the highest value that a label can take. A label outside them is refused.
+    keep : collection of str, optional
+        Read only the columns that analyses use and those named here, which saves memory. By default, all.
 
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each response; a duplicate row counts once. It always has `model` (the file's name, if
+        the table does not say) and `label` (float, NaN where unlabeled). Judges' scores are the float
+        columns named `judge` or `judge_*`. The ids `task`, `item`, `model`, `opponent` and `cluster` are
+        text. Other columns pass through.
+
+    Raises
+    ------
+    InputError
+        If a file or a cell cannot be read, two rows with the same ids conflict, or one item names different
+        questions. The message gives the file, the row and the remedy.
+
+    See Also
+    --------
+    add_labels : Join labels, and optionally correct those that the table has.
+
+    Examples
+    --------
     >>> rows = pd.DataFrame({"item": [1, 2], "ok": ["yes", ""], "gpt4": [0.9, 0.2]})
     >>> read_scores(rows, label_column="ok", judge_columns=["gpt4"])
       item  label  judge_gpt4  model
@@ -80,13 +120,35 @@ def read_scores(
 
 
 def add_labels(table: TableLike, sheet: Tables, replace: bool = False) -> pd.DataFrame:
-    """The table with the labels of one sheet, or of a list of them.
+    """Return a score table with the labels of filled sheets added. No file is changed.
 
-    A label finds its row by the sheet's key, or else by item and whichever of task, model, sample and
-    opponent the sheet has. Labels that match nothing, and those of a model whose responses have since
-    changed, are reported and left out. One that fits several rows or contradicts another is refused, as is
-    one that contradicts the table, unless `replace` is set.
+    A label finds its row by the sheet's `key`, or else by `item` and whichever of `task`, `model`, `sample`
+    and `opponent` the sheet has. Labels that match no row, those of failed requests, and those of a model
+    whose responses have since changed are left out, with a warning.
 
+    Parameters
+    ----------
+    table : str, path or DataFrame
+        The score table, or any other source that `read_scores` takes.
+    sheet : str, path, DataFrame, or a list of them
+        Sheets that `select` or an experiment wrote and people filled in, Label Studio exports, or tables
+        of your own with `item` and `label`. Rows with an empty label are skipped.
+    replace : bool, default False
+        Let a sheet's label correct a different one in the table.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The table as `read_scores` returns it, with its own labels and the sheets' in `label`.
+
+    Raises
+    ------
+    InputError
+        If a label fits several rows, contradicts another sheet's label, or contradicts the table without
+        `replace`; or if none of a sheet's labels belongs to this table.
+
+    Examples
+    --------
     >>> table = pd.DataFrame({"item": [1, 2], "judge": [0.9, 0.2]})
     >>> add_labels(table, pd.DataFrame({"item": [2], "label": ["no"]}))["label"].tolist()
     [nan, 0.0]

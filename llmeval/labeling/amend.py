@@ -48,9 +48,8 @@ def amend_labels(
     if from_logs:
         write_table(table.assign(label=labels), target)
     elif not in_place:
-        write_table(
-            _relabeled(open_table(path, layout.expected()), column, new, rows["model"], target), target
-        )
+        source = open_table(path, layout.expected())
+        write_table(_relabeled(source, column, new, rows["model"], target), target)
     elif new:
         edit_cells(path, layout, {column: new})
     return len(new), int(np.count_nonzero(~np.isnan(labels))), target
@@ -61,10 +60,9 @@ def _relabeled(
 ) -> pd.DataFrame:
     frame = source.frame
     frame[column] = with_numbers(frame.get(column, pd.Series(np.nan, frame.index)), new)
-    if format_of(target) not in ("csv", "tsv"):
-        for name in frame.columns:
-            if source.untyped and (name == column or standard_name(name) not in KNOWN):
-                frame[name] = natural_type(frame[name])
+    if source.untyped and format_of(target) not in ("csv", "tsv"):
+        for name in [name for name in frame.columns if name == column or standard_name(name) not in KNOWN]:
+            frame[name] = natural_type(frame[name])
     # A model named after its file must keep that name in another.
     if models.nunique() == 1 and "model" not in map(standard_name, frame.columns):
         frame["model"] = models

@@ -18,14 +18,14 @@ from llmeval.scores.columns import Layout
 from llmeval.scores.formats.columnar import open_parquet
 from llmeval.scores.formats.files import format_of, read_json
 from llmeval.scores.formats.grids import find_dialect, open_text
-from llmeval.scores.formats.write import replacing
+from llmeval.scores.formats.write import replacing, write_records
 from llmeval.scores.schema import ANALYSED, IDS, folded, is_judge_name
-from llmeval.scores.values import as_text
+from llmeval.scores.values import THOUSANDS, as_text
 
 # By the file's own column names and row numbers, the cells to write.
 Changes = Mapping[str, Mapping[int, float]]
 _DECIMAL = re.compile(r"\s*[+-]?[0-9]*([.,])[0-9]+(?:[eE][+-]?[0-9]+)?\s*%?\s*")
-_LIKE_THOUSANDS = re.compile(r"\s*[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}\s*")
+_LIKE_THOUSANDS = re.compile(rf"\s*{THOUSANDS}\s*")
 
 
 def numbers_by_row(rows: pd.Index, values: Floats) -> dict[int, float]:
@@ -86,9 +86,7 @@ def _edit_delimited(path: Path, layout: Layout, changes: Changes) -> None:
     mark = "\ufeff" if text.startswith("\ufeff") else ""
     lines = io.StringIO(text.removeprefix(mark), newline="").readlines()
     dialect = find_dialect(str(path), lines, layout.expected())
-    reader, ahead = (
-        csv.reader(lines, delimiter=dialect.separator, skipinitialspace=dialect.spaced) for _ in range(2)
-    )
+    reader, ahead = dialect.reader(lines), dialect.reader(lines)
     header = next(islice(ahead, dialect.top, None))
     spell = _with_comma if _has_decimal_commas(header, ahead, layout) else str
     names = [cell.strip() for cell in header]
@@ -138,11 +136,6 @@ def _edit_json(path: Path, changes: Changes) -> bool:
         for column, new in changes.items():
             if number in new:
                 record[column] = new[number]
-    texts = (
-        [json.dumps(it, ensure_ascii=False) for it in records]
-        if numbers
-        else [json.dumps(records, ensure_ascii=False, indent=2)]
-    )
     with replacing(path) as out:
-        out.write("".join(f"{text}\n" for text in texts).encode(errors="backslashreplace"))
+        write_records(records, out, lines=bool(numbers))
     return True

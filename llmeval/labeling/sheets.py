@@ -28,6 +28,13 @@ _PART = EXCEL_CELL // 2
 notes = logging.getLogger("llmeval")
 
 
+def require_items(table: pd.DataFrame) -> None:
+    if "item" not in table.columns:
+        raise InputError(
+            "Labels find their rows by item, and the table has none. Add one, or pass --item-column."
+        )
+
+
 def row_keys(table: pd.DataFrame) -> pd.Series:
     """An opaque key for each row, from its task, item, model, sample and opponent.
 
@@ -37,13 +44,10 @@ def row_keys(table: pd.DataFrame) -> pd.Series:
     1
     """
     source = from_frame(table)
-    source.frame = source.frame[[name for name in ROW_KEY if name in source.frame.columns]]
+    source.frame = source.frame.filter(ROW_KEY)
     clean_ids(source)
     ids = source.frame
-    if "item" not in ids.columns:
-        raise InputError(
-            "Labels find their rows by item, and the table has none. Add one, or pass --item-column."
-        )
+    require_items(ids)
     usual = dict.fromkeys(ROW_KEY, "") | {"sample": "0", "model": "model"}
     parts = [
         as_text(ids[name]).fillna("").tolist() if name in ids.columns else [usual[name]] * len(ids)
@@ -56,12 +60,12 @@ def row_keys(table: pd.DataFrame) -> pd.Series:
     return pd.Series(keys, table.index, "str", "key")
 
 
-def response_seals(rows: pd.DataFrame) -> list[str]:
+def response_hashes(rows: pd.DataFrame) -> list[str]:
     """A fingerprint of each row's responses, whatever their white space.
 
     A sheet carries it after the key, where it outlasts whatever a spreadsheet does to the text.
 
-    >>> len(set(response_seals(pd.DataFrame({"response": ["It is 4.", "It is 4.\\r\\n", "It is 5."]}))))
+    >>> len(set(response_hashes(pd.DataFrame({"response": ["It is 4.", "It is 4.\\r\\n", "It is 5."]}))))
     2
     """
     texts = [as_text(cells).fillna("").tolist() for _, cells in rows.reindex(columns=RESPONSES).items()]
@@ -101,24 +105,23 @@ def write_sheet(rows: pd.DataFrame, path: str | PathLike[str], seed: int = 0) ->
         shown = [name for name in ids if name == "item" or rows[name].nunique() > 1] + shown
     if "model" in shown:
         notes.warning(f"The table has no response column, so {path} names each row's model and is not blind.")
-    keys = row_keys(rows) + "-" + response_seals(rows) if "response" in shown else row_keys(rows)
+    keys = row_keys(rows) + "-" + response_hashes(rows) if "response" in shown else row_keys(rows)
     sheet = pd.DataFrame({"key": keys.array} | {name: as_text(rows[name]).fillna("").array for name in shown})
     sheet = sheet.drop_duplicates("key").sort_values("key")
     sheet = sheet.iloc[np.random.default_rng(seed).permutation(len(sheet))]
-    if "item" in rows.columns:
-        # An item's rows stay together, so that half of a sheet holds whole pairs.
-        item = rows.filter(["task", "item"]).iloc[sheet.index]
-        number = item.groupby(list(item.columns), sort=False).ngroup().to_numpy()
-        places = np.random.default_rng([seed, 1]).permutation(len(sheet))
-        sheet = sheet.iloc[np.argsort(places[number], kind="stable")]
+    # An item's rows stay together, so that half of a sheet holds whole pairs.
+    item = rows.filter(["task", "item"]).iloc[sheet.index]
+    number = item.groupby(list(item.columns), sort=False).ngroup().to_numpy()
+    places = np.random.default_rng([seed, 1]).permutation(len(sheet))
+    sheet = sheet.iloc[np.argsort(places[number], kind="stable")]
     kind = format_of(path)
     if kind == "json":
         write_table(pd.DataFrame({"data": sheet.to_dict("records")}), path)
     else:
-        write_table((_spilled(sheet) if kind == "xlsx" else sheet).assign(label=np.nan), path)
+        write_table((_split_long_texts(sheet) if kind == "xlsx" else sheet).assign(label=np.nan), path)
 
 
-def _spilled(sheet: pd.DataFrame) -> pd.DataFrame:
+def _split_long_texts(sheet: pd.DataFrame) -> pd.DataFrame:
     """Continue a text that is too long for one cell in the next columns."""
     parts = {}
     for name, text in sheet.items():
@@ -135,7 +138,7 @@ def is_drawn_sheet(frame: pd.DataFrame) -> bool:
 def open_sheet(sheet: TableLike, mapped: Mapping[str, str] | None = None) -> Source:
     """The labeled rows of a filled sheet, a plain table or a Label Studio export.
 
-    They have `label`; either `key` and `seal`, or `item` and the other ids; and any `response`.
+    They have `label`; either `key` and `response_hash`, or `item` and the other ids; and any `response`.
     `mapped` holds the user's names for columns, which the sheet may or may not use.
     """
     mapped = mapped or {}
@@ -158,15 +161,20 @@ def open_sheet(sheet: TableLike, mapped: Mapping[str, str] | None = None) -> Sou
         keys = as_text(frame.pop(present["key"])).str.strip().str.lower()
         # Beside an item, a column of that name may be the user's own.
         if "item" not in frame.columns or keys.str.match(_KEY).any():
-            frame[["key", "seal"]] = keys.str.extract(rf"(?s)^({_KEY}|.*)(?:-(\w+))?$").fillna({0: keys})
+            frame[["key", "response_hash"]] = keys.str.extract(rf"(?s)^({_KEY}|.*)(?:-(\w+))?$").fillna(
+                {0: keys}
+            )
     if "label" not in frame.columns:
         raise source.lacks("label", "Give that name to the column of labels.")
     if "key" not in frame.columns and "item" not in frame.columns:
         raise source.lacks("key", "Labels find their rows by the sheet's key, or by item and model.")
     labeled = ~np.isnan(read_numbers(source, "label"))
-    ids = ["key", "seal"] if "key" in frame.columns else [name for name in ROW_KEY if name in frame.columns]
-    texts = ["response"] if "response" in frame.columns else []
-    source.frame = frame.loc[labeled, [*ids, "label", *texts]]
+    ids = (
+        ["key", "response_hash"]
+        if "key" in frame.columns
+        else [name for name in ROW_KEY if name in frame.columns]
+    )
+    source.frame = frame[labeled].filter([*ids, "label", "response"])
     for name in {"key", "item"}.intersection(ids):
         source.refuse(
             source.frame[name].isna().to_numpy(), name, "a label has no row to go to. Fill this in."

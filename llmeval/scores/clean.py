@@ -6,7 +6,7 @@ from collections.abc import Collection
 import numpy as np
 
 from llmeval.arrays import Bools, Bounds, Floats
-from llmeval.scores.schema import IDS, KNOWN, ROUND_COLUMNS, STATUSES, TEXTS, is_judge_name
+from llmeval.scores.schema import IDS, KNOWN, ROUND_COLUMNS, TEXTS, is_judge_name
 from llmeval.scores.source import Source
 from llmeval.scores.values import BLANKS, as_text, natural_type, parse_numbers, read_ids, read_numbers
 from llmeval.text import counted
@@ -22,16 +22,13 @@ def clean_ids(source: Source) -> None:
         names = as_text(frame["opponent"])
         frame["opponent"] = names.mask(names.str.lower().isin(BLANKS) & ~names.isin(frame.get("model", ())))
     for name in [name for name in (*IDS, "question_hash") if name in frame.columns]:
-        blanks = read_ids(source, name)
-        if blanks and blanks == len(frame):
+        blank = read_ids(source, name).isna().to_numpy()
+        if len(blank) and blank.all():
             del frame[name]
-        elif blanks and name not in ("opponent", "question_hash"):
-            source.refuse(
-                frame[name].isna().to_numpy(), name, "the cell is empty. Fill it in, or remove the row."
-            )
+        elif name not in ("opponent", "question_hash"):
+            source.refuse(blank, name, "the cell is empty. Fill it in, or remove the row.")
     if "sample" in frame.columns and frame["sample"].dtype != np.int64:
-        read_ids(source, "sample")
-        samples = frame["sample"].fillna("0")
+        samples = read_ids(source, "sample").fillna("0")
         frame["sample"] = samples.astype("int64") if samples.str.fullmatch("-?[0-9]{1,18}").all() else samples
 
 
@@ -40,10 +37,7 @@ def clean_status(source: Source) -> Bools:
     frame = source.frame
     if "status" not in frame.columns:
         return np.zeros(len(frame), bool)
-    status = frame["status"]
-    if status.dtype != "str" or not set(status.unique()) <= set(STATUSES):
-        read_ids(source, "status")
-        status = frame["status"] = frame["status"].str.lower().fillna("ok")
+    status = frame["status"] = read_ids(source, "status").str.lower().fillna("ok")
     failed = (status == "failed").to_numpy()
     if failed.any():
         source.refuse(

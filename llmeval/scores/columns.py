@@ -18,7 +18,12 @@ _PROSE_NAME = re.compile(
     r"|raw|text|output|response|reply|answer|prompt|model|name|error|status)$"
 )
 _LABEL_NAME = re.compile(r"label|human|gold|truth|correct|rating|grade|annot|expert|verdict|passed")
+# A column with no more distinct texts than this holds verdicts, and not prose.
 _FEW_WORDS = 20
+# A judge's column is prose if it has over this many distinct texts for each cell that reads as a score.
+_TEXTS_PER_SCORE = 4
+# Rows searched for labels under another name: labels are sparse, but parsing every column is slow.
+_SEARCHED_ROWS = 100_000
 _LOOKALIKES = {
     "model": "model_name|model_id|system|models",
     "item": "((item|question|prompt|example|doc)_|q)?id",
@@ -38,7 +43,7 @@ def holds_prose(name: str, column: pd.Series) -> bool:
         return bool(2 * text.str.replace(",", ".").str.fullmatch(NUMBER).sum() <= len(text))
     values, unreadable = parse_numbers(text)
     readable = np.count_nonzero(~np.isnan(values))
-    return name != "judge" and text[unreadable].nunique() > 4 * int(readable)
+    return name != "judge" and text[unreadable].nunique() > _TEXTS_PER_SCORE * int(readable)
 
 
 @dataclass(frozen=True)
@@ -82,13 +87,10 @@ class Layout:
             if standard in ANALYSED or folded(name) in asked:
                 return True
             if is_judge_name(standard):
-                column = head[name]
-                plainly_prose = (
-                    column.dtype.kind == "O"
-                    and holds_prose(standard, column)
-                    and column.nunique() > _FEW_WORDS
+                cells = head[name]
+                return not (
+                    cells.dtype.kind == "O" and holds_prose(standard, cells) and cells.nunique() > _FEW_WORDS
                 )
-                return not plainly_prose
             # Any other column may be the labels under another name.
             return unlabeled and standard not in TEXTS
 
@@ -104,22 +106,16 @@ class Layout:
         roles = dict(pairs)
         if len(roles) < len(pairs) or roles.get("label") in [name for _, name in pairs[len(self.mapped) :]]:
             raise InputError(f"{source.name}: one column cannot play two parts. Check --judge-column.")
-        moved = {
-            name
-            for role, name in pairs
-            if role not in ("task", "cluster") and standard_name(name) not in TEXTS
-        }
+        # A column that names the task or the cluster, or holds a text, also stays under its own name.
+        copied = {name for name in old if standard_name(name) in TEXTS}
+        moved = {name for role, name in pairs if role not in ("task", "cluster")} - copied
         new: dict[str, str] = {}
         for name in old:
             standard = standard_name(name)
-            if name in moved or roles.get(standard) == name:
-                parts = [role for role, it in pairs if it == name]
-            else:
+            parts = [role for role, it in pairs if it == name]
+            if name not in moved and roles.get(standard) != name:
                 unused = standard in roles or (self.judges is not None and is_judge_name(standard))
-                parts = [
-                    f"unused_{standard}" if unused else standard,
-                    *(role for role, it in pairs if it == name),
-                ]
+                parts.insert(0, f"unused_{standard}" if unused else standard)
             for part in parts:
                 if part in new:
                     raise InputError(
@@ -156,9 +152,8 @@ def explain_missing_labels(source: Source, judges: Collection[str]) -> None:
     for name in source.frame.columns:
         if name in KNOWN or is_judge_name(name) or name.startswith("unused_"):
             continue
-        values, unreadable = parse_numbers(source.frame[name].head(100_000))
-        filled = values[~np.isnan(values)]
-        if len(filled) > unreadable.sum():
+        values, unreadable = parse_numbers(source.frame[name].head(_SEARCHED_ROWS))
+        if np.isfinite(values).sum() > unreadable.sum():
             candidates = True
             if _LABEL_NAME.search(folded(name)):
                 raise source.lacks("label", remedy)
@@ -180,8 +175,8 @@ def note_wordy_judges(source: Source, judges: Collection[str]) -> None:
 def note_lookalikes(source: Source) -> None:
     roles = {"judge" if is_judge_name(name) else name for name in source.frame.columns}
     for role, lookalikes in _LOOKALIKES.items():
-        if role not in roles:
-            for name in [name for name in source.header if re.fullmatch(lookalikes, folded(name))][:1]:
-                notes.warning(
-                    f"{source.name} has no column {role!r}. If {name!r} is that, pass --{role}-column {name}."
-                )
+        name = next((name for name in source.header if re.fullmatch(lookalikes, folded(name))), None)
+        if name and role not in roles:
+            notes.warning(
+                f"{source.name} has no column {role!r}. If {name!r} is that, pass --{role}-column {name}."
+            )

@@ -1,12 +1,13 @@
 """Turn what the user names into tables, each with a model column."""
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from llmeval.errors import InputError
+from llmeval.scores.clean import clean_ids
+from llmeval.scores.columns import note_lookalikes
 from llmeval.scores.formats.files import RUN_TABLE, bare_path, table_path
 from llmeval.scores.source import Source, Tables
 
@@ -33,7 +34,7 @@ def default_names(inputs: Sequence[Path | pd.DataFrame]) -> list[str]:
     depth = 1
     while True:
         names = [name(source, position, depth) for position, source in enumerate(inputs, 1)]
-        if max(Counter(names).values()) == 1:
+        if len(set(names)) == len(names):
             return names
         depth += 1
 
@@ -43,6 +44,10 @@ def require_rows(source: Source) -> None:
         raise InputError(f"{source.name} is empty: it has no rows. It needs one for each response.")
 
 
-def name_model(source: Source, name: str) -> None:
+def identify_rows(source: Source, model: str, is_file: bool) -> None:
+    """Clean the ids, and call the model `model` if the table does not name it."""
+    clean_ids(source)
+    if is_file:
+        note_lookalikes(source)
     if "model" not in source.frame.columns:
-        source.frame["model"] = pd.Series(name, source.frame.index, "str")
+        source.frame["model"] = pd.Series(model, source.frame.index, "str")

@@ -8,20 +8,19 @@ import numpy as np
 import pandas as pd
 
 from llmeval.errors import InputError
-from llmeval.scores.clean import clean_ids, clean_scores, type_other_columns
-from llmeval.scores.columns import Layout, explain_missing_labels, note_lookalikes, note_wordy_judges
+from llmeval.scores.clean import clean_scores, type_other_columns
+from llmeval.scores.columns import Layout, explain_missing_labels, note_wordy_judges
 from llmeval.scores.formats.files import from_frame
 from llmeval.scores.harnesses.log import Log
 from llmeval.scores.harnesses.recognise import as_sources, open_path
-from llmeval.scores.inputs import default_names, name_model, require_rows
+from llmeval.scores.inputs import default_names, identify_rows, require_rows
 from llmeval.scores.schema import ANALYSED, RESPONSES, folded
-from llmeval.scores.source import HEAD_ROWS, Source
-from llmeval.scores.values import as_text
+from llmeval.scores.source import Source
 
 
 def texts_for_checks(tables: int, sheets: Sequence[Source]) -> list[str]:
     """The texts by which tables are checked against each other, and sheets against tables."""
-    checkable = any(sheet.frame.filter(["seal", "response"]).count().any() for sheet in sheets)
+    checkable = any(sheet.frame.filter(["response_hash", "response"]).count().any() for sheet in sheets)
     return [*["question"] * (tables > 1), *RESPONSES * checkable]
 
 
@@ -43,7 +42,7 @@ def load_tables(
         if isinstance(given, Path):
             require_rows(opened)
         if len(inputs) > 1:
-            _sample_prompts(opened)
+            opened.prompts = opened.first_cells("prompt")
         sources.append(_clean(opened, layout, sheets, model, isinstance(given, Path)))
     if logs:
         sources += [_clean(source, layout, sheets, "", False) for source in as_sources(logs, layout)]
@@ -54,27 +53,15 @@ def load_tables(
     return sources, bool(logs)
 
 
-def _sample_prompts(source: Source) -> None:
-    for name in [name for name in source.header if folded(name) == "prompt"][:1]:
-        cells = (
-            source.frame.get(name) if name in source.frame.columns or not source.peek else source.peek(name)
-        )
-        if cells is not None:
-            source.prompts = as_text(cells.head(min(HEAD_ROWS, len(source.frame))))
-
-
 def _clean(source: Source, layout: Layout, sheets: Sequence[Source], model: str, is_file: bool) -> Source:
-    named = folded(layout.mapped["label"]) if sheets and "label" in layout.mapped else None
-    if (
-        named
-        and named not in map(folded, source.header)
-        and any(named in map(folded, it.header) for it in sheets)
-    ):
+    """Name, choose and type the columns. Only files get hints: each analysis reads a DataFrame anew."""
+    label = folded(layout.mapped.get("label", ""))
+    holders = [it for it in (source, *sheets) if label in map(folded, it.header)]
+    if holders and holders[0] is not source:
+        # The name of the labels' column was meant for the sheets.
         layout = replace(layout, mapped={role: it for role, it in layout.mapped.items() if role != "label"})
     if layout.keep is not None:
-        chosen = layout.choose(source.frame)
-        if len(chosen) < len(source.frame.columns):
-            source.frame = source.frame[chosen]
+        source.keep_columns(layout.choose(source.frame))
     judges = layout.apply(source)
     if is_file:
         note_wordy_judges(source, judges)
@@ -84,12 +71,8 @@ def _clean(source: Source, layout: Layout, sheets: Sequence[Source], model: str,
         source.frame["label"] = np.nan
     if layout.keep is not None:
         wanted = {*ANALYSED, *map(folded, (*judges, *layout.keep))}
-        for name in [name for name in source.frame.columns.tolist() if folded(name) not in wanted]:
-            del source.frame[name]
-    clean_ids(source)
-    if is_file:
-        note_lookalikes(source)
-    name_model(source, model)
+        source.keep_columns([name for name in source.frame.columns.tolist() if folded(name) in wanted])
+    identify_rows(source, model, is_file)
     clean_scores(source, judges)
     type_other_columns(source, judges)
     return source

@@ -9,6 +9,7 @@ import pandas as pd
 from llmeval.errors import InputError
 from llmeval.scores.schema import question_hash
 from llmeval.scores.source import Source, shown
+from llmeval.scores.values import as_text
 
 # Pairs of prompts compared word by word: enough to tell a template from the questions, and still instant.
 _SAMPLE = 200
@@ -43,7 +44,7 @@ def check_prompts(sources: Sequence[Source]) -> None:
     for source in sources:
         if source.prompts is None or "item" not in source.frame.columns:
             continue
-        texts = source.prompts.dropna()
+        texts = as_text(source.prompts).dropna()
         rows = source.frame.iloc[: len(source.prompts)][source.prompts.notna().to_numpy()]
         ids = zip(*(rows[name].tolist() for name in ("task", "item") if name in rows.columns), strict=True)
         prompts = dict(zip(ids, texts.tolist(), strict=True))

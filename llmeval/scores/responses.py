@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from llmeval.scores.clean import clean_ids, clean_status, type_other_columns
-from llmeval.scores.columns import Layout, note_lookalikes
+from llmeval.scores.clean import clean_status, type_other_columns
+from llmeval.scores.columns import Layout
 from llmeval.scores.combine import combine
 from llmeval.scores.formats.files import open_table
-from llmeval.scores.inputs import default_names, distinct_inputs, name_model, require_rows
+from llmeval.scores.inputs import default_names, distinct_inputs, identify_rows, require_rows
 from llmeval.scores.source import Source, Tables
 from llmeval.scores.values import read_numbers
 from llmeval.text import counted
@@ -36,10 +36,7 @@ def read_responses(*sources: Tables) -> pd.DataFrame:
         if "response" not in source.frame.columns:
             raise source.lacks("response", "Give that name to the column of the model's answers.")
         _refuse_lists(source)
-        clean_ids(source)
-        if isinstance(given, Path):
-            note_lookalikes(source)
-        name_model(source, model)
+        identify_rows(source, model, isinstance(given, Path))
         for name in source.frame.columns.intersection(["label", "label_prob", "weight", *judges]):
             read_numbers(source, name)
         type_other_columns(source, judges)

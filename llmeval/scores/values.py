@@ -22,10 +22,11 @@ _VERDICTS = {
     for word in words.split()
 }
 NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
-_THOUSANDS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
+THOUSANDS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 _LOST_DIGITS = "the id {} has lost digits. Store the ids as text."
 # An id that may need tidying: blank, not ASCII, with space around it, or written as a decimal number.
 _UNTIDY = r"^$|^[^!-~]|[^!-~]$|[^\x00-\x7f]|\+|\.0+$"
+_WHOLE = r"^(-?(?:0|[1-9][0-9]*))\.0+$"
 # A spreadsheet shows up to 11 digits unasked, and rounds what is longer.
 _ROUNDED_FROM = 1e11
 _WIDE_DIGITS = str.maketrans("０１２３４５６７８９", "0123456789")
@@ -79,13 +80,13 @@ def _spelled_numbers(cells: pd.Series) -> tuple[Floats, Bools]:
         cells = cells.str.removesuffix("%").str.strip()
     for group, point in ((",", r"\."), (r"\.", ","), (r"[ ']", "[.,]?")):
         separated = cells.str.fullmatch(rf"[+-]?[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+{point}[0-9]*")
-        cells = cells.mask(separated, cells.str.replace(group, "", regex=True)) if separated.any() else cells
+        cells = cells.mask(separated, cells.str.replace(group, "", regex=True))
     pointed = cells.str.replace(",", ".")
     numeric = pointed.str.fullmatch(NUMBER).to_numpy()
     commas = numeric & cells.str.contains(",").to_numpy()
     if commas.any():
         # 1,234 is a decimal only beside a cell such as 0,5; and there 1.234 may be a thousand.
-        grouped = cells.str.fullmatch(_THOUSANDS).to_numpy()
+        grouped = cells.str.fullmatch(THOUSANDS).to_numpy()
         numeric = numeric & ~(grouped & (~commas if (commas & ~grouped).any() else commas))
     values = _floats(pointed.where(numeric)) / (100 if percent else 1)
     # On a scale of 1 to 5, "yes" is not 1.
@@ -101,9 +102,7 @@ def _spelled_numbers(cells: pd.Series) -> tuple[Floats, Bools]:
 def parse_numbers(column: pd.Series) -> tuple[Floats, Bools]:
     """A column's values, NaN where blank or unreadable, and which cells are unreadable."""
     nothing = np.zeros(len(column), bool)
-    if column.dtype.kind in "fiub":
-        return column.to_numpy(float, na_value=np.nan), nothing
-    if column.dtype == object and pd.api.types.infer_dtype(column) in ("floating", "mixed-integer-float"):
+    if column.dtype.kind in "fiub" or pd.api.types.infer_dtype(column) in ("floating", "mixed-integer-float"):
         return column.to_numpy(float, na_value=np.nan), nothing
     text = as_text(column)
     try:
@@ -117,23 +116,21 @@ def parse_numbers(column: pd.Series) -> tuple[Floats, Bools]:
 def read_numbers(source: Source, name: str) -> Floats:
     """Turn a column into float64 in place, and return its values."""
     column = source.frame[name]
-    if column.dtype == float:
-        values = column.to_numpy()
-    else:
-        values, unreadable = parse_numbers(column)
-        source.refuse(
-            unreadable,
-            name,
-            "cannot read {} as a score. Write a plain number such as 1234.5, or leave the cell empty. "
-            "Words such as true/false, yes/no and pass/fail work in a column that runs from 0 to 1.",
-        )
+    values, unreadable = parse_numbers(column)
+    source.refuse(
+        unreadable,
+        name,
+        "cannot read {} as a score. Write a plain number such as 1234.5, or leave the cell empty. "
+        "Words such as true/false, yes/no and pass/fail work in a column that runs from 0 to 1.",
+    )
+    if column.dtype != float:
         source.frame[name] = values
     source.refuse(np.isinf(values), name, "{} is not finite. Write a number, or leave the cell empty.")
     return values
 
 
-def read_ids(source: Source, name: str) -> int:
-    """Turn a column into ids in place: text, trimmed, with 1.0 as 1. Returns how many are blank."""
+def read_ids(source: Source, name: str) -> pd.Series:
+    """Turn a column into ids in place: text, trimmed, with 1.0 as 1. Blank cells become null."""
     column = source.frame[name]
     # Version 1.0 of a model keeps its name.
     numbered = name not in ("model", "opponent")
@@ -148,12 +145,10 @@ def read_ids(source: Source, name: str) -> int:
         if not ids.dropna().str.isascii().all():
             ids = ids.str.normalize("NFC").str.translate(_WIDE_DIGITS)
         if numbered:
-            ids = _without_exponents(source, name, ids).str.replace(
-                r"^(-?(?:0|[1-9][0-9]*))\.0+$", r"\1", regex=True
-            )
+            ids = _without_exponents(source, name, ids).str.replace(_WHOLE, r"\1", regex=True)
         ids = ids.where(ids != "")
     source.frame[name] = ids
-    return int(ids.isna().sum())
+    return ids
 
 
 def _without_exponents(source: Source, name: str, ids: pd.Series) -> pd.Series:

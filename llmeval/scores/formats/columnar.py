@@ -1,6 +1,5 @@
 """Read large files a column at a time, through Arrow."""
 
-import gzip
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -20,14 +19,14 @@ def is_zipped(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
-def byte_stream(path: Path) -> Any:
+def byte_stream(path: Path) -> pa.NativeFile:
     return pa.input_stream(path, compression="gzip" if is_zipped(path) else None)
 
 
 def open_parquet(path: Path) -> Any:
     import pyarrow.parquet as pq
 
-    return pq.ParquetFile(pa.py_buffer(gzip.decompress(path.read_bytes())) if is_zipped(path) else path)
+    return pq.ParquetFile(byte_stream(path).read_buffer() if is_zipped(path) else path)
 
 
 def _as_frame(table: pa.Table) -> pd.DataFrame:

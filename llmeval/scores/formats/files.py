@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from zipfile import BadZipFile
 
 import pandas as pd
@@ -21,7 +21,8 @@ from llmeval.scores.source import HEAD_ROWS, Chooser, Source, TableLike
 from llmeval.scores.values import cell_text
 
 RUN_TABLE = "scores.parquet"
-_FORMATS = {
+Format = Literal["csv", "tsv", "json", "jsonl", "parquet", "xlsx"]
+_FORMATS: dict[str, Format] = {
     ".csv": "csv",
     ".tsv": "tsv",
     ".tab": "tsv",
@@ -33,13 +34,15 @@ _FORMATS = {
     ".pq": "parquet",
     ".xlsx": "xlsx",
 }
+# What gzip, zipfile, Arrow, json and the XML parser raise on a file that is cut short or of another format.
+_DAMAGED = (OSError, EOFError, BadZipFile, zlib.error, pa.ArrowException, RecursionError, SyntaxError)
 
 
 def bare_path(path: Path) -> Path:
     return path.with_suffix("") if is_zipped(path) else path
 
 
-def format_of(path: Path) -> str:
+def format_of(path: Path) -> Format:
     suffix = bare_path(path).suffix.lower()
     if suffix not in _FORMATS:
         raise InputError(
@@ -65,15 +68,7 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except UnicodeDecodeError:
         raise InputError(f'{path} is not UTF-8 text. Save it as UTF-8 ("CSV UTF-8" in Excel).') from None
-    except (
-        OSError,
-        EOFError,
-        BadZipFile,
-        zlib.error,
-        pa.ArrowException,
-        RecursionError,
-        SyntaxError,
-    ) as error:
+    except _DAMAGED as error:
         raise InputError(
             f"Cannot read {path}: {error}. Check that it is whole and its suffix is right."
         ) from None
@@ -104,43 +99,36 @@ def read_json(path: Path) -> tuple[Any, list[int] | None]:
         return records, numbers
 
 
-def _is_split(document: dict[str, Any]) -> bool:
-    """Whether this is pandas' `split` layout."""
-    names, rows = document.get("columns"), document.get("data")
-    if not isinstance(names, list) or not isinstance(rows, list):
-        return False
-    return all(isinstance(it, str) for it in names) and all(isinstance(it, list) for it in rows)
+def _records_in(document: dict[str, Any]) -> list[Any]:
+    """The rows of an object: one that wraps them, one of pandas' layouts, or else a single row."""
+    match document:
+        case {"columns": [*names], "data": [*rows]} if _all(str, names) and _all(list, rows):
+            return [dict(zip(names, row, strict=False)) for row in rows]
+    values = list(document.values())
+    wrapped = [it for it in values if isinstance(it, list) and it and isinstance(it[0], dict)]
+    if len(wrapped) == 1 and not {"label", "response"} & document.keys():
+        return wrapped[0]
+    if _all(dict, values) or (_all(list, values) and len(set(map(len, values))) == 1):
+        return pd.DataFrame(document, dtype=object).to_dict("records")
+    return [document]
+
+
+def _all(kind: type, values: list[Any]) -> bool:
+    return all(isinstance(it, kind) for it in values)
 
 
 def from_json(path: Path, document: Any, numbers: list[int] | None = None) -> Source:
     """A table from records, from an object that wraps them, or from an object of columns."""
     if isinstance(document, dict):
-        values = list(document.values())
-        wrapped = [it for it in values if isinstance(it, list) and it and isinstance(it[0], dict)]
-        if format_of(path) == "jsonl":
-            document = [document]
-        elif _is_split(document):
-            document = [dict(zip(document["columns"], row, strict=False)) for row in document["data"]]
-        elif len(wrapped) == 1 and not {"label", "response"} & document.keys():
-            document = wrapped[0]
-        elif all(isinstance(it, dict) for it in values):
-            rows = dict.fromkeys(row for column in values for row in column)
-            document = [{name: column.get(row) for name, column in document.items()} for row in rows]
-        elif all(isinstance(it, list) and len(it) == len(values[0]) for it in values):
-            document = [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
-        else:
-            document = [document]
+        document = [document] if format_of(path) == "jsonl" else _records_in(document)
     if not isinstance(document, list):
         raise InputError(f"{path} holds no table. It needs a list with an object for each response.")
     index = pd.Index(numbers) if numbers else pd.RangeIndex(1, len(document) + 1)
-    names: dict[str, Any] = {}
-    for position, record in enumerate(document):
+    for number, record in zip(index, document, strict=True):
         if not isinstance(record, dict):
-            raise InputError(f"{path}, row {index[position]} is not an object. Write each row as {{...}}.")
-        names.update(record)
-    columns = {name: pd.Series([record.get(name) for record in document], index, object) for name in names}
-    frame = pd.DataFrame(columns, copy=False).rename(columns=cell_text)
-    return Source(str(path), frame, list(frame.columns))
+            raise InputError(f"{path}, row {number} is not an object. Write each row as {{...}}.")
+    frame = pd.DataFrame(document, index, dtype=object).rename(columns=cell_text)
+    return Source(str(path), frame.where(frame.notna(), None), list(frame.columns))
 
 
 def from_frame(frame: pd.DataFrame, name: str = "the table") -> Source:

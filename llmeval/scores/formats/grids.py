@@ -7,20 +7,23 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from llmeval.errors import InputError
-from llmeval.scores.formats.columnar import byte_stream, is_zipped
+from llmeval.scores.formats.columnar import BLOCK_BYTES, byte_stream, is_zipped
 from llmeval.scores.schema import ANALYSED, KNOWN, folded, is_judge_name, standard_name
 from llmeval.scores.source import HEAD_ROWS, Chooser, Source
 
 Row = Sequence[str]
 
+# The header is looked for in this many rows, far more than any title takes.
 _TITLE_ROWS = 50
+# Only the start of a cell can make it a column's name, and folding a long response is slow.
+_LONGEST_NAME = 200
 # What a spreadsheet would run. The writer puts an apostrophe in front, and the reader takes it off.
 FORMULA = r"'*(?:[\t\r]|\s*[=+\-@＝＋－＠])"
 
@@ -36,7 +39,7 @@ def header_row(rows: Iterable[Row], expected: Collection[str]) -> tuple[tuple[in
     names = KNOWN | {folded(name) for name in expected}
     best, position = (0, 0), 0
     for number, row in enumerate(islice(rows, _TITLE_ROWS)):
-        cells = {folded(cell[:200]) for cell in row} - {""}
+        cells = {folded(cell[:_LONGEST_NAME]) for cell in row} - {""}
         known = sum(cell in names or is_judge_name(cell) for cell in cells)
         if (known, len(cells)) > best and (known > best[0] or not known):
             best, position = (known, len(cells)), number
@@ -78,9 +81,8 @@ def grid_frame(name: str, header: Row, rows: Iterable[Row], start: int) -> pd.Da
             row = [*row[:width], *[""] * (width - len(row))]
         body.append(row)
         numbers.append(number)
-    columns = zip(*body, strict=True) if body else [()] * width
-    arrays = [pd.array(pa.array([it or None for it in cells], pa.large_string()), "str") for cells in columns]
-    return pd.DataFrame(dict(zip(names, arrays, strict=True)), np.array(numbers, int), copy=False)
+    frame = pd.DataFrame(body, np.array(numbers, int), names, dtype="str")
+    return frame.where(frame != "")
 
 
 def trimmed(name: str, frame: pd.DataFrame) -> pd.DataFrame:
@@ -100,6 +102,9 @@ class Dialect(NamedTuple):
     top: int  # The position of the header.
     spaced: bool  # A space follows each separator.
 
+    def reader(self, lines: Iterable[str], strict: bool = False) -> Any:
+        return csv.reader(lines, delimiter=self.separator, skipinitialspace=self.spaced, strict=strict)
+
 
 def find_dialect(name: str, text: Iterable[str], expected: Collection[str]) -> Dialect:
     csv.field_size_limit(2**31 - 1)
@@ -117,9 +122,7 @@ def find_dialect(name: str, text: Iterable[str], expected: Collection[str]) -> D
 def _records(name: str, lines: Iterable[str], dialect: Dialect) -> Iterator[Row]:
     number = 1
     try:
-        for row in csv.reader(
-            lines, delimiter=dialect.separator, skipinitialspace=dialect.spaced, strict=True
-        ):
+        for row in dialect.reader(lines, strict=True):
             yield row
             number += 1
     except csv.Error as error:
@@ -137,7 +140,7 @@ def _read_large(path: Path, header: Row, top: int, separator: str, wanted: list[
     try:
         table = arrow_csv.read_csv(
             byte_stream(path),
-            arrow_csv.ReadOptions(column_names=names, skip_rows=top + 1, block_size=1 << 22),
+            arrow_csv.ReadOptions(column_names=names, skip_rows=top + 1, block_size=BLOCK_BYTES),
             arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True, ignore_empty_lines=False),
             arrow_csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.large_string()),

@@ -1,6 +1,5 @@
 """Read and write xlsx files."""
 
-import gzip
 import io
 import logging
 import math
@@ -12,13 +11,17 @@ from typing import IO, Any
 import pandas as pd
 
 from llmeval.errors import InputError
-from llmeval.scores.formats.columnar import is_zipped
+from llmeval.scores.formats.columnar import byte_stream
 from llmeval.scores.formats.grids import Row, grid_frame, header_row, trimmed
 from llmeval.scores.source import Source
 from llmeval.scores.values import as_text, cell_text, plain_rows
 
 EXCEL_CELL = 32_767
 _EXCEL_ROWS = 1_048_575
+# Excel keeps 15 digits of a number, so a longer one is written as text.
+_EXCEL_INTEGER = 10**15
+# Widths of a column, in characters: room for a number, and for a line of text that is easy to read.
+_NARROWEST, _WIDEST = 10, 70
 # Characters that XML cannot hold, and text that looks like their escape.
 _XML_ESCAPED = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 
@@ -30,20 +33,19 @@ def read_workbook(path: Path, expected: Collection[str]) -> Source:
     from openpyxl.utils.escape import unescape
 
     sheets: dict[str, list[Row]] = {}
-    with gzip.open(path) if is_zipped(path) else path.open("rb") as file:
-        try:
-            book = load_workbook(file, read_only=True, data_only=True)
-        except KeyError:
-            raise InputError(f"{path} is not an Excel workbook. Save it as .xlsx or .csv.") from None
-        for sheet in book.worksheets:
-            sheet.reset_dimensions()
-            rows = [
-                [cell_text(unescape(it) if isinstance(it, str) else it) or "" for it in row]
-                for row in sheet.values
-            ]
-            width = max(map(len, rows), default=0)
-            if any(map(any, rows)):
-                sheets[sheet.title] = [row + [""] * (width - len(row)) for row in rows]
+    try:
+        book = load_workbook(io.BytesIO(byte_stream(path).read()), read_only=True, data_only=True)
+    except KeyError:
+        raise InputError(f"{path} is not an Excel workbook. Save it as .xlsx or .csv.") from None
+    for sheet in book.worksheets:
+        sheet.reset_dimensions()
+        rows = [
+            [cell_text(unescape(it) if isinstance(it, str) else it) or "" for it in row]
+            for row in sheet.values
+        ]
+        width = max(map(len, rows), default=0)
+        if any(map(any, rows)):
+            sheets[sheet.title] = [row + [""] * (width - len(row)) for row in rows]
     if not sheets:
         raise InputError(f"{path} is empty. It needs a header, and a row for each response.")
     found = {title: header_row(rows, expected) for title, rows in sheets.items()}
@@ -72,7 +74,8 @@ def write_workbook(table: pd.DataFrame, file: IO[bytes], path: Path) -> None:
     if len(table) > _EXCEL_ROWS:
         raise InputError(f"{path}: a workbook holds {_EXCEL_ROWS:,} rows at most. Use .parquet or .csv.")
     longest = {name: as_text(table[name]).str.len().max() for name in table if table[name].dtype.kind == "O"}
-    for name in [name for name, length in longest.items() if length > EXCEL_CELL]:
+    name = next((name for name, length in longest.items() if length > EXCEL_CELL), None)
+    if name is not None:
         raise InputError(
             f"{path}: column {name!r} has a cell of over {EXCEL_CELL:,} characters, which a workbook "
             "cannot hold. Use .parquet or .jsonl."
@@ -81,12 +84,16 @@ def write_workbook(table: pd.DataFrame, file: IO[bytes], path: Path) -> None:
     sheet = book.create_sheet("table")
     sheet.freeze_panes = "A2"
     for position, name in enumerate(table, 1):
-        length = max(len(str(name)), longest.get(name, 0), 8)
-        sheet.column_dimensions[get_column_letter(position)].width = min(length + 2, 70)
+        width = max(len(str(name)), longest.get(name, 0)) + 2
+        sheet.column_dimensions[get_column_letter(position)].width = min(max(width, _NARROWEST), _WIDEST)
     wrapped = Alignment(wrap_text=True, vertical="top")
 
     def cell(value: Any) -> Any:
-        if value is None or isinstance(value, bool) or (isinstance(value, int) and abs(value) < 10**15):
+        if (
+            value is None
+            or isinstance(value, bool)
+            or (isinstance(value, int) and abs(value) < _EXCEL_INTEGER)
+        ):
             return value
         made = WriteOnlyCell(sheet)
         # openpyxl's own setter would round a number, cut a text and make a formula of "=1".

@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -65,7 +65,10 @@ def write_table(table: pd.DataFrame, path: str | PathLike[str]) -> None:
         elif kind == "xlsx":
             write_workbook(table, file, path)
         elif kind in ("json", "jsonl"):
-            _write_json(table, file, lines=kind == "jsonl")
+            names = [str(name) for name in table]
+            write_records(
+                (dict(zip(names, row, strict=True)) for row in plain_rows(table)), file, kind == "jsonl"
+            )
         else:
             _write_delimited(table, file, "," if kind == "csv" else "\t")
 
@@ -82,13 +85,15 @@ def _write_parquet(table: pd.DataFrame, file: IO[bytes]) -> None:
     table.to_parquet(file, index=False)
 
 
-def _defused(text: pd.Series) -> pd.Series:
+def _escape_formulas(text: pd.Series) -> pd.Series:
     risky = text.str.match(FORMULA) & ~text.str.fullmatch(NUMBER)
     return text.mask(risky, "'" + text) if risky.any() else text
 
 
 def _write_delimited(table: pd.DataFrame, file: IO[bytes], separator: str) -> None:
-    texts = {name: _defused(as_text(table[name])) for name in table if table[name].dtype.kind not in "fiub"}
+    texts = {
+        name: _escape_formulas(as_text(table[name])) for name in table if table[name].dtype.kind not in "fiub"
+    }
     safe = pd.DataFrame({name: texts.get(name, table[name]) for name in table}, copy=False)
     # A spreadsheet set to another separator would split an unquoted cell, and could start a formula there.
     splits = any(text.str.contains("[,;\t]" + FORMULA).any() for text in texts.values())
@@ -96,7 +101,7 @@ def _write_delimited(table: pd.DataFrame, file: IO[bytes], separator: str) -> No
     safe.to_csv(
         file,
         sep=separator,
-        header=_defused(as_text(table.columns.to_series())).tolist(),
+        header=_escape_formulas(as_text(table.columns.to_series())).tolist(),
         index=False,
         # Excel reads UTF-8 only after a byte order mark.
         encoding="utf-8" if plain else "utf-8-sig",
@@ -106,14 +111,11 @@ def _write_delimited(table: pd.DataFrame, file: IO[bytes], separator: str) -> No
 
 
 def _plain(cell: Any) -> Any:
-    if isinstance(cell, np.ndarray | np.generic):
-        return cell.tolist()
-    return cell_text(cell)
+    return cell.tolist() if isinstance(cell, np.ndarray | np.generic) else cell_text(cell)
 
 
-def _write_json(table: pd.DataFrame, file: IO[bytes], lines: bool) -> None:
-    names = [str(name) for name in table]
-    encode = json.JSONEncoder(ensure_ascii=False, default=_plain).encode
-    records = [encode(dict(zip(names, row, strict=True))) for row in plain_rows(table)]
-    text = "\n".join(records) + "\n" if lines else "[\n" + ",\n".join(records) + "\n]\n"
-    file.write(text.encode(errors="backslashreplace"))
+def write_records(records: Iterable[Any], file: IO[bytes], lines: bool) -> None:
+    """Write JSON Lines, or else an indented JSON list."""
+    encode = json.JSONEncoder(ensure_ascii=False, default=_plain, indent=None if lines else 2).encode
+    text = "\n".join(map(encode, records)) if lines else encode(list(records))
+    file.write(f"{text}\n".encode(errors="backslashreplace"))

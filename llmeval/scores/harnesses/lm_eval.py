@@ -78,7 +78,7 @@ def read_samples(path: Path, records: list[dict[str, Any]]) -> Log:
     log = Log(path, model, task, stamp or str(path), stamp, f"{model} {task} {stamp or path}", settings)
     config = results.get("configs", {}).get(task, {})
     # Perplexity, BLEU, F1 and the like are no mean of the samples' values.
-    unfit = {
+    unfit = {"bypass", "perplexity"} | {
         it.get("metric")
         for it in config.get("metric_list", ())
         if it.get("aggregation", "mean") not in ("mean", "nanmean")
@@ -96,17 +96,14 @@ def read_samples(path: Path, records: list[dict[str, Any]]) -> Log:
         turn = seen[item]
         seen[item] += 1
         used = record.get("filter") or (filters[turn] if turn < len(filters) else f"filter{turn + 1}")
-        for metric in record.get("metrics") or [
+        metrics = record.get("metrics") or [
             it for it in record if it not in _FIELDS and not it.endswith("_hash")
-        ]:
+        ]
+        for metric in metrics:
             name = f"{metric},{used}"
             if positions[item] in log.scores.get(name, ()):
                 raise InputError(f"{path} scores doc_id {item} twice with {name}. Keep one run in a file.")
-            log.score(
-                name,
-                positions[item],
-                "unfit" if metric in {*unfit, "bypass", "perplexity"} else record[metric],
-            )
+            log.score(name, positions[item], "unfit" if metric in unfit else record[metric])
             if _JUDGE_NAME.search(metric.lower()):
                 log.model_graded.add(name)
     expected = results.get("n-samples", {}).get(task, {}).get("effective", len(log.rows))

@@ -13,6 +13,8 @@ from llmeval.text import counted
 
 _VERSION = 3
 _PROVIDER_ERROR = 2
+# A longer label is the prompt's own text, and would make an unreadable model name.
+_SHORT_LABEL = 40
 # Assertions that a language model, an embedding or a classifier decides.
 _MODEL_GRADED = (
     "agent-rubric",
@@ -94,7 +96,7 @@ def _model_names(columns: dict[int, list[dict[str, Any]]]) -> dict[int, str]:
         provider, label = results[0]["provider"], results[0]["prompt"].get("label")
         names[column] = provider.get("label") or provider["id"]
         if len(prompts) > 1:
-            short = label and len(label) <= 40 and "{{" not in label and "\n" not in label
+            short = label and len(label) <= _SHORT_LABEL and "{{" not in label and "\n" not in label
             names[column] += f"/{label}" if short else f"/prompt{prompts.index(label) + 1}"
     counts = Counter(names.values())
     return {column: name if counts[name] == 1 else f"{name}#{column + 1}" for column, name in names.items()}
@@ -136,21 +138,16 @@ def read_results(path: Path, document: Any) -> list[Log]:
             failed = result.get("failureReason") == _PROVIDER_ERROR or (
                 not result.get("gradingResult") and result.get("error")
             )
-            log.rows.append(
-                {
-                    "item": item,
-                    "sample": seen[item],
-                    "status": "failed"
-                    if failed
-                    else "truncated"
-                    if response.get("finishReason") == "length"
-                    else "ok",
-                    "prompt": content_text(result["prompt"].get("raw")),
-                    "response": None if failed else content_text(response.get("output", "")),
-                    "question_hash": question,
-                }
-                | metadata_columns((result.get("testCase") or {}).get("metadata"))
-            )
+            status = "truncated" if response.get("finishReason") == "length" else "ok"
+            row = {
+                "item": item,
+                "sample": seen[item],
+                "status": "failed" if failed else status,
+                "prompt": content_text(result["prompt"].get("raw")),
+                "response": None if failed else content_text(response.get("output", "")),
+                "question_hash": question,
+            }
+            log.rows.append(row | metadata_columns((result.get("testCase") or {}).get("metadata")))
             seen[item] += 1
             if not failed:
                 _score(log, position, result)

@@ -57,9 +57,9 @@ def _recognise(path: Path, document: Any) -> list[Log] | None:
         return promptfoo.read_results(path, records) if promptfoo.is_result_lines(document) else None
 
 
-def _read_archive(path: Path) -> list[Log]:
+def _read_archive(path: Path) -> Log:
     with _importing(path):
-        return [inspect_log.read_archive(path)]
+        return inspect_log.read_archive(path)
 
 
 def _read_folder(folder: Path) -> list[Log]:
@@ -70,7 +70,7 @@ def _read_folder(folder: Path) -> list[Log]:
         )
         suffix = "" if hidden or not path.is_file() else bare_path(path).suffix.lower()
         if suffix == ".eval":
-            logs += _read_archive(path)
+            logs.append(_read_archive(path))
         elif suffix in (".json", ".jsonl"):
             logs += _recognise(path, read_json(path)[0]) or []
     if not logs:
@@ -86,7 +86,7 @@ def open_path(path: Path, layout: Layout) -> Source | list[Log]:
     if path.is_dir():
         return _read_folder(path)
     if path.suffix.lower() == ".eval":
-        return _read_archive(path)
+        return [_read_archive(path)]
     kind = format_of(path)
     first = first_records(path, 1) if kind == "jsonl" else []
     plain_lines = first and not lm_eval.is_samples(first) and not promptfoo.is_result_lines(first)
@@ -163,10 +163,7 @@ def _label_metric(log: Log, layout: Layout) -> str | None:
     ]
     trusted = [name for name in usable if name not in judged]
     choices = exact or [name for name in trusted if _answers_to(log, name, layout.metrics)]
-    if not choices and log.usual_metric:
-        choices = [name for name in trusted if name == log.usual_metric]
-    elif not choices:
-        choices = trusted
+    choices = choices or [name for name in trusted if log.usual_metric in (None, name)]
     if len(choices) > 1:
         listed = "; ".join(name.removesuffix(",none") for name in choices)
         raise InputError(f"{log.path} holds several metrics: {listed}. Choose the label with --metric.")
