@@ -41,7 +41,7 @@ def joined_labels(table: pd.DataFrame, sheets: Sequence[Source], replace: bool =
     labels[rows] = given
 
     def place(match: np.intp) -> str:
-        return sheets[found["sheet"].iloc[match]].row(found["line"].iloc[match])
+        return sheets[int(found["sheet"].iloc[match])].row(found["line"].iloc[match])
 
     if (overwritten := labels[rows] != given).any():
         match = overwritten.argmax()

@@ -10,7 +10,6 @@ IDS = ("task", "item", "model", "opponent", "cluster")
 ROW_KEY = ("task", "item", "model", "sample", "opponent")
 TEXTS = ("prompt", "question", "response")
 RESPONSES = ("response", "opponent_response")
-STATUSES = ("ok", "truncated", "refused", "failed")
 ROUND_COLUMNS = ("draw_round", "draw_prob_before", "draw_prob")
 ANALYSED = frozenset(
     (*IDS, *ROUND_COLUMNS, "sample", "label", "label_prob", "weight", "status", "question_hash")
