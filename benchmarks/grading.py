@@ -27,12 +27,11 @@ SPEEDUP = 3
 
 def ours(grader_name, rows):
     from llmeval.grading.grader import Grader
-    from llmeval.tasks.task import Item
 
     grader = Grader(grader_name)
     answers = [grader.extract(row["response"], row["options"]) for row in rows]
     verdicts = [
-        grader.correct(answer, Item("", "", row["reference"], row["options"], row["alternatives"]))
+        grader.correct(answer, [row["reference"], *row["alternatives"]], row["options"])
         for answer, row in zip(answers, rows, strict=True)
     ]
     grader.close()

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from llmeval.analysis.shift.streaming import ConceptShiftTest as ConceptShiftTest
     from llmeval.analysis.shift.streaming import LabelShiftTest as LabelShiftTest
     from llmeval.errors import InputError as InputError
-    from llmeval.grading.grader import grade as grade
     from llmeval.judges.load import load_judge as load_judge
     from llmeval.online.experiment import ABTest as ABTest
     from llmeval.read import add_labels as add_labels
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
     from llmeval.runs.run import run as run
     from llmeval.stats.mean import mean as mean
     from llmeval.stats.quantile import quantile as quantile
+    from llmeval.tasks.grade import grade as grade
     from llmeval.tasks.load import load_task as load_task
 
 __version__ = "0.1.0"
@@ -40,7 +40,7 @@ _HOMES = {
     "compare": "analysis.compare",
     "diagnose": "analysis.diagnostics",
     "estimate": "analysis.estimate",
-    "grade": "grading.grader",
+    "grade": "tasks.grade",
     "load_judge": "judges.load",
     "load_task": "tasks.load",
     "mean": "stats.mean",

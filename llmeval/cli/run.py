@@ -17,6 +17,9 @@ from llmeval.text import counted
 if TYPE_CHECKING:
     import pandas as pd
 
+# Collecting garbage at the usual pace takes a tenth of a fast run's time.
+_ALLOCATIONS_PER_COLLECTION = 100_000
+
 
 @option_group("endpoints", Endpoints)
 def command(
@@ -51,8 +54,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Get, grade and judge models' responses, and print the results."""
-    # Collecting garbage at the usual pace takes a tenth of a fast run's time.
-    gc.set_threshold(100_000)
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     from llmeval.runs.run import run
     from llmeval.runs.runfile import RunFile, read_run_file
 

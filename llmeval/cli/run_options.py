@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from llmeval.errors import InputError
+from llmeval.runs.model import Model
 
 if TYPE_CHECKING:
-    from llmeval.runs.model import Model
     from llmeval.runs.runfile import JudgeEntry
 
 
@@ -55,9 +55,7 @@ class Endpoints:
         given = {"concurrency": self.concurrency, "timeout": self.timeout, "retries": self.retries}
         return {name: value for name, value in given.items() if value is not None}
 
-    def models(self) -> list["Model"]:
-        from llmeval.runs.model import Model
-
+    def models(self) -> list[Model]:
         if not self.model:
             self._refuse("temperature", "max_tokens", "extra_body", without="--model")
             if not self.judge:
@@ -76,7 +74,7 @@ class Endpoints:
             for (alias, _, name), url, key in zip(names, urls, keys, strict=True)
         ]
 
-    def judges(self, live: list["Model"]) -> list["JudgeEntry"]:
+    def judges(self, live: list[Model]) -> list["JudgeEntry"]:
         from llmeval.judges.load import read_judge
         from llmeval.runs.runfile import JudgeEntry
 
@@ -94,9 +92,7 @@ class Endpoints:
             self._refuse(*(f"judge_{name}" for name in options), without="a --judge that asks a model")
         return entries
 
-    def _judge_model(self, name: str, live: list["Model"]) -> "Model":
-        from llmeval.runs.model import Model
-
+    def _judge_model(self, name: str, live: list[Model]) -> Model:
         keys = {model.base_url: model.api_key_env for model in reversed(live)}
         if self.base_url or self.api_key_env or not live:
             urls: list[str | None] = [*self.base_url] if self.base_url else [None]
@@ -120,9 +116,8 @@ class Endpoints:
         return given * (count // len(given))
 
     def _refuse(self, *names: str, without: str) -> None:
-        for name in names:
-            if getattr(self, name) is not None:
-                raise InputError(f"--{name.replace('_', '-')} does nothing without {without}. Remove it.")
+        if given := [name for name in names if getattr(self, name) is not None]:
+            raise InputError(f"--{given[0].replace('_', '-')} does nothing without {without}. Remove it.")
 
 
 def _json_object(text: str | None, option: str) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, model_validator
+from pydantic import BaseModel, Field, FiniteFloat, model_validator
 
 from llmeval.definitions import find_definition, read_definition
 from llmeval.errors import InputError
@@ -17,9 +17,7 @@ _RESPONSES = {"pointwise": {"response"}, "pairwise": {"response_a", "response_b"
 _NEVER_SHOWN = {"reference", "answer", "gold", "target", "label", "solution"}
 
 
-class JudgeFile(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class JudgeFile(BaseModel, extra="forbid"):
     kind: Literal["pointwise", "pairwise", "agreement", "self_consistency"] = "pointwise"
     prompt: str = ""
     marker: str = Field("Verdict", pattern=r"^\w[\w ]*$")
@@ -51,21 +49,58 @@ class JudgeFile(BaseModel):
 
 
 def load_judge(
-    judge: str | Path | Callable[[str, str], Any], model: Any = None, name: str | None = None
+    judge: str | Path | Callable[[str, str], Any],
+    model: Any = None,
+    name: str | None = None,
+    *,
+    version: str | None = None,
 ) -> Judge:
-    """A judge for `run`, whose scores go in the column `judge_<name>`.
+    """Make a judge for `run`, from a built-in name, a TOML file or a function.
 
-    `judge` is a built-in name, the path of a TOML file, or a function `(question, response) -> score`.
-    `agreement:MODEL` names the reference model, and `pairwise:MODEL` the opponent.
-    `model` is the `Model` or function that judges; for `agreement`, a reference model to ask live.
+    Parameters
+    ----------
+    judge : str, Path or callable
+        One of these:
 
+        - ``"correctness"``: the probability that the response is right.
+        - ``"rubric"``: a rating from 1 to 5.
+        - ``"pairwise"`` or ``"pairwise:MODEL"``: the chance of beating MODEL, by default the run's first.
+        - ``"agreement:MODEL"``: 1 when the final answer equals MODEL's (arXiv 2605.28533).
+        - ``"self_consistency"``: the share of the model's other samples with the same answer.
+        - The path of a judge's TOML file.
+        - A function of the question and the response, which may be ``async``. It returns a number, a
+          bool, or None for no score.
+    model : Model or callable, optional
+        The model that answers the judge's prompt. For ``agreement``, a reference model to ask live.
+    name : str, optional
+        The scores go in the column ``judge_<name>``. By default, the name of the file or function.
+    version : str, optional
+        For a judge that is a function: its stored scores are reused only under the same version. Without
+        one, it is called afresh in every run.
+
+    Returns
+    -------
+    Judge
+        An object to pass to `run`. Nothing is sent until then.
+
+    Raises
+    ------
+    InputError
+        If the judge is unknown, its file is not valid, or it lacks a model that it needs.
+
+    Examples
+    --------
+    >>> load_judge(lambda question, response: len(response) < 400, name="concise", version="1").name
+    'concise'
     >>> load_judge("agreement:big").name
     'agreement'
     """
     if callable(judge):
         if model is not None:
             raise InputError("A function is a judge by itself, so it takes no model.")
-        return FunctionJudge(name or function_name(judge), judge)
+        return FunctionJudge(name or function_name(judge), judge, version)
+    if version is not None:
+        raise InputError("version= is for a judge that is a function. Set it on this judge's Model instead.")
     if isinstance(model, str):
         raise InputError(f"Give the judge's model as llmeval.Model({model!r}, base_url=...), not as text.")
     stem, file, against = read_judge(judge)

@@ -98,6 +98,7 @@ class FunctionJudge:
 
     name: str
     function: Callable[[str, str], Any]
+    version: str | None = None
 
     @property
     def model(self) -> Callable[[Messages], Any]:

@@ -23,7 +23,9 @@ _END = (
 _ANNOUNCED = re.compile(
     r"(?i)(?:^|\n|[.!] )[ *#>_-]*(?:(?:my|final|overall|corrected|revised|updated)[ *]+)*\Z"
 )
+# A verdict that is listed alone must be likelier than all else together, or its rivals are unknown.
 _LEAST_MASS = 0.5
+# The share of probability that may go to tokens which begin several verdicts: it moves a score little.
 _NEGLIGIBLE = 0.01
 
 

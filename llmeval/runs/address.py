@@ -19,7 +19,9 @@ _SECRET_NAME = re.compile(
 )
 # Servers echo a key with its middle starred out.
 _STARRED_KEY = re.compile(r"(?<![\w-])[\w-]{2,40}\*{3,}[\w-]*|\bsk-[\w.-]{6,}")
+# Characters. A shorter piece of a key also occurs in ordinary words by chance.
 _LEAST_PIECE = 8
+# A shorter key, such as "ollama" or "EMPTY", is a placeholder and a word that a reply may use.
 _LEAST_IN_REPLIES = 12
 
 
@@ -83,7 +85,6 @@ class Redactor:
         found = [(authorization or "").partition(" ")[2], address.login[1] or address.login[0]]
         found += _secrets_in({"query": address.query, "body": body})
         spellings = {spelling for secret in found if secret for spelling in (secret, quote(secret, safe=""))}
-        # A short key, such as "ollama" or "EMPTY", is a placeholder and a word that a reply may use.
         self._in_replies = [secret for secret in spellings if len(secret) >= _LEAST_IN_REPLIES]
         spellings |= {value for value in address.query.values() if len(value) >= _LEAST_PIECE}
         self._in_errors = sorted(spellings, key=len, reverse=True)

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from llmeval.errors import InputError
 from llmeval.labeling.join import still_random
-from llmeval.runs.store import Store
+from llmeval.runs.store import RunStore
 from llmeval.runs.table import OWN_COLUMNS, RUN_CHANCE, RUN_LABEL
 from llmeval.scores.schema import ROUND_COLUMNS, ROW_KEY, is_judge_name
 from llmeval.text import counted
@@ -24,7 +24,7 @@ from llmeval.text import counted
 _CONTENT = ("question_hash", "response", "opponent_response")
 _DRAW = ("label_prob", *ROUND_COLUMNS)
 # The number of the set for all other columns, which need no random sample.
-_LOOSE = 0
+_UNDRAWN = 0
 
 notes = logging.getLogger("llmeval")
 
@@ -54,8 +54,11 @@ def previous_columns(path: Path) -> list[str]:
     return names
 
 
-def carry_over(table: pd.DataFrame, path: Path, store: Store) -> None:
-    """Save the additions to the table at `path` in the store, and put all that still fit into `table`."""
+def carry_over(table: pd.DataFrame, path: Path, store: RunStore, remedy: str = "") -> None:
+    """Save the additions to the table at `path` in the store, and put all that still fit into `table`.
+
+    `remedy` ends the note about labels that are set aside.
+    """
     sets: Sets = defaultdict(dict)
     for key, cells in store.annotations().items():
         number, *row = json.loads(key)
@@ -66,7 +69,7 @@ def carry_over(table: pd.DataFrame, path: Path, store: Store) -> None:
     rows = _rows(table)
     numbers = _fitting(sets, rows)
     shown = [
-        sets[row.model, _LOOSE].get(row, {}) | sets[row.model, numbers[row.model]].get(row, {})
+        sets[row.model, _UNDRAWN].get(row, {}) | sets[row.model, numbers[row.model]].get(row, {})
         for row in rows
     ]
     added = pd.DataFrame(shown, table.index)
@@ -77,7 +80,7 @@ def carry_over(table: pd.DataFrame, path: Path, store: Store) -> None:
         others = f" That includes {same:,} of unchanged responses, which alone are no random sample."
         notes.warning(
             f"Set aside {counted(len(gone), 'added label')}, because labeled responses have changed or left "
-            f"the table.{others * bool(same)} They return with those responses."
+            f"the table.{others * bool(same)} They return with those responses.{remedy}"
         )
 
 
@@ -93,12 +96,12 @@ def _fitting(sets: Sets, rows: list[_Row]) -> dict[str, int]:
     for model in {row.model for row in rows}:
         own = [number for (name, number), members in sets.items() if name == model and number and members]
         numbers[model] = max(
-            (it for it in own if fits(sets[model, it])), default=max(own, default=_LOOSE) + 1
+            (it for it in own if fits(sets[model, it])), default=max(own, default=_UNDRAWN) + 1
         )
     return numbers
 
 
-def _save_additions(path: Path, table: pd.DataFrame, sets: Sets, store: Store) -> set[_Row]:
+def _save_additions(path: Path, table: pd.DataFrame, sets: Sets, store: RunStore) -> set[_Row]:
     """Bring the sets that the table at `path` showed up to date. Returns its rows with an added label."""
     names = previous_columns(path)
     if not names:
@@ -118,12 +121,12 @@ def _save_additions(path: Path, table: pd.DataFrame, sets: Sets, store: Store) -
     numbers, changes = _fitting(sets, rows), []
     records = cells.astype(object).where(cells.notna(), None).to_dict("records")
     for row, record, given in zip(rows, records, as_given.tolist(), strict=True):
-        loose = {str(name): cell for name, cell in record.items() if cell is not None}
-        drawn = {name: loose.pop(name) for name in ("label", *_DRAW) if name in loose}
+        undrawn = {str(name): cell for name, cell in record.items() if cell is not None}
+        drawn = {name: undrawn.pop(name) for name in ("label", *_DRAW) if name in undrawn}
         # A person's label stays theirs when a grader comes to agree with it.
         if given and drawn["label"] != sets[row.model, numbers[row.model]].get(row, {}).get("label"):
             del drawn["label"]
-        for number, new in ((_LOOSE, loose), (numbers[row.model], drawn)):
+        for number, new in ((_UNDRAWN, undrawn), (numbers[row.model], drawn)):
             if new != sets[row.model, number].pop(row, {}):
                 changes.append((json.dumps([number, *row]), new))
             if new:

@@ -6,25 +6,30 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from llmeval.judges.protocol import Reply, is_async
-from llmeval.runs.faults import Failure, NotSent, Stop, Transient
+from llmeval.runs.faults import Failure, Stop, Transient
 from llmeval.runs.function import FunctionCaller
 from llmeval.runs.model import Model, Request
-from llmeval.runs.store import Store
+from llmeval.runs.store import RunStore
 from llmeval.runs.throttle import Throttle
 
+if TYPE_CHECKING:
+    from llmeval.runs.endpoint import Endpoint
+
+# Keeps a local server's batches filled, and is within most providers' limits.
 DEFAULT_CONCURRENCY = 16
+# Seconds before a retry. The pause doubles, so the default retries outlast a fault of some ten seconds.
 FIRST_PAUSE = 0.25
+# Seconds. A limit per minute is then tried at least twice in each minute.
 _LONGEST_PAUSE = 30
+# So many failures with no reply between them mean that the model is down, and not that items are bad.
 _FAILURES_IN_A_ROW = 20
-
-
-class Sender(Protocol):
-    async def send(self, request: Request) -> Reply: ...
-
-    async def close(self) -> None: ...
+# No tokenizer averages so many characters a token, so a server that reports fewer did not read it all.
+_MOST_CHARACTERS_PER_TOKEN = 8
+# Tokens. No server's context is shorter, so a smaller count is no sign of a cut.
+_SHORTEST_CONTEXT = 1000
 
 
 @dataclass
@@ -50,28 +55,21 @@ class Usage:
             self.served_by[reply.served_by] += 1
         if reply.status == "failed":
             self.last_failure = reply.text
-        # No tokenizer averages eight characters a token, so the server did not read it all.
-        if 1000 < reply.prompt_tokens < sum(len(message["content"]) for message in request.messages) / 8:
-            self.cut_prompts += 1
-
-
-@dataclass
-class _Line:
-    sender: Sender
-    throttle: Throttle
-    replies: int = 0
-    failures_in_a_row: int = 0
+        characters = sum(len(message["content"]) for message in request.messages)
+        self.cut_prompts += _SHORTEST_CONTEXT < reply.prompt_tokens < characters / _MOST_CHARACTERS_PER_TOKEN
 
 
 class Calls:
-    def __init__(self, models: Sequence[Model], store: Store, token_budget: int | None) -> None:
+    def __init__(self, models: Sequence[Model], store: RunStore, token_budget: int | None) -> None:
         self.usage = {model: Usage() for model in models}
         self.stopped: Stop | None = None
         self.unsent = 0
         self._store = store
         self._budget = token_budget or math.inf
-        self._tokens = 0
-        self._lines: dict[Model, _Line] = {}
+        self.tokens = 0
+        self._senders: dict[Model, FunctionCaller | Endpoint] = {}
+        self._replies = Counter[Model]()
+        self._failures_in_a_row = Counter[Model]()
         self._pending: dict[bytes, asyncio.Future[Reply | None]] = {}
         # Models on one server share its bound, the smallest that any of them sets.
         servers: dict[object, list[Model]] = {}
@@ -93,8 +91,8 @@ class Calls:
         return await asyncio.gather(*map(self._ask, requests))
 
     async def close(self) -> None:
-        for line in self._lines.values():
-            await line.sender.close()
+        for sender in self._senders.values():
+            await sender.close()
 
     async def _ask(self, request: Request) -> Reply | None:
         if request.key in self._pending:
@@ -111,26 +109,21 @@ class Calls:
 
     async def _fetch(self, request: Request, failed_before: bool) -> Reply | None:
         model = request.model
-        line = self._line(model)
-        replies_before = line.replies
+        replies_before = self._replies[model]
         try:
-            reply = await self._send(request, line)
-        except NotSent:
-            self.unsent += 1
-            return None
+            reply = await self._send(request)
         except Stop as stop:
             self._stop(model, str(stop))
             return None
         except Failure as failure:
             reply = Reply(str(failure), "failed")
             # Bad items among good ones, or ones already known to fail, do not show that the model is down.
-            if line.replies == replies_before and not failed_before:
-                line.failures_in_a_row += 1
-            if line.failures_in_a_row >= _FAILURES_IN_A_ROW:
+            self._failures_in_a_row[model] += self._replies[model] == replies_before and not failed_before
+            if self._failures_in_a_row[model] >= _FAILURES_IN_A_ROW:
                 self._stop(model, f"{_FAILURES_IN_A_ROW} requests in a row failed ({failure}). Fix that")
-        else:
-            line.replies += 1
-            line.failures_in_a_row = 0
+        if reply is None:
+            self.unsent += 1
+            return None
         # Nothing is awaited between the reply and this write, so no other request starts before it.
         try:
             self._store.put(request, reply)
@@ -138,46 +131,47 @@ class Calls:
             self.stopped = self.stopped or stop
             return None
         tokens = reply.prompt_tokens + reply.completion_tokens
-        self._tokens += tokens
+        self.tokens += tokens
         self.usage[model].new_tokens += tokens
         self.usage[model].requested += 1
         return reply
 
-    async def _send(self, request: Request, line: _Line) -> Reply:
-        tries, spent = 0, 0.0
+    async def _send(self, request: Request) -> Reply | None:
+        """The reply, after as many tries as it takes or the model allows; None once sending has stopped."""
+        model, tries, spent = request.model, 0, 0.0
+        throttle = self._throttles[model]
         while True:
-            async with line.throttle as ticket:
-                if self.stopped or self._tokens >= self._budget:
-                    raise NotSent
+            async with throttle as ticket:
+                if self.stopped or self.tokens >= self._budget:
+                    return None
                 try:
-                    reply = await line.sender.send(request)
+                    reply = await self._sender(model).send(request)
                 except Transient as fault:
                     # Twice the tries for an overloaded server outlast a limit per minute.
                     spent += 0.5 if fault.overloaded else 1
                     if fault.overloaded:
-                        line.throttle.slow_down(ticket)
-                    if spent > request.model.retries:
+                        throttle.slow_down(ticket)
+                    if spent > model.retries:
                         raise
                     # The place stays taken, or the next request would break the pause that was asked for.
                     await asyncio.sleep(fault.wait)
                 else:
-                    line.throttle.speed_up()
+                    throttle.speed_up()
+                    self._replies[model] += 1
+                    self._failures_in_a_row[model] = 0
                     return reply
             await asyncio.sleep(min(FIRST_PAUSE * 2**tries, _LONGEST_PAUSE) * random.uniform(0.5, 1))
             tries += 1
 
-    def _line(self, model: Model) -> _Line:
-        if model not in self._lines:
-            throttle = self._throttles[model]
-            sender: Sender
+    def _sender(self, model: Model) -> "FunctionCaller | Endpoint":
+        if model not in self._senders:
             if model.function:
-                sender = FunctionCaller(model.function, throttle.ceiling)
+                self._senders[model] = FunctionCaller(model.function, self._throttles[model].ceiling)
             else:
-                from llmeval.runs.endpoint import Endpoint
+                from llmeval.runs.endpoint import Endpoint  # Slow to import, and a finished run needs none.
 
-                sender = Endpoint(model)
-            self._lines[model] = _Line(sender, throttle)
-        return self._lines[model]
+                self._senders[model] = Endpoint(model)
+        return self._senders[model]
 
     def _stop(self, model: Model, cause: str) -> None:
         where = "" if model.function else f" at {model.address.public}"

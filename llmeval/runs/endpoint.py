@@ -18,7 +18,10 @@ from llmeval.runs.faults import Stop, Transient, Unsupported
 from llmeval.runs.model import TOP_LOGPROBS, Model, Request
 from llmeval.runs.wire import read_reply
 
+# Seconds. Connecting takes no model time, so it needs less patience than a reply.
 _TIMEOUTS = {"timeout": {"connect": 30}}
+# Seconds. Servers on uvicorn close an idle connection after five, so ours goes first.
+_KEEP_ALIVE = 4
 
 
 class Endpoint:
@@ -33,7 +36,7 @@ class Endpoint:
         self._http = openai.DefaultAioHttpClient(
             verify=_certificates(),
             follow_redirects=False,
-            limits=httpx2.Limits(max_connections=0, keepalive_expiry=4),
+            limits=httpx2.Limits(max_connections=0, keepalive_expiry=_KEEP_ALIVE),
         )
         # With a placeholder for the key, or the client would read one from the environment.
         client = openai.AsyncOpenAI(api_key="unused", base_url=address.public, http_client=self._http)

@@ -25,7 +25,3 @@ class Unsupported(Failure):
     def __init__(self, cause: str, field: str) -> None:
         super().__init__(cause)
         self.field = field
-
-
-class NotSent(Exception):
-    """The run is winding down, so the request was never made."""

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from llmeval.judges.protocol import Messages, Reply, is_async
@@ -21,12 +22,8 @@ class FunctionCaller:
     async def send(self, request: Request) -> Reply:
         messages = [dict(message) for message in request.messages]
         try:
-            if self._threads is None:
-                text = self._function(messages)
-            else:
-                text = await asyncio.get_running_loop().run_in_executor(
-                    self._threads, self._function, messages
-                )
+            call, loop = partial(self._function, messages), asyncio.get_running_loop()
+            text = await loop.run_in_executor(self._threads, call) if self._threads else call()
             if inspect.isawaitable(text):
                 text = await text
         except Exception as error:
@@ -34,11 +31,8 @@ class FunctionCaller:
         if not isinstance(text, str):
             raise Failure(f"the function returned {type(text).__name__}, not the reply's text")
         asked = sum(len(message["content"]) for message in request.messages)
-        return Reply(
-            storable(text),
-            prompt_tokens=asked // CHARACTERS_PER_TOKEN,
-            completion_tokens=len(text) // CHARACTERS_PER_TOKEN,
-        )
+        read, written = asked // CHARACTERS_PER_TOKEN, len(text) // CHARACTERS_PER_TOKEN
+        return Reply(storable(text), prompt_tokens=read, completion_tokens=written)
 
     async def close(self) -> None:
         if self._threads is not None:

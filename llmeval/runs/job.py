@@ -9,10 +9,11 @@ from llmeval.errors import InputError
 from llmeval.judges.answers import Agreement, SelfConsistency
 from llmeval.judges.prompted import FunctionJudge, Pairwise
 from llmeval.judges.protocol import Case, Judge, Status
-from llmeval.runs.model import Model, Request, as_model, require_range
+from llmeval.runs.model import Model, Request, as_model, new_version, require_range
 from llmeval.runs.recorded import POSITION, Recorded
 from llmeval.tasks.task import Item, Task
 
+# Above what pass@k is reported for. An item's samples are all held in memory at once.
 MAX_SAMPLES = 1024
 
 
@@ -27,11 +28,11 @@ class Output(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Seat:
+class JudgeColumn:
     """A judge, its column, and the model that answers its requests."""
 
     judge: Judge
-    column: str
+    name: str
     model: Model | None
 
     def requests(self, case: Case) -> list[Request]:
@@ -43,19 +44,28 @@ class Seat:
 class Job:
     task: Task | None
     recorded: Recorded | None
-    models: list[Model]
     samples: int
     shots: int
+    models: list[Model] = field(default_factory=list)
     items: dict[int, Item] = field(default_factory=dict)
     given: dict[int, list[Output]] = field(default_factory=dict)
     names: list[str] = field(default_factory=list)
-    seats: list[Seat] = field(default_factory=list)
+    judges: list[JudgeColumn] = field(default_factory=list)
     references: list[Model] = field(default_factory=list)
+    unversioned: list[Model] = field(default_factory=list)
+
+    def versioned(self, given: object) -> Model:
+        """The model that a user gave, with a new version if it is a function that has none."""
+        model = as_model(given)
+        if model.function and model.version in (None, ""):
+            model = replace(model, version=new_version())
+            self.unversioned.append(model)
+        return model
 
     @property
     def asked(self) -> list[Model]:
         """Every model that may be sent a request."""
-        return [*self.models, *self.references, *(seat.model for seat in self.seats if seat.model)]
+        return [*self.models, *self.references, *(column.model for column in self.judges if column.model)]
 
     def question(self, item: Item) -> str:
         """What the model was asked, and so what judges and people are shown."""
@@ -90,11 +100,12 @@ def plan_job(
         raise InputError("--samples and --shots are for live models. Give --model, or remove them.")
     if task is None and shots:
         raise InputError("Worked examples come from a task. Name one, or remove --shots.")
-    job = Job(task, recorded, [as_model(model).for_generating(samples) for model in models], samples, shots)
+    job = Job(task, recorded, samples, shots)
+    job.models = [job.versioned(model).for_generating(samples) for model in models]
     _choose_items(job, limit)
     _name_models(job)
     for judge in judges:
-        _seat(job, judge)
+        _add_judge(job, judge)
     if task is not None and shots:
         for item in job.items.values():
             task.messages(item, shots)
@@ -116,16 +127,15 @@ def _choose_items(job: Job, limit: int | None) -> None:
 def _name_models(job: Job) -> None:
     recorded = job.recorded.rows["model"].unique().tolist() if job.recorded else []
     job.names = [*recorded, *(model.label for model in job.models)]
-    seen = set()
-    for name in job.names:
-        if name.casefold() in seen:
-            raise InputError(
-                f"Two models are named {name!r}. Give one an alias: --model ALIAS=NAME, or alias= in Python."
-            )
-        seen.add(name.casefold())
+    folded = [name.casefold() for name in job.names]
+    if repeated := [name for at, name in enumerate(job.names) if folded.index(folded[at]) < at]:
+        raise InputError(
+            f"Two models are named {repeated[0]!r}. Give one an alias: --model ALIAS=NAME, "
+            "or alias= in Python."
+        )
 
 
-def _seat(job: Job, judge: Judge) -> None:
+def _add_judge(job: Job, judge: Judge) -> None:
     if isinstance(judge, Agreement | SelfConsistency) and job.task is None:
         raise InputError(f"The judge {judge.name} compares final answers, so it needs a task's grader.")
     model = None
@@ -135,8 +145,10 @@ def _seat(job: Job, judge: Judge) -> None:
         repeats = (len(given) > len({output.model for output in given}) for given in job.given.values())
         if job.samples == 1 and not any(repeats):
             raise InputError(f"The judge {judge.name} needs several samples an item. Give --samples.")
+    elif isinstance(judge, FunctionJudge):
+        model = job.versioned(Model(judge.name, function=judge.model, version=judge.version))
     elif judge.model is not None:
-        model = as_model(judge.model, judge.name if isinstance(judge, FunctionJudge) else None).for_judging()
+        model = job.versioned(judge.model).for_judging()
     if isinstance(judge, Pairwise):
         judge = replace(judge, against=judge.against or job.names[0])
         if len(job.names) < 2 or judge.against not in job.names:
@@ -145,12 +157,12 @@ def _seat(job: Job, judge: Judge) -> None:
                 f"The run has: {', '.join(job.names)}."
             )
     column = "judge_" + re.sub(r"\W+", "_", judge.name)
-    taken = [seat.column for seat in job.seats]
+    taken = [other.name for other in job.judges]
     if column in taken:
         column += "_" + re.sub(r"\W+", "_", model.label if model else getattr(judge, "against", ""))
     if column in taken or column.endswith("_"):
         raise InputError(f"Two judges are named {judge.name!r}. Remove one, or give it another name.")
-    job.seats.append(Seat(judge, column, model))
+    job.judges.append(JudgeColumn(judge, column, model))
 
 
 def _find_reference(job: Job, judge: Agreement) -> None:
@@ -165,4 +177,4 @@ def _find_reference(job: Job, judge: Agreement) -> None:
             "Name one of them, or ask it live with --judge-base-url (model= in Python)."
         )
     else:
-        job.references.append(as_model(judge.model).for_generating(samples=1))
+        job.references.append(job.versioned(judge.model).for_generating(samples=1))

@@ -7,6 +7,8 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
+# Seconds. An endless wait cannot be interrupted on Windows, and a person does not notice this one.
+_WAKE_INTERVAL = 0.2
 
 
 def run_to_end(coroutine: Coroutine[Any, Any, Result]) -> Result:
@@ -21,8 +23,7 @@ def run_to_end(coroutine: Coroutine[Any, Any, Result]) -> Result:
     with ThreadPoolExecutor(1) as thread:
         outcome = thread.submit(work)
         try:
-            # An endless wait cannot be interrupted on Windows.
-            while wait([outcome], timeout=0.2).not_done:
+            while wait([outcome], timeout=_WAKE_INTERVAL).not_done:
                 pass
         except BaseException:
             with suppress(RuntimeError):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
@@ -11,26 +12,71 @@ from typing import Any, NamedTuple
 from llmeval.errors import InputError
 from llmeval.judges.protocol import Messages, function_name
 from llmeval.runs.address import Address, masked
-from llmeval.runs.fingerprint import function_fingerprint
 
+# Each request in flight takes a socket, and few systems let a process open more.
 MAX_CONCURRENCY = 10_000
 # The most that every known server allows.
 TOP_LOGPROBS = 5
+# At the longest pause, so many tries of one request already take most of an hour.
+_MAX_RETRIES = 100
+# Begins the version that a run makes up for a function that has none.
+GENERATED = "auto-"
 _OWN_FIELDS = ("model", "messages", "stream", "n")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """A model, or the model behind a judge.
+    """A model to ask, or the model behind a judge: an OpenAI-compatible endpoint, or a function.
 
-    `name` is sent to the server at `base_url`, which defaults as in the `openai` client. The key is read
-    from the variable `api_key_env`; `OPENAI_API_KEY` is used for the default endpoint and for no other.
-    With `function`, that is called instead, with the chat messages, and returns the reply's text.
-    `alias` names the model in the table. Change `version` when new weights serve under an old name.
-    `concurrency` bounds the requests in flight to the server: by default 16, or 1 for a plain function.
+    Parameters
+    ----------
+    name : str
+        The name that is sent to the server.
+    base_url : str, optional
+        The server's address, such as ``http://localhost:8000/v1``. By default ``OPENAI_BASE_URL``, or
+        else OpenAI's.
+    api_key_env : str, optional
+        The environment variable that holds the key. Without it, ``OPENAI_API_KEY`` is sent to the default
+        address and to no other.
+    function : callable, optional
+        Called in place of a server. It may be ``async``, takes the chat messages and returns the reply's
+        text. It goes with no URL, key or sampling settings.
+    alias : str, optional
+        The model's name in the table; by default `name`.
+    version : str, optional
+        Stored replies are reused only under the same version. Change it when new weights serve under an
+        old name, or when the function changes. A function without one is called afresh in every run.
+    system : str, optional
+        A system message, put before every chat.
+    temperature : float, optional
+        By default 0, or 1 in a run with several samples.
+    top_p : float, optional
+        The share of probability to sample from, between 0 and 1; by default the server's.
+    max_tokens : int, optional
+        The most tokens in one reply; by default the server's.
+    stop : str or sequence of str, optional
+        Text that ends a reply.
+    extra_body : mapping, optional
+        Further fields of each request. A ``seed`` in it is raised by the sample's number.
+    concurrency : int, optional
+        The most requests in flight: by default 16, or 1 for a function that is not ``async``. Models at
+        one address share the smallest bound.
+    timeout : float, default 600
+        Seconds to wait for a server's reply.
+    retries : int, default 6
+        Further tries after a passing fault; twice as many when the server is overloaded.
 
+    Raises
+    ------
+    InputError
+        If a setting is out of range or cannot be sent as JSON, or the URL is not valid.
+
+    Examples
+    --------
     >>> Model("qwen3", base_url="http://localhost:8000/v1", temperature=0.6, extra_body={"top_k": 20})
     Model('qwen3' at http://localhost:8000/v1)
+    >>> Model("seven", function=lambda messages: "The answer is 7.", version="1")
+    Model('seven' at a function)
     """
 
     name: str
@@ -60,7 +106,7 @@ class Model:
         require_range("timeout", self.timeout, 0.001, math.inf)
         require_range("max_tokens", self.max_tokens, 1, math.inf, whole=True)
         require_range("concurrency", self.concurrency, 1, MAX_CONCURRENCY, whole=True)
-        require_range("retries", self.retries, 0, 100, whole=True)
+        require_range("retries", self.retries, 0, _MAX_RETRIES, whole=True)
         if own := [name for name in _OWN_FIELDS if name in self.extra_body]:
             raise InputError(f"The run sets {own[0]!r} itself, so remove it from extra_body.")
         try:
@@ -86,18 +132,17 @@ class Model:
     @property
     def body(self) -> dict[str, Any]:
         """A request's fields, without the messages."""
-        sampling = {name: getattr(self, name) for name in ("temperature", "top_p", "max_tokens", "stop")}
-        sampling |= {
-            name: float(sampling[name]) for name in ("temperature", "top_p") if sampling[name] is not None
-        }
-        given = {"model": self.name, **sampling, **self.extra_body}
+        # As floats, so that a temperature of 1 and one of 1.0 share their stored replies.
+        temperature, top_p = (None if it is None else float(it) for it in (self.temperature, self.top_p))
+        sampling = {"temperature": temperature, "top_p": top_p, "max_tokens": self.max_tokens}
+        given = {"model": self.name, **sampling, "stop": self.stop, **self.extra_body}
         return {name: value for name, value in given.items() if value is not None}
 
     def for_generating(self, samples: int) -> "Model":
         """With an explicit temperature, since servers' defaults differ: 0, or 1 to draw several samples."""
-        if self.function or self.temperature is not None:
-            return replace(self)
-        return replace(self, temperature=float(samples > 1))
+        if self.function is None and self.temperature is None:
+            return replace(self, temperature=float(samples > 1))
+        return replace(self)
 
     def for_judging(self) -> "Model":
         model = self.for_generating(samples=1)
@@ -107,7 +152,7 @@ class Model:
 
     def settings(self) -> dict[str, Any]:
         """What decides this model's replies, without any credential."""
-        where = {"function": self._source} if self.function else {"base_url": self.address.public}
+        where = {"function": self._generated} if self.function else {"base_url": self.address.public}
         named = {"name": self.label, "version": self.version, "system": self.system}
         return {name: value for name, value in named.items() if value} | where | dict(masked(self.body))
 
@@ -118,15 +163,18 @@ class Model:
         text = json.dumps([self._identity, item, sample, messages])
         return Request(hashlib.sha256(text.encode()).digest(), self, messages, item, sample)
 
-    @cached_property
-    def _source(self) -> str:
-        if self.function is None:
-            return self.address.identity
-        return "" if self.version else function_fingerprint(self.function)
+    @property
+    def _generated(self) -> str:
+        """The code in a version that a run made up. It names the function, as a URL names a server."""
+        is_generated = self.function and str(self.version).startswith(GENERATED)
+        return str(self.version).removeprefix(GENERATED) if is_generated else ""
 
     @cached_property
     def _identity(self) -> str:
-        return json.dumps([self.label, self._source, self.version, self.body], sort_keys=True)
+        source = self._generated if self.function else self.address.identity
+        return json.dumps(
+            [self.label, source, None if self._generated else self.version, self.body], sort_keys=True
+        )
 
 
 class Request(NamedTuple):
@@ -137,12 +185,17 @@ class Request(NamedTuple):
     sample: int
 
 
-def as_model(model: object, name: str | None = None) -> Model:
+def as_model(model: object) -> Model:
     if isinstance(model, Model):
         return model
     if callable(model):
-        return Model(name or function_name(model), function=model)
+        return Model(function_name(model), function=model)
     raise InputError(f"A model is an llmeval.Model(name, base_url=...) or a function, not {model!r}.")
+
+
+def new_version() -> str:
+    """Nothing shows whether a function has changed, so one without a version gets a new one in each run."""
+    return GENERATED + secrets.token_hex(8)
 
 
 def require_range(name: str, value: object, low: float, high: float, whole: bool = False) -> None:

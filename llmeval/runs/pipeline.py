@@ -17,9 +17,12 @@ from llmeval.runs.calls import Calls
 from llmeval.runs.job import Job, Output
 from llmeval.tasks.task import Item
 
+# One can wait for a slow symbolic comparison while the other grades plain numbers.
 _GRADING_THREADS = 2
 # How long replies that are already paid for may take to arrive after a fatal error.
 _GRACE_SECONDS = 2
+# Judges that ask no model still gain from grading some items side by side.
+_LEAST_WORKERS = 16
 _NOT_ASKED = Reply("not asked", "failed")
 
 
@@ -35,7 +38,7 @@ class Row:
 class Pipeline:
     def __init__(self, job: Job, calls: Calls, grader: Grader | None) -> None:
         self._job, self._calls, self._grader = job, calls, grader
-        self._rows: dict[int, list[Row]] = {}
+        self._rows: list[Row] = []
         self._threads = ThreadPoolExecutor(_GRADING_THREADS)
 
     async def run(self) -> list[Row]:
@@ -46,7 +49,7 @@ class Pipeline:
         live = "ipykernel" in sys.modules or sys.stderr.isatty()
         bar = tqdm(total=len(job.items), unit="item", disable=not job.asked, mininterval=0.2 if live else 30)
         # Twice the places, so that an item being graded or waiting to retry leaves none idle.
-        count = min(len(job.items), max(2 * calls.concurrency, 16))
+        count = min(len(job.items), max(2 * calls.concurrency, _LEAST_WORKERS))
         workers = [asyncio.create_task(self._work(order, bar)) for _ in range(count)]
         try:
             for finished in asyncio.as_completed(workers):
@@ -59,19 +62,16 @@ class Pipeline:
             await calls.close()
             self._threads.shutdown(cancel_futures=True)
             bar.close()
-        return [row for position in sorted(self._rows) for row in self._rows[position]]
+        places = {name: place for place, name in enumerate(job.names)}
+        return sorted(self._rows, key=lambda row: (row.position, places[row.output.model], row.output.sample))
 
     async def _work(self, order: Iterator[int], bar: "tqdm[Never]") -> None:
         for position in order:
             if self._calls.stopped:
                 return
             if await self._process(position):
-                usage = self._calls.usage.values()
-                failed, tokens = (
-                    sum(it.statuses["failed"] for it in usage),
-                    sum(it.new_tokens for it in usage),
-                )
-                bar.set_postfix_str(f"{failed:,} failed, {tokens:,} tokens", refresh=False)
+                failed = sum(usage.statuses["failed"] for usage in self._calls.usage.values())
+                bar.set_postfix_str(f"{failed:,} failed, {self._calls.tokens:,} tokens", refresh=False)
                 bar.update()
 
     async def _process(self, position: int) -> bool:
@@ -82,49 +82,42 @@ class Pipeline:
             if reply is None:
                 return False
             outputs.append(Output(request.model.label, request.sample, reply.status, reply.text))
-        rows, case = await asyncio.get_running_loop().run_in_executor(
-            self._threads, self._grade, position, outputs
-        )
-        seats = [(index, seat, seat.requests(case)) for index, seat in enumerate(job.seats) if seat.model]
-        replies = iter(await self._calls.ask_all([request for *_, asked in seats for request in asked]))
-        for index, seat, asked in seats:
-            scores = seat.judge.scores(case, [next(replies) or _NOT_ASKED for _ in asked])
-            for row, score in zip(rows, scores, strict=True):
-                row.scores[index] = score
+        grade = partial(self._grade, position, [output for output in outputs if output.status != "failed"])
+        rows, case = await asyncio.get_running_loop().run_in_executor(self._threads, grade)
+        asked = {at: column.requests(case) for at, column in enumerate(job.judges) if column.model}
+        replies = iter(await self._calls.ask_all([request for own in asked.values() for request in own]))
+        for at, own in asked.items():
+            self._score(rows, at, case, [next(replies) or _NOT_ASKED for _ in own])
         failed = [output for output in outputs if output.status == "failed" and output.model in job.names]
-        rows += [Row(position, output, None, None, [None] * len(job.seats)) for output in failed]
-        self._rows[position] = sorted(
-            rows, key=lambda row: (job.names.index(row.output.model), row.output.sample)
-        )
+        self._rows += rows + [
+            Row(position, output, None, None, [None] * len(job.judges)) for output in failed
+        ]
         return True
 
     def _grade(self, position: int, outputs: Sequence[Output]) -> tuple[list[Row], Case]:
         """Comparing answers can block, so it happens off the event loop."""
         job, grader, item = self._job, self._grader, self._job.items[position]
-        rows = []
+        rows, responses = [], []
         for output in outputs:
-            if output.status != "failed":
-                answer = label = None
-                if grader and output.status != "refused":
-                    answer = grader.extract(output.text, item.options, truncated=output.status == "truncated")
-                if grader and item.reference is not None and output.model in job.names:
-                    label = grader.correct(answer, item)
-                rows.append(Row(position, output, answer, label, [None] * len(job.seats)))
-        responses = [
-            Response(row.output.model, row.output.sample, row.output.text, row.answer) for row in rows
-        ]
-        case = Case(
-            job.question(item),
-            responses,
-            partial(grader.same, options=item.options) if grader else str.__eq__,
-        )
-        for index, seat in enumerate(job.seats):
-            if seat.model is None:
-                for row, score in zip(rows, seat.judge.scores(case, []), strict=True):
-                    row.scores[index] = score
+            answer = label = None
+            if grader and output.status != "refused":
+                answer = grader.extract(output.text, item.options, truncated=output.status == "truncated")
+            if grader and item.references and output.model in job.names:
+                label = grader.correct(answer, item.references, item.options)
+            rows.append(Row(position, output, answer, label, [None] * len(job.judges)))
+            responses.append(Response(output.model, output.sample, output.text, answer))
+        same = partial(grader.same, options=item.options) if grader else str.__eq__
+        case = Case(job.question(item), responses, same)
+        for at, column in enumerate(job.judges):
+            if column.model is None:
+                self._score(rows, at, case, [])
         # Live reference models come last. They serve the agreement judge, and are not measured.
         measured = sum(response.model in job.names for response in responses)
-        return rows[:measured], Case(case.question, responses[:measured], case.same)
+        return rows[:measured], Case(case.question, responses[:measured], same)
+
+    def _score(self, rows: list[Row], at: int, case: Case, replies: Sequence[Reply]) -> None:
+        for row, score in zip(rows, self._job.judges[at].judge.scores(case, replies), strict=True):
+            row.scores[at] = score
 
 
 def _rank(item: Item) -> bytes:

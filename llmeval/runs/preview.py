@@ -7,10 +7,10 @@ import pandas as pd
 from llmeval.judges.protocol import Case, Messages, Response
 from llmeval.runs.job import Job, Output
 from llmeval.runs.model import Model, Request
-from llmeval.runs.store import Store
+from llmeval.runs.store import RunStore
 
 
-def preview(job: Job, store: Store) -> pd.DataFrame:
+def preview(job: Job, store: RunStore) -> pd.DataFrame:
     """A row per model: the `requests` to send, the replies `stored`, and its `first_prompt`.
 
     A judge's count is an upper bound, since responses that turn out equal are judged once.
@@ -37,11 +37,11 @@ def preview(job: Job, store: Store) -> pd.DataFrame:
                 pending = f"[{name}'s response {request.sample} to item {item.id}]"
                 outputs.append(Output(name, request.sample, "ok", pending if text is None else text))
         responses = [Response(output.model, output.sample, output.text) for output in outputs]
-        for seat in job.seats:
-            for request in seat.requests(Case(job.question(item), responses, str.__eq__)):
+        for column in job.judges:
+            for request in column.requests(Case(job.question(item), responses, str.__eq__)):
                 look_up(request)
     roles = dict.fromkeys(job.models, "model") | dict.fromkeys(job.references, "reference")
-    roles |= {seat.model: f"judge {seat.judge.name}" for seat in job.seats if seat.model}
+    roles |= {column.model: f"judge {column.judge.name}" for column in job.judges if column.model}
     rows = [
         (model.label, role, new[model], stored[model], first.get(model, [])) for model, role in roles.items()
     ]

@@ -6,6 +6,7 @@ import logging
 import platform
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -16,7 +17,7 @@ import numpy as np
 from llmeval import __version__
 from llmeval.runs.calls import Usage
 from llmeval.runs.job import Job
-from llmeval.runs.model import Model
+from llmeval.runs.model import GENERATED, Model
 from llmeval.runs.pipeline import Row
 from llmeval.runs.store import FORMAT_VERSION
 from llmeval.runs.table import one_scale
@@ -33,7 +34,8 @@ def describe_run(
     job: Job, rows: Sequence[Row], usage: Mapping[Model, Usage], settings: Record, timeouts: int
 ) -> Record:
     def asked(model: Model) -> Record:
-        return model.settings() | _usage(usage[model])
+        counts = vars(usage[model]) | {"dropped": sorted(usage[model].dropped)}
+        return model.settings() | {name: value for name, value in counts.items() if value is not None}
 
     live = {model.label: asked(model) for model in job.models}
     statuses: dict[str, Counter[str]] = {name: Counter() for name in job.names}
@@ -42,16 +44,16 @@ def describe_run(
     unread = Counter(row.output.model for row in rows if row.output.status == "ok" and row.answer is None)
     task, first = job.task, next(iter(job.items.values()))
     judges = []
-    for at, seat in enumerate(job.seats):
-        against = getattr(seat.judge, "against", None) if seat.model is None else None
+    for at, column in enumerate(job.judges):
+        against = getattr(column.judge, "against", None) if column.model is None else None
         scores = [
             row.scores[at] for row in rows if row.output.status != "failed" and row.output.model != against
         ]
         values, scale = one_scale(scores)
         judges.append(
-            {"name": seat.judge.name, "column": seat.column, **seat.judge.settings()}
+            {"name": column.judge.name, "column": column.name, **column.judge.settings()}
             | {"scale": scale, "missing": int(np.isnan(values).sum()), "rows": len(scores)}
-            | ({"model": asked(seat.model)} if seat.model else {})
+            | ({"model": asked(column.model)} if column.model else {})
         )
     return {
         "format_version": FORMAT_VERSION,
@@ -77,16 +79,32 @@ def describe_run(
 
 
 def write_record(record: Record, path: Path) -> None:
+    record["earlier_versions"] = _earlier_versions(path)
     with replacing(path) as file:
         file.write(json.dumps(record, indent=2).encode() + b"\n")
 
 
-def tell_user(record: Record) -> None:
-    judges = record["judges"]
+def _earlier_versions(path: Path) -> dict[str, str]:
+    """The versions made up for functions in earlier runs, with their names, oldest first.
+
+    Without its version, a function's earlier responses and the labels on them could not be brought back.
+    """
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        last = json.loads(path.read_bytes())
+        made_up = {GENERATED + it["function"]: name for name, it in _named_models(last) if it.get("function")}
+        return dict(last.get("earlier_versions", {})) | made_up
+    return {}
+
+
+def _named_models(record: Record) -> list[tuple[str, Record]]:
     models = [(model["name"], model) for model in record["models"] + record["reference_models"]]
-    for name, model in models + [(f"Judge {it['name']}", it["model"]) for it in judges if "model" in it]:
+    return models + [(f"Judge {it['name']}", it["model"]) for it in record["judges"] if "model" in it]
+
+
+def tell_user(record: Record) -> None:
+    for name, model in _named_models(record):
         _tell_about_model(name, model)
-    for judge in judges:
+    for judge in record["judges"]:
         if judge["missing"]:
             cause = "no reply, or no readable verdict" if "model" in judge else "no answer to compare with"
             notes.warning(
@@ -95,18 +113,15 @@ def tell_user(record: Record) -> None:
     served: dict[str, list[str]] = {}
     for model in record["models"]:
         if len(model.get("served_by", ())) == 1:
-            served.setdefault(f"{next(iter(model['served_by']))!r} at {model['base_url']}", []).append(
-                model["model"]
-            )
+            (name,) = model["served_by"]
+            served.setdefault(f"{name!r} at {model['base_url']}", []).append(model["model"])
     for server, names in served.items():
         if len(set(names)) > 1:
             notes.warning(
                 f"{' and '.join(names)} were answered by one model, {server}. Check their names and URLs."
             )
-    if record["grader_timeouts"]:
-        notes.warning(
-            f"{counted(record['grader_timeouts'], 'comparison')} timed out, and counted as unequal."
-        )
+    if timeouts := record["grader_timeouts"]:
+        notes.warning(f"{counted(timeouts, 'comparison')} timed out, and counted as unequal.")
 
 
 def _tell_about_model(name: str, model: Record) -> None:
@@ -135,11 +150,6 @@ def _tell_about_model(name: str, model: Record) -> None:
             f"{name}: the server seems to have cut {counted(model['cut_prompts'], 'prompt')} short. "
             "Raise its context length, and set a new version on the model."
         )
-
-
-def _usage(usage: Usage) -> Record:
-    fields = vars(usage) | {"dropped": sorted(usage.dropped)}
-    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _fingerprint(job: Job) -> str:

@@ -15,6 +15,7 @@ from llmeval.text import counted
 
 # Not a name that a column of the user's would have.
 POSITION = "_item_position"
+# Each is searched for every question of the task. Shifted ids show in the first few.
 _PROMPTS_CHECKED = 20
 
 notes = logging.getLogger("llmeval")
@@ -91,21 +92,22 @@ def _by_id(rows: pd.DataFrame, task: Task, name: str) -> list[int]:
             f"whose ids run from {task.items[0].id} to {task.items[-1].id}. Check them, --split and --data."
         )
     positions = [position for position in found if position is not None]
-    if "question" in rows.columns:
-        for row, (question, position) in enumerate(zip(rows["question"].tolist(), positions, strict=True)):
-            item = task.items[position]
-            if isinstance(question, str) and question != item.question and not _asks(question, item, task):
-                raise InputError(
-                    f"{name}: {_describe(rows, row)} has the question {shown(question)}, but in {task.name} "
-                    f"({task.split}) that item is {shown(item.question)}. Ids are rows counted from 0: check "
-                    "them, --split and --data, or remove the item column to match by question."
-                )
-    else:
-        _doubt_ids(rows, positions, task, name)
+    if "question" not in rows.columns:
+        _check_ids(rows, positions, task, name)
+        return positions
+    questions, items = rows["question"].tolist(), [task.items[position] for position in positions]
+    matching = [_asks(question, item, task) for question, item in zip(questions, items, strict=True)]
+    if not all(matching):
+        row = matching.index(False)
+        raise InputError(
+            f"{name}: {_describe(rows, row)} has the question {shown(questions[row])}, but in {task.name} "
+            f"({task.split}) that item is {shown(items[row].question)}. Ids are rows counted from 0: check "
+            "them, --split and --data, or remove the item column to match by question."
+        )
     return positions
 
 
-def _doubt_ids(rows: pd.DataFrame, positions: list[int], task: Task, name: str) -> None:
+def _check_ids(rows: pd.DataFrame, positions: list[int], task: Task, name: str) -> None:
     """Responses under the wrong ids would all be graded wrong, with nothing else to show it."""
     if "prompt" in rows.columns:
         # A prompt may wrap its question in anything, or reword it, so only a match elsewhere is proof.
@@ -124,8 +126,18 @@ def _doubt_ids(rows: pd.DataFrame, positions: list[int], task: Task, name: str) 
         notes.warning(f"{name}: the ids start at 1. Check that they count the task's rows from 0.")
 
 
-def _asks(question: str, item: Item, task: Task) -> bool:
-    return question_hash(question) in (question_hash(item.question), question_hash(task.prompt.fill(item)))
+def _hashes(item: Item, task: Task) -> set[str]:
+    """A file may hold an item's bare question, or the whole prompt."""
+    return {question_hash(item.question), question_hash(task.prompt.fill(item))}
+
+
+def _asks(question: object, item: Item, task: Task) -> bool:
+    """Whether a cell holds the item's question. An empty one says nothing against it."""
+    return (
+        not isinstance(question, str)
+        or question == item.question
+        or question_hash(question) in _hashes(item, task)
+    )
 
 
 def _by_question(rows: pd.DataFrame, task: Task, name: str) -> list[int]:
@@ -134,27 +146,22 @@ def _by_question(rows: pd.DataFrame, task: Task, name: str) -> list[int]:
         raise InputError(f"{name} has no column 'item' or 'question'. Add one, to say what each row answers.")
     places: dict[str, list[int]] = {}
     for position, item in enumerate(task.items):
-        for key in {question_hash(item.question), question_hash(task.prompt.fill(item))}:
+        for key in _hashes(item, task):
             places.setdefault(key, []).append(position)
     keys = rows[column].fillna("").map(question_hash)
     groups = rows.groupby([keys, *(rows[it] for it in ("model", "sample") if it in rows.columns)])
+    turns, repeats = groups.cumcount().tolist(), groups["model"].transform("size").tolist()
     positions = []
-    turns = zip(
-        keys.tolist(), groups.cumcount().tolist(), groups["model"].transform("size").tolist(), strict=True
-    )
-    for row, (key, turn, times) in enumerate(turns):
-        candidates = places.get(key, [])
+    for row, candidates in enumerate(places.get(key, []) for key in keys.tolist()):
         # A question that the task repeats is matched in order, when the file repeats it as often.
-        in_order = times == len(candidates)
-        if (
-            not in_order
-            and len({(task.items[it].options, task.items[it].reference) for it in candidates}) != 1
-        ):
+        in_order = repeats[row] == len(candidates)
+        variants = {(task.items[it].options, task.items[it].reference) for it in candidates}
+        if not in_order and len(variants) != 1:
             raise InputError(
                 f"{name}: the {column} {shown(rows[column].iloc[row])} matches {len(candidates) or 'no'} "
                 f"items of {task.name} ({task.split}). Check --split and --data, or add a column named item."
             )
-        positions.append(candidates[turn if in_order else 0])
+        positions.append(candidates[turns[row] if in_order else 0])
     return positions
 
 

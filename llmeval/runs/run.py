@@ -34,6 +34,8 @@ from llmeval.tasks.task import Task
 ModelLike = Model | Callable[..., Any]
 JudgeLike = Judge | str | Path | Callable[..., Any]
 
+_EARLIER_VERSIONS = " For a function's responses, give it its version from earlier_versions in run.json."
+
 notes = logging.getLogger("llmeval")
 
 
@@ -52,29 +54,75 @@ def run(
     token_budget: int | None = None,
     dry_run: bool = False,
 ) -> pd.DataFrame:
-    """Return the score table of `models`, and of recorded `responses`, and write it to the folder `out`.
+    """Get, grade and judge models' responses, and write the score table to a folder.
 
-    Each reply is stored in `out` as it arrives, so the same call resumes and a wider one asks only for what
-    is new. Without a task, the responses bring their own `prompt` column. `limit` takes the first items.
-    `keep_labels` hides all labels but those of that many random items. Once this call has used
-    `token_budget` tokens, it sends no more requests. `dry_run` sends none, and returns their number by model.
+    Each reply is stored as it arrives, so the same call resumes, and a wider one asks only for what is
+    new. A function's replies are reused only under the same ``version=`` of its `Model` or `load_judge`.
+    Labels that were added to the folder's table stay with their responses.
 
+    Parameters
+    ----------
+    task : Task, str or Path, optional
+        A loaded task, a built-in name or a TOML file. Without one, `responses` needs a ``prompt`` column.
+    models : Model, callable, or a list of them
+        The models to ask. A function takes the chat messages and returns the reply's text.
+    judges : judge, str, Path, callable, or a list of them
+        What `load_judge` returns, or its first argument.
+    out : str or Path
+        The run's folder. Only a dry run can do without it.
+    responses : DataFrame, path, or a list of them
+        Responses that you already have, in a column ``response``. They are matched to the task by
+        ``item`` or ``question``.
+    samples : int, default 1
+        Responses to ask for, per item and model.
+    shots : int, default 0
+        Worked examples before each question.
+    limit : int, optional
+        Take only the first items.
+    keep_labels : int, optional
+        Hide all labels but those of so many random items.
+    seed : int, default 0
+        The seed of the draw for `keep_labels`.
+    token_budget : int, optional
+        Send no more requests once this call has used so many tokens.
+    dry_run : bool, default False
+        Count the requests, and send none.
+
+    Returns
+    -------
+    DataFrame
+        The score table, as written to ``scores.parquet``, with a row for each response. Its main columns
+        are ``task``, ``item``, ``model``, ``label`` (the grader's verdict), ``judge_<name>`` for each
+        judge, ``status`` ("ok", "truncated", "refused" or "failed"), ``answer`` (what the grader found),
+        ``prompt`` and ``response``. ``sample`` and ``error`` are there when they are needed.
+
+        A dry run gives a row for each model and judge instead: ``model``, ``role``, the ``requests`` to
+        send, the replies ``stored``, and its ``first_prompt``.
+
+    Raises
+    ------
+    InputError
+        If an input cannot be used, or no later request could succeed, as with a bad key or a spent quota.
+        The replies so far are kept.
+
+    Examples
+    --------
     >>> rows = pd.DataFrame({"prompt": ["Say hello.", "Say goodbye."], "response": ["Hello!", ""]})
     >>> def said_something(prompt, response):
     ...     return bool(response)
     >>> run(responses=rows, judges=[said_something], out="runs/a")["judge_said_something"]  # doctest: +SKIP
     """
-    for name, value, least in (("limit", limit, 1), ("token_budget", token_budget, 1), ("shots", shots, 0)):
-        require_range(name, value, least, math.inf, whole=True)
-    for name, value in (("keep_labels", keep_labels), ("seed", seed)):
-        require_range(name, value, 0, math.inf, whole=True)
+    settings = {"samples": samples, "shots": shots, "limit": limit, "keep_labels": keep_labels, "seed": seed}
+    settings["token_budget"] = token_budget
+    for name, least in {"limit": 1, "token_budget": 1, "shots": 0, "keep_labels": 0, "seed": 0}.items():
+        require_range(name, settings[name], least, math.inf, whole=True)
     if out is None and not dry_run:
         raise InputError("Name the run's folder, which keeps its replies and scores: --out DIR, or out=.")
     folder = None if out is None else Path(out).expanduser()
-    panel = [judge if isinstance(judge, Judge) else load_judge(judge) for judge in _listed(judges)]
+    loaded_judges = [judge if isinstance(judge, Judge) else load_judge(judge) for judge in _listed(judges)]
     loaded = task if task is None or isinstance(task, Task) else load_task(task)
     recorded = read_recorded(sources, loaded) if (sources := _listed(responses)) else None
-    job = plan_job(loaded, recorded, _listed(models), panel, samples, shots, limit)
+    job = plan_job(loaded, recorded, _listed(models), loaded_judges, samples, shots, limit)
     if folder is None or dry_run:
         with open_store(folder, write=False) as store:
             return preview(job, store)
@@ -82,22 +130,27 @@ def run(
         if model.function is None:
             # A key that is missing is better found before the other models have been paid.
             model.address.authorization(model.api_key_env)
-    settings = {"samples": samples, "shots": shots, "limit": limit, "keep_labels": keep_labels, "seed": seed}
     previous_columns(folder / RUN_TABLE)
     with open_store(folder) as store:
+        for model in job.unversioned:
+            notes.warning(
+                f"{model.label} has no version, so it is called afresh. To resume this run, give it "
+                f"version={model.version!r}, in llmeval.Model(name, function=...) or, for a judge function, "
+                "in llmeval.load_judge. Change the version whenever the function changes."
+            )
         calls = Calls(job.asked, store, token_budget)
         rows, timeouts = _produce(job, calls, folder)
         table = build_table(job, rows, keep_labels, seed)
-        record = describe_run(job, rows, calls.usage, settings | {"token_budget": token_budget}, timeouts)
+        record = describe_run(job, rows, calls.usage, settings, timeouts)
         del rows
-        carry_over(table, folder / RUN_TABLE, store)
+        carry_over(table, folder / RUN_TABLE, store, _EARLIER_VERSIONS if job.unversioned else "")
         write_table(table, folder / RUN_TABLE)
         write_record(record, folder / "run.json")
     tell_user(record)
     if calls.unsent:
         notes.warning(
             f"Stopped at the token budget, with {record['items']['done']:,} of {len(job.items):,} items "
-            "answered. The same command continues."
+            f"answered. The same command continues{_if_versioned(job)}."
         )
     return table
 
@@ -107,19 +160,23 @@ def _produce(job: Job, calls: Calls, folder: Path) -> tuple[list[Row], int]:
     try:
         rows = run_to_end(Pipeline(job, calls, grader).run())
     except KeyboardInterrupt:
-        notes.warning(f"Interrupted. The replies so far are kept in {folder}, and the same command resumes.")
+        resume = f"the same command resumes{_if_versioned(job)}"
+        notes.warning(f"Interrupted. The replies so far are kept in {folder}, and {resume}.")
         raise
     finally:
         if grader:
             grader.close()
-    for model, usage in calls.usage.items():
-        if usage.statuses.keys() == {"failed"} and not calls.unsent:
-            raise Stop(
-                f"Every request to {model.label} failed ({usage.last_failure}). Fix that, and run again."
-            )
+    down = [model for model, usage in calls.usage.items() if usage.statuses.keys() == {"failed"}]
+    if down and not calls.unsent:
+        cause = calls.usage[down[0]].last_failure
+        raise Stop(f"Every request to {down[0].label} failed ({cause}). Fix that, and run again.")
     if not rows:
         raise Stop("The token budget ran out before any item was finished. Raise it: the replies are kept.")
     return rows, grader.timeouts if grader else 0
+
+
+def _if_versioned(job: Job) -> str:
+    return ", if you add the versions noted above" if job.unversioned else ""
 
 
 def _listed(values: Any) -> list[Any]:

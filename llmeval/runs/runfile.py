@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from llmeval.definitions import builtin_files, read_definition
 from llmeval.errors import InputError
@@ -12,17 +12,13 @@ from llmeval.runs.model import Model
 from llmeval.tasks.load import load_task
 
 
-class JudgeEntry(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class JudgeEntry(BaseModel, extra="forbid"):
     name: str
     alias: str | None = None
     model: Model | None = None
 
 
-class RunFile(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class RunFile(BaseModel, extra="forbid"):
     task: str | None = None
     split: str | None = None
     data: Path | None = None
@@ -49,7 +45,30 @@ class RunFile(BaseModel):
 
 
 def read_run_file(path: str | Path) -> RunFile:
-    """Paths in the file are relative to it. In Python: `run(**read_run_file(path).arguments())`."""
+    """Read a run's settings from a TOML file, as ``llmeval run --config`` does.
+
+    Parameters
+    ----------
+    path : str or Path
+        The run file. Paths in it are relative to it.
+
+    Returns
+    -------
+    RunFile
+        Its ``arguments()`` loads the task and the judges, and gives the keywords of `run`. The fields are
+        the file's keys: ``task``, ``split`` and ``data`` as in `load_task`; ``responses``, ``out``,
+        ``samples``, ``shots``, ``limit``, ``keep_labels``, ``seed`` and ``token_budget`` as in `run`;
+        ``models``, a list of `Model`; and ``judges``, each with a ``name``, an ``alias`` and a ``model``.
+
+    Raises
+    ------
+    InputError
+        If the file cannot be read, is not TOML, or has an unknown key or a value of the wrong type.
+
+    Examples
+    --------
+    >>> table = llmeval.run(**read_run_file("run.toml").arguments())  # doctest: +SKIP
+    """
     file, folder = read_definition(Path(path), RunFile), Path(path).parent
     responses = file.responses if isinstance(file.responses, list) else [file.responses]
     file.responses = [folder / source.expanduser() for source in responses]

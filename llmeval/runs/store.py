@@ -30,7 +30,7 @@ COMMIT;
 """
 
 
-class Store:
+class RunStore:
     def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
         self._connection, self._path = connection, path
 
@@ -43,16 +43,8 @@ class Store:
         if row is None:
             return None
         text, status, reasoning, logprobs, served_by, asked, given, dropped = row
-        return Reply(
-            text,
-            status,
-            reasoning,
-            logprobs and json.loads(logprobs),
-            served_by,
-            asked,
-            given,
-            dropped.split(),
-        )
+        tokens = logprobs and json.loads(logprobs)
+        return Reply(text, status, reasoning, tokens, served_by, asked, given, dropped.split())
 
     def put(self, request: Request, reply: Reply) -> None:
         """Committed on return, so that it outlives the process."""
@@ -81,7 +73,7 @@ class Store:
 
 
 @contextmanager
-def open_store(folder: Path | None, write: bool = True) -> Iterator[Store]:
+def open_store(folder: Path | None, write: bool = True) -> Iterator[RunStore]:
     """The folder's store, with one writer at a time. Without `write`, no store is made on disk."""
     path = (folder or Path()) / FILE_NAME
     on_disk = folder is not None and (write or path.exists())
@@ -95,7 +87,7 @@ def open_store(folder: Path | None, write: bool = True) -> Iterator[Store]:
             )
             stack.callback(connection.close)
             _prepare(connection, path)
-            yield Store(connection, path)
+            yield RunStore(connection, path)
         except sqlite3.DatabaseError as error:
             raise _explained(error, path) from None
 

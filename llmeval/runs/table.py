@@ -23,7 +23,9 @@ RUN_CHANCE = "run_label_prob"
 OWN_COLUMNS = frozenset(
     ("task", "item", "model", "sample", "opponent", "label", "status", "answer", "prompt", "response")
 ) | {"opponent_response", "error", "question_hash", RUN_LABEL, RUN_CHANCE}
+# Expected values say more than stated verdicts, which is worth a few missing scores and no more.
 _LEAST_SHARE_EXPECTED = 0.95
+# Rows of text converted at a time: some megabytes.
 _PIECE = 2048
 
 notes = logging.getLogger("llmeval")
@@ -40,7 +42,7 @@ def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: in
         "model": _text([output.model for output in outputs]),
         "sample": np.array([output.sample for output in outputs], np.int64),
         "label": np.array([row.label for row in rows], float),
-        **{seat.column: one_scale([row.scores[at] for row in rows])[0] for at, seat in enumerate(job.seats)},
+        **{it.name: one_scale([row.scores[at] for row in rows])[0] for at, it in enumerate(job.judges)},
         "status": _text([output.status for output in outputs]),
         "answer": _text([row.answer for row in rows]),
         "prompt": _text([prompts[position] for position in positions]),
@@ -101,10 +103,9 @@ def _pass_through(table: pd.DataFrame, recorded: pd.DataFrame, rows: Sequence[Ro
     for name in {"task", "cluster"}.intersection(names):
         table[name] = table[name].groupby(np.array([row.position for row in rows])).transform("first")
     if "label" in given.columns:
-        overruled = int(((given["label"] - table["label"]).abs() > 0).sum())
-        if overruled:
+        if differing := int(((given["label"] - table["label"]).abs() > 0).sum()):
             notes.warning(
-                f"The grader's verdict replaces {counted(overruled, 'differing label')} in the file."
+                f"The grader's verdict replaces {counted(differing, 'differing label')} in the file."
             )
         table["label"] = table["label"].fillna(given["label"]).mask(table["status"] == "failed")
 
@@ -121,7 +122,7 @@ def _hide_labels(table: pd.DataFrame, positions: np.ndarray, count: int, seed: i
 
 def _as_battles(table: pd.DataFrame, job: Job, rows: Sequence[Row]) -> pd.DataFrame:
     """With only pairwise judges and no labels of single responses, a row is a battle to be labeled."""
-    opponents = {seat.judge.against if isinstance(seat.judge, Pairwise) else None for seat in job.seats}
+    opponents = {it.judge.against if isinstance(it.judge, Pairwise) else None for it in job.judges}
     graded = any(item.reference is not None for item in job.items.values())
     if len(opponents) != 1 or None in opponents or graded or "opponent" in table.columns:
         return table

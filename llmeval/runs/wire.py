@@ -15,8 +15,11 @@ from llmeval.runs.faults import Failure, Stop, Transient, Unsupported
 
 # Keeps the token budget working where nobody reports usage.
 CHARACTERS_PER_TOKEN = 4
+# Seconds. A server that asks for a longer pause has a daily or hourly limit, which the user should see.
 _LONGEST_WAIT = 600
+# Characters of a server's error: enough for its message, and not for a whole error page.
 _LONGEST_CAUSE = 300
+# A chance of two in a billion changes no score, and some servers pad their lists with -9999.
 _LEAST_LOGPROB = -20
 _ADAPTABLE = ("max_tokens", "top_logprobs", "logprobs", "temperature", "top_p", "stop")
 _UNSUPPORTED = re.compile(
@@ -104,9 +107,8 @@ def _completion(body: dict[str, Any], sent: Mapping[str, Any], hide: Redactor) -
     usage = body.get("usage")
     asked = _count(usage, "prompt_tokens", sum(len(turn["content"]) for turn in sent["messages"]))
     given = _count(usage, "completion_tokens", len(text or "") + len(reasoning or ""))
-    shown = hide.reply(storable(text or ""))
     return Reply(
-        shown,
+        hide.reply(storable(text or "")),
         status,
         reasoning=hide.reply(storable(reasoning)) if isinstance(reasoning, str) else None,
         logprobs=_tokens(choice.get("logprobs"), hide),

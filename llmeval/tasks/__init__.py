@@ -1,1 +1,1 @@
-"""Task loading and grading."""
+"""Define and load tasks."""

@@ -7,14 +7,14 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from llmeval.definitions import find_definition, read_definition
-from llmeval.tasks.task import GraderName
+from llmeval.grading.grader import GraderName
 
 
-class _Table(BaseModel):
+class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
 
-class Origin(_Table):
+class Origin(_Section):
     hub: str | None = None
     configs: tuple[str, ...] = ()
     revision: str | None = None
@@ -22,30 +22,30 @@ class Origin(_Table):
     splits: tuple[str, ...] = ()
 
 
-class Columns(_Table):
+class ColumnsSection(_Section):
     question: str = "question"
     reference: str | None = None
     reference_is: Literal["answer", "solution", "index"] = "answer"
     options: str | tuple[str, ...] | None = None
 
 
-class PromptTable(_Table):
+class PromptSection(_Section):
     template: str = "{question}"
     system: str | None = None
 
 
-class Example(_Table):
+class WorkedExample(_Section):
     question: str
     response: str
     options: tuple[str, ...] | None = None
 
 
-class Definition(_Table):
+class TaskFile(_Section):
     grader: GraderName
     source: Origin = Origin()
-    columns: Columns = Columns()
-    prompt: PromptTable = PromptTable()
-    examples: tuple[Example, ...] = ()
+    columns: ColumnsSection = ColumnsSection()
+    prompt: PromptSection = PromptSection()
+    examples: tuple[WorkedExample, ...] = ()
     errata: dict[str, tuple[str, ...]] = {}
 
     @model_validator(mode="after")
@@ -65,11 +65,11 @@ class Definition(_Table):
         return self
 
 
-def task_grader(name: str | Path) -> str:
+def task_grader(name: str | Path) -> GraderName:
     path = find_definition("tasks", name)
     return _grader_in(path.resolve(), path.stat().st_mtime_ns)
 
 
 @lru_cache
-def _grader_in(path: Path, modified: int) -> str:
-    return read_definition(path, Definition).grader
+def _grader_in(path: Path, modified: int) -> GraderName:
+    return read_definition(path, TaskFile).grader

@@ -19,10 +19,12 @@ from llmeval.grading.extract.references import solution_answers
 from llmeval.scores.schema import folded, question_hash
 from llmeval.scores.source import Source, shown
 from llmeval.scores.values import cell_text
-from llmeval.tasks.definition import Definition
+from llmeval.tasks.definition import TaskFile
 from llmeval.tasks.task import Item
 
 _DECIMAL_COMMA = re.compile(r"-?(?:\d+,(?:\d{1,2}|\d{4,})|0,\d+)")
+# Characters; far above 26 real options, and few enough for Python's parser to read quickly.
+_LONGEST_OPTIONS = 100_000
 _BLANK = re.compile(r"(?i)#?n/a|nan|null")
 
 
@@ -30,26 +32,21 @@ class _CellError(Exception):
     """Its arguments are the column, and what is wrong with the cell."""
 
 
-def read_items(table: Source, definition: Definition, first_id: int) -> Iterator[Item]:
+def read_items(table: Source, definition: TaskFile, first_id: int) -> Iterator[Item]:
     columns = definition.columns
     if table.frame.empty:
         raise InputError(f"{table.name} has no rows. It needs one for each question.")
     # Braces after a command, as in \boxed{answer}, are LaTeX.
-    for name in re.findall(r"(?<![\w}^])\{(\w+)\}", definition.prompt.template):
-        if name in table.header and name not in ("question", "options", columns.reference):
-            raise InputError(
-                f"prompt.template has {{{name}}}, but only {{question}} and {{options}} are filled in. "
-                f"Put the text of the column {name!r} into the questions of {table.name}."
-            )
+    placeholders = re.findall(r"(?<![\w}^])\{(\w+)\}", definition.prompt.template)
+    if unfilled := set(placeholders).intersection(table.header) - {"question", "options", columns.reference}:
+        raise InputError(
+            f"prompt.template has {{{min(unfilled)}}}, but only {{question}} and {{options}} are filled in. "
+            f"Put the text of the column {min(unfilled)!r} into the questions of {table.name}."
+        )
     questions = _cells(table, columns.question, "question")
     nothing = [None] * len(questions)
     references = _cells(table, columns.reference, "reference") if columns.reference else nothing
-    if isinstance(columns.options, tuple):
-        options: list[Any] = list(
-            zip(*(_cells(table, name, "options") for name in columns.options), strict=True)
-        )
-    else:
-        options = _cells(table, columns.options, "options") if columns.options else nothing
+    options = _cells(table, columns.options, "options") if columns.options else nothing
     decimal_commas = definition.grader == "number" and any(
         isinstance(cell, str) and _DECIMAL_COMMA.fullmatch(cell.strip()) for cell in references
     )
@@ -69,7 +66,10 @@ def read_items(table: Source, definition: Definition, first_id: int) -> Iterator
         yield Item(str(first_id + position), question, next(iter(answers), None), choices, tuple(answers[1:]))
 
 
-def _cells(table: Source, name: str, role: str) -> list[Any]:
+def _cells(table: Source, name: str | tuple[str, ...], role: str) -> list[Any]:
+    """A column's cells; for several columns, a tuple for each row."""
+    if isinstance(name, tuple):
+        return list(zip(*(_cells(table, one, role) for one in name), strict=True))
     spellings = [name] if name in table.header else [it for it in table.header if folded(it) == folded(name)]
     if len(spellings) != 1:
         unlabeled = " For a task without references, remove that line." if role == "reference" else ""
@@ -86,7 +86,7 @@ def _text(cell: Any) -> str:
 
 
 def _options(cell: Any, column: str) -> tuple[str, ...]:
-    if isinstance(cell, str) and len(cell) < 100_000:
+    if isinstance(cell, str) and len(cell) < _LONGEST_OPTIONS:
         # A spreadsheet holds the list as text: JSON, or a Python literal as pandas writes it.
         for read in (json.loads, lambda text: ast.literal_eval(re.sub(r"'\s+'", "', '", text))):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
@@ -102,7 +102,7 @@ def _options(cell: Any, column: str) -> tuple[str, ...]:
     return tuple(texts)
 
 
-def _answers(cell: Any, question: str, definition: Definition) -> list[str]:
+def _answers(cell: Any, question: str, definition: TaskFile) -> list[str]:
     if isinstance(cell, list | np.ndarray):
         texts = [text for one in cell if (text := _text(one))]
         return [", ".join(texts)] if texts and definition.grader == "math" else texts
@@ -117,42 +117,36 @@ def _answers(cell: Any, question: str, definition: Definition) -> list[str]:
     if re.search(r"\\boxed\{\s*\}|####$", text):
         return []
     if re.search(r"\n|[A-Za-z]{2} +[A-Za-z]{2}|\\boxed", text):
-        problem = (
-            f"{shown(text)} marks no answer. End it with '#### ANSWER', or put the answer in \\boxed{{}}."
-        )
-        raise _CellError(definition.columns.reference, problem)
+        remedy = "End it with '#### ANSWER', or put the answer in \\boxed{}."
+        raise _CellError(definition.columns.reference, f"{shown(text)} marks no answer. {remedy}")
     return [text]
 
 
-def _checked(
-    answer: str, options: tuple[str, ...] | None, definition: Definition, decimal_commas: bool
-) -> str:
+def _checked(answer: str, options: tuple[str, ...] | None, definition: TaskFile, decimal_commas: bool) -> str:
     """The reference, if its grader can use it; for a choice, as a letter."""
     column = definition.columns.reference
+
+    def refusal(problem: str) -> _CellError:
+        return _CellError(column, f"{shown(answer)} {problem}")
+
     if len(answer) > MAX_ANSWER:
         problem = f'it is over {MAX_ANSWER:,} characters. For a solution, set reference_is = "solution".'
         raise _CellError(column, problem)
     if definition.columns.reference_is == "index" and options:
         if answer not in map(str, range(len(options))):
-            raise _CellError(
-                column, f"{shown(answer)} is not an option's index, from 0 to {len(options) - 1}."
-            )
+            raise refusal(f"is not an option's index, from 0 to {len(options) - 1}.")
         return ascii_uppercase[int(answer)]
     if definition.grader == "choice":
         if letter := option_letter(answer, options):
             return letter
-        problem = 'names no option. Write its letter or text, or set reference_is = "index".'
-        raise _CellError(column, f"{shown(answer)} {problem}")
+        raise refusal('names no option. Write its letter or text, or set reference_is = "index".')
     if definition.grader == "number" and not answer.isdigit():
         if decimal_commas and re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", answer):
-            raise _CellError(
-                column, f"{shown(answer)} may be a decimal or thousands. Write decimals with a point."
-            )
+            raise refusal("may be a decimal or thousands. Write decimals with a point.")
         answer = answer.replace(",", ".") if _DECIMAL_COMMA.fullmatch(answer) else answer
         if re.fullmatch(r"\([^()]*\)", answer):
-            raise _CellError(column, f"{shown(answer)} may be negative. Write it without brackets.")
-        plain = normalize(answer)
-        if not is_number(bare_number(plain)):
+            raise refusal("may be negative. Write it without brackets.")
+        if not is_number(bare_number(normalize(answer))):
             remedy = 'Write one, set reference_is = "solution" for a worked solution, or use another grader.'
-            raise _CellError(column, f"{shown(answer)} is not a number. {remedy}")
+            raise refusal(f"is not a number. {remedy}")
     return answer

@@ -6,7 +6,7 @@ from pathlib import Path
 from llmeval.definitions import find_definition, read_definition
 from llmeval.errors import InputError, require_choice
 from llmeval.scores.source import Source
-from llmeval.tasks.definition import Definition
+from llmeval.tasks.definition import TaskFile
 from llmeval.tasks.items import read_items
 from llmeval.tasks.sources import hub_tables, local_tables
 from llmeval.tasks.task import Item, Prompt, Task
@@ -15,15 +15,35 @@ from llmeval.tasks.task import Item, Prompt, Task
 def load_task(task: str | Path, split: str = "test", data: str | Path | None = None) -> Task:
     """Load a split of a built-in task, or of the task that a TOML file defines.
 
-    `data` is a local file or folder to read in place of the task's own source, with no network request.
-    An item's id is its zero-based row in the split.
+    Parameters
+    ----------
+    task : str or Path
+        ``"gsm8k"``, ``"math"``, ``"math500"``, ``"aqua_rat"``, or the path of a task file.
+    split : str, default "test"
+        The part of the data set to load. When `data` is one file, this only names it.
+    data : str or Path, optional
+        A local file or folder to read in place of the task's own source, with no network request.
 
+    Returns
+    -------
+    Task
+        Its ``name``, ``split``, ``items``, ``grader`` and ``prompt``. An item's id is its zero-based row
+        in the split.
+
+    Raises
+    ------
+    InputError
+        If the task file is not valid, its data cannot be loaded, or a row has no question or a reference
+        that the grader cannot use.
+
+    Examples
+    --------
     >>> task = load_task("gsm8k", data="gsm8k_test.jsonl")  # doctest: +SKIP
     >>> task.items[0].reference, task.messages(task.items[0])[0]["role"]  # doctest: +SKIP
     ('18', 'user')
     """
     path = find_definition("tasks", task)
-    definition = read_definition(path, Definition)
+    definition = read_definition(path, TaskFile)
     items: list[Item] = []
     for table in _tables(path, definition, split, data):
         items += read_items(table, definition, len(items))
@@ -35,7 +55,7 @@ def load_task(task: str | Path, split: str = "test", data: str | Path | None = N
     return Task(path.stem, split, tuple(items), definition.grader, prompt)
 
 
-def _tables(path: Path, definition: Definition, split: str, data: str | Path | None) -> Iterable[Source]:
+def _tables(path: Path, definition: TaskFile, split: str, data: str | Path | None) -> Iterable[Source]:
     origin, columns = definition.source, definition.columns
     options = [columns.options] if isinstance(columns.options, str) else columns.options or []
     names = [name for name in (columns.question, columns.reference, *options) if name]

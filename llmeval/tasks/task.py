@@ -4,15 +4,12 @@ import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
-from itertools import islice
-from typing import Literal, get_args
 
 from llmeval.errors import InputError
 from llmeval.grading.extract.options import option_texts
+from llmeval.grading.grader import GraderName
 from llmeval.text import Displayed, counted
 
-GraderName = Literal["number", "math", "choice", "text"]
-GRADERS = get_args(GraderName)
 _PLACEHOLDER = re.compile(r"\{(question|options)\}")
 
 
@@ -25,6 +22,11 @@ class Item:
     reference: str | None = None
     options: tuple[str, ...] | None = None
     alternatives: tuple[str, ...] = ()
+
+    @property
+    def references(self) -> tuple[str, ...]:
+        """Every right answer; none for an unlabeled item."""
+        return () if self.reference is None else (self.reference, *self.alternatives)
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,38 @@ class Prompt:
 
 @dataclass(frozen=True, repr=False)
 class Task(Displayed):
-    """The items of one split, with their prompt and the name of their grader."""
+    """The items of one split, with their prompt and the name of their grader. `load_task` makes one.
+
+    Attributes
+    ----------
+    name : str
+        The task file's name without its ending. It fills the ``task`` column of a run's table.
+    split : str
+        The part of the data set, such as ``"test"``.
+    items : tuple of Item
+        The questions in order. Each has an ``id``, a ``question``, a ``reference`` (None when it is
+        unlabeled), ``options`` (None unless it is multiple-choice) and ``alternatives``, which are
+        answers as right as the reference.
+    grader : {"number", "math", "choice", "text"}
+        How answers are found and compared; see `grade`.
+    prompt : Prompt
+        The ``template`` of the user's turn, the ``system`` message and the worked ``examples``.
+    fingerprint : str
+        A hash of the items. Two copies of a task with one fingerprint have the same ids.
+
+    Examples
+    --------
+    >>> task = Task("sums", "test", (Item("0", "What is 2 + 3?", "5"),), "number")
+    >>> task
+    Task sums (test): 1 item, 1 with a reference, graded as number.
+    >>> task.messages(task.items[0])
+    [{'role': 'user', 'content': 'What is 2 + 3?'}]
+    """
 
     name: str
     split: str
     items: tuple[Item, ...]
-    grader: str
+    grader: GraderName
     prompt: Prompt = field(default_factory=Prompt)
 
     @cached_property
@@ -61,10 +89,22 @@ class Task(Displayed):
         return digest.hexdigest()[:16]
 
     def messages(self, item: Item, shots: int = 0) -> list[dict[str, str]]:
-        """The chat that asks `item`, after `shots` worked examples, none of which is the item itself."""
+        """Build the chat that asks an item.
+
+        Parameters
+        ----------
+        item : Item
+            One of `items`.
+        shots : int, default 0
+            How many worked examples come first. An item is never its own example.
+
+        Returns
+        -------
+        list of dict
+            The turns, each with a ``role`` and its ``content``.
+        """
         asked = item.question.split()
-        others = (example for example in self.prompt.examples if example[0].question.split() != asked)
-        examples = list(islice(others, max(shots, 0)))
+        examples = [pair for pair in self.prompt.examples if pair[0].question.split() != asked][:shots]
         if len(examples) != shots:
             raise InputError(
                 f"shots cannot be {shots}: task {self.name} has "

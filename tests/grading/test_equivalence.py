@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmeval.grading.grader import Grader
-from llmeval.tasks.task import Item
 
 # Each line is an answer and a reference.
 EQUAL = r"""
@@ -191,7 +190,7 @@ def grader():
 
 
 def is_right(grader, answer, reference):
-    return grader.correct(grader.extract(f"So $\\boxed{{{answer}}}$."), Item("0", "", reference))
+    return grader.correct(grader.extract(f"So $\\boxed{{{answer}}}$."), [reference])
 
 
 @pytest.mark.parametrize(("answer", "reference"), pairs(EQUAL))

@@ -3,7 +3,6 @@
 import pytest
 
 from llmeval.grading.grader import Grader
-from llmeval.tasks.task import Item
 
 EIGHTEEN = [
     # Markdown and wrappers
@@ -589,4 +588,4 @@ def test_finds_the_phrase(graders, response, expected):
 def test_verdicts(graders, name, response, reference, expected):
     options = OPTIONS if name == "choice" else None
     answer = graders[name].extract(response, options)
-    assert graders[name].correct(answer, Item("0", "", reference, options)) == expected, answer
+    assert graders[name].correct(answer, [reference], options) == expected, answer

@@ -14,8 +14,7 @@ from hypothesis import strategies as st
 
 from llmeval import InputError, grade, load_task
 from llmeval.grading.equivalence import symbolic
-from llmeval.grading.grader import Grader
-from llmeval.tasks.task import GRADERS, Item
+from llmeval.grading.grader import GRADERS, Grader
 
 CASES = [
     json.loads(line)
@@ -44,12 +43,12 @@ def test_reported_faults(case, monkeypatch):
     [("gsm8k", "gsm8k", {}), ("math", "math_samples", {3881: 8, 3661: 1})],
 )
 def test_recorded_verdicts(data_dir, name, responses, wrongly_recorded):
-    task, grader = load_task(name, data=data_dir / "tasks" / f"{name}_test.jsonl"), Grader(name)
-    differing = {}
+    task = load_task(name, data=data_dir / "tasks" / f"{name}_test.jsonl")
+    grader, differing = Grader(task.grader), {}
     with gzip.open(data_dir / "responses" / f"{responses}.jsonl.gz") as file:
         for row in map(json.loads, file):
             if (
-                grader.correct(grader.extract(row["response"]), task.items[row["item"]])
+                grader.correct(grader.extract(row["response"]), task.items[row["item"]].references)
                 != row["recorded_correct"]
             ):
                 differing[row["item"]] = differing.get(row["item"], 0) + 1
@@ -87,21 +86,25 @@ def test_letters_before_one_value_are_one_answer():
     assert grader.same("A", "C", OPTIONS)
     assert not grader.same("A", "B", OPTIONS)
     assert not grader.same("A", "C")
-    assert grader.correct(grader.extract("The answer is A or C.", OPTIONS), Item("0", "", "C", OPTIONS))
+    assert grader.correct(grader.extract("The answer is A or C.", OPTIONS), ["C"], OPTIONS)
 
 
-def test_no_answer_is_wrong_and_no_reference_is_refused(math):
-    assert not math.correct(None, Item("0", "", "1"))
-    with pytest.raises(InputError, match="no reference"):
-        math.correct("1", Item("0", ""))
+def test_no_answer_is_wrong(math):
+    assert not math.correct(None, ["1"])
 
 
-def test_plain_numbers_and_clear_differences_start_no_worker(monkeypatch):
+def test_plain_numbers_start_no_worker(monkeypatch):
     monkeypatch.setattr(subprocess, "Popen", None)
     grader = Grader("math")
     assert grader.same(r"\frac{3}{8}", "0.375")
-    assert not grader.same(r"3+2\sqrt{2}", "9")
-    assert not grader.same("x^2+1", "(x+1)^2")
+    assert not grader.same(r"\frac{3}{8}", "0.38")
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [(r"2\sqrt3", "3.47"), ("-2^2", "4"), ("x+y", "2x"), ("1+i", "1-i"), (r"\pi/4", "1")]
+)
+def test_expressions_of_different_value_differ(math, first, second):
+    assert not math.same(first, second)
 
 
 def test_a_timeout_is_counted_and_other_threads_carry_on(math, monkeypatch):
@@ -166,7 +169,7 @@ def test_code_in_a_response_is_not_run(math, tmp_path):
         rf"\variable{{{code}}}",
     ):
         assert not math._worker.equal(answer, "2", 0)
-        assert not math.correct(math.extract(rf"\boxed{{{answer}}}"), Item("0", "", "2"))
+        assert not math.correct(math.extract(rf"\boxed{{{answer}}}"), ["2"])
     assert not target.exists()
 
 

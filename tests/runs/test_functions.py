@@ -1,14 +1,10 @@
 import asyncio
 import dataclasses
-import functools
-import string
+import re
 
-import openai
-import pydantic
 import pytest
 
-from llmeval import InputError, Model, load_judge, run
-from llmeval.runs.fingerprint import function_fingerprint
+from llmeval import InputError, Model, grade, load_judge, load_task, run
 from tests.runs.fixtures import sums
 
 
@@ -30,11 +26,11 @@ def test_functions_are_models_and_judges_and_resume(tmp_path):
     async def value(question, response):
         return int(response)
 
-    judges = [short, value, load_judge("rubric", lambda messages: "Rating: 4")]
+    judges = [load_judge(short, version="1"), value, load_judge("rubric", lambda messages: "Rating: 4")]
     for _ in range(2):
-        table = run(sums(3), [seven, Model("other", function=nine)], judges, tmp_path)
+        table = run(sums(3), [Model("seven", function=seven, version="1"), nine], judges, tmp_path)
     assert len(asked) == 3 + 6
-    assert table["model"].tolist() == ["seven", "other"] * 3
+    assert table["model"].tolist() == ["seven", "nine"] * 3
     assert table["label"].tolist() == [1, 0, 0, 1, 0, 0]
     assert table["judge_short"].fillna(-1).tolist() == [1, 0, 1, 0, -1, -1]
     assert table["judge_value"].tolist() == [7, 9] * 3
@@ -61,111 +57,57 @@ def test_an_exception_is_a_failed_request(tmp_path, monkeypatch):
         run(sums(2), lambda messages: None, out=tmp_path)
 
 
-SOURCE = """
-import functools, re, pandas
-PROMPT, CONFIG, calls, counts, total = "a", {"temperature": 0}, [], {"n": 0}, 0
-def helper(): return "b"
-def function(messages, style="c"):
-    global total
-    total += 1
-    calls.append(PROMPT)
-    counts["n"] += CONFIG["temperature"] + 1
-    return f"{PROMPT} {helper()} {style} d"
-class Client:
-    def __init__(self): self.weights, self.used, self.log = "e", 0, []
-    def innermost(self): return self.weights + "f" + Client.__name__
-    def inner(self): return self.innermost()
-    def __call__(self, messages):
-        self.used += 1
-        self.log.append(messages)
-        return self.inner()
-instance = Client()
-method = Client().__call__
-def uses_instance(messages): return instance(messages)
-bound = functools.partial(function, style="g")
-class Settings: system = "h"
-pattern, table = re.compile("i"), pandas.DataFrame({"reply": ["j"]})
-def looks_up(messages): return Settings.system, pattern.search(""), table.iloc[0]
-"""
+def test_without_a_version_a_function_is_called_afresh_and_the_note_resumes_it(tmp_path, caplog):
+    calls = []
+
+    def model(messages):
+        calls.append("model")
+        return "7"
+
+    def judge(question, response):
+        calls.append("judge")
+        return 1
+
+    for _ in range(2):
+        caplog.clear()
+        run(sums(2), model, judge, tmp_path)
+    assert (calls.count("model"), calls.count("judge")) == (4, 4)
+    noted = dict(re.findall(r"(\w+) has no version.*?version='(.*?)'", caplog.text))
+    caplog.clear()
+    resumed = Model("model", function=model, version=noted["model"])
+    run(sums(3), resumed, load_judge(judge, version=noted["judge"]), tmp_path)
+    assert (calls.count("model"), calls.count("judge")) == (5, 5)
+    assert "no version" not in caplog.text
 
 
-def defined(source=SOURCE):
-    exec(source, names := {})
-    return names
+def test_a_new_version_asks_again_and_the_old_one_keeps_its_replies(tmp_path):
+    def response(text, version):
+        return run(sums(1), Model("m", function=lambda _: text, version=version), out=tmp_path)["response"][0]
+
+    assert [response("a", "1"), response("b", "2"), response("c", "1")] == ["a", "b", "a"]
 
 
-@pytest.mark.parametrize(
-    ("name", "old", "new"),
-    [("function", f'{letter}"', 'z"') for letter in "abcd"]
-    + [("function", '"temperature": 0', '"temperature": 1'), ("bound", '"g"', '"z"')]
-    + [("looks_up", f'"{letter}"', '"z"') for letter in "hij"]
-    + [(name, f'"{letter}"', '"z"') for name in ("instance", "method", "uses_instance") for letter in "ef"],
-)
-def test_the_fingerprint_follows_what_a_function_reads_and_not_its_state(name, old, new):
-    used = defined()[name]
-    used([])
-    assert function_fingerprint(used) == function_fingerprint(defined("\n\n" + SOURCE)[name])
-    assert function_fingerprint(used) != function_fingerprint(defined(SOURCE.replace(old, new))[name])
+def test_two_functions_of_one_name_do_not_share_replies(tmp_path):
+    judges = [load_judge("rubric", lambda _, n=n: f"Rating: {n}", name=f"r{n}") for n in (2, 4)]
+    table = run(sums(1), lambda _: "7", judges, tmp_path)
+    assert (table["judge_r2"][0], table["judge_r4"][0]) == (2, 4)
 
 
-def test_the_fingerprint_sees_through_a_decorator():
-    cached = [functools.cache(defined(SOURCE.replace('"b"', text))["helper"]) for text in ("1", "2")]
-    assert function_fingerprint(cached[0]) != function_fingerprint(cached[1])
+def test_added_labels_stay_when_a_function_is_called_afresh_and_says_the_same(tmp_path):
+    task = sums(3, labeled=0)
+    run(task, lambda _: "7", out=tmp_path).assign(label=[1.0, 0, 1]).to_parquet(tmp_path / "scores.parquet")
+    assert run(task, lambda _: "7", out=tmp_path)["label"].tolist() == [1, 0, 1]
 
 
-PASSED_ON = """
-import argparse, dataclasses, json, types
-@dataclasses.dataclass
-class Config: penalty: float
-class Sampling:
-    __slots__ = ("temperature",)
-    def __init__(self, temperature): self.temperature = temperature
-config, arguments, sampling = Config(101), argparse.Namespace(beams=102), Sampling(103)
-def passes_on(messages): return json.dumps([config, arguments, sampling], default=str)
-style, pipeline = 104, types.new_class("Pipeline")()
-def sets_attribute(messages): pipeline.style = style
-class Bot:
-    @property
-    def greeting(self): return 105
-    def __call__(self, messages): return self.greeting
-bot, prefix = Bot(), 106
-def shorten(texts):
-    prefix = 3
-    return [text[:prefix] for text in texts]
-def shares_a_name(messages): return shorten([prefix])
-"""
+def test_only_a_judge_function_takes_a_version():
+    with pytest.raises(InputError, match="judge's Model"):
+        load_judge("rubric", str, version="1")
 
 
-@pytest.mark.parametrize(
-    ("name", "old"),
-    [("passes_on", it) for it in ("101", "102", "103")]
-    + [("sets_attribute", "104"), ("bot", "105"), ("shares_a_name", "106")],
-)
-def test_the_fingerprint_follows_settings_that_are_passed_on(name, old):
-    one, same, other = (
-        function_fingerprint(defined(it)[name]) for it in (PASSED_ON, PASSED_ON, PASSED_ON.replace(old, "0"))
-    )
-    assert one == same != other
-
-
-def test_the_fingerprint_ignores_settings_that_the_function_cannot_see():
-    source = "import argparse\nargs = argparse.Namespace(beams=2, limit=10)\ndef f(_): return args.beams"
-    one, other = (function_fingerprint(defined(source.replace("10", it))["f"]) for it in ("10", "99"))
-    assert one == other
-
-
-def test_a_function_on_an_openai_client_resumes_and_follows_its_url(serve, tmp_path):
-    def asking(server):
-        client = openai.OpenAI(base_url=server.url, api_key="mock")
-        return lambda turns: (
-            client.chat.completions.create(model="new", messages=turns).choices[0].message.content
-        )
-
-    first, second = serve(), serve()
-    model = asking(first)
-    for function in (model, model, asking(first), asking(second)):
-        run(sums(2), function, out=tmp_path)
-    assert (len(first.bodies), len(second.bodies)) == (2, 2)
+@pytest.mark.parametrize("call", [run, Model, load_judge, load_task, grade])
+def test_a_misspelt_keyword_names_what_was_called(call):
+    with pytest.raises(TypeError, match=rf"^{call.__name__}\b.*'versoin'"):
+        call("gsm8k", versoin="1")
 
 
 def test_a_name_that_cannot_be_stored_is_refused():
@@ -184,18 +126,5 @@ def test_a_dataclass_is_a_model(tmp_path):
             return self.reply
 
     bot = Bot("7")
-    for _ in range(2):
-        assert run(sums(2), bot, out=tmp_path)["label"].tolist() == [1, 0]
+    assert run(sums(2), bot, out=tmp_path)["label"].tolist() == [1, 0]
     assert bot.calls == 2
-
-
-def test_a_template_or_a_pydantic_setting_is_part_of_a_function():
-    class Settings(pydantic.BaseModel):
-        system: str
-
-    def fingerprint(template, system):
-        prompt, settings = string.Template(template), Settings(system=system)
-        return function_fingerprint(lambda _: (prompt.substitute(), settings.model_dump()))
-
-    assert fingerprint("a", "x") == fingerprint("a", "x")
-    assert len({fingerprint("a", "x"), fingerprint("b", "x"), fingerprint("a", "y")}) == 3

@@ -8,6 +8,7 @@ from llmeval import InputError, load_task
 from llmeval.definitions import builtin_files
 from llmeval.grading.extract.references import solution_answers
 from llmeval.grading.grader import Grader
+from llmeval.tasks.definition import task_grader
 from llmeval.tasks.task import Item
 
 SUBJECTS = [
@@ -211,10 +212,12 @@ def test_several_boxes(question, answers):
     ],
 )
 def test_every_real_reference_is_found_and_can_be_answered(data_dir, name, file, count):
-    task, grader = load_task(name, data=data_dir / "tasks" / file), Grader(name)
+    task, grader = load_task(name, data=data_dir / "tasks" / file), Grader(task_grader(name))
     assert len(task.items) == count
     for item in task.items:
-        assert grader.correct(grader.extract(rf"So $\boxed{{{item.reference}}}$.", item.options), item), item
+        assert grader.correct(
+            grader.extract(rf"So $\boxed{{{item.reference}}}$.", item.options), item.references, item.options
+        ), item
     for example, reply in task.prompt.examples:
         assert grader.extract(reply, example.options) is not None
     grader.close()
@@ -233,12 +236,17 @@ def test_real_items_with_more_than_one_answer(data_dir):
     right |= {2716: ["(0,0)", "(10,0)"], 2912: ["(1.5,-2.5)", "(-2.5,-2.5)"], 2936: ["(3,-5)", "(0,0)"]}
     right |= {2152: ["11, 5-10i, -3+6i"], 4060: ["12"], 4559: ["2, -1"], 4562: ["30, 45, 105"]}
     for row, answers in right.items():
-        assert all(grader.correct(answer, items[row]) for answer in answers), row
+        assert all(grader.correct(answer, items[row].references) for answer in answers), row
     for row, part in {414: "1", 2656: "10879", 4060: "11", 4562: "105", 4860: r"\frac{5\pi}{4}"}.items():
-        assert not grader.correct(part, items[row])
+        assert not grader.correct(part, items[row].references)
     grader.close()
     items = load_task("aqua_rat", data=data_dir / "tasks" / "aqua_rat_test.json").items
     for row, letters in {117: "AC", 124: "BE", 126: "BD", 193: "CD"}.items():
         assert (
-            "".join(letter for letter in "ABCDE" if Grader("choice").correct(letter, items[row])) == letters
+            "".join(
+                letter
+                for letter in "ABCDE"
+                if Grader("choice").correct(letter, items[row].references, items[row].options)
+            )
+            == letters
         )

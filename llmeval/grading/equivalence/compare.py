@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from llmeval.grading.equivalence.floats import clearly_differ
 from llmeval.grading.equivalence.latex import normalize, split_outside_brackets
 from llmeval.grading.equivalence.numerals import exact_value, rounding_error
 from llmeval.grading.equivalence.regions import INEQUALITY, as_intervals, ascending
@@ -204,11 +203,7 @@ class Equivalence:
         answer, reference = (re.sub(r"([\d.]+)°", r"(\1*\\pi/180)", text) for text in (answer, reference))
         # math-verify would read "2 3" as a mixed number, and 5% as 5.
         is_readable = not re.search(r"%|\d \d", f"{answer},{reference}")
-        return (
-            is_readable
-            and not clearly_differ(answer, reference)
-            and self.symbolic(answer, reference, tolerance)
-        )
+        return is_readable and self.symbolic(answer, reference, tolerance)
 
     def _pairwise(self, given: Sequence[str], wanted: Sequence[str], depth: int) -> bool:
         return len(given) == len(wanted) and all(
