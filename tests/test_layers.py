@@ -5,7 +5,22 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parent.parent / "llmeval"
-LAYERS = "cli report online analysis read runs judges tasks grading labeling scores betting stats sampling".split()  # noqa: SIM905
+LAYERS = [
+    "cli",
+    "report",
+    "online",
+    "analysis",
+    "read",
+    "runs",
+    "judges",
+    "tasks",
+    "grading",
+    "labeling",
+    "scores",
+    "betting",
+    "stats",
+    "sampling",
+]
 
 
 def imported_modules(path):
