@@ -58,15 +58,9 @@ class SelfConsistency:
         def score(response: Response) -> Score | None:
             counts, own = answers[response.model], response.answer
             others = counts.total() - 1
-            if not others:
-                return None
-            if own is None:
-                return Score(0.0)
-            equal = (
-                count
-                for answer, count in counts.items()
-                if answer is not None and (answer == own or case.same(own, answer))
-            )
-            return Score((sum(equal) - 1) / others)
+            if not others or own is None:
+                return Score(0.0) if others else None
+            equal = [it for it in counts if it is not None and (it == own or case.same(own, it))]
+            return Score((sum(counts[it] for it in equal) - 1) / others)
 
         return [score(response) for response in case.responses]

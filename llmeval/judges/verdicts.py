@@ -6,7 +6,6 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
 from llmeval.grading.extract.thinking import strip_thinking
 from llmeval.judges.protocol import Reply, Score, Token
@@ -27,11 +26,6 @@ _ANNOUNCED = re.compile(
 _LEAST_MASS = 0.5
 # The share of probability that may go to tokens which begin several verdicts: it moves a score little.
 _NEGLIGIBLE = 0.01
-
-
-class _Found(NamedTuple):
-    verdict: str
-    start: int  # counted from the end of the reply, so negative
 
 
 def _as_seen(texts: Sequence[str]) -> str:
@@ -81,9 +75,10 @@ class Scale:
         found = self._find(reply.text, graded) if reply.status == "ok" else None
         if found is None:
             return None
-        return Score(self.values[found.verdict], self._expected(reply, found))
+        return Score(self.values[found["verdict"].lower()], self._expected(reply.logprobs or (), found))
 
-    def _find(self, text: str, graded: Sequence[str]) -> _Found | None:
+    def _find(self, text: str, graded: Sequence[str]) -> re.Match[str] | None:
+        """The match of the verdict, in the text without its thinking."""
         visible = strip_thinking(text).strip()
         suffix = unused_suffix(self.marker, graded)
         matches = self._marked(visible, suffix)
@@ -100,9 +95,7 @@ class Scale:
             return None
         match = matches[-1] if matches else self._unmarked(visible, graded)
         # Ignoring case also matches letters, such as the long s, that lower() leaves alone.
-        if match is None or match["verdict"].lower() not in self.values:
-            return None
-        return _Found(match["verdict"].lower(), match.start("verdict") - len(visible))
+        return match if match and match["verdict"].lower() in self.values else None
 
     def _marked(self, text: str, suffix: str) -> list[re.Match[str]]:
         return list(_marked_pattern(self.marker + suffix, self._verdict).finditer(text))
@@ -120,10 +113,9 @@ class Scale:
     def _mentioned(self, texts: Sequence[str]) -> set[str]:
         return {word.lower() for text in texts for word in self._anywhere.findall(text)}
 
-    def _expected(self, reply: Reply, found: _Found) -> float | None:
+    def _expected(self, tokens: Sequence[Token], found: re.Match[str]) -> float | None:
         """Σ value × probability over the verdicts, at the token that spells the stated one."""
-        tokens = reply.logprobs or ()
-        place = _locate(tokens, strip_thinking(reply.text).strip(), found)
+        stated, place = found["verdict"].lower(), _locate(tokens, found)
         if place is None:
             return None
         index, lead = place
@@ -140,7 +132,7 @@ class Scale:
                 masses[begun[0]] += mass
             elif word in begun and token == chosen:
                 following = tokens[index + 1][1] if index + 1 < len(tokens) else {}
-                masses[word if following else found.verdict] += mass
+                masses[word if following else stated] += mass
                 for rest, rest_logprob in following.items():
                     if rest and word + rest.lower() in begun:
                         share = mass * math.exp(min(rest_logprob, 0))
@@ -151,7 +143,7 @@ class Scale:
         total = sum(masses.values())
         # A verdict that is both unlikely and the only one listed says nothing about the others.
         compared = total >= _LEAST_MASS or sum(mass > 0 for mass in masses.values()) > 1
-        if not compared or unclear > _NEGLIGIBLE * total or masses[found.verdict] <= 0:
+        if not compared or unclear > _NEGLIGIBLE * total or masses[stated] <= 0:
             return None
         return sum(self.values[verdict] * mass for verdict, mass in masses.items()) / total
 
@@ -174,17 +166,17 @@ def _offered(verdict: str, top: Mapping[str, float]) -> bool:
     return any(token.strip(_DECORATION).lower() == verdict for token in top)
 
 
-def _locate(tokens: Sequence[Token], visible: str, found: _Found) -> tuple[int, str] | None:
+def _locate(tokens: Sequence[Token], found: re.Match[str]) -> tuple[int, str] | None:
     """The index of the token in which the verdict begins, and that token's text before it.
 
     Tokens may include the thinking, mangle non-ASCII text or skip forced text, so they are not aligned
     by offset. The verdict is the k-th last time that its word occurs, in the reply and in the tokens alike.
     """
-    word = re.compile(rf"(?<![^\W_]){re.escape(found.verdict)}(?![^\W_])", re.IGNORECASE)
-    later = len(word.findall(visible[found.start :]))
+    word = re.compile(rf"(?<![^\W_]){re.escape(found['verdict'])}(?![^\W_])", re.IGNORECASE)
+    later = len(word.findall(found.string[found.start("verdict") :]))
     joined = "".join(token for token, _ in tokens)
     starts = [match.start() for match in word.finditer(joined)]
-    if not later or len(starts) < len(word.findall(visible)):
+    if not later or len(starts) < len(word.findall(found.string)):
         return None
     offset = starts[-later]
     for index, (token, _) in enumerate(tokens):

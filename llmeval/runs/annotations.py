@@ -140,8 +140,7 @@ def _rows(table: pd.DataFrame) -> list[_Row]:
         # A table of single samples has no such column, and gains one when samples are added.
         usual = [(name, 0 if name == "sample" else None) for name in names]
         columns = [table[name].tolist() if name in table else [cell] * len(table) for name, cell in usual]
-        return [
-            hashlib.sha256(json.dumps(row).encode()).hexdigest()[:32] for row in zip(*columns, strict=True)
-        ]
+        texts = map(json.dumps, zip(*columns, strict=True))
+        return [hashlib.sha256(text.encode()).hexdigest()[:32] for text in texts]
 
     return list(map(_Row, table["model"].tolist(), hashes(ROW_KEY), hashes(_CONTENT)))

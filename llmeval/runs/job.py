@@ -3,12 +3,11 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 from llmeval.errors import InputError
 from llmeval.judges.answers import Agreement, SelfConsistency
 from llmeval.judges.prompted import FunctionJudge, Pairwise
-from llmeval.judges.protocol import Case, Judge, Status
+from llmeval.judges.protocol import Case, Judge, Response, Score, Status
 from llmeval.runs.model import Model, Request, as_model, new_version, require_range
 from llmeval.runs.recorded import POSITION, Recorded
 from llmeval.tasks.task import Item, Task
@@ -17,14 +16,27 @@ from llmeval.tasks.task import Item, Task
 MAX_SAMPLES = 1024
 
 
-class Output(NamedTuple):
-    """A response before grading. `source` is its row among the recorded responses."""
+@dataclass(slots=True)
+class Row:
+    """A response to the item at `position`, which grading and judging fill in.
 
+    `source` is its row among the recorded responses, and `scores` are by the judge's column.
+    """
+
+    position: int
     model: str
     sample: int
     status: Status
     text: str
     source: int | None = None
+    answer: str | None = None
+    label: bool | None = None
+    scores: dict[str, Score | None] = field(default_factory=dict)
+
+    @property
+    def response(self) -> Response:
+        """The part that a judge may see."""
+        return Response(self.model, self.sample, self.text, self.answer)
 
 
 @dataclass(frozen=True)
@@ -48,7 +60,7 @@ class Job:
     shots: int
     models: list[Model] = field(default_factory=list)
     items: dict[int, Item] = field(default_factory=dict)
-    given: dict[int, list[Output]] = field(default_factory=dict)
+    given: dict[int, list[Row]] = field(default_factory=dict)
     names: list[str] = field(default_factory=list)
     judges: list[JudgeColumn] = field(default_factory=list)
     references: list[Model] = field(default_factory=list)
@@ -118,8 +130,8 @@ def _choose_items(job: Job, limit: int | None) -> None:
         columns = (POSITION, "model", "sample", "status", "response")
         cells = zip(*(job.recorded.rows[name].tolist() for name in columns), strict=True)
         for source, (position, model, sample, status, text) in enumerate(cells):
-            output = Output(model, sample, status, "" if status == "failed" else text, source)
-            job.given.setdefault(position, []).append(output)
+            row = Row(position, model, sample, status, "" if status == "failed" else text, source)
+            job.given.setdefault(position, []).append(row)
     positions = range(len(items)) if job.models else sorted(job.given)
     job.items = {position: items[position] for position in positions[:limit]}
 
@@ -142,7 +154,7 @@ def _add_judge(job: Job, judge: Judge) -> None:
     if isinstance(judge, Agreement):
         _find_reference(job, judge)
     elif isinstance(judge, SelfConsistency):
-        repeats = (len(given) > len({output.model for output in given}) for given in job.given.values())
+        repeats = (len(given) > len({row.model for row in given}) for given in job.given.values())
         if job.samples == 1 and not any(repeats):
             raise InputError(f"The judge {judge.name} needs several samples an item. Give --samples.")
     elif isinstance(judge, FunctionJudge):

@@ -5,16 +5,15 @@ import hashlib
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from typing import Never
 
 from tqdm import tqdm
 
 from llmeval.grading.grader import Grader
-from llmeval.judges.protocol import Case, Reply, Response, Score
+from llmeval.judges.protocol import Case, Reply
 from llmeval.runs.calls import Calls
-from llmeval.runs.job import Job, Output
+from llmeval.runs.job import Job, JudgeColumn, Row
 from llmeval.tasks.task import Item
 
 # One can wait for a slow symbolic comparison while the other grades plain numbers.
@@ -24,15 +23,6 @@ _GRACE_SECONDS = 2
 # Judges that ask no model still gain from grading some items side by side.
 _LEAST_WORKERS = 16
 _NOT_ASKED = Reply("not asked", "failed")
-
-
-@dataclass(slots=True)
-class Row:
-    position: int
-    output: Output
-    answer: str | None
-    label: bool | None
-    scores: list[Score | None]
 
 
 class Pipeline:
@@ -63,7 +53,7 @@ class Pipeline:
             self._threads.shutdown(cancel_futures=True)
             bar.close()
         places = {name: place for place, name in enumerate(job.names)}
-        return sorted(self._rows, key=lambda row: (row.position, places[row.output.model], row.output.sample))
+        return sorted(self._rows, key=lambda row: (row.position, places[row.model], row.sample))
 
     async def _work(self, order: Iterator[int], bar: "tqdm[Never]") -> None:
         for position in order:
@@ -76,48 +66,45 @@ class Pipeline:
 
     async def _process(self, position: int) -> bool:
         job = self._job
-        outputs = list(job.given.get(position, ()))
+        rows = list(job.given.get(position, ()))
         requests = job.generations(job.items[position])
         for request, reply in zip(requests, await self._calls.ask_all(requests), strict=True):
             if reply is None:
                 return False
-            outputs.append(Output(request.model.label, request.sample, reply.status, reply.text))
-        grade = partial(self._grade, position, [output for output in outputs if output.status != "failed"])
-        rows, case = await asyncio.get_running_loop().run_in_executor(self._threads, grade)
-        asked = {at: column.requests(case) for at, column in enumerate(job.judges) if column.model}
-        replies = iter(await self._calls.ask_all([request for own in asked.values() for request in own]))
-        for at, own in asked.items():
-            self._score(rows, at, case, [next(replies) or _NOT_ASKED for _ in own])
-        failed = [output for output in outputs if output.status == "failed" and output.model in job.names]
-        self._rows += rows + [
-            Row(position, output, None, None, [None] * len(job.judges)) for output in failed
-        ]
+            rows.append(Row(position, request.model.label, request.sample, reply.status, reply.text))
+        answered = [row for row in rows if row.status != "failed"]
+        case = await asyncio.get_running_loop().run_in_executor(
+            self._threads, self._grade, position, answered
+        )
+        # Live reference models serve the agreement judge, and are not measured.
+        measured = [row for row in answered if row.model in job.names]
+        case = Case(case.question, [row.response for row in measured], case.same)
+        asked = [(column, column.requests(case)) for column in job.judges if column.model]
+        replies = iter(await self._calls.ask_all([request for _, own in asked for request in own]))
+        for column, own in asked:
+            _score(measured, column, case, [next(replies) or _NOT_ASKED for _ in own])
+        self._rows += [row for row in rows if row.model in job.names]
         return True
 
-    def _grade(self, position: int, outputs: Sequence[Output]) -> tuple[list[Row], Case]:
-        """Comparing answers can block, so it happens off the event loop."""
+    def _grade(self, position: int, rows: list[Row]) -> Case:
+        """Fill in answers, labels and the scores that compare answers. It may block, so it has a thread."""
         job, grader, item = self._job, self._grader, self._job.items[position]
-        rows, responses = [], []
-        for output in outputs:
-            answer = label = None
-            if grader and output.status != "refused":
-                answer = grader.extract(output.text, item.options, truncated=output.status == "truncated")
-            if grader and item.references and output.model in job.names:
-                label = grader.correct(answer, item.references, item.options)
-            rows.append(Row(position, output, answer, label, [None] * len(job.judges)))
-            responses.append(Response(output.model, output.sample, output.text, answer))
+        for row in rows:
+            if grader and row.status != "refused":
+                row.answer = grader.extract(row.text, item.options, truncated=row.status == "truncated")
+            if grader and item.references and row.model in job.names:
+                row.label = grader.correct(row.answer, item.references, item.options)
         same = partial(grader.same, options=item.options) if grader else str.__eq__
-        case = Case(job.question(item), responses, same)
-        for at, column in enumerate(job.judges):
+        case = Case(job.question(item), [row.response for row in rows], same)
+        for column in job.judges:
             if column.model is None:
-                self._score(rows, at, case, [])
-        # Live reference models come last. They serve the agreement judge, and are not measured.
-        measured = sum(response.model in job.names for response in responses)
-        return rows[:measured], Case(case.question, responses[:measured], same)
+                _score(rows, column, case, [])
+        return case
 
-    def _score(self, rows: list[Row], at: int, case: Case, replies: Sequence[Reply]) -> None:
-        for row, score in zip(rows, self._job.judges[at].judge.scores(case, replies), strict=True):
-            row.scores[at] = score
+
+def _score(rows: list[Row], column: JudgeColumn, case: Case, replies: Sequence[Reply]) -> None:
+    for row, score in zip(rows, column.judge.scores(case, replies), strict=True):
+        row.scores[column.name] = score
 
 
 def _rank(item: Item) -> bytes:

@@ -5,7 +5,7 @@ from collections import Counter
 import pandas as pd
 
 from llmeval.judges.protocol import Case, Messages, Response
-from llmeval.runs.job import Job, Output
+from llmeval.runs.job import Job
 from llmeval.runs.model import Model, Request
 from llmeval.runs.store import RunStore
 
@@ -30,13 +30,12 @@ def preview(job: Job, store: RunStore) -> pd.DataFrame:
         return text
 
     for position, item in job.items.items():
-        outputs = [output for output in job.given.get(position, ()) if output.status != "failed"]
+        responses = [row.response for row in job.given.get(position, ()) if row.status != "failed"]
         for request in job.generations(item):
             name, text = request.model.label, look_up(request)
             if name in job.names:
                 pending = f"[{name}'s response {request.sample} to item {item.id}]"
-                outputs.append(Output(name, request.sample, "ok", pending if text is None else text))
-        responses = [Response(output.model, output.sample, output.text) for output in outputs]
+                responses.append(Response(name, request.sample, pending if text is None else text))
         for column in job.judges:
             for request in column.requests(Case(job.question(item), responses, str.__eq__)):
                 look_up(request)

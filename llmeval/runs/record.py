@@ -16,9 +16,8 @@ import numpy as np
 
 from llmeval import __version__
 from llmeval.runs.calls import Usage
-from llmeval.runs.job import Job
+from llmeval.runs.job import Job, Row
 from llmeval.runs.model import GENERATED, Model
-from llmeval.runs.pipeline import Row
 from llmeval.runs.store import FORMAT_VERSION
 from llmeval.runs.table import one_scale
 from llmeval.scores.formats.write import replacing
@@ -37,18 +36,20 @@ def describe_run(
         counts = vars(usage[model]) | {"dropped": sorted(usage[model].dropped)}
         return model.settings() | {name: value for name, value in counts.items() if value is not None}
 
-    live = {model.label: asked(model) for model in job.models}
-    statuses: dict[str, Counter[str]] = {name: Counter() for name in job.names}
+    by_model: dict[str, list[Row]] = {name: [] for name in job.names}
     for row in rows:
-        statuses[row.output.model][row.output.status] += 1
-    unread = Counter(row.output.model for row in rows if row.output.status == "ok" and row.answer is None)
+        by_model[row.model].append(row)
+
+    def outcome(own: list[Row]) -> Record:
+        unread = sum(row.status == "ok" and row.answer is None for row in own)
+        return {"statuses": Counter(row.status for row in own), "no_answer": job.task and unread}
+
+    live = {model.label: asked(model) for model in job.models}
     task, first = job.task, next(iter(job.items.values()))
     judges = []
-    for at, column in enumerate(job.judges):
+    for column in job.judges:
         against = getattr(column.judge, "against", None) if column.model is None else None
-        scores = [
-            row.scores[at] for row in rows if row.output.status != "failed" and row.output.model != against
-        ]
+        scores = [row.scores[column.name] for row in rows if row.status != "failed" and row.model != against]
         values, scale = one_scale(scores)
         judges.append(
             {"name": column.judge.name, "column": column.name, **column.judge.settings()}
@@ -65,11 +66,7 @@ def describe_run(
         "items": {"planned": len(job.items), "done": len({row.position for row in rows})},
         "first_prompt": task.messages(first, job.shots) if task and job.asked else None,
         "prompt_template": task and task.prompt.template,
-        "models": [
-            live.get(name, {"name": name})
-            | {"statuses": dict(statuses[name]), "no_answer": task and unread[name]}
-            for name in job.names
-        ],
+        "models": [live.get(name, {"name": name}) | outcome(own) for name, own in by_model.items()],
         "reference_models": [asked(model) for model in job.references],
         "judges": judges,
         "grader_timeouts": timeouts,
@@ -155,6 +152,6 @@ def _tell_about_model(name: str, model: Record) -> None:
 def _fingerprint(job: Job) -> str:
     digest = hashlib.sha256()
     for position, item in job.items.items():
-        outputs = sorted(output[:4] for output in job.given.get(position, ()))
+        outputs = sorted((row.model, row.sample, row.status, row.text) for row in job.given.get(position, ()))
         digest.update(json.dumps([item.id, item.question, outputs]).encode())
     return digest.hexdigest()[:16]

@@ -16,10 +16,10 @@ from llmeval.judges.protocol import Judge
 from llmeval.runs.annotations import carry_over, previous_columns
 from llmeval.runs.calls import Calls
 from llmeval.runs.faults import Stop
-from llmeval.runs.job import Job, plan_job
+from llmeval.runs.job import Job, Row, plan_job
 from llmeval.runs.loop import run_to_end
 from llmeval.runs.model import Model, require_range
-from llmeval.runs.pipeline import Pipeline, Row
+from llmeval.runs.pipeline import Pipeline
 from llmeval.runs.preview import preview
 from llmeval.runs.record import describe_run, tell_user, write_record
 from llmeval.runs.recorded import read_recorded

@@ -10,8 +10,7 @@ import pyarrow as pa
 
 from llmeval.judges.prompted import Pairwise
 from llmeval.judges.protocol import Score
-from llmeval.runs.job import Job
-from llmeval.runs.pipeline import Row
+from llmeval.runs.job import Job, Row
 from llmeval.runs.recorded import POSITION
 from llmeval.scores.schema import question_hash
 from llmeval.text import counted
@@ -36,18 +35,17 @@ def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: in
     items = {position: job.items[position] for position in set(positions)}
     prompts = {position: job.question(item) for position, item in items.items()}
     hashes = {position: question_hash(item.question) for position, item in items.items()}
-    outputs = [row.output for row in rows]
     columns: dict[str, Any] = {
         "item": _text([items[position].id for position in positions]),
-        "model": _text([output.model for output in outputs]),
-        "sample": np.array([output.sample for output in outputs], np.int64),
+        "model": _text([row.model for row in rows]),
+        "sample": np.array([row.sample for row in rows], np.int64),
         "label": np.array([row.label for row in rows], float),
-        **{it.name: one_scale([row.scores[at] for row in rows])[0] for at, it in enumerate(job.judges)},
-        "status": _text([output.status for output in outputs]),
+        **{it.name: one_scale([row.scores.get(it.name) for row in rows])[0] for it in job.judges},
+        "status": _text([row.status for row in rows]),
         "answer": _text([row.answer for row in rows]),
         "prompt": _text([prompts[position] for position in positions]),
-        "response": _text([None if output.status == "failed" else output.text for output in outputs]),
-        "error": _text([output.text or None if output.status == "failed" else None for output in outputs]),
+        "response": _text([None if row.status == "failed" else row.text for row in rows]),
+        "error": _text([row.text or None if row.status == "failed" else None for row in rows]),
         "question_hash": _text([hashes[position] for position in positions]),
     }
     table = pd.DataFrame(columns, copy=False)
@@ -92,7 +90,7 @@ def _pass_through(table: pd.DataFrame, recorded: pd.DataFrame, rows: Sequence[Ro
     names = [
         name for name in recorded.columns if name not in (*table.columns, POSITION, "question", RUN_LABEL)
     ]
-    sources = [-1 if row.output.source is None else row.output.source for row in rows]
+    sources = [-1 if row.source is None else row.source for row in rows]
     shared = recorded.columns.intersection(["label", "prompt"])
     given = recorded[[*names, *shared]].reindex(sources).set_axis(table.index)
     for name in names:
@@ -103,10 +101,8 @@ def _pass_through(table: pd.DataFrame, recorded: pd.DataFrame, rows: Sequence[Ro
     for name in {"task", "cluster"}.intersection(names):
         table[name] = table[name].groupby(np.array([row.position for row in rows])).transform("first")
     if "label" in given.columns:
-        if differing := int(((given["label"] - table["label"]).abs() > 0).sum()):
-            notes.warning(
-                f"The grader's verdict replaces {counted(differing, 'differing label')} in the file."
-            )
+        if count := int(((given["label"] - table["label"]).abs() > 0).sum()):
+            notes.warning(f"The grader's verdict replaces {counted(count, 'differing label')} in the file.")
         table["label"] = table["label"].fillna(given["label"]).mask(table["status"] == "failed")
 
 
@@ -131,9 +127,9 @@ def _as_battles(table: pd.DataFrame, job: Job, rows: Sequence[Row]) -> pd.DataFr
         return table
     texts: dict[int, dict[int, str]] = {}
     for row in rows:
-        if row.output.model == opponent and row.output.status != "failed":
-            texts.setdefault(row.position, {})[row.output.sample] = row.output.text
-    faced = ((texts.get(row.position), row.output.sample) for row in rows)
+        if row.model == opponent and row.status != "failed":
+            texts.setdefault(row.position, {})[row.sample] = row.text
+    faced = ((texts.get(row.position), row.sample) for row in rows)
     table.insert(table.columns.tolist().index("model") + 1, "opponent", opponent)
     table["opponent_response"] = _text([own and own.get(sample, own[min(own)]) for own, sample in faced])
     # A battle whose other side is missing cannot be labeled.
