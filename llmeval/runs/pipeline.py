@@ -20,7 +20,7 @@ from llmeval.tasks.task import Item
 _GRADING_THREADS = 2
 # How long replies that are already paid for may take to arrive after a fatal error.
 _GRACE_SECONDS = 2
-# Judges that ask no model still gain from grading some items side by side.
+# Keeps the grading threads fed when few requests, or none, are in flight.
 _LEAST_WORKERS = 16
 _NOT_ASKED = Reply("not asked", "failed")
 

@@ -14,8 +14,11 @@ from llmeval.grading.equivalence.numerals import exact_value, rounding_error
 from llmeval.grading.equivalence.regions import INEQUALITY, as_intervals, ascending
 from llmeval.grading.equivalence.units import split_unit
 
+# Characters. Real answers are far shorter, and the bound keeps every pattern's work small.
 MAX_ANSWER = 1000
+# Lists in tuples in matrices nest a few levels; deeper text only costs time.
 _MAX_DEPTH = 12
+# Each ± doubles the members of a list.
 _MAX_SIGNS = 3
 _LIST = r"[,;] ?(?:(?:and|or)\b)?|\b(?:and|or)\b"
 _NAME = re.compile(

@@ -9,6 +9,7 @@ import weakref
 from contextlib import suppress
 from pathlib import Path
 
+# Real comparisons take milliseconds. One that takes this long, such as a tower of powers, will not end.
 CPU_SECONDS = 5.0
 
 

@@ -18,8 +18,11 @@ import sympy
 from math_verify import LatexExtractionConfig, LatexNormalizationConfig, parse, verify
 from sympy.parsing import sympy_parser
 
+# Room for SymPy many times over, but not for a number that would fill the machine.
 MEMORY_BYTES = 2 << 30
+# Twice what a float holds, so that cancellation in a sum leaves enough digits to compare.
 DIGITS = 30
+# A gap with no digit among so many counts as zero.
 MAX_DIGITS = 1000
 # Units are gone already, and math-verify would take the variables m, s and t for more of them.
 LATEX = LatexExtractionConfig(

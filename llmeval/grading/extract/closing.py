@@ -6,6 +6,7 @@ from llmeval.grading.equivalence.compare import MAX_ANSWER
 from llmeval.grading.extract.prose import SPAN, UNDECIDED, unmarked
 from llmeval.grading.extract.readers import Reader
 
+# Characters: room for the longest answer and the remarks after it.
 _TAIL = 2 * MAX_ANSWER
 _SENTENCE_END = re.compile(
     rf"{SPAN}|(?P<end>[.!?。](?<!\bRs\.)(?<![ap]\.m\.)(?<!approx\.)(?<!\bMr\.)(?<!\bMrs\.)"

@@ -10,6 +10,7 @@ from typing import Literal
 
 from llmeval.grading.equivalence.compare import MAX_ANSWER
 
+# The last mark decides, so a response that loops need not be read in full.
 MAX_MARKS = 64
 
 

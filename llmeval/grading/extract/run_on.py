@@ -23,6 +23,7 @@ _WORD_PROBLEM = re.compile(
     r"(?![^\n]*?\b(?:[Ww]ait|Hmm|But|I|[Ww]e|[Ll]et me|[Aa]ctually)\b)(?=[^\n]*?\d)"
     r"[^\n]*?[.,] {1,2}(?:[Hh]ow (?:many|much|long|old|far)|[Ww]hat (?:is|was|are|will))\b"
 )
+# The text before each is searched for an answer, so their number bounds the time.
 _MAX_QUESTIONS = 4
 
 
