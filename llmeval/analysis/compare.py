@@ -89,7 +89,7 @@ def _compare_once(prepared: Pair) -> Comparison:
     pair, options = prepared.models, prepared.options
     mix = task_mix(options.macro, paired)
     effective = None
-    gaps = differences(table, *pair, mix) if paired and options.method == "auto" else None
+    gaps = differences(table, pair, mix) if paired and options.method == "auto" else None
     if gaps is not None:
         found, options = [gaps], options.for_differences()
         with naming(f"{pair[1]} minus {pair[0]}, on the items that both answered"):

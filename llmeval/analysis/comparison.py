@@ -1,6 +1,7 @@
 """The question that a comparison asks, and its answer."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 import pandas as pd
 
@@ -8,6 +9,8 @@ from llmeval.arrays import Bounds
 from llmeval.errors import InputError, require_alpha, require_choice
 from llmeval.stats.options import ALTERNATIVES, Alternative, require_margin
 from llmeval.text import Displayed, counted, decimal_style, span
+
+Verdict = Literal["better", "not worse", "worse", "inconclusive"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +52,7 @@ class Hypothesis:
             return []
         return [f"With alternative {self.alternative!r}, the candidate can only be found worse."]
 
-    def verdict_for(self, low: float, high: float) -> str:
+    def verdict_for(self, low: float, high: float) -> Verdict:
         least_gain, most_gain = (low, high) if self.higher_is_better else (-high, -low)
         if least_gain > 0:
             return "better"
@@ -88,8 +91,12 @@ class Comparison(Displayed, Hypothesis):
     @property
     def decision(self) -> str:
         """The verdict as a sentence."""
+        return self.decision_with(f"{self.margin:g}")
+
+    def decision_with(self, margin: str) -> str:
+        """The verdict as a sentence, with the margin written as given."""
         new, old = self.candidate, self.baseline
-        by_margin = f" by more than {self.margin:g}" if self.margin else ""
+        by_margin = f" by more than {margin}" if self.margin else ""
         sentences = {
             "better": f"{new} is better than {old}.",
             "not worse": f"{new} is not worse than {old}{by_margin}.",

@@ -9,7 +9,7 @@ import pandas as pd
 
 from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.table.groups import Group, groups
-from llmeval.analysis.table.opening import ScoreTable, Table, open_table
+from llmeval.analysis.table.opening import ScoreTable, open_table, value_range
 from llmeval.arrays import Bounds, Floats
 from llmeval.errors import InputError
 from llmeval.sampling.series import Rows, Series, correlation
@@ -24,7 +24,11 @@ _COLUMNS = (
     *("false_accept_rate", "false_reject_rate", "slope", "slope_se", "labels_saved", "note", "curve"),
 )
 # A gain in precision below this is not worth a judge's calls.
-_HELPFUL_GAIN = 1.1
+HELPFUL_GAIN = 1.1
+# A judge is on another scale once this share of its scores lie this many label ranges from the middle.
+_STRAY_SHARE, _STRAY_DISTANCE = 0.1, 0.75
+# With this correlation a judge can add about a fifth to the labels, so a lesser gain has another cause.
+_USEFUL_CORRELATION = 0.4
 
 
 def diagnose(table: ScoreTable, *, bounds: Bounds | None = None, seed: int = 0) -> pd.DataFrame:
@@ -41,18 +45,13 @@ def diagnose(table: ScoreTable, *, bounds: Bounds | None = None, seed: int = 0) 
        agreement  false_accept_rate  false_reject_rate
     0       0.75                0.5                0.0
     """
-    opened = open_table(table, AnalysisOptions.among(locals()))
+    opened = open_table(table, AnalysisOptions.among(locals())).answered()[0]
     opened.log_left_out()
-    return diagnose_table(opened)
-
-
-def diagnose_table(table: Table) -> pd.DataFrame:
-    """`diagnose`, for an opened table."""
-    opened = table.answered()[0]
     judges = [column.name for column in opened.columns if column.kind == "judge"]
     found = groups(opened)
-    labels = np.concatenate([[np.nan], *(group.series.core.labels for group in found)])
-    scale = opened.options.bounds or (np.fmin.reduce(labels), np.fmax.reduce(labels))
+    scale = opened.options.bounds or value_range(
+        np.concatenate([[], *(it.series.core.labels for it in found)])
+    )
     records = [
         {"model": group.key[0], "judge": judge, **_diagnosis(group, judge, opened.options, scale)}
         for group in found
@@ -62,7 +61,7 @@ def diagnose_table(table: Table) -> pd.DataFrame:
 
 
 def _diagnosis(group: Group, judge: str, options: Options, scale: Bounds) -> dict[str, Any]:
-    counts = {"n_labeled": int((~np.isnan(group.series.core.labels)).sum()), "curve": []}
+    counts = {"n_labeled": group.n_labeled, "curve": []}
     if judge not in group.judges:
         return {**counts, "failure_rate": 1.0, "note": "It scored none of this model's responses."}
     series = _with_one_judge(group.series, judge)
@@ -96,7 +95,7 @@ def _diagnosis(group: Group, judge: str, options: Options, scale: Bounds) -> dic
 def _on_scale(score: Floats, least: float, most: float, label: Floats, scale: Bounds) -> bool:
     """Whether scores that run from `least` to `most` use the labels' scale. A few strays do not matter."""
     low, high = scale
-    wider = (abs(score - (low + high) / 2) > 0.75 * (high - low)).mean() >= 0.1
+    wider = (abs(score - (low + high) / 2) > _STRAY_DISTANCE * (high - low)).mean() >= _STRAY_SHARE
     # Such as 1 to 5 beside labels of 1 to 10, or 0 to 1 beside labels of -1 to 1.
     narrower = (high > 1 and most <= max(1, (label.min() + label.max()) / 2)) or low + high <= 0 <= least
     return not (wider or narrower)
@@ -116,19 +115,13 @@ def _with_one_judge(series: Series, judge: str) -> Series:
 def _score_summary(rows: Rows) -> list[float]:
     scored = ~np.isnan(rows.x[:, 0])
     score, weight = rows.x[scored, 0], rows.weights[scored]
-    return [
-        rows.weights.sum(),
-        weight.sum(),
-        weight @ score,
-        score.min(initial=np.inf),
-        score.max(initial=-np.inf),
-    ]
+    return [rows.weights.sum(), weight.sum(), weight @ score, *value_range(score)]
 
 
 def _why_not(figures: dict[str, Any], constant: bool, n_unlabeled: int, labels_alike: bool) -> str:
     """Why the judge does not help, or nothing if it does."""
     labeled = figures["n_labeled"]
-    if figures["labels_saved"] >= (_HELPFUL_GAIN - 1) * labeled:
+    if figures["labels_saved"] >= (HELPFUL_GAIN - 1) * labeled:
         return ""
     if n_unlabeled == 0:
         reason = "every response is labeled already"
@@ -140,9 +133,9 @@ def _why_not(figures: dict[str, Any], constant: bool, n_unlabeled: int, labels_a
         reason = f"it failed on {figures['failure_rate']:.0%} of the responses"
     elif math.isnan(figures["correlation"]):
         reason = "it gives every labeled response the same score"
-    elif n_unlabeled < labeled and abs(figures["correlation"]) > 0.4:
+    elif n_unlabeled < labeled and abs(figures["correlation"]) > _USEFUL_CORRELATION:
         reason = f"only {n_unlabeled:,} responses are unlabeled; have it score more"
-    elif abs(figures["correlation"]) > 0.4:
+    elif abs(figures["correlation"]) > _USEFUL_CORRELATION:
         reason = "the labels are too few, or on too few items, to calibrate it"
     else:
         reason = f"its scores predict the labels too weakly (correlation {figures['correlation']:.2f})"

@@ -1,10 +1,8 @@
 """Each model's mean label, with an interval."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from llmeval.analysis.options import AnalysisOptions, listed
@@ -17,6 +15,7 @@ from llmeval.stats.mean import estimate_series
 from llmeval.stats.options import Alternative, IntervalKind, Method, Options, Population, Regressor
 
 _FIELDS = ("estimate", "se", "low", "high", "n_labeled", "n_unlabeled", "effective_labels", "method", "note")
+_NO_ESTIMATE = {"n_labeled": 0, "n_unlabeled": 0, "method": "none", "note": ""}
 
 
 def estimate(
@@ -60,30 +59,19 @@ def estimate_table(opened: Table, keys: Sequence[str] = ()) -> pd.DataFrame:
     titles = ["model", *(f"by_{name}" if name in (*_FIELDS, "judges", "n_failed") else name for name in keys)]
     records = []
     for key in [*found, *sorted(failures.keys() - found.keys(), key=str)]:
-        record = estimate_group(found.get(key), opened.options)
+        record: dict[str, Any] = {**_NO_ESTIMATE, "judges": []}
+        if key in found:
+            record |= _estimate_group(found[key], opened.options)
         if failures[key]:
             record["note"] = f"{record['note']} {failure_note(failures[key])}".strip()
-        records.append({**dict(zip(titles, key, strict=True)), **record, "n_failed": failures[key]})
+        records.append({**record, **dict(zip(titles, key, strict=True)), "n_failed": failures[key]})
     return pd.DataFrame(records, columns=[*titles, *_FIELDS[:-1], "judges", "n_failed", "note"])
 
 
-def estimate_group(group: Group | None, options: Options) -> dict[str, Any]:
-    if group is None:
-        return unestimated(None, "")
+def _estimate_group(group: Group, options: Options) -> dict[str, Any]:
     try:
-        result = estimate_series(group.series, options)
+        figures = vars(estimate_series(group.series, options))
     except InputError as error:
-        return unestimated(group, str(error))
-    return {**{name: getattr(result, name) for name in _FIELDS}, "judges": list(group.judges)}
-
-
-def unestimated(group: Group | None, reason: str) -> dict[str, Any]:
-    labeled = 0 if group is None else int((~np.isnan(group.series.core.labels)).sum())
-    return {
-        **dict.fromkeys(_FIELDS, math.nan),
-        "n_labeled": labeled,
-        "n_unlabeled": 0 if group is None else sum(group.series.collect(len)) - labeled,
-        "method": "none",
-        "judges": [] if group is None else list(group.judges),
-        "note": reason,
-    }
+        unlabeled = sum(group.series.collect(len)) - group.n_labeled
+        figures = {"n_labeled": group.n_labeled, "n_unlabeled": unlabeled, "note": str(error)}
+    return {**figures, "judges": list(group.judges)}

@@ -47,6 +47,10 @@ class AnalysisOptions(Options):
         return {it.name: value for it in fields(self) if (value := getattr(self, it.name)) != it.default}
 
     @property
+    def level(self) -> str:
+        return f"{100 * (1 - self.alpha):g}%"
+
+    @property
     def names_a_model(self) -> bool:
         return self.baseline is not None or self.candidate is not None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from llmeval.stats.simultaneous import difference_floors, rank_ranges
 from llmeval.text import Displayed, aligned, decimal_style, span
 
 OVERALL = "(overall)"
+# The work and the table of differences grow with the square of this.
 _MOST_MODELS = 500
 _BOARD = ("task", "model", "rank", "best_rank", "worst_rank", "estimate", "se", "low", "high", "n_labeled")
 
@@ -43,26 +45,22 @@ class Ranking(Displayed):
         level, blocks = f"{100 * (1 - self.alpha):g}%", []
         for task, board in self.models.groupby("task", sort=False):
             style = decimal_style(*(board["high"] - board["low"]))
-            lines = [
-                [
-                    row["model"],
-                    str(row["rank"]),
-                    " to ".join(dict.fromkeys(map(str, (row["best_rank"], row["worst_rank"])))),
-                    format(row["estimate"], style),
-                    span(row["low"], row["high"], style),
-                    f"{row['n_labeled']:,}",
-                ]
-                for row in board.to_dict("records")
-            ]
+            lines = [_line(row, style) for row in board.to_dict("records")]
             header = ["model", "rank", "could be", "estimate", f"{level} interval", "labels"]
-            title = (
-                ""
-                if self.models["task"].nunique() == 1
-                else f"{'Overall' if task == OVERALL else str(task)}\n"
-            )
+            title = f"{'Overall' if task == OVERALL else task}\n" if self.models["task"].nunique() > 1 else ""
             blocks.append(title + aligned(header, lines))
         closing = f'All of a table\'s "could be" ranges hold together with {level} confidence.'
         return "\n\n".join([*blocks, "\n".join([closing, *self.notes])])
+
+
+def rank_range(row: dict[Any, Any]) -> str:
+    """The ranks that a row of `Ranking.models` could have, such as "2 to 4"."""
+    return " to ".join(map(str, dict.fromkeys([row["best_rank"], row["worst_rank"]])))
+
+
+def _line(row: dict[Any, Any], style: str) -> list[str]:
+    interval = format(row["estimate"], style), span(row["low"], row["high"], style)
+    return [row["model"], str(row["rank"]), rank_range(row), *interval, f"{row['n_labeled']:,}"]
 
 
 def rank(
@@ -100,7 +98,7 @@ def rank_table(table: Table) -> Ranking:
         )
     tasks = opened.levels.get("task", ())
     boards: list[dict[str, Any]] = []
-    pairs: list[dict[str, Any]] = []
+    pairs: list[tuple[Any, ...]] = []
     for task in [OVERALL, *(tasks if len(tasks) > 1 else ())]:
         scope = opened if task == OVERALL else opened.having("task", [task])
         try:
@@ -108,7 +106,7 @@ def rank_table(table: Table) -> Ranking:
         except InputError as error:
             board, gaps, remarks = [], [], [str(error)]
         boards += [{"task": task, **row} for row in board]
-        pairs += [{"task": task, **row} for row in gaps]
+        pairs += [(task, *row) for row in gaps]
         notes += [remark if task == OVERALL else f"{task}: {remark}" for remark in remarks]
     if not boards:
         raise InputError(" ".join(notes))
@@ -132,7 +130,7 @@ def _stragglers(table: Table, models: Sequence[str]) -> dict[str, str]:
 
 def _leaderboard(
     table: Table, left_out: Sequence[str] = ()
-) -> tuple[list[dict[str, Any]], list[dict[str, Any]], list[str]]:
+) -> tuple[list[dict[str, Any]], list[tuple[Any, ...]], list[str]]:
     models = sorted(model for (model,) in table.count("model") if model not in left_out)
     if not models:
         return [], [], []
@@ -153,27 +151,16 @@ def _leaderboard(
     results = [summarise(fit, joint.mean(index)) for index, fit in enumerate(fits)]
     floors = difference_floors(joint, table.options)
     best, worst = rank_ranges(floors if higher_is_better else floors.T)
-    merit = np.array([result.estimate for result in results]).round(12) * (1 if higher_is_better else -1)
-    order, names = np.argsort(-merit, kind="stable").tolist(), [group.key[0] for group in found]
+    estimates = np.array([result.estimate for result in results])
+    merit = estimates.round(12) * (1 if higher_is_better else -1)  # rounding error must not break a tie
+    names, ranks = [group.key[0] for group in found], 1 + (merit > merit[:, None]).sum(axis=1)
+    order = np.argsort(ranks, kind="stable")
     board = [
-        {
-            **vars(results[at]),
-            "model": names[at],
-            "rank": 1 + int((merit > merit[at]).sum()),
-            "best_rank": int(best[at]),
-            "worst_rank": int(worst[at]),
-        }
+        dict(vars(results[at]), model=names[at], rank=ranks[at], best_rank=best[at], worst_rank=worst[at])
         for at in order
     ]
     gaps = [
-        {
-            "model": names[a],
-            "other": names[b],
-            "estimate": results[a].estimate - results[b].estimate,
-            "low": floors[a, b],
-            "high": -floors[b, a],
-        }
-        for place, a in enumerate(order)
-        for b in order[place + 1 :]
+        (names[a], names[b], estimates[a] - estimates[b], floors[a, b], -floors[b, a])
+        for a, b in combinations(order, 2)
     ]
     return board, gaps, notes

@@ -7,18 +7,23 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from llmeval.cli.options import Alpha, LabelBounds, Seed, TableSource, option_group
+from llmeval.cli import options
 
 
 def _estimator(help: str, *names: str) -> Any:
     return Option(*names, help=help, rich_help_panel="The estimator")
 
 
+Population = Annotated[str, _estimator("infinite: items like these. finite: exactly these rows.")]
+
+
 @dataclass(frozen=True)
 class Analysis:
-    alpha: Alpha = 0.05
-    bounds: LabelBounds = None
-    seed: Seed = 0
+    """Each group holds keywords of the Python function that its command calls."""
+
+    alpha: options.Alpha = 0.05
+    bounds: options.LabelBounds = None
+    seed: options.Seed = 0
     method: Annotated[
         str,
         _estimator(
@@ -26,18 +31,30 @@ class Analysis:
             "spline, histogram or venn-abers."
         ),
     ] = "auto"
-    population: Annotated[str, _estimator("infinite: items like these. finite: exactly these rows.")] = (
-        "infinite"
-    )
+    population: Population = "infinite"
     covariates: Annotated[
         list[str] | None, _estimator("Another column that predicts the label; repeatable.", "--covariate")
     ] = None
     macro: Annotated[bool, _estimator("Weigh tasks equally, not items.", "--macro")] = False
 
 
-analyses = option_group("analysis", Analysis)
-Interval = Annotated[str, _estimator("score, wald, bootstrap or jackknife.")]
-MinBinSize = Annotated[int, _estimator("The fewest labels in a step of --method isotonic.")]
+@dataclass(frozen=True)
+class Estimating(Analysis):
+    alternative: options.Alternative = "two-sided"
+    interval: Annotated[str, _estimator("score, wald, bootstrap or jackknife.")] = "score"
+    min_bin_size: Annotated[int, _estimator("The fewest labels in a step of --method isotonic.")] = 1
+
+
+@dataclass(frozen=True)
+class Deciding(Analysis):
+    baseline: options.Baseline = None
+    candidate: options.Candidate = None
+    margin: options.Margin = 0.0
+    alternative: options.Alternative = "two-sided"
+    higher_is_better: options.HigherIsBetter = True
+    sequential: Annotated[bool, Option("--sequential", help="Stay valid however often you look.")] = False
+
+
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Read Parquet files on the Dask cluster of this scheduler.")
 ]
@@ -45,7 +62,7 @@ Scheduler = Annotated[
 
 @contextmanager
 def opened(
-    source: TableSource, analysis: Analysis, scheduler: str | None = None, by: Sequence[str] = ()
+    source: options.TableSource, analysis: Analysis, scheduler: str | None = None, by: Sequence[str] = ()
 ) -> Iterator[Any]:
     """The table with just the columns that the analysis needs, here or on the scheduler's cluster."""
     keep = [*by, *(analysis.covariates or ())]

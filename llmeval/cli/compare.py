@@ -1,36 +1,23 @@
+from dataclasses import dataclass
 from typing import Annotated
 
 from typer import Option
 
-from llmeval.cli.analysis_options import Analysis, Interval, MinBinSize, Scheduler, analyses, opened
-from llmeval.cli.options import (
-    Alternative,
-    Baseline,
-    Candidate,
-    Gate,
-    HigherIsBetter,
-    Json,
-    Margin,
-    TableSource,
-    reads_table,
-)
+from llmeval.cli.analysis_options import Deciding, Estimating, Scheduler, opened
+from llmeval.cli.options import Gate, Json, TableSource, option_group, reads_table
 from llmeval.cli.output import exit_by_verdict, show
 
 
+@dataclass(frozen=True)
+class Comparing(Estimating, Deciding):
+    assume: Annotated[str | None, Option(help="With --sequential: label-shift or concept-shift.")] = None
+
+
 @reads_table
-@analyses
+@option_group("asked", Comparing)
 def command(
     source: TableSource,
-    analysis: Analysis,
-    baseline: Baseline = None,
-    candidate: Candidate = None,
-    margin: Margin = 0.0,
-    alternative: Alternative = "two-sided",
-    higher_is_better: HigherIsBetter = True,
-    sequential: Annotated[bool, Option("--sequential", help="Stay valid however often you look.")] = False,
-    assume: Annotated[str | None, Option(help="With --sequential: label-shift or concept-shift.")] = None,
-    interval: Interval = "score",
-    min_bin_size: MinBinSize = 1,
+    asked: Comparing,
     scheduler: Scheduler = None,
     gate: Gate = False,
     as_json: Json = False,
@@ -38,20 +25,8 @@ def command(
     """Say whether the candidate is better than the baseline."""
     from llmeval.analysis.compare import compare
 
-    with opened(source, analysis, scheduler) as table:
-        result = compare(
-            table,
-            baseline,
-            candidate,
-            margin=margin,
-            alternative=alternative,
-            higher_is_better=higher_is_better,
-            sequential=sequential,
-            assume=assume,
-            interval=interval,
-            min_bin_size=min_bin_size,
-            **vars(analysis),
-        )
+    with opened(source, asked, scheduler) as table:
+        result = compare(table, **vars(asked))
     show(result, as_json)
     if gate:
         exit_by_verdict(result.verdict)

@@ -5,17 +5,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from llmeval.cli.options import (
-    Alpha,
-    Alternative,
-    Baseline,
-    Candidate,
-    Json,
-    LabelBounds,
-    TableSource,
-    option_group,
-    reads_table,
-)
+from llmeval.cli import options
+from llmeval.cli.analysis_options import Population
 from llmeval.cli.output import show
 
 
@@ -24,22 +15,20 @@ def _assumed(help: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Question:
+class Planning:
     width: Annotated[float | None, Option(help="The interval's whole width: 0.04 is ±0.02.")] = None
     gap: Annotated[float | None, Option(help="The true difference between two models to detect.")] = None
     power: Annotated[float, Option(help="The chance of detecting the gap.")] = 0.8
-    alpha: Alpha = 0.05
-    alternative: Alternative = "two-sided"
+    alpha: options.Alpha = 0.05
+    alternative: options.Alternative = "two-sided"
     model: Annotated[str | None, Option(help="Plan the width for this model only.")] = None
-    baseline: Baseline = None
-    candidate: Candidate = None
+    baseline: options.Baseline = None
+    candidate: options.Candidate = None
     available: Annotated[
         float | None, Option(help="The rows or items that can be judged, or inf. By default, the table's.")
     ] = None
-    population: Annotated[str, Option(help="infinite: items like these. finite: exactly these rows.")] = (
-        "infinite"
-    )
-    bounds: LabelBounds = None
+    population: Population = "infinite"
+    bounds: options.LabelBounds = None
     label_price: Annotated[float | None, Option(help="The price of labeling one response.")] = None
     judge_price: Annotated[float | None, Option(help="The price of judging one response.")] = None
     accuracy: Annotated[float | None, _assumed("The mean of 0/1 labels.")] = None
@@ -52,11 +41,11 @@ class Question:
     correlation: Annotated[float | None, _assumed("The judge's correlation with the label.")] = None
 
 
-@reads_table
-@option_group("question", Question)
-def command(source: TableSource, question: Question, as_json: Json = False) -> None:
+@options.reads_table
+@options.option_group("asked", Planning)
+def command(source: options.TableSource, asked: Planning, as_json: options.Json = False) -> None:
     """Say how many labels a width or a gap needs, with and without the judge."""
     from llmeval.analysis.plan.plan import plan
 
-    table = source.read(question.bounds, keep=()) if source.files else None
-    show(plan(table, **vars(question)), as_json)
+    table = source.read(asked.bounds, keep=()) if source.files else None
+    show(plan(table, **vars(asked)), as_json)

@@ -3,17 +3,17 @@ from typing import Annotated
 
 from typer import Option
 
-from llmeval.cli.analysis_options import Analysis, analyses, opened
-from llmeval.cli.options import HigherIsBetter, Json, TableSource, reads_table
+from llmeval.cli.analysis_options import Analysis, opened
+from llmeval.cli.options import HigherIsBetter, Json, TableSource, option_group, reads_table
 from llmeval.cli.output import show
 from llmeval.errors import InputError
 
 
 @reads_table
-@analyses
+@option_group("asked", Analysis)
 def command(
     source: TableSource,
-    analysis: Analysis,
+    asked: Analysis,
     higher_is_better: HigherIsBetter = True,
     out: Annotated[Path | None, Option(help="Also write the leaderboard as a table.")] = None,
     as_json: Json = False,
@@ -26,8 +26,8 @@ def command(
     out = out and out.expanduser()
     if out and out.is_file() and out.stat().st_size and "best_rank" not in open_table(out).header:
         raise InputError(f"{out} exists and is not a leaderboard, so it stays. Give --out another name.")
-    with opened(source, analysis) as table:
-        ranking = rank(table, higher_is_better=higher_is_better, **vars(analysis))
+    with opened(source, asked) as table:
+        ranking = rank(table, higher_is_better=higher_is_better, **vars(asked))
     if out is not None:
         write_table(ranking.models, out)
     show(ranking, as_json)

@@ -4,15 +4,15 @@ from typing import Annotated
 from typer import Option
 
 from llmeval.cli import options
-from llmeval.cli.analysis_options import Analysis, analyses
+from llmeval.cli.analysis_options import Deciding
 from llmeval.cli.output import show
 
 
 @options.reads_table
-@analyses
+@options.option_group("asked", Deciding)
 def command(
     source: options.TableSource,
-    analysis: Analysis,
+    asked: Deciding,
     out: Annotated[Path, Option(metavar="FILE", help="A .html page, or .md for a pull request.")] = Path(
         "report.html"
     ),
@@ -20,29 +20,13 @@ def command(
     examples: Annotated[
         int, Option(min=0, metavar="N", help="The most responses to quote; 0 quotes none.")
     ] = 4,
-    baseline: options.Baseline = None,
-    candidate: options.Candidate = None,
-    margin: options.Margin = 0.0,
-    alternative: options.Alternative = "two-sided",
-    higher_is_better: options.HigherIsBetter = True,
-    sequential: Annotated[bool, Option("--sequential", help="Let the sequential test decide.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Write a page to hand on, for a table, a run or an experiment."""
     from llmeval.report.write import write_report
 
-    report = write_report(
-        source.files or [],
-        out,
-        title=title,
-        examples=examples,
-        baseline=baseline,
-        candidate=candidate,
-        margin=margin,
-        alternative=alternative,
-        higher_is_better=higher_is_better,
-        sequential=sequential,
-        **vars(analysis),
-        **source.options(),
+    reading = source.options()
+    show(
+        write_report(source.files or [], out, title=title, examples=examples, **vars(asked), **reading),
+        as_json,
     )
-    show(report, as_json)

@@ -9,44 +9,25 @@ from llmeval.text import aligned, decimal_style, figure, span
 if TYPE_CHECKING:
     import pandas as pd
 
+_ADDS_LITTLE = "The judge adds little here; `llmeval diagnose` says why."
+
 
 def format_estimates(estimates: "pd.DataFrame", alpha: float = 0.05) -> str:
+    from llmeval.analysis.diagnostics import HELPFUL_GAIN
+
     keys = list(estimates.columns[: list(estimates.columns).index("estimate")])
     lines, notes, style = [], [], decimal_style(*(estimates["high"] - estimates["low"]))
     for row in estimates.to_dict("records"):
         names = [str(row[key]) for key in keys]
-        figures = [
-            figure(row["estimate"], style),
-            span(row["low"], row["high"], style),
-            f"{row['n_labeled']:,}",
-        ]
-        lines.append(
-            [
-                *names,
-                *figures,
-                f"{row['n_unlabeled']:,}",
-                figure(row["effective_labels"], ",.0f"),
-                row["method"],
-            ]
-        )
-        note = row["note"]
-        if (
-            row["judges"]
-            and row["n_unlabeled"]
-            and row["effective_labels"] < 1.1 * row["n_labeled"]
-            and not note
-        ):
-            note = "The judge adds little here; `llmeval diagnose` says why."
-        notes += [f"{', '.join(names)}: {note}"] * bool(note)
-    header = [
-        *keys,
-        "estimate",
-        f"{100 * (1 - alpha):g}% interval",
-        "labeled",
-        "unlabeled",
-        "worth",
-        "method",
-    ]
+        interval = figure(row["estimate"], style), span(row["low"], row["high"], style)
+        counts = (figure(row[name], ",.0f") for name in ("n_labeled", "n_unlabeled", "effective_labels"))
+        lines.append([*names, *interval, *counts, row["method"]])
+        judged = row["judges"] and row["n_unlabeled"]
+        adds_little = judged and row["effective_labels"] < HELPFUL_GAIN * row["n_labeled"]
+        if row["note"] or adds_little:
+            notes.append(f"{', '.join(names)}: {row['note'] or _ADDS_LITTLE}")
+    level = f"{100 * (1 - alpha):g}%"
+    header = [*keys, "estimate", f"{level} interval", "labeled", "unlabeled", "worth", "method"]
     judges = sorted({judge for used in estimates["judges"] for judge in used})
     legend = f'Judges: {", ".join(judges)}. "worth" is the number of labels that alone would be as precise.'
     return "\n".join(

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from llmeval.report.blocks import SIGNATURE, Block, Bullets, Charts, Example, Facts, Grid, Page, Paragraph
+from llmeval.report.blocks import SIGNATURE, Block, Bullets, Charts, Facts, Grid, Page, Paragraph, Quotation
 from llmeval.text import printable
 
+# A longer table would crowd out the rest of a pull request's comment, whose size is limited.
 _MOST_ROWS = 100
 # Markup, and what GitHub adds to it: formulas, mentions, references, emoji and bare links.
 _ACTIVE = re.compile(
@@ -75,7 +76,7 @@ def _block(block: Block) -> str:
             return _grid(Grid(names, [values], len(names)))
         case Facts():
             return "\n".join(f"- **{name}:** {inline(value)}" for name, value in block.pairs)
-        case Example():
+        case Quotation():
             texts = ((name, _fence(text, 3), printable(text)) for name, text in block.texts)
             quoted = [f"{name}:\n\n{fence}text\n{text}\n{fence}" for name, fence, text in texts]
             return "\n\n".join([f"#### {inline(block.title)}", f"{inline(block.scores)}.", *quoted])

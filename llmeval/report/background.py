@@ -23,7 +23,7 @@ _MODEL_SETTINGS = ("model", "version", "temperature", "top_p", "max_tokens", "ma
 
 
 def assumptions(findings: Findings) -> Section:
-    question, table = findings.question, findings.table
+    options, table = findings.options, findings.table
     said = ["The labels are taken as the truth. Their own mistakes are not in any range."]
     if findings.live:
         said.append(
@@ -41,7 +41,7 @@ def assumptions(findings: Findings) -> Section:
         )
     if findings.live:
         said.append("The difference is the average over the traffic so far. Later traffic may differ.")
-    elif question.population == "finite":
+    elif options.population == "finite":
         said.append("The results are about exactly these items, and say nothing of others.")
     else:
         unit = "Clusters" if "cluster" in table else "Items"
@@ -49,7 +49,7 @@ def assumptions(findings: Findings) -> Section:
     if "task" in table and table["task"].nunique() > 1:
         said.append(
             "Each task counts the same."
-            if question.macro
+            if options.macro
             else "Each item counts the same, so larger tasks count for more."
         )
     if "opponent" in table:
@@ -58,7 +58,7 @@ def assumptions(findings: Findings) -> Section:
         said.append("The judge need not be accurate or fair. A poor one leaves the ranges wide.")
     said.append(
         "The models, the margin and the test were chosen before the results were seen."
-        if question.sequential
+        if options.sequential
         else "The test and the number of labels were chosen before the results were seen. Adding labels "
         "until a result appears needs the sequential test."
     )
@@ -66,7 +66,7 @@ def assumptions(findings: Findings) -> Section:
 
 
 def provenance(findings: Findings, paths: Sequence[Path]) -> Section:
-    table, question = findings.table, findings.question
+    table, options = findings.table, findings.options
     sizes = [counted(len(table), "response"), counted(len(findings.models), "model")]
     sizes += [counted(table["label"].count(), "label"), counted(len(judge_columns(table)), "judge")]
     methods = (
@@ -81,7 +81,7 @@ def provenance(findings: Findings, paths: Sequence[Path]) -> Section:
         "Fingerprint of the scores": _fingerprint(table),
         "Estimators": ", ".join(methods),
         "Test": _test(findings),
-        "Options": _settings(question.picked("alpha", "seed") | question.chosen()),
+        "Options": _settings({"alpha": options.alpha, "seed": options.seed} | options.chosen()),
         "Written by": f"llmeval {__version__}",
     }
     runs = [Facts(_run_facts(path.parent)) for path in paths if path.name == RUN_TABLE]
@@ -94,7 +94,7 @@ def _test(findings: Findings) -> str:
     result = findings.comparison
     if not isinstance(result, Comparison):
         return ""
-    kind = "sequential" if findings.question.sequential else "fixed-sample"
+    kind = "sequential" if findings.options.sequential else "fixed-sample"
     return f"{kind}, {'paired' if result.paired else 'unpaired'}, {result.method}"
 
 

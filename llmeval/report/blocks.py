@@ -57,13 +57,13 @@ class Facts:
 
 
 @dataclass(frozen=True)
-class Example:
+class Quotation:
     title: str
     scores: str
     texts: Sequence[tuple[str, str]]
 
 
-Block = Paragraph | Bullets | Grid | Charts | Facts | Example
+Block = Paragraph | Bullets | Grid | Charts | Facts | Quotation
 
 
 @dataclass(frozen=True)

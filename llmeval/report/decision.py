@@ -30,7 +30,7 @@ def decision(findings: Findings, units: Units) -> Section:
     if isinstance(comparison, Comparison):
         return _of_two(comparison, findings, units)
     if comparison is not None:
-        pair = f"{findings.question.candidate} cannot be compared with {findings.question.baseline}."
+        pair = f"{findings.options.candidate} cannot be compared with {findings.options.baseline}."
         return Section(_UNDECIDED, [Paragraph(pair), Paragraph(comparison)])
     if isinstance(ranking, Ranking):
         return _of_many(ranking, findings, units)
@@ -40,13 +40,9 @@ def decision(findings: Findings, units: Units) -> Section:
 
 
 def _of_two(result: Comparison, findings: Findings, units: Units) -> Section:
-    new, old, level = result.candidate, result.baseline, findings.question.level
+    new, old, level = result.candidate, result.baseline, findings.options.level
     margin = units.gap(result.margin, sign="")
-    by_margin = f" by more than {margin}" if result.margin else ""
-    headline = {
-        "not worse": f"{new} is not worse than {old}{by_margin}.",
-        "worse": f"{new} is worse than {old}{by_margin}.",
-    }.get(result.verdict, result.decision)
+    headline = result.decision_with(margin)
     notes = [*result.notes, *_labeling(result)]
     if math.isnan(result.estimate):
         return Section(headline, [Paragraph("No requested label has come back yet."), Bullets(notes)])
@@ -55,7 +51,7 @@ def _of_two(result: Comparison, findings: Findings, units: Units) -> Section:
     meaning = {
         "better": "That rules out a tie or a loss.",
         "not worse": f"That rules out a loss of more than {margin}, but does not show a gain.",
-        "worse": f"The whole range is a loss{by_margin.replace(' by ', ' of ', 1)}.",
+        "worse": f"The whole range is a loss{f' of more than {margin}' if result.margin else ''}.",
     }.get(result.verdict, "That is not evidence that they are equal: more labels would narrow the range.")
     size = units.gap(abs(result.estimate), sign="")
     lead = f"{size} {'above' if result.estimate > 0 else 'below'}" if result.estimate else "the same as"
@@ -64,7 +60,7 @@ def _of_two(result: Comparison, findings: Findings, units: Units) -> Section:
         f"The candidate, {new}, scores {lead} the baseline, {old}{direction}. With {level} confidence, "
         f"the true difference is {'from ' * (result.alternative == 'two-sided')}{span}. {meaning}"
     )
-    if findings.question.sequential:
+    if findings.options.sequential:
         test = "Decided by the sequential test, which stays valid however often the results are checked."
         test += " Rely on the range: an estimate taken at the first verdict tends to overstate the gap."
     else:
@@ -95,7 +91,7 @@ def _of_many(ranking: Ranking, findings: Findings, units: Units) -> Section:
         return Section(
             _UNDECIDED, [Paragraph("Fewer than two models can be ranked overall. See below for why.")]
         )
-    top, level = board.iloc[0], findings.question.level
+    top, level = board.iloc[0], findings.options.level
     contenders = board.loc[board["best_rank"] == 1, "model"].tolist()
     unranked = sorted(set(findings.models) - set(board["model"]))
     field = f"the {len(board):,} models" + " that can be ranked" * bool(unranked)
@@ -105,7 +101,7 @@ def _of_many(ranking: Ranking, findings: Findings, units: Units) -> Section:
     else:
         headline = f"No clear winner: {len(contenders):,} of {field} could be the best."
         meaning = f"At {level} confidence, the labels leave first place open to {listing(contenders, 6)}."
-    extreme = "highest" if findings.question.higher_is_better else "lowest"
+    extreme = "highest" if findings.options.higher_is_better else "lowest"
     story = (
         f"{top['model']} has the {extreme} estimated {units.noun}, {units.level(top['estimate'])}. {meaning}"
     )
@@ -121,7 +117,7 @@ def _of_many(ranking: Ranking, findings: Findings, units: Units) -> Section:
 
 
 def _of_one(estimates: pd.DataFrame, findings: Findings, units: Units) -> Section:
-    row, level = estimates.iloc[0], findings.question.level
+    row, level = estimates.iloc[0], findings.options.level
     if math.isnan(row["estimate"]):
         return Section(f"No estimate yet for {row['model']}.", [Paragraph(row["note"])])
     span, others = units.span(row["low"], row["high"]), row["n_unlabeled"] if row["judges"] else 0

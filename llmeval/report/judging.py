@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from llmeval.report.blocks import Block, Chart, Charts, Example, Grid, Paragraph, Section, remarks
+from llmeval.report.blocks import Block, Chart, Charts, Grid, Paragraph, Quotation, Section, remarks
 from llmeval.report.findings import SHOWN_TEXTS, Findings
 from llmeval.report.judge_choice import closest_judge, judges_by_correlation
 from llmeval.report.plots import plot_calibration
 from llmeval.report.units import Units, number
 from llmeval.text import counted
 
+# Beyond these, a table of judges is folded, plots are left out and a text is abridged, for a short page.
 _MOST_UNFOLDED = 12
 _MOST_PLOTTED = 24
 _LONGEST_TEXT = 900
@@ -42,7 +43,7 @@ def judges(findings: Findings, units: Units) -> Section | None:
     order = judges_by_correlation(found)
     found = found.set_index("judge").loc[order].reset_index()
     figures = [name for name in _MEANINGS if found[name].notna().any()]
-    if findings.question.bounds is None and not findings.table["label"].dropna().between(0, 1).all():
+    if findings.options.bounds is None and not findings.table["label"].dropna().between(0, 1).all():
         # A scale without known ends has no middle to pass.
         figures = [name for name in figures if not name.startswith("false_")]
     legend = [_MEANINGS[name][1] for name in figures]
@@ -135,7 +136,7 @@ def disagreements(findings: Findings, most: int) -> Section | None:
     rows = _with_gaps(findings.table, found[found["judge"] == judge], judge)
     if rows.empty:
         return None
-    low, high = findings.question.bounds or (min(rows["label"]), max(rows["label"]))
+    low, high = findings.options.bounds or (min(rows["label"]), max(rows["label"]))
     # A verdict disagrees from half of the scale, and a rating from a quarter.
     least = ((high - low) or 1) / (2 if rows["label"].nunique() <= 3 else 4)
     wrong = rows[rows["gap"].abs() >= least].sort_values("gap", key=abs, ascending=False, kind="stable")
@@ -159,7 +160,7 @@ def disagreements(findings: Findings, most: int) -> Section | None:
             title, [Paragraph(story), Grid(["Item", "Model", "Label", "Judge"], lines, 2)], background=True
         )
     examples = [
-        Example(
+        Quotation(
             f"{_player(row)}, item {_place(row)}",
             f"Label {row['label']:.4g}, judge {row[judge]:.4g}",
             _texts(row),

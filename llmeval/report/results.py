@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from llmeval.analysis.comparison import Comparison
-from llmeval.analysis.rank import OVERALL, Ranking
+from llmeval.analysis.rank import OVERALL, Ranking, rank_range
 from llmeval.online.status import Status
 from llmeval.report import plots
 from llmeval.report.blocks import Block, Bullets, Chart, Charts, Grid, Paragraph, Section, remarks
@@ -16,22 +16,24 @@ from llmeval.report.judge_choice import closest_judge
 from llmeval.report.units import NOTHING, Units, e_value, number
 from llmeval.text import counted
 
+# More models than this make a plot too tall to take in, and more rows push the next section out of sight.
 _MOST_PLOTTED = 40
 _MOST_UNFOLDED = 60
+# The rows of the table that stands in for the plots of evidence in Markdown: enough to show the trend.
 _CHECKPOINTS = 5
 
 
 def scores(findings: Findings, units: Units) -> Section:
-    title, question = f"{units.noun.capitalize()}s", findings.question
+    title, options = f"{units.noun.capitalize()}s", findings.options
     if isinstance(findings.estimates, str):
         return Section(title, [Paragraph(findings.estimates)])
     estimates = findings.estimates.sort_values(
-        "estimate", ascending=not question.higher_is_better, kind="stable"
+        "estimate", ascending=not options.higher_is_better, kind="stable"
     )
     rows, alone = estimates.to_dict("records"), findings.labels_alone
     diagnosis = findings.diagnosis if isinstance(findings.diagnosis, pd.DataFrame) else None
     columns = {"Model": estimates["model"].tolist(), **_estimate_columns(rows, findings, units)}
-    story = f"Each model's {units.noun}, with a range that holds the true one at {question.level} confidence."
+    story = f"Each model's {units.noun}, with a range that holds the true one at {options.level} confidence."
     legend = []
     if alone is not None:
         matched = estimates[["model"]].merge(alone, "left").to_dict("records")
@@ -53,11 +55,11 @@ def scores(findings: Findings, units: Units) -> Section:
         chart = Chart(draw, "The estimates of the table below.", plots.height_of_estimates(len(shown)))
         caption = f"The best {len(shown)} models." if len(shown) < estimates["estimate"].count() else ""
         blocks = [Paragraph(story), Charts([chart], caption)]
+        has_worth = "Worth" in columns
         cautions = {
-            "Worth is the number of labeled items that would be as precise without a judge.": "Worth"
-            in columns,
+            "Worth is the number of labeled items that would be as precise without a judge.": has_worth,
             "Whether two ranges overlap decides nothing: the decision tests the difference.": len(shown) > 1,
-            "Unlike the decision, these ranges do not allow for repeated looks.": question.sequential,
+            "Unlike the decision, these ranges do not allow for repeated looks.": options.sequential,
             "They cover the earliest traffic, as far as nearly all requested labels are in.": findings.live,
         }
         legend += [caution for caution, applies in cautions.items() if applies]
@@ -73,7 +75,7 @@ def _raw_judge(
     show = units.level if raw["bias"].notna().any() else partial(number, style=",.3f")
     chosen = diagnosis["judge"].nunique() > 1 and raw["correlation"].notna().any()
     which = ", the judge closest to the labels" if chosen else ""
-    weights = ", with items weighed equally" if findings.question.macro else ""
+    weights = ", with items weighed equally" if findings.options.macro else ""
     return list(map(show, raw["judge_mean"])), (
         f"The raw judge mean is the uncorrected average of the column “{judge}”{which}{weights}. "
         f"It is shown for contrast, and is not the model's {units.noun}."
@@ -92,11 +94,11 @@ def leaderboard(findings: Findings, units: Units) -> Section | None:
     columns = {
         "Model": [row["model"] for row in rows],
         "Rank": [str(row["rank"]) for row in rows],
-        "Could be": list(map(_rank_range, rows)),
+        "Could be": list(map(rank_range, rows)),
         "Estimate": [units.level(row["estimate"]) for row in rows],
     }
     story = (
-        f"All of the “could be” ranks hold together with {findings.question.level} confidence, for one look. "
+        f"All of the “could be” ranks hold together with {findings.options.level} confidence, for one look. "
         "Where the models share items, only those that all of them answered count."
     )
     if findings.comparison is not None:
@@ -108,15 +110,13 @@ def tasks(findings: Findings, units: Units) -> Section | None:
     found = findings.by_task
     if found is None:
         return None
-    if isinstance(found, str):
-        return Section("By task", [Paragraph(found)])
-    found = found.sort_values(["task", "estimate"], ascending=[True, not findings.question.higher_is_better])
+    found = found.sort_values(["task", "estimate"], ascending=[True, not findings.options.higher_is_better])
     rows = found.to_dict("records")
     columns = {name.capitalize(): [str(row[name]) for row in rows] for name in ("task", "model")}
     columns |= _estimate_columns(rows, findings, units)
     if isinstance(findings.ranking, Ranking):
         ranks = {
-            (it["task"], it["model"]): _rank_range(it) for it in findings.ranking.models.to_dict("records")
+            (it["task"], it["model"]): rank_range(it) for it in findings.ranking.models.to_dict("records")
         }
         columns["Could rank"] = [ranks.get((row["task"], row["model"]), NOTHING) for row in rows]
     story = "Each task is estimated from its own labels. With many ranges, expect a few to miss by chance."
@@ -140,7 +140,7 @@ def evidence(findings: Findings, units: Units) -> Section | None:
         Chart(partial(plots.plot_evidence, result), "The e-value as labeled items accumulate.", 3.1),
     ]
     caption = (
-        f"The range holds at every point at once, with {findings.question.level} confidence. The e-value "
+        f"The range holds at every point at once, with {findings.options.level} confidence. The e-value "
         f"measures the evidence against {'a loss of exactly the margin' if result.margin else 'a tie'}."
     )
     path = result.path.iloc[np.unique(np.linspace(0, len(result.path) - 1, _CHECKPOINTS + 1).astype(int))]
@@ -153,7 +153,7 @@ def evidence(findings: Findings, units: Units) -> Section | None:
         ]
         for row in path.tail(_CHECKPOINTS).to_dict("records")
     ]
-    instead = Grid(["Labeled items", "Difference", f"{findings.question.level} range", "E-value"], rows, 0)
+    instead = Grid(["Labeled items", "Difference", f"{findings.options.level} range", "E-value"], rows, 0)
     return Section(title, [Paragraph(_course(result, findings)), Charts(charts, caption, 2, instead)])
 
 
@@ -170,7 +170,7 @@ def _course(result: Comparison, findings: Findings) -> str:
         return f"The labels count in the order in which they were drawn. {course}{waiting}"
     if result.first_crossing is not None and result.verdict == "inconclusive":
         course += " It did not stay so, and only its final value counts."
-    if findings.question.sequential:
+    if findings.options.sequential:
         return f"The sequential test replays the labeled items one after another. {course}"
     return (
         "How soon could the labeling have stopped? Here the labeled items are replayed through a stricter "
@@ -181,7 +181,7 @@ def _course(result: Comparison, findings: Findings) -> str:
 def _estimate_columns(rows: list[dict[Any, Any]], findings: Findings, units: Units) -> dict[str, list[str]]:
     return {
         "Estimate": [units.level(row["estimate"]) for row in rows],
-        f"{findings.question.level} range": [units.span(row["low"], row["high"]) for row in rows],
+        f"{findings.options.level} range": [units.span(row["low"], row["high"]) for row in rows],
         "Labels": [f"{row['n_labeled']:,} of {row['n_labeled'] + row['n_unlabeled']:,}" for row in rows],
     }
 
@@ -190,10 +190,6 @@ def _with_range(row: dict[Any, Any], units: Units) -> str:
     if np.isnan(row["estimate"]):
         return NOTHING
     return f"{units.level(row['estimate'])} ({units.span(row['low'], row['high']).replace('%', '')})"
-
-
-def _rank_range(row: dict[Any, Any]) -> str:
-    return " to ".join(map(str, dict.fromkeys([row["best_rank"], row["worst_rank"]])))
 
 
 def _grid(columns: dict[str, list[str]], names: int = 1, folded: str = "") -> Grid:

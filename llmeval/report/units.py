@@ -8,6 +8,7 @@ import numpy as np
 from llmeval.report.findings import Findings
 
 NOTHING = "–"
+# Digits beyond these are rounding error, and would not fit a table.
 _MOST_DIGITS = 8
 
 
@@ -21,7 +22,7 @@ class Units:
     def of(cls, findings: Findings) -> "Units":
         """With enough digits to tell apart the ends of the narrowest interval."""
         labels, estimates = findings.table["label"].dropna(), findings.estimates
-        unit_range = tuple(findings.question.bounds or (0, 1)) == (0, 1)
+        unit_range = tuple(findings.options.bounds or (0, 1)) == (0, 1)
         percent = bool(unit_range and len(labels) and labels.isin([0, 0.5, 1]).all())
         widths = (
             np.empty(0) if isinstance(estimates, str) else (estimates["high"] - estimates["low"]).to_numpy()

@@ -1,13 +1,15 @@
 """Write a report for someone who will not read a terminal."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from inspect import signature
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from llmeval.analysis.options import listed
+from llmeval.analysis.options import AnalysisOptions
+from llmeval.arrays import Bounds
 from llmeval.errors import InputError
 from llmeval.online.experiment import ABTest
 from llmeval.read import read_scores
@@ -16,11 +18,12 @@ from llmeval.report.as_html import as_html
 from llmeval.report.as_markdown import as_markdown
 from llmeval.report.blocks import SIGNATURE, Page
 from llmeval.report.decision import decision
-from llmeval.report.findings import SHOWN_TEXTS, Findings, Question, findings_of_experiment, findings_of_table
+from llmeval.report.findings import SHOWN_TEXTS, Findings, findings_of_experiment, findings_of_table
 from llmeval.report.units import Units
 from llmeval.scores.formats.write import replacing
 from llmeval.scores.inputs import distinct_inputs
 from llmeval.scores.source import Tables
+from llmeval.stats.options import Alternative, Method, Population, Regressor
 from llmeval.text import Displayed
 
 _FORMATS = {".html": as_html, ".htm": as_html, ".md": as_markdown, ".markdown": as_markdown}
@@ -44,7 +47,20 @@ def write_report(
     *,
     title: str = "Evaluation report",
     examples: int = 4,
-    **options: Any,
+    baseline: str | None = None,
+    candidate: str | None = None,
+    margin: float = 0.0,
+    alternative: Alternative = "two-sided",
+    higher_is_better: bool = True,
+    sequential: bool = False,
+    alpha: float = 0.05,
+    bounds: Bounds | None = None,
+    method: Method | Regressor = "auto",
+    population: Population = "infinite",
+    covariates: Sequence[str] = (),
+    macro: bool = False,
+    seed: int = 0,
+    **reading: Any,
 ) -> Report:
     """Write one self-contained HTML page, or Markdown if `path` ends in .md.
 
@@ -61,13 +77,14 @@ def write_report(
     ...     write_report(draw_table(), f"{folder}/report.md").decision
     'r1-qwen-7b is better than r1-llama-8b.'
     """
+    options = AnalysisOptions.among(locals())
+    if unknown := reading.keys() - (signature(read_scores).parameters.keys() - {"sources", "keep"}):
+        raise TypeError(f"write_report() got an unexpected keyword argument {min(unknown)!r}")
     path = Path(path).expanduser()
     render = _format_for(path)
     if examples < 0:
         raise InputError(f"examples is the most responses to quote: give 0 or more, not {examples}.")
-    asked = {it.name: options.pop(it.name) for it in fields(Question) if it.name in options}
-    asked["covariates"] = tuple(listed(asked.get("covariates")))
-    findings, paths = _analyse(source, Question(**asked), options)
+    findings, paths = _analyse(source, options, reading)
     units = Units.of(findings)
     sections = [
         results.scores(findings, units),
@@ -104,25 +121,25 @@ def _start_of(path: Path) -> bytes:
 
 
 def _analyse(
-    source: Tables | ABTest, question: Question, reading: dict[str, Any]
+    source: Tables | ABTest, options: AnalysisOptions, reading: dict[str, Any]
 ) -> tuple[Findings, list[Path]]:
     given = list(source) if isinstance(source, list | tuple) else [source]
     named = [Path(it).expanduser() for it in given if isinstance(it, str | PathLike)]
     stored = [path for path in named if _start_of(path).startswith(_SQLITE)]
     if not isinstance(source, ABTest) and not stored:
         table = read_scores(
-            source, bounds=question.bounds, keep=[*SHOWN_TEXTS, *question.covariates], **reading
+            source, bounds=options.bounds, keep=[*SHOWN_TEXTS, *options.covariates], **reading
         )
         inputs = distinct_inputs([source, *([] if reading.get("labels") is None else [reading["labels"]])])
-        return findings_of_table(table, question), [it for it in inputs if isinstance(it, Path)]
+        return findings_of_table(table, options), [it for it in inputs if isinstance(it, Path)]
     if len(given) > 1 or any(value is not None for value in reading.values()):
         raise InputError(
             "An experiment is reported alone. Leave out other files and the options for reading."
         )
     if isinstance(source, ABTest):
-        return findings_of_experiment(source, question), []
+        return findings_of_experiment(source, options), []
     experiment = ABTest.open(stored[0])
     try:
-        return findings_of_experiment(experiment, question), stored
+        return findings_of_experiment(experiment, options), stored
     finally:
         experiment.close()

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from llmeval.report.as_markdown import as_markdown, inline
-from llmeval.report.blocks import Bullets, Example, Grid, Page, Paragraph, Section
+from llmeval.report.blocks import Bullets, Grid, Page, Paragraph, Quotation, Section
 
 PIECES = [*"\\`*_[]()<>&|~$#!-+=.1a \n通", "```", "&amp;", "<b>", "<!--", "---", "1. "]
 MARKDOWN = MarkdownIt().enable(["table", "strikethrough"])
@@ -15,7 +15,7 @@ def tokens_of(text):
         Paragraph(text),
         Bullets([text]),
         Grid(["a", "b"], [[text, "z"]]),
-        Example("t", "s", [("R", text)]),
+        Quotation("t", "s", [("R", text)]),
     ]
     return MARKDOWN.parse(as_markdown(Page("T", "today", Section(text, blocks), [])))
 

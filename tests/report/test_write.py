@@ -238,7 +238,7 @@ def test_a_bad_option_is_an_error_and_writes_nothing(report, two, tmp_path, opti
 
 
 def test_a_margin_without_a_pair_is_refused_and_not_ignored(report, rated):
-    with pytest.raises(InputError, match="Name both"):
+    with pytest.raises(InputError, match="Name the baseline"):
         report(rated(3, 1), margin=0.1)
 
 

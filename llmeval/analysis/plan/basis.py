@@ -3,9 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from llmeval.analysis.compare import naming, task_mix
+from llmeval.analysis.plan.result import LabelUnit
 from llmeval.analysis.table.groups import Group, differences, groups, linked_groups
 from llmeval.analysis.table.opening import Table
 from llmeval.analysis.table.pair import Pair
@@ -16,6 +15,8 @@ from llmeval.stats.planning import pilot
 from llmeval.stats.planning.sizing import Figures
 from llmeval.text import counted
 
+# Rows of one unit count as alike once they raise the variance by this factor; less could be noise.
+_ALIKE = 1.1
 _SCATTERED = (
     "Rows of one item or cluster are alike here. The counts are for labels scattered over all of them, "
     "as `llmeval select` draws them."
@@ -27,7 +28,7 @@ class Basis:
     """Labels are counted in `unit`s of `responses` each. The table has `rows` of them."""
 
     figures: Figures
-    unit: str = "response"
+    unit: LabelUnit = "response"
     responses: float = 1.0
     models: tuple[str, ...] = ()
     n_labeled: int = 0
@@ -38,10 +39,9 @@ class Basis:
 
 def _fit(group: Group, subject: str, options: Options) -> Fit:
     with naming(subject):
-        count = int(np.count_nonzero(~np.isnan(group.series.core.labels)))
-        if count < MIN_LABELED:
+        if group.n_labeled < MIN_LABELED:
             raise InputError(
-                f"{counted(count, 'label')}, and a plan needs {MIN_LABELED}; 100 make a fair pilot. Draw "
+                f"{counted(group.n_labeled, 'label')}, and a plan needs {MIN_LABELED}; 100 make a fair pilot. Draw "
                 "them with `llmeval select`, or leave out the table and plan from assumed figures."
             )
         return fit_series(group.series, replace(options, population="infinite"))
@@ -51,7 +51,7 @@ def _basis(fit: Fit, group: Group, models: tuple[str, ...]) -> Basis:
     figures = pilot.measured(fit)
     return Basis(
         figures,
-        notes=(_SCATTERED,) * (figures.full > 1.1 * figures.alone.variance),
+        notes=(_SCATTERED,) * (figures.full > _ALIKE * figures.alone.variance),
         models=models,
         n_labeled=len(fit.labeled),
         rows=len(fit.labeled) + fit.n_unlabeled,
@@ -73,7 +73,7 @@ def of_models(table: Table, model: str | None) -> list[Basis]:
 
 def of_difference(prepared: Pair) -> Basis:
     table, pair, paired, notes = prepared.common, prepared.models, prepared.paired, prepared.notes
-    gaps = differences(table, *pair) if paired else None
+    gaps = differences(table, pair) if paired else None
     if gaps is not None:
         basis = _basis(_fit(gaps, f"{pair[1]} minus {pair[0]}", table.options.for_differences()), gaps, pair)
         notes += basis.notes

@@ -13,6 +13,7 @@ from llmeval.errors import InputError
 from llmeval.stats.options import Alternative, Options, Population
 from llmeval.stats.planning.sizing import MOST_LABELS, Sizer
 
+# The normal quantile at 0.9, for the 80% range of the need.
 _Z_OF_RANGE = 1.2816
 
 

@@ -1,8 +1,14 @@
 """A plan, and how it reads."""
 
 from dataclasses import dataclass
+from typing import Literal
 
+from llmeval.stats.options import Alternative, Population
 from llmeval.text import Displayed, counted
+
+LabelUnit = Literal["response", "item", "pair", "battle"]
+# More judged rows are suggested only if they would cut the labels to under this share.
+_WORTH_SAYING = 0.8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,10 +34,10 @@ class Plan(Displayed):
     gap: float | None
     power: float | None
     alpha: float
-    alternative: str
-    population: str
+    alternative: Alternative
+    population: Population
     models: tuple[str, ...]
-    unit: str
+    unit: LabelUnit
     labels: int | None
     labels_alone: int
     labels_unlimited: int
@@ -74,7 +80,7 @@ class Plan(Displayed):
             lines.append(f"That is with judge scores on {judged}. Without a judge, label {alone:,}.")
         elif self.judges:
             lines.append("The judges save no labels here.")
-        if self.labels_unlimited < 0.8 * self.labels:
+        if self.labels_unlimited < _WORTH_SAYING * self.labels:
             lines.append(f"With many more judged, labels on {self.labels_unlimited:,} would do.")
         if self.n_labeled:
             more = self.labels - self.n_labeled

@@ -27,7 +27,7 @@ class Goal:
     paired: bool = False
 
     @property
-    def unit(self) -> str:
+    def unit(self) -> Literal["response", "item"]:
         return "item" if self.paired else "response"
 
 

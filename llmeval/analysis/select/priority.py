@@ -92,14 +92,14 @@ class Candidates:
             return np.full(len(members), labeled.mean()) if fit is None else past_chances(fit)
         if not known[~labeled].any() and np.ptp(given[known]) == 0:
             return np.full(len(members), given[known][0])
-        for row in members[~known & (labeled | ~known[~labeled].any())][:1]:
+        if len(unknown := members[~known & (labeled | ~known[~labeled].any())]):
             raise InputError(
-                f"label_prob is empty for {describe_row(self.table, row)}, and varies on other rows. Another "
+                f"label_prob is empty for {describe_row(self.table, unknown[0])}, and varies on other rows. Another "
                 "round needs every row's chance so far, labeled or not. Fill it in."
             )
         return np.nan_to_num(given)
 
-    def doubts(self, among: Bools, chances: Floats) -> tuple[Floats, bool]:
+    def residual_variances(self, among: Bools, chances: Floats) -> tuple[Floats, bool]:
         """Each row's `residual_variance`, and whether the judges gave any."""
         variance, informed = np.full(len(among), np.nan), False
         for members in self.pools(among):

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass, field
 from os import PathLike
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -39,7 +40,7 @@ class Selection(Displayed):
     goal: GoalName
     models: tuple[str, ...]
     round: int
-    unit: str
+    unit: Literal["response", "item"]
     n_drawn: int
     n_rows: int
     n_waiting: int
@@ -194,7 +195,7 @@ def _next_round(
     """Record a round of `n` units in `rounds`. Returns whether the judges had a say in it."""
     scope, size = aim.scope, unit.max() + 1
     chances = rounds.chances_now(rows.labeled, rows.pool, np.ones(len(scope), bool))
-    variance, informed = rows.doubts(scope, chances)
+    variance, informed = rows.residual_variances(scope, chances)
     now, after, unlabeled = chances[scope], rounds.after[scope], ~rows.labeled[scope]
     asked = unlabeled & (rounds.number[scope] > 0)
     waiting = any_of(unit, asked)

@@ -24,6 +24,10 @@ class Group:
     series: Series
     judges: tuple[str, ...]
 
+    @property
+    def n_labeled(self) -> int:
+        return int(np.count_nonzero(~np.isnan(self.series.core.labels)))
+
 
 def groups(table: Table, by: Sequence[str] = (), mix: str | None = None) -> list[Group]:
     """A series for each model and group, each on its own. For `mix`, see `_mix_factors`."""
@@ -32,10 +36,8 @@ def groups(table: Table, by: Sequence[str] = (), mix: str | None = None) -> list
     split = rows.map(lambda part: [_split([group]) for group in part]).kept()
     cores = split.collect(lambda part: [core for core, _ in part])
     return [
-        _group(
-            table, key, _stack([part[index] for part in cores])[0], split.map(partial(_rest_of, index)), mix
-        )
-        for index, key in enumerate(keys)
+        _group(table, key, _stack(own)[0], split.map(partial(_rest_of, index)), mix)
+        for index, (key, *own) in enumerate(zip(keys, *cores, strict=True))
     ]
 
 
@@ -51,31 +53,26 @@ def linked_groups(table: Table, mix: str | None = None) -> tuple[list[Group], Pa
     return found, rest
 
 
-def differences(table: Table, baseline: str, candidate: str, mix: str | None = None) -> Group | None:
+def differences(table: Table, models: tuple[str, str], mix: str | None = None) -> Group | None:
     """One row per shared item, with the difference as its label; None unless labels come in whole items.
 
     Its predictors are both models' scores and their difference.
     """
     judges = [column for column in table.columns if column.kind == "judge"]
     factors = _mix_factors(table, ["model"], mix)
-    items = table.parts.map(partial(_item_differences, baseline, candidate, table.columns, factors)).kept()
+    items = table.parts.map(partial(_item_differences, models, table.columns, factors)).kept()
     if not all(items.collect(lambda rows: rows is not None)):
         return None
     split = items.map(lambda rows: _split([rows] if rows is not None else [])).kept()
     columns = (
-        *(Column(f"{judge.name} of {model}") for model in (baseline, candidate) for judge in judges),
+        *(Column(f"{judge.name} of {model}") for model in models for judge in judges),
         *(Column(f"the gap in {judge.name}", "gap") for judge in judges),
         *table.columns[len(judges) :],
     )
     core = _stack(split.collect(itemgetter(0)))[0]
     group = _group(replace(table, columns=columns), (), core, split.map(lambda part: part[1][0]), mix)
-    used = {
-        judge.name
-        for judge in judges
-        for model in (baseline, candidate)
-        if f"{judge.name} of {model}" in group.judges
-    }
-    return replace(group, judges=tuple(sorted(used)))
+    scored = (it.name for it in judges for model in models if f"{it.name} of {model}" in group.judges)
+    return replace(group, judges=tuple(sorted(set(scored))))
 
 
 def _rest_of(index: int, part: list[tuple[list[Rows], list[Rows]]]) -> Rows:
@@ -91,10 +88,8 @@ def _group(table: Table, key: tuple[Any, ...], core: Rows, rest: Parts[Rows], mi
     filled &= np.array([len(column.levels) != 1 for column in table.columns], dtype=bool)
     columns = tuple(column for column, kept in zip(table.columns, filled, strict=True) if kept)
     if not filled.all():
-        core, rest = (
-            replace(core, x=core.x[:, filled]),
-            rest.map(lambda rows: replace(rows, x=rows.x[:, filled])),
-        )
+        core = replace(core, x=core.x[:, filled])
+        rest = rest.map(lambda rows: replace(rows, x=rows.x[:, filled]))
     consulted = table.options.method != "labeled-only"
     judges = tuple(column.name for column in columns if column.kind == "judge" and consulted)
     fixed_mix = series.fixed_mix and any(column.name == "task" for column in columns)
@@ -195,7 +190,7 @@ def _rows_by_group(
 
 
 def _item_differences(
-    baseline: str, candidate: str, columns: Sequence[Column], factors: dict[int, Floats], part: Coded
+    models: tuple[str, str], columns: Sequence[Column], factors: dict[int, Floats], part: Coded
 ) -> Rows | None:
     item = renumbered(part.item)
     size, rows = item.max(initial=-1) + 1, part.rows
@@ -206,7 +201,7 @@ def _item_differences(
     if not all(np.array_equal(it, it[first][item], equal_nan=True) for it in shared if it is not None):
         return None
     judges = sum(column.kind == "judge" for column in columns)
-    sides = [part.having("model", [model]) for model in (baseline, candidate)]
+    sides = [part.having("model", [model]) for model in models]
     items = part[first]
     x = np.empty((size, 2 * judges + len(columns)))
     x[:, 2 * judges :] = _predictors(items, columns)

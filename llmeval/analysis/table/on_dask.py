@@ -25,7 +25,9 @@ try:
 except ImportError:
     raise InputError('This needs the dask extra. In the checkout, run: pip install ".[dask]"') from None
 
+# A scheduler that is up answers at once, so a mistyped address need not be waited for any longer.
 _CONNECT_SECONDS = 10
+# Parquet grows severalfold in memory, and a worker holds a few partitions at a time.
 _PARTITION_BYTES = "32MiB"
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Protocol, TypeAlias, cast
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -126,11 +126,8 @@ class Table:
             if not extra:
                 return table, True, []
             note = f"Items that not every model answered are left out: {', '.join(extra)}."
-            return (
-                table.where(lambda part: (_answerers(models, part)[1] == len(models))[part.item]),
-                True,
-                [note],
-            )
+            common = table.where(lambda part: (_answerers(models, part)[1] == len(models))[part.item])
+            return common, True, [note]
         notes = [f"The models share {counted(shared, 'item')}, so they are compared on different items."]
         if "task" in self.levels:
             table, dropped = table.on_common("task", models)
@@ -168,7 +165,7 @@ def open_table(source: ScoreTable, options: AnalysisOptions, by: Sequence[str] =
             )
         frames, example = spread_out(source, options.bounds, [*by, *covariates])
     else:
-        example = read_scores(cast(Tables, source), bounds=options.bounds, keep=[*by, *covariates])
+        example = read_scores(source, bounds=options.bounds, keep=[*by, *covariates])
         frames = Parts([example])
         if example.empty:
             raise InputError("The table has no rows.")
@@ -206,7 +203,7 @@ def coded_table(
     coded = list(dict.fromkeys(["model", *by, *categories, *["opponent"] * ("opponent" in example)]))
 
     parts = frames.map(lambda part: code_table(part, coded, numbers)).kept()
-    found = parts.collect(lambda part: (part.levels, _range(part.rows.labels)))
+    found = parts.collect(lambda part: (part.levels, value_range(part.rows.labels)))
     levels = {name: _in_order({level for own, _ in found for level in own[name]}, name) for name in coded}
     columns = (
         *map(Column, judges),
@@ -222,14 +219,14 @@ def coded_table(
 def _scales(frames: Parts[pd.DataFrame], judges: Sequence[str], bounds: Bounds) -> dict[str, Bounds]:
     """The range of the label, and of each judge: the label's too, unless its scores leave that."""
     scales = {"label": bounds}
-    ranges = np.array(frames.collect(lambda part: [_range(part[name].to_numpy()) for name in judges]))
+    ranges = np.array(frames.collect(lambda part: [value_range(part[name].to_numpy()) for name in judges]))
     for index, name in enumerate(judges):
         least, most = ranges[:, index, 0].min(), ranges[:, index, 1].max()
         scales[name] = bounds if bounds[0] <= least and most <= bounds[1] else (least, most)
     return scales
 
 
-def _range(values: Floats) -> Bounds:
+def value_range(values: Floats) -> Bounds:
     return np.fmin.reduce(values, initial=math.inf), np.fmax.reduce(values, initial=-math.inf)
 
 

@@ -70,7 +70,8 @@ def has_rounds(table: pd.DataFrame) -> bool:
 def _numbers(table: pd.DataFrame, name: str) -> Floats:
     values, unreadable = parse_numbers(table[name])
     most = 2**31 if name == "draw_round" else 1
-    for row in np.flatnonzero(unreadable | (values < 0) | (values > most))[:1]:
+    if (stray := unreadable | (values < 0) | (values > most)).any():
+        row = int(stray.argmax())
         raise InputError(
             f"Column {name!r} holds {table[name].iloc[row]!r} for {describe_row(table, row)}, which select "
             f"did not write. Restore it, or remove the columns {', '.join(ROUND_COLUMNS)}."
