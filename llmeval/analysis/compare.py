@@ -49,13 +49,72 @@ def compare(
     macro: bool = False,
     min_bin_size: int = 1,
 ) -> Comparison:
-    """Candidate minus baseline, paired on the items that they share, with a verdict.
+    """Test whether the candidate is better than the baseline.
 
-    With two models and no names, the first in the table is the baseline. A loss within `margin` counts as
-    "not worse". The result holds for one look at the data; with `sequential` it holds however often you
-    look, and `assume` then picks the "label-shift" or "concept-shift" test. The options from `method` on are
-    those of `estimate`, for one look only.
+    The models are paired on the items that both answered. If they share few, they are compared on the same
+    mix of tasks. The result holds for one look at the data, unless it is `sequential`.
 
+    Parameters
+    ----------
+    table : DataFrame, path, list of those, or Dask DataFrame
+        The score table, as `read_scores` takes it: a row for each response, with its `label` where it has
+        one. Every judge column is used.
+    baseline, candidate : str, optional
+        The model in use, and the new one. If the table has two models and neither is named, the first is the
+        baseline.
+    margin : float, default 0
+        The loss that you accept, in the label's units: 0.02 is two points of accuracy.
+    alternative : {"two-sided", "greater", "less"}, default "two-sided"
+        "greater" spends all of `alpha` on the lower end of the interval, and "less" on the upper end.
+    bounds : (float, float), optional
+        The range that a label can take. By default it is 0 to 1 if the labels lie there, and else unknown.
+    higher_is_better : bool, default True
+        False for a label such as cost or an error count.
+    sequential : bool, default False
+        Use a test that stays valid however often you look. It takes no `method`, `interval`, `population`,
+        `covariates`, `macro` or `min_bin_size`.
+    seed : int, default 0
+        The seed of every random choice.
+    alpha : float, default 0.05
+        The error rate: 0.05 gives 95% confidence.
+    assume : {"label-shift", "concept-shift"}, optional
+        With `sequential`, gain power by the assumption of `LabelShiftTest` or `ConceptShiftTest`.
+    method : str or regressor, default "auto"
+        How the judges' scores become a prediction of the label: "auto", "labeled-only", "ppi", "ppi++",
+        "aipw", "aipw-em", "linear", "prognostic-linear", "platt", "isotonic", "spline", "histogram",
+        "venn-abers", or an object with `fit` and `predict`. `mean` describes them.
+    interval : {"score", "wald", "bootstrap", "jackknife"}, default "score"
+        How the interval is made. "score" is the one to use with few labels, or near the ends of the range.
+    population : {"infinite", "finite"}, default "infinite"
+        Whether the answer is about items like these, or about exactly these rows.
+    covariates : sequence of str, optional
+        Other columns that help to predict the label. `task` is always used.
+    macro : bool, default False
+        Count each task the same, and not each item.
+    min_bin_size : int, default 1
+        The fewest labels in a step of the method "isotonic".
+
+    Returns
+    -------
+    Comparison
+        The `verdict`, and the `estimate` of candidate minus baseline with its interval `low` to `high`.
+
+    Raises
+    ------
+    InputError
+        If the table or an option cannot be used, or the labels are too few.
+
+    Notes
+    -----
+    Where higher is better, the verdict is the first of these that applies:
+
+        "better"        low > 0
+        "not worse"     low > -margin
+        "worse"         high < -margin
+        "inconclusive"  otherwise
+
+    Examples
+    --------
     >>> import pandas as pd
     >>> rows = pd.DataFrame({"item": [*range(40)] * 2, "model": ["old"] * 40 + ["new"] * 40})
     >>> compare(rows.assign(label=[0] * 15 + [1] * 65), "old", "new").verdict

@@ -63,11 +63,45 @@ class Hypothesis:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Comparison(Displayed, Hypothesis):
-    """Candidate minus baseline. `n_labeled` and `n_unlabeled` count items.
+    """The result of `compare`. Differences are candidate minus baseline, in the label's units.
 
-    `p_value` tests a loss of exactly `margin`, which by default is no difference.
-    `e_value`, `first_crossing` (in labeled items) and `path` belong to sequential tests. The path has
-    the columns `labels`, `estimate`, `low`, `high` and `log_e_value`.
+    Parameters
+    ----------
+    baseline, candidate : str
+        The two models.
+    alpha, margin, alternative, higher_is_better, bounds
+        As they were given to `compare`.
+    estimate : float
+        The difference.
+    low, high : float
+        Its confidence interval or, for a sequential test, its confidence sequence as it stands.
+    p_value : float
+        For a loss of exactly `margin`, which by default is no difference.
+    verdict : str
+        "better", "not worse", "worse" or "inconclusive". The shift tests add their own, such as "assumption
+        contradicted". `decision` gives it as a sentence.
+    method : str
+        The estimator or test that was used.
+    paired : bool
+        Whether the models were compared item by item.
+    n_labeled, n_unlabeled : int
+        The numbers of items with and without a label.
+    judges : tuple of str
+        The judge columns that were used.
+    notes : tuple of str
+        What was left out or reweighted, and any cautions.
+    se : float or None
+        The standard error, for one look.
+    effective_labels : float or None
+        The number of labeled items that alone would be as precise, for one look at whole labeled items.
+    e_value : float or None
+        A sequential test's evidence, which decides at 1 / alpha.
+    first_crossing : int or None
+        The number of labeled items at which that evidence was first decisive.
+    assumption : str or None
+        What a shift test assumed.
+    path : DataFrame or None
+        The course of a sequential test: `labels`, `estimate`, `low`, `high` and `log_e_value`.
     """
 
     estimate: float

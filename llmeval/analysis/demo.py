@@ -28,10 +28,27 @@ _LABELS, _VERDICTS = np.hsplit(np.array(list(np.ndindex(2, 2, 2, 2))), 2)
 def draw_table(
     n_items: int = 4000, n_labeled: int = 200, tasks: str | Sequence[str] = tuple(COUNTS), seed: int = 0
 ) -> pd.DataFrame:
-    """Both models on `n_items` independent items a task, of which a random `n_labeled` keep their labels.
+    """Draw a score table of two models whose true accuracy is known.
 
-    The items do not depend on `n_labeled`, so `n_labeled=n_items` shows the labels that were hidden.
+    Parameters
+    ----------
+    n_items : int, default 4000
+        The number of independent items in each task. Both models answer all of them.
+    n_labeled : int, default 200
+        How many random items of each task keep their labels. The items do not depend on it, so
+        `n_labeled=n_items` shows the labels that were hidden.
+    tasks : str or sequence of {"aqua_rat", "gsm8k", "math"}
+        By default, all three.
+    seed : int, default 0
+        The seed of every random choice.
 
+    Returns
+    -------
+    DataFrame
+        The columns `task`, `item`, `model`, `label` (NaN where hidden) and `judge`.
+
+    Examples
+    --------
     >>> table = draw_table(500, 50, "gsm8k")
     >>> list(table.columns), len(table), int(table["label"].count())
     (['task', 'item', 'model', 'label', 'judge'], 1000, 100)
@@ -56,8 +73,15 @@ def draw_table(
 
 
 def true_accuracy() -> pd.DataFrame:
-    """What `draw_table`'s labels average in the long run: a row for each task, a column for each model.
+    """Give what `draw_table`'s labels average in the long run.
 
+    Returns
+    -------
+    DataFrame
+        A row for each task, and a column for each model.
+
+    Examples
+    --------
     >>> true_accuracy().loc["gsm8k"].round(3).to_dict()
     {'r1-llama-8b': 0.643, 'r1-qwen-7b': 0.803}
     """
@@ -66,7 +90,19 @@ def true_accuracy() -> pd.DataFrame:
 
 
 def beside_the_truth(table: pd.DataFrame) -> pd.DataFrame:
-    """`estimate` by task on a drawn table, with `truth`, `judge_mean` and the figures of labels alone."""
+    """Estimate each model on each task of a drawn table, beside the truth.
+
+    Parameters
+    ----------
+    table : DataFrame
+        From `draw_table`.
+
+    Returns
+    -------
+    DataFrame
+        The result of `estimate` by task, with `truth`, the raw `judge_mean`, and `alone_estimate`,
+        `alone_low` and `alone_high` from the labels alone.
+    """
     keys = ["task", "model"]
     alone = estimate(table, "task", method="labeled-only").set_index(keys)
     found = estimate(table, "task").set_index(keys).sort_index()

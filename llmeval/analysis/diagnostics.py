@@ -32,14 +32,40 @@ _USEFUL_CORRELATION = 0.4
 
 
 def diagnose(table: ScoreTable, *, bounds: Bounds | None = None, seed: int = 0) -> pd.DataFrame:
-    """A row for each model and judge. A figure that does not apply is NaN.
+    """Show how each judge errs on each model, and how many labels it saves.
 
-    `bias` is the judge's mean less the calibrated estimate, where the two share a scale. `agreement` and the
-    error rates read a score above the scale's middle as a pass. `slope` regresses the label on the held-out
-    calibrated score, and is 1 if calibration works. `labels_saved` is how many more labels would give the
-    same precision without this judge. `curve` lists up to ten bins of the score, each with its `count`, mean
-    `score`, `calibrated` score and `label`.
+    Parameters
+    ----------
+    table : DataFrame, path, list of those, or Dask DataFrame
+        The score table, as `read_scores` takes it: a row for each response, with its `label` where it has
+        one. Every judge column is used.
+    bounds : (float, float), optional
+        The range that a label can take. By default it is 0 to 1 if the labels lie there, and else unknown.
+    seed : int, default 0
+        The seed of every random choice.
 
+    Returns
+    -------
+    DataFrame
+        A row for each `model` and `judge`, with the columns below. A figure that does not apply is NaN.
+
+    Notes
+    -----
+        n_labeled          the model's labeled responses
+        failure_rate       the share of responses that the judge did not score
+        judge_mean         its mean score, uncorrected
+        bias               that mean less the calibrated estimate, where the two share a scale
+        correlation        of its score with the label
+        agreement          how often both pass or both fail; a pass is above the middle of the scale
+        false_accept_rate  the share of failing responses that it passes
+        false_reject_rate  the share of passing responses that it fails
+        slope, slope_se    of the label on the held-out calibrated score: 1 if calibration works
+        labels_saved       how many more labels would give the same precision without this judge
+        note               why it adds little, if it does
+        curve              up to ten bins of the score: `count`, `score`, `calibrated` and `label`
+
+    Examples
+    --------
     >>> rows = pd.DataFrame({"label": [1, 0] * 10 + [None] * 80, "judge": [1, 1, 1, 0] * 25})
     >>> diagnose(rows)[["agreement", "false_accept_rate", "false_reject_rate"]]
        agreement  false_accept_rate  false_reject_rate

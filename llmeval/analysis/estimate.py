@@ -33,12 +33,68 @@ def estimate(
     min_bin_size: int = 1,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """A row for each model, and each value of `by`, calibrated on that row's own labels.
+    """Estimate each model's mean label, with a confidence interval.
 
-    `table` is a DataFrame, a path or a Dask DataFrame. Every judge column is used, with `task` and
-    `covariates`. Items count the same, or with `macro` tasks do. Where the labels allow no estimate, it is
-    NaN and `note` says what is needed. The other options are those of `mean`.
+    A few labels correct the judges' scores on all rows. Each model, and each value of `by`, is calibrated on
+    its own labels, since a judge errs differently on each.
 
+    Parameters
+    ----------
+    table : DataFrame, path, list of those, or Dask DataFrame
+        The score table, as `read_scores` takes it: a row for each response, with its `label` where it has
+        one. Every judge column is used.
+    by : str or sequence of str, optional
+        Columns to split by, such as "task".
+    method : str or regressor, default "auto"
+        How the judges' scores become a prediction of the label: "auto", "labeled-only", "ppi", "ppi++",
+        "aipw", "aipw-em", "linear", "prognostic-linear", "platt", "isotonic", "spline", "histogram",
+        "venn-abers", or an object with `fit` and `predict`. `mean` describes them.
+    interval : {"score", "wald", "bootstrap", "jackknife"}, default "score"
+        How the interval is made. "score" is the one to use with few labels, or near the ends of the range.
+    alpha : float, default 0.05
+        The error rate: 0.05 gives 95% confidence.
+    alternative : {"two-sided", "greater", "less"}, default "two-sided"
+        "greater" spends all of `alpha` on the lower end of the interval, and "less" on the upper end.
+    bounds : (float, float), optional
+        The range that a label can take. By default it is 0 to 1 if the labels lie there, and else unknown.
+    population : {"infinite", "finite"}, default "infinite"
+        Whether the answer is about items like these, or about exactly these rows.
+    covariates : sequence of str, optional
+        Other columns that help to predict the label. `task` is always used.
+    macro : bool, default False
+        Count each task the same, and not each item.
+    min_bin_size : int, default 1
+        The fewest labels in a step of the method "isotonic".
+    seed : int, default 0
+        The seed of every random choice.
+
+    Returns
+    -------
+    DataFrame
+        A row for each `model` and value of `by`. `estimate` has the standard error `se` and the interval
+        `low` to `high`. `n_labeled`, `n_unlabeled` and `n_failed` count responses, and `effective_labels` is
+        the number of labels that alone would be as precise. `method` and `judges` are those used. Where the
+        labels allow no estimate it is NaN, and `note` says what is needed.
+
+    Raises
+    ------
+    InputError
+        If the table or an option cannot be used.
+
+    Notes
+    -----
+    With f the label as predicted from the scores, the estimate is
+
+        mean(f) over all rows + mean(label - f) over the labeled rows
+
+    The second term removes the judge's bias, provided that the labeled rows were drawn at random.
+
+    References
+    ----------
+    The methods' names follow arXiv 2604.21260.
+
+    Examples
+    --------
     >>> rows = pd.DataFrame({"model": "a", "label": [1] * 8 + [0] * 2})
     >>> estimate(rows)[["model", "estimate", "low", "high"]].round(2)
       model  estimate   low  high

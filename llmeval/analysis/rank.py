@@ -29,11 +29,24 @@ _BOARD = ("task", "model", "rank", "best_rank", "worst_rank", "estimate", "se", 
 
 @dataclass(frozen=True, repr=False)
 class Ranking(Displayed):
-    """One leaderboard overall, and one for each task; the `task` column tells them apart.
+    """The result of `rank`: one leaderboard overall, and one for each task.
 
-    Within a leaderboard, every `best_rank` to `worst_rank` in `models` and every `low` to `high` in
-    `differences` (model minus other) hold together with probability 1 - alpha. The `low` and `high` in
-    `models` are each model's own interval.
+    Within a leaderboard, all ranges of ranks and all intervals of differences hold together with probability
+    1 - alpha.
+
+    Parameters
+    ----------
+    models : DataFrame
+        A row for each `task` and `model`, best first; the task of the overall board is "(overall)". `rank`
+        follows the estimates, and the true rank lies from `best_rank` to `worst_rank`. `estimate`, `se`,
+        `low`, `high` and `n_labeled` are each model's own, as in `estimate`.
+    differences : DataFrame
+        A row for each `task`, `model` and `other` ranked below it, with the `estimate` of model minus other
+        and its interval `low` to `high`.
+    alpha : float
+        The error rate of each leaderboard.
+    notes : tuple of str
+        What was left out or reweighted, and any cautions.
     """
 
     models: pd.DataFrame
@@ -75,11 +88,51 @@ def rank(
     macro: bool = False,
     seed: int = 0,
 ) -> Ranking:
-    """Rank the models, overall and in each task, on the items that all of them answered.
+    """Rank the models, overall and in each task, with the range of ranks that each could have.
 
-    A model is placed above another only where their difference excludes 0 at the critical value of the
-    largest of all differences. The options are those of `estimate`.
+    Where the models share items, only those that all of them answered count.
 
+    Parameters
+    ----------
+    table : DataFrame, path, list of those, or Dask DataFrame
+        The score table, as `read_scores` takes it: a row for each response, with its `label` where it has
+        one. Every judge column is used.
+    higher_is_better : bool, default True
+        False for a label such as cost or an error count.
+    method : str or regressor, default "auto"
+        How the judges' scores become a prediction of the label: "auto", "labeled-only", "ppi", "ppi++",
+        "aipw", "aipw-em", "linear", "prognostic-linear", "platt", "isotonic", "spline", "histogram",
+        "venn-abers", or an object with `fit` and `predict`. `mean` describes them.
+    alpha : float, default 0.05
+        The error rate: 0.05 gives 95% confidence.
+    bounds : (float, float), optional
+        The range that a label can take. By default it is 0 to 1 if the labels lie there, and else unknown.
+    population : {"infinite", "finite"}, default "infinite"
+        Whether the answer is about items like these, or about exactly these rows.
+    covariates : sequence of str, optional
+        Other columns that help to predict the label. `task` is always used.
+    macro : bool, default False
+        Count each task the same, and not each item.
+    seed : int, default 0
+        The seed of every random choice.
+
+    Returns
+    -------
+    Ranking
+        The leaderboards in `models`, and the gap between every two models in `differences`.
+
+    Raises
+    ------
+    InputError
+        If the table or an option cannot be used, or no model can be ranked.
+
+    Notes
+    -----
+    A model is placed above another only where their difference excludes 0 at the 1 - alpha quantile of the
+    largest standardised difference. Its best rank is 1 plus the number of models placed above it.
+
+    Examples
+    --------
     >>> rows = pd.DataFrame({"item": [*range(40)] * 2, "model": ["a"] * 40 + ["b"] * 40})
     >>> rank(rows.assign(label=[0] * 15 + [1] * 65)).models[["model", "best_rank", "worst_rank"]]
       model  best_rank  worst_rank

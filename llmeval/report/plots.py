@@ -30,11 +30,29 @@ def plot_estimates(
     *,
     percent: bool = False,
 ) -> Axes:
-    """Each row of `estimate`, top to bottom, at y = 0, 1, ...
+    """Plot each estimate with its interval, top to bottom, at y = 0, 1, ...
 
-    `labels_alone` is the same call with `method="labeled-only"`. `diagnosis`, from `diagnose`, adds each
-    model's raw mean from the judge that follows the labels most closely, if it is on the labels' scale.
+    Parameters
+    ----------
+    estimates : DataFrame
+        From `estimate`.
+    labels_alone : DataFrame, optional
+        From the same call with `method="labeled-only"`.
+    diagnosis : DataFrame, optional
+        From `diagnose`. It adds each model's raw mean from the judge that follows the labels most closely, if
+        that is on the labels' scale.
+    ax : matplotlib Axes, optional
+        Where to draw. By default, on a new figure.
+    percent : bool, default False
+        Show values from 0 to 1 as percentages.
 
+    Returns
+    -------
+    matplotlib Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> import llmeval
     >>> from matplotlib.figure import Figure
     >>> found = llmeval.estimate(pd.DataFrame({"model": "a", "label": [1, 0] * 20}))
@@ -73,7 +91,22 @@ def height_of_estimates(rows: int) -> float:
 
 
 def plot_difference(comparison: Comparison, ax: Axes | None = None, *, percent: bool = False) -> Axes:
-    """Candidate minus baseline with its interval, against no difference and the margin."""
+    """Plot candidate minus baseline with its interval, against no difference and the margin.
+
+    Parameters
+    ----------
+    comparison : Comparison
+        From `compare` or `ABTest.status()`.
+    ax : matplotlib Axes, optional
+        Where to draw. By default, on a new figure.
+    percent : bool, default False
+        Show values from 0 to 1 as percentages.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes that were drawn on.
+    """
     ax = _axes(ax, 1.3, rows=True)
     low, high, middle = comparison.low, comparison.high, comparison.estimate
     ends = {"two-sided": [low, high], "greater": [low], "less": [high]}[comparison.alternative]
@@ -95,7 +128,22 @@ def plot_difference(comparison: Comparison, ax: Axes | None = None, *, percent: 
 def plot_confidence_sequence(
     comparison: Comparison, ax: Axes | None = None, *, percent: bool = False
 ) -> Axes:
-    """The range of the difference as labels come in, from `compare(sequential=True)` or `ABTest.status()`."""
+    """Plot the range of the difference as labels come in.
+
+    Parameters
+    ----------
+    comparison : Comparison
+        From `compare(sequential=True)` or `ABTest.status()`.
+    ax : matplotlib Axes, optional
+        Where to draw. By default, on a new figure.
+    percent : bool, default False
+        Show values from 0 to 1 as percentages.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes that were drawn on.
+    """
     path, ax = _path(comparison), _axes(ax, 3.2)
     level = f"{100 * (1 - comparison.alpha):g}% range"
     ax.fill_between(
@@ -114,7 +162,20 @@ def plot_confidence_sequence(
 
 
 def plot_evidence(comparison: Comparison, ax: Axes | None = None) -> Axes:
-    """The e-value as labels come in, against the 1 / alpha that decides. The y data are its log10."""
+    """Plot the e-value as labels come in, against the 1 / alpha that decides. The y data are its log10.
+
+    Parameters
+    ----------
+    comparison : Comparison
+        From `compare(sequential=True)` or `ABTest.status()`.
+    ax : matplotlib Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes that were drawn on.
+    """
     path, ax = _path(comparison), _axes(ax, 3.2)
     goal = 1 / comparison.alpha
     ax.plot(path["labels"], path["log_e_value"] / math.log(10), color=BLUE, linewidth=1.8, label="Evidence")
@@ -129,9 +190,23 @@ def plot_evidence(comparison: Comparison, ax: Axes | None = None) -> Axes:
 
 
 def plot_calibration(diagnosis: pd.DataFrame, judge: str | None = None, ax: Axes | None = None) -> Axes:
-    """The mean label at each level of a judge's score, a line for each model, from `diagnose`.
+    """Plot the mean label at each level of a judge's score, a line for each model.
 
-    The default judge is the one that follows the labels most closely. Beyond four models, lines go unnamed.
+    Beyond four models, the lines go unnamed.
+
+    Parameters
+    ----------
+    diagnosis : DataFrame
+        From `diagnose`.
+    judge : str, optional
+        The judge's column. By default, the one that follows the labels most closely.
+    ax : matplotlib Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes that were drawn on.
     """
     if diagnosis.empty:
         raise InputError("The diagnosis has no judge. Name a column `judge`, or pass judge_columns.")

@@ -32,7 +32,15 @@ _SQLITE = b"SQLite format 3\0"
 
 @dataclass(frozen=True, repr=False)
 class Report(Displayed):
-    """Where a report was written, and the sentence that opens it."""
+    """The result of `write_report`.
+
+    Parameters
+    ----------
+    path : Path
+        The file that was written.
+    decision : str
+        The sentence that opens the report.
+    """
 
     path: Path
     decision: str
@@ -62,15 +70,61 @@ def write_report(
     seed: int = 0,
     **reading: Any,
 ) -> Report:
-    """Write one self-contained HTML page, or Markdown if `path` ends in .md.
-
-    `source` is what `read_scores` takes, or an experiment or its file. `options` are those of `read_scores`,
-    and `compare`'s baseline, candidate, margin, alternative, higher_is_better, sequential, alpha, bounds,
-    method, population, covariates, macro and seed. `examples` is the most responses to quote.
+    """Write a report: one self-contained HTML page, or Markdown for a pull request.
 
     One test decides, whatever the others would say: an experiment's own; else `compare`, for two models or a
-    named pair; else `rank`. An earlier report at `path` is replaced, and any other file is refused.
+    named pair; else `rank`.
 
+    Parameters
+    ----------
+    source : DataFrame, path, list of those, or ABTest
+        What `read_scores` takes, or an experiment or its file. An experiment's options were fixed when it
+        began.
+    path : path
+        The file to write, ending in .html or .md. An earlier report is replaced, and any other file is
+        refused.
+    title : str, default "Evaluation report"
+        The name at the top of the page.
+    examples : int, default 4
+        The most responses to quote; 0 quotes none.
+    baseline, candidate : str, optional
+        The model in use, and the new one. If the table has two models and neither is named, the first is the
+        baseline.
+    margin : float, default 0
+        The loss that you accept, in the label's units: 0.02 is two points of accuracy.
+    alternative : {"two-sided", "greater", "less"}, default "two-sided"
+        "greater" spends all of `alpha` on the lower end of the interval, and "less" on the upper end.
+    higher_is_better : bool, default True
+        False for a label such as cost or an error count.
+    sequential : bool, default False
+        Let the test decide that stays valid however often you look. It takes no `method`, `population`,
+        `covariates` or `macro`.
+    alpha : float, default 0.05
+        The error rate: 0.05 gives 95% confidence.
+    bounds : (float, float), optional
+        The range that a label can take. By default it is 0 to 1 if the labels lie there, and else unknown.
+    method : str or regressor, default "auto"
+        How the judges' scores become a prediction of the label: "auto", "labeled-only", "ppi", "ppi++",
+        "aipw", "aipw-em", "linear", "prognostic-linear", "platt", "isotonic", "spline", "histogram",
+        "venn-abers", or an object with `fit` and `predict`. `mean` describes them.
+    population : {"infinite", "finite"}, default "infinite"
+        Whether the answer is about items like these, or about exactly these rows.
+    covariates : sequence of str, optional
+        Other columns that help to predict the label. `task` is always used.
+    macro : bool, default False
+        Count each task the same, and not each item.
+    seed : int, default 0
+        The seed of every random choice.
+    **reading
+        Options of `read_scores`, such as `label_column`, `judge_columns` and `labels`.
+
+    Returns
+    -------
+    Report
+        The `path` that was written, and the `decision`.
+
+    Examples
+    --------
     >>> import tempfile
     >>> from llmeval.analysis.demo import draw_table
     >>> with tempfile.TemporaryDirectory() as folder:

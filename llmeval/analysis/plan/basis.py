@@ -41,8 +41,9 @@ def _fit(group: Group, subject: str, options: Options) -> Fit:
     with naming(subject):
         if group.n_labeled < MIN_LABELED:
             raise InputError(
-                f"{counted(group.n_labeled, 'label')}, and a plan needs {MIN_LABELED}; 100 make a fair pilot. Draw "
-                "them with `llmeval select`, or leave out the table and plan from assumed figures."
+                f"{counted(group.n_labeled, 'label')}, and a plan needs {MIN_LABELED}; 100 make a fair "
+                "pilot. Draw them with `llmeval select`, or leave out the table and plan from assumed "
+                "figures."
             )
         return fit_series(group.series, replace(options, population="infinite"))
 

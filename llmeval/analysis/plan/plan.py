@@ -38,14 +38,63 @@ def plan(
     sd: float | None = None,
     correlation: float | None = None,
 ) -> Plan:
-    """The random labels needed for an interval of this `width` (high - low), or to detect a paired `gap`.
+    """Count the random labels needed for an interval of a given width, or to detect a gap.
 
-    With n of N judged rows labeled, the variance is R/n + (S - R)/N, where S is the variance of a label and
-    R that of its residual. Both come from a pilot `table`; or from the judge's `correlation` with the label
-    and one of `accuracy`, `disagreement` and `sd`. N is `available`: by default the table's rows, or without
-    limit if all are labeled. A width is for the model that needs most, unless you name a `model` or a pair.
-    With the prices of labeling and of judging one response, the plan also has the cheapest mix.
+    Give one goal, `width` or `gap`. Give a pilot `table`, or else one of `accuracy`, `disagreement` and `sd`.
 
+    Parameters
+    ----------
+    table : DataFrame, path, list of those, or Dask DataFrame, optional
+        A score table with some labels, from which the variances are measured. 100 make a fair pilot.
+    width : float, optional
+        The interval's whole width: 0.04 is ±0.02. It is for the model that needs most, unless you name a
+        `model` or a pair.
+    gap : float, optional
+        The true difference between two models to detect.
+    power : float, default 0.8
+        The chance of detecting `gap`.
+    alpha : float, default 0.05
+        The error rate: 0.05 gives 95% confidence.
+    alternative : {"two-sided", "greater", "less"}, default "two-sided"
+        The test that is to detect `gap`. A width is always two-sided.
+    model : str, optional
+        Plan the width for this model only.
+    baseline, candidate : str, optional
+        The model in use, and the new one. If the table has two models and neither is named, the first is the
+        baseline.
+    available : float, optional
+        The rows or items that can be judged, or infinity. By default the table's, or without limit if all are
+        labeled.
+    population : {"infinite", "finite"}, default "infinite"
+        Whether the answer is about items like these, or about exactly these rows.
+    bounds : (float, float), optional
+        The range that a label can take. By default it is 0 to 1 if the labels lie there, and else unknown.
+    label_price, judge_price : float, optional
+        The prices of labeling and of judging one response. With both, the plan has the cheapest mix.
+    accuracy : float, optional
+        The assumed mean of labels that are 0 or 1.
+    disagreement : float, optional
+        The assumed share of items that just one of two models gets right.
+    sd : float, optional
+        The assumed standard deviation of a label, or of an item's difference.
+    correlation : float, optional
+        The judge's assumed correlation with the label. By default there is no judge.
+
+    Returns
+    -------
+    Plan
+        The need with the judges, `labels`, and without them, `labels_alone`.
+
+    Notes
+    -----
+    With n of N judged rows labeled, the estimate's variance is
+
+        R / n + (S - R) / N
+
+    where S is the variance of a label, and R that of its residual: the label less its prediction.
+
+    Examples
+    --------
     >>> result = plan(width=0.1, accuracy=0.8, correlation=0.7)
     >>> result.labels, result.labels_alone
     (147, 245)

@@ -23,11 +23,35 @@ class Mix:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Plan(Displayed):
-    """Counts are in `unit`s, and include the pilot's `n_labeled`.
+    """The result of `plan`. Counts are in `unit`s, and include the pilot's labels.
 
-    `labels` is the need with the judges' scores on all `available` rows (None for no limit). It is None if
-    even labeling them all falls short. `labels_unlimited` is the need with any number of judged rows.
-    `labels_low` and `labels_high` are an 80% range for the need, given how small the pilot is.
+    Parameters
+    ----------
+    width, gap, power, alpha, alternative, population
+        The goal, as it was given to `plan`.
+    models : tuple of str
+        The model or the pair that the plan is for; empty without a pilot.
+    unit : {"response", "item", "pair", "battle"}
+        What is counted. An item has both models' responses, and a pair is a response of each to any items.
+    labels : int or None
+        The need with the judges' scores on all `available` rows. None if even labeling them all falls short.
+    labels_alone : int
+        The need without a judge.
+    labels_unlimited : int
+        The need with any number of judged rows.
+    labels_low, labels_high : int or None
+        An 80% range for the need, given how small the pilot is.
+    n_labeled : int
+        What the pilot has labeled.
+    available : int or None
+        The number that can be judged, or None for no limit.
+    judges : tuple of str
+        The pilot's judge columns.
+    cheapest : Mix or None
+        With prices: how many to label (`labels`) and to judge (`judged`), at what `cost`, and the
+        `cost_alone` without a judge.
+    notes : tuple of str
+        What was left out or reweighted, and any cautions.
     """
 
     width: float | None

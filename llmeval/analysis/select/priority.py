@@ -94,8 +94,8 @@ class Candidates:
             return np.full(len(members), given[known][0])
         if len(unknown := members[~known & (labeled | ~known[~labeled].any())]):
             raise InputError(
-                f"label_prob is empty for {describe_row(self.table, unknown[0])}, and varies on other rows. Another "
-                "round needs every row's chance so far, labeled or not. Fill it in."
+                f"label_prob is empty for {describe_row(self.table, unknown[0])}, and varies on other rows. "
+                "Another round needs every row's chance so far, labeled or not. Fill it in."
             )
         return np.nan_to_num(given)
 

@@ -30,9 +30,34 @@ notes = logging.getLogger("llmeval")
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Selection(Displayed):
-    """`rows` are the responses to label, in random order. Add the labels to `table`, which records the draw.
+    """The result of `select`.
 
-    `n_drawn`, `n_waiting` (those of them that an earlier sheet asked for) and `n_left` count `unit`s.
+    Parameters
+    ----------
+    rows : DataFrame
+        The responses to label, in random order. `write_sheet` writes them for a labeler.
+    table : DataFrame
+        The whole table with the record of the draw. Add the labels to this one.
+    goal : {"estimate", "compare"}
+        What the labels are for.
+    models : tuple of str
+        The models that they are for.
+    round : int
+        The number of this round.
+    unit : {"response", "item"}
+        What `n_drawn`, `n_waiting` and `n_left` count.
+    n_drawn : int
+        How many were drawn.
+    n_rows : int
+        The number of responses in `rows`.
+    n_waiting : int
+        How many of those drawn an earlier sheet asked for.
+    n_left : int
+        How many stay unlabeled after this round.
+    uses_judges : bool
+        Whether the judges' scores shaped the chances.
+    seed : int
+        The seed of the draw and of the sheet.
     """
 
     rows: pd.DataFrame = field(compare=False)
@@ -81,13 +106,41 @@ def select(
     candidate: str | None = None,
     seed: int = 0,
 ) -> Selection:
-    """Draw `n` responses to label for estimates, or `n` whole items for a comparison.
+    """Draw the next rows to label, favouring those where the judges are unsure.
 
-    `goal` is "estimate" or "compare"; it is "compare" if the table has two models or you name two. Once a
-    model has ten labels, a row's chance over all rounds follows the judges' expected error on it. The
-    result's table has `label_prob` = 1 - Π(1 - chance in a round) on every row. Rows that were drawn before
-    and have no label yet are taken first.
+    Rows that were drawn before and have no label yet are taken first.
 
+    Parameters
+    ----------
+    table : DataFrame, path or list of those
+        The score table, with an `item` column. For a later round, the `table` of the last selection with its
+        labels added.
+    n : int
+        How many responses to draw; for a paired comparison, how many whole items.
+    goal : {"estimate", "compare"}, optional
+        What the labels are for. By default "compare" if the table has two models or you name one.
+    baseline, candidate : str, optional
+        The model in use, and the new one. If the table has two models and neither is named, the first is the
+        baseline.
+    seed : int, default 0
+        The seed of every random choice.
+
+    Returns
+    -------
+    Selection
+        The `rows` to label, and the `table` that records the draw.
+
+    Notes
+    -----
+    Once a model has ten labels, a row's chance over all rounds follows the judges' expected error on it.
+    Every row gets
+
+        label_prob = 1 - Π(1 - its chance in a round)
+
+    and the analyses weigh each label by the inverse of that, so the uneven draw biases nothing.
+
+    Examples
+    --------
     >>> rows = pd.DataFrame({"item": range(200), "judge": 0.5})
     >>> chosen = select(rows, 50)
     >>> len(chosen.rows), chosen.table["label_prob"].round(6).unique().tolist()
