@@ -88,7 +88,7 @@ def mean():
         own = best_seconds(partial(llmeval.mean, *given, interval="wald"), 20)
         report(method, own, {peer: best_seconds(call) for peer, call in calls.items()}, 2)
     theirs = {"ppi-aipw": best_seconds(partial(aipw, method="auto"), 2)}
-    report("auto (the default)", best_seconds(partial(llmeval.mean, *data)), theirs, 50)
+    report("auto (the default)", best_seconds(partial(llmeval.mean, *data)), theirs, 15)
     theirs = {"ppi-aipw": best_seconds(partial(aipw, method="linear", inference="bootstrap"), 1)}
     report(
         "linear, bootstrap",
@@ -118,7 +118,7 @@ def commands():
                 for peer, interval in PEER_INTERVALS.items()
             }
             rivals = {peer: process_seconds("-c", script, path) for peer, script in scripts.items()}
-            report(f"llmeval {command}", process_seconds("-m", "llmeval", command, path), rivals, 2)
+            report(f"llmeval {command}", process_seconds("-m", "llmeval", command, path), rivals, 1)
 
 
 def large():

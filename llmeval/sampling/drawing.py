@@ -6,16 +6,19 @@ from llmeval.arrays import Bools, Floats, Ints
 
 # No priority is below this share of the mean, so a misleading pilot cannot starve any rows of labels.
 FLOOR = 0.5
+# A unit that is still free was not certain to be drawn, whatever its record says.
+_MOST_PAST_CHANCE = 0.999
 
 
 def floored(priority: Floats) -> Floats:
     """Priorities with a mean of 1, of which none is below FLOOR."""
+    from scipy.optimize import brentq
+
     if not priority.any():
         return np.ones(len(priority))
-    least = 0.0
-    for _ in range(30):
-        least = FLOOR * float(np.maximum(priority, least).mean())
-    return np.maximum(priority, least) * (FLOOR / least)
+    relative = priority / float(priority.mean())
+    scale = brentq(lambda c: np.maximum(c * relative, FLOOR).mean() - 1, 0, 2)
+    return np.maximum(scale * relative, FLOOR)
 
 
 def round_chances(priority: Floats, so_far: Floats, free: Bools, n: int) -> Floats:
@@ -23,21 +26,16 @@ def round_chances(priority: Floats, so_far: Floats, free: Bools, n: int) -> Floa
 
     c is such that they add up to `n` over the `free` units. The others get the chance they would have had.
     """
+    from scipy.optimize import brentq
+
     if n >= np.count_nonzero(free):
         return np.ones(len(priority))
-    # A unit that is free was not certain, whatever its record says.
-    so_far = np.minimum(so_far, 0.999)
+    so_far = np.minimum(so_far, _MOST_PAST_CHANCE)
 
-    def chances(c: float, among: Bools | slice) -> Floats:
-        return ((c * priority[among] - so_far[among]) / (1 - so_far[among])).clip(0, 1)
+    def chances(c: float) -> Floats:
+        return ((c * priority - so_far) / (1 - so_far)).clip(0, 1)
 
-    low, high = 0.0, 1 / float(priority.min())
-    below, above = 0.0, float(np.count_nonzero(free))
-    while above - below > 1e-3:
-        total = float(chances(middle := (low + high) / 2, free).sum())
-        low, below, high, above = (middle, total, high, above) if total < n else (low, below, middle, total)
-    lower, upper = chances(low, slice(None)), chances(high, slice(None))
-    return lower + (upper - lower) * ((n - below) / (above - below))
+    return chances(brentq(lambda c: chances(c)[free].sum() - n, 0, 1 / priority.min(), xtol=1e-15))
 
 
 def draw(chance: Floats, stratum: Ints, random: np.random.Generator) -> Bools:

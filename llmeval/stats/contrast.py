@@ -24,10 +24,9 @@ class Joint:
         self._max_residual = np.array(
             [[fit.series.core.by_unit(side, size) for side in fit.max_residual] for fit in fits]
         )
-        self._labeled = np.zeros(self._residual.shape, dtype=bool)
-        for flags, fit in zip(self._labeled, fits, strict=True):
-            flags[fit.series.core.units[fit.labeled]] = True
-
+        self._labeled = np.array(
+            [np.bincount(it.series.core.units[it.labeled], None, size) > 0 for it in fits]
+        )
         influences = [fit.influence for fit in fits]
 
         def products(part: list[Rows]) -> Floats:

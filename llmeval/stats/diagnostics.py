@@ -7,6 +7,7 @@ import numpy as np
 from llmeval.arrays import Bools, Bounds, Floats
 from llmeval.sampling.series import Rows, totals, weighted_mean
 
+# Deciles, as is usual in a reliability diagram.
 _BINS = 10
 
 

@@ -13,7 +13,7 @@ from llmeval.sampling.chances import labeling_rates
 from llmeval.sampling.series import Rows, Series, totals, weighted_mean
 from llmeval.stats.calibration.calibrator import Calibration, Calibrator
 from llmeval.stats.calibration.curves import Curve
-from llmeval.stats.calibration.methods import LABELED_ONLY, Method, Moments, method_for
+from llmeval.stats.calibration.methods import LABELED_ONLY, MethodSpec, Moments, method_for
 from llmeval.stats.options import Options
 from llmeval.text import counted
 
@@ -32,9 +32,8 @@ def fit_series(series: Series, options: Options) -> "Fit":
     known = core if len(labeled) == len(core) else core[labeled]
     n_unlabeled = len(core) - len(known) + sum(series.rest.collect(len))
     units = len(known) if known.unit is None else int(np.count_nonzero(np.bincount(known.unit)))
-    assisted = (
-        n_unlabeled > 0 and method is not LABELED_ONLY and series.predictive and bool(series.predictors)
-    )
+    has_scores = series.predictive and bool(series.predictors)
+    assisted = has_scores and n_unlabeled > 0 and method is not LABELED_ONLY
     census = options.population == "finite" and n_unlabeled == 0
     needed = MIN_LABELED if assisted else 1 if census else 2
     _require_labels(known, units, needed, may_be_constant=options.bounds is not None or census)
@@ -47,7 +46,7 @@ def fit_series(series: Series, options: Options) -> "Fit":
     rows = replace(known, x=known.x[:, : len(series.predictors)], weight=weight / weight.sum())
     calibrator = Calibrator(rows, series.predictors, _raw_mean(series) if assisted else None, options)
     method = method if assisted else LABELED_ONLY
-    return Fit(series, labeled, units, n_unlabeled, chances, reweighted_by, calibrator, method)
+    return Fit(series, options, labeled, units, n_unlabeled, chances, reweighted_by, calibrator, method)
 
 
 @dataclass(frozen=True)
@@ -60,13 +59,14 @@ class Fit:
     """
 
     series: Series
+    options: Options
     labeled: Ints
     units: int
     n_unlabeled: int
     chances: Floats | None
     reweighted_by: list[str]
     calibrator: Calibrator
-    method: Method
+    method: MethodSpec
 
     @cached_property
     def calibration(self) -> Calibration:
@@ -91,7 +91,7 @@ class Fit:
     def max_residual(self) -> Floats:
         """The size of each core row's `residual` if its label were the lowest, and the highest, possible."""
         known, values = self.calibrator.rows, np.zeros((2, len(self.series.core)))
-        low, high = self._options.bounds or _plausible_range(known.labels)
+        low, high = self.options.bounds or _plausible_range(known.labels)
         fitted = self._fitted_labels.clip(low, high)
         sizes = self._residual_weight * np.array([fitted - low, high - fitted])
         if self.clustered:
@@ -105,16 +105,13 @@ class Fit:
         centres = np.full(len(self.series.core), self._centre)
         if self._two_samples:
             centres[self.labeled] = 0.0
-        return self._prediction_weight * self.series.core.weights * (self._f - centres)
+        return np.asarray(self._prediction_weight * self.series.core.weights * (self._f - centres))
 
     @property
     def influence(self) -> Callable[[Rows], Floats]:
         """The same for rows outside the core. It holds no series, so that it can be sent to a worker."""
-        weight, predict, centre = (
-            self._prediction_weight,
-            self.calibration.predict,
-            self._origin + self._centre,
-        )
+        weight, predict = self._prediction_weight, self.calibration.predict
+        centre = self._origin + self._centre
         return lambda rows: weight * rows.weights * (predict(rows.x) - centre)
 
     @property
@@ -122,10 +119,6 @@ class Fit:
         """The sum of the squared influences of the units outside the core."""
         aa, ab, bb = self._rest_sums[3:]
         return float(self._prediction_weight**2 * max(aa - 2 * self._centre * ab + self._centre**2 * bb, 0.0))
-
-    @property
-    def _options(self) -> Options:
-        return self.calibrator.options
 
     @cached_property
     def _labeled_mean(self) -> float:
@@ -135,7 +128,6 @@ class Fit:
     def _predictions(self) -> Floats:
         f = self.calibration.predict(self.series.core.x)
         if self.calibration.cross_fitted:
-            f = f.copy()
             f[self.labeled] = self.calibration.held_out()
         return f
 
@@ -151,11 +143,8 @@ class Fit:
     @cached_property
     def _rest_sums(self) -> Floats:
         """The one pass over the rows outside the core, which a constant f does not need."""
-        if self.calibration.constant:
-            return np.zeros(6)
-        return sum(
-            self.series.rest.collect(partial(_sums, self.calibration.predict, self._origin)), np.zeros(6)
-        )
+        sums = partial(_sums, self.calibration.predict, self._origin)
+        return sum([] if self.calibration.constant else self.series.rest.collect(sums), np.zeros(6))
 
     @cached_property
     def _mass(self) -> float:
@@ -170,20 +159,19 @@ class Fit:
         """The multiple of f that the method uses."""
         weight, known, f = self.series.core.weights.copy(), self.calibrator.rows, self._f[self.labeled]
         weight[self.labeled] = 0
-        mass, total, squares = (
-            self._rest_sums[:3] + np.r_[weight.sum(), weight @ self._f, weight @ self._f**2]
-        )
+        in_core = np.array([weight.sum(), weight @ self._f, weight @ self._f**2])
+        mass, total, squares = in_core + self._rest_sums[:3]
         if mass == 0:
             return 0.0
-        covariance = (known.weights * f) @ (known.labels - self._labeled_mean)
-        variance, mean = known.weights @ f**2 if np.ptp(f) else 0.0, total / mass
+        covariance = float((known.weights * f) @ (known.labels - self._labeled_mean))
+        variance, mean = float(known.weights @ f**2) if np.ptp(f) else 0.0, total / mass
         moments = Moments(covariance, variance, self._mass, mass / self._mass, mean, squares / mass - mean**2)
         return float(self.method.scale(moments))
 
     @property
     def _as_published(self) -> bool:
         """The paper's Wald interval uses the fit's own residuals."""
-        return self._options.interval == "wald" and not method_for(self._options.method).adaptive
+        return self.options.interval == "wald" and not method_for(self.options.method).adaptive
 
     @property
     def _two_samples(self) -> bool:
@@ -198,7 +186,7 @@ class Fit:
     @property
     def _prediction_weight(self) -> float:
         """mean(f) is known exactly for a finite population."""
-        return 0.0 if self._options.population == "finite" else self._scale / self._mass
+        return 0.0 if self.options.population == "finite" else self._scale / self._mass
 
     @cached_property
     def _fitted_labels(self) -> Floats:
@@ -212,7 +200,7 @@ class Fit:
     @cached_property
     def _residual_weight(self) -> Floats:
         """The labels' weights, with the small-sample and finite-population corrections to the variance."""
-        weight, options = self.calibrator.rows.weights, self._options
+        weight, options = self.calibrator.rows.weights, self.options
         if options.interval == "score" and self.method is not LABELED_ONLY:
             weight = weight * np.sqrt(self.units / (self.units - FITTED_PARAMETERS))
         if options.interval == "score" and self.clustered and self.n_unlabeled:

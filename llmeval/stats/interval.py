@@ -83,24 +83,19 @@ class Uncertainty:
         return by_alternative[self.options.alternative]
 
     def _z_score(self, null: float) -> float:
+        from scipy.optimize import brentq
+
         scored = self.options.interval == "score"
-        gap = (self.centre if scored else self.estimate) - null
+        gap = float((self.centre if scored else self.estimate) - null)
         if gap == 0 or self.se == 0:
             return math.copysign(_LARGEST_Z, gap) if gap else 0.0
         if not scored:
             return gap / self.se
-        # The half-width grows about as a power of z, so secant steps on logarithms need only a few turns.
-        z, power, before = min(abs(gap) / self.se, _LARGEST_Z), 1.0, None
-        for _ in range(60):
-            width = self._half_width(z, upward=gap < 0)
-            if width == 0 or (z == _LARGEST_Z and width < abs(gap)):
-                return math.copysign(_LARGEST_Z, gap)
-            if z < 1e-6 or abs(width / abs(gap) - 1) < 1e-9:
-                break
-            if before is not None:
-                power = min(max(math.log(width / before[1]) / math.log(z / before[0]), 0.05), 50.0)
-            before, z = (z, width), min(z * (abs(gap) / width) ** (1 / power), _LARGEST_Z)
-        return math.copysign(z, gap)
+
+        def excess(z: float) -> float:
+            return self._half_width(z, upward=gap < 0) - abs(gap)
+
+        return math.copysign(_LARGEST_Z if excess(_LARGEST_Z) < 0 else brentq(excess, 0, _LARGEST_Z), gap)
 
     @cached_property
     def _unseen_errors(self) -> list[float]:
@@ -142,22 +137,16 @@ def size_biased_mean(sizes: Floats, shares: Floats) -> float:
 
 
 def _tilted_shift(values: Floats, shares: Floats, k: float) -> float:
-    """Solve mean 1 / (1 + k - k·value/shift) = 1, with k = z²/n, by Newton's method in u = k/shift.
+    """The shift that solves mean 1 / (1 + k - k·value/shift) = 1, with k = z²/n."""
+    from scipy.optimize import brentq
 
-    The left side is convex and rising in u, so the steps close in from above.
-    """
     top, spread = int(values.argmax()), math.sqrt(shares @ values**2)
-    if values[top] <= 1e-12 * spread or spread < 1e-150:
+    if k == 0 or values[top] <= 1e-12 * spread or spread < 1e-150:
         return 0.0
-    limit = (1 + k - shares[top]) / values[top]
-    u = min(math.sqrt(k) / spread, limit)
-    for _ in range(100):
-        tilted = u * values
-        terms = 1 / (1 + k - tilted)
-        # The mean of the terms less 1, written so that it keeps its precision when k is tiny.
-        excess = (shares * terms) @ (tilted - k)
-        step = excess / ((shares * values) @ (terms * terms))
-        u = min(u - step, limit)
-        if abs(step) < 1e-9 * u:
-            break
-    return float(k / u)
+
+    def excess(shift: float) -> float:
+        # The mean of the terms less 1, over k, written so that it keeps its precision when k is tiny.
+        return float(shares @ ((values - shift) / (shift + k * (shift - values))))
+
+    # At the lower end the largest value's term alone is 1, and at the upper end no term is above 1.
+    return brentq(excess, k * values[top] / (1 + k - shares[top]), values[top], xtol=1e-12 * spread)

@@ -22,7 +22,30 @@ _PART_ROWS = 32_768
 
 @dataclass(frozen=True, repr=False)
 class Estimate(Displayed):
-    """`effective_labels` uniformly drawn labels would, alone, give the same variance."""
+    """The result of `llmeval.mean`: a mean label with its confidence interval.
+
+    Attributes
+    ----------
+    estimate : float
+        The mean of f over all rows, plus the mean of label - f over the labeled ones. It is kept inside the
+        label's range, unless a named method is used with an interval other than "score".
+    se : float
+        Its standard error. The default interval is not symmetric, so it is not estimate ± 1.96 se.
+    low, high : float
+        The interval's ends. The open end of a one-sided interval is the end of the label's range, or
+        infinite if that is unknown.
+    n_labeled, n_unlabeled : int
+        The numbers of rows with a label and without.
+    effective_labels : float
+        How many uniformly drawn labels would, without scores, give the same variance.
+    method : str
+        The method that was used: the one that "auto" chose, the class name of your regressor, or
+        "labeled-only" where the scores had nothing to add.
+    alpha : float
+        The chance that an interval made in this way leaves out the true mean.
+    note : str
+        How the labels were reweighted, or empty.
+    """
 
     estimate: float
     se: float
@@ -62,12 +85,84 @@ def mean(
     min_bin_size: int = 1,
     seed: int = 0,
 ) -> Estimate:
-    """Estimate the mean label as mean(f) over all rows + mean(label - f) over the labeled ones.
+    """Estimate a mean label, with a confidence interval, from a few labels and many judge scores.
 
-    `method` names how f is made from the scores (arXiv 2604.21260), or is a regressor of your own, which is
-    cross-fitted. Scores have one column per judge or numeric covariate, with NaN where a judge failed.
-    `weights` are sampling weights, and `label_prob` is each labeled row's chance of having been drawn.
+    The scores are turned into a prediction f of the label, and the labels correct whatever bias f has. A
+    poor judge therefore costs precision, and not correctness.
 
+    Parameters
+    ----------
+    labels : array_like of shape (n,)
+        The trusted labels, of rows that were drawn at random. With scores, at least 10 are needed.
+    scores : array_like of shape (n,) or (n, k), optional
+        The same rows' scores, on any scale: a column for each judge or numeric covariate, with NaN where a
+        judge failed. Several columns are first combined by ridge regression.
+    unlabeled_scores : array_like of shape (N,) or (N, k), optional
+        The scores of the rows that have no label. Without them, the labels are used alone.
+    method : str or regressor, default "auto"
+        How f is made from the score s.
+
+        - "auto": the best of "labeled-only", "linear", "aipw", "isotonic" and "spline" by cross-validation.
+          It alone checks whether the labels are spread evenly over the scores, and reweights them if not.
+        - "labeled-only": a constant, so the scores are ignored.
+        - "aipw", "ppi": s itself, and s divided by the share of rows that are unlabeled.
+        - "aipw-em", "ppi++": the multiple of s with the least variance, and the one that PPI++ picks.
+        - "linear", "prognostic-linear": a least-squares line, clipped to the labels' range or not.
+        - "platt": a logistic curve.
+        - "isotonic", "spline": a monotone curve, in steps or smooth.
+        - "histogram": the mean label in each decile of the scores.
+        - "venn-abers": isotonic, shrunk to the "aipw" estimate where labels are sparse.
+        - An object with scikit-learn's `fit` and `predict`: your model, cross-fitted on five folds.
+    alpha : float, default 0.05
+        The chance that the interval leaves out the true mean.
+    bounds : (float, float), optional
+        The lowest and highest possible label. By default (0, 1) if all labels lie there, else unknown.
+    interval : {"score", "wald", "bootstrap", "jackknife"}, default "score"
+        "score" inverts a score test, stays inside the bounds and is the one for few labels. "wald" is the
+        estimate ± z standard errors. The last two resample the labeled rows and refit f each time.
+    alternative : {"two-sided", "greater", "less"}, default "two-sided"
+        "greater" spends all of alpha on the lower end, and "less" on the upper end.
+    population : {"infinite", "finite"}, default "infinite"
+        Whether the mean is that of the source from which the rows came, or of exactly these rows. "finite"
+        needs the "score" or "wald" interval.
+    weights, unlabeled_weights : array_like of shape (n,) and (N,), optional
+        Positive sampling weights. Each array is scaled to a mean of 1.
+    label_prob : array_like of shape (n,), optional
+        Each labeled row's chance of having been drawn, in (0, 1]. Labels are weighted by its inverse.
+    min_bin_size : int, default 1
+        The fewest labels in a step of the "isotonic" method.
+    seed : int, default 0
+        Fixes the folds and the resamples.
+
+    Returns
+    -------
+    Estimate
+        With the fields `estimate`, `se`, `low`, `high`, `n_labeled`, `n_unlabeled`, `effective_labels`
+        (how many labels alone would be as precise), `method` (the one used), `alpha` and `note`.
+
+    Raises
+    ------
+    InputError
+        If the arrays do not match, the labels are too few or outside the bounds, or "auto" finds a range of
+        scores that the labels leave out.
+
+    Notes
+    -----
+    The estimate is the prediction-powered one [1]_, with f calibrated as in [2]_::
+
+        mean(f over all n + N rows) + mean(label - f over the n labeled rows)
+
+    The score interval holds each θ with (θ - estimate)² ≤ z²·V(θ), where V(θ) is the variance under the
+    likeliest distribution of held-out residuals that has mean θ. With scores, the residuals' variance is
+    raised by n / (n - 3) for fitting f. On 0/1 labels without scores it is Wilson's interval.
+
+    References
+    ----------
+    .. [1] Angelopoulos et al., "PPI++: Efficient Prediction-Powered Inference", arXiv 2311.01453.
+    .. [2] van der Laan and van der Laan, arXiv 2604.21260, whose names for the methods are used here.
+
+    Examples
+    --------
     >>> result = mean([1, 1, 0, 1] * 10, [0.9, 0.8, 0.3, 0.7] * 10, [0.9, 0.8, 0.3, 0.7, 0.8] * 200)
     >>> print(f"{result.estimate:.2f} [{result.low:.2f}, {result.high:.2f}]")
     0.80 [0.71, 0.87]

@@ -17,6 +17,20 @@ from llmeval.text import Displayed
 
 @dataclass(frozen=True, repr=False)
 class Quantile(Displayed):
+    """The result of `llmeval.quantile`: a quantile of the label with its confidence interval.
+
+    Attributes
+    ----------
+    q : float
+        The share of labels that lie at or below the quantile.
+    estimate : float
+        The smallest label seen at which the estimated share reaches `q`.
+    low, high : float
+        The interval's ends. Where the labels are too few to close one, it is the bound, or infinite.
+    alpha : float
+        The chance that an interval made in this way leaves out the true quantile.
+    """
+
     q: float
     estimate: float
     low: float
@@ -41,11 +55,49 @@ def quantile(
     label_prob: ArrayLike | None = None,
     seed: int = 0,
 ) -> Quantile:
-    """Solve F(t) = q, where F(t) is the `mean` of the label 1(label ≤ t).
+    """Estimate a quantile of the label, with a confidence interval, from a few labels and many scores.
 
-    The interval holds each t at which F(t) = q is not rejected. Where the labels are too few to close an
-    end, that end is the bound, or infinite.
+    Parameters
+    ----------
+    labels : array_like of shape (n,)
+        The trusted labels, of rows that were drawn at random. With scores, at least 10 are needed.
+    scores : array_like of shape (n,) or (n, k), optional
+        The same rows' scores, on any scale: a column for each judge, with NaN where a judge failed.
+    unlabeled_scores : array_like of shape (N,) or (N, k), optional
+        The scores of the rows that have no label. Without them, the labels are used alone.
+    q : float, default 0.5
+        Which quantile, between 0 and 1: 0.5 is the median, and 0.95 the 95th percentile.
+    alpha : float, default 0.05
+        The chance that the interval leaves out the true quantile.
+    bounds : (float, float), optional
+        The lowest and highest possible label. By default (0, 1) if all labels lie there, else unknown.
+    label_prob : array_like of shape (n,), optional
+        Each labeled row's chance of having been drawn, in (0, 1]. Labels are weighted by its inverse.
+    seed : int, default 0
+        Fixes the folds of the cross-validation.
 
+    Returns
+    -------
+    Quantile
+        With the fields `q`, `estimate`, `low`, `high` and `alpha`. Where the labels are too few to close an
+        end, that end is the bound, or infinite.
+
+    Raises
+    ------
+    InputError
+        If `q` is not between 0 and 1, and wherever `mean` would.
+
+    Notes
+    -----
+    Let F(t) be the `mean` of the 0/1 label 1(label ≤ t). The estimate is the smallest t with F(t) ≥ q, and
+    the interval holds each t at which F(t) = q is not rejected [1]_.
+
+    References
+    ----------
+    .. [1] Angelopoulos et al., "Prediction-Powered Inference", Science, 2023, doi:10.1126/science.adi6000.
+
+    Examples
+    --------
     >>> print(quantile(range(1, 102), q=0.5))
     The 0.5 quantile is 51, 95% interval [41, 61].
     """

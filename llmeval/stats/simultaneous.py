@@ -8,7 +8,10 @@ from llmeval.arrays import Floats, Ints
 from llmeval.stats.contrast import Joint
 from llmeval.stats.options import Options
 
+# Enough to find the critical value to about 0.01.
 _DRAWS = 20_000
+# With fewer draws than this beyond it, the simulated quantile is too noisy to use.
+_LEAST_TAIL_DRAWS = 100
 
 
 def critical_value(covariance: Floats, alpha: float, seed: int) -> float:
@@ -16,7 +19,7 @@ def critical_value(covariance: Floats, alpha: float, seed: int) -> float:
     count = len(covariance)
     single = -NormalDist().inv_cdf(alpha / 2)
     bonferroni = -NormalDist().inv_cdf(alpha / max(count * (count - 1), 2))
-    if count <= 2 or alpha * _DRAWS < 100:
+    if count <= 2 or alpha * _DRAWS < _LEAST_TAIL_DRAWS:
         return bonferroni
     values, vectors = np.linalg.eigh(covariance)
     root = (vectors * np.sqrt(values.clip(0))) @ vectors.T

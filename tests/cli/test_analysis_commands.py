@@ -32,7 +32,11 @@ def heavy_imports(*arguments):
 
 def test_commands_load_only_what_they_need(path):
     assert heavy_imports("--help") == []
-    assert heavy_imports("estimate", path) == heavy_imports("compare", path) == ["pandas"]
+    assert (
+        sorted(heavy_imports("estimate", path))
+        == sorted(heavy_imports("compare", path))
+        == ["pandas", "scipy"]
+    )
 
 
 def test_json_holds_the_python_results_fields(cli, path):

@@ -1,6 +1,7 @@
 """The estimators against ppi-aipw 0.2.2 and ppi-python 0.2.3, and against the paper's identities."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -39,8 +40,8 @@ def wald(label, score, pool, method, **options):
 
 
 @pytest.mark.parametrize("theirs", OUR_NAMES)
-def test_reference_values(data_dir, theirs):
-    reference = json.loads((data_dir.parent / "methods" / "reference-values.json").read_text())
+def test_reference_values(theirs):
+    reference = json.loads(Path(__file__).with_name("reference-values.json").read_text(encoding="utf-8"))
     [(package, spec)] = [
         (name, methods[theirs]) for name, methods in reference["methods"].items() if theirs in methods
     ]
@@ -136,13 +137,26 @@ def test_sampling_weights_follow_the_ratio_form(seed):
     assert result.se**2 == pytest.approx(variance)
 
 
-@given(seeds)
-def test_pooling_violators_matches_scipy(seed):
+@pytest.mark.parametrize("count", [10, 13, 40])
+def test_fitting_f_raises_the_residuals_variance_by_n_over_n_minus_3(count):
+    """A fixed f has the same residuals under both intervals, and a finite population no other variance."""
+    random = np.random.default_rng(count)
+    score = random.random(200)
+    label = np.resize([0.0, 1.0], count)
+    given = label, score[:count], score[count:], "aipw"
+    plain = (label - score[:count]).var() / count * (1 - count / 200)
+    assert wald(*given, population="finite").se ** 2 == pytest.approx(plain)
+    assert mean(*given, population="finite").se ** 2 == pytest.approx(plain * count / (count - 3))
+
+
+@given(seeds, st.booleans())
+def test_the_logistic_fit_solves_its_score_equations(seed, separable):
     random = np.random.default_rng(seed)
-    values, weights = random.normal(size=50).round(1) + np.linspace(0, 2, 50), random.random(50) + 0.1
-    assert curves.increasing_fit(values, weights) == pytest.approx(
-        isotonic_regression(values, weights=weights).x
-    )
+    score, weight = 10 + random.normal(size=30), random.random(30) + 0.1
+    quality = score + (not separable) * random.normal(size=30)
+    label = 1.0 * (quality > np.median(quality))
+    residual = weight * (label.clip(1e-6, 1 - 1e-6) - curves.platt(score, label, weight)(score))
+    assert (residual.sum(), residual @ (score - 10)) == pytest.approx((0, 0), abs=1e-6)
 
 
 def test_bins_keep_ties_together_and_a_short_last_bin_joins_the_one_before():

@@ -138,10 +138,8 @@ class Calibrator:
 
         # The more unrelated judges there are, the likelier it is that some fit these labels by chance.
         penalty = min(np.log(self._ridge[0].independent_predictors) / 2, _MOST_SELECTION_PENALTY)
-        for candidate, margin in [
-            (self._ridge_line("linear"), penalty),
-            *((it, 0.0) for it in self._face_value()),
-        ]:
+        margins = [(self._ridge_line("linear"), penalty)] + [(it, 0.0) for it in self._face_value()]
+        for candidate, margin in margins:
             if wins(candidate.held_out(), margin):
                 best, least = candidate, self._losses(candidate.held_out())
         for candidate in self._flexible():

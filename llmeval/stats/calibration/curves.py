@@ -1,6 +1,5 @@
 """Calibrators of one score (arXiv 2604.21260). Each maps (scores, labels, weights) to a curve."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -11,10 +10,14 @@ from llmeval.sampling.series import totals, weighted_mean
 Curve = Callable[[Floats], Floats]
 CurveFitter = Callable[[Floats, Floats, Floats], Curve]
 
+# The inner knots and the roughness penalty of `ppi-aipw`, whose results the spline reproduces.
 _SPLINE_KNOTS = 6
 _SPLINE_SMOOTHING = 1e-3
 _HISTOGRAM_BINS = 10
+# Each point costs two isotonic fits, and the curve is close to straight between this many.
 _VENN_ABERS_POINTS = 100
+# Shares stay this far from 0 and 1, so that logits are finite and separable labels still have a best fit.
+_LOGIT_MARGIN = 1e-6
 
 
 def flat(level: float) -> Curve:
@@ -44,72 +47,46 @@ def on_label_scale(score: Floats, label: Floats) -> bool:
 
 def platt(score: Floats, label: Floats, weight: Floats) -> Curve:
     """Logistic regression on the score's logit, or on the score itself if it has another scale."""
+    from scipy.optimize import minimize
+    from scipy.special import expit
+
     low, span = label.min(), np.ptp(label)
     if span == 0 or score.min() == score.max():
         return flat(weighted_mean(label, weight))
     comparable, centre, scale = on_label_scale(score, label), score.mean(), score.std()
 
     def share(values: Floats) -> Floats:
-        shares: Floats = ((values - low) / span).clip(1e-6, 1 - 1e-6)
-        return shares
+        return np.asarray((values - low) / span).clip(_LOGIT_MARGIN, 1 - _LOGIT_MARGIN)
 
     def logit(values: Floats) -> Floats:
         return -np.log(1 / share(values) - 1) if comparable else (values - centre) / scale
 
     design, target = np.column_stack([logit(score), np.ones(len(score))]), share(label)
-    slope, intercept = _logistic(design, target, weight / weight.sum())
-    return lambda new: low + span * _sigmoid(slope * logit(new) + intercept)
+    weight = weight / weight.sum()
 
-
-def _sigmoid(values: Floats) -> Floats:
-    with np.errstate(over="ignore"):
-        shares: Floats = 1 / (1 + np.exp(-values))
-    return shares
-
-
-def _logistic(design: Floats, target: Floats, weight: Floats) -> Floats:
-    def loss(coefficients: Floats) -> float:
+    def loss_and_gradient(coefficients: Floats) -> tuple[float, Floats]:
         index = design @ coefficients
-        return float(weight @ (np.logaddexp(0, index) - target * index))
+        loss = weight @ (np.logaddexp(0, index) - target * index)
+        return float(loss), weight * (expit(index) - target) @ design
 
-    coefficients = np.zeros(design.shape[1])
-    best = loss(coefficients)
-    for _ in range(50):
-        fitted = _sigmoid(design @ coefficients)
-        curvature = (design.T * (weight * fitted * (1 - fitted))) @ design
-        step = np.linalg.solve(curvature + 1e-12 * np.eye(2), design.T @ (weight * (target - fitted)))
-        while (tried := loss(coefficients + step)) > best + 1e-14:
-            step /= 2
-        coefficients, gain, best = coefficients + step, best - tried, tried
-        if gain < 1e-12:
-            break
-    return coefficients
+    slope, intercept = minimize(loss_and_gradient, np.zeros(2), method="BFGS", jac=True, tol=1e-10).x
+    # The same curve as expit, but NumPy's tanh is vectorised, and so faster on many scores.
+    return lambda new: low + span / 2 * (1 + np.tanh(slope / 2 * logit(new) + intercept / 2))
 
 
-def increasing_fit(values: Floats, weights: Floats) -> Floats:
-    """Pool adjacent violators, all at once in each round.
+def _increasing_means(sums: Floats, mass: Floats) -> Floats:
+    from scipy.optimize import isotonic_regression
 
-    SciPy has this, but importing its optimiser would double the time of a default command.
-    """
-    sums, starts = values * weights, np.arange(len(values))
-    while True:
-        means = np.add.reduceat(sums, starts) / np.add.reduceat(weights, starts)
-        keep = np.ones(len(starts), dtype=bool)
-        keep[1:] = means[1:] > means[:-1]
-        if keep.all():
-            return np.repeat(means, np.diff(starts, append=len(values)))
-        starts = starts[keep]
+    return isotonic_regression(sums / mass, weights=mass).x
 
 
 def isotonic(score: Floats, label: Floats, weight: Floats, min_bin_size: int = 1) -> Curve:
     knots, bin_of, counts = np.unique(score, return_inverse=True, return_counts=True)
-    binned = 1 < min_bin_size < len(score)
-    if binned:
+    if 1 < min_bin_size < len(score):
         bin_of = _runs(counts, min_bin_size)[bin_of]
-    mass = totals(bin_of, weight)
-    if binned:
-        knots = totals(bin_of, weight * score) / mass
-    levels = increasing_fit(totals(bin_of, weight * label) / mass, mass)
+        knots = totals(bin_of, weight * score) / totals(bin_of, weight)
+    levels = _increasing_means(totals(bin_of, weight * label), totals(bin_of, weight))
+    # Knots inside a step change nothing, and would slow every look-up.
     corner = np.ones(len(levels), dtype=bool)
     corner[1:-1] = levels[:-2] != levels[2:]
     knots, levels = knots[corner], levels[corner]
@@ -152,11 +129,9 @@ def spline(score: Floats, label: Floats, weight: Floats) -> Curve:
         np.concatenate([root[:, None] * (basis - centre), penalty]),
         np.concatenate([root * (label - level), np.zeros(len(penalty))]),
     )[0]
-    curve = BSpline.construct_fast(knots, level - centre @ slopes + integrals @ slopes, 3)
     # As polynomials between the knots, the curve is quicker to evaluate.
-    taylor = np.array([curve(knots[3:-4], power) / math.factorial(power) for power in (3, 2, 1, 0)])
-    pieces, low, high = PPoly.construct_fast(taylor, knots[3:-3]), label.min(), label.max()
-    return lambda new: pieces(((new - start) / span).clip(0, 1)).clip(low, high)
+    pieces = PPoly.from_spline((knots, level - centre @ slopes + integrals @ slopes, 3))
+    return lambda new: pieces(((new - start) / span).clip(0, 1)).clip(label.min(), label.max())
 
 
 def histogram(score: Floats, label: Floats, weight: Floats) -> Curve:
@@ -183,13 +158,12 @@ def venn_abers(score: Floats, label: Floats, weight: Floats, anchor: float) -> C
     weight = weight / weight.mean()
     mass, sums = totals(position, weight), totals(position, weight * (label - low) / span)
     points = _spread_values(score, _VENN_ABERS_POINTS)
-    fits = np.empty((2, len(points)))
-    for column, at in enumerate(np.searchsorted(values, points)):
+
+    def with_one_more(at: int, extreme: int) -> float:
         added = np.arange(len(values)) == at
-        for extreme in (0, 1):
-            fits[extreme, column] = increasing_fit((sums + extreme * added) / (mass + added), mass + added)[
-                at
-            ]
-    middle = fits.mean(axis=0)
-    levels = low + span * (middle + (fits[1] - fits[0]) * (np.clip((anchor - low) / span, 0, 1) - middle))
+        return float(_increasing_means(sums + extreme * added, mass + added)[at])
+
+    lower, upper = np.array([[with_one_more(at, it) for at in values.searchsorted(points)] for it in (0, 1)])
+    middle = (lower + upper) / 2
+    levels = low + span * (middle + (upper - lower) * (np.clip((anchor - low) / span, 0, 1) - middle))
     return lambda new: np.interp(new, points, levels)

@@ -40,7 +40,7 @@ def _least_variance(f: Moments) -> float:
 
 
 @dataclass(frozen=True)
-class Method:
+class MethodSpec:
     """`calibrate` fits f, and `scale` gives its multiple.
 
     An `adaptive` method checks how the labels were drawn and picks one of the others, which stay as
@@ -53,29 +53,29 @@ class Method:
     searches: bool = False
 
 
-LABELED_ONLY = Method(Calibrator.constant)
+LABELED_ONLY = MethodSpec(Calibrator.constant)
 _METHODS = {
-    "auto": Method(Calibrator.select, adaptive=True, searches=True),
+    "auto": MethodSpec(Calibrator.select, adaptive=True, searches=True),
     "labeled-only": LABELED_ONLY,
-    "ppi": Method(lambda it: it.identity("ppi"), lambda f: 1 / f.share),
-    "ppi++": Method(lambda it: it.identity("ppi++"), _power_tuned),
-    "aipw": Method(lambda it: it.identity("aipw")),
-    "aipw-em": Method(lambda it: it.identity("aipw-em"), _least_variance),
-    "linear": Method(lambda it: it.line("linear")),
-    "prognostic-linear": Method(lambda it: it.line("prognostic-linear", clipped=False)),
-    "platt": Method(lambda it: it.curve("platt", curves.platt)),
-    "isotonic": Method(lambda it: it.isotonic(it.options.min_bin_size), searches=True),
-    "spline": Method(lambda it: it.curve("spline", curves.spline, monotone=True), searches=True),
-    "histogram": Method(lambda it: it.curve("histogram", curves.histogram), searches=True),
-    "venn-abers": Method(
+    "ppi": MethodSpec(lambda it: it.identity("ppi"), lambda f: 1 / f.share),
+    "ppi++": MethodSpec(lambda it: it.identity("ppi++"), _power_tuned),
+    "aipw": MethodSpec(lambda it: it.identity("aipw")),
+    "aipw-em": MethodSpec(lambda it: it.identity("aipw-em"), _least_variance),
+    "linear": MethodSpec(lambda it: it.line("linear")),
+    "prognostic-linear": MethodSpec(lambda it: it.line("prognostic-linear", clipped=False)),
+    "platt": MethodSpec(lambda it: it.curve("platt", curves.platt)),
+    "isotonic": MethodSpec(lambda it: it.isotonic(it.options.min_bin_size), searches=True),
+    "spline": MethodSpec(lambda it: it.curve("spline", curves.spline, monotone=True), searches=True),
+    "histogram": MethodSpec(lambda it: it.curve("histogram", curves.histogram), searches=True),
+    "venn-abers": MethodSpec(
         lambda it: it.curve("venn-abers", partial(curves.venn_abers, anchor=it.aipw_estimate), monotone=True),
         searches=True,
     ),
 }
 
 
-def method_for(choice: str | Regressor) -> Method:
+def method_for(choice: str | Regressor) -> MethodSpec:
     if isinstance(choice, str):
         return _METHODS[choice]
     # Held-out predictions of a useless model correlate negatively with the labels, by construction.
-    return Method(lambda it: it.cross_fit(choice), lambda f: max(_least_variance(f), 0.0), searches=True)
+    return MethodSpec(lambda it: it.cross_fit(choice), lambda f: max(_least_variance(f), 0.0), searches=True)

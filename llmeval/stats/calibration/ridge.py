@@ -10,7 +10,9 @@ from llmeval.sampling.series import Column
 
 # In labels' worth of prior belief that a standardised predictor has no effect.
 _PENALTIES = np.array([300.0, 100.0, 30.0, 10.0, 3.0, 0.5])
+# Blocks of this size stay in the processor's cache.
 _BLOCK_ROWS = 32_768
+# Scores are clipped this many interdecile ranges past the outer deciles: a wild one would flatten the fit.
 _FENCE = 3.0
 
 
@@ -18,7 +20,8 @@ class Encoder:
     """Turns predictors into numbers: a missing score and each level of a category get an indicator."""
 
     def __init__(self, x: Floats, columns: Sequence[Column]) -> None:
-        numeric, limits = [], []
+        limits = []
+        self._numeric: list[int] = []
         self._levels: list[tuple[int, Floats, tuple[int, ...]]] = []
         self._gaps: list[int] = []
         for index, column in enumerate(columns):
@@ -31,13 +34,11 @@ class Encoder:
             if column.kind == "category":
                 self._levels.append((index, np.setdiff1d(present, column.rare), column.rare))
                 continue
-            # Wild scores are pulled in, so that one of them cannot flatten the fit.
             lower, upper = present[len(present) // 10], present[-1 - len(present) // 10]
-            reach = _FENCE * (upper - lower) or np.inf
-            tamed = present.clip(lower - reach, upper + reach)
-            numeric.append(index)
-            limits.append((tamed[0], tamed[-1], tamed.mean(), tamed.std()))
-        self._numeric = numeric
+            margin = _FENCE * (upper - lower) or np.inf
+            winsorised = present.clip(lower - margin, upper + margin)
+            self._numeric.append(index)
+            limits.append((winsorised[0], winsorised[-1], winsorised.mean(), winsorised.std()))
         self._low, self._high, self._centre, self._scale = np.reshape(limits, (-1, 4)).T
 
     def __call__(self, x: Floats, standardise: bool = True) -> Floats:
@@ -52,11 +53,8 @@ class Encoder:
         if self._gaps:
             flags.append(np.isnan(x[:, self._gaps]))
         # An even split has a standard deviation of a half; rarer flags stay small and are shrunk more.
-        return (
-            np.hstack([numbers, *(flag * (2.0 if standardise else 1.0) for flag in flags)])
-            if flags
-            else numbers
-        )
+        height = 2.0 if standardise else 1.0
+        return np.hstack([numbers, *(flag * height for flag in flags)]) if flags else numbers
 
 
 @dataclass(frozen=True)
@@ -104,21 +102,23 @@ def ridge_path(
     products = products - sums[:, :, None] * sums[:, None, :] / sums[:, -1, None, None]
     gram, moment = products[:, :size, :size], products[:, :size, size]
 
-    emphases = [np.ones_like(moment)]
+    scalings = [np.ones_like(moment)]
     if size > 1:
         strength = moment**2 / (np.einsum("fii->fi", gram) + 1)
-        emphases.append(strength / (strength.max(axis=1, keepdims=True) + 1e-300))
-    slopes = np.concatenate([_solve(gram, moment, emphasis) for emphasis in emphases], axis=2)
+        scalings.append(strength / (strength.max(axis=1, keepdims=True) + 1e-300))
+    slopes = np.concatenate([_solve(gram, moment, scaling) for scaling in scalings], axis=2)
     held_out = np.empty((len(label), slopes.shape[2]))
     for number, rows in enumerate(members):
         held_out[rows] = design[rows] @ slopes[number]
-    scope = np.trace(gram[-1]) ** 2 / (gram[-1] ** 2).sum()
-    return [Ridge(encoder, fit, level - centre @ fit, scope) for fit in slopes[-1].T], level + held_out.T
+    effective_rank = np.trace(gram[-1]) ** 2 / (gram[-1] ** 2).sum()
+    return [
+        Ridge(encoder, fit, level - centre @ fit, effective_rank) for fit in slopes[-1].T
+    ], level + held_out.T
 
 
-def _solve(gram: Floats, moment: Floats, emphasis: Floats) -> Floats:
+def _solve(gram: Floats, moment: Floats, scaling: Floats) -> Floats:
     """Slopes by fold, predictor and penalty."""
-    values, vectors = np.linalg.eigh(gram * emphasis[:, :, None] * emphasis[:, None, :])
-    rotated = np.einsum("fij,fi->fj", vectors, moment * emphasis)
+    values, vectors = np.linalg.eigh(gram * scaling[:, :, None] * scaling[:, None, :])
+    rotated = np.einsum("fij,fi->fj", vectors, moment * scaling)
     slopes: Floats = vectors @ (rotated[:, :, None] / (values.clip(0)[:, :, None] + _PENALTIES))
-    return emphasis[:, :, None] * slopes
+    return scaling[:, :, None] * slopes

@@ -13,6 +13,7 @@ from llmeval.stats.estimator import MIN_LABELED
 from llmeval.stats.interval import Uncertainty
 from llmeval.stats.options import Options
 
+# The search stops here: no budget is larger, and some goals cannot be met at all.
 MOST_LABELS = 10**12
 # Past this many labels, the residuals' shape no longer bears on the interval.
 _NORMAL_FROM = 20_000
