@@ -14,11 +14,12 @@ import numpy as np
 
 from llmeval.arrays import Bounds, Floats, Ints
 
+# From nearly all the wealth down to a thousandth of it, so close together that one is always near the best.
 STAKES = 0.95 * 0.7 ** np.arange(20)
 # Each factor is at least this, so that one label never ends a bet.
-_KEPT = 0.02
+_LEAST_FACTOR = 0.02
 # The share of a block's chance that is spread without regard to the judge. Less would rule out high stakes.
-_BLIND_SHARE = 0.65
+_UNIFORM_SHARE = 0.65
 
 
 class Predictions(NamedTuple):
@@ -30,24 +31,22 @@ class Predictions(NamedTuple):
 
 
 class Bets(NamedTuple):
-    """Bets in order. On each side, z = worst + gain + trust * control for any trust in [0, 1].
+    """Bets in order. On each side, z = worst + gain + s * control, for any coefficient s in [0, 1].
 
     `worst` is the least that the block can be worth, `gain` >= 0 is what the label adds to that, and
-    `control` has mean zero and is at least -`reach`. The bets on blocks of one step add up.
+    `control` is the judge's control variate: it has mean zero and is at least -`control_bound`. The bets on
+    blocks of one step add up.
     """
 
     worst: Floats
     gain: Floats
     control: Floats
-    reach: Floats
+    control_bound: Floats
 
     def by_step(self, step: Ints, n_steps: int) -> "Bets":
         return Bets(
             *(np.array([np.bincount(step, side, n_steps) for side in field], float) for field in self)
         )
-
-    def between(self, start: int, stop: int) -> "Bets":
-        return Bets(*(field[:, start:stop] for field in self))
 
     def estimates(self) -> Floats:
         """The unbiased z of each step."""
@@ -56,11 +55,12 @@ class Bets(NamedTuple):
     def log_factors(self) -> Floats:
         """log(1 + stake * z), by side, step and stake.
 
-        Each stake trusts the judge as far as no label that might have been drawn could ruin it.
+        Each stake takes the largest coefficient s with which no label that might have been drawn ruins it.
         """
-        worst, gain, control, reach = (field[..., None] for field in self)
-        room = (1 - _KEPT) / STAKES + worst
-        return np.log1p(STAKES * (worst + gain + control * room / np.maximum(reach, room)))
+        worst, gain, control, control_bound = (field[..., None] for field in self)
+        affordable_loss = (1 - _LEAST_FACTOR) / STAKES + worst
+        control = control * affordable_loss / np.maximum(control_bound, affordable_loss)
+        return np.log1p(STAKES * (worst + gain + control))
 
 
 def own_stream(seed: int) -> np.random.PCG64:
@@ -85,27 +85,27 @@ def place_bets(
 ) -> Bets:
     """One bet a block. `drawn` holds the drawn item of block 0, 1, ...; values lie within `limits`."""
     n_blocks = len(drawn)
-    lift = weight / chance
+    ip_weight = weight / chance  # the inverse-probability weight
     mass = np.bincount(block, weight, n_blocks)
     total = np.bincount(block, weight * predicted.mean, n_blocks)
     worst = np.stack([limits[0] * mass, -limits[1] * mass])
     expected = np.stack([total, -total]) - worst
     most = np.zeros((2, n_blocks))
-    np.maximum.at(most[0], block, lift * (predicted.highest - limits[0]))
-    np.maximum.at(most[1], block, lift * (limits[1] - predicted.lowest))
+    np.maximum.at(most[0], block, ip_weight * (predicted.highest - limits[0]))
+    np.maximum.at(most[1], block, ip_weight * (limits[1] - predicted.lowest))
     return Bets(
         worst=worst,
-        gain=lift[drawn] * above_worst(drawn_value, limits),
-        control=expected - lift[drawn] * above_worst(drawn_prediction, limits),
-        reach=np.maximum(most - expected, 0),
+        gain=ip_weight[drawn] * above_worst(drawn_value, limits),
+        control=expected - ip_weight[drawn] * above_worst(drawn_prediction, limits),
+        control_bound=np.maximum(most - expected, 0),
     )
 
 
 def active_chances(block: Ints, weight: Floats, spread: Floats) -> Floats:
-    """Chances in proportion to weight * spread, which minimises Var z, above a floor that bounds z."""
+    """Neyman allocation, in proportion to weight * spread, above a floor that bounds z."""
     mass = np.bincount(block, weight)[block]
-    doubt = weight * (spread + 1e-9)
-    ideal = doubt / np.bincount(block, doubt)[block]
-    floor = _BLIND_SHARE * weight / mass
+    neyman = weight * (spread + 1e-9)
+    ideal = neyman / np.bincount(block, neyman)[block]
+    floor = _UNIFORM_SHARE * weight / mass
     excess = np.maximum(ideal - floor, 0)
-    return np.asarray(floor + (1 - _BLIND_SHARE) * excess / np.bincount(block, excess)[block])
+    return np.asarray(floor + (1 - _UNIFORM_SHARE) * excess / np.bincount(block, excess)[block])

@@ -13,20 +13,23 @@ from llmeval.betting.predictor import LabelPredictor, pair_scores
 from llmeval.sampling.periods import balancing_weights
 
 Frozen = NDArray[np.void]
-# By side: worst, control, reach, and the gain if the labels come as predicted. By model: weight / chance.
-FROZEN = np.dtype([(name, "<f8", 2) for name in ("worst", "control", "reach", "predicted_gain", "lift")])
+# By side, the fields of `Bets`, with the gain if the labels come as predicted. By model, the drawn row's
+# inverse-probability weight. Experiments store these bytes, so the order must stay.
+FROZEN = np.dtype([(name, "<f8", 2) for name in ("worst", "control", "control_bound", "gain", "ip_weight")])
 # Split traffic is balanced within runs this long, so a change of split that nobody declared spoils one run.
 RUN = 10
-_FEWEST_LABELS = 10
-_HUNCH_LABELS = 100
+_FEWEST_LABELS = 10  # With fewer, a fit predicts worse than the judges' raw scores.
+# Errors are rare, so their pattern shows late. Until then, expect them where the models seem to differ. That
+# prior counts as this many labels, and gives items predicted to tie the variance of this much of a gap.
+_PRIOR_LABELS, _PRIOR_FLOOR = 100, 0.1
 _DIFFERENCE = (-1.0, 1.0)
 
 
 def settle(frozen: Frozen, labels: Floats) -> Bets:
     """The bets, given labels by step and model. A missing label counts as the worst for each side."""
     for_candidate = np.stack([1 - labels[:, 0], labels[:, 1]], axis=1)
-    gain = np.nansum(frozen["lift"] * np.stack([for_candidate, 1 - for_candidate]), axis=-1)
-    return Bets(frozen["worst"].T, gain, frozen["control"].T, frozen["reach"].T)
+    gain = np.nansum(frozen["ip_weight"] * np.stack([for_candidate, 1 - for_candidate]), axis=-1)
+    return Bets(frozen["worst"].T, gain, frozen["control"].T, frozen["control_bound"].T)
 
 
 def _first_guess(scores: Floats) -> Floats:
@@ -43,7 +46,7 @@ def _draw(
     guess: Floats,
     history: tuple[Floats, Floats],
     limits: Bounds,
-    luck: Floats,
+    uniforms: Floats,
 ) -> tuple[Bets, Ints, Floats]:
     """Draw from the sorted blocks 0, 1, ...; return the bets as predicted, the draws and all chances."""
     known = ~np.isnan(history[1])
@@ -52,31 +55,31 @@ def _draw(
         predictor = LabelPredictor(history[0][known], history[1][known], limits)
         prediction, spread = predictor.predict(scores), predictor.spread(scores)
     if limits == _DIFFERENCE:
-        # Errors are rare, so their pattern shows late. Until then, doubt where the models seem to differ.
-        hunch = np.abs(prediction) + 0.1
-        spread = np.sqrt(known.sum() * spread**2 + _HUNCH_LABELS * np.mean(spread**2) * hunch / hunch.mean())
+        prior = np.abs(prediction) + _PRIOR_FLOOR
+        spread = np.sqrt(known.sum() * spread**2 + _PRIOR_LABELS * np.mean(spread**2) * prior / prior.mean())
     chance = active_chances(block, weight, spread)
-    numbers = np.arange(len(luck))
-    drawn = np.searchsorted(chance.cumsum(), numbers + luck, side="right")
+    numbers = np.arange(len(uniforms))
+    drawn = np.searchsorted(chance.cumsum(), numbers + uniforms, side="right")
     drawn = drawn.clip(np.searchsorted(block, numbers), np.searchsorted(block, numbers, side="right") - 1)
     predicted, seen = Predictions(prediction, prediction, prediction), prediction[drawn]
     return place_bets(block, weight, chance, predicted, limits, drawn, seen, seen), drawn, chance
 
 
-def _freeze(bets: Bets, lift: Floats) -> Frozen:
-    frozen = np.empty(len(lift), FROZEN)
-    frozen["worst"], frozen["control"], frozen["reach"] = bets.worst.T, bets.control.T, bets.reach.T
-    frozen["predicted_gain"], frozen["lift"] = bets.gain.T, lift
+def _freeze(bets: Bets, ip_weight: Floats) -> Frozen:
+    frozen = np.empty(len(ip_weight), FROZEN)
+    for name, field in bets._asdict().items():
+        frozen[name] = field.T
+    frozen["ip_weight"] = ip_weight
     return frozen
 
 
 def draw_paired(
-    scores: Floats, block_size: int, past_scores: Floats, past_labels: Floats, luck: Floats
+    scores: Floats, block_size: int, past_scores: Floats, past_labels: Floats, uniforms: Floats
 ) -> tuple[Frozen, Ints, Floats]:
     """Draw an item from each block. Returns the bets, the drawn rows by step and model, and all chances.
 
     `scores` has a baseline row, then a candidate row, for each item. `past_scores` and `past_labels` are by
-    earlier step and model. `luck` holds uniform numbers, by block and model.
+    earlier step and model. `uniforms` holds uniform numbers, by block and model.
     """
     block, guess = np.arange(len(scores) // 2) // block_size, _first_guess(scores)
     bets, drawn, chance = _draw(
@@ -86,10 +89,10 @@ def draw_paired(
         guess[1::2] - guess[::2],
         (pair_scores(past_scores[:, 0], past_scores[:, 1]), past_labels[:, 1] - past_labels[:, 0]),
         _DIFFERENCE,
-        luck[:, 0],
+        uniforms[:, 0],
     )
-    lift = 1 / (block_size * chance[drawn, None])
-    return _freeze(bets, lift), 2 * drawn[:, None] + np.arange(2), chance.repeat(2)
+    ip_weight = 1 / (block_size * chance[drawn, None])
+    return _freeze(bets, ip_weight), 2 * drawn[:, None] + np.arange(2), chance.repeat(2)
 
 
 def runs_of(split: Ints, block_size: int) -> Ints:
@@ -105,7 +108,7 @@ def draw_unpaired(
     block_size: int,
     past_scores: Floats,
     past_labels: Floats,
-    luck: Floats,
+    uniforms: Floats,
 ) -> tuple[Frozen, Ints, Floats]:
     """As `draw_paired`, but a row of each model from every 2 * block_size rows in which both served.
 
@@ -116,17 +119,21 @@ def draw_unpaired(
     chances = np.zeros(len(model))
     if not weight.any():
         return np.empty(0, FROZEN), np.empty((0, 2), int), chances
-    guess, terms, drawn_rows, lifts = _first_guess(scores), [], [], []
+    guess, terms, drawn_rows, ip_weights = _first_guess(scores), [], [], []
     for arm, sign in enumerate((-1, 1)):
         rows = np.flatnonzero((model == arm) & (weight > 0))
         used, step = np.unique(block[rows], return_inverse=True)
         share = weight[rows] / np.bincount(step, weight[rows])[step]
         history = (past_scores[:, arm], sign * (past_labels[:, arm] - 0.5))
         bets, drawn, chance = _draw(
-            step, share, scores[rows], sign * (guess[rows] - 0.5), history, (-0.5, 0.5), luck[used, arm]
+            step, share, scores[rows], sign * (guess[rows] - 0.5), history, (-0.5, 0.5), uniforms[used, arm]
         )
         chances[rows] = chance
         terms.append(bets)
         drawn_rows.append(rows[drawn])
-        lifts.append(share[drawn] / chance[drawn])
-    return _freeze(Bets(*map(np.add, *terms)), np.stack(lifts, axis=1)), np.stack(drawn_rows, axis=1), chances
+        ip_weights.append(share[drawn] / chance[drawn])
+    return (
+        _freeze(Bets(*map(np.add, *terms)), np.stack(ip_weights, axis=1)),
+        np.stack(drawn_rows, axis=1),
+        chances,
+    )

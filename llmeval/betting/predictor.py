@@ -11,12 +11,16 @@ import numpy as np
 
 from llmeval.arrays import Bounds, Floats
 
-_PENALTIES = np.append(0.03 * 2.5 ** np.arange(12), 1e12)
-_FEWEST_LABELS = 4
-_FEW_VALUES = 5
-_MOST_LABELS = 20_000
-_CHUNK = 8192
-_GROWTH = 1.35
+_PENALTIES = np.append(0.03 * 2.5 ** np.arange(12), 1e12)  # From almost none to one that removes the judges.
+_COST_OF_JUDGES = 2  # They must raise twice the log likelihood by this much, as a parameter must under AIC.
+_FEWEST_LABELS = 4  # Fewer new ones would hardly change a fit.
+_GROWTH = 1.35  # Labels between refits grow by this factor, so all fits cost about four times the last.
+_MOST_LABELS = 20_000  # Only the latest are fitted, since more would barely improve so small a model.
+_FEW_VALUES = 5  # A rating scale with no more values than this gets a knot at each.
+_LABELS_PER_PIECE = 100  # A judge starts with two linear pieces, and needs this many labels for each more.
+_MOST_PIECES = 6  # Enough to follow an S-shaped curve.
+_TRIMMED = 0.02  # The outer knots leave out this share, so that a wild score counts as a merely high one.
+_CHUNK = 8192  # Rows predicted at a time, so that their basis stays in the processor's cache.
 
 
 def next_refit(n_labels: int) -> int:
@@ -29,8 +33,7 @@ def _knots(ordered: Floats, n_pieces: int) -> list[float]:
     distinct = [*known[:-1][known[:-1] != known[1:]][:_FEW_VALUES].tolist(), *known[-1:].tolist()]
     if len(distinct) <= _FEW_VALUES:
         return distinct
-    # The ends stop short of the extremes, so that a wild score counts as a merely high one.
-    places = np.linspace(0.02 * len(known), 0.98 * len(known) - 1, n_pieces + 1).astype(int)
+    places = np.linspace(_TRIMMED * len(known), (1 - _TRIMMED) * len(known) - 1, n_pieces + 1).astype(int)
     knots = sorted(set(known[places].tolist()))
     return knots if len(knots) > 1 else [distinct[0], distinct[-1]]
 
@@ -48,7 +51,7 @@ class LabelPredictor:
         if not len(values):
             scores, values = np.zeros((1, scores.shape[1])), np.array([sum(limits) / 2])
         self._limits, self._values = limits, values
-        n_pieces = min(2 + len(values) // (100 * max(scores.shape[1], 1)), 6)
+        n_pieces = min(2 + len(values) // (_LABELS_PER_PIECE * max(scores.shape[1], 1)), _MOST_PIECES)
         ramps = [
             (judge, low, high - low)
             for judge, column in enumerate(np.sort(scores, axis=0).T)
@@ -74,7 +77,7 @@ class LabelPredictor:
         shifted = np.maximum(self._eigenvalues, 0) + _PENALTIES[:, None]
         unexplained = np.maximum(target @ target - (along**2 / shifted).sum(axis=1), 1e-12)
         cost = (len(target) - 1) * np.log(unexplained) + np.log(shifted / _PENALTIES[:, None]).sum(axis=1)
-        cost[-1] -= 2  # The judges must earn their place.
+        cost[-1] -= _COST_OF_JUDGES
         return np.asarray(self._vectors @ (along / shifted[cost.argmin()]))
 
     def _apply(self, scores: Floats, slopes: Floats) -> Floats:

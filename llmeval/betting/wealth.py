@@ -12,7 +12,11 @@ _LARGEST_LOG = math.log(1e300)  # Wealth is reported as at most this, so that it
 
 
 def log_mean_exp(logs: Floats) -> Floats:
-    """The log of the mean wealth along the last axis: an equal mixture of bets."""
+    """The log of the mean wealth along the last axis: an equal mixture of bets.
+
+    SciPy's `logsumexp` takes seven times as long on the small arrays of one step, and `ab status` would
+    have to import it.
+    """
     top = logs.max(axis=-1, keepdims=True)
     return np.asarray(np.log(np.exp(logs - top).mean(axis=-1)) + top[..., 0])
 
@@ -65,7 +69,7 @@ class Wealth:
     @property
     def path(self) -> Floats:
         """The log e-value after each step."""
-        return np.array(self._logs) + self._log_start
+        return np.add(self._logs, self._log_start)
 
     @property
     def decisive(self) -> Bools:

@@ -2,28 +2,20 @@
 
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option, Typer
 
+import llmeval
 from llmeval.cli import options
 from llmeval.cli.output import exit_by_verdict, show
 from llmeval.errors import InputError
 from llmeval.text import counted
 
-if TYPE_CHECKING:
-    from llmeval.online.experiment import ABTest
-
 Experiment = Annotated[Path, Argument(help="The experiment's file.", show_default=False)]
 
 command = Typer(help="Run a live A/B test that you may stop at any time.", no_args_is_help=True)
 notes = logging.getLogger("llmeval")
-
-
-def _open(path: Path) -> "ABTest":
-    from llmeval.online.experiment import ABTest
-
-    return ABTest.open(path)
 
 
 @command.command()
@@ -44,16 +36,14 @@ def new(
     as_json: options.Json = False,
 ) -> None:
     """Start an experiment. None of these settings can change later."""
-    from llmeval.online.experiment import ABTest
-
-    test = ABTest(
+    test = llmeval.ABTest(
         baseline,
         candidate,
         paired=paired,
         items_per_label=items_per_label,
         alpha=alpha,
         margin=margin,
-        alternative=alternative,
+        alternative=alternative,  # type: ignore[arg-type]  # ABTest refuses any other text.
         higher_is_better=higher_is_better,
         bounds=bounds,
         path=experiment,
@@ -70,7 +60,7 @@ def new(
 @options.reads_table
 def add(experiment: Experiment, source: options.TableSource, as_json: options.Json = False) -> None:
     """Add rows with their judge scores, in the order served."""
-    n_new = _open(experiment).add(source.read())
+    n_new = llmeval.ABTest.open(experiment).add(source.read())
     show({"added": n_new} if as_json else f"Added {counted(n_new, 'new row')}.", as_json)
 
 
@@ -91,7 +81,7 @@ def request(
 
     if again == (n is not None):
         raise InputError("Give either the number of blocks to draw from, or --again for the rows still out.")
-    test = _open(experiment)
+    test = llmeval.ABTest.open(experiment)
     check_sheet_path(out)
     rows = test.pending() if n is None else test.request(n)
     if len(rows):
@@ -120,14 +110,14 @@ def label(
     as_json: options.Json = False,
 ) -> None:
     """Store labels, in any order and however late. A changed label is a correction."""
-    n_new = _open(experiment).label(sheets, revert=revert)
+    n_new = llmeval.ABTest.open(experiment).label(sheets, revert=revert)
     show({"stored": n_new} if as_json else f"Stored {counted(n_new, 'new label')}.", as_json)
 
 
 @command.command()
 def status(experiment: Experiment, gate: options.Gate = False, as_json: options.Json = False) -> None:
     """Show the verdict, the difference and the labels still out."""
-    result = _open(experiment).status()
+    result = llmeval.ABTest.open(experiment).status()
     show(result, as_json)
     if gate:
         exit_by_verdict(result.verdict)

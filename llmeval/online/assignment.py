@@ -11,10 +11,10 @@ from llmeval.betting.live import RUN, runs_of
 from llmeval.errors import InputError
 
 # An experiment takes thousands of deliveries, so each may be refused by chance only with odds of exp(-this).
-_SURPRISE = 16
+_MOST_SURPRISAL = 16
 
 
-def _surprise_of_order(scores: Floats) -> float:
+def _surprisal_of_order(scores: Floats) -> float:
     """Minus the log chance that shuffled scores would be sorted; 0 if these are not."""
     known = scores[~np.isnan(scores)]
     changes = np.diff(known)
@@ -32,9 +32,8 @@ def check_assignment(
     share = (np.bincount(run, model) / np.bincount(run).clip(1))[run]
     for judge, own in scores.items():
         # Scores that only tell the models apart follow a change of split, and sort nothing within a model.
-        if sum(_surprise_of_order(own[model == arm]) for arm in (0, 1)) > _SURPRISE and _surprise_of_order(
-            own
-        ):
+        within_models = sum(_surprisal_of_order(own[model == arm]) for arm in (0, 1))
+        if within_models > _MOST_SURPRISAL and _surprisal_of_order(own):
             raise InputError(
                 f"The rows are sorted by {judge!r}, which would let that judge decide which responses are "
                 "compared. Nothing was added. Add split traffic in the order served."
@@ -43,10 +42,10 @@ def check_assignment(
     excess = np.bincount(codes, model - share)
     # Not the runs' own variance, which is too small where the rows were sorted by model and task.
     variance = np.bincount(codes) * model.var()
-    surprises = excess**2 / (2 * variance + abs(excess) + 1e-9)
-    if surprises.max() > _SURPRISE + math.log(len(names)):
+    surprisals = excess**2 / (2 * variance + abs(excess) + 1e-9)
+    if surprisals.max() > _MOST_SURPRISAL + math.log(len(names)):
         raise InputError(
-            f"The candidate's share of task {names[surprises.argmax()]} differs from that of the other "
+            f"The candidate's share of task {names[surprisals.argmax()]} differs from that of the other "
             "tasks, so the tasks' difficulty would pass for a difference between the models. Nothing was "
             "added. Give each row's split in a column candidate_share, or run an experiment for each task."
         )

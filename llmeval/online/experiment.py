@@ -19,6 +19,7 @@ from llmeval.read import read_scores
 from llmeval.scores.inputs import distinct_inputs
 from llmeval.scores.schema import folded
 from llmeval.scores.source import Tables
+from llmeval.stats.options import Alternative
 from llmeval.text import counted
 
 _FOR_LABELING = ["task", "item", "model", "prompt", "question", "reference", "response", "opponent_response"]
@@ -27,13 +28,52 @@ notes = logging.getLogger("llmeval")
 
 
 class ABTest:
-    """Compare a candidate with a baseline on live traffic, from judge scores and the labels that it requests.
+    """Compare a candidate with a baseline on live traffic, from judge scores and a few requested labels.
 
+    `add` rows as they are served, `request` a few to label, give their labels to `label`, and read `status`.
     However often you look, and whatever the judge does, the chance of a false verdict is at most `alpha`.
-    With `paired`, both models answer each item; otherwise each request goes to one of them at random.
-    One item in every `items_per_label` is drawn for labeling. With `path` the experiment is stored, and
-    `ABTest.open` resumes it. The other options are those of `compare`. None can change later.
+    None of the settings can change later.
 
+    Parameters
+    ----------
+    baseline, candidate : str
+        The models, as the column `model` names them.
+    paired : bool, default True
+        Whether both models answer each item. Otherwise each request must go to one of them at random.
+    items_per_label : int, default 20
+        One item in this many is drawn for labeling.
+    alpha : float, default 0.05
+        The chance of ever giving a false verdict.
+    margin : float, default 0
+        The loss that you accept, in the labels' units. A smaller loss gives the verdict "not worse".
+    alternative : {"two-sided", "greater", "less"}, default "two-sided"
+        Which way the candidate's mean may be shown to differ. One side alone gets all of alpha.
+    higher_is_better : bool, default True
+        Whether a higher label is a better one.
+    bounds : (float, float), optional
+        The least and the greatest possible label; by default 0 and 1. They are never inferred.
+    path : str or path, optional
+        A new SQLite file to store the experiment in, for `ABTest.open`. By default it stays in memory.
+    seed : int, default 0
+        Seeds the draws of rows to label.
+
+    See Also
+    --------
+    llmeval.compare : Compare two models in a finished table.
+
+    Notes
+    -----
+    Traffic is cut into blocks of B = `items_per_label` items. Item j of a block is drawn with chance qⱼ,
+    which is higher where the judges are less sure. With f the difference predicted from the judges' scores
+    and d the difference of the labels,
+
+        z = mean(f) + (dⱼ − fⱼ) / (B·qⱼ)
+
+    averages to the block's true difference, whatever f is. The e-value is the wealth Π(1 + λz) of a bet on z,
+    averaged over stakes λ. docs/sequential.md has the proof.
+
+    Examples
+    --------
     >>> rows = pd.DataFrame({"item": range(100)}).merge(pd.DataFrame({"model": ["old", "new"]}), how="cross")
     >>> ab = ABTest("old", "new", items_per_label=5)
     >>> ab.add(rows.assign(judge=0.5))
@@ -54,7 +94,7 @@ class ABTest:
         items_per_label: int = 20,
         alpha: float = 0.05,
         margin: float = 0.0,
-        alternative: str = "two-sided",
+        alternative: Alternative = "two-sided",
         higher_is_better: bool = True,
         bounds: Bounds | None = None,
         path: str | PathLike[str] | None = None,
@@ -82,19 +122,45 @@ class ABTest:
 
     @classmethod
     def open(cls, path: str | PathLike[str]) -> Self:
-        """Resume a stored experiment. Several processes may each open it and write."""
+        """Resume a stored experiment. Several processes may each open it and write.
+
+        Parameters
+        ----------
+        path : str or path
+            The file that ``ABTest(..., path=...)`` or ``llmeval ab new`` made.
+
+        Returns
+        -------
+        ABTest
+            The experiment, with its settings, rows and labels.
+        """
         return cls._over(Ledger(ExperimentStore.open(Path(path).expanduser())))
 
     @property
     def design(self) -> Design:
-        """What was fixed at creation."""
+        """The settings that were fixed at creation, as fields named like the parameters."""
         return self._ledger.design
 
     def add(self, rows: Tables) -> int:
-        """Store score-table rows, in the order served, and return how many were new.
+        """Store rows with their judge scores, in the order served.
 
-        A row that is already stored changes nothing. One that conflicts with it refuses the whole delivery.
-        For split traffic, a column `candidate_share` may give the split in force when each row was served.
+        Parameters
+        ----------
+        rows : DataFrame, path, or a list of them
+            A score table with the columns `item` and `model`. For split traffic, a column `candidate_share`
+            may give the split in force when each row was served. Failed requests are left out. Labels given
+            here are kept, but do not count.
+
+        Returns
+        -------
+        int
+            How many rows were new. A row that is already stored changes nothing.
+
+        Raises
+        ------
+        InputError
+            If a row conflicts with a stored one, or split traffic visibly was not split at random. Nothing
+            is then added.
         """
         if isinstance(rows, pd.DataFrame):
             if not len(rows):
@@ -115,11 +181,29 @@ class ABTest:
         return n_new
 
     def request(self, n: int) -> pd.DataFrame:
-        """Draw from the next `n` full blocks, or all there are, and return the rows to label: two a block."""
+        """Draw the next rows to label.
+
+        Parameters
+        ----------
+        n : int
+            How many full blocks of traffic to draw from. If fewer are ready, all of those are used.
+
+        Returns
+        -------
+        DataFrame
+            Two rows for each block, one of each model, with their ids and any prompt, reference and response.
+            Add a column `label`, and give it to `label`.
+        """
         return self._to_label(self._ledger.request(require_whole("The number of blocks", n, 0)))
 
     def pending(self) -> pd.DataFrame:
-        """The requested rows that still lack a label, as `request` returned them."""
+        """List the requested rows that still lack a label.
+
+        Returns
+        -------
+        DataFrame
+            The rows as `request` returned them, in the order drawn.
+        """
         return self._to_label(self._ledger.pending())
 
     def _to_label(self, ids: list[int]) -> pd.DataFrame:
@@ -128,11 +212,28 @@ class ABTest:
         return rows.loc[ids].filter(_FOR_LABELING).reset_index(drop=True)
 
     def label(self, rows: Tables, *, revert: bool = False) -> int:
-        """Store labels, from filled sheets or rows with item, model and label. Returns how many were new.
+        """Store labels, in any order and however late.
 
-        They may come in any order, however late. A different label for the same row corrects the earlier one.
-        One that was since corrected is passed over unless `revert`, so an old sheet is harmless.
-        A label that was not requested is kept, and never counts.
+        A different label for the same row corrects the earlier one. A label that was not requested is kept,
+        and never counts.
+
+        Parameters
+        ----------
+        rows : DataFrame, path, or a list of them
+            Filled sheets, or rows with `item`, `model` and `label`, and `task` if the traffic has one.
+        revert : bool, default False
+            Restore labels that a correction has replaced. By default they are passed over, so that giving
+            an old sheet again is harmless.
+
+        Returns
+        -------
+        int
+            How many labels were new or changed.
+
+        Raises
+        ------
+        InputError
+            If a label is out of bounds, matches no row or contradicts another. None is then stored.
         """
         sheets = [open_sheet(sheet) for sheet in distinct_inputs([rows])]
         with self._ledger.store.writing() as db:
@@ -156,29 +257,48 @@ class ABTest:
             )
 
     def status(self) -> Status:
-        """The verdict, the difference with its confidence sequence, and the state of the labeling."""
+        """Say where the experiment stands. Looking costs nothing, however often you do.
+
+        Returns
+        -------
+        Status
+            The verdict, the difference with its confidence sequence, and the state of the labeling.
+        """
         return status_of(self._ledger)
 
     def table(self, *, every_row: bool = False) -> pd.DataFrame:
-        """The rows that the labels speak for, as a score table for `estimate` and other analyses.
+        """Give the traffic as a score table, for `estimate` and other analyses.
 
-        Those are the first blocks, as far as nearly all requested labels are in. `label` holds requested
-        labels, and `label_prob` their chances. For split traffic, `weight` puts both models on the same
-        traffic. `every_row` gives all stored rows, with a `label_prob` of 0 where none could be drawn.
+        Parameters
+        ----------
+        every_row : bool, default False
+            Give all stored rows, with a `label_prob` of 0 where none could be drawn. By default the table
+            ends with the last block up to which nearly all requested labels are in.
+
+        Returns
+        -------
+        DataFrame
+            `label` holds the requested labels, and `label_prob` each row's chance of being drawn. For split
+            traffic, unless `every_row`, `weight` puts both models on the same traffic.
         """
-        with self._ledger.store.reading():
-            table = frames.score_table(self._ledger)
-            if every_row:
-                return table
-            settled = frames.settled_rows(self._ledger, table)
+        with self._ledger.store.reading() as db:
+            table = frames.score_table(db, self.design)
+            settled = table if every_row else frames.settled_rows(db, self._ledger, table)
         if left_out := len(table) - len(settled):
             notes.info(
-                f"Left out {counted(left_out, 'row')} that no labels speak for yet. every_row=True has all."
+                f"Not counted yet: {counted(left_out, 'row')} that arrived after the last labeled block. "
+                "every_row=True includes them."
             )
         return settled
 
     def replay(self) -> Self:
-        """Apply the stored events again, in memory, drawing afresh: an audit of the stored result."""
+        """Audit the stored result, by applying the stored events again and drawing afresh.
+
+        Returns
+        -------
+        ABTest
+            A copy in memory, whose `status` should equal this one's.
+        """
         return self._over(self._ledger.replay())
 
     def close(self) -> None:

@@ -36,10 +36,10 @@ def _refuse_unusable(table: pd.DataFrame, db: sqlite3.Connection, design: Design
             "Split traffic must be assigned request by request, and the column 'cluster' suggests that it "
             "was not. Add one row for each cluster, or remove the column if requests were assigned singly."
         )
-    for stranger in table["model"][~table["model"].isin(design.models)].head(1):
+    if len(others := table["model"][~table["model"].isin(design.models)]):
         raise InputError(
-            f"The column 'model' holds {stranger!r}, but the experiment compares {design.baseline!r} with "
-            f"{design.candidate!r}. Nothing was added. Rename or remove those rows."
+            f"The column 'model' holds {others.iloc[0]!r}, but the experiment compares {design.baseline!r} "
+            f"with {design.candidate!r}. Nothing was added. Rename or remove those rows."
         )
     first = db.execute("SELECT task != '' FROM rows WHERE id = 1").fetchone()
     if first and first[0] != ("task" in table.columns):
@@ -92,10 +92,6 @@ def frame_of(
     return frame.loc[:, ~frame.columns.duplicated()]
 
 
-def ids_of(frame: pd.DataFrame) -> pd.DataFrame:
-    return frame.filter(["task", "item", "model"])
-
-
 def labels_in(sheets: Sequence[Source], db: sqlite3.Connection, design: Design) -> list[tuple[int, float]]:
     """Each label's row. One that is out of bounds, has no row or contradicts another refuses them all."""
     items = [
@@ -104,7 +100,7 @@ def labels_in(sheets: Sequence[Source], db: sqlite3.Connection, design: Design) 
     keyed = any("key" in sheet.frame.columns for sheet in sheets)
     where = "item IN among" + " OR id IN (SELECT row FROM requests)" * keyed
     rows = frame_of(db, design, where, items).filter(["task", "item", "model", "response"])
-    known = ids_of(rows).assign(key=row_keys(rows)) if keyed else ids_of(rows)
+    known = (rows.assign(key=row_keys(rows)) if keyed else rows).filter(["task", "item", "model", "key"])
     for sheet in sheets:
         check_bounds(sheet, label_bounds(design))
         on = known.columns.intersection(sheet.frame.columns).tolist()
@@ -119,37 +115,34 @@ def labels_in(sheets: Sequence[Source], db: sqlite3.Connection, design: Design) 
     return list(zip(labels.index.tolist(), labels.tolist(), strict=True))
 
 
-def score_table(ledger: Ledger) -> pd.DataFrame:
-    design = ledger.design
-    with ledger.store.reading() as db:
-        table = frame_of(db, design)
-        requested = db.execute("SELECT row, label FROM requests")
-        table["label"] = pd.Series(dict(requested), dtype=float).reindex(table.index)
-        blocks = db.execute("SELECT chances FROM blocks ORDER BY id")
-        chances = np.frombuffer(b"".join(blob for (blob,) in blocks), "<f8")
-        released = arrivals(db, design.paired, 0, len(chances))[0] if len(chances) else np.empty(0, int)
-        table["label_prob"] = pd.Series(chances, released).reindex(table.index, fill_value=0.0)
-        if unrequested := dict(
-            db.execute("SELECT row, label FROM labels WHERE kind = 'unrequested' ORDER BY id")
-        ):
-            table["unrequested_label"] = pd.Series(unrequested)
+def score_table(db: sqlite3.Connection, design: Design) -> pd.DataFrame:
+    table = frame_of(db, design)
+    requested = db.execute("SELECT row, label FROM requests")
+    table["label"] = pd.Series(dict(requested), dtype=float).reindex(table.index)
+    blocks = db.execute("SELECT chances FROM blocks ORDER BY id")
+    chances = np.frombuffer(b"".join(blob for (blob,) in blocks), "<f8")
+    released = arrivals(db, design.paired, 0, len(chances))[0] if len(chances) else np.empty(0, int)
+    table["label_prob"] = pd.Series(chances, released).reindex(table.index, fill_value=0.0)
+    if unrequested := dict(
+        db.execute("SELECT row, label FROM labels WHERE kind = 'unrequested' ORDER BY id")
+    ):
+        table["unrequested_label"] = pd.Series(unrequested)
     return table.reset_index(drop=True)
 
 
-def settled_rows(ledger: Ledger, table: pd.DataFrame) -> pd.DataFrame:
+def settled_rows(db: sqlite3.Connection, ledger: Ledger, table: pd.DataFrame) -> pd.DataFrame:
     """The rows of `score_table` in the longest run of first blocks that lacks hardly any label.
 
     Hard cases come back last, so labels in hand beyond that run are no random sample.
     """
     design, size = ledger.design, 2 * ledger.design.items_per_label
-    with ledger.store.reading() as db:
-        missing = np.isnan(ledger.bets(db)[1])
-        allowed = _MISSING_ALLOWED * np.sqrt(np.arange(1, len(missing) + 1))
-        ends = np.flatnonzero((missing.cumsum(axis=0).max(axis=1) <= allowed) & ~missing.any(axis=1))
-        if not len(ends):
-            return table.iloc[:0]
-        (last,) = db.execute("SELECT row FROM requests WHERE id = ?", [2 * int(ends[-1] + 1)]).fetchone()
-        ids, model, split, _ = arrivals(db, design.paired, 0, size * last_id(db, "blocks"))
+    missing = np.isnan(ledger.bets(db)[1])
+    allowed = _MISSING_ALLOWED * np.sqrt(np.arange(1, len(missing) + 1))
+    ends = np.flatnonzero((missing.cumsum(axis=0).max(axis=1) <= allowed) & ~missing.any(axis=1))
+    if not len(ends):
+        return table.iloc[:0]
+    (last,) = db.execute("SELECT row FROM requests WHERE id = ?", [2 * int(ends[-1] + 1)]).fetchone()
+    ids, model, split, _ = arrivals(db, design.paired, 0, size * last_id(db, "blocks"))
     stop = size * (int(np.argmax(ids == last)) // size + 1)
     rows = table.iloc[ids[:stop] - 1]
     if not design.paired:

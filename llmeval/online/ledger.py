@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,13 +21,13 @@ from llmeval.errors import InputError, require_whole
 from llmeval.online import traffic
 from llmeval.online.store import ExperimentStore, last_id
 
-_LARGEST_BLOCK = 1_000_000
-_ROWS_AT_ONCE = 200_000
+_LARGEST_BLOCK = 1_000_000  # A block is read whole, so it must fit in memory.
+_ROWS_AT_ONCE = 200_000  # Bounds the memory of a request for many blocks.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Design(Hypothesis):
-    """Everything that is fixed when an experiment is created."""
+    """Everything that is fixed when an experiment is created. Each field is a parameter of `ABTest`."""
 
     paired: bool = True
     items_per_label: int = 20
@@ -71,9 +72,8 @@ class Ledger:
 
     @classmethod
     def create(cls, design: Design, path: Path | None = None) -> "Ledger":
-        return cls(
-            ExperimentStore.create(path, json.dumps(asdict(design), default=lambda number: number.tolist()))
-        )
+        settings = json.dumps(asdict(design), default=lambda number: number.tolist())
+        return cls(ExperimentStore.create(path, settings))
 
     @contextmanager
     def _event(self) -> Iterator[sqlite3.Connection]:
@@ -130,12 +130,10 @@ class Ledger:
     def _draw(self, db: sqlite3.Connection, first: int, stop: int, past: tuple[Floats, Floats]) -> list[int]:
         design, size = self.design, 2 * self.design.items_per_label
         ids, model, split, scores = traffic.arrivals(db, design.paired, first * size, stop * size)
-        # A block's luck depends on its number alone, however requests are batched.
-        luck = np.random.Generator(own_stream(design.seed).advance(2 * first)).random((stop - first, 2))
-        if design.paired:
-            frozen, drawn, chances = draw_paired(scores, design.items_per_label, *past, luck)
-        else:
-            frozen, drawn, chances = draw_unpaired(scores, model, split, design.items_per_label, *past, luck)
+        # A block's random numbers depend on its number alone, however requests are batched.
+        uniforms = np.random.Generator(own_stream(design.seed).advance(2 * first)).random((stop - first, 2))
+        draw = partial(draw_paired, scores) if design.paired else partial(draw_unpaired, scores, model, split)
+        frozen, drawn, chances = draw(design.items_per_label, *past, uniforms)
         by_block = chances.astype("<f8").reshape(-1, size)
         db.executemany("INSERT INTO blocks VALUES (NULL, ?)", [(block.tobytes(),) for block in by_block])
         db.executemany("INSERT INTO bets VALUES (NULL, ?)", [(bet.tobytes(),) for bet in frozen])

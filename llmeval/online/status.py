@@ -15,12 +15,14 @@ from llmeval.online.store import last_id
 from llmeval.online.traffic import judge_names
 from llmeval.text import counted
 
-_FEWEST_STEPS_TO_FORECAST = 20
-_ROWS_SHOWN = 5
+_FEWEST_STEPS_TO_FORECAST = 20  # With fewer, the gap seen so far is mostly noise.
+_ROWS_SHOWN = 5  # Of the missing labels, so that they fit on a line or two.
 
 
 @dataclass(frozen=True)
 class MissingLabel:
+    """A requested row that lacks its label. `task` is None if the rows have no such column."""
+
     task: str | None
     item: str
     model: str
@@ -31,6 +33,8 @@ class MissingLabel:
 
 @dataclass(frozen=True)
 class RecordedVerdict:
+    """A change of verdict, with its `time` (ISO 8601, in UTC) and the labeled items in hand then."""
+
     time: str
     verdict: str
     n_labeled: int
@@ -38,11 +42,43 @@ class RecordedVerdict:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Status(Comparison):
-    """A sequential comparison, with the state of its labeling. All counts but the last three are of items.
+    """Where a live experiment stands: a sequential `Comparison`, with the state of its labeling.
 
-    `pending` were requested and still lack a label. `holding_back` names the missing labels that hold a
-    verdict back. `labels_needed` is a rough forecast beyond those in hand, or None. `history` has each change
-    of verdict. Corrections are counted by the model that they favoured.
+    It has every field of `Comparison`. Those that mean something special here are listed first.
+
+    Attributes
+    ----------
+    verdict : {"better", "not worse", "worse", "inconclusive"}
+        Once reached, it stands until the evidence supports the opposite one, or a correction undoes it.
+    estimate : float
+        The candidate's mean label minus the baseline's, or NaN before any requested label is back.
+    low, high : float
+        The confidence sequence: an interval that holds at all times at once, with chance 1 - alpha.
+        A missing label counts at its worst for each end.
+    e_value : float
+        The strongest evidence so far against a loss of exactly `margin`. 1/alpha decides.
+    p_value : float
+        One over `e_value`. It is valid whenever you stop.
+    first_crossing : int or None
+        The labeled items after which the e-value first reached 1/alpha.
+    path : DataFrame
+        The columns `labels`, `estimate`, `low`, `high` and `log_e_value`, at up to about 200 points.
+    n_labeled, n_unlabeled : int
+        Items with and without their requested labels. A pair counts once both its labels are in.
+    pending : int
+        Items that were requested and still lack a label.
+    holding_back : tuple of MissingLabel
+        The `task`, `item` and `model` of each missing label that holds a verdict back.
+    labels_needed : int or None
+        A rough forecast of the further labeled items that a verdict needs, or None if there is none to make.
+    history : tuple of RecordedVerdict
+        The `time`, `verdict` and `n_labeled` of each change of verdict.
+    blocks_ready : int
+        Full blocks of traffic from which `request` has not yet drawn.
+    unrequested_labels : int
+        Labels that were kept but do not count.
+    corrections_for_baseline, corrections_for_candidate : int
+        Labels that now differ from their first version, by the model that the change favoured.
     """
 
     pending: int
@@ -95,7 +131,7 @@ def _holding_back(design: Design, frozen: Frozen, labels: Floats) -> list[int]:
     if not waiting.any():
         return []
     bets = settle(frozen, labels)
-    hoped = bets._replace(gain=np.where(waiting, frozen["predicted_gain"].T, bets.gain))
+    hoped = bets._replace(gain=np.where(waiting, frozen["gain"].T, bets.gain))
     stop = (
         Evidence(hoped, design).wealth.first_crossing
         or np.flatnonzero(~missing.all(axis=1)).max(initial=-1) + 1

@@ -11,7 +11,8 @@ from llmeval.errors import InputError
 
 FORMAT_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"llAB")
-_WAIT_SECONDS = 600
+_WAIT_SECONDS = 600  # Another process may hold the lock for minutes while it adds millions of rows.
+_CACHE_KIB = 262_144  # Random ids touch the whole index of rows, so it should stay in memory.
 _TABLES = f"""
 CREATE TABLE settings (json TEXT NOT NULL);
 CREATE TABLE judges (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE);
@@ -56,7 +57,7 @@ class ExperimentStore:
             )
             self.close = weakref.finalize(self, self._db.close)
             self._db.execute("PRAGMA synchronous = FULL")
-            self._db.execute("PRAGMA cache_size = -262144")
+            self._db.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
 
     @classmethod
     def create(cls, path: Path | None, settings: str) -> "ExperimentStore":

@@ -19,7 +19,7 @@ SPLIT = "candidate_share"
 _NAN = np.array(np.nan, "<f8").tobytes()
 # Other columns, such as the time of an export, may differ between two deliveries of a row.
 _COMPARED = ("prompt", "question", "question_hash", "response")
-_SHORTEST_GROUP = 5
+_SHORTEST_GROUP = 5  # A shorter run of one model at either end of a delivery may well be chance.
 
 notes = logging.getLogger("llmeval")
 

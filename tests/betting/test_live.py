@@ -27,7 +27,7 @@ def test_the_paired_factor_has_the_blocks_mean(n_past):
     scores, past = np.array([[0.0], [1], [0.9], [0.8], [np.nan], [0.1]]), history(n_past)
     chance = draw_paired(scores, 3, *past, np.zeros((1, 2)))[2][::2]
     assert np.ptp(chance) > 0.05
-    draws = [draw_paired(scores, 3, *past, np.array([[luck, 0]])) for luck in middles(chance)]
+    draws = [draw_paired(scores, 3, *past, np.array([[uniforms, 0]])) for uniforms in middles(chance)]
     for labels in map(np.array, product([0.0, 1.0], repeat=6)):
         factors = [np.exp(settle(frozen, labels[rows]).log_factors()[:, 0]) for frozen, rows, _ in draws]
         gap = labels[1::2].mean() - labels[::2].mean()
@@ -42,8 +42,8 @@ def test_the_unpaired_factor_has_the_gap_over_all_assignments_across_a_change_of
         model = np.isin(rows, early + late).astype(int)
         served = (scores[rows, model], model, split, 3, *past)
         chance, mean = draw_unpaired(*served, np.zeros((1, 2)))[2], 0
-        for luck in product(*(middles(chance[model == arm]) for arm in (0, 1))):
-            frozen, drawn, _ = draw_unpaired(*served, np.array([luck]))
+        for uniforms in product(*(middles(chance[model == arm]) for arm in (0, 1))):
+            frozen, drawn, _ = draw_unpaired(*served, np.array([uniforms]))
             factor = np.exp(settle(frozen, labels[rows, model][drawn]).log_factors()[:, 0])
             mean = mean + chance[drawn].prod() * factor
         means.append(mean)

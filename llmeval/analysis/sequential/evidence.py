@@ -1,8 +1,6 @@
 """Read block bets as evidence on a hypothesis, in the label's own units."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -15,7 +13,7 @@ from llmeval.betting.wealth import Wealth
 from llmeval.errors import InputError
 
 METHOD = "block betting"
-_PATH_POINTS = 100
+_PATH_POINTS = 100  # On each of a linear and a logarithmic scale, so that a plot is smooth on either.
 
 
 def label_bounds(hypothesis: Hypothesis) -> Bounds:
@@ -27,48 +25,27 @@ def label_bounds(hypothesis: Hypothesis) -> Bounds:
     return low, high
 
 
-@dataclass(frozen=True)
 class Evidence:
-    """`bets` are on `scale` times the difference of labels that were mapped to [0, 1]."""
+    """`bets` are on `scale` times the difference of labels that were mapped to [0, 1].
 
-    bets: Bets
-    hypothesis: Hypothesis
-    scale: float = 1.0
+    `wealth` is that of the leading side, against a loss of exactly the margin.
+    """
 
-    @property
-    def _width(self) -> float:
-        low, high = label_bounds(self.hypothesis)
-        return high - low
-
-    @property
-    def _sides(self) -> Bools:
-        return np.array([self.hypothesis.alternative != "less", self.hypothesis.alternative != "greater"])
-
-    @property
-    def _side_alpha(self) -> float:
-        return self.hypothesis.alpha / int(self._sides.sum())
-
-    @property
-    def _null(self) -> float:
-        """The mean of z at which the candidate loses exactly the margin."""
-        loss = self.hypothesis.margin * self.scale / self._width
-        return -loss if self.hypothesis.higher_is_better else loss
+    def __init__(self, bets: Bets, hypothesis: Hypothesis, scale: float = 1.0) -> None:
+        self.bets, self.hypothesis, self.scale = bets, hypothesis, scale
+        self._width = float(np.ptp(label_bounds(hypothesis)))
+        self._sides = np.array([hypothesis.alternative != "less", hypothesis.alternative != "greater"])
+        self._side_alpha = hypothesis.alpha / int(self._sides.sum())
+        loss = hypothesis.margin * scale / self._width
+        self._null = -loss if hypothesis.higher_is_better else loss  # the mean of z at exactly that loss
+        self._log_e_at_margin = self._log_e(self._null)
+        self.wealth = Wealth(hypothesis.alpha).extend(self._log_e_at_margin.max(axis=0))
 
     def _log_e(self, null: float) -> Floats:
         """By side and step, with the side that favours the candidate first. Each decides at 1 / alpha."""
-        logs = np.where(self._sides[:, None], log_wealth(self.bets, null), -np.inf) - np.log(
-            self._sides.sum()
-        )
+        logs = log_wealth(self.bets, null) - np.log(self._sides.sum())
+        logs[~self._sides] = -np.inf
         return np.asarray(logs if self.hypothesis.higher_is_better else logs[::-1])
-
-    @cached_property
-    def _log_e_at_margin(self) -> Floats:
-        return self._log_e(self._null)
-
-    @cached_property
-    def wealth(self) -> Wealth:
-        """The wealth of the leading side, against a loss of exactly the margin."""
-        return Wealth(self.hypothesis.alpha).extend(self._log_e_at_margin.max(axis=0))
 
     def standing_verdict(self) -> tuple[str, int]:
         """The verdict that any run of first steps has earned, and the longest such run.

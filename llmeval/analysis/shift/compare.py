@@ -30,7 +30,7 @@ ASSUMPTIONS = ("label-shift", "concept-shift")
 def compare_assuming(pair: Pair, assume: str) -> Comparison:
     """The joint test of the candidate's rows against a null estimated from the baseline's.
 
-    The verdict comes from the final wealth, which depends on counts alone. `seed` orders only the path.
+    The verdict comes from the final wealth, which depends on counts alone. The seed orders only the path.
     A two-sided comparison tests for a gain and for a loss, at half of alpha each.
     """
     require_choice("assume", assume, ASSUMPTIONS)
@@ -48,12 +48,7 @@ def compare_assuming(pair: Pair, assume: str) -> Comparison:
     rising = {"two-sided": (True, False), "greater": (True,), "less": (False,)}[hypothesis.alternative]
     alpha = hypothesis.alpha / len(rising)
     sides = {
-        up == hypothesis.higher_is_better: judge_totals(
-            baseline if up else baseline.flipped(),
-            totals if up else totals.flipped(),
-            alpha,
-            label_shift=label_shift,
-        )
+        up == hypothesis.higher_is_better: judge_totals(baseline, totals, alpha, label_shift, gain=up)
         for up in rising
     }
     verdict, reasons = _verdict(sides, label_shift)
@@ -73,9 +68,8 @@ def compare_assuming(pair: Pair, assume: str) -> Comparison:
     )
     last = path.iloc[-1]
     wins = [int(side.won.argmax()) for side in sides.values() if side.won[-1]]
-    key = item_key(both)
     labeled = both["label"].notna()
-    if key:
+    if key := item_key(both):
         labeled = labeled.groupby([both[name] for name in key], dropna=False).any()
     return Comparison(
         **vars(hypothesis),
@@ -109,14 +103,9 @@ def _require_testable(hypothesis: Hypothesis) -> None:
 def _verdict(sides: dict[bool, OneSide], label_shift: bool) -> tuple[str, list[str]]:
     """The verdict and what explains it. A side's key says whether it tests for an improvement."""
     if any(side.contradicted[-1] for side in sides.values()):
-        found = (
-            "the judge's scores go with the labels differently"
-            if label_shift
-            else "the groups' shares differ"
-        )
-        return CONTRADICTED, [
-            f"Between these models {found}, so the e-value is no evidence. {USE_THE_DEFAULT}"
-        ]
+        how = "judge's scores go with the labels differently" if label_shift else "groups' shares differ"
+        reason = f"Between these models the {how}, so the e-value is no evidence. {USE_THE_DEFAULT}"
+        return CONTRADICTED, [reason]
     won = {improved for improved, side in sides.items() if side.won[-1]}
     if not won:
         withheld = any(side.wealth.decisive[-1] for side in sides.values())

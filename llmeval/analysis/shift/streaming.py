@@ -136,8 +136,7 @@ class ShiftTest(Displayed):
         batch = self._count(labels, () if x is None else x, () if x_unlabeled is None else x_unlabeled)
         self._wealth.multiply(self._procedure.bet.log_factor(batch))
         self._procedure.check.observe(batch, np.array([self._wealth.rejected]))
-        self.n_labeled += len(labels)
-        self.n_unlabeled += batch.sizes[1]
+        self.n_labeled, self.n_unlabeled = self._procedure.check.totals.sizes
         if self._won_at is None and self.rejected:
             self._won_at = self.n_labeled
 

@@ -58,10 +58,6 @@ class Counts:
         """[run, x], over labeled and unlabeled rows."""
         return self.labeled_by_x + self.unlabeled
 
-    def flipped(self) -> "Counts":
-        """With right and wrong exchanged, which turns a test for a gain into one for a loss."""
-        return Counts(self.labeled[:, ::-1], self.unlabeled)
-
 
 # Where running totals start. It broadcasts to any number of runs and of values of x.
 NO_ROWS = Counts(np.zeros((1, 2, 1), np.int64), np.zeros((1, 1), np.int64))

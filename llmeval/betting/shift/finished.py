@@ -19,7 +19,7 @@ _RERUN_LOOKS = 3  # rerunning on a growing table is about as risky as this many 
 
 @dataclass(frozen=True)
 class OneSide:
-    """The test for a gain at each of several totals. `won` needs the labels to back the wealth."""
+    """The test for a gain, or for a loss, at each of several totals. `won` needs the labels to agree."""
 
     wealth: Wealth
     won: Bools
@@ -32,8 +32,12 @@ class OneSide:
         return 1.0 if withheld else self.wealth.final_p_value
 
 
-def judge_totals(baseline: Counts, totals: Counts, alpha: float, *, label_shift: bool) -> OneSide:
+def judge_totals(
+    baseline: Counts, totals: Counts, alpha: float, label_shift: bool, gain: bool = True
+) -> OneSide:
     """The joint test on each run of `totals`. It uses counts alone, so the rows' order cannot matter."""
+    if not gain:  # With right and wrong exchanged, a test for a gain is one for a loss.
+        baseline, totals = (Counts(rows.labeled[:, ::-1], rows.unlabeled) for rows in (baseline, totals))
     rng = np.random.default_rng(0)  # The joint test draws nothing.
     test = against_baseline(baseline, "joint", alpha, rng, label_shift=label_shift, looks=_RERUN_LOOKS)
     assert isinstance(test.bet, JointBet)

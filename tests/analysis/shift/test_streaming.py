@@ -235,3 +235,9 @@ def test_a_sampler_must_agree_with_the_stated_null():
         LabelShiftTest.from_sampler(features, Majority(), 0.4)
     with pytest.raises(InputError, match="Choose one of: paper"):
         LabelShiftTest.from_sampler(features, Majority(), 0.5, method="joint")
+
+
+@pytest.mark.parametrize("call", [LabelShiftTest, LabelShiftTest.from_table, ConceptShiftTest.from_sampler])
+def test_a_misspelt_keyword_names_what_was_called(call):
+    with pytest.raises(TypeError, match=f"{call.__name__}.*'alhpa'"):
+        call(alhpa=0.1)
