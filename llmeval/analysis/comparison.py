@@ -1,7 +1,7 @@
 """The question that a comparison asks, and its answer."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
 
 import pandas as pd
 
@@ -34,6 +34,11 @@ class Hypothesis:
         require_margin(self.margin)
         if self.baseline == self.candidate:
             raise InputError(f"The baseline and the candidate are both {self.baseline!r}. Name two models.")
+
+    @staticmethod
+    def fields_of(holder: object) -> dict[str, Any]:
+        """A hypothesis's fields, from anything that has them all."""
+        return {it.name: getattr(holder, it.name) for it in fields(Hypothesis)}
 
     @property
     def models(self) -> tuple[str, str]:

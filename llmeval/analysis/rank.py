@@ -60,7 +60,9 @@ class Ranking(Displayed):
             style = decimal_style(*(board["high"] - board["low"]))
             lines = [_line(row, style) for row in board.to_dict("records")]
             header = ["model", "rank", "could be", "estimate", f"{level} interval", "labels"]
-            title = f"{'Overall' if task == OVERALL else task}\n" if self.models["task"].nunique() > 1 else ""
+            title = (
+                f"{'Overall' if task == OVERALL else task!s}\n" if self.models["task"].nunique() > 1 else ""
+            )
             blocks.append(title + aligned(header, lines))
         closing = f'All of a table\'s "could be" ranges hold together with {level} confidence.'
         return "\n\n".join([*blocks, "\n".join([closing, *self.notes])])
@@ -145,17 +147,14 @@ def rank(
 def rank_table(table: Table) -> Ranking:
     """`rank`, for an opened table."""
     opened, notes = table.answered()
-    if len(opened.models) > _MOST_MODELS:
-        raise InputError(
-            f"The table has {len(opened.models):,} models, and a leaderboard takes {_MOST_MODELS}."
-        )
+    if (count := len(opened.models)) > _MOST_MODELS:
+        raise InputError(f"The table has {count:,} models, and a leaderboard takes {_MOST_MODELS}.")
     tasks = opened.levels.get("task", ())
     boards: list[dict[str, Any]] = []
     pairs: list[tuple[Any, ...]] = []
     for task in [OVERALL, *(tasks if len(tasks) > 1 else ())]:
-        scope = opened if task == OVERALL else opened.having("task", [task])
         try:
-            board, gaps, remarks = _leaderboard(scope)
+            board, gaps, remarks = _leaderboard(opened if task == OVERALL else opened.having("task", [task]))
         except InputError as error:
             board, gaps, remarks = [], [], [str(error)]
         boards += [{"task": task, **row} for row in board]

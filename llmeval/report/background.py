@@ -69,25 +69,21 @@ def provenance(findings: Findings, paths: Sequence[Path]) -> Section:
     table, options = findings.table, findings.options
     sizes = [counted(len(table), "response"), counted(len(findings.models), "model")]
     sizes += [counted(table["label"].count(), "label"), counted(len(judge_columns(table)), "judge")]
-    methods = (
-        [] if isinstance(findings.estimates, str) else sorted(set(findings.estimates["method"]) - {"none"})
-    )
+    methods = () if isinstance(findings.estimates, str) else findings.estimates["method"]
+    statuses = table["status"].value_counts().to_dict() if "status" in table else {}
     facts = {
         "Source": ", ".join(map(_name, paths)) or ("An experiment" if findings.live else "A table in memory"),
         "Contents": listing(sizes),
-        "Incomplete responses": _faults(table["status"].value_counts().to_dict())
-        if "status" in table
-        else "",
+        "Incomplete responses": _faults(statuses),
         "Fingerprint of the scores": _fingerprint(table),
-        "Estimators": ", ".join(methods),
+        "Estimators": ", ".join(sorted(set(methods) - {"none"})),
         "Test": _test(findings),
         "Options": _settings({"alpha": options.alpha, "seed": options.seed} | options.chosen()),
         "Written by": f"llmeval {__version__}",
     }
     runs = [Facts(_run_facts(path.parent)) for path in paths if path.name == RUN_TABLE]
-    return Section(
-        "Provenance", [Facts([(name, fact) for name, fact in facts.items() if fact]), *runs], background=True
-    )
+    known = Facts([(name, fact) for name, fact in facts.items() if fact])
+    return Section("Provenance", [known, *runs], background=True)
 
 
 def _test(findings: Findings) -> str:
@@ -129,18 +125,13 @@ def _run_facts(folder: Path) -> list[tuple[str, str]]:
         if record["format_version"] > FORMAT_VERSION:
             return [("Run", f"{name}: its run.json comes from a newer llmeval. Upgrade to show it.")]
         items, task, responses = record["items"], record["task"], record["responses"]
-        facts = [
-            (
-                "Run",
-                f"{name}, ended {record['finished']}, with {items['done']:,} of {items['planned']:,} items",
-            )
-        ]
+        ended = f"{name}, ended {record['finished']}, with {items['done']:,} of {items['planned']:,} items"
+        facts = [("Run", ended)]
         if task:
             facts.append(("Task", _settings(task)))
         if responses:
-            facts.append(
-                ("Recorded responses", _settings(responses | {"source": Path(responses["source"]).name}))
-            )
+            source = Path(responses["source"]).name
+            facts.append(("Recorded responses", _settings(responses | {"source": source})))
         facts.append(("Models", " · ".join(map(_model, record["models"]))))
         facts += [("Reference model", _model(model)) for model in record["reference_models"]]
         for judge in record["judges"]:
@@ -149,11 +140,8 @@ def _run_facts(folder: Path) -> list[tuple[str, str]]:
             facts.append(("Judge", f"{judge['name']}, in the column “{judge['column']}”; {unscored}{asked}"))
         if record["grader_timeouts"]:
             facts.append(("Grader", f"{counted(record['grader_timeouts'], 'comparison')} timed out"))
-        return [
-            *facts,
-            ("Run settings", _settings(record["settings"])),
-            ("Versions", _settings(record["versions"])),
-        ]
+        facts.append(("Run settings", _settings(record["settings"])))
+        return [*facts, ("Versions", _settings(record["versions"]))]
     except FileNotFoundError:
         return []
     except (OSError, ValueError, LookupError, TypeError, AttributeError):

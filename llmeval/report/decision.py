@@ -112,8 +112,11 @@ def _of_many(ranking: Ranking, findings: Findings, units: Units) -> Section:
     ]
     notes = [f"Not ranked, and so possibly better: {listing(unranked)}."] if unranked else []
     test = "Decided by the leaderboard, which allows for all comparisons at once and is valid for one look."
-    blocks: list[Block] = [Paragraph(story), Facts(figures, prominent=True), Bullets(notes)]
-    return Section(headline, [*blocks, Paragraph(test, aside=True)])
+    return Section(headline, [*_told(story, figures, notes), Paragraph(test, aside=True)])
+
+
+def _told(story: str, figures: list[tuple[str, str]], notes: list[str]) -> list[Block]:
+    return [Paragraph(story), Facts(figures, prominent=True), Bullets(list(filter(None, notes)))]
 
 
 def _of_one(estimates: pd.DataFrame, findings: Findings, units: Units) -> Section:
@@ -131,9 +134,5 @@ def _of_one(estimates: pd.DataFrame, findings: Findings, units: Units) -> Sectio
         (f"{level} range", span),
         ("Labeled responses", f"{row['n_labeled']:,} of {row['n_labeled'] + row['n_unlabeled']:,}"),
     ]
-    blocks: list[Block] = [
-        Paragraph(story),
-        Facts(figures, prominent=True),
-        Bullets([row["note"]] * bool(row["note"])),
-    ]
+    blocks = _told(story, figures, [row["note"]])
     return Section(f"{row['model']} scores about {units.level(row['estimate'])}.", blocks)

@@ -1,7 +1,7 @@
 """Run the analyses that a report shows. Where one refuses, its reason takes the place of its result."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import pandas as pd
@@ -77,7 +77,7 @@ def findings_of_table(table: pd.DataFrame, options: AnalysisOptions) -> Findings
 
 def findings_of_experiment(experiment: ABTest, asked: AnalysisOptions) -> Findings:
     """The experiment's own test decides. The estimates describe the first blocks, whose labels are in."""
-    design = {it.name: getattr(experiment.design, it.name) for it in fields(Hypothesis)}
+    design = Hypothesis.fields_of(experiment.design)
     options = AnalysisOptions(**design, seed=experiment.design.seed, sequential=True)
     for name, value in asked.chosen().items():
         if value != getattr(options, name):

@@ -9,13 +9,8 @@ def judges_by_correlation(diagnosis: pd.DataFrame) -> list[str]:
     A judge counts for nothing on a model, or a share of responses, that it did not score.
     """
     strength = (diagnosis["correlation"] * (1 - diagnosis["failure_rate"])).astype(float).fillna(0)
-    return (
-        strength.groupby(diagnosis["judge"])
-        .mean()
-        .abs()
-        .sort_values(ascending=False, kind="stable")
-        .index.tolist()
-    )
+    by_judge = strength.groupby(diagnosis["judge"]).mean().abs()
+    return by_judge.sort_values(ascending=False, kind="stable").index.tolist()
 
 
 def closest_judge(diagnosis: pd.DataFrame) -> str:

@@ -18,19 +18,14 @@ from llmeval.text import counted
 _MOST_UNFOLDED = 12
 _MOST_PLOTTED = 24
 _LONGEST_TEXT = 900
+# Each figure's title, and the rest of the sentence that explains it.
 _MEANINGS = {
-    "bias": ("Bias", "Bias is the judge's mean less the estimate."),
+    "bias": ("Bias", "the judge's mean less the estimate"),
     "correlation": ("Correlation", ""),
-    "false_accept_rate": (
-        "False pass",
-        "False pass is the share of failing responses that the judge passed.",
-    ),
-    "false_reject_rate": ("False fail", "False fail is the share of passing responses that it failed."),
-    "failure_rate": ("No score", "No score is the share of responses that got no verdict."),
-    "labels_saved": (
-        "Labels saved",
-        "Labels saved is how many more labels would match what this judge adds alone.",
-    ),
+    "false_accept_rate": ("False pass", "the share of failing responses that the judge passed"),
+    "false_reject_rate": ("False fail", "the share of passing responses that it failed"),
+    "failure_rate": ("No score", "the share of responses that got no verdict"),
+    "labels_saved": ("Labels saved", "how many more labels would match what this judge adds alone"),
 }
 
 
@@ -46,14 +41,14 @@ def judges(findings: Findings, units: Units) -> Section | None:
     if findings.options.bounds is None and not findings.table["label"].dropna().between(0, 1).all():
         # A scale without known ends has no middle to pass.
         figures = [name for name in figures if not name.startswith("false_")]
-    legend = [_MEANINGS[name][1] for name in figures]
+    legend = [f"{title} is {meaning}." for title, meaning in (_MEANINGS[it] for it in figures) if meaning]
     if not units.percent and "false_accept_rate" in figures:
         legend.append("A pass is a value above the middle of the scale.")
     blocks: list[Block] = [Paragraph(_summary(found, order, units))]
     keys = [key for key in ("judge", "model") if found[key].nunique() > 1] or ["judge"]
     full = partial(_grid, found, keys, figures, units)
     if len(found) <= _MOST_UNFOLDED or len(found) == len(order) or len(order) == 1:
-        blocks += [full(), Paragraph(" ".join(filter(None, legend)), aside=True)]
+        blocks += [full(), Paragraph(" ".join(legend), aside=True)]
         noted = found[found["note"] != _said_already(findings, found)]
         blocks += remarks([(f"{row.judge} on {row.model}", str(row.note)) for row in noted.itertuples()])
     else:
@@ -62,29 +57,24 @@ def judges(findings: Findings, units: Units) -> Section | None:
         medians["failure_rate"] = found.groupby("judge")["failure_rate"].mean()
         opening = f"Medians over the {found['model'].nunique():,} models; for no score, the mean."
         blocks.append(_grid(medians.reset_index(), ["judge"], figures, units))
-        blocks += [
-            Paragraph(" ".join(filter(None, [opening, *legend])), aside=True),
-            full("Each judge on each model"),
-        ]
+        blocks += [Paragraph(" ".join([opening, *legend]), aside=True), full("Each judge on each model")]
 
+    return Section("Judges", [*blocks, *_calibration(found, "bias" in figures)], background=True)
+
+
+def _calibration(found: pd.DataFrame, on_the_labels_scale: bool) -> list[Block]:
     calibrated = found.loc[found["curve"].map(len) > 0, "judge"].unique().tolist()
-    across = 2 if len(calibrated) <= 2 else 3
+    across, inches_high = (2, 3.1) if len(calibrated) <= 2 else (3, 2.4)
     charts = [
-        Chart(
-            partial(plot_calibration, found, judge),
-            f"The calibration of {judge}.",
-            3.1 if across == 2 else 2.4,
-        )
+        Chart(partial(plot_calibration, found, judge), f"The calibration of {judge}.", inches_high)
         for judge in calibrated[:_MOST_PLOTTED]
     ]
     caption = "Calibration: the mean label at each level of the judge's score, a line for each model."
-    caption += " A judge that could be taken at its word would follow the grey diagonal." * (
-        "bias" in figures
-    )
-    caption += f" The first {len(charts)} judges are shown." * (len(charts) < len(calibrated))
-    return Section(
-        "Judges", [*blocks, Charts(charts, caption, across)] if charts else blocks, background=True
-    )
+    if on_the_labels_scale:
+        caption += " A judge that could be taken at its word would follow the grey diagonal."
+    if len(charts) < len(calibrated):
+        caption += f" The first {len(charts)} judges are shown."
+    return [Charts(charts, caption, across)] if charts else []
 
 
 def _said_already(findings: Findings, found: pd.DataFrame) -> "pd.Series[Any]":
@@ -128,7 +118,7 @@ def _grid(found: pd.DataFrame, keys: list[str], figures: list[str], units: Units
 
 
 def disagreements(findings: Findings, most: int) -> Section | None:
-    """The widest gaps between the closest judge and a label, taking models and directions in turn."""
+    """The widest gaps between the closest judge and a label."""
     found, title = findings.diagnosis, "Where judge and label disagree"
     if not isinstance(found, pd.DataFrame) or not most:
         return None
@@ -146,28 +136,28 @@ def disagreements(findings: Findings, most: int) -> Section | None:
         f"{scale} score in the column “{judge}” is {how} the label for {len(wrong):,} of the "
         f"{counted(len(rows), 'labeled response')} that have one."
     )
-    if wrong.empty:
-        return Section(title, [Paragraph(story)], background=True)
+    blocks = [] if wrong.empty else _clearest(wrong, judge, most)
+    if blocks:
+        story += " These are some of the clearest cases. Either side may be the wrong one."
+    return Section(title, [Paragraph(story), *blocks], background=True)
+
+
+def _clearest(wrong: pd.DataFrame, judge: str, most: int) -> list[Block]:
+    """The first cases, taking models and directions in turn: quoted, or in a table if they have no texts."""
     turn = wrong.groupby(["model", wrong["gap"] > 0]).cumcount()
     wrong = wrong.iloc[np.argsort(turn.to_numpy(), kind="stable")]
     if "item" in wrong:
         wrong = wrong[wrong["item"].isna() | ~wrong.filter(["task", "item"]).duplicated()]
     chosen = wrong.head(most).to_dict("records")
-    story += " These are some of the clearest cases. Either side may be the wrong one."
     if not any(map(_texts, chosen)):
         lines = [[_place(row), _player(row), f"{row['label']:.4g}", f"{row[judge]:.4g}"] for row in chosen]
-        return Section(
-            title, [Paragraph(story), Grid(["Item", "Model", "Label", "Judge"], lines, 2)], background=True
-        )
-    examples = [
-        Quotation(
-            f"{_player(row)}, item {_place(row)}",
-            f"Label {row['label']:.4g}, judge {row[judge]:.4g}",
-            _texts(row),
-        )
-        for row in chosen
-    ]
-    return Section(title, [Paragraph(story), *examples], background=True)
+        return [Grid(["Item", "Model", "Label", "Judge"], lines, 2)]
+    return [_quotation(row, judge) for row in chosen]
+
+
+def _quotation(row: dict[Any, Any], judge: str) -> Quotation:
+    scores = f"Label {row['label']:.4g}, judge {row[judge]:.4g}"
+    return Quotation(f"{_player(row)}, item {_place(row)}", scores, _texts(row))
 
 
 def _with_gaps(table: pd.DataFrame, diagnosis: pd.DataFrame, judge: str) -> pd.DataFrame:
@@ -193,11 +183,7 @@ def _place(row: dict[Any, Any]) -> str:
 
 
 def _player(row: dict[Any, Any]) -> str:
-    return (
-        f"{row['model']} against {row['opponent']}"
-        if isinstance(row.get("opponent"), str)
-        else str(row["model"])
-    )
+    return " against ".join(row[side] for side in ("model", "opponent") if isinstance(row.get(side), str))
 
 
 def _texts(row: dict[Any, Any]) -> list[tuple[str, str]]:

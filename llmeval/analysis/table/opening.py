@@ -112,39 +112,34 @@ class Table:
 
     def item_counts(self, models: Sequence[str]) -> tuple[Ints, int]:
         """How many items each of `models` answered, and how many all of them did."""
-        counts = np.sum(self.parts.collect(partial(_item_counts, models)), axis=0)
-        return counts[:-1], int(counts[-1])
+
+        def counts(part: Coded) -> list[int]:
+            by_model, by_item = _answerers(models, part)
+            return [*by_model, int((by_item == len(models)).sum())]
+
+        *own, shared = np.sum(self.parts.collect(counts), axis=0)
+        return np.array(own), int(shared)
 
     def on_common_ground(self, models: Sequence[str]) -> tuple["Table", bool, list[str]]:
         """The items that all `models` answered, or else the tasks: (table, whether paired, notes)."""
         table = self.having("model", models)
         own, shared = table.item_counts(models)
         if shared > 0 and shared >= _PAIRED_SHARE * own.min():
-            extra = [
-                f"{count:,} of {model}" for model, count in zip(models, own - shared, strict=True) if count
-            ]
-            if not extra:
+            if (own == shared).all():
                 return table, True, []
-            note = f"Items that not every model answered are left out: {', '.join(extra)}."
+            extra = (f"{n:,} of {model}" for model, n in zip(models, own - shared, strict=True) if n)
             common = table.where(lambda part: (_answerers(models, part)[1] == len(models))[part.item])
-            return common, True, [note]
+            return common, True, [f"Items that not every model answered are left out: {', '.join(extra)}."]
         notes = [f"The models share {counted(shared, 'item')}, so they are compared on different items."]
-        if "task" in self.levels:
-            table, dropped = table.on_common("task", models)
-            notes += dropped
-        return table, False, notes
-
-    def on_common(self, column: str, models: Sequence[str]) -> tuple["Table", list[str]]:
-        """The rows whose value of `column` all `models` have."""
-        holders = Counter(value for _, value in self.count("model", column))
-        common = [value for value, count in holders.items() if count == len(models)]
-        if not common:
-            raise InputError(
-                f"{' and '.join(models)} have no {column} in common, so they cannot be compared."
-            )
-        others = sorted(str(value) for value in holders if value not in common)
-        notes = [f"Left out, since not every model has it: {column} {', '.join(others)}."] if others else []
-        return self.having(column, common), notes
+        if "task" not in self.levels:
+            return table, False, notes
+        holders = Counter(task for _, task in table.count("model", "task"))
+        tasks = [task for task, count in holders.items() if count == len(models)]
+        if not tasks:
+            raise InputError(f"{' and '.join(models)} have no task in common, so they cannot be compared.")
+        if others := sorted(str(task) for task in holders if task not in tasks):
+            notes.append(f"Left out, since not every model has it: task {', '.join(others)}.")
+        return table.having("task", tasks), False, notes
 
 
 def failure_note(count: int) -> str:
@@ -179,8 +174,7 @@ def open_table(source: ScoreTable, options: AnalysisOptions, by: Sequence[str] =
             near = [column for column in example.columns if folded(column) == folded(name)]
             remedy = f"Write it as {near[0]!r}." if near else "Check its spelling."
             raise InputError(f"The table has no column {name!r}. {remedy}")
-    table = coded_table(frames, example, options, by, on_dask=on_dask)
-    return replace(table, left_out=left_out)
+    return replace(coded_table(frames, example, options, by, on_dask=on_dask), left_out=left_out)
 
 
 def coded_table(
@@ -248,8 +242,3 @@ def _answerers(models: Sequence[str], part: Coded) -> tuple[list[int], Any]:
         by_item += answered
         by_model.append(int(answered.sum()))
     return by_model, by_item
-
-
-def _item_counts(models: Sequence[str], part: Coded) -> list[int]:
-    by_model, by_item = _answerers(models, part)
-    return [*by_model, int((by_item == len(models)).sum())]

@@ -1,6 +1,6 @@
 """Two models of an opened table, prepared once for every analysis that compares them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pandas as pd
@@ -83,15 +83,8 @@ def hypothesis_of(table: Table) -> Hypothesis:
     if table.frame is not None and not asked.names_a_model:
         names[0] = table.frame["model"].iloc[0]
     others = (model for model in models if model not in names)
-    return Hypothesis(
-        baseline=names[0] or next(others),
-        candidate=names[1] or next(others),
-        alpha=asked.alpha,
-        margin=asked.margin,
-        alternative=asked.alternative,
-        higher_is_better=asked.higher_is_better,
-        bounds=asked.bounds,
-    )
+    named = replace(asked, baseline=names[0] or next(others), candidate=names[1] or next(others))
+    return Hypothesis(**Hypothesis.fields_of(named))
 
 
 def _relevant_rows(table: Table, models: tuple[str, str]) -> tuple[Table, list[str]]:
