@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -21,7 +21,9 @@ LabelBounds = Annotated[
 Baseline = Annotated[str | None, Option(help="The model in use.")]
 Candidate = Annotated[str | None, Option(help="The new model.")]
 Margin = Annotated[float, Option(help="The loss that you accept, in label units.")]
-Alternative = Annotated[str, Option(help="two-sided; or greater or less, for one end only.")]
+Alternative = Annotated[
+    Literal["two-sided", "greater", "less"], Option(help="greater or less bounds one end only.")
+]
 # A panel of its own: beside other options, its two names are cut short at 80 columns.
 HigherIsBetter = Annotated[
     bool,
