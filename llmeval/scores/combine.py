@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from llmeval.errors import InputError
+from llmeval.scores.duplicates import duplicated
 from llmeval.scores.questions import check_prompts, check_questions
 from llmeval.scores.schema import ROW_KEY, question_hash
 from llmeval.scores.source import Source, shown
@@ -82,7 +83,7 @@ def _check_spelling(columns: Sequence[pd.Series], locate: Locator) -> None:
 def _without_duplicates(table: pd.DataFrame, locate: Locator) -> pd.DataFrame:
     """The first of the rows that share their ids, provided that the others say the same."""
     key = [name for name in ROW_KEY if name in table.columns]
-    repeated = table.duplicated(key).to_numpy()
+    repeated = duplicated(table[key])
     if not repeated.any():
         return table
     copies = np.flatnonzero(repeated)

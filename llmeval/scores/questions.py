@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import pandas as pd
 
 from llmeval.errors import InputError
+from llmeval.scores.duplicates import duplicated
 from llmeval.scores.schema import question_hash
 from llmeval.scores.source import Source, shown
 from llmeval.scores.values import as_text
@@ -25,9 +26,11 @@ def check_questions(table: pd.DataFrame, locate: Callable[[int], str]) -> None:
     if name is None:
         return
     key = [column for column in ("task", "item") if column in table.columns]
-    distinct = table[[*key, name]].dropna().drop_duplicates()
+    asked = table[[*key, name]]
+    distinct = asked[~duplicated(asked) & asked[name].notna()]
+    if not duplicated(distinct[key]).any():
+        return
     if name == "question":
-        distinct = distinct[distinct.duplicated(key, keep=False)]
         distinct = distinct.assign(question=distinct[name].map(question_hash)).drop_duplicates()
     clashes = distinct[distinct.duplicated(key)]
     if len(clashes):

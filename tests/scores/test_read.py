@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from llmeval import InputError, read_scores
+from llmeval.scores import duplicates
 from llmeval.scores.formats.write import write_table
 from llmeval.scores.schema import judge_columns, question_hash
 from llmeval.scores.source import HEAD_ROWS
@@ -233,6 +234,20 @@ def test_a_blank_cell_equals_only_a_blank_one(dtype, cells, conflict):
             read_scores(frame)
     else:
         assert read_scores(frame)["item"].tolist() == ["7", "8"]
+
+
+def test_duplicates_are_found_across_the_parts_of_a_large_table(monkeypatch):
+    monkeypatch.setattr(duplicates, "_PART_ROWS", 50)
+    ids = pd.DataFrame(
+        np.random.default_rng(0).integers(150, size=(400, 2)) // [1, 50], columns=["item", "model"]
+    )
+    ids = ids.astype("str")
+    np.testing.assert_array_equal(duplicates.duplicated(ids), ids.duplicated())
+
+
+def test_a_misspelt_keyword_names_the_function(table):
+    with pytest.raises(TypeError, match=r"read_scores\(\) got an unexpected keyword argument 'label_col'"):
+        read_scores(table, label_col="ok")
 
 
 def asking(model, questions, column, template="{}"):
