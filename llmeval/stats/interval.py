@@ -16,6 +16,8 @@ from llmeval.stats.options import Options
 _MOST_POINTS = 1024
 # Past this, the normal tail is smaller than the smallest float.
 _LARGEST_Z = 38.0
+# Leaves math.expm1 short of overflow.
+_LARGEST_EXPONENT = 600.0
 
 
 @dataclass(frozen=True)
@@ -126,7 +128,7 @@ class Uncertainty:
         unseen = self._unseen_errors[upward] * count * z * z / (count + z * z)
         if self.at_least_t and count > 1:
             # Wallace's close upper bound on Student's quantile, times the unbiased standard error.
-            student = count * math.expm1(min(z * z / (count - 1.5), 600.0))
+            student = count * math.expm1(min(z * z / (count - 1.5), _LARGEST_EXPONENT))
             seen = max(seen, math.sqrt(student * min(residual_variance, self.variance)))
         return math.sqrt(max(seen, unseen) ** 2 + z * z * max(self.variance - residual_variance, 0.0))
 

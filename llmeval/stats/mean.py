@@ -13,7 +13,7 @@ from llmeval.stats.calibration.methods import method_for
 from llmeval.stats.contrast import Joint
 from llmeval.stats.estimator import Fit, fit_series
 from llmeval.stats.interval import Uncertainty
-from llmeval.stats.options import Options, Regressor
+from llmeval.stats.options import Alternative, IntervalKind, Method, Options, Population, Regressor
 from llmeval.text import Displayed, decimal_style, span
 
 # Parts of this size stay in the processor's cache.
@@ -72,13 +72,13 @@ def mean(
     labels: ArrayLike,
     scores: ArrayLike | None = None,
     unlabeled_scores: ArrayLike | None = None,
-    method: str | Regressor = "auto",
+    method: Method | Regressor = "auto",
     alpha: float = 0.05,
     bounds: Bounds | None = None,
     *,
-    interval: str = "score",
-    alternative: str = "two-sided",
-    population: str = "infinite",
+    interval: IntervalKind = "score",
+    alternative: Alternative = "two-sided",
+    population: Population = "infinite",
     weights: ArrayLike | None = None,
     unlabeled_weights: ArrayLike | None = None,
     label_prob: ArrayLike | None = None,
@@ -228,7 +228,7 @@ def _effective_labels(fit: Fit, se: float, options: Options) -> float:
         return float(count)
     variance = rows.weights @ (rows.labels - level) ** 2
     if options.bounds and options.interval == "score":
-        # The same half of an unseen miss that the standard error counts.
+        # The same half of an unseen error that the standard error counts.
         variance = max(variance, max(options.bounds[1] - level, level - options.bounds[0]) ** 2 / (2 * count))
     correction = variance / (count + fit.n_unlabeled) if options.population == "finite" else 0.0
     return float(variance / (se**2 + correction))

@@ -30,6 +30,8 @@ _SPLINE_VALUES = 30
 _MIN_STEP_LABELS, _MOST_STEPS = 10, 200
 # In standard errors. Past this, the penalty for many judges would turn useful ones away.
 _MOST_SELECTION_PENALTY = 1.5
+# In standard errors. A curve that gains less on the labels that it saw is not worth cross-validating.
+_LEAST_FITTED_GAIN = 2
 
 
 @dataclass(frozen=True)
@@ -144,7 +146,7 @@ class Calibrator:
                 best, least = candidate, self._losses(candidate.held_out())
         for candidate in self._flexible():
             # A curve that barely wins on the labels that it saw ends the search: smoother ones fit them less.
-            if not wins(candidate.predict(self.rows.x), 2):
+            if not wins(candidate.predict(self.rows.x), _LEAST_FITTED_GAIN):
                 break
             if wins(candidate.held_out(), 1 + penalty / 2):
                 best, least = candidate, self._losses(candidate.held_out())
