@@ -41,10 +41,6 @@ class Design(Hypothesis):
         require_whole("items_per_label", self.items_per_label, 1, _LARGEST_BLOCK)
         require_whole("seed", self.seed, 0)
 
-    @property
-    def models(self) -> tuple[str, str]:
-        return self.baseline, self.candidate
-
     def labeled_items(self, labels: Floats) -> Ints:
         """By step: a pair counts once both its labels are in."""
         known = ~np.isnan(labels)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields
 import numpy as np
 
 from llmeval.analysis.comparison import Comparison, Hypothesis
-from llmeval.analysis.sequential.evidence import METHOD, Evidence, label_bounds
+from llmeval.analysis.sequential.evidence import METHOD, Evidence
 from llmeval.arrays import Floats
 from llmeval.betting.live import Frozen, settle
 from llmeval.online.ledger import Design, Ledger
@@ -132,10 +132,8 @@ def _holding_back(design: Design, frozen: Frozen, labels: Floats) -> list[int]:
         return []
     bets = settle(frozen, labels)
     hoped = bets._replace(gain=np.where(waiting, frozen["gain"].T, bets.gain))
-    stop = (
-        Evidence(hoped, design).wealth.first_crossing
-        or np.flatnonzero(~missing.all(axis=1)).max(initial=-1) + 1
-    )
+    last_answered = np.flatnonzero(~missing.all(axis=1)).max(initial=-1)
+    stop = Evidence(hoped, design).wealth.first_crossing or last_answered + 1
     return np.flatnonzero(missing[:stop]).tolist()
 
 
@@ -187,8 +185,7 @@ def status_of(ledger: Ledger) -> Status:
         )
         notes = _traffic_notes(db, ledger, len(frozen)) + design.direction_notes
 
-        width = float(np.ptp(label_bounds(design)))
-        estimate, low, high = math.nan, -width, width
+        estimate, low, high = math.nan, -evidence.width, evidence.width
         if len(path):
             # Missing labels widen the interval, so it stops where they begin to outweigh the rest.
             figures = path.loc[:, ["estimate", "low", "high"]].T

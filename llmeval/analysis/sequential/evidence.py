@@ -28,15 +28,15 @@ def label_bounds(hypothesis: Hypothesis) -> Bounds:
 class Evidence:
     """`bets` are on `scale` times the difference of labels that were mapped to [0, 1].
 
-    `wealth` is that of the leading side, against a loss of exactly the margin.
+    `wealth` is that of the leading side, against a loss of exactly the margin. `width` is the labels' range.
     """
 
     def __init__(self, bets: Bets, hypothesis: Hypothesis, scale: float = 1.0) -> None:
         self.bets, self.hypothesis, self.scale = bets, hypothesis, scale
-        self._width = float(np.ptp(label_bounds(hypothesis)))
+        self.width = float(np.ptp(label_bounds(hypothesis)))
         self._sides = np.array([hypothesis.alternative != "less", hypothesis.alternative != "greater"])
         self._side_alpha = hypothesis.alpha / int(self._sides.sum())
-        loss = hypothesis.margin * scale / self._width
+        loss = hypothesis.margin * scale / self.width
         self._null = -loss if hypothesis.higher_is_better else loss  # the mean of z at exactly that loss
         self._log_e_at_margin = self._log_e(self._null)
         self.wealth = Wealth(hypothesis.alpha).extend(self._log_e_at_margin.max(axis=0))
@@ -78,9 +78,9 @@ class Evidence:
         steps = np.unique(np.concatenate([*spaced, also, [self.wealth.first_crossing or 1]])).astype(int)
         steps = steps[(steps >= 1) & (steps <= n_steps)]
         ends = np.array(confidence_sequence(self.bets, steps, self._side_alpha))
-        ends = np.where(self._sides[:, None], ends / self.scale, [[-1], [1]]).clip(-1, 1) * self._width
+        ends = np.where(self._sides[:, None], ends / self.scale, [[-1], [1]]).clip(-1, 1) * self.width
         totals, counts = ((counted * it).cumsum()[steps - 1] for it in (self.bets.estimates(), 1))
-        estimate = totals / np.where(counts, counts, np.nan) * self._width / self.scale
+        estimate = totals / np.where(counts, counts, np.nan) * self.width / self.scale
         columns = {
             "labels": labels.cumsum()[steps - 1],
             "estimate": estimate.clip(*ends),

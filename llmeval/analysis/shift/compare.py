@@ -1,6 +1,7 @@
 """Compare two models in a score table under an assumption that the user names."""
 
 import math
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -22,18 +23,17 @@ from llmeval.betting.shift.finished import OneSide, difference_limits, judge_tot
 from llmeval.betting.wealth import Wealth
 from llmeval.errors import InputError, require_choice
 from llmeval.scores.schema import judge_columns
+from llmeval.stats.options import Assumption
 from llmeval.text import counted
 
-ASSUMPTIONS = ("label-shift", "concept-shift")
 
-
-def compare_assuming(pair: Pair, assume: str) -> Comparison:
+def compare_assuming(pair: Pair, assume: Assumption) -> Comparison:
     """The joint test of the candidate's rows against a null estimated from the baseline's.
 
     The verdict comes from the final wealth, which depends on counts alone. The seed orders only the path.
     A two-sided comparison tests for a gain and for a loss, at half of alpha each.
     """
-    require_choice("assume", assume, ASSUMPTIONS)
+    require_choice("assume", assume, get_args(Assumption))
     table, hypothesis, seed = pair.frame, pair.hypothesis, pair.options.seed
     _require_testable(hypothesis)
     label_shift = assume == "label-shift"
