@@ -61,6 +61,27 @@ def arrays(name, query=None):
     return table["label"].to_numpy(), judges.to_numpy(), judges[best].to_numpy()
 
 
+@cache
+def _rows_by_item(name):
+    """Up to two models' rows with their judges and task, and their positions by item and model."""
+    table = judged(name)
+    columns = [it for it in table if it in ("task", "model", "label") or it.startswith("judge")]
+    if name not in ("math_r1", "hanna_stories"):
+        return table[columns].assign(model="only"), np.arange(len(table))[:, None]
+    keys = [it for it in ("task", "item") if it in table]
+    places = table.assign(place=np.arange(len(table))).pivot(index=keys, columns="model", values="place")
+    return table[columns], places.to_numpy()[:, :2]
+
+
+def resampled(name, random, items):
+    """A table of `items` fresh items, drawn with replacement, on which every row has its label."""
+    table, places = _rows_by_item(name)
+    drawn = places[random.integers(len(places), size=items)]
+    return (
+        table.take(drawn.ravel()).reset_index(drop=True).assign(item=np.arange(items).repeat(drawn.shape[1]))
+    )
+
+
 def first(count, size):
     return np.arange(size) < count
 

@@ -1,7 +1,6 @@
 """Whether one model is better than another."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,15 +8,14 @@ import numpy as np
 
 from llmeval.analysis.comparison import Comparison
 from llmeval.analysis.options import AnalysisOptions
-from llmeval.analysis.table.groups import Group, differences, linked_groups
+from llmeval.analysis.table.groups import Group, differences, linked_groups, naming
 from llmeval.analysis.table.opening import ScoreTable, open_table
 from llmeval.analysis.table.pair import Pair
 from llmeval.arrays import Bounds
-from llmeval.errors import InputError
 from llmeval.sampling.series import Rows
 from llmeval.stats.contrast import Joint
 from llmeval.stats.estimator import Fit, fit_series
-from llmeval.stats.mean import selection_note, summarise
+from llmeval.stats.mean import summarise
 from llmeval.stats.options import (
     Alternative,
     Assumption,
@@ -176,7 +174,7 @@ def _compare_once(prepared: Pair) -> Comparison:
         n_unlabeled=int(items - labeled),
         effective_labels=effective,
         judges=tuple(sorted({judge for group in found for judge in group.judges})),
-        notes=tuple(dict.fromkeys(filter(None, map(selection_note, fits)))),
+        notes=tuple(dict.fromkeys(filter(None, (fit.note for fit in fits)))),
     )
 
 
@@ -193,11 +191,3 @@ def _count_items(item: Any, rows: Rows) -> tuple[int, int]:
 def _fit(group: Group, options: Options) -> Fit:
     with naming(group.key[0]):
         return fit_series(group.series, options)
-
-
-@contextmanager
-def naming(subject: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{subject}: {error}") from None

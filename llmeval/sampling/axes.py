@@ -94,7 +94,7 @@ def _derived(
         constant = np.nanmin(scores, axis=0) == np.nanmax(scores, axis=0)
         scale = np.where(constant, 1, np.nanstd(scores, axis=0))
         spread = partial(_spread, judges, np.nanmean(scores, axis=0), scale)
-        yield Column("disagreement between judges", "number"), spread, 1.5, False
+        yield Column("the disagreement between scores", "number"), spread, 1.5, False
     for index, column in enumerate(columns):
         if scored and column.kind == "category":
             score, middle = columns[scored[0]].name, float(np.nanmean(known.x[:, scored[0]]))

@@ -1,12 +1,14 @@
-"""Find out how the labeled rows were chosen, and weight them to stand for all rows.
+"""Work out each row's chance of having been labeled. This is the one check that labels were drawn at random.
 
 Each round counts, along every axis, the labels that the rates found so far would lead one to expect. The axis
-on which the real labels stray furthest, by more than chance, is cut into ranges that each get a rate.
+on which the real labels stray furthest, by more than chance, is cut into strata that each get a rate.
 """
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,44 +17,116 @@ from llmeval.errors import InputError
 from llmeval.sampling.axes import Axis, find_axes
 from llmeval.sampling.series import Rows, Series
 
+# People combine few criteria when they choose what to label, and each round finds one.
 _ROUNDS = 4
-# Twice the log-likelihood ratio that a cut must reach; uniform labels reach it on about one score in ten.
-_EVIDENCE = 8.0
+# Twice the log-likelihood ratio that a cut must reach: for a score with two values, and for one with many.
+# Uniform labels reach them on about one score in seventy, and one in ten.
+_EVIDENCE = (6.0, 8.0)
+# Neighbouring cuts nearly coincide, so that any number of them behaves like this many separate tries.
+_MOST_TRIES = 25
+# The shares of tables with uniform labels that are called uneven, and that are refused.
+_UNEVEN_LEVEL, _REFUSAL_LEVEL = 0.045, 0.001
+# The log-likelihood ratio for a uniform draw at which recorded chances are disbelieved.
+_STALE = -math.log(_REFUSAL_LEVEL / 10)
+# One label cannot give a stratum its rate.
 _LEAST_LABELS = 2
 _DECILE_PAIRS = (np.array(np.triu_indices(9, 1)) + 1) / 10
+# A smaller range of rows without labels cannot move an estimate by much.
 _SIZEABLE_SHARE = 0.02
-_GAP_CHANCE = 1e-5
-_LOCAL_GAP_CHANCE = 1e-3
-_NEIGHBOURS = 15
+# A range without labels is refused at these p-values: overall, and given the nearest labels on each side.
+_GAP_LEVEL, _LOCAL_GAP_LEVEL, _NEIGHBOURS = 1e-5, 1e-3, 15
 
 _Factors = Sequence[tuple[Axis, Floats]]
 
 
-def labeling_rates(series: Series, labeled: Ints, units: int) -> tuple[Floats | None, list[str]]:
-    """Each core row's relative chance of a label (None: equal), and the axes that it varies along."""
+@dataclass(frozen=True)
+class Chances:
+    """What is known of how a series' labels were drawn.
+
+    `recorded` and `fitted` are the core rows' relative chances of a label, or None if equal. The fitted ones
+    add the rates that were found along `axes`. `p_value` tests that there are no such rates anywhere in
+    the table.
+    """
+
+    recorded: Floats | None
+    factors: _Factors = ()
+    fitted: Floats | None = None
+    p_value: float = 1.0
+
+    @property
+    def axes(self) -> str:
+        return " and ".join(dict.fromkeys(axis.column.name for axis, _ in self.factors))
+
+    @property
+    def uneven(self) -> bool:
+        """Whether the labels depart from their recorded chances so clearly that every analysis must act."""
+        return self.p_value < _UNEVEN_LEVEL
+
+    @property
+    def beyond_doubt(self) -> bool:
+        """Whether an analysis that cannot weight the labels must refuse them."""
+        return self.p_value < _REFUSAL_LEVEL
+
+    @property
+    def note(self) -> str:
+        return f"The labels are spread unevenly over {self.axes}, and were weighted to match." * self.uneven
+
+
+class _Strata(NamedTuple):
+    """A rate for each cell of an axis, its evidence beyond what chance gives, and its own p-value."""
+
+    rates: Floats
+    evidence: float
+    p_value: float
+
+
+def find_chances(series: Series) -> Chances:
+    """Raises InputError where a sizeable range of rows has no label, since no weight can stand for it."""
     core = series.core
-    axes, recorded = find_axes(series.columns, core, labeled), core[labeled].label_prob
+    labeled = np.flatnonzero(~np.isnan(core.labels))
+    if len(labeled) == sum(series.collect(len)):
+        return Chances(core.label_prob, fitted=core.label_prob)
+    known = core[labeled]
+    axes, recorded = find_axes(series.columns, core, labeled), known.label_prob
     # Labels in one unit are not independent evidence of selection.
-    per_label, worth = units / len(labeled), np.ones(len(labeled))
-    everywhere = recorded is not None and _recorded_everywhere(series)
+    per_label, worth = known.n_units / len(labeled), np.ones(len(labeled))
+    mean_chance = math.nan if recorded is None else _mean_recorded_chance(series)
+    everywhere = not math.isnan(mean_chance)
     if recorded is not None and not everywhere:
         # The chances cannot say how many labels to expect, so they weight the labels instead.
         worth = (1 / recorded).sum() / (1 / recorded**2).sum() / recorded
     observed = [axis.count(axis.read(core)[labeled], per_label * worth) for axis in axes]
     factors: list[tuple[Axis, Floats]] = []
+    p_value = 1.0
     for _ in range(_ROUNDS if len(axes) > 1 else len(axes)):
         counts = series.collect(partial(_expected_counts, axes, factors, everywhere))
         expected = list(map(_as_labels, axes, observed, zip(*counts, strict=True)))
+        found = [_best_strata(*cells, per_label) for cells in zip(axes, observed, expected, strict=True)]
+        best = max(range(len(axes)), key=lambda index: round(found[index].evidence, 6))
         if not factors:
             for axis, seen, due in zip(axes, observed, expected, strict=True):
                 _refuse_gaps(axis, seen, due, len(axes))
-        found = [_best_rates(*cells, per_label) for cells in zip(axes, observed, expected, strict=True)]
-        best = max(range(len(axes)), key=lambda index: round(found[index][0], 6))
-        if found[best][0] <= 0:
+            # Bonferroni's bound over all axes and series, with most of the level on the axes that matter.
+            shares = np.array([axis.place**-2 for axis in axes])
+            p_value = series.siblings * float(np.min([it.p_value for it in found] / shares) * shares.sum())
+        if found[best].evidence <= 0:
             break
-        factors.append((axes[best], found[best][1]))
-    names = list(dict.fromkeys(axis.column.name for axis, _ in factors))
-    return _chances(factors, core, core.label_prob), names
+        factors.append((axes[best], found[best].rates))
+    if recorded is not None and not factors and per_label * np.log(recorded / mean_chance).sum() < -_STALE:
+        raise InputError(
+            "The labels do not follow their chances in label_prob: a uniform draw explains them far better. "
+            "Correct that column, or remove it."
+        )
+    fitted = _with_rates(factors, core, core.label_prob)
+    return Chances(core.label_prob, factors, fitted, min(p_value, 1.0) if factors else 1.0)
+
+
+def _with_rates(factors: _Factors, rows: Rows, chance: Floats | None) -> Floats | None:
+    """`chance`, times each row's rates."""
+    for axis, rates in factors:
+        rate = rates[axis.cells(axis.read(rows))]
+        chance = rate if chance is None else chance * rate
+    return chance
 
 
 def _as_labels(axis: Axis, observed: Floats, counts: Sequence[Floats]) -> Floats:
@@ -63,29 +137,24 @@ def _as_labels(axis: Axis, observed: Floats, counts: Sequence[Floats]) -> Floats
     return np.append(expected[:-1] * observed[:-1].sum() / (expected[:-1].sum() or 1), observed[-1])
 
 
-def _recorded_everywhere(series: Series) -> bool:
-    def tally(rows: Rows) -> list[int]:
-        chance = np.full(len(rows), np.nan) if rows.label_prob is None else rows.label_prob
-        return [len(rows), int((chance == 0).sum()), int(np.isnan(chance).sum())]
+def _mean_recorded_chance(series: Series) -> float:
+    """NaN unless every row has a chance."""
 
-    size, never, blank = np.sum(series.collect(tally), axis=0)
+    def tally(rows: Rows) -> list[float]:
+        chance = np.full(len(rows), np.nan) if rows.label_prob is None else rows.label_prob
+        return [len(rows), (chance == 0).sum(), chance.sum()]
+
+    size, never, total = np.sum(series.collect(tally), axis=0)
     if never >= _SIZEABLE_SHARE * size:
         raise InputError(
             f"{never / size:.0%} of the rows have a label_prob of 0, so no label speaks for them. Give them "
             "a chance and label some; or, if the chance is only unknown, leave those cells empty."
         )
-    return not blank
-
-
-def _chances(factors: _Factors, rows: Rows, chance: Floats | None) -> Floats | None:
-    for axis, rates in factors:
-        rate = rates[axis.cells(axis.read(rows))]
-        chance = rate if chance is None else chance * rate
-    return chance
+    return float(total / size)
 
 
 def _expected_counts(axes: Sequence[Axis], factors: _Factors, recorded: bool, rows: Rows) -> list[Floats]:
-    chance = _chances(factors, rows, rows.label_prob if recorded else None)
+    chance = _with_rates(factors, rows, rows.label_prob if recorded else None)
     return [axis.count(axis.read(rows), chance) for axis in axes]
 
 
@@ -93,14 +162,14 @@ def _gap(axis: Axis, observed: Floats, expected: Floats, axis_count: int) -> int
     """The cell that is too large to be without a label by chance, if there is one."""
     shares = np.where(observed == 0, expected, 0) / expected.sum()
     cell, tries = int(shares.argmax()), axis_count * np.count_nonzero(shares)
-    if shares[cell] < _SIZEABLE_SHARE or tries * (1 - shares[cell]) ** observed.sum() > _GAP_CHANCE:
+    if shares[cell] < _SIZEABLE_SHARE or tries * (1 - shares[cell]) ** observed.sum() > _GAP_LEVEL:
         return None
     if axis.column.kind != "category" and cell < axis.size - 1:
         # Where labels are sparse anyway, a wide gap is no sign that its rows could not be drawn.
         for side in (np.arange(cell)[::-1], np.arange(cell + 1, axis.size - 1)):
             near = side[: np.searchsorted(observed[side].cumsum(), _NEIGHBOURS) + 1]
-            labels, room = observed[near].sum(), expected[near].sum()
-            if labels > 2 and tries * (room / (room + expected[cell])) ** labels > _LOCAL_GAP_CHANCE:
+            labels, nearby = observed[near].sum(), expected[near].sum()
+            if labels > 2 and tries * (nearby / (nearby + expected[cell])) ** labels > _LOCAL_GAP_LEVEL:
                 return None
     return cell
 
@@ -125,49 +194,59 @@ def _refuse_gaps(axis: Axis, observed: Floats, expected: Floats, axis_count: int
     )
 
 
-def _best_rates(axis: Axis, observed: Floats, expected: Floats, per_label: float) -> tuple[float, Floats]:
-    """The likeliest account of the labels along this axis: (its evidence beyond chance, rate by cell)."""
-    bar = _EVIDENCE + 4 * math.log(axis.place)
+def _best_strata(axis: Axis, observed: Floats, expected: Floats, per_label: float) -> _Strata:
+    """The likeliest account of the labels along this axis."""
     used = np.flatnonzero(expected > 0)
-    if axis.column.kind == "category":
+    cuts = max(len(used) - 1, 1)
+    bar = min(_EVIDENCE[0] + math.log(cuts), _EVIDENCE[1]) + 4 * math.log(axis.place)
+    stratify, tries = partial(_stratify, observed, expected, per_label), min(cuts, _MOST_TRIES)
+    if axis.column.kind == "category" and cuts > 1:
         # Any levels look different once they are sorted by their rate, so that order needs more evidence.
         by_rate = used[np.argsort((observed[used] / expected[used]).round(9), kind="stable")]
         by_size = used[np.argsort(expected[used].round(9), kind="stable")]
         accounts = [
-            _steps(observed, expected, by_rate, bar + len(used) - 2, per_label),
-            _steps(observed, expected, by_size, bar + 2, per_label),
-            _quota(observed, expected, 1 / np.where(expected > 0, expected, 1), bar / 2),
+            stratify(by_rate, bar + cuts - 1, 2.0 ** min(cuts, 900)),
+            stratify(by_size, bar + 2, tries),
         ]
     else:
-        accounts = [_steps(observed, expected, used, bar, per_label)]
+        accounts = [stratify(used, bar, tries)]
+    if axis.column.kind == "category":
+        accounts.append(_quota(observed, expected, 1 / np.where(expected > 0, expected, 1), bar / 2))
     if axis.quota:
         accounts.append(_quota(observed, expected, axis.nearest_edges, bar / 2))
-    return max(accounts, key=lambda account: account[0])
+    best = max(accounts, key=lambda account: account.evidence)
+    return best._replace(p_value=len(accounts) * min(account.p_value for account in accounts))
 
 
-def _quota(observed: Floats, expected: Floats, rates: Floats, bar: float) -> tuple[float, Floats]:
+def _quota(observed: Floats, expected: Floats, rates: Floats, bar: float) -> _Strata:
     """The same number of labels for every task, item or cluster. It fits nothing, so needs less evidence."""
     rates = rates * expected.sum() / (rates @ expected)
-    return float(2 * observed @ np.log(rates)) - bar, rates
+    gain = float(2 * observed @ np.log(rates))
+    return _Strata(rates, gain - bar, _tail(gain))
 
 
-def _steps(
-    observed: Floats, expected: Floats, order: Ints, bar: float, per_label: float
-) -> tuple[float, Floats]:
+def _tail(gain: float) -> float:
+    """The chance that uniform labels give one cut this much: the chi-squared tail."""
+    return math.erfc(math.sqrt(max(gain, 0) / 2))
+
+
+def _stratify(
+    observed: Floats, expected: Floats, per_label: float, order: Ints, bar: float, tries: float
+) -> _Strata:
     """Cut the cells in two, again and again, while the two sides' rates differ."""
-    orders, rates, evidence = [order], np.ones(len(observed)), 0.0
+    orders, rates, gains = [order], np.ones(len(observed)), list[float]()
     while orders:
         cells = orders.pop()
         gain, inside = _best_cut(observed[cells], expected[cells], _LEAST_LABELS * per_label)
+        gains.append(gain)
         if gain > bar:
-            evidence += gain - bar
             orders += [cells[inside], np.delete(cells, inside)]
         else:
             # Up to one label more on each count keeps a very few rows from taking a huge weight.
             seen = observed[cells].sum()
             added = np.clip((8 * per_label - seen) / 6, 0, per_label)
             rates[cells] = (seen + added) / (expected[cells].sum() + added)
-    return evidence, rates
+    return _Strata(rates, sum(max(gain - bar, 0) for gain in gains), tries * _tail(gains[0]))
 
 
 def _best_cut(observed: Floats, expected: Floats, least: float) -> tuple[float, slice]:

@@ -78,6 +78,10 @@ class Rows:
         return np.arange(len(self)) if self.unit is None else self.unit
 
     @property
+    def n_units(self) -> int:
+        return len(self) if self.unit is None else int(np.count_nonzero(np.bincount(self.unit)))
+
+    @property
     def weights(self) -> Floats:
         return np.ones(len(self)) if self.weight is None else self.weight
 
@@ -91,7 +95,7 @@ class Series:
     """`core` holds every unit that has a label; `rest` holds the others, each whole within one part.
 
     With `fixed_mix`, the weights fix the share of each level of the first category. Unless `predictive`,
-    the columns serve only to check how the labels were chosen.
+    the columns serve only to check how the labels were chosen. The table holds `siblings` series in all.
     """
 
     core: Rows
@@ -99,6 +103,7 @@ class Series:
     columns: tuple[Column, ...]
     fixed_mix: bool = False
     predictive: bool = True
+    siblings: int = 1
 
     @cached_property
     def predictors(self) -> tuple[Column, ...]:

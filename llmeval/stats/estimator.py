@@ -9,7 +9,7 @@ import numpy as np
 
 from llmeval.arrays import Bounds, Floats, Ints
 from llmeval.errors import InputError
-from llmeval.sampling.chances import labeling_rates
+from llmeval.sampling.chances import Chances, find_chances
 from llmeval.sampling.series import Rows, Series, totals, weighted_mean
 from llmeval.stats.calibration.calibrator import Calibration, Calibrator
 from llmeval.stats.calibration.curves import Curve
@@ -31,22 +31,21 @@ def fit_series(series: Series, options: Options) -> "Fit":
     labeled = np.flatnonzero(~np.isnan(core.labels))
     known = core if len(labeled) == len(core) else core[labeled]
     n_unlabeled = len(core) - len(known) + sum(series.rest.collect(len))
-    units = len(known) if known.unit is None else int(np.count_nonzero(np.bincount(known.unit)))
+    units = known.n_units
     has_scores = series.predictive and bool(series.predictors)
     assisted = has_scores and n_unlabeled > 0 and method is not LABELED_ONLY
     census = options.population == "finite" and n_unlabeled == 0
     needed = MIN_LABELED if assisted else 1 if census else 2
     _require_labels(known, units, needed, may_be_constant=options.bounds is not None or census)
 
-    chances, reweighted_by = None if census else core.label_prob, list[str]()
-    if method.adaptive and n_unlabeled:
-        chances, reweighted_by = labeling_rates(series, labeled, units)
+    drawn = find_chances(series) if method.adaptive else Chances(core.label_prob, fitted=core.label_prob)
+    chances = None if census else drawn.fitted
     weight = known.weights if chances is None else known.weights / chances[labeled]
 
     rows = replace(known, x=known.x[:, : len(series.predictors)], weight=weight / weight.sum())
     calibrator = Calibrator(rows, series.predictors, _raw_mean(series) if assisted else None, options)
     method = method if assisted else LABELED_ONLY
-    return Fit(series, options, labeled, units, n_unlabeled, chances, reweighted_by, calibrator, method)
+    return Fit(series, options, labeled, units, n_unlabeled, chances, drawn, calibrator, method)
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ class Fit:
     units: int
     n_unlabeled: int
     chances: Floats | None
-    reweighted_by: list[str]
+    drawn: Chances
     calibrator: Calibrator
     method: MethodSpec
 
@@ -75,6 +74,16 @@ class Fit:
     @cached_property
     def estimate(self) -> float:
         return self._labeled_mean + self._scale * self._mean_f
+
+    @property
+    def note(self) -> str:
+        """What the user should know of the labels' weights."""
+        if self.chances is not None and not self.n_unlabeled and np.ptp(self.chances):
+            return (
+                "Every row is labeled, so they are taken for a sample and weighted by label_prob. "
+                "If they are all the rows, remove that column."
+            )
+        return self.drawn.note
 
     @property
     def clustered(self) -> bool:

@@ -204,20 +204,7 @@ def summarise(fit: Fit, uncertainty: Uncertainty) -> Estimate:
         effective_labels=_effective_labels(fit, se, options),
         method=fit.calibration.method,
         alpha=options.alpha,
-        note=selection_note(fit),
-    )
-
-
-def selection_note(fit: Fit) -> str:
-    if fit.series.core.label_prob is not None and not fit.n_unlabeled and np.ptp(fit.calibrator.rows.weights):
-        return (
-            "Every row is labeled, so they are taken for a sample and weighted by label_prob. "
-            "If they are all the rows, remove that column."
-        )
-    if not fit.reweighted_by:
-        return ""
-    return (
-        f"The labels are spread unevenly over {' and '.join(fit.reweighted_by)}, and were weighted to match."
+        note=fit.note,
     )
 
 

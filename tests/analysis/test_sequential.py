@@ -77,7 +77,7 @@ def task_quota(seed):
 
 
 def gap_in_judge(table):
-    return table.groupby("item")["judge"].transform(lambda it: it.iloc[1] - it.iloc[0])
+    return np.diff(table["judge"])[::2].repeat(2)
 
 
 # In each, the true gap is 0.2.
@@ -97,6 +97,12 @@ DESIGNS = {
     "ramp": lambda _, seed: partly(ramp(seed + 99), 0.4, seed=seed),
     "ramp over many tasks": lambda _, seed: ramp(seed + 99).eval("task = item % 100"),
     "quota by task": lambda _, seed: task_quota(seed + 99),
+    "stratified on the judge": lambda table, seed: keeping(
+        table, luck(table, seed=seed) < 0.15 + 0.3 * (gap_in_judge(table) > 0)
+    ),
+    "one model's low scores favoured": lambda table, seed: keeping(
+        table, luck(table, None, seed) < 0.2 + 0.3 * (table["judge"] == 0) * (table["model"] == "old")
+    ),
     "ramp by day": lambda _, seed: ramp(seed + 99).eval("day = item // 100").sort_values(["day", "model"]),
 }
 
@@ -170,7 +176,7 @@ def test_copies_of_a_response_add_no_evidence():
 
 
 def test_unshared_items_and_unmatched_labels_are_reported():
-    table = partly(full_table(500)).iloc[:-1]
+    table = favouring_wins(full_table(500), 1).iloc[:-1]
     table.loc[table["label"].first_valid_index(), "label"] = np.nan
     notes = " ".join(compare(table).notes)
     assert "1 of old" in notes and "Not counted: 1 label," in notes
@@ -192,26 +198,15 @@ def test_a_log_sorted_by_label_keeps_its_gap():
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda t: keeping(t, luck(t) < 0.1 + 0.3 * t.groupby("item").judge.transform("min")), "judge of"),
-        (lambda t: keeping(t, t["item"] < 300).assign(task=t["item"] // 1000), "of task"),
+        (lambda t: keeping(t, (luck(t) < 0.3) & (gap_in_judge(t) > 0)), "No row with"),
+        (lambda t: keeping(t, t["item"] < 300).assign(task=t["item"] // 1000), "No row with task"),
         (lambda t: favouring_wins(t, 1).dropna(), "Keep every unlabeled row"),
         (
             lambda t: favouring_wins(t, 1).pipe(lambda t: t.assign(label_prob=t.label_prob + 0 * t.label)),
             "empty",
         ),
-        (
-            lambda t: partly(t).assign(label_prob=0.02 + 0.35 * t.groupby("item").judge.transform("first")),
-            "follow",
-        ),
-        (
-            lambda t: keeping(t, luck(t) < 0.2 + 0.1 * gap_in_judge(t) * (-1) ** t["item"]).eval(
-                "task = item % 2"
-            ),
-            "of task . where",
-        ),
-        (lambda t: partly(t).assign(label_prob=0.1 + 0.2 * (t["item"] % 2)), "where label_prob is"),
+        (lambda t: partly(t).assign(label_prob=0.1 + 0.2 * (t["item"] % 2)), "do not follow"),
         (lambda t: t.assign(label=5 * t["label"]), "--bounds"),
-        (lambda t: t.assign(weight=1 + t["judge"]), "weight"),
         (lambda t: keeping(t, t["model"] == "old"), "new has no labels"),
         (lambda t: t.assign(cluster=t["item"] // 2, item=range(len(t))), "same clusters"),
     ],
@@ -221,25 +216,30 @@ def test_what_cannot_be_done_validly_is_refused(spoil, message):
         compare(spoil(full_table()))
 
 
-def test_labels_chosen_where_the_verdicts_differ_are_refused():
+def test_uneven_labels_are_weighted_and_named_as_in_one_look():
     table = full_table(4000, (0.5, 0.5))
-    with pytest.raises(InputError, match="size of the gap"):
-        compare(keeping(table, luck(table) < 0.08 + 0.06 * abs(gap_in_judge(table))))
+    table = keeping(table, luck(table) < 0.08 + 0.1 * abs(gap_in_judge(table)))
+    assert compare(table).notes == llmeval.compare(table, *PAIR).notes
+    assert "unevenly over the disagreement between scores" in compare(table).notes[0]
 
 
-def test_battles_labeled_mostly_in_one_order_are_refused():
+def test_a_weight_column_sets_the_mean_that_is_tested():
+    table = full_table(600).eval("weight = 1 + item % 3")
+    old, new = (np.average(it["label"], weights=it["weight"]) for _, it in table.groupby("model", sort=False))
+    assert compare(table).estimate == pytest.approx(new - old)
+
+
+def test_battles_labeled_mostly_in_one_order_show_no_winner():
     first = full_table(2000, (0.7, 0.7)).drop(columns="judge").iloc[2 * np.arange(2000) + np.arange(2000) % 2]
     battles = first.assign(opponent=np.where(first["model"] == "old", "new", "old"))
-    assert compare(partly(battles)).verdict == "inconclusive"
-    with pytest.raises(InputError, match="list new first"):
-        compare(partly(battles, np.where(battles["model"] == "new", 0.3, 0.05)))
+    result = compare(partly(battles, np.where(battles["model"] == "new", 0.5, 0.1)))
+    assert abs(result.estimate) < 0.15 and "side of the battle" in result.notes[1]
 
 
 def test_labels_chosen_by_score_among_an_items_samples_are_refused():
     table = full_table(200, samples=6)
-    lowest = table.groupby(["item", "model"])["judge"].idxmin()
-    with pytest.raises(InputError, match="within an item"):
-        compare(keeping(table, table.index.isin(lowest)))
+    with pytest.raises(InputError, match="Within an item"):
+        compare(keeping(table, luck(table, None) < 0.4 - 0.3 * table["judge"]))
 
 
 @pytest.mark.parametrize("n", [1, 2, 5])

@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass, replace
 
-from llmeval.analysis.compare import naming, task_mix
+from llmeval.analysis.compare import task_mix
 from llmeval.analysis.plan.result import LabelUnit
-from llmeval.analysis.table.groups import Group, differences, groups, linked_groups
+from llmeval.analysis.table.groups import Group, differences, groups, linked_groups, naming
 from llmeval.analysis.table.opening import Table
 from llmeval.analysis.table.pair import Pair
 from llmeval.errors import InputError, require_fraction

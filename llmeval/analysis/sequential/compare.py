@@ -1,22 +1,24 @@
 """The sequential comparison of a table, which assumes nothing about the judges."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
-from llmeval.analysis.comparison import Comparison, Hypothesis
+from llmeval.analysis.comparison import Comparison
 from llmeval.analysis.sequential.evidence import METHOD, Evidence, label_bounds
-from llmeval.analysis.sequential.samples import Arm, Arranger
-from llmeval.analysis.table.coded import Coded, code_table, renumbered
+from llmeval.analysis.sequential.samples import Term, terms_of
+from llmeval.analysis.table.coded import Coded
+from llmeval.analysis.table.opening import Table
 from llmeval.analysis.table.pair import Pair
-from llmeval.analysis.table.rounds import has_rounds
-from llmeval.arrays import Ints
-from llmeval.betting.replay import Sample, replay
+from llmeval.analysis.table.periods import balanced_over_time
+from llmeval.arrays import Bounds, Ints
+from llmeval.betting.replay import replay
 from llmeval.errors import InputError
+from llmeval.sampling.series import Parts
 from llmeval.scores.combine import describe_row
-from llmeval.scores.schema import ROW_KEY, judge_columns
+from llmeval.scores.schema import ROW_KEY
 from llmeval.text import counted
-
-_POSITION = "position in the file"
 
 
 def compare_sequentially(pair: Pair) -> Comparison:
@@ -25,33 +27,29 @@ def compare_sequentially(pair: Pair) -> Comparison:
     A table's order cannot be trusted and its user may rerun this as it grows, so the verdict, interval and
     p-value all come from the final wealth. `first_crossing` and `path` only describe the replay.
     """
-    table, hypothesis, paired, seed = pair.answered_frame, pair.hypothesis, pair.paired, pair.options.seed
-    _refuse_unusable(table, hypothesis)
-    coded, notes = _in_order_of_ids(pair), []
-    arms = [_arm(coded, name, hypothesis) for name in (hypothesis.baseline, hypothesis.candidate)]
-    if not paired and "cluster" in table.columns:
-        _refuse_shared_clusters(coded)
-    judges = judge_columns(table)
-    arranger = Arranger(arms[0], arms[1], judges, coded.levels.get("task", ["any"]), has_rounds(table))
-    if paired:
-        samples, together = arranger.paired()
-    else:
-        (samples, arms), together = arranger.unpaired(), False
-    bets, scale, steps = replay(samples, together, seed)
+    hypothesis, bounds = pair.hypothesis, label_bounds(pair.hypothesis)
+    table = _in_order_of_ids(pair, bounds)
+    n_labels = int(np.sum(~np.isnan(table.whole.rows.labels)))
+    if not pair.paired:
+        _refuse_shared_clusters(table.whole)
+        table = balanced_over_time(table, pair.models)
+    labeled = table.count("model", where=lambda part: ~np.isnan(part.rows.labels))
+    if bare := [model for model in pair.models if not labeled[model,]]:
+        raise InputError(f"{bare[0]} has no labels on the items compared. Draw some with `llmeval select`.")
+    terms, together = terms_of(table, pair.models, pair.paired, bounds)
+    bets, scale, steps = replay([term.sample for term in terms], together, pair.options.seed)
 
-    labels, n_rows_counted = _labels_counted(arms, samples, steps, paired)
+    labels, n_counted = _labels_counted(table.whole, terms, steps)
     evidence = Evidence(bets, hypothesis, scale)
     path = evidence.path(labels, np.ones(len(labels), bool)).reset_index(drop=True)
     estimate, low, high = path[["estimate", "low", "high"]].iloc[-1].tolist()
-    if unused := int(np.sum(~np.isnan(coded.rows.labels))) - n_rows_counted:
-        reason = (
-            "the other model has none on their items" if paired else "only one model served at their time"
-        )
+    notes = list(dict.fromkeys(filter(None, (term.chances.note for term in terms))))
+    if unused := n_labels - n_counted:
+        reason = "the other model has none on their items" if pair.paired else "only one model served then"
         notes.append(f"Not counted: {counted(unused, 'label')}, since {reason}.")
     verdict, first_crossing = hypothesis.verdict_for(low, high), evidence.first_crossing(labels)
     if first_crossing and verdict == "inconclusive":
         notes.append("That earlier peak depends on the order of the replay. Only the final e-value counts.")
-    n_items = sum(int(arm.item.max()) + 1 for arm in arms[paired:])
     return Comparison(
         **vars(hypothesis),
         estimate=estimate,
@@ -62,94 +60,57 @@ def compare_sequentially(pair: Pair) -> Comparison:
         first_crossing=first_crossing,
         verdict=verdict,
         method=METHOD,
-        paired=paired,
+        paired=pair.paired,
         n_labeled=int(labels.sum()),
-        n_unlabeled=n_items - int(labels.sum()),
-        judges=tuple(name for name in judges if table[name].notna().any()),
+        n_unlabeled=int(np.count_nonzero(np.bincount(table.whole.item)) - labels.sum()),
+        judges=tuple(sorted({judge for term in terms for judge in term.group.judges})),
         notes=tuple(notes),
         path=path,
     )
 
 
-def _refuse_unusable(table: pd.DataFrame, hypothesis: Hypothesis) -> None:
-    if "weight" in table.columns and table["weight"].nunique() > 1:
+def _in_order_of_ids(pair: Pair, bounds: Bounds) -> Table:
+    """The rows that can be compared, checked, and numbered in an order that does not depend on the file's."""
+    frame, coded = pair.frame, pair.common.whole
+    rows = coded.rows
+    if (outside := (rows.labels < bounds[0]) | (rows.labels > bounds[1])).any():
         raise InputError(
-            "A sequential comparison weighs all items alike, and the table has a column 'weight'. "
-            "Remove it, or compare without --sequential."
+            f"The label {rows.labels[outside][0]:g} ({describe_row(frame, int(outside.argmax()))}) lies "
+            f"outside {bounds[0]:g} to {bounds[1]:g}. A sequential comparison never infers the range: give "
+            "it with --bounds LOW HIGH."
         )
-    low, high = label_bounds(hypothesis)
-    for row in np.flatnonzero((table["label"] < low) | (table["label"] > high))[:1]:
+    if rows.label_prob is not None and frame["label_prob"].nunique() <= 1:
+        rows = replace(rows, label_prob=None)
+    if rows.label_prob is not None and (blank := ~(rows.label_prob > 0)).any():
         raise InputError(
-            f"The label {table['label'].iloc[row]:g} ({describe_row(table, row)}) lies outside {low:g} to "
-            f"{high:g}. A sequential comparison never infers the range: give it with --bounds LOW HIGH."
+            f"label_prob is empty or 0 for {describe_row(frame, int(blank.argmax()))}. A sequential "
+            "comparison needs every row's chance of being labeled, above 0, also where it was not drawn. "
+            "Fill it in, or label a round of `llmeval select`, which does."
         )
-    if "label_prob" in table.columns and not _labels_are_uniform(table):
-        for row in np.flatnonzero(~(table["label_prob"] > 0))[:1]:
-            raise InputError(
-                f"label_prob is empty or 0 for {describe_row(table, row)}. A sequential comparison needs "
-                "every row's chance of being labeled, above 0, also where it was not drawn. Fill it in, "
-                "or label a round of `llmeval select`, which does."
-            )
-
-
-def _labels_are_uniform(table: pd.DataFrame) -> bool:
-    """Whether the table records no chances, or the same one wherever it records any."""
-    return "label_prob" not in table.columns or table["label_prob"].nunique() <= 1
-
-
-def _in_order_of_ids(pair: Pair) -> Coded:
-    """The rows that can be compared, in an order that does not depend on the file's."""
-    common = pair.answered_frame.index.isin(pair.common.whole.position)
-    table = pair.answered_frame.reset_index(drop=True)
-    table = table.assign(**{_POSITION: table.index})
-    if _labels_are_uniform(table):
-        table = table.drop(columns="label_prob", errors="ignore")
-    if "item" in table.columns:
-        # Numbered once, the ids need not be hashed again to sort and to code them.
-        table["item"] = table["item"].factorize(sort=True)[0]
-        table = table.sort_values([name for name in ROW_KEY if name in table.columns])
-    coded = code_table(table, [name for name in ("model", "task") if name in table.columns], [_POSITION])
-    return coded[common[table.index]]
-
-
-def _arm(coded: Coded, name: str, hypothesis: Hypothesis) -> Arm:
-    own = coded[coded.having("model", [name])]
-    if np.isnan(own.rows.labels).all():
-        raise InputError(f"{name} has no labels on the items compared. Draw some with `llmeval select`.")
-    low, high = label_bounds(hypothesis)
-    return Arm(
-        name=name,
-        item=renumbered(own.item),
-        unit=renumbered(own.rows.units),
-        task=np.asarray(own.codes.get("task", np.zeros(len(own))), int),
-        position=own.rows.x[:, -1],
-        scores=own.rows.x[:, :-1],
-        labels=(own.rows.labels - low) / (high - low),
-        label_prob=own.rows.label_prob,
-    )
+    coded = replace(coded, rows=rows)
+    if "item" in frame:
+        coded = coded[
+            np.lexsort([frame[key].factorize(sort=True)[0] for key in ROW_KEY[::-1] if key in frame])
+        ]
+    item, unit = (pd.factorize(codes)[0] for codes in (coded.item, coded.rows.units))
+    return replace(pair.common, parts=Parts([replace(coded, item=item, rows=replace(coded.rows, unit=unit))]))
 
 
 def _refuse_shared_clusters(coded: Coded) -> None:
     units, first = coded.rows.units, coded.codes["model"] == coded.codes["model"][0]
-    if np.isin(units[first], units[~first]).any():
+    if np.isin(units[first], units[~first]).any() and len(np.unique(units)) < len(np.unique(coded.item)):
         raise InputError(
             "The models answered different items of the same clusters, which a sequential comparison cannot "
             "treat as paired or as independent. Use the cluster as the item, or compare without --sequential."
         )
 
 
-def _labels_counted(
-    arms: list[Arm], samples: list[Sample], steps: list[Ints], paired: bool
-) -> tuple[Ints, int]:
+def _labels_counted(coded: Coded, terms: list[Term], steps: list[Ints]) -> tuple[Ints, int]:
     """The labeled items in each step, and the labeled rows in all."""
-    known = [~np.isnan(sample.values) for sample in samples]
-    if len(samples) == 1:  # Its parts are items, where two samples have rows.
-        known, steps = [known[0][arm.item] for arm in arms], steps * 2
-    by_step = np.zeros(steps[0].max() + 1, int)
-    counted_already = np.zeros(max(arm.item.max() for arm in arms) + 1, bool)
-    for arm, step, rows in zip(arms, steps, known, strict=True):
-        rows = rows & ~counted_already[arm.item]
-        items, first = np.unique(arm.item[rows], return_index=True)
-        by_step += np.bincount(step[arm.unit[rows][first]], minlength=len(by_step))
-        counted_already[items] = paired
-    return by_step, int(sum(rows.sum() for rows in known))
+    unit = coded.rows.units
+    step_of_unit = np.full(unit.max() + 1, -1)
+    for term, step in zip(terms, steps, strict=True):
+        step_of_unit[term.units[term.sample.labeled]] = step[term.sample.labeled]
+    used = ~np.isnan(coded.rows.labels) & (step_of_unit[unit] >= 0)
+    first = np.unique(coded.item[used], return_index=True)[1]
+    return np.bincount(step_of_unit[unit[used][first]], minlength=steps[0].max() + 1), int(used.sum())

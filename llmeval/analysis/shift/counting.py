@@ -7,11 +7,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.shift.arguments import as_numbers
+from llmeval.analysis.table.groups import groups, naming
+from llmeval.analysis.table.opening import coded_table
 from llmeval.arrays import Floats, Ints
 from llmeval.betting.shift.checks import log_evidence_of_difference
 from llmeval.betting.shift.counts import Counts
 from llmeval.errors import InputError, require_choice
+from llmeval.sampling.chances import find_chances
+from llmeval.sampling.series import Parts
 from llmeval.scores.schema import judge_columns
 
 USE_THE_DEFAULT = "Use the sequential comparison without an assumption."
@@ -165,23 +170,16 @@ def _repeats(rows: pd.DataFrame) -> str | None:
 
 
 def count_rows(rows: pd.DataFrame, coding: ScoreBins | Groups) -> Counts:
-    """One model's counts. Refuses labels that visibly were not drawn uniformly."""
-    others: list[ScoreBins | Groups] = [ScoreBins.of(rows, judge) for judge in judge_columns(rows)]
-    if "task" in rows and rows["task"].notna().all() and rows["task"].nunique() <= _MOST_GROUPS:
-        others.append(Groups.of(rows))
-    codings = {other.column: other for other in [*others, coding]}
-    counts = {column: _count(rows, each) for column, each in codings.items()}
-    for column, each in counts.items():
-        if log_evidence_of_difference(each.unlabeled, each.labeled_by_x)[0] > _VISIBLY_UNEVEN:
+    """One model's counts. They carry no weights, so labels that were drawn unevenly are refused."""
+    rows = rows.drop(columns=["label_prob", "weight", "opponent"], errors="ignore")
+    options = AnalysisOptions(covariates=[coding.column] if coding.column else [])
+    [group] = groups(coded_table(Parts([rows]), rows, options))
+    with naming(group.key[0]):
+        if (chances := find_chances(group.series)).beyond_doubt:
             raise InputError(
-                f"The labeled rows of {rows['model'].iloc[0]!r} differ from its unlabeled rows in column "
-                f"{column!r}, so they are not a uniform sample. Label rows drawn at random, or add "
-                "label_prob and use the sequential comparison without an assumption."
+                f"The labels are spread unevenly over {chances.axes}, so they are not a uniform sample. "
+                f"{USE_THE_DEFAULT}"
             )
-    return counts[coding.column]
-
-
-def _count(rows: pd.DataFrame, coding: ScoreBins | Groups) -> Counts:
     x = coding.encode("x", np.zeros(len(rows)) if coding.column is None else rows[coding.column].to_numpy())
     labels = rows["label"].to_numpy(float)
     labeled = ~np.isnan(labels)

@@ -1,6 +1,7 @@
 """Cut a table into the series that the estimator takes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
@@ -13,6 +14,7 @@ from pandas.util import hash_array
 from llmeval.analysis.table.coded import Coded, group_means, renumbered
 from llmeval.analysis.table.opening import Table
 from llmeval.arrays import Floats, Ints
+from llmeval.errors import InputError
 from llmeval.sampling.series import Column, Parts, Rows, Series, totals
 
 
@@ -29,6 +31,14 @@ class Group:
         return int(np.count_nonzero(~np.isnan(self.series.core.labels)))
 
 
+@contextmanager
+def naming(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{subject}: {error}") from None
+
+
 def groups(table: Table, by: Sequence[str] = (), mix: str | None = None) -> list[Group]:
     """A series for each model and group, each on its own. For `mix`, see `_mix_factors`."""
     table = _with_gaps(table)
@@ -36,24 +46,38 @@ def groups(table: Table, by: Sequence[str] = (), mix: str | None = None) -> list
     split = rows.map(lambda part: [_split([group]) for group in part]).kept()
     cores = split.collect(lambda part: [core for core, _ in part])
     return [
-        _group(table, key, _stack(own)[0], split.map(partial(_rest_of, index)), mix)
+        _group(table, key, _stack(own)[0], split.map(partial(_rest_of, index)), mix, len(keys))
         for index, (key, *own) in enumerate(zip(keys, *cores, strict=True))
     ]
 
 
-def linked_groups(table: Table, mix: str | None = None) -> tuple[list[Group], Parts[list[Rows]]]:
-    """A series for each model, numbering units alike; and their unlabeled units side by side."""
+def linked_groups(
+    table: Table, mix: str | None = None, split: bool = True
+) -> tuple[list[Group], Parts[list[Rows]]]:
+    """A series for each model, numbering units alike; and their unlabeled units side by side.
+
+    Unless `split`, all rows stay in the core, in their order and with the table's numbers for their units.
+    """
     table = _with_gaps(table)
     keys, rows = _rows_by_group(table, ["model"], mix)
-    split = rows.map(_split).kept()
-    cores, rest = _stack(split.collect(itemgetter(0))), split.map(itemgetter(1))
+    cores, rest = _cores_and_rest(rows, split)
     found = [
-        _group(table, key, cores[index], rest.map(itemgetter(index)), mix) for index, key in enumerate(keys)
+        _group(table, key, cores[index], rest.map(itemgetter(index)), mix, len(keys))
+        for index, key in enumerate(keys)
     ]
     return found, rest
 
 
-def differences(table: Table, models: tuple[str, str], mix: str | None = None) -> Group | None:
+def _cores_and_rest(linked: Parts[list[Rows]], split: bool) -> tuple[list[Rows], Parts[list[Rows]]]:
+    if not split:
+        return linked.collect(list)[0], Parts([])
+    halves = linked.map(_split).kept()
+    return _stack(halves.collect(itemgetter(0))), halves.map(itemgetter(1))
+
+
+def differences(
+    table: Table, models: tuple[str, str], mix: str | None = None, split: bool = True
+) -> Group | None:
     """One row per shared item, with the difference as its label; None unless labels come in whole items.
 
     Its predictors are both models' scores and their difference.
@@ -63,14 +87,13 @@ def differences(table: Table, models: tuple[str, str], mix: str | None = None) -
     items = table.parts.map(partial(_item_differences, models, table.columns, factors)).kept()
     if not all(items.collect(lambda rows: rows is not None)):
         return None
-    split = items.map(lambda rows: _split([rows] if rows is not None else [])).kept()
+    [core], rest = _cores_and_rest(items.map(lambda rows: [] if rows is None else [rows]), split)
     columns = (
         *(Column(f"{judge.name} of {model}") for model in models for judge in judges),
         *(Column(f"the gap in {judge.name}", "gap") for judge in judges),
         *table.columns[len(judges) :],
     )
-    core = _stack(split.collect(itemgetter(0)))[0]
-    group = _group(replace(table, columns=columns), (), core, split.map(lambda part: part[1][0]), mix)
+    group = _group(replace(table, columns=columns), (), core, rest.map(itemgetter(0)), mix, 1)
     scored = (it.name for it in judges for model in models if f"{it.name} of {model}" in group.judges)
     return replace(group, judges=tuple(sorted(set(scored))))
 
@@ -79,7 +102,9 @@ def _rest_of(index: int, part: list[tuple[list[Rows], list[Rows]]]) -> Rows:
     return part[index][1][0]
 
 
-def _group(table: Table, key: tuple[Any, ...], core: Rows, rest: Parts[Rows], mix: str | None) -> Group:
+def _group(
+    table: Table, key: tuple[Any, ...], core: Rows, rest: Parts[Rows], mix: str | None, siblings: int
+) -> Group:
     if core.label_prob is not None and np.isnan(core.label_prob).all():  # recorded for other models only
         core = replace(core, label_prob=None)
     series = Series(core, rest, table.columns, fixed_mix=mix == "equal")
@@ -93,7 +118,8 @@ def _group(table: Table, key: tuple[Any, ...], core: Rows, rest: Parts[Rows], mi
     consulted = table.options.method != "labeled-only"
     judges = tuple(column.name for column in columns if column.kind == "judge" and consulted)
     fixed_mix = series.fixed_mix and any(column.name == "task" for column in columns)
-    return Group(key, Series(core, rest, columns, fixed_mix, bool(judges) or table.has_covariates), judges)
+    predictive = bool(judges) or table.has_covariates
+    return Group(key, Series(core, rest, columns, fixed_mix, predictive, siblings), judges)
 
 
 def _group_codes(part: Coded, names: Sequence[str]) -> NDArray[np.integer[Any]]:
