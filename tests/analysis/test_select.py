@@ -182,7 +182,7 @@ def test_a_sequential_comparison_leaves_out_new_rows_until_labels_speak_for_them
     assert compare(filled(chosen)).n_unlabeled == 900 - sum(sizes) - 60
 
 
-def test_a_sequential_comparison_takes_selects_own_draws_and_refuses_a_lopsided_return():
+def test_a_sequential_comparison_takes_selects_own_draws_and_weights_a_lopsided_return():
     def compare(table):
         return llmeval.compare(table, "old", "new", sequential=True)
 
@@ -191,8 +191,8 @@ def test_a_sequential_comparison_takes_selects_own_draws_and_refuses_a_lopsided_
         pilot = after_rounds(table, 200, goal="estimate")
         done = after_rounds(pilot, 300, goal="estimate")
         assert compare(done).n_labeled > 400
-    with pytest.raises(llmeval.InputError, match="do not follow their chances"):
-        compare(done.assign(label=done["label"].where(done["judge"] > 0.99, pilot["label"])))
+    lopsided = compare(done.assign(label=done["label"].where(done["judge"] > 0.99, pilot["label"])))
+    assert "unevenly over judge" in " ".join(lopsided.notes)
 
 
 def test_the_remedies_for_unequal_chances_within_an_item_work():
