@@ -95,7 +95,9 @@ def _informed_by(term: Term, other: Term) -> Term:
 
 def _require_independent_draws(old: Sample, new: Sample) -> None:
     """Samples that are replayed apart must have been drawn apart."""
-    rows = Rows(old.labeled[:, None].astype(float), np.where(new.labeled, 0.0, np.nan), label_prob=new.label_prob)
+    rows = Rows(
+        old.labeled[:, None].astype(float), np.where(new.labeled, 0.0, np.nan), label_prob=new.label_prob
+    )
     column = Column("baseline", "category", ("unlabeled", "labeled"))
     if find_chances(Series(rows, Parts([]), (column,))).beyond_doubt:
         raise InputError(
