@@ -2,26 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
 
 from llmeval.analysis.comparison import Comparison
 from llmeval.analysis.options import AnalysisOptions
-from llmeval.analysis.table.groups import Group, differences, linked_groups, naming
 from llmeval.analysis.table.opening import ScoreTable, open_table
 from llmeval.analysis.table.pair import Pair
 from llmeval.arrays import Bounds
-from llmeval.sampling.series import Rows
 from llmeval.stats.contrast import Joint
-from llmeval.stats.estimator import Fit, fit_series
 from llmeval.stats.mean import summarise
 from llmeval.stats.options import (
     Alternative,
     Assumption,
     IntervalKind,
     Method,
-    Options,
     Population,
     Regressor,
 )
@@ -141,25 +134,14 @@ def compare_pair(pair: Pair) -> Comparison:
     return replace(result, notes=(*cautions, *pair.notes, *result.notes))
 
 
-def _compare_once(prepared: Pair) -> Comparison:
-    table, hypothesis, paired = prepared.common, prepared.hypothesis, prepared.paired
-    pair, options = prepared.models, prepared.options
-    mix = task_mix(options.macro, paired)
-    effective = None
-    gaps = differences(table, pair, mix) if paired and options.method == "auto" else None
-    if gaps is not None:
-        found, options = [gaps], options.for_differences()
-        with naming(f"{pair[1]} minus {pair[0]}, on the items that both answered"):
-            fits = [fit_series(gaps.series, options)]
-        difference = Joint(fits, options).mean()
-        effective = summarise(fits[0], difference).effective_labels
-    else:
-        found, rest = linked_groups(table, mix)
-        fits = [_fit(group, options) for group in found]
-        names = [group.key[0] for group in found]
-        difference = Joint(fits, options, rest).difference(names.index(pair[1]), names.index(pair[0]))
+def _compare_once(pair: Pair) -> Comparison:
+    hypothesis, (found, rest) = pair.hypothesis, pair.series()
+    options = pair.options.for_differences() if rest is None else pair.options
+    fits = [group.fit(options) for group in found]
+    joint = Joint(fits, options, rest)
+    difference = joint.mean() if rest is None else joint.difference(1, 0)
     low, high = difference.interval()
-    labeled, items = np.sum(table.parts.collect(lambda part: _count_items(part.item, part.rows)), axis=0)
+    labeled, items = pair.common.items_labeled()
     return Comparison(
         **vars(hypothesis),
         estimate=difference.reported,
@@ -169,25 +151,10 @@ def _compare_once(prepared: Pair) -> Comparison:
         p_value=difference.p_value(hypothesis.margin * (-1 if hypothesis.higher_is_better else 1)),
         verdict=hypothesis.verdict_for(low, high),
         method=" and ".join(dict.fromkeys(fit.calibration.method for fit in fits)),
-        paired=paired,
-        n_labeled=int(labeled),
-        n_unlabeled=int(items - labeled),
-        effective_labels=effective,
+        paired=pair.paired,
+        n_labeled=labeled,
+        n_unlabeled=items - labeled,
+        effective_labels=summarise(fits[0], difference).effective_labels if rest is None else None,
         judges=tuple(sorted({judge for group in found for judge in group.judges})),
         notes=tuple(dict.fromkeys(filter(None, (fit.note for fit in fits)))),
     )
-
-
-def task_mix(macro: bool, paired: bool) -> str | None:
-    """Models that answered different items must be compared on the same mix of tasks."""
-    return "equal" if macro else None if paired else "pooled"
-
-
-def _count_items(item: Any, rows: Rows) -> tuple[int, int]:
-    labeled = item[~np.isnan(rows.labels)]
-    return int(np.count_nonzero(np.bincount(labeled))), int(np.count_nonzero(np.bincount(item)))
-
-
-def _fit(group: Group, options: Options) -> Fit:
-    with naming(group.key[0]):
-        return fit_series(group.series, options)

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from llmeval.analysis.compare import task_mix
 from llmeval.analysis.options import AnalysisOptions
-from llmeval.analysis.table.groups import linked_groups
+from llmeval.analysis.table.groups import linked_groups, task_mix
 from llmeval.analysis.table.opening import ScoreTable, Table, open_table
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError

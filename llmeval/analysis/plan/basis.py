@@ -3,13 +3,12 @@
 import math
 from dataclasses import dataclass, replace
 
-from llmeval.analysis.compare import task_mix
 from llmeval.analysis.plan.result import LabelUnit
-from llmeval.analysis.table.groups import Group, differences, groups, linked_groups, naming
+from llmeval.analysis.table.groups import Group, groups
 from llmeval.analysis.table.opening import Table
 from llmeval.analysis.table.pair import Pair
 from llmeval.errors import InputError, require_fraction
-from llmeval.stats.estimator import MIN_LABELED, Fit, fit_series
+from llmeval.stats.estimator import MIN_LABELED, Fit
 from llmeval.stats.options import Options
 from llmeval.stats.planning import pilot
 from llmeval.stats.planning.sizing import Figures
@@ -37,15 +36,13 @@ class Basis:
     notes: tuple[str, ...] = ()
 
 
-def _fit(group: Group, subject: str, options: Options) -> Fit:
-    with naming(subject):
-        if group.n_labeled < MIN_LABELED:
-            raise InputError(
-                f"{counted(group.n_labeled, 'label')}, and a plan needs {MIN_LABELED}; 100 make a fair "
-                "pilot. Draw them with `llmeval select`, or leave out the table and plan from assumed "
-                "figures."
-            )
-        return fit_series(group.series, replace(options, population="infinite"))
+def _fit(group: Group, options: Options) -> Fit:
+    if group.n_labeled < MIN_LABELED:
+        raise InputError(
+            f"{group.key[0]}: {counted(group.n_labeled, 'label')}, and a plan needs {MIN_LABELED}; 100 make "
+            "a fair pilot. Draw them with `llmeval select`, or leave out the table and plan from assumptions."
+        )
+    return group.fit(replace(options, population="infinite"))
 
 
 def _basis(fit: Fit, group: Group, models: tuple[str, ...]) -> Basis:
@@ -68,20 +65,18 @@ def of_models(table: Table, model: str | None) -> list[Basis]:
     found = groups(answered)
     if not found:
         raise InputError("Every request failed, so there is no pilot. Resume the run.")
-    bases = [_basis(_fit(group, group.key[0], table.options), group, group.key) for group in found]
+    bases = [_basis(_fit(group, table.options), group, group.key) for group in found]
     return [replace(basis, notes=(*basis.notes, *notes)) for basis in bases]
 
 
 def of_difference(prepared: Pair) -> Basis:
-    table, pair, paired, notes = prepared.common, prepared.models, prepared.paired, prepared.notes
-    gaps = differences(table, pair) if paired else None
-    if gaps is not None:
-        basis = _basis(_fit(gaps, f"{pair[1]} minus {pair[0]}", table.options.for_differences()), gaps, pair)
+    table, pair, notes, found = prepared.common, prepared.models, prepared.notes, prepared.series()[0]
+    if len(found) == 1:
+        basis = _basis(_fit(found[0], table.options.for_differences()), found[0], pair)
         notes += basis.notes
         return replace(basis, unit="item", responses=table.count("model").total() / basis.rows, notes=notes)
 
-    found = linked_groups(table, task_mix(False, paired))[0]
-    fits = [_fit(group, group.key[0], table.options) for group in found]
+    fits = [_fit(group, table.options) for group in found]
     head_to_head = "opponent" in table.levels and bool(table.count("model", "opponent")[pair])
     return Basis(
         pilot.measured_apart(fits),

@@ -36,7 +36,7 @@ def compare_sequentially(pair: Pair) -> Comparison:
     labeled = table.count("model", where=lambda part: ~np.isnan(part.rows.labels))
     if bare := [model for model in pair.models if not labeled[model,]]:
         raise InputError(f"{bare[0]} has no labels on the items compared. Draw some with `llmeval select`.")
-    terms, together = terms_of(table, pair.models, pair.paired, bounds)
+    terms, together = terms_of(replace(pair, common=table), bounds)
     bets, scale, steps = replay([term.sample for term in terms], together, pair.options.seed)
 
     labels, n_counted = _labels_counted(table.whole, terms, steps)
@@ -62,7 +62,7 @@ def compare_sequentially(pair: Pair) -> Comparison:
         method=METHOD,
         paired=pair.paired,
         n_labeled=int(labels.sum()),
-        n_unlabeled=int(np.count_nonzero(np.bincount(table.whole.item)) - labels.sum()),
+        n_unlabeled=table.items_labeled()[1] - int(labels.sum()),
         judges=tuple(sorted({judge for term in terms for judge in term.group.judges})),
         notes=tuple(notes),
         path=path,

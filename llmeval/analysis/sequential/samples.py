@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from llmeval.analysis.table.coded import renumbered
-from llmeval.analysis.table.groups import Group, differences, linked_groups, naming
+from llmeval.analysis.table.groups import Group, naming
 from llmeval.analysis.table.opening import Table
+from llmeval.analysis.table.pair import Pair
 from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.betting.replay import Sample
 from llmeval.errors import InputError
@@ -35,17 +36,16 @@ class Term:
         return replace(self, sample=replace(self.sample, values=values, labeled=labeled, label_prob=chance))
 
 
-def terms_of(table: Table, models: tuple[str, str], paired: bool, bounds: Bounds) -> tuple[list[Term], bool]:
+def terms_of(pair: Pair, bounds: Bounds) -> tuple[list[Term], bool]:
     """The paired differences, or else each model's labels; and whether to replay those together."""
-    width = bounds[1] - bounds[0]
-    if paired and (gaps := differences(table, models, split=False)):
-        return [_term(table, gaps, "the two models", gaps.series.core.labels / width, (-1, 1))], False
-    by_name = {group.key[0]: group for group in linked_groups(table, split=False)[0]}
+    width, table, found = bounds[1] - bounds[0], pair.common, pair.series(split=False)[0]
+    if len(found) == 1:
+        return [_term(table, found[0], found[0].series.core.labels / width, (-1, 1))], False
     old, new = (
-        _term(table, group, name, sign * (group.series.core.labels - sum(bounds) / 2) / width, (-0.5, 0.5))
-        for name, group, sign in zip(models, map(by_name.__getitem__, models), (-1, 1), strict=True)
+        _term(table, group, sign * (group.series.core.labels - sum(bounds) / 2) / width, (-0.5, 0.5))
+        for group, sign in zip(found, (-1, 1), strict=True)
     )
-    if not paired:
+    if not pair.paired:
         return [old, new], False
     old, new = _informed_by(old, new), _informed_by(new, old)
     if old.sample.uniform and new.sample.uniform:
@@ -58,10 +58,10 @@ def terms_of(table: Table, models: tuple[str, str], paired: bool, bounds: Bounds
     return [old, new], False
 
 
-def _term(table: Table, group: Group, subject: str, values: Floats, limits: Bounds) -> Term:
+def _term(table: Table, group: Group, values: Floats, limits: Bounds) -> Term:
     series = group.series
     rows = replace(series.core, unit=renumbered(series.core.units))
-    with naming(subject):
+    with naming(group.key[0]):
         chances = find_chances(series)
         chance = unit_chances([(rows, chances)])
         if (partly_labeled_units(rows) & varies_within(rows, rows.weights)).any() and _splits_items(table):

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,11 @@ from llmeval.analysis.table.opening import Table
 from llmeval.arrays import Floats, Ints
 from llmeval.errors import InputError
 from llmeval.sampling.series import Column, Parts, Rows, Series, totals
+from llmeval.stats.estimator import Fit, fit_series
+from llmeval.stats.options import Options
+
+# How tasks are weighted: the same, as in all groups together, or as each group has them.
+Mix = Literal["equal", "pooled"] | None
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,15 @@ class Group:
     def n_labeled(self) -> int:
         return int(np.count_nonzero(~np.isnan(self.series.core.labels)))
 
+    def fit(self, options: Options) -> Fit:
+        with naming(self.key[0]):
+            return fit_series(self.series, options)
+
+
+def task_mix(macro: bool, paired: bool) -> Mix:
+    """Models that answered different items must be compared on the same mix of tasks."""
+    return "equal" if macro else None if paired else "pooled"
+
 
 @contextmanager
 def naming(subject: str) -> Iterator[None]:
@@ -39,7 +53,7 @@ def naming(subject: str) -> Iterator[None]:
         raise InputError(f"{subject}: {error}") from None
 
 
-def groups(table: Table, by: Sequence[str] = (), mix: str | None = None) -> list[Group]:
+def groups(table: Table, by: Sequence[str] = (), mix: Mix = None) -> list[Group]:
     """A series for each model and group, each on its own. For `mix`, see `_mix_factors`."""
     table = _with_gaps(table)
     keys, rows = _rows_by_group(table, ["model", *by], mix)
@@ -51,9 +65,7 @@ def groups(table: Table, by: Sequence[str] = (), mix: str | None = None) -> list
     ]
 
 
-def linked_groups(
-    table: Table, mix: str | None = None, split: bool = True
-) -> tuple[list[Group], Parts[list[Rows]]]:
+def linked_groups(table: Table, mix: Mix = None, split: bool = True) -> tuple[list[Group], Parts[list[Rows]]]:
     """A series for each model, numbering units alike; and their unlabeled units side by side.
 
     Unless `split`, all rows stay in the core, in their order and with the table's numbers for their units.
@@ -75,9 +87,7 @@ def _cores_and_rest(linked: Parts[list[Rows]], split: bool) -> tuple[list[Rows],
     return _stack(halves.collect(itemgetter(0))), halves.map(itemgetter(1))
 
 
-def differences(
-    table: Table, models: tuple[str, str], mix: str | None = None, split: bool = True
-) -> Group | None:
+def differences(table: Table, models: tuple[str, str], mix: Mix = None, split: bool = True) -> Group | None:
     """One row per shared item, with the difference as its label; None unless labels come in whole items.
 
     Its predictors are both models' scores and their difference.
@@ -93,7 +103,14 @@ def differences(
         *(Column(f"the gap in {judge.name}", "gap") for judge in judges),
         *table.columns[len(judges) :],
     )
-    group = _group(replace(table, columns=columns), (), core, rest.map(itemgetter(0)), mix, 1)
+    group = _group(
+        replace(table, columns=columns),
+        (f"{models[1]} minus {models[0]}",),
+        core,
+        rest.map(itemgetter(0)),
+        mix,
+        1,
+    )
     scored = (it.name for it in judges for model in models if f"{it.name} of {model}" in group.judges)
     return replace(group, judges=tuple(sorted(set(scored))))
 
@@ -103,7 +120,7 @@ def _rest_of(index: int, part: list[tuple[list[Rows], list[Rows]]]) -> Rows:
 
 
 def _group(
-    table: Table, key: tuple[Any, ...], core: Rows, rest: Parts[Rows], mix: str | None, siblings: int
+    table: Table, key: tuple[Any, ...], core: Rows, rest: Parts[Rows], mix: Mix, siblings: int
 ) -> Group:
     if core.label_prob is not None and np.isnan(core.label_prob).all():  # recorded for other models only
         core = replace(core, label_prob=None)
@@ -151,7 +168,7 @@ def _present(table: Table, names: Sequence[str]) -> list[int]:
     return [int(code) for code in np.unique(np.concatenate(found))]
 
 
-def _mix_factors(table: Table, names: Sequence[str], mix: str | None) -> dict[int, Floats]:
+def _mix_factors(table: Table, names: Sequence[str], mix: Mix) -> dict[int, Floats]:
     """By group, weights for tasks that make them count the same ("equal") or as in all groups ("pooled")."""
     if mix is None or "task" not in table.levels:
         return {}
@@ -196,7 +213,7 @@ def _shared_item_means(part: Coded, judges: int) -> list[Floats]:
 
 
 def _rows_by_group(
-    table: Table, names: Sequence[str], mix: str | None
+    table: Table, names: Sequence[str], mix: Mix
 ) -> tuple[list[tuple[Any, ...]], Parts[list[Rows]]]:
     present, factors, columns = _present(table, names), _mix_factors(table, names, mix), table.columns
 

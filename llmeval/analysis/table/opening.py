@@ -110,6 +110,14 @@ class Table:
         for note in self.left_out:
             logging.getLogger("llmeval").warning(note)
 
+    def items_labeled(self) -> tuple[int, int]:
+        """How many items hold a label, and how many there are."""
+        flags = self.parts.collect(
+            lambda it: [_distinct(it.item[~np.isnan(it.rows.labels)]), _distinct(it.item)]
+        )
+        labeled, items = np.sum(flags, axis=0).tolist()
+        return labeled, items
+
     def item_counts(self, models: Sequence[str]) -> tuple[Ints, int]:
         """How many items each of `models` answered, and how many all of them did."""
 
@@ -222,6 +230,10 @@ def _scales(frames: Parts[pd.DataFrame], judges: Sequence[str], bounds: Bounds) 
 
 def value_range(values: Floats) -> Bounds:
     return np.fmin.reduce(values, initial=math.inf), np.fmax.reduce(values, initial=-math.inf)
+
+
+def _distinct(codes: Ints) -> int:
+    return int(np.count_nonzero(np.bincount(codes)))
 
 
 def _in_order(values: set[Any], column: str) -> list[object]:

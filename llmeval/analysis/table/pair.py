@@ -8,8 +8,10 @@ import pandas as pd
 from llmeval.analysis.comparison import Hypothesis
 from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.table.coded import SIDE
+from llmeval.analysis.table.groups import Group, differences, linked_groups, task_mix
 from llmeval.analysis.table.opening import Table
 from llmeval.errors import InputError
+from llmeval.sampling.series import Parts, Rows
 
 
 @dataclass(frozen=True)
@@ -51,23 +53,27 @@ class Pair:
 
     @cached_property
     def frame(self) -> pd.DataFrame:
-        """The rows of `common`."""
-        return _frame_of(self.common)
+        """The rows of `common` in their order, indexed by their position in the opened table."""
+        if self.common.frame is None:
+            raise InputError(
+                "A sequential comparison needs the table on one machine. Pass a file or a DataFrame."
+            )
+        rows = self.common.frame.drop(columns=["opponent", SIDE], errors="ignore").reset_index(drop=True)
+        return rows.take(self.common.whole.position)
 
-    @cached_property
-    def answered_frame(self) -> pd.DataFrame:
-        """The answered rows of `relevant`, on common ground or not."""
-        return _frame_of(self.relevant.answered()[0])
+    def series(self, split: bool = True) -> tuple[list[Group], Parts[list[Rows]] | None]:
+        """The items' differences if labels come in whole items; else the baseline's rows and the candidate's.
 
-
-def _frame_of(table: Table) -> pd.DataFrame:
-    """The table's rows in their order, indexed by their position in the opened table."""
-    if table.frame is None:
-        raise InputError(
-            "A sequential comparison needs the table on one machine. Pass a file or a DataFrame."
-        )
-    rows = table.frame.drop(columns=["opponent", SIDE], errors="ignore").reset_index(drop=True)
-    return rows.take(table.whole.position)
+        For `split` and the second value, see `linked_groups`.
+        """
+        table = self.common
+        mix = task_mix(self.options.macro, self.paired or self.options.sequential)
+        whole_items = self.paired and self.options.method == "auto"
+        if whole_items and (gaps := differences(table, self.models, mix, split)):
+            return [gaps], None
+        found, rest = linked_groups(table, mix, split)
+        step = 1 if found[0].key[0] == self.models[0] else -1
+        return found[::step], rest.map(lambda rows: rows[::step])
 
 
 def hypothesis_of(table: Table) -> Hypothesis:
