@@ -43,7 +43,7 @@ def new(
         items_per_label=items_per_label,
         alpha=alpha,
         margin=margin,
-        alternative=alternative,  # type: ignore[arg-type]  # ABTest refuses any other text.
+        alternative=alternative,
         higher_is_better=higher_is_better,
         bounds=bounds,
         path=experiment,

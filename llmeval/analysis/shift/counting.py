@@ -20,8 +20,11 @@ from llmeval.sampling.series import Parts
 from llmeval.scores.schema import judge_columns
 
 USE_THE_DEFAULT = "Use the sequential comparison without an assumption."
+# Each bin is one more share to estimate from the baseline. A rating scale fits; finer scores get quartiles.
 _MOST_DISTINCT_SCORES = 8
+# Above any real list of benchmarks, and a bound on the work, which grows with the number of groups.
 _MOST_GROUPS = 2_000
+# The log evidence at which task mixes differ. Equal mixes reach it in at most 1 table in 1,000.
 _VISIBLY_UNEVEN = math.log(1_000)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import ClassVar, Literal, Self
+from typing import ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,14 @@ INCONCLUSIVE = "inconclusive"
 SamplerMethod = Literal["paper", "imputed", "lr-y", "ppi", "ppi-two-sided"]
 LabelShiftMethod = Literal["joint", "lr-x", SamplerMethod]
 ConceptShiftMethod = Literal["joint", "lr-y-given-x", SamplerMethod]
+
+Inherited = TypeVar("Inherited", bound=Callable[..., object])
+
+
+def _inherited(method: Inherited) -> Inherited:
+    """Keep the base class, which users never meet, out of Python's message about a misspelt keyword."""
+    method.__qualname__ = method.__name__
+    return method
 
 
 def _count(values: int, encode: Callable[..., Ints], y: Ints, x: ArrayLike, x_unlabeled: ArrayLike) -> Counts:
@@ -70,6 +78,7 @@ class ShiftTest(Displayed):
         return cls.__new__(cls)._start(procedure, partial(_count, coding.values, coding.encode), method)
 
     @classmethod
+    @_inherited
     def from_sampler(
         cls,
         sampler: Sampler,
@@ -110,6 +119,7 @@ class ShiftTest(Displayed):
         procedure = against_law(null, method, alpha, rng, imputer=imputer, rows=REFERENCE_ROWS)
         return cls.__new__(cls)._start(procedure, imputer.take, method)
 
+    @_inherited
     def update(
         self, y: ArrayLike | None = None, x: ArrayLike | None = None, x_unlabeled: ArrayLike | None = None
     ) -> None:

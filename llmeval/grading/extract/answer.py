@@ -193,10 +193,10 @@ def _retraction(rest: str) -> int | None:
         if not _SUPPOSED.search(rest[max(0, match.start() - 80) : match.start()]):
             return match.end()
     # "Wait, ... So it is 47." starts afresh, where "Wait, let me check" does not.
-    if (doubt := _SECOND_LOOK.search(rest)) and not _CONFIRMATION.search(rest, doubt.start()):
+    if (again := _SECOND_LOOK.search(rest)) and not _CONFIRMATION.search(rest, again.start()):
         last = "".join(sentences(rest[-MAX_ANSWER:])[-1:])
         if re.fullmatch(r"(?i)(?:[^=]*, )?(?:so|actually|therefore|thus)\b[^=?]*\d[^=?]*", last):
-            return doubt.end()
+            return again.end()
     return None
 
 
