@@ -1,6 +1,7 @@
 """`llmeval ab`: a live experiment, stored in one file."""
 
 import logging
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -18,41 +19,31 @@ command = Typer(help="Run a live A/B test that you may stop at any time.", no_ar
 notes = logging.getLogger("llmeval")
 
 
-@command.command()
-def new(
-    experiment: Experiment,
-    baseline: Annotated[str, Option(help="The model in use.")],
-    candidate: Annotated[str, Option(help="The new model.")],
+@dataclass(frozen=True)
+class Designing:
+    """The keywords of `ABTest`."""
+
+    baseline: Annotated[str, Option(help="The model in use.")]
+    candidate: Annotated[str, Option(help="The new model.")]
     paired: Annotated[
         bool, Option("--paired/--unpaired", help="Both models answer each request, or one chosen at random.")
-    ] = True,
-    items_per_label: Annotated[int, Option(help="One item in this many is drawn for labeling.")] = 20,
-    alpha: options.Alpha = 0.05,
-    margin: options.Margin = 0.0,
-    alternative: options.Alternative = "two-sided",
-    higher_is_better: options.HigherIsBetter = True,
-    bounds: options.LabelBounds = None,
-    seed: options.Seed = 0,
-    as_json: options.Json = False,
-) -> None:
+    ] = True
+    items_per_label: Annotated[int, Option(help="One item in this many is drawn for labeling.")] = 20
+    alpha: options.Alpha = 0.05
+    margin: options.Margin = 0.0
+    alternative: options.Alternative = "two-sided"
+    higher_is_better: options.HigherIsBetter = True
+    bounds: options.LabelBounds = None
+    seed: options.Seed = 0
+
+
+@command.command()
+@options.option_group("asked", Designing)
+def new(experiment: Experiment, asked: Designing, as_json: options.Json = False) -> None:
     """Start an experiment. None of these settings can change later."""
-    test = llmeval.ABTest(
-        baseline,
-        candidate,
-        paired=paired,
-        items_per_label=items_per_label,
-        alpha=alpha,
-        margin=margin,
-        alternative=alternative,
-        higher_is_better=higher_is_better,
-        bounds=bounds,
-        path=experiment,
-        seed=seed,
-    )
-    traffic = "paired" if paired else "split"
-    started = (
-        f"Started {experiment}: {candidate} against {baseline}, on {traffic} traffic. Next: llmeval ab add."
-    )
+    test = llmeval.ABTest(**vars(asked), path=experiment)
+    models, traffic = f"{asked.candidate} against {asked.baseline}", "paired" if asked.paired else "split"
+    started = f"Started {experiment}: {models}, on {traffic} traffic. Next: llmeval ab add."
     show(test.design if as_json else started, as_json)
 
 

@@ -8,13 +8,21 @@ from typing import Annotated, Any
 from typer import Option
 
 from llmeval.cli import options
+from llmeval.stats import options as choices
 
 
-def _estimator(help: str, *names: str) -> Any:
-    return Option(*names, help=help, rich_help_panel="The estimator")
+def _estimator(help: str, *names: str, metavar: str | None = None) -> Any:
+    return Option(*names, help=help, metavar=metavar, rich_help_panel="The estimator")
 
 
-Population = Annotated[str, _estimator("infinite: items like these. finite: exactly these rows.")]
+def _one_of(names: Sequence[str]) -> Any:
+    """A long list of choices reads better in the help than in the column beside the option's name."""
+    return _estimator(f"{', '.join(names[:-1])} or {names[-1]}.", metavar="NAME")
+
+
+Population = Annotated[
+    choices.Population, _estimator("infinite: items like these. finite: exactly these rows.", metavar="NAME")
+]
 
 
 @dataclass(frozen=True)
@@ -24,13 +32,7 @@ class Analysis:
     alpha: options.Alpha = 0.05
     bounds: options.LabelBounds = None
     seed: options.Seed = 0
-    method: Annotated[
-        str,
-        _estimator(
-            "auto, labeled-only, ppi, ppi++, aipw, aipw-em, linear, prognostic-linear, platt, isotonic, "
-            "spline, histogram or venn-abers."
-        ),
-    ] = "auto"
+    method: Annotated[choices.Method, _one_of(choices.METHODS)] = "auto"
     population: Population = "infinite"
     covariates: Annotated[
         list[str] | None, _estimator("Another column that predicts the label; repeatable.", "--covariate")
@@ -41,7 +43,7 @@ class Analysis:
 @dataclass(frozen=True)
 class Estimating(Analysis):
     alternative: options.Alternative = "two-sided"
-    interval: Annotated[str, _estimator("score, wald, bootstrap or jackknife.")] = "score"
+    interval: Annotated[choices.IntervalKind, _one_of(choices.INTERVALS)] = "score"
     min_bin_size: Annotated[int, _estimator("The fewest labels in a step of --method isotonic.")] = 1
 
 

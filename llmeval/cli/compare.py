@@ -6,11 +6,14 @@ from typer import Option
 from llmeval.cli.analysis_options import Deciding, Estimating, Scheduler, opened
 from llmeval.cli.options import Gate, Json, TableSource, option_group, reads_table
 from llmeval.cli.output import exit_by_verdict, show
+from llmeval.stats.options import Assumption
 
 
 @dataclass(frozen=True)
 class Comparing(Estimating, Deciding):
-    assume: Annotated[str | None, Option(help="With --sequential: label-shift or concept-shift.")] = None
+    assume: Annotated[
+        Assumption | None, Option(metavar="NAME", help="With --sequential: label-shift or concept-shift.")
+    ] = None
 
 
 @reads_table

@@ -27,6 +27,8 @@ COMMANDS = (
     "report",
     "ab",
 )
+# Collecting garbage at the usual pace takes a tenth of a fast run's time.
+_ALLOCATIONS_PER_COLLECTION = 100_000
 
 
 class _Notes(logging.Handler):
@@ -65,7 +67,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:
         arguments = sys.argv[1:]
         # Sweeping the libraries' objects while they load, and again at exit, is a fifth of a short command.
-        gc.set_threshold(100_000)
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A pipe on Windows, or an ASCII locale, cannot hold every model's name.

@@ -3,11 +3,13 @@
 import functools
 import inspect
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
+
+from llmeval.stats import options as choices
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,9 +23,7 @@ LabelBounds = Annotated[
 Baseline = Annotated[str | None, Option(help="The model in use.")]
 Candidate = Annotated[str | None, Option(help="The new model.")]
 Margin = Annotated[float, Option(help="The loss that you accept, in label units.")]
-Alternative = Annotated[
-    Literal["two-sided", "greater", "less"], Option(help="greater or less bounds one end only.")
-]
+Alternative = Annotated[choices.Alternative, Option(help="greater or less bounds one end only.")]
 # A panel of its own: beside other options, its two names are cut short at 80 columns.
 HigherIsBetter = Annotated[
     bool,
@@ -63,7 +63,7 @@ class TableSource:
     labels: Annotated[Path | None, _reading("A sheet or Label Studio export of labels to join.")] = None
 
     def options(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self) if field.name != "files"}
+        return {name: value for name, value in vars(self).items() if name != "files"}
 
     def read(
         self, bounds: tuple[float, float] | None = None, keep: Collection[str] | None = None

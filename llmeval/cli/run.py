@@ -1,6 +1,5 @@
 """`llmeval run`."""
 
-import gc
 import logging
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+import llmeval
 from llmeval.cli.options import Json, option_group
 from llmeval.cli.output import show
 from llmeval.cli.run_options import Endpoints
@@ -16,9 +16,6 @@ from llmeval.text import counted
 
 if TYPE_CHECKING:
     import pandas as pd
-
-# Collecting garbage at the usual pace takes a tenth of a fast run's time.
-_ALLOCATIONS_PER_COLLECTION = 100_000
 
 
 @option_group("endpoints", Endpoints)
@@ -54,8 +51,6 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Get, grade and judge models' responses, and print the results."""
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
-    from llmeval.runs.run import run
     from llmeval.runs.runfile import RunFile, read_run_file
 
     file = read_run_file(config) if config else RunFile()
@@ -67,16 +62,14 @@ def command(
     counts = {"samples": samples, "shots": shots, "keep_labels": keep_labels, "seed": seed}
     options = {**given, **counts, "token_budget": token_budget}
     file = file.model_copy(update={name: value for name, value in options.items() if value is not None})
-    table = run(**file.arguments(), dry_run=dry_run)
+    table = llmeval.run(**file.arguments(), dry_run=dry_run)
     if dry_run:
         show(table if as_json else _describe_requests(table), as_json)
         return
     logging.getLogger("llmeval").info(
         f"Wrote {counted(len(table), 'row')} to {Path(file.out or '', 'scores.parquet')}."
     )
-    from llmeval.analysis.estimate import estimate
-
-    show(estimate(table) if as_json else summarize(table), as_json)
+    show(llmeval.estimate(table) if as_json else summarize(table), as_json)
 
 
 def _describe_requests(plan: "pd.DataFrame") -> str:

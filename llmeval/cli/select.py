@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated, Literal
 
 from typer import Option
 
@@ -18,7 +18,7 @@ def command(
     ],
     out: Annotated[Path, Option(metavar="SHEET", help="The sheet: .csv, .xlsx, or .json for Label Studio.")],
     goal: Annotated[
-        str | None, Option(help="estimate or compare. With two models, or two named, it is compare.")
+        Literal["estimate", "compare"] | None, Option(help="With two models, or two named, it is compare.")
     ] = None,
     baseline: Baseline = None,
     candidate: Candidate = None,
@@ -31,7 +31,6 @@ def command(
     """Draw the next rows to label: write a blind sheet, and record their chances in the table."""
     from llmeval.analysis.options import AnalysisOptions
     from llmeval.analysis.select.files import Destination, select_in_files
-    from llmeval.analysis.select.goal import GoalName
     from llmeval.analysis.select.select import select_from
     from llmeval.scores.columns import Layout
     from llmeval.scores.formats.files import format_of
@@ -45,7 +44,7 @@ def command(
         Layout.from_options(**options),
         labels,
         to,
-        lambda scores: select_from(scores, n, cast(GoalName | None, goal), asked),
+        lambda scores: select_from(scores, n, goal, asked),
     )
     if as_json:
         counts = {name: value for name, value in vars(chosen).items() if name not in ("rows", "table")}

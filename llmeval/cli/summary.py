@@ -3,6 +3,7 @@
 import math
 from typing import TYPE_CHECKING
 
+import llmeval
 from llmeval.errors import InputError
 from llmeval.text import aligned, decimal_style, figure, span
 
@@ -37,16 +38,13 @@ def format_estimates(estimates: "pd.DataFrame", alpha: float = 0.05) -> str:
 
 def summarize(table: "pd.DataFrame") -> str:
     """Each model's estimate and, for two models, their comparison."""
-    from llmeval.analysis.compare import compare
-    from llmeval.analysis.estimate import estimate
-
-    estimates = estimate(table)
+    estimates = llmeval.estimate(table)
     blocks = [format_estimates(estimates)]
     if all(map(math.isnan, estimates["estimate"])):
         blocks.append("`llmeval select` draws rows to label, and `llmeval add-labels` takes the labels back.")
     elif len(estimates) == 2:
         try:
-            blocks.append(str(compare(table)))
+            blocks.append(str(llmeval.compare(table)))
         except InputError as error:
             blocks.append(f"No comparison yet. {error}")
     return "\n\n".join(blocks)

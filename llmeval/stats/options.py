@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Protocol, Self, get_args
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, get_args
 
-from llmeval.arrays import Bounds
 from llmeval.errors import InputError, require_alpha, require_choice
+
+if TYPE_CHECKING:  # The command line takes its choices from here, and its help does not wait for NumPy.
+    from llmeval.arrays import Bounds
 
 Alternative = Literal["two-sided", "greater", "less"]
 Assumption = Literal["label-shift", "concept-shift"]
@@ -48,7 +50,7 @@ class Options:
     interval: IntervalKind = "score"
     alpha: float = 0.05
     alternative: Alternative = "two-sided"
-    bounds: Bounds | None = None
+    bounds: "Bounds | None" = None
     population: Population = "infinite"
     min_bin_size: int = 1
     seed: int = 0

@@ -66,7 +66,7 @@ def test_the_gate_sets_the_exit_status(cli, path, options, status):
         (["compare", "--sequential", "--macro"], "takes no macro"),
         (["compare", "--margin", "-1"], "0 or more"),
         (["estimate", "--by", "subject"], "no column 'subject'"),
-        (["estimate", "--method", "best"], "Choose one of"),
+        (["estimate", "--method", "best"], "is not one of"),
         (["estimate", "--bounds", "1", "5"], "outside the bounds"),
     ],
 )
