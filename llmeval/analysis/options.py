@@ -11,8 +11,18 @@ from llmeval.stats.options import Assumption, Options, require_margin
 _ONE_LOOK_ONLY = ("method", "interval", "population", "covariates", "macro", "min_bin_size")
 
 
+@dataclass(frozen=True)
+class Keywords:
+    """A dataclass whose fields are keywords of a public function."""
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> Self:
+        """The fields among the function's `arguments`, which it passes as `locals()`."""
+        return cls(**{it.name: arguments[it.name] for it in fields(cls) if it.name in arguments})
+
+
 @dataclass(frozen=True, kw_only=True)
-class AnalysisOptions(Options):
+class AnalysisOptions(Options, Keywords):
     """The estimator's options, and those that need a table. `llmeval.compare` describes each."""
 
     covariates: Sequence[str] = ()
@@ -36,11 +46,6 @@ class AnalysisOptions(Options):
             raise InputError(
                 "The shift assumptions belong to sequential tests. Add --sequential (sequential=True)."
             )
-
-    @classmethod
-    def among(cls, arguments: Mapping[str, Any]) -> Self:
-        """The options among a public function's `arguments`, which it passes as `locals()`."""
-        return cls(**{it.name: arguments[it.name] for it in fields(cls) if it.name in arguments})
 
     def chosen(self) -> dict[str, Any]:
         """The options that differ from their defaults."""

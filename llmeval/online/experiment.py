@@ -100,18 +100,8 @@ class ABTest:
         path: str | PathLike[str] | None = None,
         seed: int = 0,
     ) -> None:
-        design = Design(
-            baseline=str(baseline).strip(),
-            candidate=str(candidate).strip(),
-            paired=paired,
-            items_per_label=items_per_label,
-            alpha=alpha,
-            margin=margin,
-            alternative=alternative,
-            higher_is_better=higher_is_better,
-            bounds=bounds,
-            seed=seed,
-        )
+        baseline, candidate = str(baseline).strip(), str(candidate).strip()
+        design = Design.among(locals())
         self._ledger = Ledger.create(design, None if path is None else Path(path).expanduser())
 
     @classmethod

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from llmeval.analysis.comparison import Hypothesis
+from llmeval.analysis.options import Keywords
 from llmeval.analysis.sequential.evidence import Evidence, label_bounds
 from llmeval.arrays import Floats, Ints
 from llmeval.betting.block import own_stream
@@ -26,7 +27,7 @@ _ROWS_AT_ONCE = 200_000  # Bounds the memory of a request for many blocks.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Design(Hypothesis):
+class Design(Hypothesis, Keywords):
     """Everything that is fixed when an experiment is created. Each field is a parameter of `ABTest`."""
 
     paired: bool = True

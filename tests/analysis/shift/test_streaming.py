@@ -241,3 +241,10 @@ def test_a_sampler_must_agree_with_the_stated_null():
 def test_a_misspelt_keyword_names_what_was_called(call):
     with pytest.raises(TypeError, match=f"{call.__name__}.*'alhpa'"):
         call(alhpa=0.1)
+
+
+@pytest.mark.parametrize("method", ["update", "from_sampler"])
+def test_a_misspelt_keyword_names_the_method_and_no_base_class(method):
+    test = LabelShiftTest(0.5, [[0.8, 0.2], [0.1, 0.9]])
+    with pytest.raises(TypeError, match=rf"^{method}\(\) got an unexpected keyword"):
+        getattr(test, method)(labels=[1])
