@@ -109,9 +109,9 @@ def estimate(
 
 def estimate_table(opened: Table, keys: Sequence[str] = ()) -> pd.DataFrame:
     """`estimate`, for a table that was opened with the columns `keys`."""
-    mix = "equal" if opened.options.macro else None
     failures = opened.count("model", *keys, where=lambda part: part.failed)
-    found = {group.key: group for group in groups(opened.answered()[0], keys, mix)}
+    answered = groups(opened.answered()[0], keys, "equal" if opened.options.macro else None)
+    found = {group.key: group for group in answered}
     titles = ["model", *(f"by_{name}" if name in (*_FIELDS, "judges", "n_failed") else name for name in keys)]
     records = []
     for key in [*found, *sorted(failures.keys() - found.keys(), key=str)]:
