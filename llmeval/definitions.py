@@ -1,15 +1,16 @@
-"""Find and validate the TOML files that define tasks, judges and runs."""
+"""Find and validate the TOML files that define tasks, judges, runs and gates."""
 
 import tomllib
 from pathlib import Path
-from typing import Literal, TypeVar
-
-from pydantic import BaseModel, ValidationError
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from llmeval.errors import InputError
 
+if TYPE_CHECKING:  # A gate's file is read without pydantic, which is slow to load.
+    from pydantic import BaseModel
+
 Kind = Literal["tasks", "judges"]
-Schema = TypeVar("Schema", bound=BaseModel)
+Schema = TypeVar("Schema", bound="BaseModel")
 
 
 def builtin_files(kind: Kind) -> dict[str, Path]:
@@ -33,13 +34,20 @@ def find_definition(kind: Kind, name: str | Path) -> Path:
     )
 
 
-def read_definition(path: Path, schema: type[Schema]) -> Schema:
+def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return schema.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is not valid UTF-8 TOML: {error}.") from None
+
+
+def read_definition(path: Path, schema: type[Schema]) -> Schema:
+    from pydantic import ValidationError
+
+    try:
+        return schema.model_validate(read_toml(path))
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
         raise InputError(f"{path}: {'; '.join(faults)}.") from None

@@ -1,0 +1,1 @@
+"""A decision from a list of checks."""
