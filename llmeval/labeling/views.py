@@ -1,0 +1,138 @@
+"""What a labeler sees of a row: its question, its reference, and its response or pair of responses.
+
+A label belongs to a view, so rows with equal views have equal labels, in any model or run. Texts are equal
+if they differ only in line endings and in the white space around them.
+"""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from llmeval.arrays import Bools, Floats, Ints
+from llmeval.errors import InputError, require_choice
+from llmeval.scores.schema import ROW_KEY
+from llmeval.scores.values import as_text
+
+Show = Literal["response", "answer"]
+Hashes = NDArray[np.uint64]
+# The texts that `views_of` reads, for callers that load only some columns.
+VIEW_COLUMNS = ("question", "prompt", "reference", "response", "opponent_response", "answer")
+_ABSENT = np.uint64(0)
+
+
+@dataclass(frozen=True)
+class Views:
+    """By row: the view's 64-bit hash, and whether a battle shows its opponent's response first.
+
+    Sheets and stores of ratings hold these hashes, so the way to compute them must not change.
+    """
+
+    hashes: Hashes
+    swapped: Bools
+
+    def codes(self) -> Ints:
+        """The views numbered from 0, in the order in which they first appear."""
+        return np.asarray(pd.factorize(self.hashes)[0], np.int64)
+
+    def keys(self) -> list[str]:
+        """Each hash as "v" and 16 hexadecimal digits."""
+        return [f"v{it:016x}" for it in self.hashes.tolist()]
+
+    def take(self, rows: Ints | Bools) -> "Views":
+        return Views(self.hashes[rows], self.swapped[rows])
+
+    def oriented(self, labels: Floats) -> Floats:
+        """Turn the rows' labels into their views' labels, or back: a swapped battle's win is a loss."""
+        return np.where(self.swapped, 1 - labels, labels)
+
+
+def views_of(table: pd.DataFrame, show: Show = "response") -> Views:
+    """Each row's view, in a table from `read_scores`.
+
+    The question is `question`, or else `prompt`, or else known by the row's item. With `show="answer"`, the
+    extracted `answer` stands for the response wherever there is one. A row without a response is a view of
+    its own. A battle and its mirror image are one view, whose order is random but always the same.
+
+    >>> rows = pd.DataFrame({"prompt": "2 + 2?", "response": ["4", "It is 4.", "4\\n"], "answer": "4"})
+    >>> views_of(rows).codes().tolist(), views_of(rows, "answer").codes().tolist()
+    ([0, 1, 0], [0, 0, 0])
+    """
+    texts = shown_texts(table, show)
+    question, reference, first, second = (
+        _hashed(texts, name) for name in ("question", "reference", "response", "opponent_response")
+    )
+    if (unasked := question == _ABSENT).any():
+        question[unasked] = _by_ids(table, unasked, ("task", "item", "question_hash"))
+    context = _mixed(question, reference)
+    battle = table["opponent"].notna().to_numpy() if "opponent" in table else np.zeros(len(table), bool)
+    unseen = (first == _ABSENT) | (battle & (second == _ABSENT))
+    paired = (second != _ABSENT) & ~unseen
+    first, second = _mixed(context, first), np.where(paired, _mixed(context, second), _ABSENT)
+    swapped = paired & (second < first)
+    hashes = _mixed(np.where(swapped, second, first), np.where(swapped, first, second))
+    if (alike := paired & (first == second)).any():
+        # Otherwise a labeler's taste for the first side would always favor the row's model.
+        swapped[alike] = _by_ids(table, alike, ROW_KEY) % 2 == 1
+    if unseen.any():
+        hashes[unseen] = _mixed(hashes[unseen], _by_ids(table, unseen, ROW_KEY))
+    return Views(hashes, swapped)
+
+
+def shown_texts(table: pd.DataFrame, show: Show = "response") -> pd.DataFrame:
+    """Those of `question`, `reference`, `response` and `opponent_response` that the table has, unswapped."""
+    require_choice("show", show, get_args(Show))
+    if show == "answer" and ("answer" not in table or "opponent_response" in table):
+        raise InputError(
+            "--show answer needs single responses with a column named answer, as a graded run writes it. "
+            "Add that column, or show the responses."
+        )
+    choices = {
+        "question": ["question", "prompt"],
+        "reference": ["reference"],
+        "response": ["answer", "response"] if show == "answer" else ["response"],
+        "opponent_response": ["opponent_response"],
+    }
+    texts = {}
+    for name, columns in choices.items():
+        match [as_text(table[it]) for it in columns if it in table]:
+            case [only]:
+                texts[name] = only
+            case [best, other]:
+                texts[name] = best.where(best.str.len() > 0, other)
+    return pd.DataFrame(texts, table.index, copy=False)
+
+
+def _hashed(table: pd.DataFrame, name: str) -> Hashes:
+    if name not in table:
+        return np.full(len(table), _ABSENT)
+    codes, distinct = as_text(table[name]).factorize()
+    digests = b"".join(
+        hashlib.sha256(text.strip().replace("\r\n", "\n").encode()).digest()[:8] for text in distinct.tolist()
+    )
+    hashes = np.append(np.frombuffer(digests, "<u8"), _ABSENT)
+    # CSV cannot tell an empty text from none, and a view must outlast a change of format.
+    hashes[hashes == np.frombuffer(hashlib.sha256().digest(), "<u8")[0]] = _ABSENT
+    return np.asarray(hashes[codes])
+
+
+def _by_ids(table: pd.DataFrame, rows: Bools, names: tuple[str, ...]) -> Hashes:
+    """A hash of these rows' ids, or of their positions in a table without items."""
+    ids = table.filter(names)[rows]
+    if "sample" in ids:
+        ids["sample"] = as_text(ids["sample"]).replace("0", None)
+    hashes = np.flatnonzero(rows).astype(np.uint64) * np.uint64("item" not in ids)
+    for name in names:
+        hashes = _mixed(hashes, _hashed(ids, name))
+    return hashes
+
+
+def _mixed(one: Hashes, other: Hashes) -> Hashes:
+    """One hash of an ordered pair, by the output function of SplitMix64."""
+    mixed = one * np.uint64(0x9E3779B97F4A7C15) + other + np.uint64(1)
+    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return mixed ^ (mixed >> np.uint64(31))
