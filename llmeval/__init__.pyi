@@ -1,6 +1,7 @@
 from .analysis.compare import compare as compare
 from .analysis.comparison import Comparison as Comparison
 from .analysis.diagnostics import diagnose as diagnose
+from .analysis.diff import diff as diff
 from .analysis.estimate import estimate as estimate
 from .analysis.plan.plan import plan as plan
 from .analysis.rank import rank as rank

@@ -19,6 +19,7 @@ COMMANDS = (
     "run",
     "estimate",
     "compare",
+    "diff",
     "rank",
     "diagnose",
     "plan",

@@ -1,0 +1,93 @@
+"""`llmeval diff`"""
+
+import textwrap
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from llmeval.cli import options
+from llmeval.cli.output import show
+from llmeval.text import counted
+
+if TYPE_CHECKING:
+    from llmeval.analysis.diff import Changes
+
+# Of a longer text, the start says what it is about and the end holds the answer.
+_MOST_CHARACTERS = 600
+
+
+@options.reads_table
+def command(
+    source: options.TableSource,
+    baseline: options.Baseline = None,
+    candidate: options.Candidate = None,
+    higher_is_better: options.HigherIsBetter = True,
+    bounds: options.LabelBounds = None,
+    top: Annotated[int, Option(min=0, metavar="N", help="The most items to print, worst first.")] = 10,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write every changed item, uncut, to this new table.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show the items that got worse, got better or changed."""
+    from llmeval.analysis.diff import changes_in
+    from llmeval.analysis.options import AnalysisOptions
+    from llmeval.guard import require_replaceable
+    from llmeval.scores.formats.write import write_table
+
+    if out:
+        require_replaceable(out.expanduser(), "exists. Remove it, or choose another name.")
+    changes = changes_in(source.read(bounds), AnalysisOptions.among(locals()))
+    if out:
+        write_table(changes.rows, out)
+    show(changes if as_json else "\n\n".join(_paragraphs(changes, top, out)), as_json)
+
+
+def _paragraphs(changes: "Changes", top: int, out: Path | None) -> Iterator[str]:
+    rows, kinds = changes.rows, changes.rows["change"]
+    worse, better, changed = (int((kinds == kind).sum()) for kind in ("worse", "better", "changed"))
+    counts = (
+        f"From {changes.baseline} to {changes.candidate}, of {counted(changes.n_items, 'item')}: "
+        f"{worse:,} worse, {better:,} better, {changed:,} otherwise changed."
+    )
+    yield "\n".join([counts, *changes.notes])
+    for row in rows.head(top).to_dict("records"):
+        known = {str(name): value for name, value in row.items() if value is not None and value == value}
+        yield "\n".join(_lines(known, {"baseline": changes.baseline, "candidate": changes.candidate}))
+    if out:
+        yield f"Wrote {counted(len(rows), 'item')} to {out}."
+    elif len(rows) > top:
+        yield f"{len(rows) - top:,} more. Raise --top, or write them all to a table with --out."
+
+
+def _lines(row: Mapping[str, Any], models: Mapping[str, str]) -> Iterator[str]:
+    predicted = f" (predicted {row['difference']:+.2g})" if row["predicted"] else ""
+    yield f"{row['change'].capitalize()}{predicted}: item {row['item']}" + (
+        f" of {row['task']}" if "task" in row else ""
+    )
+    for name in ("question" if "question" in row else "prompt", "reference"):
+        if name in row:
+            yield _field(name, row[name], 2)
+    for side, model in models.items():
+        own = {name.removeprefix(f"{side}_"): value for name, value in row.items() if name.startswith(side)}
+        scores = {
+            name: value
+            for name, value in own.items()
+            if isinstance(value, float) and name.startswith(("label", "judge"))
+        }
+        state = ["failed"] if own.pop("status", None) == "failed" else ["no label"] * ("label" not in own)
+        yield f"  {model}: {', '.join([*state, *(f'{name} {value:.3g}' for name, value in scores.items())])}"
+        if "response" in own:
+            own = {"response": own.pop("response")} | own
+            own.pop("answer", None)
+        yield from (_field(name, text, 4) for name, text in own.items() if name not in scores)
+
+
+def _field(name: str, value: object, depth: int) -> str:
+    """Every line of a text is indented, so that none can pass for one of ours."""
+    text, half = str(value).strip(), _MOST_CHARACTERS // 2
+    if len(text) > _MOST_CHARACTERS:
+        text = f"{text[:half]} [{len(text) - 2 * half:,} characters left out] {text[-half:]}"
+    return f"{' ' * depth}{name}: {textwrap.indent(text, ' ' * (depth + 4)).lstrip()}".rstrip()
