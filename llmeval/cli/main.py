@@ -7,8 +7,10 @@ import logging
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
 from llmeval import __version__
 from llmeval.errors import InputError
@@ -37,6 +39,18 @@ class _Notes(logging.Handler):
         print(printable(record.getMessage()), file=sys.stderr)
 
 
+class _Command(TyperCommand):
+    """A command that refuses a repeated option, of which the parser would keep only the last value."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = self.make_parser(ctx).parse_args(list(args))[2]
+        repeated = [it for it in given if given.count(it) > 1 and not it.multiple]
+        if repeated:
+            names = " or ".join([*repeated[0].opts, *repeated[0].secondary_opts])
+            raise InputError(f"{names} is given more than once, but takes one value. Give it once.")
+        return super().parse_args(ctx, args)
+
+
 def _show_version(asked: bool) -> None:
     if asked:
         print(f"llmeval {__version__}")
@@ -58,9 +72,11 @@ def build_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
     for name in names:
         command = import_module(f"llmeval.cli.{name.replace('-', '_')}").command
         if isinstance(command, typer.Typer):
+            for member in command.registered_commands:
+                member.cls = _Command
             app.add_typer(command, name=name)
         else:
-            app.command(name)(command)
+            app.command(name, cls=_Command)(command)
     return app
 
 
@@ -81,6 +97,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         build_app(named or COMMANDS)(arguments, prog_name="llmeval")
     except (InputError, OSError) as error:
         print(f"Error: {printable(error)}", file=sys.stderr)
+        sys.exit(2)
+    except MemoryError:
+        print("Error: the input does not fit in memory. Use fewer rows, or more memory.", file=sys.stderr)
         sys.exit(2)
     finally:
         notes.removeHandler(handler)
