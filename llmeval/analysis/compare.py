@@ -1,18 +1,24 @@
 """Whether one model is better than another."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from operator import attrgetter
 
+from llmeval.analysis.bracket import bracket
 from llmeval.analysis.comparison import Comparison
 from llmeval.analysis.options import AnalysisOptions
+from llmeval.analysis.table.missing import filled, missing_notes, n_missing
 from llmeval.analysis.table.opening import ScoreTable, open_table
 from llmeval.analysis.table.pair import Pair
 from llmeval.arrays import Bounds
+from llmeval.errors import InputError
 from llmeval.stats.contrast import Joint
 from llmeval.stats.mean import summarise
 from llmeval.stats.options import (
     Alternative,
     Assumption,
+    Failures,
     IntervalKind,
     Method,
     Population,
@@ -39,11 +45,12 @@ def compare(
     covariates: Sequence[str] = (),
     macro: bool = False,
     min_bin_size: int = 1,
+    failures: Failures = "unknown",
 ) -> Comparison:
     """Test whether the candidate is better than the baseline.
 
-    The models are paired on the items that both answered. If they share few, they are compared on the same
-    mix of tasks. The result holds for one look at the data, unless it is `sequential`.
+    The models are paired on the items that both answered, and on the others are compared over the same tasks
+    and periods of the file. The result holds for one look at the data, unless it is `sequential`.
 
     Parameters
     ----------
@@ -84,6 +91,10 @@ def compare(
         Count each task the same, and not each item.
     min_bin_size : int, default 1
         The fewest labels in a step of the method "isotonic".
+    failures : {"unknown", "wrong", "ignore"}, default "unknown"
+        How failed requests count. "unknown" takes the worst value for each end of the interval, so failures
+        can delay a verdict and never cause one. "wrong" gives them the worst label. "ignore" leaves them out,
+        which is safe only if they have nothing to do with the item.
 
     Returns
     -------
@@ -116,8 +127,28 @@ def compare(
 
 def compare_pair(pair: Pair) -> Comparison:
     """`compare`, by the test that the pair's options name."""
+    table, cautions = pair.relevant, pair.hypothesis.direction_notes
     if pair.options.bounds:
         pair.hypothesis.require_margin_within(*pair.options.bounds)
+    if pair.hypothesis.margin:
+        cautions.append("The p-value tests a loss of exactly the margin, and not a tie.")
+    missing, cost = n_missing(table), 0.0
+    if not missing:
+        result = _test(
+            Pair.of(filled(table, ())) if table.count("model", where=attrgetter("failed")) else pair
+        )
+    else:
+        lower, upper = (_test(Pair.of(filled(table, [model]))) for model in pair.models)
+        seen = None
+        if pair.options.failures != "wrong":
+            with suppress(InputError):
+                seen = _test(pair)
+        result, cost = bracket(lower, upper, seen), upper.estimate - lower.estimate
+    notes = (*cautions, *missing_notes(table, cost), *result.notes)
+    return replace(result, notes=notes, metric=table.metric, unit=table.unit, n_missing=missing)
+
+
+def _test(pair: Pair) -> Comparison:
     if pair.options.assume is not None:
         from llmeval.analysis.shift.compare import compare_assuming
 
@@ -128,10 +159,7 @@ def compare_pair(pair: Pair) -> Comparison:
         result = compare_sequentially(pair)
     else:
         result = _compare_once(pair)
-    cautions = pair.hypothesis.direction_notes
-    if pair.hypothesis.margin:
-        cautions.append("The p-value tests a loss of exactly the margin, and not a tie.")
-    return replace(result, notes=(*cautions, *pair.notes, *result.notes))
+    return replace(result, notes=(*pair.notes, *result.notes))
 
 
 def _compare_once(pair: Pair) -> Comparison:

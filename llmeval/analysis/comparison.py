@@ -107,6 +107,12 @@ class Comparison(Displayed, Hypothesis):
         What a shift test assumed.
     path : DataFrame or None
         The course of a sequential test: `labels`, `estimate`, `low`, `high` and `log_e_value`.
+    metric : str
+        The column that served as the label.
+    unit : str
+        What was taken as one independent draw: "item", "question", "cluster" or a column of users.
+    n_missing : int
+        The failed requests and skipped labels that were counted at their worst.
     """
 
     estimate: float
@@ -126,6 +132,16 @@ class Comparison(Displayed, Hypothesis):
     first_crossing: int | None = None
     assumption: str | None = None
     path: pd.DataFrame | None = field(default=None, compare=False)
+    metric: str = "label"
+    unit: str = "item"
+    n_missing: int = 0
+
+    @property
+    def far_behind(self) -> bool:
+        """Whether a test that looks only for a gain would, had it looked, have found a loss."""
+        sign, only_gains = (1, "greater") if self.higher_is_better else (-1, "less")
+        least_gain = sign * (self.low if self.higher_is_better else self.high)
+        return self.alternative == only_gains and 2 * sign * self.estimate - least_gain < -self.margin
 
     @property
     def decision(self) -> str:
@@ -142,6 +158,10 @@ class Comparison(Displayed, Hypothesis):
             "worse": f"{new} is worse than {old}{by_margin}.",
             "inconclusive": f"Inconclusive: the labels so far do not settle how {new} compares with {old}.",
         }
+        if self.verdict == "inconclusive" and (self.high < 0 if self.higher_is_better else self.low > 0):
+            return f"{new} is worse than {old}. Whether it is worse{by_margin} is still open."
+        if self.verdict == "inconclusive" and self.far_behind:
+            return f"{new} is far behind {old}. This one-sided test cannot pass it, and needs no more labels."
         return sentences.get(self.verdict, f"{new} against {old}: {self.verdict}.")
 
     @property
@@ -154,13 +174,16 @@ class Comparison(Displayed, Hypothesis):
         sides = "" if self.alternative == "two-sided" else "one-sided "
         kind = "confidence sequence" if sequential else "interval"
         style = "+" + decimal_style(self.high - self.low)
+        measure = "Difference" if self.metric == "label" else f"Difference in {self.metric}"
         lines = [
             self.decision,
-            f"Difference {self.estimate:{style}}, {sides}{100 * (1 - self.alpha):g}% {kind} "
+            f"{measure} {self.estimate:{style}}, {sides}{100 * (1 - self.alpha):g}% {kind} "
             f"{span(self.low, self.high, style)}, {self.significance}.",
             f"{'Paired' if self.paired else 'Unpaired'}: {counted(self.n_labeled, 'labeled item')} and "
             f"{self.n_unlabeled:,} unlabeled; judges: {', '.join(self.judges) or 'none'}.",
         ]
+        if self.unit != "item":
+            lines.append(f"Rows with the same {self.unit} count as one draw.")
         if self.effective_labels is not None and self.judges and self.n_unlabeled:
             lines.append(f"As precise as {self.effective_labels:,.0f} labeled items without a judge.")
         if sequential:

@@ -1,21 +1,24 @@
 """Each model's mean label, with an interval."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import pandas as pd
 
 from llmeval.analysis.options import AnalysisOptions, listed
 from llmeval.analysis.table.groups import Group, groups
-from llmeval.analysis.table.opening import ScoreTable, Table, failure_note, open_table
+from llmeval.analysis.table.missing import failure_note, filled, n_missing, skipped_note
+from llmeval.analysis.table.opening import ScoreTable, Table, open_table
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
 from llmeval.scores.schema import standard_name
 from llmeval.stats.mean import estimate_series
-from llmeval.stats.options import Alternative, IntervalKind, Method, Options, Population, Regressor
+from llmeval.stats.options import Alternative, Failures, IntervalKind, Method, Options, Population, Regressor
 
 _FIELDS = ("estimate", "se", "low", "high", "n_labeled", "n_unlabeled", "effective_labels", "method", "note")
-_NO_ESTIMATE = {"n_labeled": 0, "n_unlabeled": 0, "method": "none", "note": ""}
+_Figures = dict[str, Any]
+_NO_ESTIMATE: _Figures = {"n_labeled": 0, "n_unlabeled": 0, "method": "none", "note": ""}
 
 
 def estimate(
@@ -32,6 +35,7 @@ def estimate(
     macro: bool = False,
     min_bin_size: int = 1,
     seed: int = 0,
+    failures: Failures = "unknown",
 ) -> pd.DataFrame:
     """Estimate each model's mean label, with a confidence interval.
 
@@ -67,13 +71,18 @@ def estimate(
         The fewest labels in a step of the method "isotonic".
     seed : int, default 0
         The seed of every random choice.
+    failures : {"unknown", "wrong", "ignore"}, default "unknown"
+        How failed requests count. "unknown" takes the worst value for each end of the interval, so failures
+        can delay a verdict and never cause one. "wrong" gives them the worst label. "ignore" leaves them out,
+        which is safe only if they have nothing to do with the item.
 
     Returns
     -------
     DataFrame
         A row for each `model` and value of `by`. `estimate` has the standard error `se` and the interval
         `low` to `high`. `n_labeled`, `n_unlabeled` and `n_failed` count responses, and `effective_labels` is
-        the number of labels that alone would be as precise. `method` and `judges` are those used. Where the
+        the number of labels that alone would be as precise. `method` and `judges` are those used, and
+        `unit` names what was taken as one independent draw. Where the
         labels allow no estimate it is NaN, and `note` says what is needed.
 
     Raises
@@ -109,19 +118,41 @@ def estimate(
 
 def estimate_table(opened: Table, keys: Sequence[str] = ()) -> pd.DataFrame:
     """`estimate`, for a table that was opened with the columns `keys`."""
-    failures = opened.count("model", *keys, where=lambda part: part.failed)
-    answered = groups(opened.answered()[0], keys, "equal" if opened.options.macro else None)
-    found = {group.key: group for group in answered}
-    titles = ["model", *(f"by_{name}" if name in (*_FIELDS, "judges", "n_failed") else name for name in keys)]
+    failed, skipped = (opened.count("model", *keys, where=attrgetter(flag)) for flag in ("failed", "skipped"))
+    found = _estimate_groups(opened.answered()[0], keys)
+    if n_missing(opened):
+        lower, upper = (
+            _estimate_groups(filled(opened, raised, keys), keys) for raised in ((), opened.models)
+        )
+        for key in found.keys() & (failed.keys() | skipped.keys()):
+            found[key] = _bracket(found[key], lower[key], upper[key], opened.options.failures == "wrong")
+    fields = [*_FIELDS[:-1], "judges", "unit", "n_failed", "note"]
+    titles = ["model", *(f"by_{name}" if name in fields else name for name in keys)]
     records = []
-    for key in [*found, *sorted(failures.keys() - found.keys(), key=str)]:
-        record: dict[str, Any] = {**_NO_ESTIMATE, "judges": []}
-        if key in found:
-            record |= _estimate_group(found[key], opened.options)
-        if failures[key]:
-            record["note"] = f"{record['note']} {failure_note(failures[key])}".strip()
-        records.append({**record, **dict(zip(titles, key, strict=True)), "n_failed": failures[key]})
-    return pd.DataFrame(records, columns=[*titles, *_FIELDS[:-1], "judges", "n_failed", "note"])
+    for key in [*found, *sorted(failed.keys() - found.keys(), key=str)]:
+        record = {**_NO_ESTIMATE, "judges": [], **found.get(key, {}), "n_failed": failed[key]}
+        notes = [record["note"]]
+        if failed[key]:
+            notes.append(failure_note(opened, failed[key]))
+        if skipped[key]:
+            notes.append(skipped_note(opened, skipped[key], key[0]))
+        record |= {"unit": opened.unit, "note": " ".join(notes).strip()}
+        records.append(record | dict(zip(titles, key, strict=True)))
+    return pd.DataFrame(records, columns=[*titles, *fields])
+
+
+def _bracket(seen: _Figures, lower: _Figures, upper: _Figures, as_filled: bool) -> _Figures:
+    """Each end from the case that is worst for it. Failed rows do not make up for too few labels."""
+    if refused := [it for it in (seen, lower, upper) if "estimate" not in it]:
+        return refused[0] | {name: seen[name] for name in ("n_labeled", "n_unlabeled")}
+    middle = (lower["estimate"] + upper["estimate"]) / 2 if as_filled else seen["estimate"]
+    low, high = lower["low"], upper["high"]
+    return seen | {"estimate": min(max(middle, low), high), "se": lower["se"], "low": low, "high": high}
+
+
+def _estimate_groups(table: Table, keys: Sequence[str]) -> dict[tuple[Any, ...], _Figures]:
+    found = groups(table, keys, "equal" if table.options.macro else None)
+    return {group.key: _estimate_group(group, table.options) for group in found}
 
 
 def _estimate_group(group: Group, options: Options) -> dict[str, Any]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any, Self, get_args
 
-from llmeval.errors import InputError
-from llmeval.stats.options import Assumption, Options, require_margin
+from llmeval.errors import InputError, require_choice
+from llmeval.stats.options import Assumption, Failures, Options, require_margin
 
 # The options of the fixed-sample estimator, which a sequential test has no use for.
 _ONE_LOOK_ONLY = ("method", "interval", "population", "covariates", "macro", "min_bin_size")
@@ -27,6 +27,7 @@ class AnalysisOptions(Options, Keywords):
 
     covariates: Sequence[str] = ()
     macro: bool = False
+    failures: Failures = "unknown"
     baseline: str | None = None
     candidate: str | None = None
     margin: float = 0.0
@@ -38,6 +39,7 @@ class AnalysisOptions(Options, Keywords):
         super().__post_init__()
         object.__setattr__(self, "covariates", tuple(listed(self.covariates)))
         require_margin(self.margin)
+        require_choice("failures", self.failures, get_args(Failures))
         if any(hasattr(name, "columns") for name in (self.baseline, self.candidate)):
             raise InputError("baseline is a model's name. To compare two tables, pass them in one list.")
         if self.sequential and (unusable := [name for name in self.chosen() if name in _ONE_LOOK_ONLY]):

@@ -16,7 +16,7 @@ from llmeval.errors import InputError
 from llmeval.stats.contrast import Joint
 from llmeval.stats.estimator import fit_series
 from llmeval.stats.mean import summarise
-from llmeval.stats.options import Method, Population, Regressor
+from llmeval.stats.options import Failures, Method, Population, Regressor
 from llmeval.stats.simultaneous import difference_floors, rank_ranges
 from llmeval.text import Displayed, aligned, decimal_style, span
 
@@ -87,6 +87,7 @@ def rank(
     population: Population = "infinite",
     covariates: Sequence[str] = (),
     macro: bool = False,
+    failures: Failures = "unknown",
     seed: int = 0,
 ) -> Ranking:
     """Rank the models, overall and in each task, with the range of ranks that each could have.
@@ -112,6 +113,10 @@ def rank(
         Whether the answer is about items like these, or about exactly these rows.
     covariates : sequence of str, optional
         Other columns that help to predict the label. `task` is always used.
+    failures : {"unknown", "wrong", "ignore"}, default "unknown"
+        How failed requests count. "unknown" takes the worst value for each end of the interval, so failures
+        can delay a verdict and never cause one. "wrong" gives them the worst label. "ignore" leaves them out,
+        which is safe only if they have nothing to do with the item.
     macro : bool, default False
         Count each task the same, and not each item.
     seed : int, default 0

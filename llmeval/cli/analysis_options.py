@@ -9,6 +9,7 @@ from typer import Option
 
 from llmeval.cli import options
 from llmeval.stats import options as choices
+from llmeval.stats.options import Failures
 
 
 def _estimator(help: str, *names: str, metavar: str | None = None) -> Any:
@@ -37,6 +38,12 @@ class Analysis:
     covariates: Annotated[
         list[str] | None, _estimator("Another column that predicts the label; repeatable.", "--covariate")
     ] = None
+    failures: Annotated[
+        Failures,
+        Option(
+            help="How failed requests count: at their worst for each end of an interval, as wrong, or not."
+        ),
+    ] = "unknown"
     macro: Annotated[bool, _estimator("Weigh tasks equally, not items.", "--macro")] = False
 
 

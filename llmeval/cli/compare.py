@@ -6,6 +6,7 @@ from typer import Option
 from llmeval.cli.analysis_options import Deciding, Estimating, Scheduler, opened
 from llmeval.cli.options import Gate, Json, TableSource, option_group, reads_table
 from llmeval.cli.output import exit_by_verdict, show
+from llmeval.errors import InputError
 from llmeval.stats.options import Assumption
 
 
@@ -28,6 +29,8 @@ def command(
     """Say whether the candidate is better than the baseline."""
     from llmeval.analysis.compare import compare
 
+    if gate and asked.baseline is None and asked.candidate is None:
+        raise InputError("--gate must know which model is new. Give --baseline and --candidate.")
     with opened(source, asked, scheduler) as table:
         result = compare(table, **vars(asked))
     show(result, as_json)

@@ -27,6 +27,8 @@ def format_estimates(estimates: "pd.DataFrame", alpha: float = 0.05) -> str:
         adds_little = judged and row["effective_labels"] < HELPFUL_GAIN * row["n_labeled"]
         if row["note"] or adds_little:
             notes.append(f"{', '.join(names)}: {row['note'] or _ADDS_LITTLE}")
+    if (unit := estimates["unit"].iloc[0]) != "item":
+        notes.append(f"Rows with the same {unit} count as one draw.")
     level = f"{100 * (1 - alpha):g}%"
     header = [*keys, "estimate", f"{level} interval", "labeled", "unlabeled", "worth", "method"]
     judges = sorted({judge for used in estimates["judges"] for judge in used})

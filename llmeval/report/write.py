@@ -23,7 +23,7 @@ from llmeval.report.units import Units
 from llmeval.scores.formats.write import replacing
 from llmeval.scores.inputs import distinct_inputs
 from llmeval.scores.source import Tables
-from llmeval.stats.options import Alternative, Method, Population, Regressor
+from llmeval.stats.options import Alternative, Failures, Method, Population, Regressor
 from llmeval.text import Displayed
 
 _FORMATS = {".html": as_html, ".htm": as_html, ".md": as_markdown, ".markdown": as_markdown}
@@ -67,6 +67,7 @@ def write_report(
     population: Population = "infinite",
     covariates: Sequence[str] = (),
     macro: bool = False,
+    failures: Failures = "unknown",
     seed: int = 0,
     **reading: Any,
 ) -> Report:
@@ -111,6 +112,10 @@ def write_report(
         Whether the answer is about items like these, or about exactly these rows.
     covariates : sequence of str, optional
         Other columns that help to predict the label. `task` is always used.
+    failures : {"unknown", "wrong", "ignore"}, default "unknown"
+        How failed requests count. "unknown" takes the worst value for each end of the interval, so failures
+        can delay a verdict and never cause one. "wrong" gives them the worst label. "ignore" leaves them out,
+        which is safe only if they have nothing to do with the item.
     macro : bool, default False
         Count each task the same, and not each item.
     seed : int, default 0

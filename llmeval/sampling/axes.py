@@ -11,6 +11,7 @@ from llmeval.sampling.series import Column, Rows, correlation, totals
 
 _MOST_EDGES = 256
 _UNIT_SIZE = "the sizes of items or clusters"
+POSITION = "the position in the file"
 _Reader = Callable[[Rows], Floats]
 
 
@@ -101,6 +102,8 @@ def _derived(
             levels = tuple(f"{level}, {half}" for level in column.levels for half in ("low", "high"))
             crossed = partial(_crossed, index, scored[0], middle + 1e-9 * abs(middle))
             yield Column(f"{column.name} and {score}", "category", levels), crossed, 3, False
+    if known.place is not None:
+        yield Column(POSITION, "number"), lambda rows: rows.places.astype(float), 1.5, False
     if known.weight is not None:
         yield Column("weight", "number"), lambda rows: rows.weights, 1.5, True
     if core.unit is not None and np.bincount(core.unit).max() > 1:

@@ -6,7 +6,7 @@ on which the real labels stray furthest, by more than chance, is cut into strata
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -14,7 +14,8 @@ import numpy as np
 
 from llmeval.arrays import Floats, Ints
 from llmeval.errors import InputError
-from llmeval.sampling.axes import Axis, find_axes
+from llmeval.sampling.axes import POSITION, Axis, find_axes
+from llmeval.sampling.drift import scores_differ_where_labeled
 from llmeval.sampling.series import Rows, Series
 
 # People combine few criteria when they choose what to label, and each round finds one.
@@ -84,9 +85,11 @@ def find_chances(series: Series) -> Chances:
     """Raises InputError where a sizeable range of rows has no label, since no weight can stand for it."""
     core = series.core
     labeled = np.flatnonzero(~np.isnan(core.labels))
-    if len(labeled) == sum(series.collect(len)):
+    if len(labeled) in (0, sum(series.collect(len))):
         return Chances(core.label_prob, fitted=core.label_prob)
     known = core[labeled]
+    if known.place is not None and not scores_differ_where_labeled(series, _REFUSAL_LEVEL):
+        core = replace(core, place=None)
     axes, recorded = find_axes(series.columns, core, labeled), known.label_prob
     # Labels in one unit are not independent evidence of selection.
     per_label, worth = known.n_units / len(labeled), np.ones(len(labeled))
@@ -185,6 +188,12 @@ def _refuse_gaps(axis: Axis, observed: Floats, expected: Floats, axis_count: int
         if _gap(axis, by_unit, expected * axis.nearest_edges, axis_count) is None:
             return
     share = expected[cell] / expected.sum()
+    if axis.column.name == POSITION:
+        raise InputError(
+            f"A stretch of the file with {share:.0%} of the rows has no label, and the judge's scores differ "
+            "along the file. Label rows drawn from all of it, or remove that stretch. If the labeled rows "
+            "were drawn by their scores and then moved, give their chances in label_prob, or shuffle it."
+        )
     remedy = "Label some of those rows, drawn at random."
     if axis.column.kind == "judge" and (cell == axis.size - 1 or not len(axis.edges)):
         remedy += " Or have that judge score labeled and unlabeled rows alike, or remove its column."

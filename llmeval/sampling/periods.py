@@ -6,7 +6,9 @@ import numpy as np
 
 from llmeval.arrays import Floats, Ints
 
+# The fewest rows of each model in a period: shorter ones follow the split closely, but with noisy weights.
 _ROWS_A_PERIOD = 8
+# Passes that bring two kinds of period into balance at once; the imbalance about halves in each.
 _SWEEPS = 40
 
 
@@ -49,7 +51,7 @@ def periods_of_log(model: Ints, task: Ints, outcomes: Floats) -> Ints:
     return starts.cumsum()
 
 
-def _lead(model: Ints, weight: Floats) -> float:
+def split_drift(model: Ints, weight: Floats) -> float:
     """How far one model's weight ever runs ahead of the other's, in standard errors of their totals."""
     return float(np.abs(np.where(model, weight, -weight).cumsum()).max() / np.sqrt(weight @ weight + 1e-12))
 
@@ -83,7 +85,7 @@ def weights_of_log(model: Ints, task: Ints, position: Floats, outcomes: Floats, 
     # A small task's periods are long, so the whole log's are needed too. A file that holds task after task
     # has no common clock.
     interleaved = np.count_nonzero(np.diff(task[order])) > 4 * np.count_nonzero(np.bincount(task))
-    if not interleaved or _lead(model[order], np.bincount(unit, weight).astype(float)[order]) < 1:
+    if not interleaved or split_drift(model[order], np.bincount(unit, weight).astype(float)[order]) < 1:
         return weight
     common[order] = periods_of_log(model[order], np.zeros_like(task), outcomes[order])
     return _balanced_on_both((common[unit], own[unit]), model[unit])

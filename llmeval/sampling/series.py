@@ -52,8 +52,8 @@ class Column:
 class Rows:
     """Rows as arrays: `x` has one column per predictor, NaN where a score is missing.
 
-    Rows that share a `unit` are one draw. None stands for: no labels, a unit per row,
-    equal weights, no recorded probabilities.
+    Rows that share a `unit` are one draw, and `place` gives their order in the file. None stands for: no
+    labels, a unit per row, equal weights, no recorded probabilities, no meaningful order.
     """
 
     x: Floats
@@ -61,6 +61,7 @@ class Rows:
     unit: Ints | None = None
     weight: Floats | None = None
     label_prob: Floats | None = None
+    place: NDArray[Any] | None = None
 
     def __len__(self) -> int:
         return len(self.x)
@@ -76,6 +77,10 @@ class Rows:
     @property
     def units(self) -> Ints:
         return np.arange(len(self)) if self.unit is None else self.unit
+
+    @property
+    def places(self) -> NDArray[Any]:
+        return np.zeros(len(self)) if self.place is None else self.place
 
     @property
     def n_units(self) -> int:

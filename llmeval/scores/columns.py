@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from llmeval.errors import InputError
-from llmeval.scores.schema import ANALYSED, KNOWN, TEXTS, folded, is_judge_name, standard_name
+from llmeval.scores.schema import ANALYSED, KNOWN, TEXTS, UNIT_COLUMNS, folded, is_judge_name, standard_name
 from llmeval.scores.source import Source, shown
 from llmeval.scores.values import NUMBER, as_text, parse_numbers
 
@@ -68,7 +68,7 @@ class Layout:
         return cls(
             {option.removesuffix("_column"): name for option, name in columns.items() if name is not None},
             [judge_columns] if isinstance(judge_columns, str) else judge_columns,
-            [keep] if isinstance(keep, str) else keep,
+            None if keep is None else [*([keep] if isinstance(keep, str) else keep), *UNIT_COLUMNS],
             [metric] if isinstance(metric, str) else metric or (),
         )
 

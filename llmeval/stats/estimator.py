@@ -38,8 +38,10 @@ def fit_series(series: Series, options: Options) -> "Fit":
     needed = MIN_LABELED if assisted else 1 if census else 2
     _require_labels(known, units, needed, may_be_constant=options.bounds is not None or census)
 
-    drawn = find_chances(series) if method.adaptive else Chances(core.label_prob, fitted=core.label_prob)
-    chances = None if census else drawn.fitted
+    # A named method on bare arrays is the published one, which takes the labels for a random sample.
+    checked = method.adaptive or core.place is not None
+    drawn = find_chances(series) if checked else Chances(core.label_prob, fitted=core.label_prob)
+    chances = None if census else drawn.fitted if method.adaptive or drawn.uneven else drawn.recorded
     weight = known.weights if chances is None else known.weights / chances[labeled]
 
     rows = replace(known, x=known.x[:, : len(series.predictors)], weight=weight / weight.sum())

@@ -181,9 +181,7 @@ def mean(
         labels, scores, unlabeled_scores, weights, unlabeled_weights, label_prob, method_for(method).searches
     )
     label = series.core.labels
-    return estimate_series(
-        series, options.for_labels(label.min(initial=math.inf), label.max(initial=-math.inf))
-    )
+    return estimate_series(series, options.for_labels(label))
 
 
 def estimate_series(series: Series, options: Options) -> Estimate:

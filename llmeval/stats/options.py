@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, get_args
 from llmeval.errors import InputError, require_alpha, require_choice
 
 if TYPE_CHECKING:  # The command line takes its choices from here, and its help does not wait for NumPy.
-    from llmeval.arrays import Bounds
+    from llmeval.arrays import Bounds, Floats
 
 Alternative = Literal["two-sided", "greater", "less"]
+Failures = Literal["unknown", "wrong", "ignore"]
 Assumption = Literal["label-shift", "concept-shift"]
 IntervalKind = Literal["score", "wald", "bootstrap", "jackknife"]
 Population = Literal["infinite", "finite"]
@@ -86,8 +87,9 @@ class Options:
     def resampled(self) -> bool:
         return self.interval in ("bootstrap", "jackknife")
 
-    def for_labels(self, least: float, most: float) -> Self:
+    def for_labels(self, labels: "Floats") -> Self:
         """With the bounds settled: as given; else [0, 1] if the labels lie there; else unknown."""
+        least, most = labels.min(initial=math.inf), labels.max(initial=-math.inf)
         low, high = self.bounds or (0.0, 1.0)
         if low <= least and most <= high:
             return replace(self, bounds=(float(low), float(high)))

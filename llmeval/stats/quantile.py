@@ -106,7 +106,7 @@ def quantile(
     label, options = series.core.labels, Options(alpha=alpha, bounds=bounds, seed=seed)
     if not len(label):
         raise InputError("labels is empty. Label some rows, drawn at random.")
-    least, most = options.for_labels(label.min(), label.max()).bounds or (-math.inf, math.inf)
+    least, most = options.for_labels(label).bounds or (-math.inf, math.inf)
     values = [least, *np.unique(label).tolist(), most]
 
     @cache

@@ -135,7 +135,7 @@ def test_a_model_without_scores_is_measured_by_labels_alone(table):
 def test_failed_requests_are_counted_and_not_scored(table):
     table["status"] = np.where((table["model"] == "m1") & (table["item"] < 5), "failed", "ok")
     assert estimate(table)[["n_failed", "n_labeled"]].to_numpy().tolist() == [[0, 80], [5, 75]]
-    notes = " ".join(compare(table).notes)
+    notes = " ".join(compare(table, failures="ignore").notes)
     assert "5 requests failed" in notes
     assert "5 of m0" in notes
 
@@ -307,9 +307,11 @@ def designed_tables():
 @pytest.mark.parametrize("design", list(designed_tables()), ids=lambda design: design[0])
 def test_common_ways_of_choosing_labels_are_corrected(design):
     _, table, truth = design
-    corrected, naive = estimate(table).iloc[0], estimate(table, method="labeled-only").iloc[0]
-    assert abs(corrected["estimate"] - truth) < 3 * corrected["se"]
-    assert abs(naive["estimate"] - truth) > 3 * naive["se"]
+    for method in ("auto", "labeled-only"):
+        corrected = estimate(table, method=method).iloc[0]
+        assert abs(corrected["estimate"] - truth) < 3 * corrected["se"]
+    naive = llmeval.mean(table[: 6000 if "model" in table else None]["label"].dropna())
+    assert abs(naive.estimate - truth) > 3 * naive.se
 
 
 @pytest.mark.parametrize(("chance", "message"), [(0, "label_prob of 0"), (np.nan, "No row with judge above")])

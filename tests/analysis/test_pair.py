@@ -35,7 +35,7 @@ def test_a_pair_accounts_for_each_row():
     assert pair.relevant.whole.position.tolist() == [0, 2, 3, 4, 5, 6]
     assert pair.common.whole.position.tolist() == [0, 2, 5, 6]
     assert pair.notes == (
-        "new: 1 request failed and is left out.",
+        "new: left out 1 failed request.",
         "Items that not every model answered are left out: 1 of old.",
     )
 

@@ -208,7 +208,6 @@ def test_a_log_sorted_by_label_keeps_its_gap():
         (lambda t: partly(t).assign(label_prob=0.1 + 0.2 * (t["item"] % 2)), "do not follow"),
         (lambda t: t.assign(label=5 * t["label"]), "--bounds"),
         (lambda t: keeping(t, t["model"] == "old"), "new has no labels"),
-        (lambda t: t.assign(cluster=t["item"] // 2, item=range(len(t))), "same clusters"),
     ],
 )
 def test_what_cannot_be_done_validly_is_refused(spoil, message):

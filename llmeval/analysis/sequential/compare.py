@@ -11,7 +11,6 @@ from llmeval.analysis.sequential.samples import Term, terms_of
 from llmeval.analysis.table.coded import Coded
 from llmeval.analysis.table.opening import Table
 from llmeval.analysis.table.pair import Pair
-from llmeval.analysis.table.periods import balanced_over_time
 from llmeval.arrays import Bounds, Ints
 from llmeval.betting.replay import replay
 from llmeval.errors import InputError
@@ -30,9 +29,6 @@ def compare_sequentially(pair: Pair) -> Comparison:
     hypothesis, bounds = pair.hypothesis, label_bounds(pair.hypothesis)
     table = _in_order_of_ids(pair, bounds)
     n_labels = int(np.sum(~np.isnan(table.whole.rows.labels)))
-    if not pair.paired:
-        _refuse_shared_clusters(table.whole)
-        table = balanced_over_time(table, pair.models)
     labeled = table.count("model", where=lambda part: ~np.isnan(part.rows.labels))
     if bare := [model for model in pair.models if not labeled[model,]]:
         raise InputError(f"{bare[0]} has no labels on the items compared. Draw some with `llmeval select`.")
@@ -45,8 +41,9 @@ def compare_sequentially(pair: Pair) -> Comparison:
     estimate, low, high = path[["estimate", "low", "high"]].iloc[-1].tolist()
     notes = list(dict.fromkeys(filter(None, (term.chances.note for term in terms))))
     if unused := n_labels - n_counted:
-        reason = "the other model has none on their items" if pair.paired else "only one model served then"
-        notes.append(f"Not counted: {counted(unused, 'label')}, since {reason}.")
+        notes.append(
+            f"Not counted: {counted(unused, 'label')}, since the other model has none on their items."
+        )
     verdict, first_crossing = hypothesis.verdict_for(low, high), evidence.first_crossing(labels)
     if first_crossing and verdict == "inconclusive":
         notes.append("That earlier peak depends on the order of the replay. Only the final e-value counts.")
@@ -79,7 +76,7 @@ def _in_order_of_ids(pair: Pair, bounds: Bounds) -> Table:
             f"outside {bounds[0]:g} to {bounds[1]:g}. A sequential comparison never infers the range: give "
             "it with --bounds LOW HIGH."
         )
-    if rows.label_prob is not None and frame["label_prob"].nunique() <= 1:
+    if rows.label_prob is not None and pd.Series(rows.label_prob).nunique() <= 1:
         rows = replace(rows, label_prob=None)
     if rows.label_prob is not None and (blank := ~(rows.label_prob > 0)).any():
         raise InputError(
@@ -94,15 +91,6 @@ def _in_order_of_ids(pair: Pair, bounds: Bounds) -> Table:
         ]
     item, unit = (pd.factorize(codes)[0] for codes in (coded.item, coded.rows.units))
     return replace(pair.common, parts=Parts([replace(coded, item=item, rows=replace(coded.rows, unit=unit))]))
-
-
-def _refuse_shared_clusters(coded: Coded) -> None:
-    units, first = coded.rows.units, coded.codes["model"] == coded.codes["model"][0]
-    if np.isin(units[first], units[~first]).any() and len(np.unique(units)) < len(np.unique(coded.item)):
-        raise InputError(
-            "The models answered different items of the same clusters, which a sequential comparison cannot "
-            "treat as paired or as independent. Use the cluster as the item, or compare without --sequential."
-        )
 
 
 def _labels_counted(coded: Coded, terms: list[Term], steps: list[Ints]) -> tuple[Ints, int]:

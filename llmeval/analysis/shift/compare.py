@@ -36,6 +36,11 @@ def compare_assuming(pair: Pair, assume: Assumption) -> Comparison:
     require_choice("assume", assume, get_args(Assumption))
     table, hypothesis, seed = pair.frame, pair.hypothesis, pair.options.seed
     _require_testable(hypothesis)
+    if pair.drifts:
+        raise InputError(
+            "The models' shares of the traffic change along the file, which the shift tests would take for a "
+            f"difference between them. {USE_THE_DEFAULT}"
+        )
     label_shift = assume == "label-shift"
     old, new = rows_of(table, hypothesis.baseline), rows_of(table, hypothesis.candidate)
     both = pd.concat([old, new], ignore_index=True)

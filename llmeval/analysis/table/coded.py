@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,25 +12,34 @@ from numpy.typing import NDArray
 from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.errors import InputError
 from llmeval.sampling.series import Rows, totals
+from llmeval.scores.combine import describe_row
 from llmeval.scores.schema import judge_columns
+from llmeval.scores.source import shown
+from llmeval.scores.values import parse_numbers
 
 NO_VALUE = "(none)"
 SIDE = "side of the battle"
+# The rows' order in the file, where the frame's own is another. Duplicate rows may differ in such a column.
+PLACE = "Unnamed: row"
+SKIPPED = "skipped_label"
 
 
 @dataclass(frozen=True)
 class Coded:
     """`rows.x` holds the judges' scores, then the numeric covariates. `codes` index `levels`, by column.
 
-    `position` is each row's place in the frame that was coded.
+    `position` is each row's place in the frame that was coded. A `skipped` row was drawn and got no label.
+    `metrics` are the other columns that may serve as the label.
     """
 
     rows: Rows
     item: Ints
     failed: Bools
+    skipped: Bools
     position: NDArray[np.int32]
     codes: Mapping[str, NDArray[np.int32]]
     levels: Mapping[str, Sequence[object]]
+    metrics: Mapping[str, Floats]
 
     def __len__(self) -> int:
         return len(self.item)
@@ -38,8 +48,11 @@ class Coded:
         if chosen.dtype == bool and chosen.all():
             return self
         codes = {name: values[chosen] for name, values in self.codes.items()}
-        by_row = self.rows[chosen], self.item[chosen], self.failed[chosen], self.position[chosen]
-        return Coded(*by_row, codes, self.levels)
+        metrics = {name: values[chosen] for name, values in self.metrics.items()}
+        flags = self.failed[chosen], self.skipped[chosen]
+        return Coded(
+            self.rows[chosen], self.item[chosen], *flags, self.position[chosen], codes, self.levels, metrics
+        )
 
     def having(self, column: str, values: Sequence[object]) -> Bools:
         return np.array([level in values for level in self.levels[column]], dtype=bool)[self.codes[column]]
@@ -53,7 +66,9 @@ class Coded:
         return replace(self, codes=codes, levels=levels)
 
 
-def code_table(table: pd.DataFrame, categories: Sequence[str], numbers: Sequence[str] = ()) -> Coded:
+def code_table(
+    table: pd.DataFrame, categories: Sequence[str], numbers: Sequence[str] = (), metrics: Sequence[str] = ()
+) -> Coded:
     def floats(name: str) -> Floats | None:
         return table[name].to_numpy(dtype=float, na_value=np.nan) if name in table else None
 
@@ -76,9 +91,32 @@ def code_table(table: pd.DataFrame, categories: Sequence[str], numbers: Sequence
             raise InputError(f"Column {name!r} holds an infinite value. Correct it, or leave the cell empty.")
     item = item_codes(table)
     pa.default_memory_pool().release_unused()  # the table of ids that numbering built is larger than the data
-    rows = Rows(x, floats("label"), unit_codes(table, item), floats("weight"), floats("label_prob"))
+    position = np.arange(len(table), dtype=np.int32)
+    place = table[PLACE].to_numpy() if PLACE in table else position
+    rows = Rows(x, floats("label"), unit_codes(table, item), floats("weight"), floats("label_prob"), place)
     failed = (table["status"] == "failed").to_numpy() if "status" in table else np.zeros(len(table), bool)
-    return Coded(rows, item, failed, np.arange(len(table), dtype=np.int32), codes, levels)
+    skipped = table[SKIPPED].to_numpy(bool) & ~failed if SKIPPED in table else np.zeros(len(table), bool)
+    values = {name: metric_values(table, name) for name in metrics}
+    return Coded(rows, item, failed, skipped, position, codes, levels, values)
+
+
+def metric_values(table: pd.DataFrame, name: str) -> Floats:
+    values, unreadable = parse_numbers(table[name])
+    if (unusable := unreadable | np.isinf(values)).any():
+        row = int(unusable.argmax())
+        raise InputError(
+            f"Column {name!r} holds {shown(table[name].iloc[row])} for {describe_row(table, row)}. A metric "
+            "needs a number in each cell, or nothing."
+        )
+    return values
+
+
+def group_codes(part: Coded, names: Sequence[str]) -> NDArray[Any]:
+    """One number for each combination of the columns' values."""
+    if len(names) == 1:
+        return part.codes[names[0]]
+    shape = [len(part.levels[name]) for name in names]
+    return np.asarray(np.ravel_multi_index([part.codes[name] for name in names], shape))
 
 
 def item_codes(table: pd.DataFrame) -> Ints:
@@ -150,6 +188,8 @@ def with_both_sides(scales: Mapping[str, Bounds], table: pd.DataFrame) -> pd.Dat
         )
     if "item" not in table:
         table = table.assign(item=pd.RangeIndex(len(table)).astype("str"))
+    if PLACE not in table:
+        table = table.assign(**{PLACE: np.arange(len(table))})
     mirror = table[battles].rename(columns={"model": "opponent", "opponent": "model"})
     # A judge's liking for one side is a constant, which the calibrator learns from SIDE.
     flipped = {name: sum(scale) - mirror[name] for name, scale in scales.items()}

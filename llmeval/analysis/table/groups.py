@@ -8,10 +8,9 @@ from operator import itemgetter
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from pandas.util import hash_array
 
-from llmeval.analysis.table.coded import Coded, group_means, renumbered
+from llmeval.analysis.table.coded import Coded, group_codes, group_means, renumbered
 from llmeval.analysis.table.opening import Table
 from llmeval.arrays import Floats, Ints
 from llmeval.errors import InputError
@@ -139,13 +138,6 @@ def _group(
     return Group(key, Series(core, rest, columns, fixed_mix, predictive, siblings), judges)
 
 
-def _group_codes(part: Coded, names: Sequence[str]) -> NDArray[np.integer[Any]]:
-    if len(names) == 1:
-        return part.codes[names[0]]
-    shape = [len(part.levels[name]) for name in names]
-    return np.asarray(np.ravel_multi_index([part.codes[name] for name in names], shape))
-
-
 def _item_weights(part: Coded, factors: Floats | None) -> Floats | None:
     """Weights of one group's rows: an item counts once, however many samples it has."""
     weight, item = part.rows.weight, renumbered(part.item)
@@ -157,14 +149,14 @@ def _item_weights(part: Coded, factors: Floats | None) -> Floats | None:
 
 
 def _members(part: Coded, names: Sequence[str], wanted: Sequence[int]) -> list[Ints]:
-    codes = _group_codes(part, names)
+    codes = group_codes(part, names)
     order = np.argsort(codes.astype(np.min_scalar_type(max(wanted, default=0))), kind="stable")
     starts, ends = (np.searchsorted(codes[order], wanted, side) for side in ("left", "right"))
     return [order[start:end] for start, end in zip(starts, ends, strict=True)]
 
 
 def _present(table: Table, names: Sequence[str]) -> list[int]:
-    found = table.parts.collect(lambda part: np.unique(_group_codes(part, names)))
+    found = table.parts.collect(lambda part: np.unique(group_codes(part, names)))
     return [int(code) for code in np.unique(np.concatenate(found))]
 
 
@@ -257,7 +249,9 @@ def _item_differences(
         x[:, 2 * judges + index] = x[:, judges + index] - x[:, index]
     old, new = (group_means(item[side], rows.labels[side], size) for side in sides)
     weight = _item_weights(items, next(iter(factors.values()), None))
-    return replace(items.rows, x=x, label=new - old, weight=weight)
+    place = items.rows.places.copy()
+    np.minimum.at(place, item, rows.places)
+    return replace(items.rows, x=x, label=new - old, weight=weight, place=place)
 
 
 def _split(linked: Sequence[Rows]) -> tuple[list[Rows], list[Rows]]:
@@ -293,6 +287,7 @@ def _stack(parts: Sequence[Sequence[Rows]]) -> list[Rows]:
                 np.concatenate([rows.units + start for rows, start in zip(pieces, starts, strict=False)]),
                 np.concatenate([rows.weights for rows in pieces]) if weighted else None,
                 np.concatenate(chances) if chances else None,
+                np.concatenate([rows.places for rows in pieces]),
             )
         )
     return _numbered_by_content(stacked)

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from llmeval.analysis.table.coded import item_codes, unit_codes
+from llmeval.analysis.table.coded import PLACE, item_codes, unit_codes
+from llmeval.analysis.table.units import Unit, find_unit
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
 from llmeval.read import read_scores
@@ -16,7 +18,7 @@ from llmeval.sampling.series import Part, Parts, Result
 from llmeval.scores.columns import Layout
 from llmeval.scores.formats.files import reading, table_path
 from llmeval.scores.inputs import default_names
-from llmeval.scores.schema import standard_name
+from llmeval.scores.schema import UNIT_COLUMNS, folded, standard_name
 
 try:
     import dask
@@ -80,17 +82,35 @@ def parquet_on_cluster(address: str, paths: Sequence[Path], options: Mapping[str
 
 def spread_out(
     source: Any, bounds: Bounds | None, keep: Sequence[str]
-) -> tuple[Parts[pd.DataFrame], pd.DataFrame]:
-    """Checked partitions that each hold whole units, and an empty table with their columns."""
+) -> tuple[Parts[pd.DataFrame], pd.DataFrame, Unit]:
+    """Checked partitions that each hold whole units, an empty table with their columns, and that unit."""
     files = source if isinstance(source, Files) else Files([(source, None)])
     cleaned = [_cleaned(frame, name, files.reading_options, bounds, keep) for frame, name in files.frames]
     table = cleaned[0] if len(cleaned) == 1 else dd.concat(cleaned)
-    example = table._meta
+    example = table._meta.assign(**{PLACE: np.int64(0)})
+    table = table.map_partitions(_with_places, meta=example)
     if "item" in example:
-        table = table.shuffle("item", ignore_index=True).map_partitions(_checked, keep, meta=example)
-    if "cluster" in example:
-        table = table.shuffle("cluster", ignore_index=True)
-    return _DaskParts(table.to_delayed()), example
+        table = table.shuffle("item", ignore_index=True).map_partitions(
+            _checked, [*keep, PLACE], meta=example
+        )
+    if "cluster" not in example and any(folded(name) in UNIT_COLUMNS for name in example):
+        table = table.persist()
+    unit = find_unit(_DaskParts(table.to_delayed()), example.columns.tolist(), on_dask=True)
+    if unit.column != "item":
+        example = unit.assign(example)
+        table = table.map_partitions(unit.assign, meta=example).shuffle("cluster", ignore_index=True)
+    return _DaskParts(table.to_delayed()), example, unit
+
+
+def gathered(frames: Parts[pd.DataFrame]) -> pd.DataFrame:
+    """The whole table on this machine, in its order."""
+    return pd.concat(frames.collect(lambda part: part)).sort_values(PLACE, ignore_index=True)
+
+
+def _with_places(part: pd.DataFrame, partition_info: Mapping[str, Any] | None = None) -> pd.DataFrame:
+    """Numbers that keep the rows' order through a shuffle."""
+    first = (partition_info or {"number": 0})["number"] << 32
+    return part.assign(**{PLACE: first + np.arange(len(part))})
 
 
 def _cleaned(

@@ -12,20 +12,24 @@ import numpy as np
 import pandas as pd
 
 from llmeval.analysis.options import AnalysisOptions
-from llmeval.analysis.table.coded import SIDE, Coded, code_table, with_both_sides
+from llmeval.analysis.table.coded import SIDE, Coded, code_table, metric_values, with_both_sides
 from llmeval.analysis.table.rounds import as_drawn, has_rounds
+from llmeval.analysis.table.units import find_unit
 from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.errors import InputError
 from llmeval.read import read_scores
 from llmeval.sampling.series import Column, Parts
-from llmeval.scores.schema import folded, judge_columns, standard_name
+from llmeval.scores.schema import folded, is_judge_name, judge_columns, standard_name
 from llmeval.scores.source import Tables
 from llmeval.text import counted
 
 # Below this share of the smallest model's items, items in common are chance meetings and not a design.
-_PAIRED_SHARE = 0.1
+PAIRED_SHARE = 0.1
 # A column with more values than this holds ids, and a result for each would mean nothing.
 _MOST_LEVELS = 10_000
+# Enough distinct labels to tell a scale of ratings from a continuous measure.
+_MOST_VALUES = 1_000
+FAILURE_RATE = "failed"
 
 
 class Partitioned(Protocol):
@@ -43,22 +47,50 @@ class Table:
     """`columns` describes the predictors: `rows.x`, then the categories. `frame` is None on a cluster.
 
     `asked` are the options as the user gave them. `left_out` holds notes on the rows and labels that were
-    set aside on opening.
+    set aside on opening. `unit` and `metric` name the independent unit and the label's column. `reopen`
+    starts again from another column, where the label decides which rows count.
     """
 
     parts: Parts[Coded]
     columns: tuple[Column, ...]
     levels: Mapping[str, Sequence[object]]
     asked: AnalysisOptions
-    label_range: Bounds
+    labels_seen: Floats
     has_covariates: bool
     frame: pd.DataFrame | None
     left_out: Sequence[str] = ()
+    unit: str = "item"
+    metric: str = "label"
+    reopen: "Callable[[str, AnalysisOptions], Table] | None" = None
 
     @cached_property
     def options(self) -> AnalysisOptions:
         """The options with the bounds of the label settled."""
-        return self.asked.for_labels(*self.label_range)
+        return self.asked.for_labels(self.labels_seen)
+
+    @property
+    def label_range(self) -> Bounds:
+        return value_range(self.labels_seen)
+
+    def measuring(self, name: str) -> "Table":
+        """The opened table with one of its `metrics` as the label, or with FAILURE_RATE. Call it first.
+
+        The bounds that were given for the label are dropped. A judge's missing score counts as skipped.
+        """
+        name = standard_name(name)
+        if name == "label":
+            return self
+        table = replace(self, asked=replace(self.asked, bounds=None))
+        if self.reopen and name != FAILURE_RATE:
+            parts = (table := self.reopen(name, table.asked)).parts
+        else:
+            parts = self.parts.map(partial(_with_metric, name))
+        if not any(parts.collect(lambda part: (np.isnan(part.rows.labels) & ~part.failed).any())):
+            parts = parts.map(lambda part: replace(part, rows=replace(part.rows, label_prob=None)))
+        elif is_judge_name(name):
+            parts = parts.map(_blanks_as_skipped)
+        seen = np.unique(np.concatenate(parts.collect(lambda part: _values_seen(part.rows.labels))))
+        return replace(table, parts=parts, labels_seen=seen, metric=name)
 
     def asking(self, **changes: Any) -> "Table":
         """The same rows and predictors, for a question with other options."""
@@ -102,7 +134,9 @@ class Table:
     def answered(self) -> tuple["Table", list[str]]:
         """Without the failed requests, and notes on all that is left out."""
         failures = self.count("model", where=lambda part: part.failed)
-        notes = [f"{model}: {failure_note(count)}" for (model,), count in sorted(failures.items())]
+        notes = [
+            f"{model}: left out {counted(n, 'failed request')}." for (model,), n in sorted(failures.items())
+        ]
         return self.where(lambda part: ~part.failed) if failures else self, [*self.left_out, *notes]
 
     def log_left_out(self) -> None:
@@ -122,7 +156,7 @@ class Table:
         """How many items each of `models` answered, and how many all of them did."""
 
         def counts(part: Coded) -> list[int]:
-            by_model, by_item = _answerers(models, part)
+            by_model, by_item = answerers(models, part)
             return [*by_model, int((by_item == len(models)).sum())]
 
         *own, shared = np.sum(self.parts.collect(counts), axis=0)
@@ -132,57 +166,97 @@ class Table:
         """The items that all `models` answered, or else the tasks: (table, whether paired, notes)."""
         table = self.having("model", models)
         own, shared = table.item_counts(models)
-        if shared > 0 and shared >= _PAIRED_SHARE * own.min():
-            if (own == shared).all():
-                return table, True, []
-            extra = (f"{n:,} of {model}" for model, n in zip(models, own - shared, strict=True) if n)
-            common = table.where(lambda part: (_answerers(models, part)[1] == len(models))[part.item])
-            return common, True, [f"Items that not every model answered are left out: {', '.join(extra)}."]
-        notes = [f"The models share {counted(shared, 'item')}, so they are compared on different items."]
+        paired = shared > 0 and shared >= PAIRED_SHARE * own.min()
+        table, notes = (
+            table.on_shared_items(models, own, shared) if paired else table.on_shared_tasks(models, shared)
+        )
+        return table, bool(paired), notes
+
+    def on_shared_items(self, models: Sequence[str], own: Ints, shared: int) -> tuple["Table", list[str]]:
+        """`own` and `shared` are the `item_counts`."""
+        if (own == shared).all():
+            return self, []
+        extra = (f"{n:,} of {model}" for model, n in zip(models, own - shared, strict=True) if n)
+        common = self.where(lambda part: (answerers(models, part)[1] == len(models))[part.item])
+        return common, [f"Items that not every model answered are left out: {', '.join(extra)}."]
+
+    def on_shared_tasks(self, models: Sequence[str], shared: int) -> tuple["Table", list[str]]:
+        notes = [f"The models share {counted(shared, 'item')}, so they are compared on different items too."]
+        if not shared:
+            notes = ["The models share no items, so they are compared on different ones."]
         if "task" not in self.levels:
-            return table, False, notes
-        holders = Counter(task for _, task in table.count("model", "task"))
+            return self, notes
+        holders = Counter(task for _, task in self.count("model", "task"))
         tasks = [task for task, count in holders.items() if count == len(models)]
         if not tasks:
             raise InputError(f"{' and '.join(models)} have no task in common, so they cannot be compared.")
         if others := sorted(str(task) for task in holders if task not in tasks):
             notes.append(f"Left out, since not every model has it: task {', '.join(others)}.")
-        return table.having("task", tasks), False, notes
+        return self.having("task", tasks), notes
 
 
-def failure_note(count: int) -> str:
-    return f"{counted(count, 'request')} failed and {'is' if count == 1 else 'are'} left out."
+def open_table(
+    source: ScoreTable, options: AnalysisOptions, by: Sequence[str] = (), metrics: Sequence[str] = ()
+) -> Table:
+    """Read and check `source`, keep what its rounds of labeling speak for, and code it.
 
-
-def open_table(source: ScoreTable, options: AnalysisOptions, by: Sequence[str] = ()) -> Table:
-    """Read and check `source`, keep what its rounds of labeling speak for, and code it."""
-    by, covariates = ([standard_name(name) for name in names] for names in (by, options.covariates))
+    `metrics` are the columns that `Table.measuring` may be asked for.
+    """
+    by, covariates, metrics = (
+        [standard_name(it) for it in names] for names in (by, options.covariates, metrics)
+    )
+    metrics = [name for name in dict.fromkeys(metrics) if name not in ("label", FAILURE_RATE)]
     if "label" in (*by, *covariates):
         raise InputError("The label cannot be a group or a covariate. Choose a column that every row has.")
+    wanted = [*by, *covariates, *metrics]
     if on_dask := hasattr(source, "npartitions"):
-        from llmeval.analysis.table.on_dask import spread_out
+        from llmeval.analysis.table.on_dask import gathered, spread_out
 
         if options.resampled:
             raise InputError(
                 f"The {options.interval} needs the table on one machine. Use the score interval."
             )
-        frames, example = spread_out(source, options.bounds, [*by, *covariates])
+        frames, example, unit = spread_out(source, options.bounds, wanted)
+        if has_rounds(example):
+            # Select drew from this table on one machine, so it fits on one.
+            example, on_dask = gathered(frames), False
     else:
-        example = read_scores(source, bounds=options.bounds, keep=[*by, *covariates])
-        frames = Parts([example])
+        example = read_scores(source, bounds=options.bounds, keep=wanted)
         if example.empty:
             raise InputError("The table has no rows.")
-    left_out: list[str] = []
-    if has_rounds(example):
-        # Select drew from this table on one machine, so it fits on one.
-        example, left_out = as_drawn(pd.concat(frames.collect(lambda part: part), ignore_index=True))
-        frames = Parts([example])
-    for name in (*by, *covariates):
+        unit = find_unit(Parts([example]), example.columns.tolist())
+        example = unit.assign(example)
+    for name in wanted:
         if name not in example:
             near = [column for column in example.columns if folded(column) == folded(name)]
             remedy = f"Write it as {near[0]!r}." if near else "Check its spelling."
             raise InputError(f"The table has no column {name!r}. {remedy}")
-    return replace(coded_table(frames, example, options, by, on_dask=on_dask), left_out=left_out)
+    names = {"unit": unit.name, "metric": str(example.attrs.get("metric", "label"))}
+    if on_dask:
+        return replace(coded_table(frames, example, options, by, metrics, on_dask=True), **names)
+
+    def with_label(name: str, options: AnalysisOptions) -> Table:
+        frame = example if name == "label" else example.assign(label=metric_values(example, name))
+        frame, left_out = as_drawn(frame)
+        table = coded_table(Parts([frame]), frame, options, by, metrics)
+        again = with_label if has_rounds(frame) or "opponent" in frame else None
+        return replace(table, left_out=left_out, reopen=again, **names)
+
+    return with_label("label", options)
+
+
+def _with_metric(name: str, part: Coded) -> Coded:
+    nothing = np.zeros(len(part), bool)
+    if name == FAILURE_RATE:
+        return replace(
+            part, rows=replace(part.rows, label=part.failed * 1.0), failed=nothing, skipped=nothing
+        )
+    return replace(part, rows=replace(part.rows, label=part.metrics[name]), skipped=nothing)
+
+
+def _blanks_as_skipped(part: Coded) -> Coded:
+    skipped = np.isnan(part.rows.labels) & ~part.failed
+    return replace(part, rows=replace(part.rows, label_prob=None), skipped=skipped)
 
 
 def coded_table(
@@ -190,6 +264,7 @@ def coded_table(
     example: pd.DataFrame,
     options: AnalysisOptions,
     by: Sequence[str] = (),
+    metrics: Sequence[str] = (),
     *,
     on_dask: bool = False,
 ) -> Table:
@@ -204,18 +279,18 @@ def coded_table(
     categories = list(dict.fromkeys([*implied, *(name for name in covariates if name not in numbers)]))
     coded = list(dict.fromkeys(["model", *by, *categories, *["opponent"] * ("opponent" in example)]))
 
-    parts = frames.map(lambda part: code_table(part, coded, numbers)).kept()
-    found = parts.collect(lambda part: (part.levels, value_range(part.rows.labels)))
+    parts = frames.map(lambda part: code_table(part, coded, numbers, metrics)).kept()
+    found = parts.collect(lambda part: (part.levels, _values_seen(part.rows.labels)))
     levels = {name: _in_order({level for own, _ in found for level in own[name]}, name) for name in coded}
     columns = (
         *map(Column, judges),
         *(Column(name, "number") for name in numbers),
         *(Column(name, "category", tuple(map(str, levels[name]))) for name in categories),
     )
-    label_range = min(low for _, (low, _) in found), max(high for _, (_, high) in found)
+    seen = np.unique(np.concatenate([values for _, values in found]))
     frame = None if on_dask else frames.collect(lambda whole: whole)[0]
     parts = parts.map(lambda part: part.with_levels(levels))
-    return Table(parts, columns, levels, options, label_range, bool(covariates), frame)
+    return Table(parts, columns, levels, options, seen, bool(covariates), frame)
 
 
 def _scales(frames: Parts[pd.DataFrame], judges: Sequence[str], bounds: Bounds) -> dict[str, Bounds]:
@@ -232,6 +307,12 @@ def value_range(values: Floats) -> Bounds:
     return np.fmin.reduce(values, initial=math.inf), np.fmax.reduce(values, initial=-math.inf)
 
 
+def _values_seen(labels: Floats) -> Floats:
+    """The distinct labels; if there are many, the extremes and an even sample of the others."""
+    values = np.unique(labels[~np.isnan(labels)])
+    return values[np.unique(np.linspace(0, len(values) - 1, min(len(values), _MOST_VALUES)).astype(int))]
+
+
 def _distinct(codes: Ints) -> int:
     return int(np.count_nonzero(np.bincount(codes)))
 
@@ -245,7 +326,7 @@ def _in_order(values: set[Any], column: str) -> list[object]:
     return sorted(values, key=lambda value: (isinstance(value, str), value))
 
 
-def _answerers(models: Sequence[str], part: Coded) -> tuple[list[int], Any]:
+def answerers(models: Sequence[str], part: Coded) -> tuple[list[int], Any]:
     """Each model's number of items, and each item's number of models."""
     by_item, by_model = np.zeros(part.item.max(initial=-1) + 1, dtype=np.int32), []
     for model in models:

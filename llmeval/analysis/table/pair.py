@@ -1,17 +1,27 @@
 """Two models of an opened table, prepared once for every analysis that compares them."""
 
+import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
+import numpy as np
 import pandas as pd
 
 from llmeval.analysis.comparison import Hypothesis
 from llmeval.analysis.options import AnalysisOptions
-from llmeval.analysis.table.coded import SIDE
+from llmeval.analysis.table.coded import SIDE, Coded, group_means, renumbered
 from llmeval.analysis.table.groups import Group, differences, linked_groups, task_mix
-from llmeval.analysis.table.opening import Table
+from llmeval.analysis.table.opening import PAIRED_SHARE, Table, answerers
+from llmeval.analysis.table.periods import balanced
 from llmeval.errors import InputError
 from llmeval.sampling.series import Parts, Rows
+from llmeval.scores.schema import USER_COLUMNS, folded
+from llmeval.stats.estimator import MIN_LABELED
+
+# Unshared items that would add less than this share of the information are not worth the loss of pairing.
+_WORTHWHILE = 0.05
+# A user with this many times the average number of rows starts to limit a sequential test's stakes.
+_HEAVY = 4
 
 
 @dataclass(frozen=True)
@@ -19,8 +29,9 @@ class Pair:
     """A baseline and a candidate, and the rows on which they can be compared.
 
     `relevant` holds all of their rows, failed requests too; for battles, those against one opponent.
-    `common` holds the answered ones on common ground: the items that both answered if `paired`, else the
-    tasks that both have. `notes` say what was left out on the way.
+    `common` holds the answered ones on common ground: the items that both answered if `all_shared`, else
+    also the others, weighted to the same tasks and times. `paired` says that most items are shared, and
+    `drifts` that the split of the others changes along the file. `notes` say what was done on the way.
     """
 
     hypothesis: Hypothesis
@@ -28,6 +39,8 @@ class Pair:
     common: Table
     paired: bool
     notes: tuple[str, ...]
+    all_shared: bool = True
+    drifts: bool = False
 
     @classmethod
     def of(cls, table: Table) -> "Pair":
@@ -40,8 +53,29 @@ class Pair:
             raise InputError(
                 f"Every request of {silent[0]} failed, so there is nothing to compare. Resume the run."
             )
-        common, paired, unshared_notes = answered.on_common_ground(hypothesis.models)
-        return cls(hypothesis, relevant, common, paired, (*opponent_notes, *failure_notes, *unshared_notes))
+        models, notes = hypothesis.models, [*opponent_notes, *failure_notes]
+        if by_user := _has_heavy_users(answered):
+            answered = replace(answered, parts=answered.parts.map(_units_alike))
+            notes.append(
+                f"The result is a mean over {table.unit}: each counts the same, however many rows it has."
+            )
+        own, shared = answered.item_counts(models)
+        # Unshared items are worth this many pairs of independent responses.
+        unshared = 2 * np.prod(own - shared, dtype=float) / max((own - shared).sum(), 1)
+        shared_weight = _shared_weight(answered, models, own.min(), shared, unshared)
+        if shared_weight == math.inf:
+            common, left_out = answered.on_shared_items(models, own, shared)
+            return cls(hypothesis, relevant, common, True, (*notes, *left_out))
+        common, left_out = answered.on_shared_tasks(models, shared)
+        weighted, drifts = balanced(common, models, shared_weight, by_user)
+        notes += left_out
+        if drifts:
+            notes.append(
+                "The models' shares change along the file, so both were weighted to the same periods."
+            )
+        # The shift tests take no weights.
+        common = common if table.asked.assume else weighted
+        return cls(hypothesis, relevant, common, bool(shared >= unshared), tuple(notes), False, drifts)
 
     @property
     def models(self) -> tuple[str, str]:
@@ -58,8 +92,9 @@ class Pair:
             raise InputError(
                 "A sequential comparison needs the table on one machine. Pass a file or a DataFrame."
             )
-        rows = self.common.frame.drop(columns=["opponent", SIDE], errors="ignore").reset_index(drop=True)
-        return rows.take(self.common.whole.position)
+        rows = self.common.frame.drop(columns=["opponent", "status", SIDE], errors="ignore")
+        coded = self.common.whole
+        return rows.reset_index(drop=True).take(coded.position).assign(label=coded.rows.labels)
 
     def series(self, split: bool = True) -> tuple[list[Group], Parts[list[Rows]] | None]:
         """The items' differences if labels come in whole items; else the baseline's rows and the candidate's.
@@ -67,13 +102,61 @@ class Pair:
         For `split` and the second value, see `linked_groups`.
         """
         table = self.common
-        mix = task_mix(self.options.macro, self.paired or self.options.sequential)
-        whole_items = self.paired and self.options.method == "auto"
+        mix = task_mix(self.options.macro, paired=True)
+        whole_items = self.all_shared and self.options.method == "auto"
         if whole_items and (gaps := differences(table, self.models, mix, split)):
             return [gaps], None
         found, rest = linked_groups(table, mix, split)
         step = 1 if found[0].key[0] == self.models[0] else -1
         return found[::step], rest.map(lambda rows: rows[::step])
+
+
+def _has_heavy_users(table: Table) -> bool:
+    """A sequential test can stake only as much as its heaviest unit allows, so there users count the same."""
+    if not table.asked.sequential or folded(table.unit) not in USER_COLUMNS or table.frame is None:
+        return False
+    sizes = np.bincount(renumbered(table.whole.rows.units))
+    return bool(sizes.max() > _HEAVY * sizes.mean())
+
+
+def _units_alike(part: Coded) -> Coded:
+    model, n_models = part.codes["model"], len(part.levels["model"])
+    item, unit = (renumbered(codes * n_models + model) for codes in (part.item, part.rows.units))
+    items_in_unit = np.bincount(unit, 1 / np.bincount(item)[item])[unit]
+    return replace(part, rows=replace(part.rows, weight=part.rows.weights / items_in_unit))
+
+
+def _shared_weight(
+    table: Table, models: tuple[str, str], fewest: int, shared: int, unshared: float
+) -> float | None:
+    """How many unshared items a shared one is worth: inf to use those alone, None to ignore the pairing."""
+    if not shared or not unshared:
+        return math.inf if shared else None
+    n, first, second, squares, gaps, *labels = np.sum(
+        table.parts.collect(partial(_overlap_sums, models)), axis=0
+    )
+    if n and min(labels) < MIN_LABELED and shared >= PAIRED_SHARE * fewest:
+        return math.inf
+    if table.asked.sequential:
+        return math.inf if shared >= unshared else None
+    # The variance of a paired difference over an unpaired one's; few labels cannot move it far from 1.
+    apart = squares - (first**2 + second**2) / max(n, 1)
+    together = gaps - (second - first) ** 2 / max(n, 1)
+    ratio = min(
+        (n * (together / apart if apart > 1e-12 * squares else 1) + MIN_LABELED) / (n + MIN_LABELED), 1.0
+    )
+    return math.inf if unshared * ratio < _WORTHWHILE * shared else float(1 / ratio)
+
+
+def _overlap_sums(models: tuple[str, str], part: Coded) -> list[float]:
+    """Of items labeled for both: n, Σold, Σnew, Σ(old² + new²), Σ(new - old)²; then unshared labels."""
+    size, sides = part.item.max(initial=-1) + 1, [part.having("model", [model]) for model in models]
+    old, new = (group_means(part.item[side], part.rows.labels[side], size) for side in sides)
+    both = ~np.isnan(old + new)
+    alone = answerers(models, part)[1] == 1
+    labels = [np.count_nonzero(alone & ~np.isnan(it)) for it in (old, new)]
+    old, new = old[both], new[both]
+    return [both.sum(), old.sum(), new.sum(), old @ old + new @ new, (new - old) @ (new - old), *labels]
 
 
 def hypothesis_of(table: Table) -> Hypothesis:

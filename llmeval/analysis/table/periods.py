@@ -1,25 +1,66 @@
-"""Weight split traffic so that both models stand on the same periods of the file, and the same tasks."""
+"""Weight the items that only one of two models answered, so that both stand on the same tasks and times."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from llmeval.analysis.table.coded import group_means, renumbered
-from llmeval.analysis.table.opening import Table
-from llmeval.sampling.periods import weights_of_log
-from llmeval.sampling.series import Parts
+from llmeval.analysis.table.coded import Coded, group_means, renumbered
+from llmeval.analysis.table.opening import Table, answerers
+from llmeval.arrays import Bools, Floats, Ints
+from llmeval.sampling.periods import balancing_weights, split_drift, weights_of_log
+
+# The drift, a Kolmogorov-Smirnov statistic, that a steady split exceeds in one log in 20, and in 1,000.
+_LIKELY_DRIFT, _CERTAIN_DRIFT = 1.36, 1.95
 
 
-def balanced_over_time(table: Table, models: tuple[str, str]) -> Table:
-    """Rows of a period in which only one model served are left out."""
-    coded = table.whole
-    rows, served = coded.rows, coded.having("model", models[1:]).astype(int)
-    unit, item = (renumbered(2 * codes + served) for codes in (rows.units, coded.item))
-    size = unit.max() + 1
-    facts = [served, coded.codes.get("task", 0 * served), coded.position, rows.labels, *rows.x.T]
-    model, task, position, *outcomes = (group_means(unit, it.astype(float), size) for it in facts)
-    unit_of_item = np.empty(item.max() + 1, dtype=np.int64)
-    unit_of_item[item] = unit
-    weight = weights_of_log(model.astype(int), task.astype(int), position, np.array(outcomes).T, unit_of_item)
-    weighted = replace(coded, rows=replace(rows, weight=rows.weights * weight[item]))
-    return replace(table, parts=Parts([weighted[weight[item] > 0]]))
+def balanced(
+    table: Table, models: tuple[str, str], shared_weight: float | None, by_unit: bool
+) -> tuple[Table, bool]:
+    """The weighted table, and whether the split between the models surely drifts along the file.
+
+    Shared items get `shared_weight`, or with None are weighted like the others. Where the split is even an
+    item weighs 1, or with `by_unit` a unit does. Rows of a task or period in which only one model served are
+    left out. The periods cost some precision, so one look uses them only if the split drifts.
+    """
+    facts = np.hstack(table.parts.collect(partial(_facts_by_unit, models, shared_weight is None)))
+    start, model, task, items, *outcomes = facts[:, np.lexsort(facts[1::-1])]
+    served, task = model.astype(int), task.astype(int)
+    unit = np.arange(len(start)).repeat(1 if by_unit else items.astype(int))
+    weight = steady = balancing_weights(task[unit], served[unit])
+    drift = split_drift(served, np.bincount(unit, weight).astype(float))
+    if drift > _LIKELY_DRIFT or table.asked.sequential:
+        weight = weights_of_log(served, task, start, np.array(outcomes).T, unit)
+    # A file that holds one model after the other is one period, however its split looks.
+    drifts = drift > _CERTAIN_DRIFT and not np.allclose(weight, steady)
+    of_unit, key = 2 * np.bincount(unit, weight) / np.bincount(unit), 2 * start + model
+
+    def weighted(part: Coded) -> Coded:
+        chosen, unit, served, start = _units(models, shared_weight is None, part)
+        factor = np.full(len(part), shared_weight or 0.0)
+        factor[chosen] = of_unit[np.searchsorted(key, 2 * start[unit] + served)]
+        return replace(part, rows=replace(part.rows, weight=part.rows.weights * factor))[factor > 0]
+
+    return replace(table, parts=table.parts.map(weighted).kept()), drifts
+
+
+def _units(models: tuple[str, str], all_items: bool, part: Coded) -> tuple[Bools, Ints, Ints, Floats]:
+    """The rows to balance; their units and models; and each unit's first place in the file."""
+    chosen = all_items | (answerers(models, part)[1] == 1)[part.item]
+    served = part.having("model", models[1:])[chosen].astype(int)
+    unit = renumbered(2 * part.rows.units[chosen] + served)
+    start = np.full(unit.max(initial=-1) + 1, np.inf)
+    np.minimum.at(start, unit, part.rows.places[chosen].astype(float))
+    return chosen, unit, served, start
+
+
+def _facts_by_unit(models: tuple[str, str], all_items: bool, part: Coded) -> Floats:
+    """Each unit's first place, model, task, number of items, mean label and mean scores."""
+    chosen, unit, served, start = _units(models, all_items, part)
+    own = part[chosen]
+    model, task = np.zeros((2, len(start)))
+    model[unit] = served
+    np.maximum.at(task, unit, own.codes.get("task", 0))
+    first = np.unique(2 * own.item + served, return_index=True)[1]
+    outcomes = (group_means(unit, it, len(start)) for it in (own.rows.labels, *own.rows.x.T))
+    return np.array([start, model, task, np.bincount(unit[first], minlength=len(start)), *outcomes])
