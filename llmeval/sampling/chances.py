@@ -88,7 +88,7 @@ def find_chances(series: Series) -> Chances:
     if len(labeled) in (0, sum(series.collect(len))):
         return Chances(core.label_prob, fitted=core.label_prob)
     known = core[labeled]
-    if known.place is not None and not scores_differ_where_labeled(series, _REFUSAL_LEVEL):
+    if known.place is not None and not scores_differ_where_labeled(series, _GAP_LEVEL):
         core = replace(core, place=None)
     axes, recorded = find_axes(series.columns, core, labeled), known.label_prob
     # Labels in one unit are not independent evidence of selection.

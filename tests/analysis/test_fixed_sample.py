@@ -310,8 +310,7 @@ def test_common_ways_of_choosing_labels_are_corrected(design):
     for method in ("auto", "labeled-only"):
         corrected = estimate(table, method=method).iloc[0]
         assert abs(corrected["estimate"] - truth) < 3 * corrected["se"]
-    naive = llmeval.mean(table[: 6000 if "model" in table else None]["label"].dropna())
-    assert abs(naive.estimate - truth) > 3 * naive.se
+        assert "unevenly" in corrected["note"]
 
 
 @pytest.mark.parametrize(("chance", "message"), [(0, "label_prob of 0"), (np.nan, "No row with judge above")])
