@@ -11,6 +11,7 @@ from llmeval.arrays import Bounds, Floats, Ints
 from llmeval.errors import InputError
 from llmeval.sampling.chances import Chances, find_chances
 from llmeval.sampling.series import Rows, Series, totals, weighted_mean
+from llmeval.stats import tails
 from llmeval.stats.calibration.calibrator import Calibration, Calibrator
 from llmeval.stats.calibration.curves import Curve
 from llmeval.stats.calibration.methods import LABELED_ONLY, MethodSpec, Moments, method_for
@@ -33,10 +34,11 @@ def fit_series(series: Series, options: Options) -> "Fit":
     n_unlabeled = len(core) - len(known) + sum(series.rest.collect(len))
     units = known.n_units
     has_scores = series.predictive and bool(series.predictors)
-    assisted = has_scores and n_unlabeled > 0 and method is not LABELED_ONLY
+    assisted = has_scores and n_unlabeled > 0 and method is not LABELED_ONLY and units >= MIN_LABELED
     census = options.population == "finite" and n_unlabeled == 0
-    needed = MIN_LABELED if assisted else 1 if census else 2
-    _require_labels(known, units, needed, may_be_constant=options.bounds is not None or census)
+    # The bounds say how far one label can be off, but not how far a cluster's labels go together.
+    needed = 1 if census or (options.bounds and len(known) <= 1) else 2
+    _require_labels(known, units, needed, range_matters=options.bounds is None and not census)
 
     # A named method on bare arrays is the published one, which takes the labels for a random sample.
     checked = method.adaptive or core.place is not None
@@ -79,7 +81,17 @@ class Fit:
 
     @property
     def note(self) -> str:
-        """What the user should know of the labels' weights."""
+        """What the user should know of the labels' weights, and of choices that could not be followed."""
+        notes, options = [self._weights_note], self.options
+        wanted_scores = self.series.predictive and self.series.predictors and options.method != "labeled-only"
+        if wanted_scores and self.n_unlabeled and self.units < MIN_LABELED:
+            notes.append(f"From the labels alone, since the scores need {MIN_LABELED} labeled items.")
+        if options.interval != "score" and np.ptp(self.calibrator.rows.labels) == 0:
+            notes.append(f"All labels are equal, so the score interval is used, not {options.interval}.")
+        return " ".join(filter(None, notes))
+
+    @property
+    def _weights_note(self) -> str:
         if self.chances is not None and not self.n_unlabeled and np.ptp(self.chances):
             return (
                 "Every row is labeled, so they are taken for a sample and weighted by label_prob. "
@@ -95,7 +107,7 @@ class Fit:
     def residual(self) -> Floats:
         """Each core row's weighted label - f; 0 where there is no label."""
         values = np.zeros(len(self.series.core))
-        values[self.labeled] = self._residual_weight * (self.calibrator.rows.labels - self._fitted_labels)
+        values[self.labeled] = self.residual_weight * (self.calibrator.rows.labels - self._fitted_labels)
         return values
 
     @property
@@ -104,7 +116,11 @@ class Fit:
         known, values = self.calibrator.rows, np.zeros((2, len(self.series.core)))
         low, high = self.options.bounds or _plausible_range(known.labels)
         fitted = self._fitted_labels.clip(low, high)
-        sizes = self._residual_weight * np.array([fitted - low, high - fitted])
+        errors = np.array([fitted - low, high - fitted])
+        if self.options.bounds is None:
+            seen = known.labels - fitted
+            errors = np.maximum(errors, [[tails.reach(sign * seen, known.labels)] for sign in (-1, 1)])
+        sizes = self.residual_weight * errors
         if self.clustered:
             sizes *= _cluster_error_fraction(known, self.residual[self.labeled], sizes, self.units)
         values[:, self.labeled] = sizes
@@ -209,7 +225,7 @@ class Fit:
         return self._labeled_mean + self._scale * (f - float(weight @ f))
 
     @cached_property
-    def _residual_weight(self) -> Floats:
+    def residual_weight(self) -> Floats:
         """The labels' weights, with the small-sample and finite-population corrections to the variance."""
         weight, options = self.calibrator.rows.weights, self.options
         if options.interval == "score" and self.method is not LABELED_ONLY:
@@ -255,18 +271,20 @@ def _cluster_error_fraction(known: Rows, residual: Floats, max_residual: Floats,
     return min(float(together / (len(known) / units * (residual @ residual) + whole or 1)), 1.0)
 
 
-def _require_labels(known: Rows, units: int, needed: int, may_be_constant: bool) -> None:
+def _require_labels(known: Rows, units: int, needed: int, range_matters: bool) -> None:
     if units < needed:
         clusters = "" if units == len(known) else " (a cluster, or an item's samples, counts once)"
         raise InputError(
             f"{counted(units, 'labeled item')}, and an estimate needs {needed}{clusters}. "
             f"Label {needed - units} more, drawn at random."
         )
-    if not may_be_constant and np.ptp(known.labels) == 0:
+    if range_matters and np.ptp(known.labels) == 0:
         raise InputError(
             f"Every labeled value is {known.labels[0]:g} and the labels' range is unknown, so no interval "
             "is honest. Give the bounds of the scale."
         )
+    if range_matters:
+        tails.require_a_mean(known.labels)
     if known.label_prob is not None and not (known.label_prob > 0).all():
         raise InputError(
             "A labeled row has an empty or zero label_prob. Fill it in, with 1 for a row that was sure "

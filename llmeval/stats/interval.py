@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
@@ -12,12 +13,15 @@ from llmeval.sampling.series import totals
 from llmeval.stats.calibration.methods import method_for
 from llmeval.stats.options import Options
 
-# More residuals than this are pooled into as many bins, which keeps a leaderboard's many intervals quick.
+# More residuals than this are pooled into as many bins, which keeps the search for a p-value quick.
 _MOST_POINTS = 1024
 # Past this, the normal tail is smaller than the smallest float.
 _LARGEST_Z = 38.0
 # Leaves math.expm1 short of overflow.
 _LARGEST_EXPONENT = 600.0
+# A residual below this share of the largest possible one is rounding error.
+_ROUNDING = 1e-9
+_TINY = np.finfo(float).tiny
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Uncertainty:
 
     With `at_least_t`, the score interval is no narrower than Student's: `max_residual` does not bound what
     a unit could hold. `replicates` holds the bootstrap's estimates, where that interval was asked for.
+    `doubt` is how far down and up another reading of the data would move the estimate; the ends allow for it.
     """
 
     estimate: float
@@ -35,6 +40,15 @@ class Uncertainty:
     options: Options
     at_least_t: bool = False
     replicates: Floats | None = None
+    doubt: Bounds = (0.0, 0.0)
+
+    @cached_property
+    def _scored(self) -> bool:
+        """The other intervals take their width from the residuals, and would have none if those were 0."""
+        return (
+            self.options.interval == "score"
+            or abs(self.residual).max() <= _ROUNDING * self.max_residual.max()
+        )
 
     @cached_property
     def centre(self) -> float:
@@ -45,12 +59,12 @@ class Uncertainty:
     @property
     def reported(self) -> float:
         """A named method's estimate stays as published, unless that would put it outside its interval."""
-        as_published = self.options.interval != "score" and not method_for(self.options.method).adaptive
+        as_published = not self._scored and not method_for(self.options.method).adaptive
         return self.estimate if as_published else self.centre
 
     @property
     def se(self) -> float:
-        if self.options.interval != "score":
+        if not self._scored:
             return math.sqrt(self.variance)
         # Labels that all agree with their predictions do not rule errors out: count half of one.
         unseen = max(self._unseen_errors) ** 2 / 2 - float(self.residual @ self.residual)
@@ -61,13 +75,14 @@ class Uncertainty:
         options = self.options
         z = z or -NormalDist().inv_cdf(options.tail)
         least, most = self.options.bounds or (-math.inf, math.inf)
-        if self.replicates is not None:
-            low, high = np.quantile(self.replicates, [options.tail, 1 - options.tail])
-        elif options.interval == "score":
-            low = max(self.centre - self._half_width(z, upward=False), least)
-            high = min(self.centre + self._half_width(z, upward=True), most)
+        down, up = self.doubt
+        if self._scored:
+            low = max(self.centre - down - self._half_width(z, upward=False), least)
+            high = min(self.centre + up + self._half_width(z, upward=True), most)
+        elif self.replicates is not None:
+            low, high = np.quantile(self.replicates, [options.tail, 1 - options.tail]) + np.array([-down, up])
         else:
-            low, high = self.estimate - z * self.se, self.estimate + z * self.se
+            low, high = self.estimate - down - z * self.se, self.estimate + up + z * self.se
         return (
             min(least, float(high)) if options.alternative == "less" else float(low),
             max(most, float(low)) if options.alternative == "greater" else float(high),
@@ -75,7 +90,8 @@ class Uncertainty:
 
     def p_value(self, null: float) -> float:
         """The least alpha at which the interval leaves `null` out."""
-        if self.replicates is not None:
+        null += float(np.clip(self.reported - null, -self.doubt[1], self.doubt[0]))
+        if self.replicates is not None and not self._scored:
             sides = (self.replicates <= null, self.replicates >= null)
             greater, less = ((1 + int(side.sum())) / (1 + len(side)) for side in sides)
         else:
@@ -87,7 +103,7 @@ class Uncertainty:
     def _z_score(self, null: float) -> float:
         from scipy.optimize import brentq
 
-        scored = self.options.interval == "score"
+        scored = self._scored
         gap = float((self.centre if scored else self.estimate) - null)
         if gap == 0 or self.se == 0:
             return math.copysign(_LARGEST_Z, gap) if gap else 0.0
@@ -123,14 +139,26 @@ class Uncertainty:
         count = len(self.residual)
         residual_variance = count * float(shares @ values**2)
         seen = _tilted_shift(count * (values if upward else -values), shares, z * z / count)
-        if residual_variance > self.variance:
-            seen *= math.sqrt(self.variance / residual_variance)
-        unseen = self._unseen_errors[upward] * count * z * z / (count + z * z)
-        if self.at_least_t and count > 1:
-            # Wallace's close upper bound on Student's quantile, times the unbiased standard error.
-            student = count * math.expm1(min(z * z / (count - 1.5), _LARGEST_EXPONENT))
-            seen = max(seen, math.sqrt(student * min(residual_variance, self.variance)))
-        return math.sqrt(max(seen, unseen) ** 2 + z * z * max(self.variance - residual_variance, 0.0))
+        unseen = self._unseen_errors[upward]
+        return float(half_width(z, seen, unseen, count, residual_variance, self.variance, self.at_least_t))
+
+
+def half_width(
+    z: float, seen: Any, unseen: Any, count: Any, residual_variance: Any, variance: Any, at_least_t: bool
+) -> Any:
+    """Of one score interval, or of arrays of them.
+
+    `seen` is the shift that the `count` residuals allow, and `unseen` the size of one error that none shows.
+    The `variance` is theirs plus that of the predictions.
+    """
+    of_labels = np.minimum(residual_variance, variance)
+    seen = seen * np.sqrt(of_labels / np.maximum(residual_variance, _TINY))
+    if at_least_t:
+        # Wallace's close upper bound on Student's quantile, times the unbiased standard error.
+        student = count * np.expm1(np.minimum(z * z / np.maximum(count - 1.5, 0.5), _LARGEST_EXPONENT))
+        seen = np.maximum(seen, np.sqrt(student * of_labels))
+    shift = np.maximum(seen, unseen * count * z * z / (count + z * z))
+    return np.sqrt(shift**2 + z * z * (variance - of_labels))
 
 
 def size_biased_mean(sizes: Floats, shares: Floats) -> float:

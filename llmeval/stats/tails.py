@@ -1,0 +1,73 @@
+"""How far values without known bounds, such as latency, may reach beyond those seen.
+
+A sample of skewed values usually lacks the rare large ones that hold much of the mean, and then also
+understates its own spread. So the tail is extended as a power law: Hill's estimate of its index, and
+Weissman's of a quantile past the largest value.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from llmeval.arrays import Floats
+from llmeval.errors import InputError
+
+# Up to this skewness the score interval covers unaided. Thirty normal values exceed it once in a hundred.
+_MILD_SKEW = 1.0
+# Labels with no more values than this are ratings, which have no tail.
+_SCALE_POINTS = 11
+# A value counts as possible if one in this many samples holds it: with fewer, all would hardly be missed.
+_RARITY = 4
+# The tail ends at this multiple of the largest value seen. A power law says little about what lies further.
+_FURTHEST = 8.0
+# Where this many of the largest values lie close together, they mark a ceiling, such as a timeout.
+_TOP = 4
+
+
+class _Tail(NamedTuple):
+    """`index` is 1 or more for a law without a mean; it comes from `count` values."""
+
+    index: float
+    count: int
+    reach: float
+    has_ceiling: bool
+
+
+def reach(errors: Floats, labels: Floats) -> float:
+    """How far the upper tail of `errors` in predicting `labels` may reach, or 0 if they have no long one."""
+    tail = _upper_tail(errors)
+    return tail.reach if tail and not _is_scale(labels) else 0.0
+
+
+def require_a_mean(labels: Floats) -> None:
+    """Refuse labels whose tail is, by two standard errors, too long to have a mean."""
+    tails = filter(None, map(_upper_tail, (labels, -labels)))
+    too_long = any(it.index > 1 + 2 / math.sqrt(it.count) and not it.has_ceiling for it in tails)
+    if too_long and not _is_scale(labels):
+        raise InputError(
+            f"The values are too skewed for an interval of their mean: their median is "
+            f"{np.median(labels):.3g}, yet they run from {labels.min():.3g} to {labels.max():.3g}. Give "
+            "the least and the most that a value can be with --bounds, or look at a quantile."
+        )
+
+
+def _is_scale(labels: Floats) -> bool:
+    return len(np.unique(labels)) <= _SCALE_POINTS
+
+
+def _upper_tail(values: Floats) -> _Tail | None:
+    centred = values - values.mean()
+    squares = centred * centred
+    if squares @ centred <= _MILD_SKEW * len(values) * squares.mean() ** 1.5:
+        return None
+    middle = float(np.median(values))
+    excess = np.sort(values[values > middle] - middle)[::-1]
+    count = min(math.isqrt(len(values)), len(excess) - 1)
+    if count < _TOP - 1:
+        return None
+    index = float(np.log(excess[:count] / excess[count]).mean())
+    top_spread = excess[0] / excess[_TOP - 1]
+    log_quantile = math.log(excess[count] / excess[0]) + index * math.log(_RARITY * count)
+    growth = math.exp(np.clip(log_quantile, 0, min(2 * math.log(top_spread), math.log(_FURTHEST))))
+    return _Tail(index, count, middle + growth * excess[0], top_spread < 2)
