@@ -204,7 +204,7 @@ def test_quantiles_cover_and_gain_from_the_judge():
     ("arguments", "options", "message"),
     [
         (([3] * 20,), {}, "Give the bounds"),
-        (([1, 0] * 3, [1, 0] * 3, [1] * 9), {}, "needs 10. Label 4 more"),
+        (([3],), {}, "needs 2. Label 1 more"),
         (([],), {}, "0 labeled items"),
         (([1, 0, 7],), {"bounds": (0, 5)}, "7 is outside"),
         (([1, None],), {}, "one finite number per row"),
