@@ -3,6 +3,7 @@ from .analysis.comparison import Comparison as Comparison
 from .analysis.diagnostics import diagnose as diagnose
 from .analysis.diff import diff as diff
 from .analysis.estimate import estimate as estimate
+from .analysis.gate.gate import gate as gate
 from .analysis.plan.plan import plan as plan
 from .analysis.rank import rank as rank
 from .analysis.select.select import select as select

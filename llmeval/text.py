@@ -17,6 +17,15 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def listing(names: Sequence[str], most: int = 4) -> str:
+    """
+    >>> listing(["a", "b", "c"]), listing("abcdef")
+    ('a, b and c', 'a, b, c and 3 others')
+    """
+    *first, last = names if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1:,} others"]
+    return f"{', '.join(first)} and {last}" if first else last
+
+
 def figure(value: float, style: str = ".4f") -> str:
     return "-" if math.isnan(value) else format(value, style)
 

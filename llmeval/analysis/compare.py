@@ -7,12 +7,15 @@ from operator import attrgetter
 
 from llmeval.analysis.bracket import bracket
 from llmeval.analysis.comparison import Comparison
-from llmeval.analysis.options import AnalysisOptions
-from llmeval.analysis.table.missing import filled, missing_notes, n_missing
+from llmeval.analysis.options import AnalysisOptions, listed
+from llmeval.analysis.slices import slice_table
+from llmeval.analysis.table.missing import missing_notes, n_missing
 from llmeval.analysis.table.opening import ScoreTable, open_table
 from llmeval.analysis.table.pair import Pair
+from llmeval.analysis.table.passes import disagreeing, disagreement_note, settled
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
+from llmeval.scores.schema import standard_name
 from llmeval.stats.contrast import Joint
 from llmeval.stats.mean import summarise
 from llmeval.stats.options import (
@@ -46,6 +49,9 @@ def compare(
     macro: bool = False,
     min_bin_size: int = 1,
     failures: Failures = "unknown",
+    by: str | None = None,
+    pass_at: int | None = None,
+    pass_all: int | None = None,
 ) -> Comparison:
     """Test whether the candidate is better than the baseline.
 
@@ -95,6 +101,11 @@ def compare(
         How failed requests count. "unknown" takes the worst value for each end of the interval, so failures
         can delay a verdict and never cause one. "wrong" gives them the worst label. "ignore" leaves them out,
         which is safe only if they have nothing to do with the item.
+    by : str, optional
+        Also compare within each value of this column, such as "category". The result's `slices` has them.
+    pass_at, pass_all : int, optional
+        With several samples of each item and labels of 0 or 1: measure the chance that at least one of this
+        many tries passes (pass@k), or that all of them do (pass^k).
 
     Returns
     -------
@@ -122,7 +133,12 @@ def compare(
     >>> compare(rows.assign(label=[0] * 15 + [1] * 65), "old", "new").verdict
     'better'
     """
-    return compare_pair(Pair.of(open_table(table, AnalysisOptions.among(locals()))))
+    options, columns = AnalysisOptions.among(locals()), [standard_name(name) for name in listed(by)]
+    if len(columns) > 1 or "model" in columns:
+        raise InputError("by takes one column that describes the items, such as their category.")
+    pair = Pair.of(open_table(table, options, columns))
+    result = compare_pair(pair)
+    return replace(result, slices=slice_table(pair, columns[0], compare_pair)) if columns else result
 
 
 def compare_pair(pair: Pair) -> Comparison:
@@ -134,21 +150,24 @@ def compare_pair(pair: Pair) -> Comparison:
         cautions.append("The p-value tests a loss of exactly the margin, and not a tie.")
     missing, cost = n_missing(table), 0.0
     if not missing:
-        result = _test(
-            Pair.of(filled(table, ())) if table.count("model", where=attrgetter("failed")) else pair
-        )
+        altered = pair.options.k or table.count("model", where=attrgetter("failed"))
+        result = compare_known(Pair.of(settled(table, ())) if altered else pair)
     else:
-        lower, upper = (_test(Pair.of(filled(table, [model]))) for model in pair.models)
+        lower, upper = (compare_known(Pair.of(settled(table, [model]))) for model in pair.models)
         seen = None
-        if pair.options.failures != "wrong":
+        if pair.options.failures != "wrong" and not pair.options.k:
             with suppress(InputError):
-                seen = _test(pair)
+                seen = compare_known(pair)
         result, cost = bracket(lower, upper, seen), upper.estimate - lower.estimate
     notes = (*cautions, *missing_notes(table, cost), *result.notes)
-    return replace(result, notes=notes, metric=table.metric, unit=table.unit, n_missing=missing)
+    metric = pair.options.pass_rate if pair.options.k else table.metric
+    if pair.options.k:
+        notes += tuple(f"{model}: {disagreement_note(it)}" for (model,), it in disagreeing(table).items())
+    return replace(result, notes=notes, metric=metric, unit=table.unit, n_missing=missing)
 
 
-def _test(pair: Pair) -> Comparison:
+def compare_known(pair: Pair) -> Comparison:
+    """The test of the answered rows as they stand, with no allowance for missing values."""
     if pair.options.assume is not None:
         from llmeval.analysis.shift.compare import compare_assuming
 

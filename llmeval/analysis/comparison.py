@@ -8,7 +8,7 @@ import pandas as pd
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError, require_alpha, require_choice
 from llmeval.stats.options import ALTERNATIVES, Alternative, require_margin
-from llmeval.text import Displayed, counted, decimal_style, span
+from llmeval.text import Displayed, aligned, counted, decimal_style, figure, listing, span
 
 Verdict = Literal["better", "not worse", "worse", "inconclusive"]
 
@@ -113,6 +113,9 @@ class Comparison(Displayed, Hypothesis):
         What was taken as one independent draw: "item", "question", "cluster" or a column of users.
     n_missing : int
         The failed requests and skipped labels that were counted at their worst.
+    slices : DataFrame or None
+        With `by`, a row for each value, worst first: `estimate`, `low`, `high`, `verdict`, `n_labeled`, and a
+        `note` where the labels allow no comparison. The error rate `alpha` covers all rows together.
     """
 
     estimate: float
@@ -135,6 +138,14 @@ class Comparison(Displayed, Hypothesis):
     metric: str = "label"
     unit: str = "item"
     n_missing: int = 0
+    slices: pd.DataFrame | None = field(default=None, compare=False)
+
+    @property
+    def worse_slices(self) -> list[str]:
+        """The values of `by` on which the candidate is shown to be worse."""
+        if self.slices is None:
+            return []
+        return [str(value) for value in self.slices.iloc[:, 0][self.slices["verdict"] == "worse"]]
 
     @property
     def far_behind(self) -> bool:
@@ -146,7 +157,10 @@ class Comparison(Displayed, Hypothesis):
     @property
     def decision(self) -> str:
         """The verdict as a sentence."""
-        return self.decision_with(f"{self.margin:g}")
+        sentence = self.decision_with(f"{self.margin:g}")
+        if self.slices is None or not self.worse_slices or self.verdict == "worse":
+            return sentence
+        return f"{sentence} But it is worse on {self.slices.columns[0]} {listing(self.worse_slices)}."
 
     def decision_with(self, margin: str) -> str:
         """The verdict as a sentence, with the margin written as given."""
@@ -194,4 +208,18 @@ class Comparison(Displayed, Hypothesis):
             lines.append(f"E-value {self.e_value:.3g}{reached}.")
         if self.assumption:
             lines.append(f"Assumes {self.assumption}.")
-        return "\n".join([*lines, *self.notes])
+        return "\n".join([*lines, *self.notes, *self._slice_lines(style)])
+
+    def _slice_lines(self, style: str) -> list[str]:
+        if self.slices is None:
+            return []
+        rows = [
+            [str(value), verdict, figure(estimate, style), span(low, high, style), f"{labeled:,}"]
+            for value, estimate, low, high, verdict, labeled, _ in self.slices.itertuples(index=False)
+        ]
+        header = [self.slices.columns[0], "verdict", "difference", "interval", "labeled"]
+        return [
+            "",
+            aligned(header, rows, 2),
+            f"Worst first. The intervals hold all together, with {100 * (1 - self.alpha):g}% confidence.",
+        ]

@@ -8,8 +8,9 @@ import pandas as pd
 
 from llmeval.analysis.options import AnalysisOptions, listed
 from llmeval.analysis.table.groups import Group, groups
-from llmeval.analysis.table.missing import failure_note, filled, n_missing, skipped_note
+from llmeval.analysis.table.missing import failure_note, n_missing, skipped_note
 from llmeval.analysis.table.opening import ScoreTable, Table, open_table
+from llmeval.analysis.table.passes import disagreeing, disagreement_note, per_item, settled
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
 from llmeval.scores.schema import standard_name
@@ -36,6 +37,8 @@ def estimate(
     min_bin_size: int = 1,
     seed: int = 0,
     failures: Failures = "unknown",
+    pass_at: int | None = None,
+    pass_all: int | None = None,
 ) -> pd.DataFrame:
     """Estimate each model's mean label, with a confidence interval.
 
@@ -75,6 +78,10 @@ def estimate(
         How failed requests count. "unknown" takes the worst value for each end of the interval, so failures
         can delay a verdict and never cause one. "wrong" gives them the worst label. "ignore" leaves them out,
         which is safe only if they have nothing to do with the item.
+    pass_at, pass_all : int, optional
+        With several samples of each item and labels of 0 or 1: measure the chance that at least one of this
+        many tries passes (pass@k), or that all of them do (pass^k). The counts are then of items, and the
+        column `disagreeing` lists the items that have both a pass and a fail.
 
     Returns
     -------
@@ -119,14 +126,17 @@ def estimate(
 def estimate_table(opened: Table, keys: Sequence[str] = ()) -> pd.DataFrame:
     """`estimate`, for a table that was opened with the columns `keys`."""
     failed, skipped = (opened.count("model", *keys, where=attrgetter(flag)) for flag in ("failed", "skipped"))
-    found = _estimate_groups(opened.answered()[0], keys)
+    found = _estimate_groups(per_item(opened, (), keys).answered()[0], keys)
     if n_missing(opened):
         lower, upper = (
-            _estimate_groups(filled(opened, raised, keys), keys) for raised in ((), opened.models)
+            _estimate_groups(settled(opened, raised, keys), keys) for raised in ((), opened.models)
         )
+        as_filled = opened.options.failures == "wrong" or opened.options.k > 0
         for key in found.keys() & (failed.keys() | skipped.keys()):
-            found[key] = _bracket(found[key], lower[key], upper[key], opened.options.failures == "wrong")
+            found[key] = _bracket(found[key], lower[key], upper[key], as_filled)
     fields = [*_FIELDS[:-1], "judges", "unit", "n_failed", "note"]
+    mixed = disagreeing(opened, keys) if opened.options.k else {}
+    fields += ["disagreeing"] * bool(opened.options.k)
     titles = ["model", *(f"by_{name}" if name in fields else name for name in keys)]
     records = []
     for key in [*found, *sorted(failed.keys() - found.keys(), key=str)]:
@@ -136,7 +146,9 @@ def estimate_table(opened: Table, keys: Sequence[str] = ()) -> pd.DataFrame:
             notes.append(failure_note(opened, failed[key]))
         if skipped[key]:
             notes.append(skipped_note(opened, skipped[key], key[0]))
-        record |= {"unit": opened.unit, "note": " ".join(notes).strip()}
+        if key in mixed:
+            notes.append(disagreement_note(mixed[key]))
+        record |= {"disagreeing": mixed.get(key, []), "unit": opened.unit, "note": " ".join(notes).strip()}
         records.append(record | dict(zip(titles, key, strict=True)))
     return pd.DataFrame(records, columns=[*titles, *fields])
 

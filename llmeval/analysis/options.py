@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self, get_args
 
-from llmeval.errors import InputError, require_choice
+from llmeval.errors import InputError, require_choice, require_whole
 from llmeval.stats.options import Assumption, Failures, Options, require_margin
 
 # The options of the fixed-sample estimator, which a sequential test has no use for.
@@ -34,12 +34,18 @@ class AnalysisOptions(Options, Keywords):
     higher_is_better: bool = True
     sequential: bool = False
     assume: Assumption | None = None
+    pass_at: int | None = None
+    pass_all: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "covariates", tuple(listed(self.covariates)))
         require_margin(self.margin)
         require_choice("failures", self.failures, get_args(Failures))
+        if self.pass_at is not None and self.pass_all is not None:
+            raise InputError("Ask for --pass-at or --pass-all, one at a time.")
+        for name in {"pass_at", "pass_all"} & self.chosen().keys():
+            require_whole(name, getattr(self, name), 1)
         if any(hasattr(name, "columns") for name in (self.baseline, self.candidate)):
             raise InputError("baseline is a model's name. To compare two tables, pass them in one list.")
         if self.sequential and (unusable := [name for name in self.chosen() if name in _ONE_LOOK_ONLY]):
@@ -52,6 +58,15 @@ class AnalysisOptions(Options, Keywords):
     def chosen(self) -> dict[str, Any]:
         """The options that differ from their defaults."""
         return {it.name: value for it in fields(self) if (value := getattr(self, it.name)) != it.default}
+
+    @property
+    def k(self) -> int:
+        """The number of samples in pass@k or pass^k, and 0 for a plain mean."""
+        return self.pass_at or self.pass_all or 0
+
+    @property
+    def pass_rate(self) -> str:
+        return f"pass{'@' if self.pass_at else '^'}{self.k}"
 
     @property
     def level(self) -> str:

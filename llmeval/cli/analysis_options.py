@@ -24,6 +24,12 @@ def _one_of(names: Sequence[str]) -> Any:
 Population = Annotated[
     choices.Population, _estimator("infinite: items like these. finite: exactly these rows.", metavar="NAME")
 ]
+FailedRequests = Annotated[
+    Failures,
+    Option(help="How failed requests count: at their worst for each end of an interval, as wrong, or not."),
+]
+Macro = Annotated[bool, _estimator("Weigh tasks equally, not items.", "--macro")]
+Sequential = Annotated[bool, Option("--sequential", help="Stay valid however often you look.")]
 
 
 @dataclass(frozen=True)
@@ -38,13 +44,8 @@ class Analysis:
     covariates: Annotated[
         list[str] | None, _estimator("Another column that predicts the label; repeatable.", "--covariate")
     ] = None
-    failures: Annotated[
-        Failures,
-        Option(
-            help="How failed requests count: at their worst for each end of an interval, as wrong, or not."
-        ),
-    ] = "unknown"
-    macro: Annotated[bool, _estimator("Weigh tasks equally, not items.", "--macro")] = False
+    failures: FailedRequests = "unknown"
+    macro: Macro = False
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,10 @@ class Estimating(Analysis):
     alternative: options.Alternative = "two-sided"
     interval: Annotated[choices.IntervalKind, _one_of(choices.INTERVALS)] = "score"
     min_bin_size: Annotated[int, _estimator("The fewest labels in a step of --method isotonic.")] = 1
+    pass_at: Annotated[
+        int | None, Option(min=1, metavar="K", help="Measure pass@k: at least one of K samples passes.")
+    ] = None
+    pass_all: Annotated[int | None, Option(min=1, metavar="K", help="Measure pass^k: all K pass.")] = None
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,7 @@ class Deciding(Analysis):
     margin: options.Margin = 0.0
     alternative: options.Alternative = "two-sided"
     higher_is_better: options.HigherIsBetter = True
-    sequential: Annotated[bool, Option("--sequential", help="Stay valid however often you look.")] = False
+    sequential: Sequential = False
 
 
 Scheduler = Annotated[

@@ -22,6 +22,7 @@ class Comparing(Estimating, Deciding):
 def command(
     source: TableSource,
     asked: Comparing,
+    by: Annotated[str | None, Option(metavar="COLUMN", help="Also compare within each value.")] = None,
     scheduler: Scheduler = None,
     gate: Gate = False,
     as_json: Json = False,
@@ -31,8 +32,8 @@ def command(
 
     if gate and asked.baseline is None and asked.candidate is None:
         raise InputError("--gate must know which model is new. Give --baseline and --candidate.")
-    with opened(source, asked, scheduler) as table:
-        result = compare(table, **vars(asked))
+    with opened(source, asked, scheduler, [by] if by else []) as table:
+        result = compare(table, by=by, **vars(asked))
     show(result, as_json)
     if gate:
-        exit_by_verdict(result.verdict)
+        exit_by_verdict("worse" if result.worse_slices else result.verdict)

@@ -21,6 +21,7 @@ COMMANDS = (
     "run",
     "estimate",
     "compare",
+    "gate",
     "diff",
     "rank",
     "diagnose",

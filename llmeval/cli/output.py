@@ -10,7 +10,7 @@ import typer
 
 from llmeval.text import printable
 
-_GATE_STATUS = {"better": 0, "not worse": 0, "worse": 3}
+_GATE_STATUS = {"better": 0, "not worse": 0, "worse": 3, "pass": 0, "fail": 3}
 _UNDECIDED_STATUS = 4
 
 

@@ -11,12 +11,12 @@ import pandas as pd
 
 from llmeval import __version__
 from llmeval.analysis.comparison import Comparison
-from llmeval.report.blocks import Bullets, Facts, Section, listing
+from llmeval.report.blocks import Bullets, Facts, Section
 from llmeval.report.findings import Findings
 from llmeval.runs.store import FORMAT_VERSION
 from llmeval.scores.formats.files import RUN_TABLE
 from llmeval.scores.schema import ANALYSED, judge_columns
-from llmeval.text import counted
+from llmeval.text import counted, listing
 
 # Addresses and prompts stay in run.json: a report travels further than a run's folder.
 _MODEL_SETTINGS = ("model", "version", "temperature", "top_p", "max_tokens", "max_completion_tokens", "seed")

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from llmeval.text import listing
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
@@ -92,12 +94,3 @@ def remarks(notes: Sequence[tuple[str, str]]) -> list[Block]:
         if note:
             subjects.setdefault(note, []).append(subject)
     return [Bullets([f"{listing(names)}: {note}" for note, names in subjects.items()])] if subjects else []
-
-
-def listing(names: Sequence[str], most: int = 4) -> str:
-    """
-    >>> listing(["a", "b", "c"]), listing("abcdef")
-    ('a, b and c', 'a, b, c and 3 others')
-    """
-    *first, last = names if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1:,} others"]
-    return f"{', '.join(first)} and {last}" if first else last

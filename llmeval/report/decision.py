@@ -8,11 +8,11 @@ import pandas as pd
 from llmeval.analysis.comparison import Comparison
 from llmeval.analysis.rank import OVERALL, Ranking
 from llmeval.online.status import Status
-from llmeval.report.blocks import Block, Bullets, Chart, Charts, Facts, Paragraph, Section, listing
+from llmeval.report.blocks import Block, Bullets, Chart, Charts, Facts, Paragraph, Section
 from llmeval.report.findings import Findings
 from llmeval.report.plots import plot_difference
 from llmeval.report.units import Units
-from llmeval.text import counted
+from llmeval.text import counted, listing
 
 _UNDECIDED = "No decision yet."
 

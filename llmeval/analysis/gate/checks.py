@@ -15,7 +15,7 @@ from llmeval.errors import InputError, require_choice, require_fraction, require
 Requirement = Literal["better", "not worse", "not shown worse"]
 FAILURE_RATE = "failed"
 # Nobody wants more of these, so forgetting lower_is_better must not turn a check on its head.
-_LOWER_IS_BETTER = (FAILURE_RATE, "cost", "latency", "tokens", "prompt_tokens")
+RESOURCES = ("cost", "latency", "tokens", "prompt_tokens", "completion_tokens")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +55,7 @@ class Check:
             if not isinstance(given[key], str) or not given[key].strip():
                 raise InputError(f"{key} must be one name in quotes, not {given[key]!r}.")
             given[key] = given[key].strip()
-        given.setdefault("lower_is_better", given.get("metric", "").casefold() in _LOWER_IS_BETTER)
+        given.setdefault("lower_is_better", given.get("metric", "").casefold() in (FAILURE_RATE, *RESOURCES))
         given["margin"], given["relative"] = _margin(given.get("margin", 0.0))
         if "bounds" in given:
             given["bounds"] = _bounds(given["bounds"])

@@ -48,7 +48,8 @@ class Table:
 
     `asked` are the options as the user gave them. `left_out` holds notes on the rows and labels that were
     set aside on opening. `unit` and `metric` name the independent unit and the label's column. `reopen`
-    starts again from another column, where the label decides which rows count.
+    starts again from another column, where the label decides which rows count. Values on an `open_scale`,
+    such as dollars, are not taken to end at 1 just because all of them lie below it.
     """
 
     parts: Parts[Coded]
@@ -61,11 +62,14 @@ class Table:
     left_out: Sequence[str] = ()
     unit: str = "item"
     metric: str = "label"
+    open_scale: bool = False
     reopen: "Callable[[str, AnalysisOptions], Table] | None" = None
 
     @cached_property
     def options(self) -> AnalysisOptions:
         """The options with the bounds of the label settled."""
+        if self.open_scale and self.asked.bounds is None:
+            return self.asked
         return self.asked.for_labels(self.labels_seen)
 
     @property
