@@ -39,7 +39,7 @@ def settled(table: Table, raised: Collection[str], by: Sequence[str] = ()) -> Ta
 
 
 def per_item(table: Table, raised: Collection[str] = (), by: Sequence[str] = ()) -> Table:
-    """A missing sample counts as 1 for the `raised` models, else as 0. An item fails if all its samples did."""
+    """A missing sample counts as 1 for the `raised` models, else as 0. An item with no answer fails."""
     options = table.asked
     if not options.k:
         return table
@@ -49,8 +49,8 @@ def per_item(table: Table, raised: Collection[str] = (), by: Sequence[str] = ())
     fewest, partly = np.array(table.parts.collect(partial(_sample_counts, names))).T
     if fewest.min() < options.k:
         raise InputError(
-            f"{options.pass_rate} needs {options.k:,} samples of every item, and one has {fewest.min():,.0f}. "
-            f"Run with --samples {options.k} or more, or choose a smaller number."
+            f"{options.pass_rate} needs {options.k:,} samples of every item, and one has "
+            f"{fewest.min():,.0f}. Run with --samples {options.k} or more, or choose a smaller number."
         )
     if partly.any():
         _require_even_chances(table, by)
@@ -76,7 +76,7 @@ def disagreeing(table: Table, by: Sequence[str] = ()) -> dict[tuple[Any, ...], l
 
 
 def disagreement_note(items: Sequence[str]) -> str:
-    more = ", ..." * (len(items) > _LISTED)
+    more = " and more" * (len(items) > _LISTED)
     return f"The samples disagree on {counted(len(items), 'item')}: {', '.join(items[:_LISTED])}{more}."
 
 
