@@ -1,7 +1,6 @@
 """Read score tables, and join the labels of sheets to them."""
 
 from collections.abc import Collection, Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,13 +9,16 @@ from llmeval.arrays import Bounds
 from llmeval.errors import InputError
 from llmeval.labeling.join import joined_labels
 from llmeval.labeling.sheets import open_sheet
-from llmeval.scores.clean import check_bounds, note_stray_label
+from llmeval.scores.clean import check_bounds, refuse_stray_labels
 from llmeval.scores.columns import Layout
 from llmeval.scores.combine import combine
 from llmeval.scores.inputs import distinct_inputs
 from llmeval.scores.load import load_tables, texts_for_checks
 from llmeval.scores.schema import folded
 from llmeval.scores.source import TableLike, Tables
+
+# The bounds for a step that leaves the labels' scale for the analysis to check.
+ANY_LABEL = (-np.inf, np.inf)
 
 
 def read_scores(
@@ -27,10 +29,13 @@ def read_scores(
     model_column: str | None = None,
     task_column: str | None = None,
     cluster_column: str | None = None,
+    prompt_column: str | None = None,
+    response_column: str | None = None,
     metric: Sequence[str] | None = None,
     labels: Tables | None = None,
     bounds: Bounds | None = None,
     keep: Collection[str] | None = None,
+    apart: bool = False,
 ) -> pd.DataFrame:
     """Read files, run folders, other harnesses' logs or DataFrames as one checked score table.
 
@@ -41,10 +46,11 @@ def read_scores(
     ----------
     *sources : str, path, DataFrame, or a list of them
         Tables with a row for each response, which are stacked. A path names a CSV, TSV, JSON, JSON Lines,
-        Parquet or xlsx file (with or without `.gz`), a run's folder, or a log or folder of logs of
-        lm-eval, Inspect or promptfoo.
+        Parquet or xlsx file (with or without `.gz`), a folder of Parquet parts, a run's folder, or a log
+        or folder of logs of lm-eval, Inspect or promptfoo.
     label_column : str, optional
-        The column of trusted labels, if it is not named `label`.
+        The column of trusted labels, if it is not named `label`. Here and in the other options, a name
+        such as `scores.coherence` reaches a field of nested objects.
     judge_columns : sequence of str, optional
         The columns of judges' scores; `gpt4` becomes `judge_gpt4`. By default, the columns named `judge`
         or `judge_*` that do not hold prose.
@@ -53,14 +59,22 @@ def read_scores(
         and `task`.
     cluster_column : str, optional
         The column of a unit wider than the item, such as a dialogue, if it is not named `cluster`.
+    prompt_column, response_column : str, optional
+        The columns of texts, if they are not named `prompt` and `response`.
     metric : sequence of str, optional
         In a harness's log with several metrics, the one that is the label; several for tasks that differ.
     labels : str, path, DataFrame, or a list of them, optional
         Filled sheets or Label Studio exports, whose labels are joined as by `add_labels`.
     bounds : (float, float), optional
         The lowest and the highest value that a label can take. A label outside them is refused.
+        Without them, so is one that stands apart from the scale, such as -1 or 99 beside 0 and 1.
     keep : collection of str, optional
         Read only the columns that analyses use and those named here, which saves memory. By default, all.
+        A question or prompt that is not named comes as a 64-bit `question_digest` or `prompt_digest`, and
+        `response_digest` may be named too.
+    apart : bool, default False
+        Two runs of one model on the same items are always named after their folders or files. With `apart`,
+        so are tables that hold only that model, whatever their items.
 
     Returns
     -------
@@ -68,7 +82,7 @@ def read_scores(
         A row for each response; a duplicate row counts once. It always has `model` (the file's name, if
         the table does not say) and `label` (float, NaN where unlabeled). Judges' scores are the float
         columns named `judge` or `judge_*`. The ids `task`, `item`, `model`, `opponent` and `cluster` are
-        text. Other columns pass through.
+        text. Other columns pass through. `attrs["metric"]` is the name that the label had.
 
     Raises
     ------
@@ -101,21 +115,32 @@ def read_scores(
         model_column=model_column,
         task_column=task_column,
         cluster_column=cluster_column,
+        prompt_column=prompt_column,
+        response_column=response_column,
     )
     sheets = [] if labels is None else [open_sheet(it, layout.mapped) for it in distinct_inputs([labels])]
     inputs = distinct_inputs(sources)
-    tables, _ = load_tables(inputs, layout, sheets)
-    for source in (*tables, *sheets):
-        if bounds is not None:
+    tables, _ = load_tables(inputs, layout, sheets, apart)
+    # A table that was read with bounds remembers them, since each analysis reads it again.
+    earlier = (
+        inputs[0].attrs.get("bounds") if isinstance(inputs[0], pd.DataFrame) and not label_column else None
+    )
+    scale = earlier if bounds is None or bounds is ANY_LABEL else [float(end) for end in bounds]
+    if bounds is not None:
+        for source in (*tables, *sheets):
             check_bounds(source, bounds)
-        elif isinstance(inputs[0], Path):  # each analysis reads a DataFrame anew, and would say it again
-            note_stray_label(source)
+    elif scale is None:
+        refuse_stray_labels([*tables, *sheets])
     table = combine(tables)
     if sheets:
         table["label"] = joined_labels(table, sheets)
+    metrics = dict.fromkeys(source.metric for source in tables if source.metric)
+    table.attrs = {"metric": ", ".join(metrics) or label_column or "label"} | (
+        {"bounds": scale} if scale else {}
+    )
     if layout.keep is None:
         return table
-    unasked = set(texts_for_checks(len(tables), sheets)) - set(map(folded, layout.keep))
+    unasked = set(texts_for_checks(sheets)) - set(map(folded, layout.keep))
     return table.drop(columns=list(unasked), errors="ignore") if unasked else table
 
 
@@ -154,7 +179,7 @@ def add_labels(table: TableLike, sheet: Tables, replace: bool = False) -> pd.Dat
     [nan, 0.0]
     """
     if not replace:
-        return read_scores(table, labels=sheet)
-    scores = read_scores(table)
+        return read_scores(table, labels=sheet, bounds=ANY_LABEL)
+    scores = read_scores(table, bounds=ANY_LABEL)
     scores["label"] = joined_labels(scores, [open_sheet(it) for it in distinct_inputs([sheet])], replace)
     return scores

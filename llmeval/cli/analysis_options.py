@@ -81,7 +81,7 @@ def opened(
     """The table with just the columns that the analysis needs, here or on the scheduler's cluster."""
     keep = [*by, *(analysis.covariates or ())]
     if scheduler is None:
-        yield source.read(analysis.bounds, keep)
+        yield source.read(analysis.bounds, keep, apart=isinstance(analysis, Deciding))
         return
     from llmeval.analysis.table.on_dask import parquet_on_cluster
 

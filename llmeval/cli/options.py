@@ -57,6 +57,8 @@ class TableSource:
     model_column: Annotated[str | None, _reading("The column of model names.")] = None
     task_column: Annotated[str | None, _reading("The column of benchmark names.")] = None
     cluster_column: Annotated[str | None, _reading("A unit wider than the item, such as a dialogue.")] = None
+    prompt_column: Annotated[str | None, _reading("The column of prompts.")] = None
+    response_column: Annotated[str | None, _reading("The column of responses.")] = None
     metric: Annotated[
         list[str] | None, _reading("The metric of a harness's log that is the label; repeatable.")
     ] = None
@@ -66,12 +68,15 @@ class TableSource:
         return {name: value for name, value in vars(self).items() if name != "files"}
 
     def read(
-        self, bounds: tuple[float, float] | None = None, keep: Collection[str] | None = None
+        self,
+        bounds: tuple[float, float] | None = None,
+        keep: Collection[str] | None = None,
+        apart: bool = False,
     ) -> "pd.DataFrame":
         """The table; with `keep`, only the columns that analyses use and those named."""
         from llmeval.read import read_scores
 
-        return read_scores(*self.files or (), bounds=bounds, keep=keep, **self.options())
+        return read_scores(*self.files or (), bounds=bounds, keep=keep, apart=apart, **self.options())
 
 
 def option_group(name: str, group: type) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -1,7 +1,7 @@
 """Give the columns of one table their types, and check their values."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -10,6 +10,14 @@ from llmeval.scores.schema import IDS, KNOWN, ROUND_COLUMNS, TEXTS, is_judge_nam
 from llmeval.scores.source import Source
 from llmeval.scores.values import BLANKS, as_text, natural_type, parse_numbers, read_ids, read_numbers
 from llmeval.text import counted
+
+# What other tools call a failed request.
+_ERRORS = ("error", "errored", "exception", "failure", "timeout", "timed_out", "rate_limited")
+# Codes for no label, such as -1, 9 or 98 and 99: how many there may be on each side, and the lowest above.
+_MOST_CODES = 2
+_LOWEST_CODE = 9
+# People rate on scales up to this. Beyond it a far value is a measurement, such as a slow request.
+_LONGEST_SCALE = 10
 
 notes = logging.getLogger("llmeval")
 
@@ -43,7 +51,7 @@ def clean_status(source: Source) -> Bools:
         source.refuse(
             status.isin(["pass", "passed", "correct"]).to_numpy(),
             "status",
-            "{} is a verdict, but here 'failed' means a request with no response, which is not counted. "
+            "{} is a verdict, but here 'failed' means a request with no response. "
             "Rename the column, or pass it as --label-column.",
         )
     return failed
@@ -72,19 +80,35 @@ def check_bounds(source: Source, bounds: Bounds) -> None:
     )
 
 
-def note_stray_label(source: Source) -> None:
-    """Point at a value that stands apart from a scale, such as a typing slip, or -1 or 99 for no label."""
-    labels = source.frame["label"].to_numpy()
-    if not ((labels < 0) | (labels > 1)).any():
+def _stray_labels(values: Floats) -> Floats:
+    """Those of the sorted, distinct `values` that look like a code for no label or a slip, beside a scale."""
+    negative, scale = values[values < 0], values[values >= 0]
+    if len(negative) > _MOST_CODES or (negative % 1).any():
+        return values[:0]
+    for count in range(min(_MOST_CODES, len(scale) - 2), 0, -1):
+        rest, high = scale[:-count], scale[-count:]
+        short = rest[-1] <= 1 or (rest[-1] <= _LONGEST_SCALE and not (rest % 0.5).any())
+        coded = not (high % 1).any() and high[0] >= (_LOWEST_CODE if count == 1 else _LONGEST_SCALE + 1)
+        if short and coded and high[0] - rest[-1] > np.ptp(rest):
+            return np.append(negative, high)
+    return negative if len(scale) > 1 else values[:0]
+
+
+def refuse_stray_labels(sources: Sequence[Source]) -> None:
+    """Without bounds, nothing says whether -1 or 99 beside 0 and 1 is a label."""
+    columns = [source.frame["label"].to_numpy() for source in sources]
+    if not any(((labels < 0) | (labels > 1)).any() for labels in columns):
         return
-    values = np.unique(labels[~np.isnan(labels)])
-    for end, rest in ((values[0], values[1:]), (values[-1], values[:-1])):
-        if len(rest) > 1 and (end < 0 <= rest[0] or abs(rest - end).min() > np.ptp(rest)):
-            problem = (
-                f"{end:g} counts as a label, though the others run from {rest[0]:g} to {rest[-1]:g}. If it "
-                "means no label, leave the cell empty. If it is on the scale, give --bounds."
-            )
-            notes.warning(source.describe(labels == end, "label", problem))
+    values = np.unique(np.concatenate([labels[~np.isnan(labels)] for labels in columns]))
+    stray = _stray_labels(values)
+    rest = np.setdiff1d(values, stray)
+    for source, labels in zip(sources, columns, strict=True):
+        source.refuse(
+            np.isin(labels, stray),
+            "label",
+            f"{{}} stands apart from the other labels, which run from {rest[0]:g} to {rest[-1]:g}. If it "
+            "means no label, leave the cell empty. If it is on the scale, give its ends with --bounds.",
+        )
 
 
 def _refuse_status_as_verdict(source: Source, failed: Bools, labels: Floats) -> None:
@@ -96,7 +120,7 @@ def _refuse_status_as_verdict(source: Source, failed: Bools, labels: Floats) -> 
             labeled & failed,
             "status",
             "{} marks the rows with the lowest labels and no others, but here it means a request with no "
-            "response, which is not counted. If it is a verdict, rename the column. If the requests failed, "
+            "response. If it is a verdict, rename the column. If the requests failed, "
             "empty their labels.",
         )
 
@@ -105,6 +129,10 @@ def clean_scores(source: Source, judges: Collection[str]) -> None:
     frame = source.frame
     failed = clean_status(source)
     scores = {name: read_numbers(source, name) for name in ("label", *judges)}
+    if "status" in frame.columns and (errors := frame["status"].isin(_ERRORS).to_numpy()).any():
+        # An error that somebody scored is theirs to count.
+        errors = errors & np.logical_and.reduce([np.isnan(values) for values in scores.values()])
+        frame["status"], failed = frame["status"].mask(errors, "failed"), failed | errors
     if failed.any():
         _refuse_status_as_verdict(source, failed, scores["label"])
         scored = failed & ~np.logical_and.reduce([np.isnan(values) for values in scores.values()])

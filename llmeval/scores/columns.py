@@ -9,7 +9,18 @@ import numpy as np
 import pandas as pd
 
 from llmeval.errors import InputError
-from llmeval.scores.schema import ANALYSED, KNOWN, TEXTS, UNIT_COLUMNS, folded, is_judge_name, standard_name
+from llmeval.scores.nested import holds
+from llmeval.scores.schema import (
+    ANALYSED,
+    KNOWN,
+    QUESTION_COLUMNS,
+    RESPONSES,
+    TEXTS,
+    USER_COLUMNS,
+    folded,
+    is_judge_name,
+    standard_name,
+)
 from llmeval.scores.source import Source, shown
 from llmeval.scores.values import NUMBER, as_text, parse_numbers
 
@@ -68,23 +79,48 @@ class Layout:
         return cls(
             {option.removesuffix("_column"): name for option, name in columns.items() if name is not None},
             [judge_columns] if isinstance(judge_columns, str) else judge_columns,
-            None if keep is None else [*([keep] if isinstance(keep, str) else keep), *UNIT_COLUMNS],
+            [keep] if isinstance(keep, str) else keep,
             [metric] if isinstance(metric, str) else metric or (),
         )
 
     def expected(self) -> list[str]:
         return [*self.mapped.values(), *(self.judges or ())]
 
+    def text_columns(self, names: Collection[str]) -> dict[str, str]:
+        """Which of a table's columns holds each of the texts."""
+        own = {standard_name(name): name for name in names}
+        own |= {
+            role: name for role, it in self.mapped.items() for name in names if folded(name) == folded(it)
+        }
+        return {text: own[text] for text in (*TEXTS, *RESPONSES) if text in own}
+
+    def digested(self, names: Collection[str]) -> list[str]:
+        """The texts that are compared but not shown, given a table's columns."""
+        if self.keep is None:
+            return []
+        texts, kept = self.text_columns(names), set(map(folded, self.keep))
+        present = {*map(standard_name, names), *texts}
+        question = [name for name in QUESTION_COLUMNS if name in present][:1]
+        asked = [text for text in texts if f"{text}_digest" in kept]
+        return list(dict.fromkeys([*(it for it in question if it in texts and it not in kept), *asked]))
+
+    def needed(self, head: pd.DataFrame) -> list[str]:
+        """The columns to read whole, and those of the digests."""
+        texts = self.text_columns(head.columns)
+        return list(dict.fromkeys([*self.choose(head), *(texts[it] for it in self.digested(head.columns))]))
+
     def choose(self, head: pd.DataFrame) -> list[str]:
-        """The columns to read, given a table's first rows."""
+        """The columns to read whole, given a table's first rows."""
         names = {name: standard_name(name) for name in head.columns.tolist()}
         if self.keep is None:
             return list(names)
-        asked = {folded(name) for name in (*self.expected(), *self.keep)}
+        texts, kept = self.text_columns(names), set(map(folded, self.keep))
+        mapped = [name for role, name in self.mapped.items() if role not in texts or role in kept]
+        asked = {*mapped, *(self.judges or ()), *self.keep, *USER_COLUMNS}
         unlabeled = not self.labels_elsewhere and "label" not in (*names.values(), *self.mapped)
 
         def wanted(name: str, standard: str) -> bool:
-            if standard in ANALYSED or folded(name) in asked:
+            if standard in ANALYSED or holds(name, asked):
                 return True
             if is_judge_name(standard):
                 cells = head[name]
@@ -92,7 +128,7 @@ class Layout:
                     cells.dtype.kind == "O" and holds_prose(standard, cells) and cells.nunique() > _FEW_WORDS
                 )
             # Any other column may be the labels under another name.
-            return unlabeled and standard not in TEXTS
+            return unlabeled and standard not in TEXTS and name not in texts.values()
 
         return [name for name, standard in names.items() if wanted(name, standard)]
 
@@ -141,16 +177,20 @@ def _find(source: Source, name: str, option: str) -> str:
     raise source.lacks(name, f"Give one of them to {option}.")
 
 
-def explain_missing_labels(source: Source, judges: Collection[str]) -> None:
-    """Let a table of judges' scores pass without labels, unless they seem to be there under another name."""
+def explain_missing_labels(source: Source, judges: Collection[str], labeled: Sequence[Source]) -> None:
+    """Let a table pass without labels, unless they seem to be there under another name.
+
+    `labeled` are the tables beside it that have labels. The columns that they have too are no labels.
+    """
+    shared = {folded(name) for other in labeled for name in other.header}
     remedy = "Name the column of labels with --label-column, or add an empty one named label."
     if "model" not in source.frame.columns:
         remedy += " If each model has columns of its own, make a row for each item and model."
-    if not judges:
+    if not judges and not labeled:
         raise source.lacks("label", f"{remedy} Name a judge's scores with --judge-column.")
     candidates = False
     for name in source.frame.columns:
-        if name in KNOWN or is_judge_name(name) or name.startswith("unused_"):
+        if name in KNOWN or is_judge_name(name) or name.startswith("unused_") or folded(name) in shared:
             continue
         values, unreadable = parse_numbers(source.frame[name].head(_SEARCHED_ROWS))
         if np.isfinite(values).sum() > unreadable.sum():
@@ -159,6 +199,8 @@ def explain_missing_labels(source: Source, judges: Collection[str]) -> None:
                 raise source.lacks("label", remedy)
     if candidates:
         notes.warning(source.lacks("label", f"No row counts as labeled. {remedy}"))
+    elif labeled:
+        notes.info(f"{source.name} has no column of labels, so none of its rows counts as labeled.")
 
 
 def note_wordy_judges(source: Source, judges: Collection[str]) -> None:

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
+from llmeval.arrays import Ints
 from llmeval.errors import InputError
-from llmeval.scores.duplicates import duplicated
+from llmeval.scores.duplicates import first_rows, id_codes
 from llmeval.scores.questions import check_prompts, check_questions
-from llmeval.scores.schema import ROW_KEY, question_hash
+from llmeval.scores.schema import DIGESTS, ROW_KEY, question_hash
 from llmeval.scores.source import Source, shown
 from llmeval.scores.values import as_text
 from llmeval.text import counted
@@ -41,8 +42,15 @@ def combine(sources: Sequence[Source]) -> pd.DataFrame:
         _check_spelling([table[name] for name in names if name in table.columns], locate)
     if "item" not in table.columns:
         return table
-    check_questions(table, locate)
-    return _without_duplicates(table, locate)
+    items = id_codes(table, [name for name in ("item", "task") if name in table.columns])
+    check_prompts(sources, items)
+    check_questions(table, items, locate)
+    others = [name for name in ("model", "sample", "opponent") if name in table.columns]
+    return _without_duplicates(table, first_rows(id_codes(table, others, items)), locate)
+
+
+def _question_hashes(questions: pd.Series) -> pd.Series:
+    return as_text(questions).map(question_hash, na_action="ignore").astype("str")
 
 
 def _stack(sources: Sequence[Source]) -> pd.DataFrame:
@@ -53,11 +61,11 @@ def _stack(sources: Sequence[Source]) -> pd.DataFrame:
         lacking = [source for source in sources if name not in source.frame.columns]
         if having and lacking:
             raise lacking[0].lacks(name, f"{having[0].name} has one, so add it here or remove it there.")
-    check_prompts(sources)
     frames = [source.frame for source in sources]
-    for frame in frames:
-        if "question" in frame.columns and "question_hash" not in frame.columns:
-            frame["question_hash"] = frame["question"].map(question_hash, na_action="ignore").astype("str")
+    if any("question_hash" in frame.columns for frame in frames):
+        for source in sources:
+            if "question" in source.texts and "question_hash" not in source.frame.columns:
+                source.frame["question_hash"] = source.converted("question", _question_hashes)
     for name, usual in (("sample", 0), ("status", "ok")):
         if any(name in frame.columns for frame in frames):
             frames = [frame if name in frame.columns else frame.assign(**{name: usual}) for frame in frames]
@@ -80,27 +88,28 @@ def _check_spelling(columns: Sequence[pd.Series], locate: Locator) -> None:
                 )
 
 
-def _without_duplicates(table: pd.DataFrame, locate: Locator) -> pd.DataFrame:
+def _without_duplicates(table: pd.DataFrame, first_with_ids: Ints, locate: Locator) -> pd.DataFrame:
     """The first of the rows that share their ids, provided that the others say the same."""
     key = [name for name in ROW_KEY if name in table.columns]
-    repeated = duplicated(table[key])
+    repeated = first_with_ids != np.arange(len(table))
     if not repeated.any():
         return table
     copies = np.flatnonzero(repeated)
-    positions = pd.Series(table.index).groupby([table[name] for name in key], sort=False, dropna=False)
-    originals = positions.transform("min").to_numpy()[copies]
+    originals = first_with_ids[copies]
     # A column without a name holds the row numbers of whatever saved the file.
     for name in [it for it in table.columns if it not in key and not it.lower().startswith("unnamed")]:
         column = as_text(table[name]) if table[name].dtype == object else table[name]
         first, later = (column.take(rows).reset_index(drop=True) for rows in (originals, copies))
         conflicts = (first != later).fillna(True) & (first.notna() | later.notna())
         if conflicts.any():
-            one, other = originals[conflicts.argmax()], copies[conflicts.argmax()]
+            one, other = int(originals[conflicts.argmax()]), int(copies[conflicts.argmax()])
+            cells = f": {shown(table[name].iloc[one])} and {shown(table[name].iloc[other])}"
+            conflict = repr(name.removesuffix("_digest")) if name in DIGESTS else repr(name) + cells
             raise InputError(
                 f"{locate(one)} and {locate(other)} are both {describe_row(table, one)}, but conflict in "
-                f"{name!r}: {shown(table[name].iloc[one])} and {shown(table[name].iloc[other])}. Remove one "
-                "of these duplicates, or tell them apart in a column named sample (for repeated responses) "
-                "or task (for benchmarks). To join a file of labels, pass it as --labels."
+                f"{conflict}. Remove one of these duplicates, or tell them apart in a column named sample "
+                "(for repeated responses) or task (for benchmarks). To join a file of labels, pass it as "
+                "--labels."
             )
     notes.warning(f"Left out {counted(len(copies), 'duplicate row')}: each response counts once.")
     return table[~repeated].reset_index(drop=True)

@@ -1,21 +1,36 @@
-"""Find duplicate rows, in parts where a table is large."""
+"""Number the rows by their ids, so that checks compare numbers and not text."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from llmeval.arrays import Bools
+from llmeval.arrays import Bools, Ints
 
-# pandas' hash tables take several times the memory of the ids: 2.9 GB in all for ten million rows at once.
-_PART_ROWS = 1_000_000
+# Codes index an array, which may be this many times longer than the table before they are numbered anew.
+_SPARSEST = 8
 
 
-def duplicated(ids: pd.DataFrame) -> Bools:
-    """Which rows repeat an earlier one, as `DataFrame.duplicated` tells. `item` must be among the columns."""
-    if len(ids) <= _PART_ROWS:
-        return ids.duplicated().to_numpy()
-    # Equal rows have items that end alike, and so fall in one part.
-    parts = ids["item"].str.slice(-2).factorize()[0] % (len(ids) // _PART_ROWS + 1)
-    repeats = np.zeros(len(ids), bool)
-    for part in range(parts.max() + 1):
-        repeats[parts == part] = ids[parts == part].duplicated()
-    return repeats
+def id_codes(table: pd.DataFrame, names: Sequence[str], within: Ints | None = None) -> Ints:
+    """Numbers below a few times the count of rows, equal where the columns `names` and `within` all are."""
+    codes = np.zeros(len(table), np.int64) if within is None else within.copy()
+    for name in names:
+        own, values = table[name].factorize()
+        codes *= len(values) + 1
+        codes += own
+        codes += 1  # a null is numbered -1
+        del own, values
+        pa.default_memory_pool().release_unused()
+        if codes.max(initial=0) > _SPARSEST * len(codes):
+            codes = pd.factorize(codes)[0]
+    return codes
+
+
+def first_rows(codes: Ints, among: Bools | None = None) -> Ints:
+    """For each row, the position of the first one with its number; with `among`, the first of those."""
+    positions = np.arange(len(codes), dtype=np.min_scalar_type(len(codes)))
+    first = np.full(codes.max(initial=0) + 1, max(len(codes) - 1, 0), positions.dtype)
+    chosen = slice(None) if among is None else among
+    np.minimum.at(first, codes[chosen], positions[chosen])
+    return first[codes]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,69 +11,104 @@ import pandas as pd
 from llmeval.errors import InputError
 from llmeval.scores.clean import clean_scores, type_other_columns
 from llmeval.scores.columns import Layout, explain_missing_labels, note_wordy_judges
-from llmeval.scores.formats.files import from_frame
+from llmeval.scores.digests import digest
+from llmeval.scores.formats.files import RUN_TABLE, from_frame
 from llmeval.scores.harnesses.log import Log
 from llmeval.scores.harnesses.recognise import as_sources, open_path
 from llmeval.scores.inputs import default_names, identify_rows, require_rows
-from llmeval.scores.schema import ANALYSED, RESPONSES, folded
+from llmeval.scores.nested import add_fields
+from llmeval.scores.reruns import name_reruns
+from llmeval.scores.schema import ANALYSED, RESPONSES, USER_COLUMNS, folded
 from llmeval.scores.source import Source
 
 
-def texts_for_checks(tables: int, sheets: Sequence[Source]) -> list[str]:
-    """The texts by which tables are checked against each other, and sheets against tables."""
+def texts_for_checks(sheets: Sequence[Source]) -> list[str]:
+    """The texts by which sheets are checked against tables."""
     checkable = any(sheet.frame.filter(["response_hash", "response"]).count().any() for sheet in sheets)
-    return [*["question"] * (tables > 1), *RESPONSES * checkable]
+    return [*RESPONSES * checkable]
 
 
 def load_tables(
-    inputs: Sequence[Path | pd.DataFrame], layout: Layout, sheets: Sequence[Source]
+    inputs: Sequence[Path | pd.DataFrame], layout: Layout, sheets: Sequence[Source], apart: bool = False
 ) -> tuple[list[Source], bool]:
-    """Each table, cleaned but not yet checked against the others; and whether any came from a log."""
+    """Each table, cleaned but not yet checked against the others; and whether any cannot be edited in place.
+
+    Logs and folders of Parquet parts cannot. For `apart`, see `read_scores`.
+    """
     if layout.keep is not None:
-        layout = replace(layout, keep=[*layout.keep, *texts_for_checks(len(inputs), sheets)])
+        layout = replace(layout, keep=[*layout.keep, *texts_for_checks(sheets)])
     if sheets:
         layout = replace(layout, labels_elsewhere=True)
-    sources: list[Source] = []
+    tables: list[tuple[Source, str, bool]] = []
     logs: list[Log] = []
-    for given, model in zip(inputs, default_names(inputs), strict=True):
+    for given, name in zip(inputs, default_names(inputs), strict=True):
         opened = open_path(given, layout) if isinstance(given, Path) else from_frame(given)
         if isinstance(opened, list):
             logs += opened
             continue
         if isinstance(given, Path):
             require_rows(opened)
-        if len(inputs) > 1:
-            opened.prompts = opened.first_cells("prompt")
-        sources.append(_clean(opened, layout, sheets, model, isinstance(given, Path)))
-    if logs:
-        sources += [_clean(source, layout, sheets, "", False) for source in as_sources(logs, layout)]
-    elif layout.metrics:
+            opened.is_run = given.name == RUN_TABLE
+        fields = add_fields(opened.frame, [*layout.expected(), *(layout.keep or ())])
+        opened.header = list(dict.fromkeys([*opened.header, *fields]))
+        tables.append((opened, name, isinstance(given, Path)))
+    if layout.metrics and not logs:
         raise InputError(
             "--metric chooses among the scores in a harness's log. For a table, use --label-column."
         )
-    return sources, bool(logs)
+    imported = as_sources(logs, layout) if logs else []
+    label = layout.mapped.get("label", "label")
+    labeled = [it for it in (*(source for source, _, _ in tables), *imported) if _has(it, label)]
+    for source, name, is_file in (*tables, *((source, "", False) for source in imported)):
+        _clean(source, layout, sheets, labeled, name, is_file)
+    sources = [source for source, _, _ in tables]
+    if len(sources) > 1:
+        name_reruns(sources, [name for _, name, _ in tables], apart and not logs)
+    return [*sources, *imported], bool(logs) or any(isinstance(it, Path) and it.is_dir() for it in inputs)
 
 
-def _clean(source: Source, layout: Layout, sheets: Sequence[Source], model: str, is_file: bool) -> Source:
+def _has(source: Source, column: str) -> bool:
+    return folded(column) in map(folded, source.header)
+
+
+def _clean(
+    source: Source,
+    layout: Layout,
+    sheets: Sequence[Source],
+    labeled: Sequence[Source],
+    model: str,
+    is_file: bool,
+) -> None:
     """Name, choose and type the columns. Only files get hints: each analysis reads a DataFrame anew."""
-    label = folded(layout.mapped.get("label", ""))
-    holders = [it for it in (source, *sheets) if label in map(folded, it.header)]
-    if holders and holders[0] is not source:
-        # The name of the labels' column was meant for the sheets.
-        layout = replace(layout, mapped={role: it for role, it in layout.mapped.items() if role != "label"})
+    mapped = dict(layout.mapped)
+    label = mapped.get("label", "label")
+    # The name may be meant for the sheets, or for the other tables. A table's own `label` is another metric.
+    elsewhere = any(_has(it, label) for it in sheets) or (labeled and not _has(source, "label"))
+    if elsewhere and not _has(source, label):
+        mapped.pop("label", None)
+    texts, digested = layout.text_columns(source.header), layout.digested(source.header)
+    source.texts = {text: source.frame.get(name, name) for text, name in texts.items()}
     if layout.keep is not None:
-        source.keep_columns(layout.choose(source.frame))
-    judges = layout.apply(source)
+        source.keep_columns(replace(layout, mapped=mapped).choose(source.frame))
+    unread = [text for text, name in texts.items() if name not in source.frame.columns]
+    judges = replace(layout, mapped={role: it for role, it in mapped.items() if role not in unread}).apply(
+        source
+    )
     if is_file:
         note_wordy_judges(source, judges)
-    if "label" not in source.frame.columns:
+    if "label" in mapped:
+        source.metric = source.written_as.get("label", "label")
+    elif "label" not in source.frame.columns:
         if not sheets:
-            explain_missing_labels(source, judges)
+            explain_missing_labels(source, judges, labeled)
         source.frame["label"] = np.nan
     if layout.keep is not None:
-        wanted = {*ANALYSED, *map(folded, (*judges, *layout.keep))}
+        wanted = {*ANALYSED, *USER_COLUMNS, *map(folded, (*judges, *layout.keep))}
         source.keep_columns([name for name in source.frame.columns.tolist() if folded(name) in wanted])
     identify_rows(source, model, is_file)
     clean_scores(source, judges)
     type_other_columns(source, judges)
-    return source
+    for text in digested:
+        source.frame[f"{text}_digest"] = source.converted(
+            text, partial(digest, ignore_space=text == "question")
+        )

@@ -3,66 +3,94 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import compress
 
+import numpy as np
 import pandas as pd
 
+from llmeval.arrays import Bools, Ints
 from llmeval.errors import InputError
-from llmeval.scores.duplicates import duplicated
-from llmeval.scores.schema import question_hash
+from llmeval.scores.digests import comparable, digest
+from llmeval.scores.duplicates import first_rows
 from llmeval.scores.source import Source, shown
 from llmeval.scores.values import as_text
 
-# Pairs of prompts compared word by word: enough to tell a template from the questions, and still instant.
-_SAMPLE = 200
+# Differing prompts are compared word by word in windows, each enough to tell a template from the questions.
+_WINDOW = 100
+# Beyond this many windows, which take about a second, they are spread evenly over the table.
+_MOST_WINDOWS = 50
 # A pair is related if it has more words in common than its prompt has with this many other items' prompts.
 _RIVALS = 4
 # Two prompts that share more than this fraction of their own words ask the same question.
 _SAME_QUESTION = 0.5
 
 
-def check_questions(table: pd.DataFrame, locate: Callable[[int], str]) -> None:
-    """Each item must have one `question_hash`, or else one `question`."""
-    name = next((name for name in ("question_hash", "question") if name in table.columns), None)
-    if name is None:
+def check_questions(table: pd.DataFrame, items: Ints, locate: Callable[[int], str]) -> None:
+    """Each item must have one `question_hash`, or else one `question`. `items` numbers each row's item."""
+    asked = table["question_hash"] if "question_hash" in table.columns else comparable(table, "question")
+    if asked is None:
         return
-    key = [column for column in ("task", "item") if column in table.columns]
-    asked = table[[*key, name]]
-    distinct = asked[~duplicated(asked) & asked[name].notna()]
-    if not duplicated(distinct[key]).any():
-        return
-    if name == "question":
-        distinct = distinct.assign(question=distinct[name].map(question_hash)).drop_duplicates()
-    clashes = distinct[distinct.duplicated(key)]
+    first = first_rows(items, asked.notna().to_numpy())
+    differing = asked.notna() & (asked != asked.array.take(first))
+    clashes = np.flatnonzero(differing.to_numpy(bool, na_value=False))
+    if asked.name == "question":
+        one, other = (digest(asked.iloc[rows], ignore_space=True).array for rows in (first[clashes], clashes))
+        clashes = clashes[np.asarray(one != other, bool)]
     if len(clashes):
-        first = distinct.index[(distinct[key] == clashes[key].iloc[0]).all(axis=1)][0]
         raise InputError(
-            f"Item {shown(clashes['item'].iloc[0])} names different questions in {locate(first)} and "
-            f"{locate(clashes.index[0])}. Give each question one id, or tell the sets apart in a task column."
+            f"Item {shown(table['item'].iloc[clashes[0]])} names different questions in "
+            f"{locate(int(first[clashes[0]]))} and {locate(int(clashes[0]))}. Give each question one id, or "
+            "tell the sets apart in a task column."
         )
 
 
-def check_prompts(sources: Sequence[Source]) -> None:
-    """Where a table does not state its questions, compare the first prompts, whatever their template."""
-    earlier: list[tuple[Source, dict[tuple[str, ...], str]]] = []
-    for source in sources:
-        if source.prompts is None or "item" not in source.frame.columns:
-            continue
-        texts = as_text(source.prompts).dropna()
-        rows = source.frame.iloc[: len(source.prompts)][source.prompts.notna().to_numpy()]
-        ids = zip(*(rows[name].tolist() for name in ("task", "item") if name in rows.columns), strict=True)
-        prompts = dict(zip(ids, texts.tolist(), strict=True))
-        other, theirs = next((it for it in earlier if not prompts.keys().isdisjoint(it[1])), (source, {}))
-        earlier.append((source, prompts))
-        if not theirs or all({"question", "question_hash"} & set(it.frame.columns) for it in (source, other)):
-            continue
-        shared = [key for key in prompts if key in theirs]
-        odd = _unrelated([prompts[key] for key in shared], [theirs[key] for key in shared])
-        if odd is not None:
-            key = shared[odd]
+def _prompt_digests(source: Source) -> pd.Series:
+    if "prompt" not in source.texts:
+        return pd.Series(None, source.frame.index, "UInt64")
+    known = source.frame.get("prompt_digest")
+    return source.converted("prompt", digest) if known is None else known
+
+
+def check_prompts(sources: Sequence[Source], items: Ints) -> None:
+    """Where a table does not state its questions, compare the prompts, whatever their template."""
+    starts = np.cumsum([0, *(len(source.frame) for source in sources)])
+    prompted = ["prompt" in source.texts for source in sources]
+    stated = [bool({"question", "question_digest", "question_hash"} & set(it.frame)) for it in sources]
+    if sum(prompted) < 2 or all(compress(stated, prompted)):
+        return
+    digests = pd.concat(map(_prompt_digests, sources))
+    known, numbers = digests.notna().to_numpy(), digests.to_numpy(np.uint64, na_value=0)
+    first = first_rows(items, known)
+    for later in range(1, len(sources)):
+        rows = starts[later] + np.flatnonzero(known[starts[later] : starts[later + 1]])
+        holders = np.searchsorted(starts, first[rows], "right") - 1
+        for earlier in np.unique(holders[holders < later]):
+            own = rows[holders == earlier]
+            differ = numbers[own] != numbers[first[own]]
+            if differ.any() and not (stated[earlier] and stated[later]):
+                pairs = first[own].astype(np.int64) - starts[earlier], own - starts[later]
+                _compare_words(sources[earlier], sources[later], *pairs, differ)
+
+
+def _compare_words(one: Source, other: Source, left: Ints, right: Ints, differ: Bools) -> None:
+    """Refuse unrelated prompts among the pairs of rows `left` and `right`, of which some `differ`."""
+    same_template, differing = 2 * differ.sum() < len(differ), np.flatnonzero(differ)
+    count = min(-(-len(differing) // _WINDOW), _MOST_WINDOWS)
+    starts = np.linspace(0, max(len(differing) - _WINDOW, 0), count).round().astype(int)
+    # Equal prompts show which words are the template's.
+    equal = np.flatnonzero(~differ)[: _WINDOW * (same_template or len(differing) < _WINDOW)]
+    windows = np.array([np.append(differing[start : start + _WINDOW], equal) for start in starts])
+    theirs, ours = (
+        as_text(source.cells("prompt", rows[windows.ravel()])).to_numpy().reshape(windows.shape)
+        for source, rows in ((one, left), (other, right))
+    )
+    for window, these, those in zip(windows, ours, theirs, strict=True):
+        if (odd := _unrelated(these.tolist(), those.tolist(), bool(same_template))) is not None:
             raise InputError(
-                f"Item {shown(key[-1])} names different questions in {other.name} and {source.name}: the "
-                f"prompts are {shown(theirs[key])} and {shown(prompts[key])}. Give each question one id. "
-                "If the questions are the same, put them in a column named question."
+                f"Item {shown(other.frame['item'].iloc[right[window[odd]]])} names different questions in "
+                f"{one.name} and {other.name}: the prompts are {shown(those[odd])} and {shown(these[odd])}. "
+                "Give each question one id. If the questions are the same, put them in a column named "
+                "question."
             )
 
 
@@ -74,12 +102,9 @@ def _own_words(prompts: Sequence[str]) -> list[set[str]]:
     return [own - template for own in words]
 
 
-def _unrelated(left: Sequence[str], right: Sequence[str]) -> int | None:
+def _unrelated(left: Sequence[str], right: Sequence[str], same_template: bool) -> int | None:
     """The position of a pair of prompts that shows the two lists to ask different things."""
-    differing = [at for at, (one, other) in enumerate(zip(left, right, strict=True)) if one != other]
-    same_template = 2 * len(differing) < len(left)
-    picked = list(dict.fromkeys([*differing[:_SAMPLE], *range(min(len(left), _SAMPLE))])) if differing else []
-    ours, theirs = (_own_words([side[at] for at in picked]) for side in (left, right))
+    ours, theirs = _own_words(left), _own_words(right)
 
     def overlap(one: int, other: int) -> float:
         fewer = min(len(ours[one]), len(theirs[other]))
@@ -87,12 +112,14 @@ def _unrelated(left: Sequence[str], right: Sequence[str]) -> int | None:
 
     def stands_out(at: int) -> bool:
         # Examples or retrieved passages may outweigh the question, but it still tips the balance.
-        rivals = {(at + step) % len(picked) for step in range(1, _RIVALS + 1)} - {at}
+        rivals = {(at + step) % len(left) for step in range(1, _RIVALS + 1)} - {at}
         return len(rivals) == _RIVALS and overlap(at, at) > max(overlap(at, it) for it in rivals)
 
     odd = [
         at
-        for at in range(len(picked))
-        if overlap(at, at) <= _SAME_QUESTION and (same_template or not stands_out(at))
+        for at in range(len(left))
+        if left[at] != right[at]
+        and overlap(at, at) <= _SAME_QUESTION
+        and (same_template or not stands_out(at))
     ]
-    return picked[odd[0]] if odd and (same_template or 2 * len(odd) > len(picked)) else None
+    return odd[0] if odd and (same_template or 2 * len(odd) > len(left)) else None

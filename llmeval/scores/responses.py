@@ -11,6 +11,7 @@ from llmeval.scores.columns import Layout
 from llmeval.scores.combine import combine
 from llmeval.scores.formats.files import open_table
 from llmeval.scores.inputs import default_names, distinct_inputs, identify_rows, require_rows
+from llmeval.scores.nested import add_fields
 from llmeval.scores.source import Source, Tables
 from llmeval.scores.values import read_numbers
 from llmeval.text import counted
@@ -18,7 +19,9 @@ from llmeval.text import counted
 notes = logging.getLogger("llmeval")
 
 
-def read_responses(*sources: Tables) -> pd.DataFrame:
+def read_responses(
+    *sources: Tables, prompt_column: str | None = None, response_column: str | None = None
+) -> pd.DataFrame:
     """Read response files or DataFrames as one table, with `model` and `response`.
 
     A null response is a failed request, and "" is an empty answer. CSV, TSV and xlsx cannot tell the two
@@ -28,11 +31,13 @@ def read_responses(*sources: Tables) -> pd.DataFrame:
     [False, True]
     """
     inputs = distinct_inputs(sources)
+    layout = Layout.from_options(prompt_column=prompt_column, response_column=response_column)
     tables = []
     for given, model in zip(inputs, default_names(inputs), strict=True):
-        source = open_table(given)
+        source = open_table(given, layout.expected())
         require_rows(source)
-        judges = Layout({}).apply(source)
+        add_fields(source.frame, layout.expected())
+        judges = layout.apply(source)
         if "response" not in source.frame.columns:
             raise source.lacks("response", "Give that name to the column of the model's answers.")
         _refuse_lists(source)
@@ -41,6 +46,7 @@ def read_responses(*sources: Tables) -> pd.DataFrame:
             read_numbers(source, name)
         type_other_columns(source, judges)
         _mark_failures(source)
+        source.texts = {"question": source.frame["question"]} if "question" in source.frame.columns else {}
         tables.append(source)
     return combine(tables)
 

@@ -10,16 +10,18 @@ IDS = ("task", "item", "model", "opponent", "cluster")
 ROW_KEY = ("task", "item", "model", "sample", "opponent")
 TEXTS = ("prompt", "question", "response")
 RESPONSES = ("response", "opponent_response")
+# What stands for a text that is only compared; see digests.py.
+DIGESTS = ("question_digest", "prompt_digest", "response_digest", "opponent_response_digest")
 ROUND_COLUMNS = ("draw_round", "draw_prob_before", "draw_prob")
 # Rows that share a value in one of these are not independent. Of the questions' columns, the first counts.
 USER_COLUMNS = (
     *("user", "user_id", "userid", "customer_id", "account_id", "tenant_id", "visitor_id", "end_user_id"),
     *("session", "session_id", "sessionid", "conversation_id", "thread_id", "chat_id", "dialogue_id"),
 )
-QUESTION_COLUMNS = ("question_hash", "question", "prompt")
+QUESTION_COLUMNS = ("question_hash", "question", "question_digest", "prompt", "prompt_digest")
 UNIT_COLUMNS = (*USER_COLUMNS, *QUESTION_COLUMNS)
 ANALYSED = frozenset(
-    (*IDS, *ROUND_COLUMNS, "sample", "label", "label_prob", "weight", "status", "question_hash")
+    (*IDS, *DIGESTS, *ROUND_COLUMNS, "sample", "label", "label_prob", "weight", "status", "question_hash")
 )
 KNOWN = ANALYSED | frozenset(TEXTS)
 

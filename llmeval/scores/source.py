@@ -1,6 +1,6 @@
 """A table as it was found, which knows how to point at its cells."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any
@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from llmeval.arrays import Bools
+from llmeval.arrays import Bools, Ints
 from llmeval.errors import InputError
-from llmeval.scores.schema import folded
+from llmeval.scores.nested import field_names
 
 TableLike = str | PathLike[str] | pd.DataFrame
 Tables = TableLike | Sequence[TableLike]
@@ -18,6 +18,8 @@ Tables = TableLike | Sequence[TableLike]
 Chooser = Callable[[pd.DataFrame], Collection[str]]
 # Enough rows to show what each column holds, and few enough to parse in Python.
 HEAD_ROWS = 5000
+# Rows of a long text that are in memory at once, when it is only compared.
+BATCH_ROWS = 50_000
 # Characters of a cell, and names of columns, that leave a message readable.
 _SHOWN_LENGTH = 60
 _SHOWN_COLUMNS = 40
@@ -35,8 +37,11 @@ class Source:
     header: list[str]  # Every column, read or not.
     untyped: bool = False  # The format has no types, and no null apart from the empty cell.
     written_as: dict[str, str] = field(default_factory=dict)
-    peek: Callable[[str], pd.Series | None] | None = None  # The first cells of a column that was not read.
-    prompts: pd.Series | None = None  # Those of the first rows, to check against other tables.
+    stream: Callable[[str], Iterable[pd.Series]] | None = None  # A column that was not read, in batches.
+    texts: dict[str, pd.Series | str] = field(default_factory=dict)  # By our name: the cells, or the column.
+    metric: str | None = None  # The name that the label had.
+    is_run: bool = False
+    renamed: dict[str, str] = field(default_factory=dict)  # By a rerun's name, the name in the file.
 
     def row(self, position: int) -> str:
         return f"{self.name}, row {self.frame.index[position]}"
@@ -45,11 +50,26 @@ class Source:
         if len(names) < len(self.frame.columns):
             self.frame = self.frame[names]
 
-    def first_cells(self, column: str) -> pd.Series | None:
-        """The start of a column in any spelling, whether it was read or not."""
-        name = next((name for name in self.header if folded(name) == column), None)
-        cells = None if name is None else (self.peek or self.frame.get)(name)
-        return None if cells is None else cells.head(min(HEAD_ROWS, len(self.frame)))
+    def batches(self, text: str) -> Iterable[pd.Series]:
+        """One of `texts`, whether it was read or not."""
+        found = self.texts[text]
+        if isinstance(found, str):
+            assert self.stream is not None
+            return self.stream(found)
+        return (found.iloc[start : start + BATCH_ROWS] for start in range(0, len(found) or 1, BATCH_ROWS))
+
+    def converted(self, text: str, convert: Callable[[pd.Series], pd.Series]) -> pd.Series:
+        """A short form of each cell of a text, which is never in memory whole."""
+        return pd.concat(map(convert, self.batches(text))).set_axis(self.frame.index)
+
+    def cells(self, text: str, positions: Ints) -> pd.Series:
+        """Some cells of a text, indexed by their positions."""
+        found, start = [], 0
+        for batch in self.batches(text):
+            here = np.unique(positions[(positions >= start) & (positions < start + len(batch))])
+            found.append(batch.iloc[here - start].set_axis(here))
+            start += len(batch)
+        return pd.concat(found).loc[positions]
 
     def refuse(self, wrong: Bools, column: str, problem: str) -> None:
         if wrong.any():
@@ -65,8 +85,9 @@ class Source:
     def columns_text(self) -> str:
         if not self.header:
             return "It is empty."
-        names = ", ".join(name[:_SHOWN_LENGTH] for name in self.header[:_SHOWN_COLUMNS])
-        more = len(self.header) - _SHOWN_COLUMNS
+        columns = list(dict.fromkeys([*self.header, *field_names(self.frame)]))
+        names = ", ".join(name[:_SHOWN_LENGTH] for name in columns[:_SHOWN_COLUMNS])
+        more = len(columns) - _SHOWN_COLUMNS
         return f"Its columns are: {names}{f' and {more:,} more' if more > 0 else ''}."
 
     def lacks(self, column: str, remedy: str) -> InputError:

@@ -21,6 +21,9 @@ _VERDICTS = {
     for words, value in ((_RIGHT, 1.0), ("tie draw", 0.5), (_WRONG, 0.0))
     for word in words.split()
 }
+# In a battle, the row's model is on the left.
+_SIDES = dict.fromkeys(["a", "left", "model_a", "model a"], 1.0) | {"tie (bothbad)": 0.5, "both_bad": 0.5}
+_SIDES |= dict.fromkeys(["b", "right", "model_b", "model b"], 0.0)
 NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 THOUSANDS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 _LOST_DIGITS = "the id {} has lost digits. Store the ids as text."
@@ -70,7 +73,7 @@ def _floats(text: pd.Series) -> Floats:
     return np.array(pa.array(text).cast(pa.float64()).to_numpy(zero_copy_only=False))
 
 
-def _spelled_numbers(cells: pd.Series) -> tuple[Floats, Bools]:
+def _spelled_numbers(cells: pd.Series, battle: bool) -> tuple[Floats, Bools]:
     """The values of a column's distinct cells, and which of them cannot be read."""
     cells = cells.str.normalize("NFKC").str.lower().str.replace("−", "-").str.replace("\ufe0f", "")
     cells = cells.str.strip().str.replace(r"(.)[.!]$", r"\1", regex=True)
@@ -91,7 +94,9 @@ def _spelled_numbers(cells: pd.Series) -> tuple[Floats, Bools]:
     values = _floats(pointed.where(numeric)) / (100 if percent else 1)
     # On a scale of 1 to 5, "yes" is not 1.
     if ((values[numeric] >= 0) & (values[numeric] <= 1)).all():
-        verdicts = cells.map(_VERDICTS).to_numpy(float)
+        # Beside "wrong", the word "right" names no side.
+        sides = battle and not cells.isin(["wrong", "incorrect"]).any()
+        verdicts = cells.map(_VERDICTS | _SIDES if sides else _VERDICTS).to_numpy(float)
         if not cells.isin(["pass", "passed"]).any() and (numeric | (verdicts > 0)).any():
             # Here "failed" may mean that the judge or the request did.
             verdicts = np.where(cells == "failed", np.nan, verdicts)
@@ -99,7 +104,7 @@ def _spelled_numbers(cells: pd.Series) -> tuple[Floats, Bools]:
     return values, np.isnan(values) & ~blank
 
 
-def parse_numbers(column: pd.Series) -> tuple[Floats, Bools]:
+def parse_numbers(column: pd.Series, battle: bool = False) -> tuple[Floats, Bools]:
     """A column's values, NaN where blank or unreadable, and which cells are unreadable."""
     nothing = np.zeros(len(column), bool)
     if column.dtype.kind in "fiub" or pd.api.types.infer_dtype(column) in ("floating", "mixed-integer-float"):
@@ -109,14 +114,18 @@ def parse_numbers(column: pd.Series) -> tuple[Floats, Bools]:
         return _floats(text), nothing
     except pa.ArrowInvalid:
         codes, cells = text.factorize()
-        values, unreadable = _spelled_numbers(pd.Series(cells))
+        values, unreadable = _spelled_numbers(pd.Series(cells), battle)
         return np.append(values, np.nan)[codes], np.append(unreadable, False)[codes]
+
+
+def has_battles(frame: pd.DataFrame) -> bool:
+    return any(name in frame.columns and frame[name].count() for name in ("opponent", "opponent_response"))
 
 
 def read_numbers(source: Source, name: str) -> Floats:
     """Turn a column into float64 in place, and return its values."""
     column = source.frame[name]
-    values, unreadable = parse_numbers(column)
+    values, unreadable = parse_numbers(column, has_battles(source.frame))
     source.refuse(
         unreadable,
         name,

@@ -163,9 +163,67 @@ def test_a_rubric_alone_gives_no_labels_and_a_broken_grader_no_score(saved):
         ("inspect/data_arc_qwen.json", 3, 1 / 3),
         ("inspect/zstd*", 1, float("nan")),
         ("lm_eval/mmlu_pro_plus", 18, 0.5),
-        ("promptfoo/*", 8, 1),
+        ("promptfoo/*", 8, float("nan")),
     ],
 )
 def test_real_logs(data_dir, name, rows, mean):
     table = read_scores(next((data_dir / "logs").glob(name)))
     assert (len(table), table["label"].mean()) == (rows, pytest.approx(mean, nan_ok=True))
+
+
+@pytest.mark.parametrize("name", ["control", "strip_grading", "strip_vars"])
+def test_stripped_promptfoo_exports(name):
+    table = read_scores(LOGS / f"promptfoo_{name}.json")
+    assert (table["item"].nunique(), table["label"].count(), table["label"].sum()) == (40, 40, 24)
+
+
+def test_a_stripped_rubric_is_no_label(saved, caplog):
+    log, whole = load("promptfoo.json"), read_scores(LOGS / "promptfoo.json")
+    for result in log["results"]["results"]:
+        result["gradingResult"] = None
+    path = saved(json.dumps(log), "results.json")
+    assert read_scores(path)["label"].isna().all() and "--metric" in caplog.text
+    columns = ["item", "sample", "status", "label", "judge_helpful"]
+    assert_frame_equal(read_scores(path, metric="right")[columns], whole[columns])
+
+
+def test_a_test_without_assertions_has_no_label(saved, caplog):
+    log = load("promptfoo_control.json")
+    for result in log["results"]["results"]:
+        result |= {"success": True, "gradingResult": {"pass": True, "score": 1, "reason": "No assertions"}}
+    assert read_scores(saved(json.dumps(log), "results.json"))["label"].isna().all()
+    assert "40 responses of m got no label: no assertion" in caplog.text
+
+
+def test_inspect_settings_are_models():
+    table = read_scores(LOGS / "inspect_two_efforts")
+    means = table.groupby("model")["label"].mean().to_dict()
+    assert means == {"openai/m@reasoning_effort=high": 0.9, "openai/m@reasoning_effort=low": 0.4}
+
+
+def test_inspect_task_arguments_make_tasks_if_the_questions_differ(saved):
+    table = read_scores(LOGS / "inspect_task_args")
+    assert set(table["model"]) == {"openai/m"}
+    assert set(table["task"]) == {"quiz(subject=law)", "quiz(subject=physics)"}
+    log = load("inspect_task_args/law.json")
+    log["eval"] |= {"task_id": "c3", "task_args": {"subject": "law", "think": True}}
+    table = read_scores(LOGS / "inspect_task_args/law.json", saved(json.dumps(log), "think.json"))
+    assert set(table["task"]) == {"quiz"} and set(table["model"]) == {
+        "openai/m@default",
+        "openai/m@think=True",
+    }
+
+
+def test_samples_that_a_run_never_finished_are_failed(saved):
+    log = load("inspect_task_args/law.json")
+    ids = [sample["id"] for sample in log["samples"]]
+    log["eval"]["dataset"] = {"sample_ids": ids}
+    table = read_scores(
+        saved(json.dumps(log | {"status": "cancelled", "samples": log["samples"][:3]}), "a.json")
+    )
+    assert table["status"].tolist() == ["ok"] * 3 + ["failed"] * (len(ids) - 3)
+
+
+def test_the_preferred_context_is_the_response():
+    table = read_scores(LOGS / "lm_winogrande")
+    assert table["response"][0] == "0: because the cup" and table.attrs["metric"] == "acc"

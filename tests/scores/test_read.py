@@ -236,13 +236,12 @@ def test_a_blank_cell_equals_only_a_blank_one(dtype, cells, conflict):
         assert read_scores(frame)["item"].tolist() == ["7", "8"]
 
 
-def test_duplicates_are_found_across_the_parts_of_a_large_table(monkeypatch):
-    monkeypatch.setattr(duplicates, "_PART_ROWS", 50)
-    ids = pd.DataFrame(
-        np.random.default_rng(0).integers(150, size=(400, 2)) // [1, 50], columns=["item", "model"]
-    )
-    ids = ids.astype("str")
-    np.testing.assert_array_equal(duplicates.duplicated(ids), ids.duplicated())
+def test_rows_share_a_code_exactly_when_they_share_their_ids():
+    random = np.random.default_rng(0)
+    ids = pd.DataFrame(random.integers(150, size=(200, 12)), columns=list("abcdefghijkl")).astype("str")
+    ids = ids.mask(random.random(ids.shape) < 0.1).sample(400, replace=True, random_state=0)
+    first = duplicates.first_rows(duplicates.id_codes(ids, list(ids)))
+    np.testing.assert_array_equal(first != np.arange(400), ids.duplicated())
 
 
 def test_a_misspelt_keyword_names_the_function(table):
@@ -303,14 +302,28 @@ def test_real_tables_lose_nothing(data_dir):
 
 @pytest.mark.parametrize(
     ("labels", "stray"),
-    [("0 1 -1", -1), ("1 3 5 99", 99), ("1 2 5 -1", -1), ("0 1 2", None), ("0 100", None)],
+    [
+        ("0 1 -1", -1),
+        ("0 1 99", 99),
+        ("1 3 5 99", 99),
+        ("0 1 98 99", 98),
+        ("0.2 0.7 9", 9),
+        ("3 40 85 -1", -1),
+    ],
 )
-def test_a_label_apart_from_the_scale_is_pointed_at(saved, caplog, labels, stray):
+def test_a_label_apart_from_the_scale_needs_bounds(saved, labels, stray):
     path = saved("\n".join(["label", *labels.split()]))
-    read_scores(path, bounds=(-1, 100))
-    assert not caplog.text
-    read_scores(path)
-    assert f"column 'label': {stray} counts as a label" in caplog.text if stray else not caplog.text
+    for source in (path, pd.read_csv(path)):
+        with pytest.raises(InputError, match=rf"'label': {stray}\.0 stands apart.*--bounds"):
+            read_scores(source)
+        assert stray in read_scores(read_scores(source, bounds=(-1, 100)))["label"].tolist()
+
+
+@pytest.mark.parametrize(
+    "labels", ["0 1 2", "0 100", "-1 1", "0 1 9 10", "120 130 9000", "-0.3 0.2 0.9", "0.1 0.2 31.7"]
+)
+def test_other_scales_need_none(saved, labels):
+    assert read_scores(saved("\n".join(["label", *labels.split()])))["label"].count() == len(labels.split())
 
 
 def test_words_for_missing_values_are_no_opponents_or_categories(saved):

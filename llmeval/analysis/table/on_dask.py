@@ -13,10 +13,11 @@ from llmeval.analysis.table.coded import PLACE, item_codes, unit_codes
 from llmeval.analysis.table.units import Unit, find_unit
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
-from llmeval.read import read_scores
+from llmeval.read import ANY_LABEL, read_scores
 from llmeval.sampling.series import Part, Parts, Result
 from llmeval.scores.columns import Layout
-from llmeval.scores.formats.files import reading, table_path
+from llmeval.scores.formats.files import table_path
+from llmeval.scores.formats.limits import reading
 from llmeval.scores.inputs import default_names
 from llmeval.scores.schema import UNIT_COLUMNS, folded, standard_name
 
@@ -117,7 +118,7 @@ def _cleaned(
     frame: Any, name: str | None, options: Mapping[str, Any], bounds: Bounds | None, keep: Sequence[str]
 ) -> Any:
     layout = Layout.from_options(keep=keep, **options)
-    frame = frame[layout.choose(frame._meta)]
+    frame = frame[layout.needed(frame._meta)]
     unnamed = name is not None and "model" not in (*map(standard_name, frame.columns), *layout.mapped)
 
     def read(part: pd.DataFrame) -> pd.DataFrame:
@@ -129,7 +130,7 @@ def _cleaned(
 
 def _checked(part: pd.DataFrame, keep: Sequence[str]) -> pd.DataFrame:
     """Refuse what only shows once an item's rows are together: conflicts, and two clusters for it."""
-    checked = read_scores(part, keep=keep).reindex(columns=part.columns)
+    checked = read_scores(part, bounds=ANY_LABEL, keep=keep).reindex(columns=part.columns)
     if "cluster" in checked:
         unit_codes(checked, item_codes(checked))
     return checked

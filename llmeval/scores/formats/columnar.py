@@ -1,14 +1,16 @@
 """Read large files a column at a time, through Arrow."""
 
-from itertools import islice
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import pandas as pd
 import pyarrow as pa
 
+from llmeval.scores.formats.limits import CHUNK_BYTES, check_gzip, check_width, reading
 from llmeval.scores.schema import is_judge_name, standard_name
-from llmeval.scores.source import HEAD_ROWS, Chooser, Source
+from llmeval.scores.source import BATCH_ROWS, HEAD_ROWS, Chooser, Source
 
 # Arrow refuses a record that is longer than a block.
 BLOCK_BYTES = 1 << 24
@@ -20,13 +22,17 @@ def is_zipped(path: Path) -> bool:
 
 
 def byte_stream(path: Path) -> pa.NativeFile:
+    if is_zipped(path):
+        check_gzip(path)
     return pa.input_stream(path, compression="gzip" if is_zipped(path) else None)
 
 
 def open_parquet(path: Path) -> Any:
     import pyarrow.parquet as pq
 
-    return pq.ParquetFile(byte_stream(path).read_buffer() if is_zipped(path) else path)
+    # Without a buffer, a batch would load its whole row group.
+    source = byte_stream(path).read_buffer() if is_zipped(path) else path
+    return pq.ParquetFile(source, buffer_size=CHUNK_BYTES, pre_buffer=False)
 
 
 def _as_frame(table: pa.Table) -> pd.DataFrame:
@@ -40,21 +46,57 @@ def _as_frame(table: pa.Table) -> pd.DataFrame:
     return frame.set_axis(frame.index + 1)
 
 
-def read_parquet(path: Path, choose: Chooser | None) -> Source:
-    def peek(name: str) -> pd.Series:
-        with open_parquet(path) as file:
-            batches = islice(file.iter_batches(HEAD_ROWS, columns=[name]), 1)
-            return _as_frame(pa.Table.from_batches(batches, pa.schema([schema.field(name)])))[name]
+def _partition(path: Path, part: Path) -> dict[str, str | None]:
+    """The columns that a part's folders state, as in `model=new/part-0.parquet`."""
+    pairs = [name.split("=", 1) for name in part.relative_to(path).parts[:-1] if "=" in name]
+    return {unquote(name): None if it == "__HIVE_DEFAULT_PARTITION__" else unquote(it) for name, it in pairs}
 
-    with open_parquet(path) as file:
-        schema = file.schema_arrow
-        header = wanted = [name for name in schema.names if not name.startswith("__index_level_")]
-        if choose:
-            judges = {name: peek(name) for name in header if is_judge_name(standard_name(name))}
-            wanted = list(choose(pd.DataFrame(judges).reindex(columns=header)))
-        frame = _as_frame(file.read(wanted))
+
+def _with_partition(table: pa.Table, rows: int, partition: dict[str, str | None]) -> pa.Table:
+    stated = {name: pa.repeat(pa.scalar(it, pa.large_string()), rows) for name, it in partition.items()}
+    # Writers differ in how they store text, and all parts must agree.
+    own = {
+        name: column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+        for name, column in zip(table.column_names, table.columns, strict=True)
+    }
+    return pa.table(stated | own)
+
+
+def read_parquet(path: Path, choose: Chooser | None, parts: Sequence[Path] = ()) -> Source:
+    """A Parquet file, or a folder with its `parts`, which may differ in their columns."""
+    columns = {}
+    for part in parts or [path]:
+        with open_parquet(part) as file:
+            columns[part] = [
+                name for name in file.schema_arrow.names if not name.startswith("__index_level_")
+            ]
+    header = [name for part, own in columns.items() for name in (*own, *_partition(path, part))]
+    header = wanted = list(dict.fromkeys(header))
+    check_width(str(path), len(header))
+
+    def stream(name: str, rows: int = BATCH_ROWS) -> Iterator[pd.Series]:
+        for part, own in columns.items():
+            with reading(part), open_parquet(part) as file:
+                if name in own and file.metadata.num_rows:
+                    yield from (batch[0].to_pandas() for batch in file.iter_batches(rows, columns=[name]))
+                else:
+                    yield pd.Series(_partition(path, part).get(name), range(file.metadata.num_rows), "str")
+
+    if choose:
+        judges = {
+            name: next(stream(name, HEAD_ROWS)) for name in header if is_judge_name(standard_name(name))
+        }
+        wanted = list(choose(pd.DataFrame(judges).reindex(columns=header)))
+    tables = []
+    for part, own in columns.items():
+        with reading(part), open_parquet(part) as file:
+            table = file.read([name for name in own if name in wanted])
+            stated = {name: it for name, it in _partition(path, part).items() if name in wanted}
+            tables.append(_with_partition(table, file.metadata.num_rows, stated) if parts else table)
+    frame = _as_frame(pa.concat_tables(tables, promote_options="permissive"))
+    del table, tables
     pa.default_memory_pool().release_unused()
-    return Source(str(path), frame, header, peek=peek)
+    return Source(str(path), frame, header, stream=stream)
 
 
 def read_uniform_lines(path: Path, head: pd.DataFrame, choose: Chooser | None) -> Source | None:
@@ -74,9 +116,14 @@ def read_uniform_lines(path: Path, head: pd.DataFrame, choose: Chooser | None) -
         return None
     header = list(dict.fromkeys([*head.columns, *table.column_names]))
     wanted = list(choose(head.reindex(columns=header))) if choose else header
+
+    def stream(name: str) -> Iterator[pd.Series]:
+        for batch in table.select([name]).to_batches(BATCH_ROWS):
+            yield batch[0].to_pandas()
+
     # Arrow would make dates of some strings, and fill in the fields of objects.
     if any(
         pa.types.is_nested(kind) or pa.types.is_temporal(kind) for kind in table.select(wanted).schema.types
     ):
         return None
-    return Source(str(path), _as_frame(table.select(wanted)), header, peek=head.get)
+    return Source(str(path), _as_frame(table.select(wanted)), header, stream=stream)

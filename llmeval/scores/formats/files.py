@@ -1,21 +1,20 @@
 """Open a table in any format, without interpreting its columns."""
 
 import json
-import zlib
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+import re
+from collections.abc import Collection
+from contextlib import suppress
 from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
-from zipfile import BadZipFile
 
 import pandas as pd
-import pyarrow as pa
 
 from llmeval.errors import InputError
 from llmeval.scores.formats.columnar import is_zipped, read_parquet, read_uniform_lines
 from llmeval.scores.formats.grids import open_text, read_delimited
+from llmeval.scores.formats.limits import check_width, reading
 from llmeval.scores.formats.workbooks import read_workbook
 from llmeval.scores.source import HEAD_ROWS, Chooser, Source, TableLike
 from llmeval.scores.values import cell_text
@@ -34,8 +33,6 @@ _FORMATS: dict[str, Format] = {
     ".pq": "parquet",
     ".xlsx": "xlsx",
 }
-# What gzip, zipfile, Arrow, json and the XML parser raise on a file that is cut short or of another format.
-_DAMAGED = (OSError, EOFError, BadZipFile, zlib.error, pa.ArrowException, RecursionError, SyntaxError)
 
 
 def bare_path(path: Path) -> Path:
@@ -61,17 +58,22 @@ def table_path(source: object) -> Path:
     return path / RUN_TABLE if (path / RUN_TABLE).is_file() else path
 
 
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Name the file whose bytes cannot be decoded."""
-    try:
-        yield
-    except UnicodeDecodeError:
-        raise InputError(f'{path} is not UTF-8 text. Save it as UTF-8 ("CSV UTF-8" in Excel).') from None
-    except _DAMAGED as error:
+def parquet_parts(folder: Path) -> list[Path]:
+    """The Parquet files that make up a folder's table, in the order of their numbers."""
+    if (folder / "_delta_log").exists() or any(folder.glob("metadata/*.metadata.json")):
         raise InputError(
-            f"Cannot read {path}: {error}. Check that it is whole and its suffix is right."
-        ) from None
+            f"{folder} is a Delta or Iceberg table, whose files include deleted rows. Export it as Parquet."
+        )
+    parts = [
+        path
+        for path in folder.rglob("*")
+        if _FORMATS.get(path.suffix.lower()) == "parquet"
+        and path.is_file()
+        and not any(name.startswith((".", "_")) for name in path.relative_to(folder).parts)
+    ]
+    if any(path.name == RUN_TABLE and "=" not in path.parent.name for path in parts):
+        raise InputError(f"{folder} holds the folders of runs. Name each of those that you want.")
+    return sorted(parts, key=lambda path: re.sub("[0-9]+", lambda it: it[0].zfill(20), str(path)))
 
 
 def read_json(path: Path) -> tuple[Any, list[int] | None]:
@@ -127,12 +129,14 @@ def from_json(path: Path, document: Any, numbers: list[int] | None = None) -> So
     for number, record in zip(index, document, strict=True):
         if not isinstance(record, dict):
             raise InputError(f"{path}, row {number} is not an object. Write each row as {{...}}.")
+    check_width(str(path), len(set().union(*document)))
     frame = pd.DataFrame(document, index, dtype=object).rename(columns=cell_text)
     return Source(str(path), frame.where(frame.notna(), None), list(frame.columns))
 
 
 def from_frame(frame: pd.DataFrame, name: str = "the table") -> Source:
-    frame = frame.copy(deep=False)
+    frame, metric = frame.copy(deep=False), frame.attrs.get("metric")
+    frame.attrs = {}  # pandas would copy them at every step
     # `set_index("item")` moves a column; it does not remove it.
     indexed = [it for it in frame.index.names if it is not None and it not in frame.columns]
     if indexed:
@@ -143,7 +147,7 @@ def from_frame(frame: pd.DataFrame, name: str = "the table") -> Source:
         raise InputError(f"{name} has two columns named {twice!r}. Rename or remove one.")
     if frame.columns.dtype != "str":
         frame.columns = pd.Index(header)
-    return Source(name, frame, header)
+    return Source(name, frame, header, metric=metric)
 
 
 def first_records(path: Path, count: int = HEAD_ROWS) -> list[Any]:
@@ -167,7 +171,10 @@ def open_table(source: TableLike, expected: Collection[str] = (), choose: Choose
         return from_frame(source)
     path = table_path(source)
     if path.is_dir():
-        raise InputError(f"{path} is a folder without a {RUN_TABLE}. Name the files in it.")
+        if not (parts := parquet_parts(path)):
+            raise InputError(f"{path} is a folder without a {RUN_TABLE}. Name the files in it.")
+        with reading(path):
+            return read_parquet(path, choose, parts)
     kind = format_of(path)
     with reading(path):
         if not path.stat().st_size:

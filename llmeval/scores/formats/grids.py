@@ -1,10 +1,12 @@
 """Read CSV, TSV and other grids of cells: find the header, and return every cell as text."""
 
+import codecs
 import csv
 import gzip
 import logging
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -13,8 +15,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from llmeval.arrays import Bools
 from llmeval.errors import InputError
 from llmeval.scores.formats.columnar import BLOCK_BYTES, byte_stream, is_zipped
+from llmeval.scores.formats.limits import CHUNK_BYTES, check_gzip, check_width, reading
 from llmeval.scores.schema import ANALYSED, KNOWN, folded, is_judge_name, standard_name
 from llmeval.scores.source import HEAD_ROWS, Chooser, Source
 
@@ -26,11 +30,20 @@ _TITLE_ROWS = 50
 _LONGEST_NAME = 200
 # What a spreadsheet would run. The writer puts an apostrophe in front, and the reader takes it off.
 FORMULA = r"'*(?:[\t\r]|\s*[=+\-@＝＋－＠])"
+# What people call the rows that they add below a table.
+_SUMMARY = (
+    r"(?i)\s*(?:(?:grand |sub)?totals?|sum|average|avg|mean|median|overall|std|std\.? ?dev|min|max|count)"
+    r"(?: score| accuracy)?[.:]?\s*"
+)
+# Rows at the end that are searched for such names.
+_SUMMARY_ROWS = 10
 
 notes = logging.getLogger("llmeval")
 
 
 def open_text(path: Path, encoding: str = "utf-8-sig", newline: str | None = "") -> IO[str]:
+    if is_zipped(path):
+        check_gzip(path)
     return (gzip.open if is_zipped(path) else open)(path, "rt", encoding=encoding, newline=newline)
 
 
@@ -47,6 +60,7 @@ def header_row(rows: Iterable[Row], expected: Collection[str]) -> tuple[tuple[in
 
 
 def _column_names(name: str, header: Row) -> list[str]:
+    check_width(name, len(header))
     names: dict[str, None] = {}
     for position, cell in enumerate(header, 1):
         cell = re.sub(f"^'({FORMULA})", r"\1", cell).strip() or f"unnamed_{position}"
@@ -85,15 +99,37 @@ def grid_frame(name: str, header: Row, rows: Iterable[Row], start: int) -> pd.Da
     return frame.where(frame != "")
 
 
+def _summary_rows(column: pd.Series) -> Bools:
+    """The last rows with names such as Average, and any such row among items that are numbered."""
+    found = np.zeros(len(column), bool)
+    numbered = standard_name(column.name) == "item" and any(map(str.isdigit, str(column.iloc[0])))
+    if not numbered and not column.tail(_SUMMARY_ROWS).str.fullmatch(_SUMMARY).any():
+        return found
+    named = column.str.fullmatch(_SUMMARY).to_numpy(bool)
+    if numbered and named.any() and column[~named].dropna().str.contains("[0-9]").all():
+        return named
+    # A name that comes twice is that of a model or a task.
+    found[named] = ~column[named].duplicated(keep=False)
+    last: Bools = np.logical_and.accumulate(found[::-1])[::-1]
+    return last
+
+
 def trimmed(name: str, frame: pd.DataFrame) -> pd.DataFrame:
-    """Without a spreadsheet's empty columns and its row of totals."""
+    """Without a spreadsheet's empty columns and its rows of totals and averages."""
     for column in frame.columns.tolist():
         if column.startswith("unnamed_") and not frame[column].count():
             del frame[column]
-    first = [folded(cell).rstrip(":") for cell in frame.iloc[-2:, 0]] if frame.size else []
-    if len(first) == 2 and first[0] != first[1] and first[1] in ("total", "totals", "grand_total"):
-        notes.warning(f"{name}, row {frame.index[-1]} is a total, and was left out.")
-        return frame.iloc[:-1]
+    if len(frame) < 2:
+        return frame
+    summaries = np.zeros(len(frame), bool)
+    for column in [it for at, it in enumerate(frame.columns) if not at or standard_name(it) == "item"]:
+        summaries |= _summary_rows(frame[column])
+    if summaries.any():
+        others = f" ({summaries.sum():,} rows in all)" * int(summaries.sum() > 1)
+        notes.warning(
+            f"{name}, row {frame.index[summaries][0]}{others} is a total or an average, and was left out."
+        )
+        return frame[~summaries]
     return frame
 
 
@@ -132,29 +168,59 @@ def _records(name: str, lines: Iterable[str], dialect: Dialect) -> Iterator[Row]
         ) from None
 
 
-def _read_large(path: Path, header: Row, top: int, separator: str, wanted: list[str]) -> pd.DataFrame | None:
-    """Read a rectangular file at Arrow's speed; None if it has ragged rows."""
+def _quotes_are_regular(path: Path, separator: str) -> bool:
+    """Whether quotes open and close only at the edges of cells. Arrow would read on after any other."""
+    edge = np.zeros(256, bool)
+    edge[list(f'{separator}"\r\n'.encode())] = True
+    count, before = 0, b"\n"
+    with byte_stream(path) as stream:
+        chunk = stream.read(CHUNK_BYTES).removeprefix(codecs.BOM_UTF8)
+        while chunk:
+            following = stream.read(CHUNK_BYTES)
+            if b'"' in chunk:
+                text = np.frombuffer(before + chunk + (following[:1] or b"\n"), np.uint8)
+                quotes = np.flatnonzero(text[1:-1] == ord('"')) + 1
+                opening, closing = quotes[count % 2 :: 2], quotes[1 - count % 2 :: 2]
+                if not (edge[text[opening - 1]].all() and edge[text[closing + 1]].all()):
+                    return False
+                count += len(quotes)
+            chunk, before = following, chunk[-1:]
+    return count % 2 == 0
+
+
+def _by_arrow(path: Path, header: Row, dialect: Dialect, wanted: list[str]) -> Iterator[pd.DataFrame]:
+    """The rows of a rectangular file, in batches. A ragged row raises ArrowInvalid."""
     from pyarrow import csv as arrow_csv
 
-    names = _column_names(str(path), header)
-    try:
-        table = arrow_csv.read_csv(
-            byte_stream(path),
-            arrow_csv.ReadOptions(column_names=names, skip_rows=top + 1, block_size=BLOCK_BYTES),
-            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True, ignore_empty_lines=False),
-            arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.large_string()),
-                include_columns=wanted,
-                null_values=[""],
-                strings_can_be_null=True,
-            ),
-        )
-    except pa.ArrowInvalid:
-        return None
-    frame: pd.DataFrame = table.to_pandas()
-    frame.index += top + 2
-    empty_or_header = frame.isna().all(axis=1) | (frame == wanted).all(axis=1)
-    return frame[~empty_or_header] if empty_or_header.any() else frame
+    names, start = _column_names(str(path), header), dialect.top + 2
+    for batch in arrow_csv.open_csv(
+        byte_stream(path),
+        arrow_csv.ReadOptions(column_names=names, skip_rows=dialect.top + 1, block_size=BLOCK_BYTES),
+        arrow_csv.ParseOptions(
+            delimiter=dialect.separator, newlines_in_values=True, ignore_empty_lines=False
+        ),
+        arrow_csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.large_string()),
+            include_columns=wanted,
+            null_values=[""],
+            strings_can_be_null=True,
+        ),
+    ):
+        yield batch.to_pandas().set_axis(pd.RangeIndex(start, start := start + len(batch)))
+
+
+def _by_python(path: Path, header: Row, dialect: Dialect, wanted: list[str]) -> Iterator[pd.DataFrame]:
+    start = dialect.top + 2
+    with open_text(path) as file:
+        records = islice(_records(str(path), file, dialect), dialect.top + 1, None)
+        while rows := list(islice(records, HEAD_ROWS)):
+            yield grid_frame(str(path), header, rows, start)[wanted]
+            start += len(rows)
+
+
+def _unescaped(cells: pd.Series) -> pd.Series:
+    escaped = cells.str.startswith("'").any()
+    return cells.str.replace(f"^'({FORMULA})", r"\1", regex=True) if escaped else cells
 
 
 def read_delimited(path: Path, expected: Collection[str], choose: Chooser | None) -> Source:
@@ -164,17 +230,28 @@ def read_delimited(path: Path, expected: Collection[str], choose: Chooser | None
         file.seek(0)
         records = _records(name, file, dialect)
         *title, header = islice(records, dialect.top + 1)
-        rows, start = list(islice(records, HEAD_ROWS)), dialect.top + 2
-        frame = head = grid_frame(name, header, rows, start)
-        if len(rows) == HEAD_ROWS:
-            wanted = (choose and list(choose(head))) or list(head.columns)
-            plain = not dialect.spaced and not any("\n" in "".join(row) for row in (*title, header))
-            large = _read_large(path, header, dialect.top, dialect.separator, wanted) if plain else None
-            parts = [head[wanted]]
-            while large is None and (rows := list(islice(records, HEAD_ROWS))):
-                parts.append(grid_frame(name, header, rows, start + len(parts) * HEAD_ROWS)[wanted])
-            frame = pd.concat(parts) if large is None else large
+        rows = list(islice(records, HEAD_ROWS))
+    frame = head = grid_frame(name, header, rows, dialect.top + 2)
+    read = _by_python
+    if len(rows) == HEAD_ROWS:
+        wanted = (choose and list(choose(head))) or list(head.columns)
+        plain = not dialect.spaced and not any("\n" in "".join(row) for row in (*title, header))
+        if plain and _quotes_are_regular(path, dialect.separator):
+            with suppress(pa.ArrowInvalid):
+                frame, read = pd.concat(_by_arrow(path, header, dialect, wanted)), _by_arrow
+        if frame is head:
+            frame = pd.concat(_by_python(path, header, dialect, wanted))
+        empty_or_header = frame.isna().all(axis=1) | (frame == wanted).all(axis=1)
+        frame = frame[~empty_or_header] if empty_or_header.any() else frame
     for column in frame.columns:
-        if frame[column].str.startswith("'").any():
-            frame[column] = frame[column].str.replace(f"^'({FORMULA})", r"\1", regex=True)
-    return Source(name, trimmed(name, frame), list(head.columns), untyped=True, peek=head.get)
+        frame[column] = _unescaped(frame[column])
+    frame = trimmed(name, frame)
+    numbers = frame.index
+
+    def stream(column: str) -> Iterator[pd.Series]:
+        with reading(path):
+            for batch in filter(len, read(path, header, dialect, [column])):
+                kept = numbers[numbers.slice_indexer(batch.index[0], batch.index[-1])]
+                yield _unescaped(batch[column] if len(kept) == len(batch) else batch[column].loc[kept])
+
+    return Source(name, frame, list(head.columns), untyped=True, stream=stream)

@@ -7,17 +7,21 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import IO, Any
+from zipfile import ZipFile
 
 import pandas as pd
 
 from llmeval.errors import InputError
 from llmeval.scores.formats.columnar import byte_stream
 from llmeval.scores.formats.grids import Row, grid_frame, header_row, trimmed
+from llmeval.scores.formats.limits import check_zip
 from llmeval.scores.source import Source
 from llmeval.scores.values import as_text, cell_text, plain_rows
 
 EXCEL_CELL = 32_767
 _EXCEL_ROWS = 1_048_575
+# Thirty columns of a full sheet. Reading that many takes minutes, and one far cell can span far more.
+_MOST_CELLS = 32_000_000
 # Excel keeps 15 digits of a number, so a longer one is written as text.
 _EXCEL_INTEGER = 10**15
 # Widths of a column, in characters: room for a number, and for a line of text that is easy to read.
@@ -33,17 +37,23 @@ def read_workbook(path: Path, expected: Collection[str]) -> Source:
     from openpyxl.utils.escape import unescape
 
     sheets: dict[str, list[Row]] = {}
+    content = io.BytesIO(byte_stream(path).read())
+    check_zip(path, ZipFile(content), "save it as .csv")
     try:
-        book = load_workbook(io.BytesIO(byte_stream(path).read()), read_only=True, data_only=True)
+        book = load_workbook(content, read_only=True, data_only=True)
     except KeyError:
         raise InputError(f"{path} is not an Excel workbook. Save it as .xlsx or .csv.") from None
     for sheet in book.worksheets:
         sheet.reset_dimensions()
-        rows = [
-            [cell_text(unescape(it) if isinstance(it, str) else it) or "" for it in row]
-            for row in sheet.values
-        ]
-        width = max(map(len, rows), default=0)
+        rows, width = [], 0
+        for row in sheet.values:
+            rows.append([cell_text(unescape(it) if isinstance(it, str) else it) or "" for it in row])
+            width = max(width, len(row))
+            if len(rows) * width > _MOST_CELLS or len(rows) > _EXCEL_ROWS + 1:
+                raise InputError(
+                    f"{path}: the sheet {sheet.title} spans more than {_MOST_CELLS:,} cells or "
+                    f"{_EXCEL_ROWS:,} rows, which is the limit. Delete any far cells, or save it as .csv."
+                )
         if any(map(any, rows)):
             sheets[sheet.title] = [row + [""] * (width - len(row)) for row in rows]
     if not sheets:

@@ -11,7 +11,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from llmeval.errors import InputError
-from llmeval.scores.formats.files import reading
+from llmeval.scores.formats.limits import check_zip, reading
 from llmeval.scores.harnesses.log import Log, content_text, metadata_columns
 from llmeval.scores.schema import question_hash
 from llmeval.scores.values import cell_text
@@ -21,6 +21,17 @@ _ZSTANDARD = 93
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 _STATUSES = {"max_tokens": "truncated", "model_length": "truncated", "content_filter": "refused"}
+# Options that change how requests are sent, and not what the model answers.
+_TRANSPORT = (
+    "max_connections",
+    "adaptive_connections",
+    "max_retries",
+    "timeout",
+    "attempt_timeout",
+    "batch",
+    "cache",
+    "cache_prompt",
+)
 
 
 def is_log(document: Any) -> bool:
@@ -39,6 +50,7 @@ def _member(archive: zipfile.ZipFile, file: IO[bytes], name: str) -> Any:
 
 def read_archive(path: Path) -> Log:
     with reading(path), path.open("rb") as file, zipfile.ZipFile(file) as archive:
+        check_zip(path, archive, "convert it with `inspect log convert --to json`")
         names = dict.fromkeys(archive.namelist())
         # A run that was killed never wrote its header.
         header = _member(archive, file, "header.json" if "header.json" in names else "_journal/start.json")
@@ -98,6 +110,19 @@ def _row(sample: dict[str, Any]) -> dict[str, Any]:
     } | metadata_columns(sample.get("metadata"))
 
 
+def _unfinished(run: dict[str, Any], rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The samples that a run stopped before, as failed: the slow and hard ones are the last to finish."""
+    logged = {(str(row["item"]), row["sample"]) for row in rows}
+    items = ((run.get("dataset") or {}).get("sample_ids") or ()) if rows else ()
+    epochs = range(1, ((run.get("config") or {}).get("epochs") or 1) + 1)
+    planned = ((item, epoch) for item in items for epoch in epochs)
+    return [
+        {"item": it, "sample": epoch, "status": "failed"}
+        for it, epoch in planned
+        if (str(it), epoch) not in logged
+    ]
+
+
 def read_log(path: Path, header: dict[str, Any], samples: Iterable[dict[str, Any]]) -> Log:
     if header["version"] > _VERSION:
         raise InputError(f"{path} has version {header['version']} of Inspect's format. Upgrade llmeval.")
@@ -105,6 +130,11 @@ def read_log(path: Path, header: dict[str, Any], samples: Iterable[dict[str, Any
     started = run["created"][:19].replace(":", "-")
     identity = f"{run['model']} {run['task']} {run.get('task_id') or path}"
     log = Log(path, run["model"], run["task"], run.get("run_id") or started, started, identity)
+    log.task_args = run.get("task_args") or {}
+    log.settings = {
+        name: it for name, it in (run.get("model_generate_config") or {}).items() if name not in _TRANSPORT
+    }
+    log.settings |= {name: run[name] for name in ("model_args", "solver", "solver_args") if run.get(name)}
     for position, sample in enumerate(samples):
         log.rows.append(_row(sample))
         if log.rows[-1]["status"] == "failed":
@@ -123,6 +153,7 @@ def read_log(path: Path, header: dict[str, Any], samples: Iterable[dict[str, Any
                 log.model_graded.update(parts)
     status = header.get("status", "started")
     if status != "success":
+        log.rows += _unfinished(run, log.rows)
         log.caveats.append(f"the run's status is {status!r}, so slow or hard samples may be missing")
     for result in (header.get("results") or {}).get("scores", ()):
         scorer = result.get("scorer", result["name"])

@@ -53,7 +53,9 @@ def _row(record: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(answer, str):
         # A multiple-choice task scores continuations, and the likeliest is the answer.
         likelihoods = [float(it[0][0]) for it in answers] if len(requests) > 1 else []
-        answer = requests[likelihoods.index(max(likelihoods))][1] if likelihoods else None
+        # Winogrande and its like score one continuation after several contexts.
+        chosen = int(len({str(it[1:2]) for it in requests}) > 1)
+        answer = requests[likelihoods.index(max(likelihoods))][chosen] if likelihoods else None
     doc = record.get("doc") or {}
     question = doc.get("question") or doc.get("problem")
     return {
@@ -74,7 +76,7 @@ def read_samples(path: Path, records: list[dict[str, Any]]) -> Log:
     # lm-eval names the folder after the model.
     fallback = path.absolute().parent.name if named else bare_path(path).stem
     model = results.get("model_name") or fallback
-    settings = json.dumps(results.get("config", {}).get("model_args"), sort_keys=True)
+    settings = {"model_args": [results.get("config", {}).get("model_args")]}
     log = Log(path, model, task, stamp or str(path), stamp, f"{model} {task} {stamp or path}", settings)
     config = results.get("configs", {}).get(task, {})
     # Perplexity, BLEU, F1 and the like are no mean of the samples' values.

@@ -18,7 +18,8 @@ class Log:
     run: str  # Shared by the logs of one run.
     started: str
     identity: str  # Shared by a log's copies and retries.
-    settings: str = ""  # Models of one name differ if these do.
+    settings: dict[str, Any] = field(default_factory=dict)  # Models of one name differ if these do.
+    task_args: dict[str, Any] = field(default_factory=dict)
     rows: list[dict[str, Any]] = field(default_factory=list)
     # By metric, then by position in `rows`. A value that is no number is None.
     scores: dict[str, dict[int, float | None]] = field(default_factory=dict)

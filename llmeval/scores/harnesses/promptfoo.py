@@ -12,9 +12,17 @@ from llmeval.scores.schema import question_hash
 from llmeval.text import counted
 
 _VERSION = 3
-_PROVIDER_ERROR = 2
+# Values of `failureReason`.
+_FAILED_ASSERTION, _PROVIDER_ERROR = 1, 2
+# What the PROMPTFOO_STRIP_* variables leave in place of a text.
+_STRIPPED = ("[prompt stripped]", "[output stripped]")
 # A longer label is the prompt's own text, and would make an unreadable model name.
 _SHORT_LABEL = 40
+_NO_ASSERTION = "no assertion checked them, though promptfoo counts them as passed"
+_MIXED = (
+    "their grading results were stripped, and their pass or fail includes a model's grade. Choose a named "
+    "metric with --metric, or export without PROMPTFOO_STRIP_GRADING_RESULT"
+)
 # Assertions that a language model, an embedding or a classifier decides.
 _MODEL_GRADED = (
     "agent-rubric",
@@ -62,8 +70,45 @@ def _checks(result: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield from members if any(map(_is_model_graded, members)) else [check]
 
 
-def _score(log: Log, position: int, result: dict[str, Any]) -> None:
+def _assertions(
+    test: dict[str, Any], names: tuple[str, ...] = ()
+) -> Iterator[tuple[dict[str, Any], tuple[str, ...]]]:
+    """A test's assertions as they were written, each with the named metrics that it counts towards."""
+    for it in test.get("assert") or ():
+        own = (*names, *filter(None, [it.get("metric")]))
+        yield from _assertions(it, own) if "assert" in it else [({"assertion": it}, own)]
+
+
+def _score_without_grading(log: Log, position: int, result: dict[str, Any]) -> str | None:
+    """Score a result whose assertions' own outcomes were stripped. Returns what it lacks, if anything."""
+    written = list(_assertions(result.get("testCase") or {}))
+    graded = [(check, names) for check, names in written if _is_model_graded(check)]
+    trusted = {name for _, names in written for name in names} - {
+        name for _, names in graded for name in names
+    }
+    for name, score in (result.get("namedScores") or {}).items():
+        log.score(name, position, score)
+        if graded and name not in trusted:
+            log.model_graded.add(name)
+    if not written:
+        return _NO_ASSERTION
+    if not graded:
+        log.score("pass", position, result["success"])
+        log.score("score", position, result["score"])
+    elif not all(names for _, names in graded):
+        name = _type(graded[0][0]) if len(written) == 1 else "overall"
+        log.model_graded.add(name)
+        log.score(name, position, result["score"])
+    return _MIXED if 0 < len(graded) < len(written) else None
+
+
+def _score(log: Log, position: int, result: dict[str, Any]) -> str | None:
+    """Score a result. Returns why it has no label, if that needs saying."""
+    if not result.get("gradingResult"):
+        return _score_without_grading(log, position, result)
     checks = list(_checks(result))
+    if not checks and result["gradingResult"].get("reason") == "No assertions":
+        return _NO_ASSERTION
     graded = defaultdict(list)
     for check in filter(_is_model_graded, checks):
         broken = (check.get("metadata") or {}).get("graderError")
@@ -86,6 +131,7 @@ def _score(log: Log, position: int, result: dict[str, Any]) -> None:
     if trusted:
         log.score("pass", position, all(it["pass"] for it in trusted))
         log.score("score", position, sum(it["score"] for it in trusted) / len(trusted))
+    return None
 
 
 def _model_names(columns: dict[int, list[dict[str, Any]]]) -> dict[int, str]:
@@ -107,6 +153,26 @@ def _written(values: dict[str, Any]) -> dict[str, Any]:
     return {name: it for name, it in values.items() if not name.startswith("_") and name != "sessionId"}
 
 
+def _text(content: Any) -> str | None:
+    return None if content in _STRIPPED else content_text(content)
+
+
+def _identity(result: dict[str, Any], repeats: int) -> tuple[str, str | None]:
+    """What tells a test from the others, and the fingerprint of its variables if the log has them."""
+    test = result.get("testCase") or {}
+    variables = _written(test.get("vars") or result.get("vars") or {})
+    asked = variables or _text(result["prompt"].get("raw")) or result["testIdx"] // repeats
+    content = json.dumps([asked, test.get("description"), test.get("assert")], sort_keys=True)
+    return content, question_hash(json.dumps(variables, sort_keys=True)) if variables else None
+
+
+def _repeats(document: Any) -> int:
+    """The value of --repeat. A test's repeats have consecutive numbers."""
+    document = document if isinstance(document, dict) else {}
+    options = document.get("runtimeOptions") or (document.get("config") or {}).get("evaluateOptions") or {}
+    return int(options.get("repeat") or 1)
+
+
 def read_results(path: Path, document: Any) -> list[Log]:
     summary = document["results"] if is_results(document) else {"version": _VERSION, "results": document}
     if summary["version"] != _VERSION:
@@ -118,43 +184,42 @@ def read_results(path: Path, document: Any) -> list[Log]:
     # With --repeat a test comes again under a new testIdx, so it is known by its content.
     items: dict[str, int] = {}
     item_of_test = {}
-    for result in sorted(summary["results"], key=lambda it: it["testIdx"]):
+    for result in sorted(summary["results"], key=lambda it: (it["testIdx"], it["promptIdx"])):
         columns[result["promptIdx"]].append(result)
         if result["testIdx"] not in item_of_test:
-            test = result.get("testCase") or {}
-            variables = json.dumps(_written(test.get("vars") or result.get("vars") or {}), sort_keys=True)
-            content = json.dumps([variables, test.get("description"), test.get("assert")], sort_keys=True)
-            item_of_test[result["testIdx"]] = items.setdefault(content, len(items)), question_hash(variables)
+            content, question = _identity(result, _repeats(document))
+            item_of_test[result["testIdx"]] = items.setdefault(content, len(items)), question
     started = summary.get("timestamp", "")[:19].replace(":", "-")
     run = summary.get("timestamp") or str(path)
     logs = []
     for column, model in _model_names(dict(sorted(columns.items()))).items():
         log = Log(path, model, None, run, started, f"{run} {column}", usual_metric="pass")
         seen = Counter[int]()
-        unchecked = 0
+        unlabeled = Counter[str | None]()
         for position, result in enumerate(columns[column]):
             item, question = item_of_test[result["testIdx"]]
             response = result.get("response") or {}
-            failed = result.get("failureReason") == _PROVIDER_ERROR or (
-                not result.get("gradingResult") and result.get("error")
+            reason = result.get("failureReason")
+            failed = reason == _PROVIDER_ERROR or (
+                reason != _FAILED_ASSERTION and not result.get("gradingResult") and result.get("error")
             )
             status = "truncated" if response.get("finishReason") == "length" else "ok"
             row = {
                 "item": item,
                 "sample": seen[item],
                 "status": "failed" if failed else status,
-                "prompt": content_text(result["prompt"].get("raw")),
-                "response": None if failed else content_text(response.get("output", "")),
+                "prompt": _text(result["prompt"].get("raw")),
+                "response": None if failed else _text(response.get("output", "")),
                 "question_hash": question,
             }
             log.rows.append(row | metadata_columns((result.get("testCase") or {}).get("metadata")))
             seen[item] += 1
             if not failed:
-                _score(log, position, result)
-                unchecked += (result.get("gradingResult") or {}).get("reason") == "No assertions"
-        if unchecked:
-            log.caveats.append(
-                f"promptfoo passed {counted(unchecked, 'response')} of {model} with no assertion"
-            )
+                unlabeled[_score(log, position, result)] += 1
+        log.caveats += [
+            f"{counted(count, 'response')} of {model} got no label: {why}"
+            for why, count in unlabeled.items()
+            if why
+        ]
         logs.append(log)
     return logs

@@ -1,9 +1,8 @@
-"""Recognise other harnesses' logs, keep their runs apart, and choose the metric that is the label."""
+"""Recognise other harnesses' logs, and choose the metric that is the label."""
 
 import logging
 import math
 import re
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,16 +14,17 @@ import pandas as pd
 from llmeval.errors import InputError
 from llmeval.scores.columns import Layout
 from llmeval.scores.formats.files import (
-    RUN_TABLE,
     bare_path,
     first_records,
     format_of,
     from_json,
     open_table,
+    parquet_parts,
     read_json,
 )
 from llmeval.scores.harnesses import inspect_log, lm_eval, promptfoo
 from llmeval.scores.harnesses.log import Log
+from llmeval.scores.harnesses.naming import keep_apart
 from llmeval.scores.schema import KNOWN, is_judge_name, standard_name
 from llmeval.scores.source import Source
 from llmeval.text import counted
@@ -66,16 +66,17 @@ def _read_folder(folder: Path) -> list[Log]:
     logs = []
     for path in sorted(folder.rglob("*")):
         hidden = any(
-            part.startswith(".") or part == "node_modules" for part in path.relative_to(folder).parts
+            part.startswith(".") or part == "_delta_log" or part == "node_modules"
+            for part in path.relative_to(folder).parts
         )
         suffix = "" if hidden or not path.is_file() else bare_path(path).suffix.lower()
         if suffix == ".eval":
             logs.append(_read_archive(path))
         elif suffix in (".json", ".jsonl"):
             logs += _recognise(path, read_json(path)[0]) or []
-    if not logs:
+    if not logs and not parquet_parts(folder):
         raise InputError(
-            f"{folder} holds no {RUN_TABLE}, and no samples of lm-eval (--log_samples), Inspect or "
+            f"{folder} holds no Parquet files, and no samples of lm-eval (--log_samples), Inspect or "
             "promptfoo. Name the files to read."
         )
     return logs
@@ -84,7 +85,7 @@ def _read_folder(folder: Path) -> list[Log]:
 def open_path(path: Path, layout: Layout) -> Source | list[Log]:
     """The logs at a path, or else its plain table."""
     if path.is_dir():
-        return _read_folder(path)
+        return _read_folder(path) or open_table(path, (), layout.choose)
     if path.suffix.lower() == ".eval":
         return [_read_archive(path)]
     kind = format_of(path)
@@ -118,28 +119,6 @@ def _latest(logs: Sequence[Log]) -> list[Log]:
         if not log.rows:
             notes.warning(f"Left out {log.path}, which holds no samples.")
     return kept
-
-
-def _keep_runs_apart(logs: Sequence[Log]) -> None:
-    """Name a model after its run, if it ran a task twice or ran with different settings."""
-    by_model = defaultdict(list)
-    for log in logs:
-        by_model[log.model].append(log)
-    for model, own in by_model.items():
-        if len({log.task for log in own}) == len(own) and len({log.settings for log in own}) == 1:
-            continue
-        turns = Counter[tuple[str, str | None]]()
-        runs = defaultdict(list)
-        for log in sorted(own, key=lambda it: (it.started, it.run, it.identity)):
-            turns[log.run, log.task] += 1
-            runs[log.run, turns[log.run, log.task]].append(log)
-        names = [f"{model}@{run[0].started[:19] or run[0].path}" for run in runs.values()]
-        for number, (name, run) in enumerate(zip(names, runs.values(), strict=True), 1):
-            for log in run:
-                log.model = name if names.count(name) == 1 else f"{name}#{number}"
-        notes.info(
-            f"Kept {len(runs)} runs of {model} apart: {', '.join(run[0].model for run in runs.values())}."
-        )
 
 
 def _column_name(log: Log, metric: str) -> str:
@@ -180,7 +159,7 @@ def _as_source(log: Log, label: str | None) -> Source:
             frame["label" if metric == label else _column_name(log, metric)] = pd.Series(values, dtype=float)
     failed = int((frame["status"] == "failed").sum()) if "status" in frame.columns else 0
     if failed:
-        log.caveats.append(f"{counted(failed, 'sample')} of {log.model} ended in an error and got no score")
+        log.caveats.append(f"{counted(failed, 'sample')} of {log.model} ended in an error or never finished")
     reported = log.reported.get(label or "")
     if isinstance(reported, int | float) and not math.isnan(reported):
         mean = frame.groupby("item", sort=False)["label"].mean().mean()
@@ -191,13 +170,13 @@ def _as_source(log: Log, label: str | None) -> Source:
     if log.caveats:
         notes.warning(f"{log.path}: {'; '.join(log.caveats)}.")
     frame.index += 1
-    return Source(str(log.path), frame, list(frame.columns))
+    return Source(str(log.path), frame, list(frame.columns), metric=label and label.removesuffix(",none"))
 
 
 def as_sources(logs: Sequence[Log], layout: Layout) -> list[Source]:
     """A table for each log, with the chosen metric as its label and model-graded scores as judges."""
     logs = _latest(logs)
-    _keep_runs_apart(logs)
+    keep_apart(logs)
     for asked in layout.metrics:
         if not any(_answers_to(log, name, [asked]) for log in logs for name in log.scores):
             offered = dict.fromkeys(name.removesuffix(",none") for log in logs for name in log.scores)

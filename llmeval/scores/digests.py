@@ -1,0 +1,35 @@
+"""Stand-ins for long texts that are only compared: 64-bit digests, equal when the texts are."""
+
+import unicodedata
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from xxhash import xxh3_64_intdigest
+
+from llmeval.scores.values import as_text
+
+_ASCII_SPACE = bytes(code for code in range(128) if chr(code).isspace())
+
+
+def _without_space(text: bytes) -> bytes:
+    if text.isascii():
+        return text.translate(None, _ASCII_SPACE)
+    return "".join(unicodedata.normalize("NFC", text.decode()).split()).encode()
+
+
+def digest(texts: pd.Series, ignore_space: bool = False) -> pd.Series:
+    """A number for each text, which is the same in every process. Nulls stay null.
+
+    >>> digest(pd.Series(["2 + 2", "2+2", "3", None]), ignore_space=True).factorize()[0].tolist()
+    [0, 0, 1, -1]
+    """
+    cells = pa.array(as_text(texts)).cast(pa.large_binary()).fill_null(b"").to_numpy(zero_copy_only=False)
+    hashes = map(xxh3_64_intdigest, map(_without_space, cells) if ignore_space else cells)
+    numbers = np.fromiter(hashes, np.uint64, len(cells))
+    return pd.Series(pd.arrays.IntegerArray(numbers, texts.isna().to_numpy()), texts.index)
+
+
+def comparable(table: pd.DataFrame, text: str) -> pd.Series | None:
+    """The column that tells which rows have the same `text`, such as "prompt": itself, or its digest."""
+    return next((table[name] for name in (text, f"{text}_digest") if name in table.columns), None)
