@@ -2,8 +2,8 @@
 
 python benchmarks/ordinary_days.py [validity | price] [RUNS] [WORD]
 
-The models are equal unless a case says otherwise. WORD picks the cases whose name holds it. `price` prints mean
-widths, to be set beside those of another version of the package.
+The models are equal unless a case says otherwise. WORD picks the cases whose name holds it. `price` prints
+mean widths, to be set beside those of another version of the package.
 """
 
 import sys

@@ -15,7 +15,7 @@ import numpy as np
 from llmeval.arrays import Floats, Ints
 from llmeval.errors import InputError
 from llmeval.sampling.axes import POSITION, Axis, find_axes
-from llmeval.sampling.drift import scores_differ_where_labeled
+from llmeval.sampling.drift import drift_p_value
 from llmeval.sampling.series import Rows, Series
 
 # People combine few criteria when they choose what to label, and each round finds one.
@@ -35,7 +35,7 @@ _DECILE_PAIRS = (np.array(np.triu_indices(9, 1)) + 1) / 10
 # A smaller range of rows without labels cannot move an estimate by much.
 _SIZEABLE_SHARE = 0.02
 # A range without labels is refused at these p-values: overall, and given the nearest labels on each side.
-_GAP_LEVEL, _LOCAL_GAP_LEVEL, _NEIGHBOURS = 1e-5, 1e-3, 15
+GAP_LEVEL, _LOCAL_GAP_LEVEL, _NEIGHBOURS = 1e-5, 1e-3, 15
 
 _Factors = Sequence[tuple[Axis, Floats]]
 
@@ -88,7 +88,7 @@ def find_chances(series: Series) -> Chances:
     if len(labeled) in (0, sum(series.collect(len))):
         return Chances(core.label_prob, fitted=core.label_prob)
     known = core[labeled]
-    if known.place is not None and not scores_differ_where_labeled(series, _GAP_LEVEL):
+    if known.place is not None and drift_p_value(series) > GAP_LEVEL:
         core = replace(core, place=None)
     axes, recorded = find_axes(series.columns, core, labeled), known.label_prob
     # Labels in one unit are not independent evidence of selection.
@@ -165,7 +165,7 @@ def _gap(axis: Axis, observed: Floats, expected: Floats, axis_count: int) -> int
     """The cell that is too large to be without a label by chance, if there is one."""
     shares = np.where(observed == 0, expected, 0) / expected.sum()
     cell, tries = int(shares.argmax()), axis_count * np.count_nonzero(shares)
-    if shares[cell] < _SIZEABLE_SHARE or tries * (1 - shares[cell]) ** observed.sum() > _GAP_LEVEL:
+    if shares[cell] < _SIZEABLE_SHARE or tries * (1 - shares[cell]) ** observed.sum() > GAP_LEVEL:
         return None
     if axis.column.kind != "category" and cell < axis.size - 1:
         # Where labels are sparse anyway, a wide gap is no sign that its rows could not be drawn.

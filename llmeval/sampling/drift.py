@@ -12,16 +12,16 @@ from llmeval.sampling.series import Rows, Series, totals
 _STRETCHES = 32
 
 
-def scores_differ_where_labeled(series: Series, level: float) -> bool:
-    """Whether, within tasks, some judge's scores differ between the file's labeled stretches and the rest.
+def drift_p_value(series: Series) -> float:
+    """Test that, within tasks, each judge scores the file's labeled stretches as it does the rest.
 
     Position alone says nothing: people sort their labeled rows to the top. All rows of a stretch count, not
     only its labeled ones, so this sees a change that the labels are too few to show.
     """
     known = series.core[~np.isnan(series.core.labels)]
     scores = [at for at, column in enumerate(series.columns) if column.kind in ("judge", "gap")]
-    if not scores:
-        return False
+    if not scores or not len(known):
+        return 1.0
     task = next((at for at, column in enumerate(series.columns) if column.name == "task"), None)
     edges = np.quantile(known.places, np.linspace(0, 1, _STRETCHES + 1), method="lower") - 0.5
     edges[-1] += 1
@@ -38,7 +38,7 @@ def scores_differ_where_labeled(series: Series, level: float) -> bool:
     lean = labels / labels.sum(axis=1, keepdims=True).clip(1) - size / size.sum(axis=1, keepdims=True).clip(1)
     shift = (lean * excess / size.clip(1)).sum(axis=1) * labels.any(axis=1)
     z = abs(shift) / np.sqrt(variance.clip(0) * (lean**2 / size.clip(1)).sum(axis=1) + 1e-18)
-    return len(scores) * series.siblings * math.erfc(z.max() / math.sqrt(2)) < level
+    return len(scores) * series.siblings * math.erfc(z.max() / math.sqrt(2))
 
 
 def _sums(

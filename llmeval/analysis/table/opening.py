@@ -237,16 +237,25 @@ def open_table(
             raise InputError(f"The table has no column {name!r}. {remedy}")
     names = {"unit": unit.name, "metric": str(example.attrs.get("metric", "label"))}
     if on_dask:
-        return replace(coded_table(frames, example, options, by, metrics, on_dask=True), **names)
+        return replace(_accounted(coded_table(frames, example, options, by, metrics, on_dask=True)), **names)
 
     def with_label(name: str, options: AnalysisOptions) -> Table:
         frame = example if name == "label" else example.assign(label=metric_values(example, name))
         frame, left_out = as_drawn(frame)
-        table = coded_table(Parts([frame]), frame, options, by, metrics)
-        again = with_label if has_rounds(frame) or "opponent" in frame else None
-        return replace(table, left_out=left_out, reopen=again, **names)
+        table = _accounted(
+            replace(coded_table(Parts([frame]), frame, options, by, metrics), left_out=left_out)
+        )
+        again = with_label if table.left_out or has_rounds(frame) or "opponent" in frame else None
+        return replace(table, reopen=again, **names)
 
     return with_label("label", options)
+
+
+def _accounted(table: Table) -> Table:
+    from llmeval.analysis.table.absences import with_absences_marked
+    from llmeval.analysis.table.stretch import within_labeled_stretch
+
+    return within_labeled_stretch(with_absences_marked(table))
 
 
 def _with_metric(name: str, part: Coded) -> Coded:

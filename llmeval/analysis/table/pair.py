@@ -94,7 +94,8 @@ class Pair:
             )
         rows = self.common.frame.drop(columns=["opponent", "status", SIDE], errors="ignore")
         coded = self.common.whole
-        return rows.reset_index(drop=True).take(coded.position).assign(label=coded.rows.labels)
+        models = pd.array(self.common.models, dtype="str").take(coded.codes["model"])
+        return rows.reset_index(drop=True).take(coded.position).assign(label=coded.rows.labels, model=models)
 
     def series(self, split: bool = True) -> tuple[list[Group], Parts[list[Rows]] | None]:
         """The items' differences if labels come in whole items; else the baseline's rows and the candidate's.
