@@ -103,7 +103,7 @@ def _derived(
             crossed = partial(_crossed, index, scored[0], middle + 1e-9 * abs(middle))
             yield Column(f"{column.name} and {score}", "category", levels), crossed, 3, False
     if known.place is not None:
-        yield Column(POSITION, "number"), lambda rows: rows.places.astype(float), 1.5, False
+        yield Column(POSITION, "number"), lambda rows: rows.places.astype(float), 3, False
     if known.weight is not None:
         yield Column("weight", "number"), lambda rows: rows.weights, 1.5, True
     if core.unit is not None and np.bincount(core.unit).max() > 1:

@@ -21,8 +21,8 @@ from llmeval.sampling.series import Rows, Series
 # People combine few criteria when they choose what to label, and each round finds one.
 _ROUNDS = 4
 # Twice the log-likelihood ratio that a cut must reach: for a score with two values, and for one with many.
-# Uniform labels reach them on about one score in seventy, and one in ten.
-_EVIDENCE = (6.0, 8.0)
+# Uniform labels reach them on about one score in fifty, and one in ten.
+_EVIDENCE = (5.3, 8.0)
 # Neighbouring cuts nearly coincide, so that any number of them behaves like this many separate tries.
 _MOST_TRIES = 25
 # The shares of tables with uniform labels that are called uneven, and that are refused.
@@ -110,7 +110,7 @@ def find_chances(series: Series) -> Chances:
             for axis, seen, due in zip(axes, observed, expected, strict=True):
                 _refuse_gaps(axis, seen, due, len(axes))
             # Bonferroni's bound over all axes and series, with most of the level on the axes that matter.
-            shares = np.array([axis.place**-2 for axis in axes])
+            shares = np.array([axis.place**-3 for axis in axes])
             p_value = series.siblings * float(np.min([it.p_value for it in found] / shares) * shares.sum())
         if found[best].evidence <= 0:
             break

@@ -59,8 +59,28 @@ def client():
         lambda table: table.assign(label=table["label"].where(table["sample"] == 0)),
         lambda table: table[table["sample"] == 0].drop(columns=["item", "sample"]),
         lambda table: pd.concat([table, table.head(50)]),
+        lambda table: table.assign(status=np.where(table["judge"] < -2.5, "failed", "ok")),
+        lambda table: table.assign(prompt=(table["item"] // 4).astype(str).where(table["item"] > 90)),
+        lambda table: table.assign(user_id=table["item"] % 200),
+        lambda table: table[
+            (table["model"] == "old") | ~(table.groupby("item")["judge"].transform("mean") < -1.5)
+        ],
+        lambda table: table.sort_values("item").eval("label = label.where(item < 700)"),
+        lambda table: table.sort_values("item").query("(model == 'new') == (item % 10 < item / 200)"),
+        lambda table: table.query("(model == 'new' and item < 1000) or (model == 'old' and item > 400)"),
     ],
-    ids=["plain", "clusters", "partly labeled items", "no items", "duplicates"],
+    ids=[
+        *(
+            "plain",
+            "clusters",
+            "partly labeled items",
+            "no items",
+            "duplicates",
+            "failures",
+            "repeated prompts",
+        ),
+        *("users", "lost rows", "grown", "ramp", "overlap"),
+    ],
 )
 def test_partitions_give_the_single_machine_result(change):
     table = change(traffic()).reset_index(drop=True)

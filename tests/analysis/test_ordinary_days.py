@@ -1,0 +1,207 @@
+"""Tables as teams really make them. benchmarks/ordinary_days.py measures the error rates on real data."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from llmeval import InputError, compare, estimate
+
+PAIR = ("old", "new")
+BOTH_TESTS = pytest.mark.parametrize("sequential", [False, True])
+
+
+def equal_models(items=1500, accuracy=None, seed=0):
+    """Both are right on 70% of the items, and tend to fail on the same ones."""
+    random = np.random.default_rng(seed)
+    accuracy = random.beta(0.7, 0.3, items) if accuracy is None else accuracy
+    label = 1.0 * (random.random(2 * items) < np.repeat(accuracy, 2))
+    judge = abs(label - (random.random(2 * items) < 0.1))
+    return pd.DataFrame(
+        {"item": np.arange(items).repeat(2), "model": PAIR * items, "label": label, "judge": judge}
+    )
+
+
+def uniform(table, by="item", seed=1):
+    codes = table[by].to_numpy() if by else np.arange(len(table))
+    return np.random.default_rng(seed).random(codes.max() + 1)[codes]
+
+
+def labeled(table, kept):
+    return table.assign(label=table["label"].where(kept))
+
+
+def hard_for_new(table, share=0.4):
+    return (table["model"] == "new") & (table["label"] == 0) & (uniform(table, None, 2) < share)
+
+
+def failing(table, fails):
+    blank = {name: table[name].mask(fails) for name in ("label", "judge")}
+    return table.assign(status=np.where(fails, "failed", "ok"), **blank)
+
+
+def ends(result):
+    return result.low, result.high
+
+
+@BOTH_TESTS
+def test_each_end_is_that_of_the_table_filled_at_its_worst(sequential):
+    table = equal_models()
+    fails = hard_for_new(table)
+    result = compare(failing(table, fails), *PAIR, sequential=sequential)
+    wrong, right = (
+        compare(table.assign(label=table["label"].mask(fails, value)), *PAIR, sequential=sequential)
+        for value in (0, 1)
+    )
+    assert ends(result) == pytest.approx((wrong.low, right.high))
+    assert (result.verdict, result.n_missing) == ("inconclusive", fails.sum())
+    assert result.p_value > 0.05 and "Repeat the run" in result.notes[0] and "wider" in result.notes[1]
+    as_wrong = compare(failing(table, fails), *PAIR, sequential=sequential, failures="wrong")
+    assert (as_wrong.estimate, *ends(as_wrong)) == pytest.approx((wrong.estimate, *ends(wrong)))
+    assert compare(failing(table, fails), *PAIR, sequential=sequential, failures="ignore").verdict == "better"
+
+
+@BOTH_TESTS
+@pytest.mark.parametrize("passed_over", [False, True])
+def test_failures_count_when_few_rows_have_labels(sequential, passed_over):
+    table = equal_models(6000)
+    fails = hard_for_new(table)
+    shown = (uniform(table) < 0.3) & ~(passed_over & fails.groupby(table["item"]).transform("any"))
+    table = failing(labeled(table, shown), fails)
+    assert compare(table, *PAIR, sequential=sequential, failures="ignore").verdict == "better"
+    for failures in ("unknown", "wrong"):
+        result = compare(table, *PAIR, sequential=sequential, failures=failures)
+        assert result.low < 0 < result.high
+
+
+def test_failures_that_count_as_wrong_take_their_exact_share():
+    table = (
+        equal_models()
+        .query("model == 'new'")
+        .drop(columns="judge")
+        .assign(judge=np.nan, task=np.arange(1500) % 2)
+    )
+    fails = hard_for_new(table)
+    table = failing(labeled(table, uniform(table) < 0.1 + 0.3 * table["task"]), fails)
+    found = estimate(table, by="task", failures="wrong")
+    expected = table.groupby("task")["label"].mean() * (1 - fails.groupby(table["task"]).mean())
+    assert found["estimate"].tolist() == pytest.approx(expected.tolist())
+    unknown = estimate(table, by="task")
+    assert (unknown["low"] == found["low"]).all() and (unknown["high"] > found["high"] + 0.05).all()
+
+
+def test_failures_cannot_make_a_loss_either():
+    table = equal_models()
+    table = failing(table, hard_for_new(table))
+    assert compare(table, "new", "old").verdict == "inconclusive"
+    assert compare(table, *PAIR, higher_is_better=False).verdict == "inconclusive"
+
+
+def test_a_few_failures_do_not_hide_a_real_gap():
+    table = equal_models()
+    table.loc[hard_for_new(table, 0.3), ["label", "judge"]] = 1.0
+    result = compare(failing(table, uniform(table, None) < 0.003), *PAIR)
+    assert result.verdict == "better" and result.p_value < 0.001
+
+
+@BOTH_TESTS
+def test_rows_and_labels_that_were_dropped_in_silence_count_as_missing(sequential):
+    table = equal_models()
+    fails = hard_for_new(table)
+    known = ends(compare(failing(table, fails), *PAIR, sequential=sequential))
+    for spoiled in (table[~fails], labeled(table, ~fails)):
+        result = compare(spoiled, *PAIR, sequential=sequential)
+        assert ends(result) == pytest.approx(known) and "results are unusual" in " ".join(result.notes)
+
+
+def test_a_shorter_run_or_a_random_subset_is_compared_on_its_items():
+    table = equal_models(accuracy=np.linspace(1, 0.2, 1500))
+    for absent in (table["item"] > 1100, uniform(table) < 0.3):
+        result = compare(table[~absent | (table["model"] == "old")], *PAIR)
+        assert ends(result) == pytest.approx(ends(compare(table[~absent], *PAIR)))
+
+
+def ramp():
+    table = equal_models(8000, np.linspace(0.5, 0.9, 8000))
+    return table.iloc[2 * np.arange(8000) + (uniform(table)[::2] < np.linspace(0.1, 0.5, 8000))]
+
+
+def test_a_ramp_on_drifting_traffic_is_no_win():
+    result = compare(ramp(), *PAIR)
+    assert result.low < 0 < result.high and "same periods" in " ".join(result.notes)
+    assert compare(ramp().sample(frac=1, random_state=0), *PAIR).verdict == "better"
+    with pytest.raises(InputError, match="shares of the traffic change"):
+        compare(ramp(), *PAIR, sequential=True, assume="label-shift")
+
+
+@pytest.mark.parametrize(
+    ("column", "unit"), [("prompt", "question"), ("user_id", "user_id"), ("Session ID", "Session ID")]
+)
+def test_rows_of_one_question_or_user_are_one_unit(column, unit):
+    table = equal_models(800, np.random.default_rng(3).beta(0.3, 0.3, 100).repeat(8))
+    shared = table.assign(**{column: "value " + (table["item"] // 8).astype(str)})
+    clustered = table.assign(cluster=table["item"] // 8)
+    found = estimate(shared)
+    pd.testing.assert_frame_equal(found.drop(columns="unit"), estimate(clustered).drop(columns="unit"))
+    assert found["unit"][0] == unit and (found["se"] > 1.8 * estimate(table)["se"]).all()
+    assert f"same {unit} count as one draw" in str(compare(shared, *PAIR))
+
+
+def test_a_common_greeting_a_template_and_a_run_id_are_no_units():
+    table = equal_models()
+    greeting = table.assign(prompt=table["item"].astype(str).mask(uniform(table) < 0.05, "Hello"))
+    for rows in (greeting, table.assign(prompt=table["item"] % 3), table.assign(session_id=table["model"])):
+        assert compare(rows, *PAIR) == compare(table, *PAIR)
+
+
+def test_a_heavy_user_does_not_ruin_the_sequential_test():
+    table = equal_models(3000).assign(user_id=lambda it: (it["item"] // 5).clip(upper=400))
+    once, sequential = (compare(table, *PAIR, sequential=it) for it in (False, True))
+    assert np.ptp(ends(sequential)) < 2 * np.ptp(ends(once)) and "mean over user_id" in sequential.notes[0]
+
+
+@BOTH_TESTS
+def test_labels_in_one_stretch_do_not_speak_for_a_judge_that_changed(sequential):
+    table = equal_models(3000)
+    early = table["item"] < 1000
+    table = labeled(table, early & (uniform(table) < 0.3))
+    result = compare(table, *PAIR, sequential=sequential)
+    assert result.n_labeled + result.n_unlabeled <= 1000 and "not counted yet" in result.notes[0]
+    with pytest.raises(InputError, match="stretch of the file"):
+        compare(
+            table.assign(judge=table["judge"].where(early | (uniform(table, None) < 0.5), 1)),
+            *PAIR,
+            sequential=sequential,
+        )
+
+
+def test_labels_sorted_to_the_top_of_the_file_or_of_each_task_are_a_sample_as_before():
+    table = equal_models(3000).assign(task=lambda it: it["item"] // 1000)
+    table = labeled(table, uniform(table) < 0.1)
+    for order in (["label"], ["task", "label"], ["model", "judge"]):
+        assert ends(compare(table.sort_values(order), *PAIR)) == pytest.approx(ends(compare(table, *PAIR)))
+
+
+def test_the_interval_changes_smoothly_with_the_overlap():
+    table, widths = equal_models(4000), []
+    for shared in (0, 180, 220, 1000, 1800, 2000):
+        own = np.where(
+            table["model"] == "old", table["item"] < 2000, table["item"].between(2000 - shared, 3999 - shared)
+        )
+        widths.append(np.ptp(ends(compare(table[own], *PAIR))))
+    assert (np.diff(widths) < 0.002).all() and widths[-1] < 0.8 * widths[0]
+
+
+def test_the_verdict_says_what_is_settled():
+    table = equal_models()
+    table.loc[hard_for_new(table, 0.3), "label"] = 1.0
+    gap = compare(table, *PAIR).estimate
+    assert compare(table, "new", "old", margin=gap).decision.startswith("old is worse than new. Whether")
+    assert "far behind" in compare(table, "new", "old", alternative="greater").decision
+    assert "do not settle" in compare(equal_models(), *PAIR, alternative="greater").decision
+
+
+def test_a_gate_needs_to_know_the_candidate(cli, tmp_path):
+    equal_models().to_csv(tmp_path / "scores.csv", index=False)
+    refused = cli("compare", tmp_path / "scores.csv", "--gate")
+    assert refused.status == 2 and "--candidate" in refused.err
+    assert cli("compare", tmp_path / "scores.csv", "--gate", "--candidate", "new").status == 4
