@@ -62,6 +62,7 @@ def test_the_order_of_rows_and_columns_does_not_matter(seed, samples, scattered)
         task=table["item"] % 3, judge_b=(table["judge"] + random.random(len(table))).round(1)
     )
     if scattered:
+        table = table.iloc[np.argsort(random.permutation(400)[table["item"]])].copy()
         table.loc[random.random(len(table)) < 0.5, "label"] = np.nan
     shuffled = table.sample(frac=1, random_state=seed)[table.columns[::-1]]
     pd.testing.assert_frame_equal(estimate(shuffled), estimate(table), rtol=1e-9)

@@ -118,7 +118,7 @@ def _marked(suspect: Bools, part: Coded) -> Coded:
     skipped, first = part.skipped.copy(), np.zeros(part.item.max(initial=-1) + 1, dtype=np.int64)
     first[part.item] = np.arange(len(part))
     rows, models = [np.arange(len(part))], [part.codes["model"]]
-    for model in np.flatnonzero(suspect.any(axis=1)):
+    for model in np.flatnonzero(suspect.any(axis=1)).tolist():
         lost, blank = _absences(part, model)[1] & suspect[model][:, None]
         skipped |= blank[part.item] & (part.codes["model"] == model)
         rows.append(first[lost])

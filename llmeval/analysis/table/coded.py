@@ -96,8 +96,8 @@ def code_table(
     rows = Rows(x, floats("label"), unit_codes(table, item), floats("weight"), floats("label_prob"), place)
     failed = (table["status"] == "failed").to_numpy() if "status" in table else np.zeros(len(table), bool)
     skipped = table[SKIPPED].to_numpy(bool) & ~failed if SKIPPED in table else np.zeros(len(table), bool)
-    values = {name: metric_values(table, name) for name in metrics}
-    return Coded(rows, item, failed, skipped, position, codes, levels, values)
+    measures = {name: metric_values(table, name) for name in metrics}
+    return Coded(rows, item, failed, skipped, position, codes, levels, measures)
 
 
 def metric_values(table: pd.DataFrame, name: str) -> Floats:

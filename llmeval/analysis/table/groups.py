@@ -249,9 +249,9 @@ def _item_differences(
         x[:, 2 * judges + index] = x[:, judges + index] - x[:, index]
     old, new = (group_means(item[side], rows.labels[side], size) for side in sides)
     weight = _item_weights(items, next(iter(factors.values()), None))
-    place = items.rows.places.copy()
-    np.minimum.at(place, item, rows.places)
-    return replace(items.rows, x=x, label=new - old, weight=weight, place=place)
+    start = items.rows.places.copy()
+    np.minimum.at(start, item, rows.places)
+    return replace(items.rows, x=x, label=new - old, weight=weight, place=start)
 
 
 def _split(linked: Sequence[Rows]) -> tuple[list[Rows], list[Rows]]:

@@ -93,7 +93,7 @@ def _as_if_drawn(counts: Floats, value: Floats, unknown: Floats, seed: int, part
     People pass over the items on which a model gave no answer. So more of those are drawn here, until they
     have their share, and whatever else is unknown on them counts at its worst too.
     """
-    unit, model, label = part.rows.units, part.codes["model"], part.rows.labels
+    unit, model, label = part.rows.units, part.codes["model"].astype(np.int64), part.rows.labels
     drawn, size = any_of(unit, ~np.isnan(label)), unit.max() + 1
     chance = np.where(part.failed, np.nan, _chances(part, model, counts))
     of_unit = np.full(size, np.nan)

@@ -235,7 +235,7 @@ def open_table(
             near = [column for column in example.columns if folded(column) == folded(name)]
             remedy = f"Write it as {near[0]!r}." if near else "Check its spelling."
             raise InputError(f"The table has no column {name!r}. {remedy}")
-    names = {"unit": unit.name, "metric": str(example.attrs.get("metric", "label"))}
+    names: dict[str, Any] = {"unit": unit.name, "metric": str(example.attrs.get("metric", "label"))}
     if on_dask:
         return replace(_accounted(coded_table(frames, example, options, by, metrics, on_dask=True)), **names)
 
@@ -262,7 +262,7 @@ def _with_metric(name: str, part: Coded) -> Coded:
     nothing = np.zeros(len(part), bool)
     if name == FAILURE_RATE:
         return replace(
-            part, rows=replace(part.rows, label=part.failed * 1.0), failed=nothing, skipped=nothing
+            part, rows=replace(part.rows, label=part.failed.astype(float)), failed=nothing, skipped=nothing
         )
     return replace(part, rows=replace(part.rows, label=part.metrics[name]), skipped=nothing)
 
@@ -323,7 +323,7 @@ def value_range(values: Floats) -> Bounds:
 def _values_seen(labels: Floats) -> Floats:
     """The distinct labels; if there are many, the extremes and an even sample of the others."""
     values = np.unique(labels[~np.isnan(labels)])
-    return values[np.unique(np.linspace(0, len(values) - 1, min(len(values), _MOST_VALUES)).astype(int))]
+    return values.take(np.linspace(0, len(values) - 1, min(len(values), _MOST_VALUES)).astype(int))
 
 
 def _distinct(codes: Ints) -> int:

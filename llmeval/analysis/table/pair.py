@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -149,7 +150,7 @@ def _shared_weight(
     return math.inf if unshared * ratio < _WORTHWHILE * shared else float(1 / ratio)
 
 
-def _overlap_sums(models: tuple[str, str], part: Coded) -> list[float]:
+def _overlap_sums(models: tuple[str, str], part: Coded) -> list[Any]:
     """Of items labeled for both: n, Σold, Σnew, Σ(old² + new²), Σ(new - old)²; then unshared labels."""
     size, sides = part.item.max(initial=-1) + 1, [part.having("model", [model]) for model in models]
     old, new = (group_means(part.item[side], part.rows.labels[side], size) for side in sides)

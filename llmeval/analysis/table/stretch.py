@@ -14,7 +14,7 @@ from llmeval.sampling.chances import GAP_LEVEL
 from llmeval.sampling.drift import drift_p_value
 from llmeval.text import counted
 
-# A stretch with more of its rows labeled than this may be a random sample that was moved there.
+# A stretch with more of its units labeled than this may be a random sample that was moved there.
 _SOLID = 0.9
 # The share of such files whose other rows are left out all the same, as their scores look different.
 _SUSPICION = 0.01
@@ -33,13 +33,13 @@ def within_labeled_stretch(table: Table) -> Table:
     spans = np.array(table.parts.collect(_labeled_spans))
     first, last = spans[:, 0].min(axis=0), spans[:, 1].max(axis=0)
     outside = partial(_outside, first, last)
-    rows, left, labels, units = np.sum(table.parts.collect(partial(_counts, outside)), axis=0)
+    rows, left, units, units_inside = np.sum(table.parts.collect(partial(_counts, outside)), axis=0)
     # The first and the last label leave some rows outside by chance.
     if not units or not left or (units + 1) * math.exp((units - 1) * math.log1p(-left / rows)) > GAP_LEVEL:
         return table
     kept = table.where(lambda part: ~outside(part))
     p_value = min(drift_p_value(group.series) for group in groups(table.answered()[0]))
-    if p_value < GAP_LEVEL or (labels > _SOLID * (rows - left) and p_value > _SUSPICION):
+    if p_value < GAP_LEVEL or (units > _SOLID * units_inside and p_value > _SUSPICION):
         return table
     if any(_mix_differs(table, kept, name) for name in table.levels if name != "model"):
         return table
@@ -76,6 +76,6 @@ def _outside(first: Floats, last: Floats, part: Coded) -> Bools:
 
 
 def _counts(outside: "partial[Bools]", part: Coded) -> list[int]:
-    labeled = ~np.isnan(part.rows.labels)
-    units = np.count_nonzero(np.bincount(part.rows.units[labeled]))
-    return [len(part), int(outside(part).sum()), int(labeled.sum()), int(units)]
+    """The rows, those outside, the units with a label, and the units inside."""
+    labeled, left = ~np.isnan(part.rows.labels), outside(part)
+    return [len(part), int(left.sum()), part.rows[labeled].n_units, part.rows[~left].n_units]

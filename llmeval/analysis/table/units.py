@@ -85,7 +85,7 @@ def _key_of_items(column: pd.Series, item: Ints, on_dask: bool) -> Ints:
     codes, values = column.factorize()
     numbers = np.arange(len(values))
     if on_dask:
-        numbers = (hash_array(values.astype("str").to_numpy(object)) >> 2).astype(np.int64)
+        numbers = (hash_array(np.asarray(values.astype("str"), dtype=object)) >> 2).astype(np.int64)
     key = np.full(item.max(initial=-1) + 1, _NO_KEY)
     np.minimum.at(key, item, np.append(numbers, _NO_KEY)[codes])
     return key
