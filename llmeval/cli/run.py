@@ -36,7 +36,7 @@ def command(
     ] = None,
     split: Annotated[str | None, Option(help="The task's split; by default test.")] = None,
     data: Annotated[Path | None, Option(metavar="FILE", help="A local copy of the task's items.")] = None,
-    limit: Annotated[int | None, Option(help="Only the first items.")] = None,
+    limit: Annotated[int | None, Option(help="Only so many items, drawn at random.")] = None,
     samples: Annotated[int | None, Option(help="Responses to ask for, per item and model.")] = None,
     shots: Annotated[int | None, Option(help="Worked examples before each question.")] = None,
     keep_labels: Annotated[

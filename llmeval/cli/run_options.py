@@ -31,6 +31,12 @@ class Endpoints:
     temperature: Annotated[float | None, _models("By default 0, or 1 with several samples.")] = None
     max_tokens: Annotated[int | None, _models("The most tokens in one response.")] = None
     extra_body: Annotated[str | None, _models("Further fields of each request.", metavar="JSON")] = None
+    price: Annotated[
+        list[str] | None,
+        _models(
+            "Of a million prompt and reply tokens, for the cost column: one, or one each.", metavar="IN,OUT"
+        ),
+    ] = None
     concurrency: Annotated[int | None, _models("Requests in flight to each server; by default 16.")] = None
     timeout: Annotated[float | None, _models("Seconds to wait for a reply; by default 600.")] = None
     retries: Annotated[int | None, _models("Further tries of a faulty request; by default 6.")] = None
@@ -57,7 +63,7 @@ class Endpoints:
 
     def models(self) -> list[Model]:
         if not self.model:
-            self._refuse("temperature", "max_tokens", "extra_body", without="--model")
+            self._refuse("temperature", "max_tokens", "extra_body", "price", without="--model")
             if not self.judge:
                 self._refuse("base_url", "api_key_env", without="--model or --judge")
             return []
@@ -68,10 +74,11 @@ class Endpoints:
             raise InputError(
                 "The models have different URLs, so give --api-key-env for each ('' for no key)."
             )
+        prices = self._each(self.price, "--price")
         names = (name.rpartition("=") for name in self.model)
         return [
-            Model(name, url, api_key_env=key or None, alias=alias or None, **sampling)
-            for (alias, _, name), url, key in zip(names, urls, keys, strict=True)
+            Model(name, url, api_key_env=key or None, alias=alias or None, **sampling, **_prices(price))
+            for (alias, _, name), url, key, price in zip(names, urls, keys, prices, strict=True)
         ]
 
     def judges(self, live: list[Model]) -> list["JudgeEntry"]:
@@ -118,6 +125,17 @@ class Endpoints:
     def _refuse(self, *names: str, without: str) -> None:
         if given := [name for name in names if getattr(self, name) is not None]:
             raise InputError(f"--{given[0].replace('_', '-')} does nothing without {without}. Remove it.")
+
+
+def _prices(text: str | None) -> dict[str, Any]:
+    if text is None:
+        return {}
+    try:
+        return dict(zip(("input_price", "output_price"), map(float, text.split(",")), strict=True))
+    except ValueError:
+        raise InputError(
+            "--price takes the prices of a million prompt and reply tokens, such as 0.15,0.60."
+        ) from None
 
 
 def _json_object(text: str | None, option: str) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from llmeval.judges.protocol import Judge, function_name
 from llmeval.judges.verdicts import Scale
 
 _RESPONSES = {"pointwise": {"response"}, "pairwise": {"response_a", "response_b"}}
-_NEVER_SHOWN = {"reference", "answer", "gold", "target", "label", "solution"}
+_NEVER_SHOWN = {"label", "run_label", "grader_label"}
 
 
 class JudgeFile(BaseModel, extra="forbid"):
@@ -34,12 +34,11 @@ class JudgeFile(BaseModel, extra="forbid"):
             raise ValueError(f"the prompt must hold {{{min(missing)}}}")
         if hidden := used & _NEVER_SHOWN:
             raise ValueError(
-                f"remove {{{min(hidden)}}} from the prompt: a judge never sees the reference, "
+                f"remove {{{min(hidden)}}} from the prompt: a judge never sees the label, "
                 "because it must treat labeled and unlabeled rows alike"
             )
-        if unknown := used - needed - {"question"}:
-            known = ", ".join(f"{{{name}}}" for name in ["question", *sorted(needed)])
-            raise ValueError(f"the prompt cannot use {{{min(unknown)}}}, only {known}")
+        if other_kind := (used - needed) & set().union(*_RESPONSES.values()):
+            raise ValueError(f"the prompt of a {self.kind} judge cannot use {{{min(other_kind)}}}")
         words = {verdict.strip().lower() for verdict in self.verdicts} - {""}
         if len(words) < max(2, len(self.verdicts)):
             raise ValueError("[verdicts] must give a value to each of two or more different words")

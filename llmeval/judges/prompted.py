@@ -13,6 +13,7 @@ from llmeval.judges.protocol import Case, Messages, Reply, Response, Score, is_a
 from llmeval.judges.verdicts import Scale, unused_suffix
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_ALWAYS_GIVEN = ("question", "response", "response_a", "response_b")
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,11 @@ class Pointwise:
     model: Any
     prompt: str
     scale: Scale
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that the prompt names, beside the question and the responses."""
+        return [name for name in dict.fromkeys(PLACEHOLDER.findall(self.prompt)) if name not in _ALWAYS_GIVEN]
 
     def settings(self) -> dict[str, Any]:
         prompt = f"{self.prompt.strip()}\n\n{self.scale.instruction([])}"
@@ -35,8 +41,15 @@ class Pointwise:
         graded = (list(texts.values()) for texts in self._texts(case))
         return [self.scale.read(reply, texts) for reply, texts in zip(replies, graded, strict=True)]
 
+    def about(self, case: Case) -> list[list[tuple[int, str]]]:
+        """For each response, the index of each request about it, and a heading for that reply."""
+        return [[(index, "")] for index in range(len(case.responses))]
+
     def _texts(self, case: Case) -> list[dict[str, str]]:
-        return [{"question": case.question, "response": _shown(response)} for response in case.responses]
+        return [self._context(case, it) | {"response": _shown(it)} for it in case.responses]
+
+    def _context(self, case: Case, response: Response) -> dict[str, str]:
+        return {"question": case.question} | {name: response.columns[name] for name in self.columns}
 
     def _ask(self, texts: dict[str, str]) -> Messages:
         graded = list(texts.values())
@@ -83,10 +96,20 @@ class Pairwise(Pointwise):
                 results[other] += [_reversed(first), second]
         return [_average(scores) if scores else None for scores in results]
 
+    def about(self, case: Case) -> list[list[tuple[int, str]]]:
+        requests: list[list[tuple[int, str]]] = [[] for _ in case.responses]
+        orders = [order for pair in self.pairs(case) for order in (pair, pair[::-1])]
+        for index, (first, second) in enumerate(orders):
+            heading = f"[A is {case.responses[first].model}, and B is {case.responses[second].model}]\n"
+            for response in (first, second):
+                requests[response].append((index, heading))
+        return requests
+
     def _texts(self, case: Case) -> list[dict[str, str]]:
         shown = [_shown(response) for response in case.responses]
         return [
-            {"question": case.question, "response_a": shown[first], "response_b": shown[second]}
+            self._context(case, case.responses[pair[0]])
+            | {"response_a": shown[first], "response_b": shown[second]}
             for pair in self.pairs(case)
             for first, second in (pair, pair[::-1])
         ]

@@ -1,8 +1,8 @@
 """What a judge sees and returns. It sends nothing itself: it lists requests and reads the replies."""
 
 import inspect
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 Messages = list[dict[str, str]]
@@ -13,7 +13,10 @@ Token = tuple[str, dict[str, float]]
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """A model's reply to one request. When the request failed, `text` is the cause."""
+    """A model's reply to one request. When the request failed, `text` is the cause.
+
+    `latency` is in seconds, and `fingerprint` is the server's `system_fingerprint`.
+    """
 
     text: str
     status: Status = "ok"
@@ -23,21 +26,27 @@ class Reply:
     prompt_tokens: int = 0
     completion_tokens: int = 0
     dropped: Sequence[str] = ()
+    latency: float | None = None
+    fingerprint: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Response:
-    """One model's response to an item, and the final answer that the grader found in it."""
+    """One model's response to an item, and the final answer that the grader found in it.
+
+    `columns` holds the other cells that a judge's prompt names.
+    """
 
     model: str
     sample: int
     text: str
     answer: str | None = None
+    columns: Mapping[str, str] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, slots=True)
 class Case:
-    """An item's responses. It holds no reference and no label, so labeled and unlabeled rows look alike."""
+    """An item's responses. It holds no label, so labeled and unlabeled rows look alike."""
 
     question: str
     responses: Sequence[Response]

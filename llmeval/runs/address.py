@@ -17,6 +17,13 @@ _SECRET_NAME = re.compile(
     r"|(?:^|(?:api|access|auth|bearer|session|hf)[_-]?)token$|api_?key$",
     re.IGNORECASE,
 )
+_SECRET_ENDING = re.compile(r"(?:token|key|secret)$", re.IGNORECASE)
+_KEY_SHAPE = re.compile(r"(?=.*\d)[\w.+/=-]+")
+# A credential can go by any name, so text is recorded only under these fields, and in these parts of a path.
+_HARMLESS_FIELDS = frozenset(
+    ("model", "stop", "reasoning_effort", "effort", "verbosity", "service_tier", "type", "tool_choice")
+)
+_HARMLESS_SEGMENT = re.compile(r"|v\d{1,2}(?:alpha|beta)?|api|openai|deployments|inference|compat|engines")
 # Servers echo a key with its middle starred out.
 _STARRED_KEY = re.compile(r"(?<![\w-])[\w-]{2,40}\*{3,}[\w-]*|\bsk-[\w.-]{6,}")
 # Characters. A shorter piece of a key also occurs in ordinary words by chance.
@@ -26,7 +33,7 @@ _LEAST_IN_REPLIES = 12
 
 
 class Address:
-    """A base URL, taken apart. `public` has neither the user's credentials nor the query."""
+    """A base URL, taken apart. `url` lacks the login and the query, and `public` is safe to show."""
 
     def __init__(self, url: str | None) -> None:
         try:
@@ -41,19 +48,23 @@ class Address:
         host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
         if port not in (None, {"http": 80, "https": 443}[parts.scheme]):
             host += f":{port}"
-        self.public = f"{parts.scheme}://{host}{parts.path.rstrip('/').removesuffix('/chat/completions')}"
+        segments = parts.path.rstrip("/").removesuffix("/chat/completions").split("/")
+        self.private_segments = [it for it in segments if not _HARMLESS_SEGMENT.fullmatch(it)]
+        shown = (_HIDDEN if it in self.private_segments else it for it in segments)
+        self.url, self.public = (f"{parts.scheme}://{host}{'/'.join(path)}" for path in (segments, shown))
         self.query = dict(parse_qsl(parts.query))
         self.login = (unquote(parts.username or ""), unquote(parts.password or ""))
 
     @property
     def identity(self) -> str:
         """What selects the server; a rotated credential leaves it the same."""
-        return f"{self.public}?{sorted(masked(self.query).items())}"
+        query = ((name, _HIDDEN if _SECRET_NAME.search(name) else it) for name, it in self.query.items())
+        return f"{self.url}?{sorted(query)}"
 
     @property
     def is_default(self) -> bool:
         """Whether the `openai` client would come here by itself."""
-        return self.public == Address(None).public
+        return self.url == Address(None).url
 
     def authorization(self, variable: str | None) -> str | None:
         """The header's value: from the named variable, else the URL's login, else OPENAI_API_KEY."""
@@ -71,7 +82,7 @@ class Address:
             # A key given in place of a variable's name must not be printed.
             name = variable if re.fullmatch(r"[A-Z]+(_[A-Z0-9]+)*", variable) else "that api_key_env names"
             raise InputError(f"The environment variable {name} is not set. Export the key under that name.")
-        if not key and self.public == _OPENAI_URL:
+        if not key and self.url == _OPENAI_URL:
             raise InputError(f"Set {_OPENAI_KEY}, or give the base URL of another server.")
         if not (key.isascii() and key.isprintable()):
             raise InputError(f"The key for {self.public} holds a line break or a non-ASCII character.")
@@ -83,10 +94,14 @@ class Redactor:
 
     def __init__(self, address: Address, authorization: str | None, body: Mapping[str, Any]) -> None:
         found = [(authorization or "").partition(" ")[2], address.login[1] or address.login[0]]
-        found += _secrets_in({"query": address.query, "body": body})
+        texts = list(_texts_in({"query": address.query, "body": body}))
+        found += [text for names, text in texts if _is_secret(names, text)]
         spellings = {spelling for secret in found if secret for spelling in (secret, quote(secret, safe=""))}
         self._in_replies = [secret for secret in spellings if len(secret) >= _LEAST_IN_REPLIES]
-        spellings |= {value for value in address.query.values() if len(value) >= _LEAST_PIECE}
+        # What only might be a key is hidden in errors alone, since a reply may rightly repeat it.
+        unknown = [text for names, text in texts if names[-1] not in _HARMLESS_FIELDS]
+        words = (word for text in unknown + address.private_segments for word in text.split()[-1:])
+        spellings |= {word for word in words if len(word) >= _LEAST_PIECE}
         self._in_errors = sorted(spellings, key=len, reverse=True)
 
     def reply(self, text: str) -> str:
@@ -112,24 +127,33 @@ def ambient_redactor() -> Redactor:
     return Redactor(Address(_OPENAI_URL), None, {"key": keys})
 
 
-def masked(value: Any) -> Any:
-    """Settings with the values of fields such as `api_key` hidden."""
+def masked(value: Any, name: str = "") -> Any:
+    """Settings with only what is known to be harmless: numbers, switches, and the text of a few fields."""
+    if _SECRET_NAME.search(name):
+        return _HIDDEN
     if isinstance(value, Mapping):
-        return {
-            name: _HIDDEN if _SECRET_NAME.search(str(name)) else masked(item) for name, item in value.items()
-        }
-    return [masked(item) for item in value] if isinstance(value, list | tuple) else value
+        return {key: masked(item, str(key)) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [masked(item, name) for item in value]
+    return _HIDDEN if isinstance(value, str) and name not in _HARMLESS_FIELDS else value
 
 
-def _secrets_in(value: Any, secret: bool = False) -> Iterator[str]:
+def _texts_in(value: Any, names: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Each text in nested settings, after the names that lead to it."""
     if isinstance(value, Mapping):
         for name, item in value.items():
-            yield from _secrets_in(item, secret or bool(_SECRET_NAME.search(str(name))))
+            yield from _texts_in(item, (*names, str(name)))
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from _secrets_in(item, secret)
-    elif secret and isinstance(value, str):
-        yield value
+            yield from _texts_in(item, names)
+    elif isinstance(value, str):
+        yield names, value
+
+
+def _is_secret(names: tuple[str, ...], text: str) -> bool:
+    # The shape tells a private_token from an eos_token.
+    by_shape = _SECRET_ENDING.search(names[-1]) and _KEY_SHAPE.fullmatch(text)
+    return bool(by_shape) or any(map(_SECRET_NAME.search, names))
 
 
 def _pieces(texts: Iterable[str]) -> Iterator[str]:

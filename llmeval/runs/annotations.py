@@ -1,4 +1,4 @@
-"""Keep what people added to a run's table, such as labels, for as long as the responses are the same.
+"""Keep what people added to a run's table, such as labels, while what they saw stays the same.
 
 A model's labels and the record of their draw form a set, which is shown or set aside as a whole.
 """
@@ -7,6 +7,7 @@ import hashlib
 import json
 import logging
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,12 +17,15 @@ import pyarrow.parquet as pq
 
 from llmeval.errors import InputError
 from llmeval.labeling.join import still_random
+from llmeval.runs.record import Record
 from llmeval.runs.store import RunStore
 from llmeval.runs.table import OWN_COLUMNS, RUN_CHANCE, RUN_LABEL
-from llmeval.scores.schema import ROUND_COLUMNS, ROW_KEY, is_judge_name
+from llmeval.scores.schema import ROUND_COLUMNS, ROW_KEY
+from llmeval.scores.values import as_text, cell_text
 from llmeval.text import counted
 
 _CONTENT = ("question_hash", "response", "opponent_response")
+_VIEW = (*_CONTENT, "question", "prompt", "reference")
 _DRAW = ("label_prob", *ROUND_COLUMNS)
 # The number of the set for all other columns, which need no random sample.
 _UNDRAWN = 0
@@ -30,6 +34,11 @@ notes = logging.getLogger("llmeval")
 
 
 class _Row(NamedTuple):
+    """`content` joins hashes of the response, the question as shown and the reference.
+
+    The first format recorded fewer of them, and `_complete` adds the rest.
+    """
+
     model: str
     ids: str
     content: str
@@ -54,34 +63,93 @@ def previous_columns(path: Path) -> list[str]:
     return names
 
 
-def carry_over(table: pd.DataFrame, path: Path, store: RunStore, remedy: str = "") -> None:
+def carry_over(table: pd.DataFrame, path: Path, store: RunStore, last: Record, remedy: str = "") -> None:
     """Save the additions to the table at `path` in the store, and put all that still fit into `table`.
 
-    `remedy` ends the note about labels that are set aside.
+    `last` is the record of the run that wrote that table. `remedy` ends the note about labels set aside.
     """
     sets: Sets = defaultdict(dict)
     for key, cells in store.annotations().items():
         number, *row = json.loads(key)
         sets[row[0], number][_Row(*row)] = cells
-    labeled_before = _save_additions(path, table, sets, store)
+    before = _save_additions(path, table, sets, store, last)
     if not any(sets.values()):
         return
     rows = _rows(table)
-    numbers = _fitting(sets, rows)
-    shown = [
-        sets[row.model, _UNDRAWN].get(row, {}) | sets[row.model, numbers[row.model]].get(row, {})
-        for row in rows
-    ]
-    added = pd.DataFrame(shown, table.index)
-    for name in added.columns:
-        table[name] = added[name].combine_first(table[name]) if name in table.columns else added[name]
-    if gone := labeled_before - {row for row, cells in zip(rows, shown, strict=True) if "label" in cells}:
+    _complete(sets, rows, store)
+    shown = _shown(sets, rows)
+    # A renamed model that has no additions of its own yet takes over those of its former name.
+    having = {row.model for row, cells in zip(rows, shown, strict=True) if cells}
+    if former := _former_names(table, store.renamed.keys() - having, list(before)):
+        rows = _rows(table.assign(model=table["model"].replace(former)))
+        _complete(sets, rows, store)
+        shown = _shown(sets, rows)
+    _add_columns(table, pd.DataFrame(shown, table.index))
+    labeled = {
+        start for row, cells in zip(rows, shown, strict=True) if "label" in cells for start in _starts(row)
+    }
+    if gone := {row for row, was_labeled in before.items() if was_labeled} - labeled:
         same = len(gone.intersection(rows))
         others = f" That includes {same:,} of unchanged responses, which alone are no random sample."
         notes.warning(
-            f"Set aside {counted(len(gone), 'added label')}, because labeled responses have changed or left "
-            f"the table.{others * bool(same)} They return with those responses.{remedy}"
+            f"Set aside {counted(len(gone), 'added label')}, because labeled responses, or their questions "
+            f"or references, have changed or left the table.{others * bool(same)} They return with those "
+            f"responses.{remedy}"
         )
+
+
+def _former_names(table: pd.DataFrame, models: set[str], before: list[_Row]) -> dict[str, str]:
+    """For each of these models, the name under which the last table held its responses."""
+    responses = {row.ids: _starts(row)[0] for row in before}
+    former: dict[str, str] = {}
+    for model in sorted(models):
+        own = table[table["model"] == model]
+        for name in dict.fromkeys([model, *(row.model for row in before)]):
+            shared = [_starts(row)[0] for row in _rows(own.assign(model=name)) if row.ids in responses]
+            if name not in former.values() and shared and all(responses[it.ids] == it for it in shared):
+                former[model] = name
+                break
+    return former
+
+
+def _shown(sets: Sets, rows: list[_Row]) -> list[Cells]:
+    numbers = _fitting(sets, rows)
+    return [
+        sets[it.model, _UNDRAWN].get(it, {}) | sets[it.model, numbers[it.model]].get(it, {}) for it in rows
+    ]
+
+
+def _add_columns(table: pd.DataFrame, added: pd.DataFrame) -> None:
+    for name in added.columns:
+        if name not in table.columns:
+            table[name] = added[name]
+        elif name in ("label", *_DRAW) or not (added[name].notna() & table[name].notna()).any():
+            table[name] = added[name].combine_first(table[name])
+        else:
+            table[f"{name}_added"] = added[name]
+            notes.warning(
+                f"The run has its own column {name}, so the one that was added is now {name}_added."
+            )
+
+
+def _starts(row: _Row) -> list[_Row]:
+    """The row as it was recorded with one hash of its content, with two, and so on."""
+    parts = row.content.split(":")
+    return [row._replace(content=":".join(parts[: count + 1])) for count in range(len(parts))]
+
+
+def _complete(sets: Sets, rows: list[_Row], store: RunStore) -> None:
+    """Tie additions whose view was recorded in part to the first rows that fit them."""
+    partial = {row for members in sets.values() for row in members if row.content.count(":") < 2}
+    if not partial:
+        return
+    whole = {start: row for row in rows for start in _starts(row)[:-1] if start in partial}
+    changes: list[tuple[str, Cells]] = []
+    for (_, number), members in sets.items():
+        for old in whole.keys() & members.keys():
+            cells = members[whole[old]] = members.pop(old)
+            changes += [(json.dumps([number, *old]), {}), (json.dumps([number, *whole[old]]), cells)]
+    store.annotate(changes)
 
 
 def _fitting(sets: Sets, rows: list[_Row]) -> dict[str, int]:
@@ -101,23 +169,35 @@ def _fitting(sets: Sets, rows: list[_Row]) -> dict[str, int]:
     return numbers
 
 
-def _save_additions(path: Path, table: pd.DataFrame, sets: Sets, store: RunStore) -> set[_Row]:
-    """Bring the sets that the table at `path` showed up to date. Returns its rows with an added label."""
+def _foreign_columns(path: Path, names: list[str], last: Record) -> list[str]:
+    """The columns that someone added to the table at `path`, or filled further."""
+    filled: Mapping[str, int] = last.get("columns", {})
+    judges = [judge["column"] for judge in last.get("judges", ())]
+    own = {*judges, "label", RUN_LABEL, RUN_CHANCE, *(OWN_COLUMNS & filled.keys() if filled else OWN_COLUMNS)}
+    others = [name for name in names if name not in own]
+    counts = pd.read_parquet(path, columns=[name for name in others if name in filled]).count()
+    return [name for name in others if name in _DRAW or name not in filled or counts[name] > filled[name]]
+
+
+def _save_additions(
+    path: Path, table: pd.DataFrame, sets: Sets, store: RunStore, last: Record
+) -> dict[_Row, bool]:
+    """Bring the sets that the table at `path` showed up to date. Says which rows had an added label."""
     names = previous_columns(path)
     if not names:
-        return set()
-    foreign = [
-        name
-        for name in names
-        if name in _DRAW or not (name in OWN_COLUMNS or name in table.columns or is_judge_name(name))
-    ]
+        return {}
+    foreign = _foreign_columns(path, names, last)
     cells = pd.read_parquet(path, columns=["label", *foreign, *{RUN_LABEL, RUN_CHANCE}.intersection(names)])
     if RUN_CHANCE in cells and cells.pop(RUN_CHANCE).equals(cells.get("label_prob", pd.Series())):
         cells = cells.drop(columns=list(_DRAW), errors="ignore")
     as_given = cells["label"] == cells.pop(RUN_LABEL)
     if not sets and cells.assign(label=cells["label"].mask(as_given)).isna().all(axis=None):
-        return set()
-    rows = _rows(pd.read_parquet(path, columns=[name for name in (*ROW_KEY, *_CONTENT) if name in names]))
+        return {}
+    # An added column is no part of the view, whatever its name.
+    seen = [name for name in (*ROW_KEY, *_VIEW) if name in names and name not in foreign]
+    rows = _rows(pd.read_parquet(path, columns=seen), with_reference="columns" in last or "reference" in seen)
+    _complete(sets, rows, store)
+    _blank_repeated(cells, rows, table)
     numbers, changes = _fitting(sets, rows), []
     records = cells.astype(object).where(cells.notna(), None).to_dict("records")
     for row, record, given in zip(rows, records, as_given.tolist(), strict=True):
@@ -132,15 +212,32 @@ def _save_additions(path: Path, table: pd.DataFrame, sets: Sets, store: RunStore
             if new:
                 sets[row.model, number][row] = new
     store.annotate(changes)
-    return {row for row in rows if "label" in sets[row.model, numbers[row.model]].get(row, {})}
+    return {row: "label" in sets[row.model, numbers[row.model]].get(row, {}) for row in rows}
 
 
-def _rows(table: pd.DataFrame) -> list[_Row]:
-    def hashes(names: tuple[str, ...]) -> list[str]:
-        # A table of single samples has no such column, and gains one when samples are added.
-        usual = [(name, 0 if name == "sample" else None) for name in names]
-        columns = [table[name].tolist() if name in table else [cell] * len(table) for name, cell in usual]
-        texts = map(json.dumps, zip(*columns, strict=True))
-        return [hashlib.sha256(text.encode()).hexdigest()[:32] for text in texts]
+def _blank_repeated(cells: pd.DataFrame, rows: list[_Row], table: pd.DataFrame) -> None:
+    """A cell that the new table has too, as from a file of responses, is no addition."""
+    if shared := [name for name in cells.columns if name in table.columns and name not in ("label", *_DRAW)]:
+        places = {ids: place for place, ids in enumerate(_hashes(table, ROW_KEY))}
+        new = table[shared].reindex([places.get(row.ids, -1) for row in rows]).set_axis(cells.index)
+        for name in shared:
+            cells[name] = cells[name].mask(as_text(cells[name]) == as_text(new[name]))
 
-    return list(map(_Row, table["model"].tolist(), hashes(ROW_KEY), hashes(_CONTENT)))
+
+def _rows(table: pd.DataFrame, with_reference: bool = True) -> list[_Row]:
+    parts = [_CONTENT, ("question" if "question" in table else "prompt",)] + [("reference",)] * with_reference
+    contents = map(":".join, zip(*(_hashes(table, names) for names in parts), strict=True))
+    return list(map(_Row, table["model"].tolist(), _hashes(table, ROW_KEY), contents))
+
+
+def _hashes(table: pd.DataFrame, names: tuple[str, ...]) -> list[str]:
+    def cells(name: str) -> list[Any]:
+        # A table gains these columns when some row has a second sample, or a reference.
+        if name not in table:
+            return [0 if name == "sample" else None] * len(table)
+        if name == "reference":
+            return [cell_text(cell) for cell in table[name].tolist()]
+        return table[name].tolist()
+
+    texts = map(json.dumps, zip(*map(cells, names), strict=True))
+    return [hashlib.sha256(text.encode()).hexdigest()[:32] for text in texts]

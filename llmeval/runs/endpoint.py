@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import ssl
+import time
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -13,8 +14,8 @@ import httpx2
 import openai
 
 from llmeval.judges.protocol import Reply
-from llmeval.runs.address import Redactor
-from llmeval.runs.faults import Stop, Transient, Unsupported
+from llmeval.runs.address import Address, Redactor
+from llmeval.runs.faults import Conflicting, Crashed, Failure, Stop, TimedOut, Transient, Unsupported
 from llmeval.runs.model import TOP_LOGPROBS, Model, Request
 from llmeval.runs.wire import read_reply
 
@@ -22,6 +23,13 @@ from llmeval.runs.wire import read_reply
 _TIMEOUTS = {"timeout": {"connect": 30}}
 # Seconds. Servers on uvicorn close an idle connection after five, so ours goes first.
 _KEEP_ALIVE = 4
+_MEGABYTE = 2**20
+# A million tokens of text take a quarter of this, and 100,000 with their log-probabilities half of that.
+_MOST_BYTES, _MOST_BYTES_WITH_LOGPROBS = 16 * _MEGABYTE, 128 * _MEGABYTE
+# For all of a model's replies that are still arriving, however many are in flight.
+_MOST_BYTES_HELD = 512 * _MEGABYTE
+
+Fields = dict[str, Any]
 
 
 class Endpoint:
@@ -32,32 +40,42 @@ class Endpoint:
         self._asked = set(self._fields)
         self._timeout = model.timeout
         self._hide = Redactor(address, authorization, self._fields)
-        self._reached = False
+        self._reached = self._takes_logprobs = False
+        self._chose_temperature = model.chose_temperature
+        self._held = 0
         self._http = openai.DefaultAioHttpClient(
             verify=_certificates(),
             follow_redirects=False,
             limits=httpx2.Limits(max_connections=0, keepalive_expiry=_KEEP_ALIVE),
         )
         # With a placeholder for the key, or the client would read one from the environment.
-        client = openai.AsyncOpenAI(api_key="unused", base_url=address.public, http_client=self._http)
+        client = openai.AsyncOpenAI(api_key="unused", base_url=address.url, http_client=self._http)
         self._url = client.base_url.join("chat/completions").copy_merge_params(address.query)
-        if address.query:
-            logging.getLogger("httpx2").addFilter(_hide_query)
+        if address.query or address.private_segments:
+            logging.getLogger("httpx2").addFilter(_hide_address)
         self._headers = _headers(client, address.is_default, authorization)
 
     async def send(self, request: Request) -> Reply:
         """Leaves out or renames each field that the server rejects, and remembers that once it has helped."""
         fields = known = self._fields
         while True:
-            body: dict[str, Any] = {**fields, "messages": request.messages}
-            if isinstance(body.get("seed"), int):
-                body["seed"] += request.sample
-            response = await self._post(body)
             try:
-                reply = read_reply(response.status_code, response.headers, response.content, body, self._hide)
+                reply = await self._ask(request, fields)
             except Unsupported as fault:
                 fields = _without(fields, fault.field)
                 continue
+            except Conflicting as fault:
+                if self._chose_temperature:
+                    raise Stop(
+                        f"the server takes temperature or top_p, not both ({fault}). Remove one"
+                    ) from None
+                fields = _without(fields, "temperature")
+                continue
+            except Crashed:
+                if not fields.get("logprobs") or self._takes_logprobs:
+                    raise
+                reply, fields = await self._doubting_logprobs(request, fields)
+            self._takes_logprobs |= bool(fields.get("logprobs"))
             if fields is not known:
                 self._fields = fields
             dropped = sorted(self._asked - fields.keys() - {"max_tokens", "top_logprobs"})
@@ -66,22 +84,56 @@ class Endpoint:
     async def close(self) -> None:
         await self._http.aclose()
 
-    async def _post(self, body: dict[str, Any]) -> httpx2.Response:
+    async def _doubting_logprobs(self, request: Request, fields: Fields) -> tuple[Reply, Fields]:
+        """SGLang can crash on log-probabilities. A second try with them tells that from a passing fault."""
+        plain = _without(fields, "logprobs")
+        reply = await self._ask(request, plain)
+        try:
+            return await self._ask(request, fields), fields
+        except Crashed:
+            if self._takes_logprobs:
+                raise
+            return reply, plain
+
+    async def _ask(self, request: Request, fields: Fields) -> Reply:
+        body: Fields = {**fields, "messages": request.messages}
+        if isinstance(body.get("seed"), int):
+            body["seed"] += request.sample
         # The client's own call works out the URL and headers anew each time, which takes most of a
         # request's CPU. Its types would also hide a malformed reply.
-        content = json.dumps(body).encode()
-        request = httpx2.Request(
-            "POST", self._url, headers=self._headers, content=content, extensions=_TIMEOUTS
+        post = httpx2.Request(
+            "POST", self._url, headers=self._headers, content=json.dumps(body).encode(), extensions=_TIMEOUTS
         )
+        limit = _MOST_BYTES_WITH_LOGPROBS if body.get("logprobs") else _MOST_BYTES
+        started = time.perf_counter()
         try:
             async with asyncio.timeout(self._timeout):
-                response = await self._http.send(request)
+                response = await self._http.send(post, stream=True)
+                self._reached = True
+                content = await self._receive(response, limit)
         except TimeoutError:
-            raise Transient(f"no reply in {self._timeout:g} s", overloaded=True) from None
+            raise TimedOut(f"no reply in {self._timeout:g} s", overloaded=True) from None
         except (httpx2.HTTPError, aiohttp.ClientError, OSError) as error:
             raise self._connection_fault(error) from None
-        self._reached = True
-        return response
+        latency = time.perf_counter() - started
+        reply = read_reply(response.status_code, response.headers, content, body, self._hide)
+        return replace(reply, latency=latency)
+
+    async def _receive(self, response: httpx2.Response, limit: int) -> bytes:
+        pieces, size = [], 0
+        try:
+            async for piece in response.aiter_bytes():
+                pieces.append(piece)
+                size += len(piece)
+                self._held += len(piece)
+                if size > limit or (self._held > _MOST_BYTES_HELD and size > _MEGABYTE):
+                    raise Failure(f"the reply did not end within {min(size, limit) // _MEGABYTE} MB")
+            return b"".join(pieces)
+        finally:
+            self._held -= size
+            # The fault's traceback would keep them alive.
+            pieces.clear()
+            await response.aclose()
 
     def _connection_fault(self, error: BaseException) -> Exception:
         # The transport reports every broken connection as a timeout; the cause is further down.
@@ -94,7 +146,7 @@ class Endpoint:
         return Transient(cause)
 
 
-def _without(fields: dict[str, Any], rejected: str) -> dict[str, Any]:
+def _without(fields: Fields, rejected: str) -> Fields:
     if rejected == "top_logprobs" and isinstance(fields[rejected], int) and fields[rejected] > TOP_LOGPROBS:
         return fields | {rejected: TOP_LOGPROBS}
     gone = ("logprobs", "top_logprobs") if "logprobs" in rejected else (rejected,)
@@ -102,11 +154,11 @@ def _without(fields: dict[str, Any], rejected: str) -> dict[str, Any]:
     return {"max_completion_tokens": fields[rejected], **rest} if rejected == "max_tokens" else rest
 
 
-def _hide_query(record: logging.LogRecord) -> bool:
-    """The transport logs each URL, whose query may hold a key."""
+def _hide_address(record: logging.LogRecord) -> bool:
+    """The transport logs each URL, whose path or query may hold a key."""
     if isinstance(record.args, tuple):
         record.args = tuple(
-            it.copy_with(query=None) if isinstance(it, httpx2.URL) else it for it in record.args
+            Address(str(it)).public if isinstance(it, httpx2.URL) else it for it in record.args
         )
     return True
 

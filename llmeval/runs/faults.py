@@ -19,6 +19,18 @@ class Transient(Failure):
         self.overloaded, self.wait = overloaded, wait
 
 
+class TimedOut(Transient):
+    """No reply came in time. Each further try is as slow, so they are counted apart."""
+
+
+class Crashed(Transient):
+    """HTTP 500, which is how some servers reject a field."""
+
+
+class Conflicting(Failure):
+    """The server takes `temperature` or `top_p`, but not both."""
+
+
 class Unsupported(Failure):
     """The server does not take one of the request's fields."""
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -21,6 +22,7 @@ class FunctionCaller:
 
     async def send(self, request: Request) -> Reply:
         messages = [dict(message) for message in request.messages]
+        started = time.perf_counter()
         try:
             call, loop = partial(self._function, messages), asyncio.get_running_loop()
             text = await loop.run_in_executor(self._threads, call) if self._threads else call()
@@ -28,11 +30,12 @@ class FunctionCaller:
                 text = await text
         except Exception as error:
             raise Failure(storable(ambient_redactor().error(f"{type(error).__name__}: {error}"))) from None
+        latency = time.perf_counter() - started
         if not isinstance(text, str):
             raise Failure(f"the function returned {type(text).__name__}, not the reply's text")
         asked = sum(len(message["content"]) for message in request.messages)
         read, written = asked // CHARACTERS_PER_TOKEN, len(text) // CHARACTERS_PER_TOKEN
-        return Reply(storable(text), prompt_tokens=read, completion_tokens=written)
+        return Reply(storable(text), prompt_tokens=read, completion_tokens=written, latency=latency)
 
     async def close(self) -> None:
         if self._threads is not None:

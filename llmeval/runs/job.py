@@ -1,26 +1,31 @@
 """A run's inputs, checked and resolved before any request is sent."""
 
+import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from llmeval.errors import InputError
 from llmeval.judges.answers import Agreement, SelfConsistency
-from llmeval.judges.prompted import FunctionJudge, Pairwise
+from llmeval.judges.prompted import FunctionJudge, Pairwise, Pointwise
 from llmeval.judges.protocol import Case, Judge, Response, Score, Status
 from llmeval.runs.model import Model, Request, as_model, new_version, require_range
 from llmeval.runs.recorded import POSITION, Recorded
+from llmeval.scores.values import as_text
 from llmeval.tasks.task import Item, Task
 
 # Above what pass@k is reported for. An item's samples are all held in memory at once.
 MAX_SAMPLES = 1024
+# Columns that give the answer away. A judge that saw them only on the labeled rows would look too good.
+_REFERENCES = {"reference", "answer", "gold", "target", "solution"}
 
 
 @dataclass(slots=True)
 class Row:
     """A response to the item at `position`, which grading and judging fill in.
 
-    `source` is its row among the recorded responses, and `scores` are by the judge's column.
+    `source` is its row among the recorded responses, and `scores` and `reasoning` are by the judge's
+    column. `columns` holds the cells that judges are shown. Only a live model's row has `tokens`.
     """
 
     position: int
@@ -32,11 +37,20 @@ class Row:
     answer: str | None = None
     label: bool | None = None
     scores: dict[str, Score | None] = field(default_factory=dict)
+    reasoning: dict[str, str] = field(default_factory=dict)
+    columns: dict[str, str] = field(default_factory=dict)
+    latency: float | None = None
+    prompt_tokens: int | None = None
+    tokens: int | None = None
+
+    def fail(self, cause: str) -> None:
+        self.status, self.text, self.scores, self.reasoning = "failed", cause, {}, {}
+        self.answer = self.label = self.latency = self.prompt_tokens = self.tokens = None
 
     @property
     def response(self) -> Response:
         """The part that a judge may see."""
-        return Response(self.model, self.sample, self.text, self.answer)
+        return Response(self.model, self.sample, self.text, self.answer, self.columns)
 
 
 @dataclass(frozen=True)
@@ -65,6 +79,7 @@ class Job:
     judges: list[JudgeColumn] = field(default_factory=list)
     references: list[Model] = field(default_factory=list)
     unversioned: list[Model] = field(default_factory=list)
+    shown_columns: dict[int, dict[str, str]] = field(default_factory=dict)
 
     def versioned(self, given: object) -> Model:
         """The model that a user gave, with a new version if it is a function that has none."""
@@ -79,9 +94,23 @@ class Job:
         """Every model that may be sent a request."""
         return [*self.models, *self.references, *(column.model for column in self.judges if column.model)]
 
+    @property
+    def graded(self) -> bool:
+        """Whether the grader labels any response."""
+        return bool(self.task and self.task.grader) and any(it.references for it in self.items.values())
+
+    @property
+    def order(self) -> list[int]:
+        """The items' positions in a fixed random order, of which any beginning is a fair sample."""
+        return sorted(self.items, key=lambda position: _rank(self.items[position]))
+
+    def live_row(self, position: int, request: Request, status: Status, text: str) -> Row:
+        columns = self.shown_columns.get(position, {})
+        return Row(position, request.model.label, request.sample, status, text, columns=columns)
+
     def question(self, item: Item) -> str:
         """What the model was asked, and so what judges and people are shown."""
-        return self.task.prompt.fill(item) if self.task else item.question
+        return item.after_history(self.task.prompt.fill(item)) if self.task else item.question
 
     def generations(self, item: Item) -> list[Request]:
         if not self.models and not self.references:
@@ -102,7 +131,9 @@ def plan_job(
     samples: int,
     shots: int,
     limit: int | None,
+    first_items: bool = False,
 ) -> Job:
+    """`limit` draws items at random, or with `first_items` takes them from the top."""
     require_range("samples", samples, 1, MAX_SAMPLES, whole=True)
     if not models and recorded is None:
         raise InputError("There is nothing to run. Give a model (--model), or responses (--responses).")
@@ -114,7 +145,7 @@ def plan_job(
         raise InputError("Worked examples come from a task. Name one, or remove --shots.")
     job = Job(task, recorded, samples, shots)
     job.models = [job.versioned(model).for_generating(samples) for model in models]
-    _choose_items(job, limit)
+    _choose_items(job, limit, first_items)
     _name_models(job)
     for judge in judges:
         _add_judge(job, judge)
@@ -124,7 +155,7 @@ def plan_job(
     return job
 
 
-def _choose_items(job: Job, limit: int | None) -> None:
+def _choose_items(job: Job, limit: int | None, first_items: bool) -> None:
     items = job.task.items if job.task else job.recorded.items if job.recorded else ()
     if job.recorded is not None:
         columns = (POSITION, "model", "sample", "status", "response")
@@ -133,7 +164,15 @@ def _choose_items(job: Job, limit: int | None) -> None:
             row = Row(position, model, sample, status, "" if status == "failed" else text, source)
             job.given.setdefault(position, []).append(row)
     positions = range(len(items)) if job.models else sorted(job.given)
-    job.items = {position: items[position] for position in positions[:limit]}
+    job.items = {position: items[position] for position in positions}
+    if limit is not None:
+        chosen = (positions if first_items else job.order)[:limit]
+        job.items = {position: items[position] for position in sorted(chosen)}
+
+
+def _rank(item: Item) -> bytes:
+    """From the id alone, so that a larger limit, or a task with more rows, keeps the earlier draws' order."""
+    return hashlib.blake2b(item.id.encode(), digest_size=8).digest()
 
 
 def _name_models(job: Job) -> None:
@@ -148,7 +187,7 @@ def _name_models(job: Job) -> None:
 
 
 def _add_judge(job: Job, judge: Judge) -> None:
-    if isinstance(judge, Agreement | SelfConsistency) and job.task is None:
+    if isinstance(judge, Agreement | SelfConsistency) and not (job.task and job.task.grader):
         raise InputError(f"The judge {judge.name} compares final answers, so it needs a task's grader.")
     model = None
     if isinstance(judge, Agreement):
@@ -168,6 +207,8 @@ def _add_judge(job: Job, judge: Judge) -> None:
                 f"The judge {judge.name} needs {judge.against!r} and another model to compare with it. "
                 f"The run has: {', '.join(job.names)}."
             )
+    for name in judge.columns if isinstance(judge, Pointwise) else ():
+        _show_column(job, judge, name)
     column = "judge_" + re.sub(r"\W+", "_", judge.name)
     taken = [other.name for other in job.judges]
     if column in taken:
@@ -175,6 +216,38 @@ def _add_judge(job: Job, judge: Judge) -> None:
     if column in taken or column.endswith("_"):
         raise InputError(f"Two judges are named {judge.name!r}. Remove one, or give it another name.")
     job.judges.append(JudgeColumn(judge, column, model))
+
+
+def _show_column(job: Job, judge: Judge, name: str) -> None:
+    """Give every row its cell: a recorded response's own, or else its item's."""
+    recorded = job.recorded.rows if job.recorded else None
+    own = as_text(recorded[name]).fillna("").tolist() if recorded is not None and name in recorded else None
+    known = {it for item in job.items.values() for it in item.columns} | {"reference"}
+    if own is None and name not in known:
+        known |= set(() if recorded is None else recorded.columns) - {POSITION, "label", "response"}
+        raise InputError(
+            f"The prompt of the judge {judge.name} has {{{name}}}, and there is no such column. "
+            f"It can use: {', '.join(sorted(known | {'question'}))}."
+        )
+    for position, item in job.items.items():
+        given = job.given.get(position, [])
+        of_item = (name == "reference" and item.reference_text) or item.columns.get(name)
+        cells = [
+            (own[row.source] if own and row.source is not None else "") or of_item or "" for row in given
+        ]
+        shared = job.shown_columns.setdefault(position, {})[name] = of_item or next(filter(None, cells), "")
+        for row, cell in zip(given, cells, strict=True):
+            row.columns[name] = (cell or shared) if name in _REFERENCES else cell
+        if name in _REFERENCES and not shared:
+            raise InputError(
+                f"The judge {judge.name} uses {{{name}}}, and item {item.id} has none. A judge must treat "
+                f"all rows alike, so give every row a {name}, or remove it from the judge's prompt."
+            )
+        if isinstance(judge, Pairwise) and any(row.columns[name] != shared for row in given):
+            raise InputError(
+                f"The judge {judge.name} uses {{{name}}}, which differs between the responses to item "
+                f"{item.id}. Make it the same for both, or remove it from the judge's prompt."
+            )
 
 
 def _find_reference(job: Job, judge: Agreement) -> None:

@@ -22,6 +22,12 @@ _MAX_RETRIES = 100
 # Begins the version that a run makes up for a function that has none.
 GENERATED = "auto-"
 _OWN_FIELDS = ("model", "messages", "stream", "n")
+# Providers quote prices for so many tokens.
+_PRICED_TOKENS = 1_000_000
+
+
+class _DefaultTemperature(float):
+    """A temperature that the run chose, and so may give up."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,7 +48,7 @@ class Model:
         Called in place of a server. It may be ``async``, takes the chat messages and returns the reply's
         text. It goes with no URL, key or sampling settings.
     alias : str, optional
-        The model's name in the table; by default `name`.
+        The model's name in the table; by default `name`. Changing it asks nothing again.
     version : str, optional
         Stored replies are reused only under the same version. Change it when new weights serve under an
         old name, or when the function changes. A function without one is called afresh in every run.
@@ -58,6 +64,9 @@ class Model:
         Text that ends a reply.
     extra_body : mapping, optional
         Further fields of each request. A ``seed`` in it is raised by the sample's number.
+    input_price, output_price : float, optional
+        The price of a million tokens of prompt, and of reply with its reasoning. Given both, the table
+        has each response's ``cost``.
     concurrency : int, optional
         The most requests in flight: by default 16, or 1 for a function that is not ``async``. Models at
         one address share the smallest bound.
@@ -92,6 +101,8 @@ class Model:
     max_tokens: int | None = None
     stop: Sequence[str] | str | None = None
     extra_body: Mapping[str, Any] = field(default_factory=dict)
+    input_price: float | None = None
+    output_price: float | None = None
     concurrency: int | None = None
     timeout: float = 600.0
     retries: int = 6
@@ -107,6 +118,10 @@ class Model:
         require_range("max_tokens", self.max_tokens, 1, math.inf, whole=True)
         require_range("concurrency", self.concurrency, 1, MAX_CONCURRENCY, whole=True)
         require_range("retries", self.retries, 0, _MAX_RETRIES, whole=True)
+        require_range("input_price", self.input_price, 0, math.inf)
+        require_range("output_price", self.output_price, 0, math.inf)
+        if (self.input_price is None) != (self.output_price is None):
+            raise InputError(f"Give {self.label} both input_price and output_price, or neither.")
         if own := [name for name in _OWN_FIELDS if name in self.extra_body]:
             raise InputError(f"The run sets {own[0]!r} itself, so remove it from extra_body.")
         try:
@@ -138,10 +153,20 @@ class Model:
         given = {"model": self.name, **sampling, "stop": self.stop, **self.extra_body}
         return {name: value for name, value in given.items() if value is not None}
 
+    @property
+    def chose_temperature(self) -> bool:
+        """Whether the user set the temperature."""
+        return "temperature" in self.extra_body or not isinstance(self.temperature, _DefaultTemperature)
+
+    def cost(self, prompt_tokens: int, completion_tokens: int) -> float | None:
+        if self.input_price is None or self.output_price is None:
+            return None
+        return (prompt_tokens * self.input_price + completion_tokens * self.output_price) / _PRICED_TOKENS
+
     def for_generating(self, samples: int) -> "Model":
         """With an explicit temperature, since servers' defaults differ: 0, or 1 to draw several samples."""
         if self.function is None and self.temperature is None:
-            return replace(self, temperature=float(samples > 1))
+            return replace(self, temperature=_DefaultTemperature(samples > 1))
         return replace(self)
 
     def for_judging(self) -> "Model":
@@ -154,14 +179,22 @@ class Model:
         """What decides this model's replies, without any credential."""
         where = {"function": self._generated} if self.function else {"base_url": self.address.public}
         named = {"name": self.label, "version": self.version, "system": self.system}
-        return {name: value for name, value in named.items() if value} | where | dict(masked(self.body))
+        prices = {"input_price": self.input_price, "output_price": self.output_price}
+        named_and_priced = {name: it for name, it in (named | prices).items() if it not in (None, "")}
+        return named_and_priced | where | dict(masked(self.body))
 
     def request(self, messages: Messages, item: str | None = None, sample: int = 0) -> "Request":
         """Two requests have one key exactly when a reply to one is a reply to the other."""
         if self.system:
             messages = [{"role": "system", "content": self.system}, *messages]
-        text = json.dumps([self._identity, item, sample, messages])
-        return Request(hashlib.sha256(text.encode()).digest(), self, messages, item, sample)
+        return Request(_key(self._own_identity, item, sample, messages), self, messages, item, sample)
+
+    def identity(self, label: str = "") -> str:
+        """What decides the replies, under a label. Models that differ only in it are asked independently."""
+        source = self._generated if self.function else self.address.identity
+        return json.dumps(
+            [label, source, None if self._generated else self.version, self.body], sort_keys=True
+        )
 
     @property
     def _generated(self) -> str:
@@ -170,11 +203,8 @@ class Model:
         return str(self.version).removeprefix(GENERATED) if is_generated else ""
 
     @cached_property
-    def _identity(self) -> str:
-        source = self._generated if self.function else self.address.identity
-        return json.dumps(
-            [self.label, source, None if self._generated else self.version, self.body], sort_keys=True
-        )
+    def _own_identity(self) -> str:
+        return self.identity(self.label)
 
 
 class Request(NamedTuple):
@@ -183,6 +213,14 @@ class Request(NamedTuple):
     messages: Messages
     item: str | None
     sample: int
+
+    def key_under(self, label: str) -> bytes:
+        """The key that this request would have if its model had another label."""
+        return _key(self.model.identity(label), self.item, self.sample, self.messages)
+
+
+def _key(identity: str, item: str | None, sample: int, messages: Messages) -> bytes:
+    return hashlib.sha256(json.dumps([identity, item, sample, messages]).encode()).digest()
 
 
 def as_model(model: object) -> Model:

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pandas as pd
 
-from llmeval.judges.protocol import Case, Messages, Response
+from llmeval.judges.protocol import Case, Messages
 from llmeval.runs.job import Job
 from llmeval.runs.model import Model, Request
 from llmeval.runs.store import RunStore
@@ -19,6 +19,7 @@ def preview(job: Job, store: RunStore) -> pd.DataFrame:
     stored: Counter[Model] = Counter()
     first: dict[Model, Messages] = {}
     seen = set()
+    store.expect(job.asked)
 
     def look_up(request: Request) -> str | None:
         reply = store.get(request)
@@ -35,7 +36,8 @@ def preview(job: Job, store: RunStore) -> pd.DataFrame:
             name, text = request.model.label, look_up(request)
             if name in job.names:
                 pending = f"[{name}'s response {request.sample} to item {item.id}]"
-                responses.append(Response(name, request.sample, pending if text is None else text))
+                row = job.live_row(position, request, "ok", pending if text is None else text)
+                responses.append(row.response)
         for column in job.judges:
             for request in column.requests(Case(job.question(item), responses, str.__eq__)):
                 look_up(request)

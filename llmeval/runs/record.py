@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from llmeval import __version__
+from llmeval.errors import InputError
 from llmeval.runs.calls import Usage
 from llmeval.runs.job import Job, Row
 from llmeval.runs.model import GENERATED, Model
@@ -23,6 +24,7 @@ from llmeval.runs.table import one_scale
 from llmeval.scores.formats.write import replacing
 from llmeval.text import counted
 
+RECORD = "run.json"
 _LIBRARIES = ("openai", "datasets", "math-verify", "pandas", "numpy")
 
 notes = logging.getLogger("llmeval")
@@ -33,7 +35,7 @@ def describe_run(
     job: Job, rows: Sequence[Row], usage: Mapping[Model, Usage], settings: Record, timeouts: int
 ) -> Record:
     def asked(model: Model) -> Record:
-        counts = vars(usage[model]) | {"dropped": sorted(usage[model].dropped)}
+        counts = {name: sorted(it) if isinstance(it, set) else it for name, it in vars(usage[model]).items()}
         return model.settings() | {name: value for name, value in counts.items() if value is not None}
 
     by_model: dict[str, list[Row]] = {name: [] for name in job.names}
@@ -41,7 +43,7 @@ def describe_run(
         by_model[row.model].append(row)
 
     def outcome(own: list[Row]) -> Record:
-        unread = sum(row.status == "ok" and row.answer is None for row in own)
+        unread = sum(it.status == "ok" and it.answer is None and it.label is not None for it in own)
         return {"statuses": Counter(row.status for row in own), "no_answer": job.task and unread}
 
     live = {model.label: asked(model) for model in job.models}
@@ -75,19 +77,37 @@ def describe_run(
     }
 
 
-def write_record(record: Record, path: Path) -> None:
-    record["earlier_versions"] = _earlier_versions(path)
+def read_record(path: Path) -> Record:
+    """The record that a run would replace, which must be an earlier run's. Empty if there is none."""
+    if not path.exists():
+        return {}
+    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+        last: Record = json.loads(path.read_bytes())
+        if last["format_version"] and last["versions"]["llmeval"] and isinstance(last["settings"], dict):
+            return last
+    raise InputError(
+        f"{path} is not a file that a run wrote, and would be lost. Move it, or use another folder."
+    )
+
+
+def first_items_limit(last: Record) -> int | None:
+    """The limit of a folder that release 0.1.0 began, where it meant the first items."""
+    limit: int | None = last.get("settings", {}).get("limit")
+    return limit if last.get("first_items", last.get("format_version") == 1) else None
+
+
+def write_record(record: Record, path: Path, last: Record) -> None:
+    record["earlier_versions"] = _earlier_versions(last)
     with replacing(path) as file:
         file.write(json.dumps(record, indent=2).encode() + b"\n")
 
 
-def _earlier_versions(path: Path) -> dict[str, str]:
+def _earlier_versions(last: Record) -> dict[str, str]:
     """The versions made up for functions in earlier runs, with their names, oldest first.
 
     Without its version, a function's earlier responses and the labels on them could not be brought back.
     """
-    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-        last = json.loads(path.read_bytes())
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
         made_up = {GENERATED + it["function"]: name for name, it in _named_models(last) if it.get("function")}
         return dict(last.get("earlier_versions", {})) | made_up
     return {}
@@ -141,7 +161,16 @@ def _tell_about_model(name: str, model: Record) -> None:
     if model.get("dropped"):
         notes.warning(f"{name}: the server does not take {', '.join(model['dropped'])}, which was left out.")
     if len(model.get("served_by", ())) > 1:
-        notes.warning(f"{name}: the replies come from different models: {', '.join(model['served_by'])}.")
+        notes.warning(
+            f"{name}: the replies come from different models: {', '.join(model['served_by'])}. "
+            "To ask them all again, set a new version on the model, or use a new folder."
+        )
+    stored, new = (model.get(f"{it}_fingerprints", []) for it in ("stored", "new"))
+    if stored and (changed := [it for it in new if it not in stored]):
+        notes.warning(
+            f"{name}: the server's system_fingerprint was {', '.join(stored)} for the stored replies, and is "
+            f"now {', '.join(changed)}. If the model has changed, give it a new version or a new folder."
+        )
     if model.get("cut_prompts"):
         notes.warning(
             f"{name}: the server seems to have cut {counted(model['cut_prompts'], 'prompt')} short. "

@@ -1,12 +1,14 @@
 """Match a file of responses to a task's items, or make items of its own prompts."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
 from llmeval.errors import InputError
+from llmeval.grading.grader import Grader
 from llmeval.scores.responses import read_responses
 from llmeval.scores.schema import question_hash
 from llmeval.scores.source import TableLike, shown
@@ -17,6 +19,10 @@ from llmeval.text import counted
 POSITION = "_item_position"
 # Each is searched for every question of the task. Shifted ids show in the first few.
 _PROMPTS_CHECKED = 20
+# Responses graded against two items' references: enough to show a shift for a model that is right in a tenth.
+_RESPONSES_CHECKED = 200
+# Standard errors by which the items one row up must fit better, to show a shift whatever the first id.
+_CLEAR_SHIFT = 3
 
 notes = logging.getLogger("llmeval")
 
@@ -122,13 +128,47 @@ def _check_ids(rows: pd.DataFrame, positions: list[int], task: Task, name: str) 
                 f"{name}: the prompt of {_describe(rows, row)} asks item {min(held[row] & others)} of "
                 f"{task.name} ({task.split}). Ids are rows counted from 0: check them, --split and --data."
             )
-    if min(positions) == 1:
-        notes.warning(f"{name}: the ids start at 1. Check that they count the task's rows from 0.")
+    are_rows = all(item.id == str(position) for position, item in enumerate(task.items))
+    # An id of 0 shows that they count from 0.
+    if not are_rows or min(positions) == 0:
+        return
+    as_given, shifted = _right_only_one_way(rows, positions, task)
+    error = math.sqrt(as_given + shifted)
+    is_confirmed = as_given - shifted >= max(error, 1)
+    if shifted - as_given > _CLEAR_SHIFT * error or (min(positions) == 1 and not is_confirmed):
+        raise InputError(
+            f"{name}: the ids seem to be counted from 1, but {task.name} counts its rows from 0. "
+            "Subtract 1 from each or, if they are right, add a column named question to show it."
+        )
+
+
+def _right_only_one_way(rows: pd.DataFrame, positions: list[int], task: Task) -> tuple[int, int]:
+    """How many responses answer only their id's item, and how many only the item before it."""
+    if task.grader is None:
+        return 0, 0
+    answered = [
+        pair for pair in zip(positions, rows["response"].tolist(), strict=True) if isinstance(pair[1], str)
+    ]
+    grader, differences = Grader(task.grader), []
+    try:
+        for position, text in answered[:: math.ceil(len(answered) / _RESPONSES_CHECKED) or 1]:
+            own, before = (
+                grader.correct(grader.extract(text, item.options), item.references, item.options)
+                for item in (task.items[position], task.items[position - 1])
+            )
+            differences.append(own - before)
+    finally:
+        grader.close()
+    return differences.count(1), differences.count(-1)
 
 
 def _hashes(item: Item, task: Task) -> set[str]:
     """A file may hold an item's bare question, or the whole prompt."""
-    return {question_hash(item.question), question_hash(task.prompt.fill(item))}
+    return set(
+        map(
+            question_hash, (item.question, task.prompt.bare(item), item.after_history(task.prompt.fill(item)))
+        )
+    )
 
 
 def _asks(question: object, item: Item, task: Task) -> bool:

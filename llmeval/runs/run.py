@@ -11,6 +11,7 @@ import pandas as pd
 
 from llmeval.errors import InputError
 from llmeval.grading.grader import Grader
+from llmeval.guard import locked, require_writable
 from llmeval.judges.load import load_judge
 from llmeval.judges.protocol import Judge
 from llmeval.runs.annotations import carry_over, previous_columns
@@ -21,7 +22,7 @@ from llmeval.runs.loop import run_to_end
 from llmeval.runs.model import Model, require_range
 from llmeval.runs.pipeline import Pipeline
 from llmeval.runs.preview import preview
-from llmeval.runs.record import describe_run, tell_user, write_record
+from llmeval.runs.record import RECORD, describe_run, first_items_limit, read_record, tell_user, write_record
 from llmeval.runs.recorded import read_recorded
 from llmeval.runs.store import open_store
 from llmeval.runs.table import build_table
@@ -78,7 +79,7 @@ def run(
     shots : int, default 0
         Worked examples before each question.
     limit : int, optional
-        Take only the first items.
+        Take so many items, drawn at random. The draw is fixed, and a larger limit includes a smaller one's.
     keep_labels : int, optional
         Hide all labels but those of so many random items.
     seed : int, default 0
@@ -94,7 +95,9 @@ def run(
         The score table, as written to ``scores.parquet``, with a row for each response. Its main columns
         are ``task``, ``item``, ``model``, ``label`` (the grader's verdict), ``judge_<name>`` for each
         judge, ``status`` ("ok", "truncated", "refused" or "failed"), ``answer`` (what the grader found),
-        ``prompt`` and ``response``. ``sample`` and ``error`` are there when they are needed.
+        ``reference``, ``prompt``, ``response`` and ``judge_<name>_reasoning``. A live response has its
+        ``latency`` in seconds, its ``tokens`` and ``prompt_tokens`` and, given prices, its ``cost``. The
+        task's other columns follow. ``sample`` and ``error`` are there when they are needed.
 
         A dry run gives a row for each model and judge instead: ``model``, ``role``, the ``requests`` to
         send, the replies ``stored``, and its ``first_prompt``.
@@ -122,7 +125,13 @@ def run(
     loaded_judges = [judge if isinstance(judge, Judge) else load_judge(judge) for judge in _listed(judges)]
     loaded = task if task is None or isinstance(task, Task) else load_task(task)
     recorded = read_recorded(sources, loaded) if (sources := _listed(responses)) else None
-    job = plan_job(loaded, recorded, _listed(models), loaded_judges, samples, shots, limit)
+    first_items = bool(folder and limit and limit == first_items_limit(read_record(folder / RECORD)))
+    job = plan_job(loaded, recorded, _listed(models), loaded_judges, samples, shots, limit, first_items)
+    if first_items:
+        notes.warning(
+            f"{folder} was begun when --limit took the first items, so it keeps them, and their labels. They "
+            "may be no fair sample of the task: for a random one, use a new folder."
+        )
     if folder is None or dry_run:
         with open_store(folder, write=False) as store:
             return preview(job, store)
@@ -131,6 +140,9 @@ def run(
             # A key that is missing is better found before the other models have been paid.
             model.address.authorization(model.api_key_env)
     previous_columns(folder / RUN_TABLE)
+    read_record(folder / RECORD)
+    for name in (RUN_TABLE, RECORD):
+        require_writable(folder / name)
     with open_store(folder) as store:
         for model in job.unversioned:
             notes.warning(
@@ -143,9 +155,14 @@ def run(
         table = build_table(job, rows, keep_labels, seed)
         record = describe_run(job, rows, calls.usage, settings, timeouts)
         del rows
-        carry_over(table, folder / RUN_TABLE, store, _EARLIER_VERSIONS if job.unversioned else "")
-        write_table(table, folder / RUN_TABLE)
-        write_record(record, folder / "run.json")
+        record |= {"first_items": first_items, "columns": table.count().to_dict()}
+        with locked(folder / RUN_TABLE):
+            last = read_record(folder / RECORD)
+            carry_over(table, folder / RUN_TABLE, store, last, _EARLIER_VERSIONS if job.unversioned else "")
+            write_table(table, folder / RUN_TABLE)
+            write_record(record, folder / RECORD, last)
+        for new, old in store.renamed.items():
+            notes.info(f"{new} has the settings that {old} had, so it took over its replies.")
     tell_user(record)
     if calls.unsent:
         notes.warning(
@@ -156,7 +173,7 @@ def run(
 
 
 def _produce(job: Job, calls: Calls, folder: Path) -> tuple[list[Row], int]:
-    grader = Grader(job.task.grader) if job.task else None
+    grader = Grader(job.task.grader) if job.task and job.task.grader else None
     try:
         rows = run_to_end(Pipeline(job, calls, grader).run())
     except KeyboardInterrupt:

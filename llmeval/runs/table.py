@@ -8,20 +8,26 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from llmeval.judges.prompted import Pairwise
+from llmeval.judges.prompted import Pairwise, Pointwise
 from llmeval.judges.protocol import Score
 from llmeval.runs.job import Job, Row
 from llmeval.runs.recorded import POSITION
-from llmeval.scores.schema import question_hash
+from llmeval.scores.schema import KNOWN, is_judge_name, question_hash, standard_name
+from llmeval.tasks.task import Item, Task
 from llmeval.text import counted
 
 # The label as the run gave it. A `label` that differs from it was put there by someone else.
 RUN_LABEL = "run_label"
 # Likewise for a `label_prob` that came with the responses.
 RUN_CHANCE = "run_label_prob"
+# The grader's verdict, kept apart where labels came with the responses.
+GRADER_LABEL = "grader_label"
 OWN_COLUMNS = frozenset(
     ("task", "item", "model", "sample", "opponent", "label", "status", "answer", "prompt", "response")
 ) | {"opponent_response", "error", "question_hash", RUN_LABEL, RUN_CHANCE}
+_FIGURES = ("latency", "prompt_tokens", "tokens", "cost")
+# A task's own column of such a name, like a parcel's weight, means something else. A cluster does not.
+_RESERVED = (OWN_COLUMNS | KNOWN | {*_FIGURES, "reference", "rater", GRADER_LABEL}) - {"cluster"}
 # Expected values say more than stated verdicts, which is worth a few missing scores and no more.
 _LEAST_SHARE_EXPECTED = 0.95
 # Rows of text converted at a time: some megabytes.
@@ -34,7 +40,8 @@ def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: in
     positions = [row.position for row in rows]
     items = {position: job.items[position] for position in set(positions)}
     prompts = {position: job.question(item) for position, item in items.items()}
-    hashes = {position: question_hash(item.question) for position, item in items.items()}
+    hashes = {position: question_hash(item.after_history(item.question)) for position, item in items.items()}
+    reasoned = [it.name for it in job.judges if isinstance(it.judge, Pointwise)]
     columns: dict[str, Any] = {
         "item": _text([items[position].id for position in positions]),
         "model": _text([row.model for row in rows]),
@@ -43,16 +50,26 @@ def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: in
         **{it.name: one_scale([row.scores.get(it.name) for row in rows])[0] for it in job.judges},
         "status": _text([row.status for row in rows]),
         "answer": _text([row.answer for row in rows]),
+        "reference": _text([items[position].reference_text for position in positions]),
+        **_figures(job, rows),
         "prompt": _text([prompts[position] for position in positions]),
         "response": _text([None if row.status == "failed" else row.text for row in rows]),
+        **{f"{it}_reasoning": _text([row.reasoning.get(it) or None for row in rows]) for it in reasoned},
         "error": _text([row.text or None if row.status == "failed" else None for row in rows]),
         "question_hash": _text([hashes[position] for position in positions]),
     }
     table = pd.DataFrame(columns, copy=False)
-    if job.task is None:
+    for name in (f"{it}_reasoning" for it in reasoned):
+        # Bare ratings give no reason, and would be read as another judge.
+        if not table[name].str.contains(r"[^\d\s.,]").any():
+            del table[name]
+    if job.task is None or job.task.grader is None:
         del table["answer"]
-    else:
+    if all(item.reference is None for item in job.items.values()):
+        del table["reference"]
+    if job.task is not None:
         table.insert(0, "task", pd.Series(job.task.name, table.index, "str"))
+        _add_task_columns(table, job.task, [items[position] for position in positions])
     if job.recorded is not None:
         _pass_through(table, job.recorded.rows, rows)
     if keep_labels is not None:
@@ -63,6 +80,28 @@ def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: in
         table[RUN_CHANCE] = table["label_prob"]
     unused = {"sample": not table["sample"].any(), "error": table["error"].isna().all()}
     return table.drop(columns=[name for name, dropped in unused.items() if dropped])
+
+
+def _figures(job: Job, rows: Sequence[Row]) -> dict[str, np.ndarray]:
+    """What each live response took. A reply that an early version stored has no latency."""
+    models = {model.label: model for model in job.models}
+    costs = [
+        None if row.tokens is None else models[row.model].cost(row.prompt_tokens or 0, row.tokens)
+        for row in rows
+    ]
+    cells = {name: costs if name == "cost" else [getattr(row, name) for row in rows] for name in _FIGURES}
+    figures = {name: np.array(values, float) for name, values in cells.items()}
+    return {name: values for name, values in figures.items() if not np.isnan(values).all()}
+
+
+def _add_task_columns(table: pd.DataFrame, task: Task, items: Sequence[Item]) -> None:
+    if task.prompt.show == "question":
+        table["question"] = _text([task.prompt.bare(item) for item in items])
+    for name in dict.fromkeys(name for item in items for name in item.columns):
+        cells = [item.columns.get(name) or None for item in items]
+        if cells != [item.id for item in items]:
+            ours = standard_name(name)
+            table[f"task_{name}" if ours in _RESERVED or is_judge_name(ours) else name] = _text(cells)
 
 
 def one_scale(scores: Sequence[Score | None]) -> tuple[np.ndarray, str]:
@@ -86,24 +125,41 @@ def _text(values: list[Any]) -> "pd.Series[str]":
 
 
 def _pass_through(table: pd.DataFrame, recorded: pd.DataFrame, rows: Sequence[Row]) -> None:
-    """Carry over the file's other columns, and its labels where the grader gave none."""
+    """Carry over the file's other columns, and its labels, which outrank the grader's."""
     names = [
-        name for name in recorded.columns if name not in (*table.columns, POSITION, "question", RUN_LABEL)
+        name
+        for name in recorded.columns
+        if name not in (*table.columns, POSITION, "question", RUN_LABEL, GRADER_LABEL)
     ]
     sources = [-1 if row.source is None else row.source for row in rows]
-    shared = recorded.columns.intersection(["label", "prompt"])
-    given = recorded[[*names, *shared]].reindex(sources).set_axis(table.index)
+    shared = recorded.columns.intersection(["label", "prompt", RUN_LABEL, GRADER_LABEL, *_FIGURES])
+    given = recorded[list(dict.fromkeys([*names, *shared]))].reindex(sources).set_axis(table.index)
     for name in names:
         table[name] = given[name]
+    for name in shared.intersection(list(_FIGURES)).difference(names):
+        table[name] = table[name].fillna(pd.to_numeric(given[name], errors="coerce"))
     if "prompt" in given.columns:
         table["prompt"] = given["prompt"].fillna(table["prompt"])
     # Rows of live models have no source, but belong to their item's task and cluster.
-    for name in {"task", "cluster"}.intersection(names):
+    for name in {"task", "cluster", "reference"}.intersection(names):
         table[name] = table[name].groupby(np.array([row.position for row in rows])).transform("first")
     if "label" in given.columns:
-        if count := int(((given["label"] - table["label"]).abs() > 0).sum()):
-            notes.warning(f"The grader's verdict replaces {counted(count, 'differing label')} in the file.")
-        table["label"] = table["label"].fillna(given["label"]).mask(table["status"] == "failed")
+        _take_labels(table, given)
+
+
+def _take_labels(table: pd.DataFrame, given: pd.DataFrame) -> None:
+    labels, verdicts = given["label"], table["label"]
+    # An earlier run's table says which of its labels are only a grader's, and those are graded again.
+    for name in given.columns.intersection([GRADER_LABEL if GRADER_LABEL in given else RUN_LABEL]):
+        labels = labels.mask((labels == pd.to_numeric(given[name], errors="coerce")) & verdicts.notna())
+    if count := int(((labels - verdicts).abs() > 0).sum()):
+        notes.warning(
+            f"Kept {counted(count, 'label')} of the file that the grader disagrees with. Its verdicts are in "
+            f"the column {GRADER_LABEL}; to use them, remove the file's label column."
+        )
+    if labels.notna().any() and (verdicts.notna().any() or "answer" in table.columns):
+        table[GRADER_LABEL] = verdicts
+    table["label"] = labels.fillna(verdicts).mask(table["status"] == "failed")
 
 
 def _hide_labels(table: pd.DataFrame, positions: np.ndarray, count: int, seed: int) -> None:
@@ -113,13 +169,14 @@ def _hide_labels(table: pd.DataFrame, positions: np.ndarray, count: int, seed: i
             f"Kept every label: only {counted(len(answered), 'item')} can be labeled, not {count:,}."
         )
     kept = np.random.default_rng(seed).permutation(answered)[:count]
-    table["label"] = table["label"].where(np.isin(positions, kept))
+    for name in table.columns.intersection(["label", GRADER_LABEL]):
+        table[name] = table[name].where(np.isin(positions, kept))
 
 
 def _as_battles(table: pd.DataFrame, job: Job, rows: Sequence[Row]) -> pd.DataFrame:
     """With only pairwise judges and no labels of single responses, a row is a battle to be labeled."""
     opponents = {it.judge.against if isinstance(it.judge, Pairwise) else None for it in job.judges}
-    graded = any(item.reference is not None for item in job.items.values())
+    graded = job.graded
     if len(opponents) != 1 or None in opponents or graded or "opponent" in table.columns:
         return table
     (opponent,) = opponents

@@ -11,7 +11,7 @@ from typing import Any
 
 from llmeval.judges.protocol import Reply, Status, Token
 from llmeval.runs.address import Redactor
-from llmeval.runs.faults import Failure, Stop, Transient, Unsupported
+from llmeval.runs.faults import Conflicting, Crashed, Failure, Stop, Transient, Unsupported
 
 # Keeps the token budget working where nobody reports usage.
 CHARACTERS_PER_TOKEN = 4
@@ -34,11 +34,19 @@ _NO_MODEL = re.compile(
     re.IGNORECASE,
 )
 _FILTERED = re.compile(
-    r"content_filter|content_policy|\b(prompt|input|content|message|request)s?\b.{0,20}flagged", re.IGNORECASE
+    r"content[ _]?(filter|policy|management policy)|prohibited_content"
+    r"|\b(prompt|input|content|message|request)s?\b.{0,20}flagged",
+    re.IGNORECASE,
 )
+_OUTPUT_LIMIT = re.compile(
+    r"not (be )?finish.{0,80}limit was reached|output limit was reached", re.IGNORECASE
+)
+_NOT_BOTH = re.compile(r"(?=.*temperature)(?=.*top_p).*\b(both|together|only one)\b", re.IGNORECASE)
+_DAILY_QUOTA = re.compile(r"quotaId\W+\w*PerDay")
 _STATUS: dict[str, Status] = {
     **dict.fromkeys(("length", "max_tokens", "model_length", "model_context_window_exceeded"), "truncated"),
     **dict.fromkeys(("content_filter", "refusal", "safety", "recitation", "sensitive"), "refused"),
+    **dict.fromkeys(("prohibited_content", "blocklist", "spii"), "refused"),
 }
 _BROKEN_OFF = ("error", "abort", "cancelled", "network_error", "insufficient_system_resource")
 
@@ -47,32 +55,43 @@ def read_reply(
     status: int, headers: Mapping[str, str], content: bytes, sent: Mapping[str, Any], hide: Redactor
 ) -> Reply:
     """The reply in an HTTP response to the body `sent`; anything else raises a fault."""
-    try:
-        body = json.loads(content.decode(errors="replace"))
-    except (ValueError, RecursionError):
-        body = None
+    text = content.decode(errors="replace")
+    body = _parsed(text)
     if status == 200 and isinstance(body, dict) and not body.get("error"):
         try:
             return _completion(body, sent, hide)
         except (LookupError, TypeError, AttributeError, ValueError):
             pass
-    error = _error_fields(body, content)
+    error = _error_fields(body, text)
     if status == 200 and isinstance(error.get("code"), int):
         status = error["code"]
+    # OpenRouter's own message is generic, and it passes on the provider's.
+    if isinstance(error.get("metadata"), dict) and (raw := error["metadata"].get("raw")):
+        error |= _error_fields(_parsed(raw) if isinstance(raw, str) else raw, str(raw))
     kind = " ".join(str(error[name]) for name in ("type", "code") if error.get(name))
-    message = " ".join(hide.error(str(error["message"])[: 10 * _LONGEST_CAUSE]).split())[:_LONGEST_CAUSE]
-    if status in (400, 403) and _FILTERED.search(f"{kind} {message}"):
+    message = " ".join(str(error["message"])[: 10 * _LONGEST_CAUSE].split())
+    told, cause = f"{kind} {message}", storable(hide.error(message)[:_LONGEST_CAUSE])
+    # A 403 comes from a gate in front of the model, so it says nothing of what the model would answer.
+    if status == 400 and _FILTERED.search(told):
         return Reply("", "refused")
+    if status == 400 and _OUTPUT_LIMIT.search(told):
+        limit = sent.get("max_completion_tokens") or sent.get("max_tokens")
+        asked, given = _count(None, "", _characters(sent)), limit if isinstance(limit, int) else 0
+        return Reply("", "truncated", prompt_tokens=asked, completion_tokens=given)
+    if status in (400, 422) and {"temperature", "top_p"} <= sent.keys() and _NOT_BOTH.match(message):
+        raise Conflicting(f"HTTP {status}: {cause}")
     if status in (400, 403, 422) and (field := _rejected_field(error, message, sent)):
-        raise Unsupported(f"HTTP {status}: {message}", field)
-    raise _fault(status, headers, kind, storable(message))
+        raise Unsupported(f"HTTP {status}: {cause}", field)
+    if status == 429 and _DAILY_QUOTA.search(str(error)):
+        raise Stop(f"the day's quota is spent (HTTP {status}: {cause}). Wait until it is renewed")
+    raise _fault(status, headers, told, cause)
 
 
-def _fault(status: int, headers: Mapping[str, str], kind: str, message: str) -> Exception:
-    cause, told = f"HTTP {status}: {message}", f"{kind} {message}"
+def _fault(status: int, headers: Mapping[str, str], told: str, message: str) -> Exception:
+    cause = f"HTTP {status}: {message}"
     if status == 402 or _NO_QUOTA.search(told):
         return Stop(f"the quota is spent ({cause}). Add credit")
-    if status in (401, 403) or (status < 429 and _BAD_KEY.search(told)):
+    if status == 401 or (status < 429 and _BAD_KEY.search(told)):
         return Stop(f"the key was refused ({cause}). Check it, and that --api-key-env names its variable")
     if status in (404, 405) or (status < 429 and _NO_MODEL.search(told)):
         return Stop(
@@ -86,13 +105,16 @@ def _fault(status: int, headers: Mapping[str, str], kind: str, message: str) -> 
         wait = _retry_after(headers)
         if wait > _LONGEST_WAIT:
             return Stop(f"the server asks for a pause of {wait / 60:,.0f} minutes ({cause}). Wait that long")
-        return Transient(cause, overloaded=status in (429, 503, 529), wait=wait)
+        return (Crashed if status == 500 else Transient)(
+            cause, overloaded=status in (429, 503, 529), wait=wait
+        )
     return Failure(cause)
 
 
 def _completion(body: dict[str, Any], sent: Mapping[str, Any], hide: Redactor) -> Reply:
     choice = body["choices"][0]
-    message, finish = choice["message"], str(choice.get("finish_reason")).lower()
+    # Gemini adds the cause, as in "content_filter: RECITATION".
+    message, finish = choice.get("message"), str(choice.get("finish_reason")).lower().partition(":")[0]
     status = _STATUS.get(finish, "ok")
     if message is None and status != "ok":
         message = {}
@@ -105,17 +127,28 @@ def _completion(body: dict[str, Any], sent: Mapping[str, Any], hide: Redactor) -
     if unexplained or finish in _BROKEN_OFF:
         raise ValueError
     usage = body.get("usage")
-    asked = _count(usage, "prompt_tokens", sum(len(turn["content"]) for turn in sent["messages"]))
+    asked = _count(usage, "prompt_tokens", _characters(sent))
     given = _count(usage, "completion_tokens", len(text or "") + len(reasoning or ""))
+    # xAI and Gemini bill reasoning that only the total shows.
+    given = max(given, _count(usage, "total_tokens", 0) - asked)
+    served_by, fingerprint = (
+        hide.reply(storable(str(body[name]))) if body.get(name) else None
+        for name in ("model", "system_fingerprint")
+    )
     return Reply(
         hide.reply(storable(text or "")),
         status,
         reasoning=hide.reply(storable(reasoning)) if isinstance(reasoning, str) else None,
         logprobs=_tokens(choice.get("logprobs"), hide),
-        served_by=hide.reply(storable(str(body["model"]))) if body.get("model") else None,
+        served_by=served_by,
+        fingerprint=fingerprint,
         prompt_tokens=asked,
         completion_tokens=given,
     )
+
+
+def _characters(sent: Mapping[str, Any]) -> int:
+    return sum(len(turn["content"]) for turn in sent["messages"])
 
 
 def _count(usage: Any, name: str, characters: int) -> int:
@@ -146,12 +179,19 @@ def _tokens(logprobs: Any, hide: Redactor) -> list[Token] | None:
     return tokens if tokens and hide.reply(joined) == joined else None
 
 
-def _error_fields(body: Any, content: bytes) -> dict[str, Any]:
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _error_fields(body: Any, text: str) -> dict[str, Any]:
     if isinstance(body, list) and body:
         body = body[0]
     error = (body.get("error") or body) if isinstance(body, dict) else {}
     fields = error if isinstance(error, dict) else {"message": error}
-    return fields | {"message": fields.get("message") or content.decode(errors="replace") or "an empty body"}
+    return fields | {"message": fields.get("message") or text or "an empty body"}
 
 
 def _rejected_field(error: Mapping[str, Any], message: str, sent: Mapping[str, Any]) -> str | None:

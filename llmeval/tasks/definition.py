@@ -7,7 +7,9 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from llmeval.definitions import find_definition, read_definition
+from llmeval.errors import InputError
 from llmeval.grading.grader import GraderName
+from llmeval.tasks.task import PLACEHOLDER, Shown
 
 
 class _Section(BaseModel):
@@ -23,6 +25,7 @@ class Origin(_Section):
 
 
 class ColumnsSection(_Section):
+    id: str | None = None
     question: str = "question"
     reference: str | None = None
     reference_is: Literal["answer", "solution", "index"] = "answer"
@@ -32,16 +35,18 @@ class ColumnsSection(_Section):
 class PromptSection(_Section):
     template: str = "{question}"
     system: str | None = None
+    show: Shown = "prompt"
 
 
 class WorkedExample(_Section):
     question: str
     response: str
     options: tuple[str, ...] | None = None
+    columns: dict[str, str] = {}
 
 
 class TaskFile(_Section):
-    grader: GraderName
+    grader: GraderName | None = None
     source: Origin = Origin()
     columns: ColumnsSection = ColumnsSection()
     prompt: PromptSection = PromptSection()
@@ -50,8 +55,9 @@ class TaskFile(_Section):
 
     @model_validator(mode="after")
     def _is_usable(self) -> Self:
-        if "{question}" not in self.prompt.template:
-            raise ValueError("prompt.template needs {question}")
+        used = set(PLACEHOLDER.findall(self.prompt.template)) - {"options"}
+        if not used:
+            raise ValueError("prompt.template needs {question}, or another column's name in braces")
         texts = [self.prompt.template, self.prompt.system or ""]
         texts += [text for example in self.examples for text in (example.question, example.response)]
         if any("\b" in text or "\f" in text for text in texts):
@@ -72,4 +78,7 @@ def task_grader(name: str | Path) -> GraderName:
 
 @lru_cache
 def _grader_in(path: Path, modified: int) -> GraderName:
-    return read_definition(path, TaskFile).grader
+    grader = read_definition(path, TaskFile).grader
+    if grader is None:
+        raise InputError(f"{path} has no grader. Add one, or name the grader in its place.")
+    return grader

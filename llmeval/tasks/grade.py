@@ -63,6 +63,8 @@ def grade(
         from llmeval.tasks.definition import task_grader  # pydantic loads only for a task's name
 
         task = task_grader(task)
+    if isinstance(task, Task) and task.grader is None:
+        raise InputError(f"Task {task.name} has no grader. Add one, or name the grader in its place.")
     grader = _shared_grader(task.grader if isinstance(task, Task) else task)
     answer = (solution_answers(str(reference)) or [str(reference).strip()])[0]
     if grader.name == "choice" and option_letter(answer, options) is None:

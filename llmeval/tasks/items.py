@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from difflib import get_close_matches
 from string import ascii_uppercase
 from typing import Any
 
@@ -20,11 +21,15 @@ from llmeval.scores.schema import folded, question_hash
 from llmeval.scores.source import Source, shown
 from llmeval.scores.values import cell_text
 from llmeval.tasks.definition import TaskFile
-from llmeval.tasks.task import Item
+from llmeval.tasks.task import PLACEHOLDER, Item
 
 _DECIMAL_COMMA = re.compile(r"-?(?:\d+,(?:\d{1,2}|\d{4,})|0,\d+)")
 # Characters; far above 26 real options, and few enough for Python's parser to read quickly.
-_LONGEST_OPTIONS = 100_000
+_LONGEST_LITERAL = 100_000
+# Similarity from which a name in braces is taken for a column's, misspelled: one letter in five.
+_LIKELY_TYPO = 0.8
+_ROLES = ("system", "developer", "user", "assistant")
+_CHAT_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content)["']""")
 _BLANK = re.compile(r"(?i)#?n/a|nan|null")
 
 
@@ -36,14 +41,20 @@ def read_items(table: Source, definition: TaskFile, first_id: int) -> Iterator[I
     columns = definition.columns
     if table.frame.empty:
         raise InputError(f"{table.name} has no rows. It needs one for each question.")
-    # Braces after a command, as in \boxed{answer}, are LaTeX.
-    placeholders = re.findall(r"(?<![\w}^])\{(\w+)\}", definition.prompt.template)
-    if unfilled := set(placeholders).intersection(table.header) - {"question", "options", columns.reference}:
-        raise InputError(
-            f"prompt.template has {{{min(unfilled)}}}, but only {{question}} and {{options}} are filled in. "
-            f"Put the text of the column {min(unfilled)!r} into the questions of {table.name}."
-        )
-    questions = _cells(table, columns.question, "question")
+    placeholders = list(dict.fromkeys(PLACEHOLDER.findall(definition.prompt.template)))
+    others = _other_columns(table, definition, placeholders)
+    if (
+        "question" in placeholders
+        or "question" in columns.model_fields_set
+        or columns.question in table.header
+    ):
+        questions = _cells(table, columns.question, "question")
+    else:
+        used = [others[name] for name in placeholders if name in others]
+        questions = ["\n\n".join(cells) for cells in zip(*used, strict=True)]
+    if not {"question", *others}.intersection(placeholders):
+        raise table.lacks(placeholders[0], "Put {question}, or a column's name, in prompt.template.")
+    ids = _cells(table, columns.id, "id") if columns.id else range(first_id, first_id + len(questions))
     nothing = [None] * len(questions)
     references = _cells(table, columns.reference, "reference") if columns.reference else nothing
     options = _cells(table, columns.options, "options") if columns.options else nothing
@@ -52,7 +63,9 @@ def read_items(table: Source, definition: TaskFile, first_id: int) -> Iterator[I
     )
     for position, cells in enumerate(zip(questions, references, options, strict=True)):
         try:
-            question = _text(cells[0])
+            if not (name := _text(ids[position])):
+                raise _CellError(columns.id, "the id is empty. Give each row one of its own.")
+            *history, (_, question) = _turns(cells[0], columns.question)
             if not question.strip("`"):
                 raise _CellError(columns.question, "the question is empty. Fill it in, or remove the row.")
             choices = _options(cells[2], str(columns.options)) if columns.options else None
@@ -63,7 +76,67 @@ def read_items(table: Source, definition: TaskFile, first_id: int) -> Iterator[I
             ]
         except _CellError as error:
             raise InputError(f"{table.row(position)}, column {error.args[0]!r}: {error.args[1]}") from None
-        yield Item(str(first_id + position), question, next(iter(answers), None), choices, tuple(answers[1:]))
+        own = {column: texts[position] for column, texts in others.items()}
+        yield Item(
+            name, question, next(iter(answers), None), choices, tuple(answers[1:]), own, tuple(history)
+        )
+
+
+def _other_columns(table: Source, definition: TaskFile, placeholders: list[str]) -> dict[str, list[str]]:
+    """The texts of the columns that have no role, each spelled as the template spells it."""
+    columns = definition.columns
+    options = [columns.options] if isinstance(columns.options, str) else columns.options or []
+    with_a_role = {folded(name) for name in (columns.question, columns.reference, *options) if name}
+    if folded(columns.question) in {folded(name) for name in placeholders if name != "question"}:
+        raise InputError(f"prompt.template has {{{columns.question}}}. Write it as {{question}}.")
+    spellings = {folded(name): name for name in placeholders if name not in table.header}
+    others = {
+        spellings.get(folded(name), str(name)): [_text(cell) for cell in table.frame[name].tolist()]
+        for name in table.frame.columns
+        if folded(name) not in with_a_role
+    }
+    # Other braces are text, as in "the set {x}".
+    unknown = [it for it in placeholders if it not in (*others, "question", "options")]
+    for name in unknown:
+        if close := get_close_matches(name, others, 1, _LIKELY_TYPO):
+            raise InputError(
+                f"prompt.template has {{{name}}}, and {table.name} has no such column. "
+                f"Write {{{close[0]}}}, or leave out the braces."
+            )
+    return others
+
+
+def _turns(cell: Any, column: str) -> list[tuple[str, str]]:
+    """The role and the text of each turn, if the cell holds a chat; otherwise its text as the user's turn."""
+    if isinstance(cell, str) and _CHAT_AS_TEXT.match(cell):
+        cell = _literal(cell)
+        if isinstance(cell, str):
+            raise _CellError(column, f"{shown(cell)} begins like a chat, but is not valid JSON. Correct it.")
+    if not isinstance(cell, list | np.ndarray) or not any(isinstance(turn, dict) for turn in cell):
+        return [("user", _text(cell))]
+    turns = []
+    for turn in cell:
+        role, content = (turn.get("role"), turn.get("content")) if isinstance(turn, dict) else (None, None)
+        if isinstance(content, list | np.ndarray):
+            parts = [part.get("text") if isinstance(part, dict) else None for part in content]
+            content = None if None in parts else "\n".join(map(str, parts))
+        if role not in _ROLES or not isinstance(content, str):
+            problem = f"each turn of a chat needs text as its content, and a role: {', '.join(_ROLES)}."
+            raise _CellError(column, f"{shown(turn)} cannot be sent; {problem}")
+        turns.append((role, _text(content)))
+    if turns[-1][0] != "user":
+        raise _CellError(column, "the chat does not end with the user's turn. Remove the turns after it.")
+    return turns
+
+
+def _literal(text: str) -> Any:
+    """A spreadsheet holds a list as text: JSON, or a Python literal as pandas writes it."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    if len(text) < _LONGEST_LITERAL:
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return ast.literal_eval(re.sub(r"'\s+'", "', '", text))
+    return text
 
 
 def _cells(table: Source, name: str | tuple[str, ...], role: str) -> list[Any]:
@@ -86,12 +159,8 @@ def _text(cell: Any) -> str:
 
 
 def _options(cell: Any, column: str) -> tuple[str, ...]:
-    if isinstance(cell, str) and len(cell) < _LONGEST_OPTIONS:
-        # A spreadsheet holds the list as text: JSON, or a Python literal as pandas writes it.
-        for read in (json.loads, lambda text: ast.literal_eval(re.sub(r"'\s+'", "', '", text))):
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                cell = read(cell)
-                break
+    if isinstance(cell, str):
+        cell = _literal(cell)
     if isinstance(cell, dict):  # {"text": [...], "label": [...]}, or {"A": ..., "B": ...}
         cell = cell.get("text", [cell.get(letter) for letter in ascii_uppercase[: len(cell)]])
     texts = [] if isinstance(cell, str) or not hasattr(cell, "__len__") else [_text(one) for one in cell]
@@ -107,7 +176,7 @@ def _answers(cell: Any, question: str, definition: TaskFile) -> list[str]:
         texts = [text for one in cell if (text := _text(one))]
         return [", ".join(texts)] if texts and definition.grader == "math" else texts
     text = _text(cell)
-    if not text or (definition.grader != "text" and _BLANK.fullmatch(text)):
+    if not text or (definition.grader not in ("text", None) and _BLANK.fullmatch(text)):
         return []
     if definition.columns.reference_is != "solution":
         return [text]
@@ -129,7 +198,7 @@ def _checked(answer: str, options: tuple[str, ...] | None, definition: TaskFile,
     def refusal(problem: str) -> _CellError:
         return _CellError(column, f"{shown(answer)} {problem}")
 
-    if len(answer) > MAX_ANSWER:
+    if definition.grader and len(answer) > MAX_ANSWER:
         problem = f'it is over {MAX_ANSWER:,} characters. For a solution, set reference_is = "solution".'
         raise _CellError(column, problem)
     if definition.columns.reference_is == "index" and options:

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from llmeval.definitions import find_definition, read_definition
 from llmeval.errors import InputError, require_choice
-from llmeval.scores.source import Source
+from llmeval.scores.source import Source, shown
 from llmeval.tasks.definition import TaskFile
 from llmeval.tasks.items import read_items
 from llmeval.tasks.sources import hub_tables, local_tables
-from llmeval.tasks.task import Item, Prompt, Task
+from llmeval.tasks.task import PLACEHOLDER, Item, Prompt, Task
 
 
 def load_task(task: str | Path, split: str = "test", data: str | Path | None = None) -> Task:
@@ -28,7 +28,7 @@ def load_task(task: str | Path, split: str = "test", data: str | Path | None = N
     -------
     Task
         Its ``name``, ``split``, ``items``, ``grader`` and ``prompt``. An item's id is its zero-based row
-        in the split.
+        in the split, unless the task names an id column.
 
     Raises
     ------
@@ -45,20 +45,31 @@ def load_task(task: str | Path, split: str = "test", data: str | Path | None = N
     path = find_definition("tasks", task)
     definition = read_definition(path, TaskFile)
     items: list[Item] = []
+    ids: set[str] = set()
     for table in _tables(path, definition, split, data):
-        items += read_items(table, definition, len(items))
+        for position, item in enumerate(read_items(table, definition, len(items))):
+            if item.id in ids:
+                raise InputError(
+                    f"{table.row(position)}, column {definition.columns.id!r}: an earlier row has the id "
+                    f"{shown(item.id)} too. Give each row one of its own."
+                )
+            ids.add(item.id)
+            items.append(item)
+    used = items[0].columns.keys() & PLACEHOLDER.findall(definition.prompt.template)
+    if lacking := {name for example in definition.examples for name in used - example.columns.keys()}:
+        raise InputError(f'{path}: give each of the [[examples]] a line columns.{min(lacking)} = "...".')
     examples = tuple(
-        (Item("example", example.question.strip(), None, example.options), example.response.strip())
-        for example in definition.examples
+        (Item("example", it.question.strip(), None, it.options, columns=it.columns), it.response.strip())
+        for it in definition.examples
     )
-    prompt = Prompt(definition.prompt.template, definition.prompt.system, examples)
+    prompt = Prompt(definition.prompt.template, definition.prompt.system, examples, definition.prompt.show)
     return Task(path.stem, split, tuple(items), definition.grader, prompt)
 
 
 def _tables(path: Path, definition: TaskFile, split: str, data: str | Path | None) -> Iterable[Source]:
     origin, columns = definition.source, definition.columns
     options = [columns.options] if isinstance(columns.options, str) else columns.options or []
-    names = [name for name in (columns.question, columns.reference, *options) if name]
+    names = [name for name in (columns.id, columns.question, columns.reference, *options) if name]
     if data is not None:
         return local_tables(Path(data).expanduser(), origin, split, names)
     if origin.splits:

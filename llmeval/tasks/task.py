@@ -1,27 +1,47 @@
 """A task: its items, and the prompt that asks each."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
+from typing import Literal
 
 from llmeval.errors import InputError
 from llmeval.grading.extract.options import option_texts
 from llmeval.grading.grader import GraderName
 from llmeval.text import Displayed, counted
 
-_PLACEHOLDER = re.compile(r"\{(question|options)\}")
+# Braces after a command, as in \boxed{answer}, are LaTeX.
+PLACEHOLDER = re.compile(r"(?:(?<![\w}^])|(?=\{(?:question|options)\}))\{([^\W\d][\w .-]*)\}")
+Shown = Literal["prompt", "question"]
 
 
 @dataclass(frozen=True)
 class Item:
-    """One question. `alternatives` are answers that are as right as `reference`."""
+    """One question. `alternatives` are answers that are as right as `reference`.
+
+    `columns` are the other cells of its row. In a chat, `history` holds the role and the text of each turn
+    before the question.
+    """
 
     id: str
     question: str
     reference: str | None = None
     options: tuple[str, ...] | None = None
     alternatives: tuple[str, ...] = ()
+    columns: Mapping[str, str] = field(default_factory=dict, hash=False)
+    history: tuple[tuple[str, str], ...] = ()
+
+    def after_history(self, last_turn: str) -> str:
+        """The whole chat as one text; without a history, only the last turn."""
+        turns = (*self.history, ("user", last_turn))
+        return "\n\n".join(f"[{role}]\n{text}" for role, text in turns) if self.history else last_turn
+
+    @property
+    def reference_text(self) -> str | None:
+        """The right answers as people and judges are shown them."""
+        return " or ".join(self.references) or None
 
     @property
     def references(self) -> tuple[str, ...]:
@@ -31,17 +51,32 @@ class Item:
 
 @dataclass(frozen=True)
 class Prompt:
-    """The template of the user's turn, and the worked examples: each an item and the reply to it."""
+    """The template of the user's turn, and the worked examples: each an item and the reply to it.
+
+    `show` says whether labelers read the whole prompt, or the question without the template.
+    """
 
     template: str = "{question}"
     system: str | None = None
     examples: tuple[tuple[Item, str], ...] = ()
+    show: Shown = "prompt"
 
     def fill(self, item: Item) -> str:
-        options = "\n".join(f"{letter}) {text}" for letter, text in option_texts(item.options).items())
-        values = {"question": item.question, "options": options}
+        values = _values(item)
         # One pass, so that braces in LaTeX, or a placeholder inside a question, stay text.
-        return _PLACEHOLDER.sub(lambda match: values[match[1]], self.template.strip())
+        return PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), self.template.strip())
+
+    def bare(self, item: Item) -> str:
+        """All that the template takes from an item, without the template's own words."""
+        values = _values(item)
+        used = [name for name in dict.fromkeys(PLACEHOLDER.findall(self.template)) if name in values]
+        parts = (f"{name}: " * (name in item.columns) + values[name] for name in used)
+        return item.after_history("\n\n".join(parts))
+
+
+def _values(item: Item) -> dict[str, str]:
+    options = "\n".join(f"{letter}) {text}" for letter, text in option_texts(item.options).items())
+    return {**item.columns, "question": item.question, "options": options}
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,9 +92,10 @@ class Task(Displayed):
     items : tuple of Item
         The questions in order. Each has an ``id``, a ``question``, a ``reference`` (None when it is
         unlabeled), ``options`` (None unless it is multiple-choice) and ``alternatives``, which are
-        answers as right as the reference.
-    grader : {"number", "math", "choice", "text"}
-        How answers are found and compared; see `grade`.
+        answers as right as the reference. ``columns`` holds the other cells of its row, and ``history``
+        the earlier turns of a chat.
+    grader : {"number", "math", "choice", "text"} or None
+        How answers are found and compared; see `grade`. Without one, people and judges score the responses.
     prompt : Prompt
         The ``template`` of the user's turn, the ``system`` message and the worked ``examples``.
     fingerprint : str
@@ -77,7 +113,7 @@ class Task(Displayed):
     name: str
     split: str
     items: tuple[Item, ...]
-    grader: GraderName
+    grader: GraderName | None = None
     prompt: Prompt = field(default_factory=Prompt)
 
     @cached_property
@@ -86,6 +122,7 @@ class Task(Displayed):
         digest = sha256()
         for item in self.items:
             digest.update(ascii((item.question, item.options, item.reference, item.alternatives)).encode())
+            digest.update("".join(map(ascii, item.history)).encode())
         return digest.hexdigest()[:16]
 
     def messages(self, item: Item, shots: int = 0) -> list[dict[str, str]]:
@@ -111,15 +148,20 @@ class Task(Displayed):
                 f"{counted(len(self.prompt.examples), 'worked example')}, and an item is never its own. "
                 "Ask for fewer, or add [[examples]] to a copy of the task file."
             )
-        turns = [("system", self.prompt.system)] if self.prompt.system else []
+        history, system = list(item.history), [self.prompt.system] if self.prompt.system else []
+        # Many chat templates take one system message only, and only at the start.
+        if history and history[0][0] == "system":
+            system.append(history.pop(0)[1])
+        turns = [("system", "\n\n".join(system))] if system else []
         for example, reply in examples:
             turns += [("user", self.prompt.fill(example)), ("assistant", reply)]
-        turns.append(("user", self.prompt.fill(item)))
+        turns += [*history, ("user", self.prompt.fill(item))]
         return [{"role": role, "content": content} for role, content in turns]
 
     def __str__(self) -> str:
         labeled = sum(item.reference is not None for item in self.items)
+        graded = f"graded as {self.grader}" if self.grader else "with no grader"
         return (
             f"Task {self.name} ({self.split}): {counted(len(self.items), 'item')}, "
-            f"{labeled:,} with a reference, graded as {self.grader}."
+            f"{labeled:,} with a reference, {graded}."
         )

@@ -39,7 +39,7 @@ def test_recorded_responses(cli, task, tmp_path):
     command = [*task, "--responses", tmp_path / "responses.csv", "--limit", 60, "--keep-labels", 40]
     results = cli(*command, "--judge", "agreement:b", "--json").json()
     assert [row["n_labeled"] for row in results] == [40, 40]
-    assert results[0]["estimate"] == pytest.approx(2 / 3, abs=0.03)
+    assert results[0]["low"] < 2 / 3 < results[0]["high"]
     assert "not among the run's: a, b" in cli(*command, "--judge", "agreement:c").err
 
 
@@ -134,7 +134,8 @@ def test_labels_from_people_survive_a_wider_run(cli, serve, tmp_path):
     pd.testing.assert_frame_equal(pd.read_parquet(folder / "scores.parquet"), before, check_like=True)
     (result,) = cli(*command, "--json").json()
     after = pd.read_parquet(folder / "scores.parquet")
-    assert after[["label", "label_prob"]].head(100).equals(before[["label", "label_prob"]])
+    kept = after[after["item"].isin(before["item"])].reset_index()
+    assert kept[["label", "label_prob"]].equals(before[["label", "label_prob"]])
     assert result["n_labeled"] == len(drawn)
     assert result["low"] < 0.5 < result["high"]
 

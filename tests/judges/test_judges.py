@@ -64,8 +64,8 @@ def test_a_judge_file_of_ones_own(tmp_path):
     ("text", "cause"),
     [
         ('prompt = "Good?"\nverdicts = {yes = 1, no = 0}', "must hold {response}"),
-        ('prompt = "{response} {reference}"\nverdicts = {yes = 1, no = 0}', "never sees the reference"),
-        ('prompt = "{response} {qeustion}"\nverdicts = {yes = 1, no = 0}', "cannot use {qeustion}"),
+        ('prompt = "{response} {label}"\nverdicts = {yes = 1, no = 0}', "never sees the label"),
+        ('prompt = "{response} {response_a}"\nverdicts = {yes = 1, no = 0}', "cannot use {response_a}"),
         ('prompt = "{response}"\nverdicts = {yes = 1, Yes = 0}', "two or more different"),
         ('kind = "pairwise"\nprompt = "{response_a}{response_b}"\nverdicts = {A = 1, B = -1}', "from 0"),
         ('promt = "{response}"', "promt"),

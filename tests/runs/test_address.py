@@ -82,3 +82,15 @@ def test_a_bad_url_is_refused_without_being_repeated(url):
     with pytest.raises(InputError, match="base URL is not valid") as refused:
         Model("a", url)
     assert KEY not in str(refused.value)
+
+
+@pytest.mark.parametrize("place", ["private_token", "x-portkey-token", "passphrase", "path"])
+def test_only_what_is_known_to_be_harmless_is_recorded(serve, tmp_path, caplog, place):
+    server = serve(lambda body: answer(body) if len(server.bodies) == 1 else error(400, f"Bad {KEY}"))
+    caplog.set_level("DEBUG")
+    url = server.url.replace("/v1", f"/{KEY}/v1") if place == "path" else server.url
+    extra = {"top_k": 2, "reasoning_effort": "low"} | ({} if place == "path" else {"config": {place: KEY}})
+    model = Model("a", url, extra_body=extra)
+    assert run(sums(2), model, out=tmp_path)["label"].count() == 1
+    assert KEY not in f"{caplog.text} {model!r} {everything_kept(tmp_path)}"
+    assert model.settings().items() >= {"top_k": 2, "reasoning_effort": "low"}.items()

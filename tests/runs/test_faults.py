@@ -19,7 +19,8 @@ def test_a_fifth_of_the_replies_faulty_gives_the_same_table(serve, tmp_path):
         return run(sums(50), [old, new], load_judge("correctness", judge), tmp_path / folder)
 
     faulty = serve(answer_or_decline, fault_rate=0.2)
-    pd.testing.assert_frame_equal(table(faulty, "faulty"), table(serve(answer_or_decline), "clean"))
+    tables = table(faulty, "faulty"), table(serve(answer_or_decline), "clean")
+    pd.testing.assert_frame_equal(*(it.drop(columns="latency") for it in tables))
     assert set(faulty.faults) == set(FAULTS)
 
 
@@ -200,7 +201,7 @@ def test_the_throttle_halves_once_per_burst_and_recovers():
 
 def test_a_flagged_account_is_no_refusal_of_the_model(serve, tmp_path):
     server = serve(lambda _: error(403, "Your account has been flagged for unusual activity."))
-    with pytest.raises(InputError, match="key was refused"):
+    with pytest.raises(InputError, match=r"Every request .* has been flagged"):
         run(sums(2), Model("new", server.url), out=tmp_path)
 
 

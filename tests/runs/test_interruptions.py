@@ -52,7 +52,8 @@ def test_resumes_to_the_same_table(serve, tmp_path, name, stops, status):
         assert process.exitcode == status
     table = whole_run(server.url, tmp_path)
     assert server.repeats <= stops * IN_FLIGHT
-    pd.testing.assert_frame_equal(table, whole_run(serve().url, tmp_path / "clean"))
+    clean = whole_run(serve().url, tmp_path / "clean")
+    pd.testing.assert_frame_equal(table.drop(columns="latency"), clean.drop(columns="latency"))
 
 
 def test_a_second_process_is_turned_away(serve, tmp_path):

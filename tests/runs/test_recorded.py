@@ -58,8 +58,12 @@ def test_ids_counted_from_one_are_noticed(tmp_path, caplog):
     rows["item"] += 1
     with pytest.raises(InputError, match="the prompt of item '1' of model 'a' asks item 0 of sums"):
         run(sums(30), responses=rows, out=tmp_path)
-    run(sums(30), responses=rows.drop(columns="prompt"), out=tmp_path)
-    assert "the ids start at 1" in caplog.text
+    bare = rows.drop(columns="prompt")
+    for shifted in (bare, bare[bare["item"] > 3], bare.assign(response="No idea.")):
+        with pytest.raises(InputError, match="counted from 1"):
+            run(sums(30), responses=shifted, out=tmp_path)
+    without_the_first = responses().query("item > 0")
+    assert run(sums(30), responses=without_the_first, out=tmp_path)["label"].mean() > 0.6
 
 
 def test_responses_without_an_answer_are_counted(tmp_path, caplog):
@@ -119,8 +123,8 @@ def test_added_labels_outlive_resuming_extending_and_narrowing(tmp_path, caplog)
     wider = labels(responses(30), models=Model("c", function=lambda _: "7"), samples=2)
     assert wider.loc[added, "label"].tolist() == [1, 0, 1]
     assert (wider["label_prob"] == 0.25).sum() == 40
-    labels(responses(), limit=3)
-    assert "Set aside 2 added labels" in caplog.text
+    left_out = set(added) - set(labels(responses(), limit=3).index)
+    assert f"Set aside {len(left_out)} added labels" in caplog.text
     assert labels(responses()).loc[added, "label"].tolist() == [1, 0, 1]
     changed = responses()
     changed.loc[5, "response"] = "another"

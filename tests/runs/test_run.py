@@ -171,7 +171,7 @@ def test_records_provenance_and_notices_one_model_behind_two_names(serve, tmp_pa
 
 
 def test_notices_a_prompt_that_the_server_cut(serve, tmp_path, caplog):
-    server = serve(lambda body: completion("7") | {"usage": {"prompt_tokens": 2048}})
+    server = serve(lambda body: completion("7") | {"usage": {"prompt_tokens": 2000}})
     run(Task("long", "test", (Item("0", "word " * 5000),), "number"), Model("new", server.url), out=tmp_path)
     assert "cut 1 prompt short" in caplog.text
 

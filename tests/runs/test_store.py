@@ -13,7 +13,7 @@ def seven(messages):
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [("PRAGMA user_version = 2", "Upgrade llmeval"), ("PRAGMA user_version = 0", "not the store")],
+    [("PRAGMA user_version = 3", "Upgrade llmeval"), ("PRAGMA user_version = 0", "not the store")],
 )
 def test_refuses_a_newer_or_foreign_store(tmp_path, change, cause):
     run(sums(1), seven, out=tmp_path)
@@ -36,11 +36,12 @@ def test_a_full_disk_stops_the_run_and_repeats_only_what_was_in_flight(serve, tm
 
     def small(connection, path):
         prepare(connection, path)
-        connection.execute("PRAGMA max_page_count = 9")
+        connection.execute("PRAGMA max_page_count = 11")
 
     with monkeypatch.context() as patch, pytest.raises(InputError, match="disk is full"):
         patch.setattr(store, "_prepare", small)
         run(sums(300), model, out=tmp_path)
     assert 20 < len(server.bodies) < 300
-    assert run(sums(300), model, out=tmp_path).equals(run(sums(300), model, out=tmp_path / "clean"))
+    resumed, clean = (run(sums(300), model, out=out) for out in (tmp_path, tmp_path / "clean"))
+    assert resumed.drop(columns="latency").equals(clean.drop(columns="latency"))
     assert server.repeats - 300 <= 4

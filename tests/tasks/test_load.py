@@ -158,7 +158,7 @@ def test_options_in_their_usual_forms(tmp_path, columns, row):
     [
         ('grader = "number"', "names no data"),
         ('grader = "numbr"', "grader: Input should be"),
-        ('grader = "math"\n[prompt]\ntemplate = "{problem}"', r"needs \{question\}"),
+        ('grader = "math"\n[prompt]\ntemplate = "Solve it."', r"needs \{question\}"),
         ('grader = "math"\n[columns]\nanswer = "a"', "columns.answer"),
         (CHOICE, "go together"),
         ('grader = "math"\n[prompt]\ntemplate = "{question} \\boxed{}"', "Use single quotes"),
@@ -169,10 +169,10 @@ def test_a_bad_task_file_is_named(tmp_path, definition, message):
         load_task(write(tmp_path / "mine.toml", definition))
 
 
-def test_a_column_that_the_prompt_would_not_fill_in_is_refused(tmp_path):
+def test_a_misspelled_column_in_the_prompt_is_refused(tmp_path):
     data = write(tmp_path / "rows.csv", "question,context\nWho?,Ann came.\n")
-    task = write(tmp_path / "mine.toml", 'grader = "text"\n[prompt]\ntemplate = "{context} {question}"')
-    with pytest.raises(InputError, match=r"has \{context\}"):
+    task = write(tmp_path / "mine.toml", 'grader = "text"\n[prompt]\ntemplate = "{contxt} {question}"')
+    with pytest.raises(InputError, match=r"has \{contxt\}.*Write \{context\}"):
         load_task(task, data=data)
 
 
