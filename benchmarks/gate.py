@@ -1,0 +1,222 @@
+"""Error rates, coverage and speed of gates, slices and pass@k. The figures are in docs/figures/gate.md."""
+
+import logging
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import llmeval
+
+DATA = Path(os.environ.get("LLMEVAL_DATA", "data"))
+ALARM = {"by": "category", "must_be": "not shown worse"}
+
+
+def paired(n, **columns):
+    """Each column is given as (baseline, candidate)."""
+    ids = {"item": np.tile(np.arange(n), 2), "model": np.repeat(["old", "new"], n)}
+    return pd.DataFrame(ids | {name: np.concatenate(both) for name, both in columns.items()})
+
+
+def rate(flags):
+    share = np.mean(flags)
+    return f"{share:.3f} ± {math.sqrt(share * (1 - share) / len(flags)):.3f}"
+
+
+def lognormal_pair(random, n, spread, correlation, ratio):
+    shared, old, new = random.normal(size=(3, n))
+    mix = [spread * (math.sqrt(correlation) * shared + math.sqrt(1 - correlation) * it) for it in (old, new)]
+    return np.exp(mix[0]), ratio * np.exp(mix[1])
+
+
+def router_arena():
+    rows = pd.read_parquet(DATA / "teams/router_arena.parquet").sort_values(["model", "item"])
+    return [own for _, own in rows.groupby("model")]
+
+
+def change(old, new, check):
+    q = check.get("quantile")
+    old, new = (np.quantile(it, q, method="inverted_cdf") if q else it.mean() for it in (old, new))
+    return new / old - 1 if isinstance(check["margin"], str) else new - old
+
+
+def coverage(runs):
+    """Of relative margins and quantiles, on large made-up populations and on a real table."""
+    random, real = np.random.default_rng(0), router_arena()
+    populations = {
+        "lognormal, correlation 0.5": lognormal_pair(random, 10**6, 1.0, 0.5, 1.1),
+        "lognormal, correlation 0.98": lognormal_pair(random, 10**6, 0.6, 0.98, 1.1),
+        "whole numbers, many ties": np.ceil(np.multiply(3, lognormal_pair(random, 10**6, 0.5, 0.9, 1.1))),
+        "router_arena cost": [it["cost"].to_numpy() for it in real],
+        "router_arena tokens": [it["completion_tokens"].to_numpy(float) for it in real],
+    }
+    checks = [
+        {"metric": "cost", "margin": "10%"},
+        {"metric": "cost", "margin": "10%", "quantile": 0.5},
+        {"metric": "cost", "margin": "10%", "quantile": 0.95},
+        {"metric": "cost", "margin": 1, "quantile": 0.95},
+    ]
+    print("population, pairs: relative mean | relative median | relative p95 | absolute p95")
+    for (name, (old, new)), n in product(populations.items(), (100, 1000)):
+        truth, covered = np.array([change(old, new, check) for check in checks]), []
+        for _ in range(runs):
+            drawn = random.integers(len(old), size=n)
+            found = llmeval.gate(paired(n, cost=(old[drawn], new[drawn])), "old", "new", checks).checks
+            covered.append((found["low"] <= truth + 1e-12) & (truth - 1e-12 <= found["high"]))
+        print(f"{name}, {n}:", " | ".join(map(rate, np.transpose(covered))), flush=True)
+
+
+def margins(runs):
+    """Each check is exactly at its margin. A gate passes no more often than any one of its checks."""
+    random, n = np.random.default_rng(1), 1000
+    checks = [
+        {"metric": "label", "must_be": "better"},
+        {"metric": "polite", "margin": 0.05},
+        {"metric": "polite", "margin": "6.25%"},
+        {"metric": "cost", "margin": "10%"},
+        {"metric": "latency", "quantile": 0.95, "margin": "20%"},
+    ]
+    passed = []
+    for _ in range(runs):
+        label, polite = random.random((2, 2, n)) < [[[0.7], [0.7]], [[0.8], [0.75]]]
+        drawn = random.random(n) < 0.2
+        rows = paired(
+            n,
+            label=np.where(drawn, label, np.nan),
+            polite=np.where(drawn, polite, np.nan),
+            judge=label + polite * 1.0 + random.normal([[0], [0.3]], 0.5, (2, n)),
+            cost=lognormal_pair(random, n, 1.0, 0.5, 1.1),
+            latency=lognormal_pair(random, n, 0.6, 0.9, 1.2),
+        )
+        outages = paired(n, status=np.where(random.random((2, n)) < [[0.01], [0.02]], "failed", "ok"))
+        found = [
+            *llmeval.gate(rows, "old", "new", checks).checks["verdict"],
+            llmeval.gate(outages, "old", "new", [{"metric": "failed", "margin": 0.01}]).verdict,
+        ]
+        passed.append(np.array(found) == "pass")
+    for check, flags in zip([*checks, "failure rate"], np.transpose(passed), strict=True):
+        print(check, "passes in", rate(flags), flush=True)
+
+
+def alarms(runs):
+    random, n, real = np.random.default_rng(2), 4000, router_arena()
+    category = [np.arange(n) % 20] * 2
+    outcomes = {"20 equal slices": [], "75% to 50% in one of them": [], "router_arena, sides shuffled": []}
+    for _ in range(runs):
+        for name, loss in zip(outcomes, (0, 0.25), strict=False):
+            label = random.random((2, n)) < [np.full(n, 0.75), 0.75 - loss * (category[0] == 0)]
+            found = llmeval.gate(
+                paired(n, label=label * 1.0, category=category), "old", "new", [ALARM]
+            ).checks
+            fired = found["slice"][found["verdict"] == "fail"].tolist()
+            outcomes[name].append(0 in fired if loss else bool(fired))
+        swap = random.random(len(real[0])) < 0.5
+        columns = {
+            name: [np.where(swap == side, real[0][name], real[1][name]) for side in (True, False)]
+            for name in ("label", "cost", "category")
+        }
+        checks = [ALARM, ALARM | {"metric": "cost"}]
+        verdict = llmeval.gate(paired(len(swap), **columns), "old", "new", checks).verdict
+        outcomes["router_arena, sides shuffled"].append(verdict == "fail")
+    for name, flags in outcomes.items():
+        print(f"{name}: an alarm in {rate(flags)}", flush=True)
+
+
+def passes(runs):
+    """Resample the items of math_reward_model, with labels on all of them or on 100 of 400."""
+    random = np.random.default_rng(3)
+    rows = pd.read_parquet(next(DATA.glob("*/math_reward_model.parquet"))).sort_values(["item", "sample"])
+    label, judge = (rows[name].to_numpy().reshape(-1, 8) for name in ("label", "judge_reward_logit"))
+    for keyword, n in product(("pass_at", "pass_all"), (100, 400)):
+        truth, covered = llmeval.estimate(rows, **{keyword: 4})["estimate"][0], []
+        item, sample = np.indices((n, 8)).reshape(2, -1)
+        for _ in range(runs):
+            drawn = random.integers(len(label), size=n)
+            known = np.where(item < 100, label[drawn].ravel(), np.nan)
+            table = pd.DataFrame(
+                {"item": item, "sample": sample, "label": known, "judge": judge[drawn].ravel()}
+            )
+            table["item"] = random.permutation(n)[item]
+            [found] = llmeval.estimate(table.sort_values("item"), **{keyword: 4}).itertuples()
+            covered.append(found.low <= truth <= found.high)
+        print(
+            f"{keyword}=4, 100 labeled items of {n}: truth {truth:.3f}, coverage {rate(covered)}", flush=True
+        )
+
+
+TEN_CHECKS = [
+    {"metric": "label", "must_be": "better"},
+    {"metric": "polite", "margin": 0.02},
+    {"metric": "safe", "margin": 0.01},
+    {"metric": "judge", "margin": 0.05},
+    {"metric": "failed", "margin": 0.01},
+    {"metric": "cost", "margin": "10%"},
+    {"metric": "tokens", "margin": 20},
+    {"metric": "latency", "margin": 0.2},
+    {"metric": "latency", "quantile": 0.95, "margin": "20%"},
+    {"metric": "label", "by": "category", "must_be": "not shown worse"},
+]
+
+
+def million_rows():
+    random, n = np.random.default_rng(4), 500_000
+    label, polite, safe = random.random((3, 2, n)) < 0.8
+    drawn = random.random(n) < 0.004
+    rows = paired(
+        n,
+        label=np.where(drawn, label, np.nan),
+        polite=np.where(drawn, polite, np.nan),
+        safe=safe * 1.0,
+        judge=label + random.normal(0, 0.5, (2, n)),
+        cost=lognormal_pair(random, n, 1.0, 0.5, 1.0),
+        latency=lognormal_pair(random, n, 0.6, 0.9, 1.0),
+        tokens=random.integers(1, 500, (2, n)),
+        category=[np.char.add("kind ", (np.arange(n) % 10).astype(str))] * 2,
+    )
+    return rows.assign(item="ticket-" + rows["item"].astype(str), status="ok")
+
+
+def speed(runs):
+    def seconds(work):
+        times = []
+        for _ in range(runs):
+            start = time.perf_counter()
+            work()
+            times.append(time.perf_counter() - start)
+        return min(times)
+
+    def command(*words):
+        arguments = [sys.executable, "-m", "llmeval", *map(str, words), "--baseline=old", "--candidate=new"]
+        assert subprocess.run(arguments, capture_output=True).returncode in (0, 3, 4)
+
+    rows = million_rows()
+    with tempfile.TemporaryDirectory() as folder:
+        path, config = Path(folder, "scores.parquet"), Path(folder, "gate.toml")
+        rows.to_parquet(path)
+        lines = (["[[check]]", *(f"{key} = {value!r}" for key, value in it.items())] for it in TEN_CHECKS)
+        config.write_text("\n".join(line for own in lines for line in own))
+        ways = {
+            "Python": (
+                lambda: llmeval.compare(rows, "old", "new"),
+                lambda: llmeval.gate(rows, "old", "new", TEN_CHECKS),
+            ),
+            "command": (lambda: command("compare", path), lambda: command("gate", path, "--config", config)),
+        }
+        for name, both in ways.items():
+            one, ten = map(seconds, both)
+            print(f"{name}: compare {one:.2f} s, gate {ten:.2f} s, ratio {ten / one:.2f}")
+
+
+if __name__ == "__main__":
+    logging.getLogger("llmeval").setLevel(logging.ERROR)
+    parts = {it.__name__: it for it in (coverage, margins, alarms, passes, speed)}
+    if len(sys.argv) != 3 or sys.argv[1] not in parts:
+        sys.exit(f"Usage: python benchmarks/gate.py {'|'.join(parts)} RUNS")
+    parts[sys.argv[1]](int(sys.argv[2]))
