@@ -12,7 +12,7 @@ from llmeval.judges.protocol import Reply, Score, Token
 
 _DECORATION = " \t\r\n*_`\"'[]()<>{}$#.,:;!"
 _EMOJI = "✅❌✓✔✗✘⭐\ufe0f"
-_FILLER = rf"""(?:\\(?:boxed|text(?:bf)?)\{{|[\s*_`"'“”(\[\]<>{{}}$\\{_EMOJI}]){{0,12}}"""
+_FILLER = rf"""(?:\\(?:boxed|text(?:bf)?)\{{|<\|begin_of_box\|>|[\s*_`"'“”(\[\]<>{{}}$\\{_EMOJI}]){{0,12}}"""
 # What may follow a verdict. "no errors", "yes or no", "4.5" and "1-5" are not verdicts.
 _CLOSING = r"""[*_`"'”)\]>}$]{0,6}"""
 _END = (
@@ -93,22 +93,18 @@ class Scale:
         announced = [it for it in matches if _ANNOUNCED.search(visible, max(0, it.start() - 60), it.start())]
         if announced and announced[-1]["verdict"].lower() != matches[-1]["verdict"].lower():
             return None
-        match = matches[-1] if matches else self._unmarked(visible, graded)
+        match = matches[-1] if matches else self._alone(visible)
         # Ignoring case also matches letters, such as the long s, that lower() leaves alone.
         return match if match and match["verdict"].lower() in self.values else None
 
     def _marked(self, text: str, suffix: str) -> list[re.Match[str]]:
         return list(_marked_pattern(self.marker + suffix, self._verdict).finditer(text))
 
-    def _unmarked(self, text: str, graded: Sequence[str]) -> re.Match[str] | None:
-        """A reply that is only a verdict, or opens with one in words: "Yes, the answer is right"."""
+    def _alone(self, text: str) -> re.Match[str] | None:
+        """A reply that is only a verdict. One that opens with "Yes," may go on to say the opposite."""
         match = self._opening.match(text)
-        if match is None or not text[match.end() :].strip(_DECORATION):
-            return match
-        verdict = match["verdict"].lower()
-        in_words = verdict.isalpha() and len(verdict) > 1
-        alone = self._mentioned([text]) == {verdict} and self.marker.lower() not in text.lower()
-        return match if in_words and alone and verdict not in self._mentioned(graded) else None
+        rest = text[match.end() :].removeprefix("<|end_of_box|>") if match else ""
+        return None if rest.strip(_DECORATION + _EMOJI) else match
 
     def _mentioned(self, texts: Sequence[str]) -> set[str]:
         return {word.lower() for text in texts for word in self._anywhere.findall(text)}

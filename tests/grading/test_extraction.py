@@ -354,6 +354,18 @@ TRUNCATED = [
     ("<think>Wait, 9 * 2.</think>Answer: 18\nShe sells the", "18"),
 ]
 VERDICTS = [
+    ("number", "It is \\boxed{9}.\nLet's check our answer: 9 + 4 = 13.", "9", True),
+    ("number", "It is \\boxed{9}.\n**Verifying the Answer:**\n9 + 4 = 13", "9", True),
+    ("number", "It is \\boxed{9}.\nTo check, 9 + 4 = \\boxed{13}.", "9", True),
+    ("number", "Each holds 9 pens.\nTo verify the answer: 9 + 4 = 13.", "9", True),
+    ("number", "It is \\boxed{8}.\nI can confirm the answer is 9.", "9", True),
+    ("number", "The pay for the 3 weeks is the sum of both parts, which is 20 + 7 = 27 dollars.", "27", True),
+    ("choice", "Answer: C\nSo \\boxed{x = 99}.", "C", False),
+    ("math", r"\boxed{[0, 9) \setminus \{5, 2\}}", r"[0,2) \cup (2,5) \cup (5,9)", True),
+    ("math", r"\boxed{(1, 20) \setminus \{5\}}", r"(1,4) \cup (4,20)", False),
+    ("math", r"\boxed{[1, 20) \setminus \{4\}}", r"(1,4) \cup (4,20)", False),
+    ("math", r"\boxed{f(x)=3x+1 \text{ for all } x}", "f(x)=3x+1", True),
+    ("math", r"\boxed{f(x)=3x+2 \quad \forall x\in\mathbb{R}}", "f(x)=3x+1", False),
     ("number", "**Final Answer**\nJosh made a profit of **\\$70,000**.", "70000", True),
     ("number", "So the total is:\n\n$$\n\\$130{,}000 - \\$60{,}000 = \\$70{,}000\n$$", "70000", True),
     ("number", "\\[\n\\text{Profit} = 200 - 130 = 70 \\text{ dollars}\n\\]", "70", True),

@@ -24,7 +24,11 @@ def stated(scale, text, graded=()):
     [
         (YES_NO, "Yes", 1),
         (YES_NO, " **no**.\n", 0),
-        (YES_NO, "Yes, the answer is right.", 1),
+        (YES_NO, "Yes, the answer is right.", None),
+        (YES_NO, "Yes, the two values differ, so the response is wrong.", None),
+        (YES_NO, "Yes, I have checked it. The response is incorrect.", None),
+        (YES_NO, "Verdict: <|begin_of_box|>yes<|end_of_box|>", 1),
+        (YES_NO, "<|begin_of_box|>no<|end_of_box|>", 0),
         (YES_NO, "No errors here.\n\n**Verdict:** Yes", 1),
         (YES_NO, "Verdict: yes\nWait, 2 + 2 is 4.\nFinal verdict: no.", 0),
         (YES_NO, '{"reason": "yes and no", "verdict": "no"}', 0),

@@ -11,7 +11,7 @@ from fractions import Fraction
 
 from llmeval.grading.equivalence.latex import normalize, split_outside_brackets
 from llmeval.grading.equivalence.numerals import exact_value, rounding_error
-from llmeval.grading.equivalence.regions import INEQUALITY, as_intervals, ascending
+from llmeval.grading.equivalence.regions import HOLES, INEQUALITY, as_intervals, ascending
 from llmeval.grading.equivalence.units import split_unit
 
 # Characters. Real answers are far shorter, and the bound keeps every pattern's work small.
@@ -114,7 +114,10 @@ class Equivalence:
         depth += 1
         if lettered := _LETTERED.fullmatch(answer):
             return any(self._equal(part, reference, depth) for part in lettered.groups())
-        if any(INEQUALITY.search(text) or re.search(r"R\}.", text) for text in (answer, reference)):
+        if any(
+            INEQUALITY.search(text) or HOLES.fullmatch(text) or re.search(r"R\}.", text)
+            for text in (answer, reference)
+        ):
             return self._equal_regions(answer, reference, depth)
 
         given, wanted = members(answer), members(reference)

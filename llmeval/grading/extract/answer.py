@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from llmeval.grading.equivalence.compare import MAX_ANSWER
 from llmeval.grading.extract.closing import closing_answer, headline, sentences
-from llmeval.grading.extract.marks import Mark, find_marks
+from llmeval.grading.extract.marks import CHECKING, Mark, find_marks
 from llmeval.grading.extract.prose import HEDGE, UNDECIDED
 from llmeval.grading.extract.readers import Reader
 from llmeval.grading.extract.run_on import own_turn
@@ -36,7 +36,8 @@ _SUPPOSED = re.compile(
 _ASIDE = re.compile(
     r"(?i)\b(?:if|had|(?:(?:an)?other|alternative) interpretation|in (?:which|that) case)\b.*\bwould\b"
     r"|^\W*(?:(?:however|but|note)\W+)?if (?:instead|you (?:meant|intended)|the (?:question|problem) meant)"
-    r"|^\W*note\W+if\b|^\W*\(if\b|^\W*(?:check|verification)\**:.*=[ $\\(]*$"
+    r"|^\W*note\W+if\b|^\W*\(if\b"
+    rf"|^\W*(?:check|verification|to {CHECKING}\b[^:,]*)\**[:,].*=[ $\\(]*$"
 )
 _DOUBT = re.compile(r"(?i)\b(?:wait|hmm+|alternatively|hold on|double-check|let me (?:re|check|verify))")
 _SECOND_LOOK = re.compile(r"\b(?:Wait|Actually|Hold on|Hmm+)\b")

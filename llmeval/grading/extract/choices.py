@@ -46,6 +46,8 @@ _REJECTED_AFTER = re.compile(
     r"(?i)[^,;]{0,30}?(?:\b(?:not|wrong|incorrect|false|too|fails?|forgets?|ignores?|would|eliminated|no"
     r"(?! +of))\b|n't|[✗❌])"
 )
+# An equation that ends in variables, such as "v = d/t", is a step, and no rival of an earlier answer.
+_FORMULA = re.compile(r"=[^=]*(?<![\\A-Za-z])(?<!\d )[a-z](?![A-Za-z])[^=]*$")
 _NONE = re.compile(r"(?i)\W*none(?: of (?:these|them|the above|the (?:given )?(?:options|choices)))?\W*")
 
 
@@ -70,7 +72,8 @@ class ChoiceReader:
         self._equal = equal
 
     def whole(self, text: str) -> str | None:
-        return self._opening_letter(text) or self._named(text) or self.sentence(text, True) or UNDECIDED
+        letter = self._opening_letter(text) or self._named(text) or self.sentence(text, True)
+        return letter or (None if _FORMULA.search(text) else UNDECIDED)
 
     def opening(self, text: str) -> str | None:
         letter = self._opening_letter(text)

@@ -57,6 +57,8 @@ _OTHER_CUE = re.compile(
     r"|ption(?:(?<=orrect .ption)|(?<=ight .ption)|(?<=est .ption)|(?<=inal .ption))[*]{0,2}(?: is\b|:)"
     r"|hoice(?:(?<=orrect .hoice)|(?<=est .hoice)|(?<=inal .hoice)|(?<=[Mm]y .hoice))[*]{0,2}(?: is\b|:)"
 )
+CHECKING = r"(?:verif(?:y|ying|ication of)|(?:check|confirm|test|validat)(?:e|ing)?)"
+_CHECK_OF = re.compile(rf"(?i)\b{CHECKING} (?:(?:the|our|my|this|that|your) )?\Z")
 _NOT_ASSERTED = re.compile(
     r"\b(?:if|whether|unless|suppose|assum(?:e|ing)|might (?:think|say|guess)|not sure|doubt|(?:n't"
     r"|not) think|otherwise"
@@ -116,6 +118,9 @@ def _is_asserted(text: str, cue: re.Match[str]) -> bool:
         return False
     if re.match(r"answers\W*(?:is\b|:|=)", cue[0]):  # "Correct answers: 15" is a count in a story.
         return text[max(0, cue.start() - 6) : cue.start()].lower() == "final "
+    # "To verify the answer:" leads to the check, and not to the answer.
+    if "is" not in cue[0].split() and _CHECK_OF.search(text, max(0, cue.start() - 30), cue.start()):
+        return False
     if not cue[0].startswith("a"):
         return True
     sentence = re.split(

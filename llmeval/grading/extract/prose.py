@@ -136,7 +136,13 @@ def concluding_value(sentence: str, spelled: bool = False) -> str | None:
         )
         if value in results:
             return value.bold, not is_reason, False, True, value.start
-        return value.bold, not is_reason, bool(is_subject), not (is_circumstance or describes), value.start
+        return (
+            value.bold,
+            not is_reason,
+            bool(is_subject and not is_circumstance),
+            not (is_circumstance or describes),
+            value.start,
+        )
 
     return _with_neighbours(plain, values, values.index(max(kept, key=rank)))
 
