@@ -2,6 +2,7 @@
 
 Each page runs from top to bottom in a folder of its own: `python` blocks, the `llmeval` commands of `sh`
 blocks, and `console` blocks, which must show their real output, the time of day apart.
+A `toml` block that opens with a file's name is saved under it.
 `python tests/test_docs.py [PAGE...]` writes that output into the pages.
 """
 
@@ -94,7 +95,8 @@ def run_command(line):
     shown = io.StringIO()
     with redirect_stdout(shown), redirect_stderr(shown), pytest.raises(SystemExit) as stopped:
         main(arguments)
-    assert not stopped.value.code, f"{line}\nexited with {stopped.value.code}:\n{shown.getvalue()}"
+    fine = (0, 3, 4) if arguments[0] == "gate" else (0,)  # A gate's verdict is in its output.
+    assert (stopped.value.code or 0) in fine, f"{line}\nexited with {stopped.value.code}:\n{shown.getvalue()}"
     return shown.getvalue()
 
 
@@ -123,6 +125,8 @@ def with_real_output(page, folder):
             shown = [run_command(EXAMPLE_URL.sub(url, line.replace("\\\n", ""))) for line in lines]
             real = "```console\n" + "\n".join(map("$ {}\n{}".format, lines, shown)) + "```"
             return block[0] if CLOCK.sub("", real) == CLOCK.sub("", block[0]) else real
+        if language == "toml" and (name := re.match(r"# (\w+\.toml)\n", code)):
+            Path(name[1]).write_text(code)
         if language == "python":
             # Blank lines in front make a traceback give the page's own line numbers.
             example = compile("\n" * page.text.count("\n", 0, block.start("code")) + code, page.path, "exec")
@@ -216,12 +220,13 @@ def test_the_reference_has_every_field_of_every_result():
         return {field.name for field in dataclasses.fields(result)}
 
     makers = [llmeval.compare, llmeval.rank, llmeval.mean, llmeval.quantile, llmeval.plan, llmeval.select]
-    makers += [llmeval.write_report, llmeval.ABTest.status]
+    makers += [llmeval.gate, llmeval.write_report, llmeval.ABTest.status]
     results = [Task, *(inspect.signature(maker).return_annotation for maker in makers)]
     real = {result.__name__: fields(result) for result in results}
     table = draw_table(200, 40, "gsm8k")
     ranking = llmeval.rank(table)
     real["Ranking"] |= {*ranking.models, *ranking.differences}
+    real["Decision"] |= set(llmeval.gate(table, *table["model"].unique(), [{}]).checks)
     real["Status"] = real["Status"] - real["Comparison"] | {"Comparison"}
     real |= {"estimate": {*llmeval.estimate(table), "by"}, "diagnose": set(llmeval.diagnose(table))}
     assert {name.strip("`"): quoted(rest) for name, rest in Page("docs/reference.md").rows("Results")} == real

@@ -1,6 +1,7 @@
 """The items on which two models differ, with what a person needs to see why."""
 
 import logging
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -37,6 +38,14 @@ class Changes:
     n_items: int
     rows: pd.DataFrame
     notes: tuple[str, ...]
+
+    @property
+    def summary(self) -> str:
+        count = Counter(self.rows["change"].value_counts().to_dict())
+        return (
+            f"From {self.baseline} to {self.candidate}, of {counted(self.n_items, 'item')}: "
+            f"{count['worse']:,} worse, {count['better']:,} better, {count['changed']:,} otherwise changed."
+        )
 
 
 def diff(
@@ -97,7 +106,7 @@ def changes_in(source: Tables, options: AnalysisOptions) -> Changes:
     """Every label is shown, also one that no estimate may count because it was not drawn at random."""
     if hasattr(source, "npartitions"):
         raise InputError("diff needs the table on one machine. Pass a file or a DataFrame.")
-    scores = read_scores(source, bounds=options.bounds)
+    scores = read_scores(source, bounds=options.bounds, apart=True)
     if "item" not in scores:
         raise InputError("diff matches responses by item. Name the column of ids with --item-column.")
     opened = coded_table(Parts([scores]), scores, options)

@@ -38,21 +38,16 @@ def command(
     from llmeval.scores.formats.write import write_table
 
     if out:
-        require_replaceable(out.expanduser(), "exists. Remove it, or choose another name.")
-    changes = changes_in(source.read(bounds), AnalysisOptions.among(locals()))
+        require_replaceable(out, "exists. Remove it, or choose another name.")
+    changes = changes_in(source.read(bounds, apart=True), AnalysisOptions.among(locals()))
     if out:
         write_table(changes.rows, out)
     show(changes if as_json else "\n\n".join(_paragraphs(changes, top, out)), as_json)
 
 
 def _paragraphs(changes: "Changes", top: int, out: Path | None) -> Iterator[str]:
-    rows, kinds = changes.rows, changes.rows["change"]
-    worse, better, changed = (int((kinds == kind).sum()) for kind in ("worse", "better", "changed"))
-    counts = (
-        f"From {changes.baseline} to {changes.candidate}, of {counted(changes.n_items, 'item')}: "
-        f"{worse:,} worse, {better:,} better, {changed:,} otherwise changed."
-    )
-    yield "\n".join([counts, *changes.notes])
+    rows = changes.rows
+    yield "\n".join([changes.summary, *changes.notes])
     for row in rows.head(top).to_dict("records"):
         known = {str(name): value for name, value in row.items() if value is not None and value == value}
         yield "\n".join(_lines(known, {"baseline": changes.baseline, "candidate": changes.candidate}))

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from llmeval.cli import options
-from llmeval.cli.analysis_options import Analysis, FailedRequests, Macro, Scheduler, Sequential, opened
+from llmeval.cli.analysis_options import Deciding, FailedRequests, Macro, Scheduler, Sequential, opened
 from llmeval.cli.output import exit_by_verdict, show
 
 
@@ -38,7 +38,7 @@ def command(
     checks = read_checks(config)
     from llmeval.analysis.gate.gate import columns_of, gate
 
-    with opened(source, Analysis(bounds=asked.bounds), scheduler, columns_of(checks)) as table:
+    with opened(source, Deciding(bounds=asked.bounds), scheduler, columns_of(checks)) as table:
         decision = gate(table, checks=checks, **vars(asked))
     show(decision, as_json)
     exit_by_verdict(decision.verdict)

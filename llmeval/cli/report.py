@@ -16,6 +16,7 @@ def command(
     out: Annotated[Path, Option(metavar="FILE", help="A .html page, or .md for a pull request.")] = Path(
         "report.html"
     ),
+    config: Annotated[Path | None, Option(metavar="FILE", help="Lead with this gate's verdict.")] = None,
     title: Annotated[str, Option(help="The name at the top of the page.")] = "Evaluation report",
     examples: Annotated[
         int, Option(min=0, metavar="N", help="The most responses to quote; 0 quotes none.")
@@ -27,6 +28,8 @@ def command(
 
     reading = source.options()
     show(
-        write_report(source.files or [], out, title=title, examples=examples, **vars(asked), **reading),
+        write_report(
+            source.files or [], out, title=title, examples=examples, checks=config, **vars(asked), **reading
+        ),
         as_json,
     )

@@ -1,7 +1,7 @@
 """Run the analyses that a report shows. Where one refuses, its reason takes the place of its result."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import pandas as pd
@@ -10,6 +10,9 @@ from llmeval.analysis.compare import compare_pair
 from llmeval.analysis.comparison import Comparison, Hypothesis
 from llmeval.analysis.diagnostics import diagnose
 from llmeval.analysis.estimate import estimate_table
+from llmeval.analysis.gate.checks import Check
+from llmeval.analysis.gate.decision import Decision
+from llmeval.analysis.gate.gate import decide
 from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.rank import Ranking, rank_table
 from llmeval.analysis.table.opening import Table, open_table
@@ -22,6 +25,7 @@ from llmeval.scores.schema import TEXTS, judge_columns
 Result = TypeVar("Result")
 SHOWN_TEXTS = (*TEXTS, "opponent_response", "reference", "answer")
 _OF_A_PAIR = {"baseline", "candidate", "sequential", "margin", "alternative"}
+_OF_A_CHECK = {"margin", "alternative", "higher_is_better"}
 _NO_ESTIMATE_YET = "No model has an estimate yet. That takes the labels of the first blocks requested."
 
 
@@ -29,7 +33,7 @@ _NO_ESTIMATE_YET = "No model has an estimate yet. That takes the labels of the f
 class Findings:
     """A `str` is the reason for a missing result, and None means that the analysis does not apply.
 
-    `comparison` is the one test that decides, and `evidence` the sequential test, which may be the same.
+    `gate` decides if there is one, and else `comparison`; `evidence` is the sequential test.
     """
 
     options: AnalysisOptions
@@ -41,6 +45,7 @@ class Findings:
     by_task: pd.DataFrame | None = None
     diagnosis: pd.DataFrame | str | None = None
     ranking: Ranking | str | None = None
+    gate: Decision | None = None
     live: bool = False
     left_out: Sequence[str] = ()
 
@@ -50,8 +55,12 @@ class Findings:
         return list(dict.fromkeys(model for side in sides for model in side))
 
 
-def findings_of_table(table: pd.DataFrame, options: AnalysisOptions) -> Findings:
+def findings_of_table(
+    table: pd.DataFrame, options: AnalysisOptions, checks: Sequence[Check] | None = None
+) -> Findings:
     """`table` comes from `read_scores`."""
+    if checks is not None:
+        return _with_gate(table, options, checks)
     table, left_out = as_drawn(table)
     # What opening refuses, such as an unknown column, no analysis could take.
     opened = open_table(table, options)
@@ -72,6 +81,27 @@ def findings_of_table(table: pd.DataFrame, options: AnalysisOptions) -> Findings
         evidence=evidence,
         left_out=left_out,
         **_descriptions(table, opened),
+    )
+
+
+def _with_gate(table: pd.DataFrame, options: AnalysisOptions, checks: Sequence[Check]) -> Findings:
+    if unused := options.chosen().keys() & _OF_A_CHECK:
+        raise InputError(
+            f"With --config each check has its own margin and direction. Leave out {min(unused)}."
+        )
+    gate = decide(table, checks, options)
+    lower = any(check.lower_is_better for check in checks if check.metric == "label")
+    table, left_out = as_drawn(table)
+    opened = open_table(table, replace(options, higher_is_better=not lower))
+    described = _descriptions(table, opened)
+    return Findings(
+        options=opened.asked,
+        table=table,
+        comparison=None,
+        evidence=None,
+        gate=gate,
+        left_out=left_out,
+        **described,
     )
 
 

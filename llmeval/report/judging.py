@@ -190,12 +190,12 @@ def _texts(row: dict[Any, Any]) -> list[tuple[str, str]]:
     present = {name: str(row[name]) for name in SHOWN_TEXTS if name in row and pd.isna(row[name]) is not True}
     if "question" in present:
         present.pop("prompt", None)
-    return [(name.replace("_", " ").capitalize(), _abridged(text)) for name, text in present.items()]
+    return [(name.replace("_", " ").capitalize(), abridged(text)) for name, text in present.items()]
 
 
-def _abridged(text: str) -> str:
+def abridged(text: str) -> str:
     """Keep both ends, since a final answer comes last."""
     if len(text) <= _LONGEST_TEXT:
         return text.strip().replace("\r\n", "\n") or "(empty)"
     end = _LONGEST_TEXT // 2 - 50
-    return _abridged(f"{text[:end]}\n[… {len(text) - 2 * end:,} characters left out …]\n{text[-end:]}")
+    return abridged(f"{text[:end]}\n[… {len(text) - 2 * end:,} characters left out …]\n{text[-end:]}")

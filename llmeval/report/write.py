@@ -8,12 +8,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from llmeval.analysis.gate.checks import Check, Checks, read_checks
 from llmeval.analysis.options import AnalysisOptions
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
 from llmeval.online.experiment import ABTest
 from llmeval.read import read_scores
-from llmeval.report import background, judging, results
+from llmeval.report import background, gating, judging, results
 from llmeval.report.as_html import as_html
 from llmeval.report.as_markdown import as_markdown
 from llmeval.report.blocks import SIGNATURE, Page
@@ -55,6 +56,7 @@ def write_report(
     *,
     title: str = "Evaluation report",
     examples: int = 4,
+    checks: Checks | None = None,
     baseline: str | None = None,
     candidate: str | None = None,
     margin: float = 0.0,
@@ -73,8 +75,8 @@ def write_report(
 ) -> Report:
     """Write a report: one self-contained HTML page, or Markdown for a pull request.
 
-    One test decides, whatever the others would say: an experiment's own; else `compare`, for two models or a
-    named pair; else `rank`.
+    One test decides, whatever the others would say: the gate; else an experiment's own; else `compare`, for
+    two models or a named pair; else `rank`.
 
     Parameters
     ----------
@@ -88,6 +90,8 @@ def write_report(
         The name at the top of the page.
     examples : int, default 4
         The most responses to quote; 0 quotes none.
+    checks : list of dict, or path, optional
+        The checks of a `gate`, whose verdict then opens the report. Both models must be named.
     baseline, candidate : str, optional
         The model in use, and the new one. If the table has two models and neither is named, the first is the
         baseline.
@@ -143,9 +147,10 @@ def write_report(
     render = _format_for(path)
     if examples < 0:
         raise InputError(f"examples is the most responses to quote: give 0 or more, not {examples}.")
-    findings, paths = _analyse(source, options, reading)
+    findings, paths = _analyse(source, options, reading, None if checks is None else read_checks(checks))
     units = Units.of(findings)
     sections = [
+        gating.losses(findings, examples) if findings.gate else None,
         results.scores(findings, units),
         results.leaderboard(findings, units),
         results.tasks(findings, units),
@@ -156,7 +161,8 @@ def write_report(
         background.provenance(findings, paths),
     ]
     date = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
-    page = Page(title, date, decision(findings, units), list(filter(None, sections)))
+    lead = gating.verdict(findings.gate) if findings.gate else decision(findings, units)
+    page = Page(title, date, lead, list(filter(None, sections)))
     with replacing(path) as file:
         file.write(render(page).encode())
     return Report(path, page.decision.title)
@@ -180,17 +186,21 @@ def _start_of(path: Path) -> bytes:
 
 
 def _analyse(
-    source: Tables | ABTest, options: AnalysisOptions, reading: dict[str, Any]
+    source: Tables | ABTest, options: AnalysisOptions, reading: dict[str, Any], checks: Sequence[Check] | None
 ) -> tuple[Findings, list[Path]]:
     given = list(source) if isinstance(source, list | tuple) else [source]
     named = [Path(it).expanduser() for it in given if isinstance(it, str | PathLike)]
     stored = [path for path in named if _start_of(path).startswith(_SQLITE)]
     if not isinstance(source, ABTest) and not stored:
+        # The judges' reasoning, which a gate's report quotes, may be under any name.
+        keep = None if checks else [*SHOWN_TEXTS, *options.covariates]
         table = read_scores(
-            source, bounds=options.bounds, keep=[*SHOWN_TEXTS, *options.covariates], **reading
+            source, bounds=options.bounds, keep=keep, **{"apart": options.names_a_model} | reading
         )
         inputs = distinct_inputs([source, *([] if reading.get("labels") is None else [reading["labels"]])])
-        return findings_of_table(table, options), [it for it in inputs if isinstance(it, Path)]
+        return findings_of_table(table, options, checks), [it for it in inputs if isinstance(it, Path)]
+    if checks is not None:
+        raise InputError("An experiment's checks were fixed when it began. Leave out --config.")
     if len(given) > 1 or any(value is not None for value in reading.values()):
         raise InputError(
             "An experiment is reported alone. Leave out other files and the options for reading."

@@ -177,16 +177,21 @@ def _find(source: Source, name: str, option: str) -> str:
     raise source.lacks(name, f"Give one of them to {option}.")
 
 
-def explain_missing_labels(source: Source, judges: Collection[str], labeled: Sequence[Source]) -> None:
+def explain_missing_labels(
+    source: Source, judges: Collection[str], labeled: Sequence[Source], asked: Collection[str]
+) -> None:
     """Let a table pass without labels, unless they seem to be there under another name.
 
-    `labeled` are the tables beside it that have labels. The columns that they have too are no labels.
+    `labeled` are the tables beside it that have labels. The columns that they have too are no labels, nor
+    are those that an analysis `asked` for, such as the cost that a gate checks.
     """
     shared = {folded(name) for other in labeled for name in other.header}
+    measured = {folded(name) for name in asked if name not in (*KNOWN, "answer", "reference")}
+    shared |= measured.intersection(map(folded, source.header))
     remedy = "Name the column of labels with --label-column, or add an empty one named label."
     if "model" not in source.frame.columns:
         remedy += " If each model has columns of its own, make a row for each item and model."
-    if not judges and not labeled:
+    if not judges and not labeled and not shared:
         raise source.lacks("label", f"{remedy} Name a judge's scores with --judge-column.")
     candidates = False
     for name in source.frame.columns:

@@ -100,7 +100,7 @@ def _clean(
         source.metric = source.written_as.get("label", "label")
     elif "label" not in source.frame.columns:
         if not sheets:
-            explain_missing_labels(source, judges, labeled)
+            explain_missing_labels(source, judges, labeled, layout.keep or ())
         source.frame["label"] = np.nan
     if layout.keep is not None:
         wanted = {*ANALYSED, *USER_COLUMNS, *map(folded, (*judges, *layout.keep))}

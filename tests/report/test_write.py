@@ -255,3 +255,19 @@ def test_real_tables(report, data_dir, name):
     page = report(table.assign(label=table["label"].where(table["item"].factorize()[0] % 2 == 0)))
     assert not page.decision.startswith("No decision")
     assert set(table["model"]) <= {cells[0] for cells in page.rows}
+
+
+@pytest.mark.parametrize("suffix", ["md", "html"])
+def test_a_gate_leads_the_report(report, suffix):
+    rows = pd.DataFrame({"item": [*range(60)] * 2, "model": ["old"] * 60 + ["new"] * 60, "kind": "<b>x</b>"})
+    rows = rows.assign(
+        label=[0] * 40 + [1] * 79 + [0], cost=rows["item"] + rows.index, response=rows["model"]
+    )
+    checks = [{"must_be": "better"}, {"metric": "cost", "margin": "10%", "by": "kind"}]
+    page = report(rows, suffix, checks=checks, baseline="old", candidate="new")
+    assert (
+        "Fail: new against old falls short on cost for kind <b>x</b>." in page.text and "b" not in page.tags
+    )
+    assert page.rows[1][:3] == ["label", "pass", "rises"] and "Item 59" in page.text
+    with pytest.raises(llmeval.InputError, match="which model is new"):
+        report(rows, checks=checks)

@@ -144,3 +144,9 @@ def test_the_command_exits_by_its_verdict(tmp_path, capsys, dearer, status):
     assert stop.value.code == status and json.loads(capsys.readouterr().out)["checks"][0]["metric"] == "cost"
     with pytest.raises(SystemExit, match="2"):
         main(words)
+
+
+def test_a_gate_on_cost_needs_no_labels():
+    assert (
+        gate(table().drop(columns=["label", "judge"]), {"metric": "cost", "margin": "10%"}).verdict == "pass"
+    )
