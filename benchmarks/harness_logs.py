@@ -6,6 +6,7 @@
 """
 
 import argparse
+import itertools
 import json
 import logging
 import os
@@ -53,6 +54,11 @@ def sums():
     return Task(dataset=json_dataset("sums.jsonl"), scorer=scorers, epochs=2)
 
 @task
+def quiz(half="even"):
+    dataset = json_dataset("sums.jsonl").filter(lambda it: it.metadata["odd"] == (half == "odd"))
+    return Task(dataset=dataset, scorer=includes())
+
+@task
 def forms():
     return Task(dataset=json_dataset("sums.jsonl"), scorer=[includes(), form()])
 """
@@ -79,7 +85,8 @@ class Mock(BaseHTTPRequestHandler):
             verdict = json.dumps({"reason": "So it seems.", "pass": luck < 70, "score": int(luck < 70)})
             content = f"GRADE: {'CI'[luck >= 70]}" if "GRADE" in text or "polite?" in text else verdict
         else:
-            total = sum(map(int, re.search(r"(\d+) \+ (\d+)", text).groups())) + (luck >= SKILL[model])
+            skill = SKILL[model] - 40 * request.get("temperature", 0)
+            total = sum(map(int, re.search(r"(\d+) \+ (\d+)", text).groups())) + (luck >= skill)
             content = f"#### {total}" if luck % 4 else f"It comes to {total}"
         choice = {"index": 0, "message": {"role": "assistant", "content": content}, "finish_reason": "stop"}
         usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
@@ -138,9 +145,9 @@ class Tools:
             **dict.fromkeys(quiet.split(), "1"),
         }
 
-    def run(self, command):
+    def run(self, command, **variables):
         done = subprocess.run(
-            command.split(), cwd=self.folder, env=self.environment, capture_output=True, text=True
+            command.split(), cwd=self.folder, env=self.environment | variables, capture_output=True, text=True
         )
         if done.returncode:
             sys.exit(f"{command} failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
@@ -206,7 +213,7 @@ def lm_eval(tools):
 
 def inspect(tools):
     (tools.folder / "tasks.py").write_text(INSPECT_TASKS)
-    common = "inspect eval tasks.py --log-dir inspect --display none --no-fail-on-error --model"
+    common = "inspect eval tasks.py@sums tasks.py@forms --log-dir inspect --display none --no-fail-on-error --model"
     tools.run(f"{common} openai-api/mock/old,openai-api/mock/flaky --log-format eval")
     tools.run(f"{common} openai-api/mock/old --log-format json")
     table = read_scores(tools.folder / "inspect", metric=["match", "includes"])
@@ -231,6 +238,21 @@ def inspect(tools):
                 theirs,
                 item_mean(table, model, column, task),
             )
+    yield from inspect_settings(tools)
+
+
+def inspect_settings(tools):
+    """One model at two temperatures, each on one task with two arguments."""
+    common = "inspect eval tasks.py@quiz --log-dir settings --display none --log-format json"
+    for temperature, half in itertools.product((0, 1), ("even", "odd")):
+        tools.run(f"{common} --model openai-api/mock/new --temperature {temperature} -T half={half}")
+    table = read_scores(tools.folder / "settings")
+    for path in sorted(tools.folder.glob("settings/2*")):
+        log = json.loads(path.read_text())
+        model = f"openai-api/mock/new@temperature={log['eval']['model_generate_config']['temperature']}"
+        task = f"quiz(half={log['eval']['task_args']['half']})"
+        theirs = log["results"]["scores"][0]["metrics"]["accuracy"]["value"]
+        yield f"{model.split('/')[-1]} {task}", theirs, item_mean(table, model, task=task)
 
 
 def promptfoo(tools):
@@ -245,7 +267,11 @@ def promptfoo(tools):
         "metric": "helpful",
     }
     marked = {"type": "assert-set", "assert": [{"type": "starts-with", "value": "####"}]}
-    for name, checks in {"checked": [right, marked], "judged": [right, rubric]}.items():
+    parts = ["GRADING_RESULT", "TEST_VARS", "PROMPT_TEXT", "RESPONSE_OUTPUT", "METADATA"]
+    strips = {"whole": [], "no-grading": parts[:1], "no-vars": parts[1:2], "all-stripped": parts}
+    suites = {"checked": [right, marked], "judged": [right, rubric]}
+    for (suite, checks), (form, stripped) in itertools.product(suites.items(), strips.items()):
+        name = f"{suite}-{form}"
         config = {
             "prompts": ["{{input}}", "Think first. {{input}}"],
             "providers": [provider("new"), provider("flaky")],
@@ -254,15 +280,22 @@ def promptfoo(tools):
         }
         tools.save(f"{name}.config.json", config)
         out = f"promptfoo/{name}.json"
-        tools.run(f"promptfoo eval -c {name}.config.json -o {out} --repeat 2 --no-cache --no-table")
+        variables = {f"PROMPTFOO_STRIP_{part}": "true" for part in stripped}
+        tools.run(
+            f"promptfoo eval -c {name}.config.json -o {out} --repeat 2 --no-cache --no-table", **variables
+        )
         table = read_scores(tools.folder / out)
+        if suite == "judged" and "GRADING_RESULT" in stripped:
+            # The test's own pass or fail includes the rubric, and must not become the label.
+            assert table["label"].isna().all()
+            table = read_scores(tools.folder / out, metric="right")
         assert table["item"].nunique() == len(tools.items) and set(table["sample"]) == {0, 1}
         for column in json.loads((tools.folder / out).read_text())["results"]["prompts"]:
-            model = f"{column['provider']}/prompt{config['prompts'].index(column['raw']) + 1}"
+            model = f"{column['provider']}/prompt{config['prompts'].index(column['label']) + 1}"
             rows, counts = table[table["model"] == model], column["metrics"]
             answered = counts["testPassCount"] + counts["testFailCount"]
             yield f"{model} {name} errors", counts["testErrorCount"], (rows["status"] == "failed").sum()
-            if name == "checked":
+            if suite == "checked":
                 yield f"{model} {name} pass rate", counts["testPassCount"] / answered, rows["label"].mean()
             else:
                 for metric, ours in {"right": "label", "helpful": "judge_helpful"}.items():

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from llmeval.arrays import Ints
+from llmeval.arrays import Bools, Ints
 from llmeval.errors import InputError
 from llmeval.scores.duplicates import first_rows, id_codes
 from llmeval.scores.questions import check_prompts, check_questions
@@ -91,7 +91,7 @@ def _check_spelling(columns: Sequence[pd.Series], locate: Locator) -> None:
 def _without_duplicates(table: pd.DataFrame, first_with_ids: Ints, locate: Locator) -> pd.DataFrame:
     """The first of the rows that share their ids, provided that the others say the same."""
     key = [name for name in ROW_KEY if name in table.columns]
-    repeated = first_with_ids != np.arange(len(table))
+    repeated: Bools = first_with_ids != np.arange(len(table))
     if not repeated.any():
         return table
     copies = np.flatnonzero(repeated)

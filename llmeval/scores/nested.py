@@ -41,7 +41,7 @@ def field_names(frame: pd.DataFrame) -> list[str]:
         for key, value in cell.items() if isinstance(cell, dict) else ():
             yield from inside(f"{name}.{key}", value) if isinstance(value, dict) else [f"{name}.{key}"]
 
-    objects = frame.select_dtypes(object, exclude="str").head(_LISTED_OBJECTS)
+    objects: pd.DataFrame = frame.select_dtypes(object, exclude="str").head(_LISTED_OBJECTS)
     return list(
         dict.fromkeys(it for name in objects for cell in objects[name] for it in inside(str(name), cell))
     )

@@ -60,7 +60,8 @@ class Source:
 
     def converted(self, text: str, convert: Callable[[pd.Series], pd.Series]) -> pd.Series:
         """A short form of each cell of a text, which is never in memory whole."""
-        return pd.concat(map(convert, self.batches(text))).set_axis(self.frame.index)
+        whole: pd.Series = pd.concat(map(convert, self.batches(text)))
+        return whole.set_axis(self.frame.index)
 
     def cells(self, text: str, positions: Ints) -> pd.Series:
         """Some cells of a text, indexed by their positions."""
@@ -69,7 +70,8 @@ class Source:
             here = np.unique(positions[(positions >= start) & (positions < start + len(batch))])
             found.append(batch.iloc[here - start].set_axis(here))
             start += len(batch)
-        return pd.concat(found).loc[positions]
+        cells: pd.Series = pd.concat(found)
+        return cells.loc[positions]
 
     def refuse(self, wrong: Bools, column: str, problem: str) -> None:
         if wrong.any():
