@@ -213,7 +213,8 @@ def lm_eval(tools):
 
 def inspect(tools):
     (tools.folder / "tasks.py").write_text(INSPECT_TASKS)
-    common = "inspect eval tasks.py@sums tasks.py@forms --log-dir inspect --display none --no-fail-on-error --model"
+    tasks = "tasks.py@sums tasks.py@forms"
+    common = f"inspect eval {tasks} --log-dir inspect --display none --no-fail-on-error --model"
     tools.run(f"{common} openai-api/mock/old,openai-api/mock/flaky --log-format eval")
     tools.run(f"{common} openai-api/mock/old --log-format json")
     table = read_scores(tools.folder / "inspect", metric=["match", "includes"])

@@ -46,6 +46,8 @@ notes = logging.getLogger("llmeval")
 
 def holds_prose(name: str, column: pd.Series) -> bool:
     """Whether a `judge_*` column is text, rather than scores of which some cannot be read."""
+    if folded(name).endswith("_reasoning"):
+        return True
     named_so = bool(_PROSE_NAME.search(folded(name)))
     if column.dtype.kind in "fiub":
         return named_so and bool(len(column)) and not column.count()

@@ -1,27 +1,46 @@
 """Number the rows by their ids, so that checks compare numbers and not text."""
 
+import weakref
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from llmeval.arrays import Bools, Ints
 
 # Codes index an array, which may be this many times longer than the table before they are numbered anew.
 _SPARSEST = 8
+# By the identity of an Arrow array, which never changes, its numbers for as long as it lives.
+_numbered: dict[int, NDArray[np.int32]] = {}
+
+
+def numbered(column: pd.Series) -> NDArray[np.int32]:
+    """The codes of `column.factorize()`, read-only.
+
+    Numbering ten million ids takes seconds, and reading and each step of an analysis ask for the same ones.
+    """
+    cells = column.array.__arrow_array__() if hasattr(column.array, "__arrow_array__") else column
+    codes = _numbered.get(id(cells))
+    if codes is None:
+        codes = column.factorize()[0].astype(np.int32)
+        codes.flags.writeable = False
+        pa.default_memory_pool().release_unused()
+        if cells is not column:
+            _numbered[id(cells)] = codes
+            weakref.finalize(cells, _numbered.pop, id(cells), None)
+    return codes
 
 
 def id_codes(table: pd.DataFrame, names: Sequence[str], within: Ints | None = None) -> Ints:
     """Numbers below a few times the count of rows, equal where the columns `names` and `within` all are."""
     codes = np.zeros(len(table), np.int64) if within is None else within.copy()
     for name in names:
-        own, values = table[name].factorize()
-        codes *= len(values) + 1
+        own = numbered(table[name])
+        codes *= int(own.max(initial=0)) + 2
         codes += own
         codes += 1  # a null is numbered -1
-        del own, values
-        pa.default_memory_pool().release_unused()
         if codes.max(initial=0) > _SPARSEST * len(codes):
             codes = pd.factorize(codes)[0]
     return codes

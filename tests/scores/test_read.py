@@ -144,6 +144,7 @@ def test_text_is_no_judge():
         "judge_says": ["All is well.", "It drops a sign."],
         "judge_notes": [np.nan, np.nan],
         "judge_answer": ["4", "5"],
+        "judge_b_reasoning": ["1", "0"],
         "Judge B": ["yes", None],
     }
     assert judge_columns(read_scores(pd.DataFrame(columns).assign(label=1))) == ["judge_answer", "judge_b"]
@@ -344,3 +345,10 @@ def test_a_sheet_that_is_not_read_is_named(tmp_path, table, caplog):
         table.drop(columns="label").to_excel(book, sheet_name="rest")
     read_scores(tmp_path / "book.xlsx")
     assert "only the sheet pilot, and not rest" in caplog.text
+
+
+def test_ids_are_numbered_once_until_they_change(table):
+    read = read_scores(table)
+    assert duplicates.numbered(read_scores(read)["item"]) is duplicates.numbered(read["item"])
+    read.loc[0, "item"] = "other"
+    assert duplicates.numbered(read["item"]).tolist() == [0, 1, 2, 1]

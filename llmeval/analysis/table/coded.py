@@ -13,6 +13,7 @@ from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.errors import InputError
 from llmeval.sampling.series import Rows, totals
 from llmeval.scores.combine import describe_row
+from llmeval.scores.duplicates import numbered
 from llmeval.scores.schema import judge_columns
 from llmeval.scores.source import shown
 from llmeval.scores.values import parse_numbers
@@ -123,7 +124,7 @@ def item_codes(table: pd.DataFrame) -> Ints:
     """Number the items from 0. An id names an item within its task; without ids, each row is one."""
     if "item" not in table:
         return np.arange(len(table))
-    item: Ints = table["item"].factorize()[0]
+    item: Ints = numbered(table["item"]).astype(np.int64)
     if "task" in table:
         task, tasks = table["task"].factorize(use_na_sentinel=False)
         if len(tasks) > 1:
