@@ -1,70 +1,91 @@
-"""A leaderboard whose claims hold all at once."""
+"""Leaderboards whose claims hold all at once."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from llmeval.analysis.boards.battles import board_of_battles, has_battles
+from llmeval.analysis.boards.board import Board, UnrankableError
+from llmeval.analysis.boards.means import board_of_means
+from llmeval.analysis.estimate import estimate_table
 from llmeval.analysis.options import AnalysisOptions
-from llmeval.analysis.table.groups import linked_groups, task_mix
+from llmeval.analysis.table.missing import missing_notes
 from llmeval.analysis.table.opening import ScoreTable, Table, open_table
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
-from llmeval.stats.contrast import Joint
-from llmeval.stats.estimator import fit_series
-from llmeval.stats.mean import summarise
 from llmeval.stats.options import Failures, Method, Population, Regressor
-from llmeval.stats.simultaneous import difference_floors, rank_ranges
-from llmeval.text import Displayed, aligned, decimal_style, span
+from llmeval.stats.simultaneous import rank_ranges
+from llmeval.text import Displayed, aligned, decimal_style, figure, span
 
 OVERALL = "(overall)"
 # The work and the table of differences grow with the square of this.
 _MOST_MODELS = 500
-_BOARD = ("task", "model", "rank", "best_rank", "worst_rank", "estimate", "se", "low", "high", "n_labeled")
+# The tasks' boards together get this share of alpha, which widens the overall board by at most 2%.
+_TASKS_SHARE = 0.08
+_OWN = ["estimate", "se", "low", "high", "n_labeled"]
+# Past this many runs of places, the list of models that one is ahead of would not fit on its line.
+_MOST_RUNS = 6
 
 
 @dataclass(frozen=True, repr=False)
 class Ranking(Displayed):
     """The result of `rank`: one leaderboard overall, and one for each task.
 
-    Within a leaderboard, all ranges of ranks and all intervals of differences hold together with probability
-    1 - alpha.
+    All ranges of ranks and all intervals of differences, on all of the leaderboards, hold together with
+    probability 1 - alpha.
 
     Parameters
     ----------
     models : DataFrame
         A row for each `task` and `model`, best first; the task of the overall board is "(overall)". `rank`
-        follows the estimates, and the true rank lies from `best_rank` to `worst_rank`. `estimate`, `se`,
-        `low`, `high` and `n_labeled` are each model's own, as in `estimate`.
+        follows the differences, and the true rank lies from `best_rank` to `worst_rank`. `estimate`, `se`,
+        `low`, `high` and `n_labeled` are each model's own, as `estimate` gives them. For battles those are
+        of its win rate, and a `rating` on the Elo scale decides its rank.
     differences : DataFrame
         A row for each `task`, `model` and `other` ranked below it, with the `estimate` of model minus other
-        and its interval `low` to `high`.
+        and its interval `low` to `high`, in rating points for battles. The two are `separated` if that
+        interval shows the model to be better.
     alpha : float
-        The error rate of each leaderboard.
+        The error rate of all leaderboards together.
     notes : tuple of str
         What was left out or reweighted, and any cautions.
+    unit : str
+        What counts as one independent draw: "item", "question", "cluster" or a column such as "user_id".
+    metric : str
+        The column that served as the label.
     """
 
     models: pd.DataFrame
     differences: pd.DataFrame
     alpha: float
     notes: tuple[str, ...]
+    unit: str = "item"
+    metric: str = "label"
 
     def __str__(self) -> str:
-        level, blocks = f"{100 * (1 - self.alpha):g}%", []
+        level, rated = f"{100 * (1 - self.alpha):g}%", "rating" in self.models
+        figures = ["rating", "win rate"] if rated else ["estimate"]
+        header = ["model", "rank", "could be", "ahead of", *figures, f"{level} interval", "labels"]
+        separated, blocks = self.differences[self.differences["separated"]], []
         for task, board in self.models.groupby("task", sort=False):
             style = decimal_style(*(board["high"] - board["low"]))
-            lines = [_line(row, style) for row in board.to_dict("records")]
-            header = ["model", "rank", "could be", "estimate", f"{level} interval", "labels"]
-            title = (
-                f"{'Overall' if task == OVERALL else task!s}\n" if self.models["task"].nunique() > 1 else ""
-            )
+            rank_of = dict(zip(board["model"], board["rank"], strict=True))
+            own = separated[separated["task"] == task]
+            behind = own["other"].map(rank_of).groupby(own["model"]).agg(list)
+            lines = [_line(row, behind.get(row["model"], []), style) for row in board.to_dict("records")]
+            title = f"{'Overall' if task == OVERALL else task!s}\n" * (self.models["task"].nunique() > 1)
             blocks.append(title + aligned(header, lines))
-        closing = f'All of a table\'s "could be" ranges hold together with {level} confidence.'
-        return "\n\n".join([*blocks, "\n".join([closing, *self.notes])])
+        closing = [
+            f'Separated pairs: {len(separated):,} of {len(self.differences):,}. "Ahead of" lists the ranks '
+            "of the models that one is shown to beat.",
+            f'Those claims and all "could be" ranges hold together with {level} confidence. '
+            f"Metric: {self.metric}. Independent unit: {self.unit}.",
+        ]
+        return "\n\n".join([*blocks, "\n".join([*closing, *self.notes])])
 
 
 def rank_range(row: dict[Any, Any]) -> str:
@@ -72,9 +93,26 @@ def rank_range(row: dict[Any, Any]) -> str:
     return " to ".join(map(str, dict.fromkeys([row["best_rank"], row["worst_rank"]])))
 
 
-def _line(row: dict[Any, Any], style: str) -> list[str]:
-    interval = format(row["estimate"], style), span(row["low"], row["high"], style)
-    return [row["model"], str(row["rank"]), rank_range(row), *interval, f"{row['n_labeled']:,}"]
+def _runs(ranks: Sequence[int]) -> str:
+    """
+    >>> _runs([2, 4, 5, 6]), _runs([])
+    ('2, 4-6', '-')
+    """
+    runs: list[list[int]] = []
+    for place in sorted(ranks):
+        # Models that tie share the first of their places, so a run ends at its start plus its count.
+        if runs and place <= runs[-1][0] + len(runs[-1]):
+            runs[-1].append(place)
+        else:
+            runs.append([place])
+    shown = ["-".join(map(str, dict.fromkeys([run[0], run[-1]]))) for run in runs]
+    return ", ".join(["...", *shown[-_MOST_RUNS:]] if len(shown) > _MOST_RUNS else shown) or "-"
+
+
+def _line(row: dict[Any, Any], behind: Sequence[int], style: str) -> list[str]:
+    rating = [f"{row['rating']:.0f}"] if "rating" in row else []
+    own = figure(row["estimate"], style), span(row["low"], row["high"], style), f"{row['n_labeled']:,}"
+    return [row["model"], str(row["rank"]), rank_range(row), _runs(behind), *rating, *own]
 
 
 def rank(
@@ -92,7 +130,8 @@ def rank(
 ) -> Ranking:
     """Rank the models, overall and in each task, with the range of ranks that each could have.
 
-    Where the models share items, only those that all of them answered count.
+    Where the models share items, they are compared on those that all of them have. A table with
+    an `opponent` column holds battles, and is ranked by Bradley-Terry ratings.
 
     Parameters
     ----------
@@ -135,7 +174,8 @@ def rank(
     Notes
     -----
     A model is placed above another only where their difference excludes 0 at the 1 - alpha quantile of the
-    largest standardised difference. Its best rank is 1 plus the number of models placed above it.
+    largest standardised difference. Its best rank is 1 plus the number of models placed above it. With several
+    tasks, the overall board gets 92% of alpha and the tasks' boards share the rest.
 
     Examples
     --------
@@ -150,73 +190,79 @@ def rank(
 
 def rank_table(table: Table) -> Ranking:
     """`rank`, for an opened table."""
-    opened, notes = table.answered()
-    if (count := len(opened.models)) > _MOST_MODELS:
+    if (count := len(table.models)) > _MOST_MODELS:
         raise InputError(f"The table has {count:,} models, and a leaderboard takes {_MOST_MODELS}.")
-    tasks = opened.levels.get("task", ())
-    boards: list[dict[str, Any]] = []
-    pairs: list[tuple[Any, ...]] = []
-    for task in [OVERALL, *(tasks if len(tasks) > 1 else ())]:
-        try:
-            board, gaps, remarks = _leaderboard(opened if task == OVERALL else opened.having("task", [task]))
-        except InputError as error:
-            board, gaps, remarks = [], [], [str(error)]
-        boards += [{"task": task, **row} for row in board]
-        pairs += [(task, *row) for row in gaps]
+    alpha, tasks = table.options.alpha, table.levels.get("task", ())
+    levels: dict[object, float] = {OVERALL: alpha}
+    if len(tasks) > 1:
+        levels = {OVERALL: alpha * (1 - _TASKS_SHARE)} | dict.fromkeys(
+            tasks, alpha * _TASKS_SHARE / len(tasks)
+        )
+    boards, notes = [], []
+    for task, level in levels.items():
+        rows = table if task == OVERALL else table.having("task", [task])
+        frames, remarks = _leaderboard(rows, level)
+        if frames:
+            boards.append([frame.assign(task=task)[["task", *frame]] for frame in frames])
         notes += [remark if task == OVERALL else f"{task}: {remark}" for remark in remarks]
+    notes += [*table.left_out, *missing_notes(table)]
     if not boards:
         raise InputError(" ".join(notes))
-    if "opponent" in opened.levels:
-        notes.append("These are results against the opponents met, and favour a model that met weak ones.")
-    differences = pd.DataFrame(pairs, columns=["task", "model", "other", "estimate", "low", "high"])
-    return Ranking(pd.DataFrame(boards, columns=list(_BOARD)), differences, table.options.alpha, tuple(notes))
+    if has_battles(table):
+        notes.append("Ranks follow the ratings, which allow for the opponents met. Win rates do not.")
+    models, differences = (pd.concat(frames, ignore_index=True) for frames in zip(*boards, strict=True))
+    return Ranking(models, differences, alpha, tuple(notes), table.unit, table.metric)
 
 
-def _stragglers(table: Table, models: Sequence[str]) -> dict[str, str]:
-    """Models that would cut the others down to under half of the items that those share, with a note each."""
-    counts = dict(zip(models, table.item_counts(models)[0].tolist(), strict=True))
-    others = [model for model in models if 2 * counts[model] >= max(counts.values())]
-    shared = table.item_counts(others)[1] if 1 < len(others) < len(models) else 0
-    return {
-        model: f"{model} is not ranked: it answered {count:,} items, and the others share {shared:,}."
-        for model, count in counts.items()
-        if 2 * count < shared
+def _leaderboard(table: Table, alpha: float) -> tuple[list[pd.DataFrame], list[str]]:
+    """The frames of models and of differences, unless no model can be ranked; and the notes."""
+    present = sorted(model for (model,) in table.count("model"))
+    answered = table.count("model", where=lambda part: ~part.failed)
+    unranked = {it: f"{it} is not ranked: all of its requests failed." for it in present if not answered[it,]}
+    build = board_of_battles if has_battles(table) else board_of_means
+    while models := [model for model in present if model not in unranked]:
+        try:
+            board = build(table, models, alpha)
+        except UnrankableError as error:
+            unranked |= error.notes
+            continue
+        except InputError as error:
+            return [], [*unranked.values(), str(error)]
+        if board.estimates and not unranked:
+            own, notes = pd.DataFrame(map(vars, board.estimates)), []
+        else:
+            own = estimate_table(table).set_index("model").loc[models].reset_index()
+            notes = _order_notes(board, own["estimate"].to_numpy()) * (build is board_of_means)
+        if build is board_of_battles:
+            own["rating"] = board.values
+        return _frames(board, own, table.options.higher_is_better), [*unranked.values(), *board.notes, *notes]
+    return [], list(unranked.values())
+
+
+def _order_notes(board: Board, estimates: Any) -> list[str]:
+    if (np.diff(estimates[np.argsort(board.values)]) >= -1e-12).all():
+        return []
+    return ["The ranks compare like with like, and so differ from the order of the models' own estimates."]
+
+
+def _frames(board: Board, own: pd.DataFrame, higher_is_better: bool) -> list[pd.DataFrame]:
+    values, floors, names = board.values, board.floors, pd.array(board.models, dtype="str")
+    ahead = floors if higher_is_better else floors.T
+    best, worst = rank_ranges(ahead)
+    # Rounding error must not break a tie.
+    merit = (values / (abs(values).max() or 1)).round(12) * (1 if higher_is_better else -1)
+    ranks = (1 + (merit > merit[:, None]).sum(axis=1)).clip(best, worst)
+    order = np.lexsort((-merit, ranks))
+    places = pd.DataFrame({"model": names, "rank": ranks, "best_rank": best, "worst_rank": worst})
+    models = places.join(own[[it for it in ("rating", *_OWN) if it in own]]).iloc[order]
+    a, b = (order[side] for side in np.triu_indices(len(order), 1))
+    gaps = values[a] - values[b] if board.gaps is None else board.gaps[a, b]
+    differences = {
+        "model": names.take(a),
+        "other": names.take(b),
+        "estimate": np.where(np.isinf(floors[a, b]), math.nan, gaps),
+        "low": floors[a, b],
+        "high": -floors[b, a],
+        "separated": ahead[a, b] > 0,
     }
-
-
-def _leaderboard(
-    table: Table, left_out: Sequence[str] = ()
-) -> tuple[list[dict[str, Any]], list[tuple[Any, ...]], list[str]]:
-    models = sorted(model for (model,) in table.count("model") if model not in left_out)
-    if not models:
-        return [], [], []
-    fits, refusals = [], _stragglers(table, models)
-    if not refusals:
-        common, paired, notes = table.on_common_ground(models)
-        found, rest = linked_groups(common, task_mix(table.options.macro, paired))
-        for group in found:
-            try:
-                fits.append(fit_series(group.series, table.options))
-            except InputError as error:
-                refusals[group.key[0]] = f"{group.key[0]} is not ranked: {error}"
-    if refusals:
-        board, gaps, notes = _leaderboard(table, [*left_out, *refusals])
-        return board, gaps, [*refusals.values(), *notes]
-
-    joint, higher_is_better = Joint(fits, table.options, rest), table.options.higher_is_better
-    results = [summarise(fit, joint.mean(index)) for index, fit in enumerate(fits)]
-    floors = difference_floors(joint, table.options)
-    best, worst = rank_ranges(floors if higher_is_better else floors.T)
-    estimates = np.array([result.estimate for result in results])
-    merit = estimates.round(12) * (1 if higher_is_better else -1)  # rounding error must not break a tie
-    names, ranks = [group.key[0] for group in found], 1 + (merit > merit[:, None]).sum(axis=1)
-    order = np.argsort(ranks, kind="stable")
-    board = [
-        dict(vars(results[at]), model=names[at], rank=ranks[at], best_rank=best[at], worst_rank=worst[at])
-        for at in order
-    ]
-    gaps = [
-        (names[a], names[b], estimates[a] - estimates[b], floors[a, b], -floors[b, a])
-        for a, b in combinations(order, 2)
-    ]
-    return board, gaps, notes
+    return [models, pd.DataFrame(differences)]

@@ -101,6 +101,7 @@ class Series:
 
     With `fixed_mix`, the weights fix the share of each level of the first category. Unless `predictive`,
     the columns serve only to check how the labels were chosen. The table holds `siblings` series in all.
+    `doubted` is the same series with the scores that were set aside because they copy the labels.
     """
 
     core: Rows
@@ -109,6 +110,7 @@ class Series:
     fixed_mix: bool = False
     predictive: bool = True
     siblings: int = 1
+    doubted: "Series | None" = None
 
     @cached_property
     def predictors(self) -> tuple[Column, ...]:

@@ -34,20 +34,26 @@ _MOST_LEVERAGE = 0.75
 
 @dataclass(frozen=True)
 class Ratings:
-    """`values` are log odds with a mean of 0. `response` is how they move for a unit of each model's wins."""
+    """`values` are log odds with a mean of 0.
+
+    Entry (a, b) of `doubt` is how far the battles of unknown result could move a minus b.
+    """
 
     values: Floats
     covariance: Floats
-    response: Floats
+    doubt: Floats
 
 
-def sides(rows: Rows) -> tuple[Ints, Ints]:
-    """A battle's last two columns number its model and the opponent."""
-    return rows.x[:, -2].astype(np.int64), rows.x[:, -1].astype(np.int64)
+def _sides(rows: Rows) -> tuple[Ints, Ints]:
+    return rows.x[:, -3].astype(np.int64), rows.x[:, -2].astype(np.int64)
 
 
 def fit_ratings(fit: Fit, count: int) -> Ratings:
-    """Of `count` models that labeled battles connect. `fit` is that of all battles, with labels in [0, 1]."""
+    """Of `count` models that labeled battles connect. `fit` is that of all battles, with labels in [0, 1].
+
+    A battle's last three columns number its model and the opponent, and flag a result that is unknown and
+    labeled as a tie.
+    """
     series, known, weight = fit.series, fit.series.core[fit.labeled], fit.calibrator.rows.weights
     explained = np.zeros(len(known))
     if judged := not fit.calibration.constant:
@@ -57,13 +63,13 @@ def fit_ratings(fit: Fit, count: int) -> Ratings:
         # At the judges' own ratings, the mean of x·g over all battles is 0, and drops out of the equation.
         by_judges = _finite_ratings(met / mass, _net(predicted) / mass, 1 / mass)[0]
         explained = fit.calibration.held_out().clip(0, 1) - _chances(by_judges, known)
-    met = by_pair(known, weight, count)
-    wins = _net(by_pair(known, weight * (known.labels - explained), count))
+    met = _by_pair(known, weight, count)
+    wins = _net(_by_pair(known, weight * (known.labels - explained), count))
     values, met = _finite_ratings(met, wins, 1 / len(known))
 
     chance = _chances(values, known)
     response = _inverse(_information(met, values))
-    first, second = sides(known)
+    first, second = _sides(known)
     spread = response[first, first] + response[second, second] - 2 * response[first, second]
     leverage = np.minimum(weight * chance * (1 - chance) * spread, _MOST_LEVERAGE)
     influence = np.zeros(len(series.core))
@@ -74,17 +80,28 @@ def fit_ratings(fit: Fit, count: int) -> Ratings:
         influence += influence_of(series.core)
         products += sum(series.rest.collect(lambda rows: _products(rows, influence_of(rows), count)))
     products += _products(series.core, influence, count)
-    return Ratings(values, response @ products @ response, response)
+    doubt = _doubt(_by_pair(known, weight * known.x[:, -1], count), response)
+    if fit.if_honest:
+        shift = fit_ratings(fit.if_honest, count).values - values
+        doubt += abs(shift[:, None] - shift)
+    return Ratings(values, response @ products @ response, doubt)
 
 
-def by_pair(rows: Rows, values: Floats, count: int) -> Floats:
+def _doubt(unknown: Floats, response: Floats) -> Floats:
+    """To first order, with each unknown result half a win from a tie in the direction that matters most."""
+    first, second = np.nonzero(unknown)
+    moves = (response[:, first] - response[:, second]) * unknown[first, second] / 2
+    return np.array([abs(moves - own).sum(axis=1) for own in moves])
+
+
+def _by_pair(rows: Rows, values: Floats, count: int) -> Floats:
     """Entry (a, b) sums `values` over the battles of model a against opponent b."""
-    first, second = sides(rows)
+    first, second = _sides(rows)
     return totals(first * count + second, values, count * count).reshape(count, count)
 
 
 def _net(of_pairs: Floats) -> Floats:
-    """The sum of x times the value, from its sums `by_pair`."""
+    """The sum of x times the value, from its sums `_by_pair`."""
     return np.asarray(of_pairs.sum(axis=1) - of_pairs.sum(axis=0))
 
 
@@ -93,7 +110,7 @@ def _expit(log_odds: Floats) -> Floats:
 
 
 def _chances(ratings: Floats, rows: Rows) -> Floats:
-    first, second = sides(rows)
+    first, second = _sides(rows)
     return _expit(ratings[first] - ratings[second])
 
 
@@ -103,7 +120,7 @@ def _predicted(predict: Callable[[Floats], Floats], rows: Rows) -> Floats:
 
 def _predicted_results(predict: Callable[[Floats], Floats], count: int, rows: Rows) -> Floats:
     weight = rows.weights
-    return np.array([by_pair(rows, it, count) for it in (weight, weight * _predicted(predict, rows))])
+    return np.array([_by_pair(rows, it, count) for it in (weight, weight * _predicted(predict, rows))])
 
 
 def _judges_influence(
@@ -113,7 +130,7 @@ def _judges_influence(
 
 
 def _laplacian(links: Floats) -> Floats:
-    """The sum of x·xᵀ times the value, from its sums `by_pair`."""
+    """The sum of x·xᵀ times the value, from its sums `_by_pair`."""
     links = links + links.T
     return np.asarray(np.diag(links.sum(axis=1)) - links)
 
@@ -158,17 +175,17 @@ def _finite_ratings(met: Floats, wins: Floats, battle: float) -> tuple[Floats, F
 
 def _unseen_upsets(known: Rows, weight: Floats, count: int) -> Floats:
     """Labels that all went as predicted do not rule upsets out: count one for each model."""
-    first, second = sides(known)
+    first, second = _sides(known)
     battles = np.bincount(np.concatenate([first, second]), minlength=count)
-    return _laplacian(by_pair(known, weight**2 * (1 / battles[first] + 1 / battles[second]) / 2, count))
+    return _laplacian(_by_pair(known, weight**2 * (1 / battles[first] + 1 / battles[second]) / 2, count))
 
 
 def _products(rows: Rows, values: Floats, count: int) -> Floats:
     """The sum over units of s·sᵀ, where s is the unit's sum of x times the value."""
     if rows.n_units == len(rows):
-        return _laplacian(by_pair(rows, values**2, count))
+        return _laplacian(_by_pair(rows, values**2, count))
     from scipy.sparse import csr_array
 
-    places = np.tile(rows.units, 2), np.concatenate(sides(rows))
+    places = np.tile(rows.units, 2), np.concatenate(_sides(rows))
     sums: Any = csr_array((np.concatenate([values, -values]), places), (rows.units.max() + 1, count))
     return np.asarray((sums.T @ sums).toarray())

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from llmeval.arrays import Floats
+from llmeval.arrays import Bounds, Floats
 from llmeval.sampling.series import Parts, Rows
 from llmeval.stats.estimator import Fit
 from llmeval.stats.interval import Uncertainty
@@ -13,18 +13,21 @@ from llmeval.stats.resampling import replicate
 
 
 class Joint:
-    """Fits whose rows may share units. Each part of `rest` holds every fit's rows, in the fits' order."""
+    """Fits whose rows may share units. Each part of `rest` holds every fit's rows, in the fits' order.
+
+    `residual`, `max_residual` and `labeled` have a row for each fit and a column for each unit of the core.
+    """
 
     def __init__(self, fits: Sequence[Fit], options: Options, rest: Parts[list[Rows]] | None = None) -> None:
         self.fits, self._options = fits, options
-        self._at_least_t = options.bounds is None or any(fit.clustered for fit in fits)
+        self.at_least_t = options.bounds is None or any(fit.clustered for fit in fits)
         size = _unit_count([fit.series.core for fit in fits])
 
-        self._residual = np.array([fit.series.core.by_unit(fit.residual, size) for fit in fits])
-        self._max_residual = np.array(
+        self.residual = np.array([fit.series.core.by_unit(fit.residual, size) for fit in fits])
+        self.max_residual = np.array(
             [[fit.series.core.by_unit(side, size) for side in fit.max_residual] for fit in fits]
         )
-        self._labeled = np.array(
+        self.labeled = np.array(
             [np.bincount(it.series.core.units[it.labeled], None, size) > 0 for it in fits]
         )
         influences = [fit.influence for fit in fits]
@@ -36,36 +39,42 @@ class Joint:
 
         apart = np.diag([fit.rest_variance for fit in fits])
         rest_covariance = apart if rest is None else sum(rest.collect(products), np.zeros_like(apart))
-        influence = self._residual + [fit.series.core.by_unit(fit.prediction, size) for fit in fits]
+        influence = self.residual + [fit.series.core.by_unit(fit.prediction, size) for fit in fits]
         self.covariance: Floats = influence @ influence.T + rest_covariance
         self._replicates = None
         if options.resampled:
             self.covariance, self._replicates = replicate(fits, rest_covariance, options)
 
     def mean(self, index: int = 0) -> Uncertainty:
-        fit, labeled = self.fits[index], self._labeled[index]
+        fit, labeled = self.fits[index], self.labeled[index]
         return Uncertainty(
             fit.estimate,
             float(self.covariance[index, index]),
-            self._residual[index, labeled],
-            self._max_residual[index][:, labeled],
+            self.residual[index, labeled],
+            self.max_residual[index][:, labeled],
             self._options,
-            self._at_least_t,
+            self.at_least_t,
             None if self._replicates is None else self._replicates[:, index],
+            _either_way(fit.shift_if_honest),
         )
 
     def difference(self, a: int, b: int) -> Uncertainty:
         """Of mean `a` minus mean `b`."""
-        labeled = self._labeled[a] | self._labeled[b]
+        labeled = self.labeled[a] | self.labeled[b]
         return Uncertainty(
             self.fits[a].estimate - self.fits[b].estimate,
             max(float(self.covariance[a, a] + self.covariance[b, b] - 2 * self.covariance[a, b]), 0.0),
-            (self._residual[a] - self._residual[b])[labeled],
-            (self._max_residual[a] + self._max_residual[b, ::-1])[:, labeled],
+            (self.residual[a] - self.residual[b])[labeled],
+            (self.max_residual[a] + self.max_residual[b, ::-1])[:, labeled],
             self._options.for_differences(),
-            self._at_least_t,
+            self.at_least_t,
             None if self._replicates is None else self._replicates[:, a] - self._replicates[:, b],
+            _either_way(self.fits[a].shift_if_honest - self.fits[b].shift_if_honest),
         )
+
+
+def _either_way(shift: float) -> Bounds:
+    return max(-shift, 0.0), max(shift, 0.0)
 
 
 def _unit_count(rows: Sequence[Rows]) -> int:

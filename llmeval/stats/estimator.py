@@ -15,6 +15,7 @@ from llmeval.stats import tails
 from llmeval.stats.calibration.calibrator import Calibration, Calibrator
 from llmeval.stats.calibration.curves import Curve
 from llmeval.stats.calibration.methods import LABELED_ONLY, MethodSpec, Moments, method_for
+from llmeval.stats.leakage import surely_overwritten
 from llmeval.stats.options import Options
 from llmeval.text import counted
 
@@ -26,8 +27,8 @@ FITTED_PARAMETERS = 3
 _MIN_STRATUM_UNITS = 30
 
 
-def fit_series(series: Series, options: Options) -> "Fit":
-    """Weight the labeled rows to stand for all rows, and fit f to them."""
+def fit_series(series: Series, options: Options, drawn: Chances | None = None) -> "Fit":
+    """Weight the labeled rows to stand for all rows, and fit f to them. `drawn` spares checking them."""
     core, method = series.core, method_for(options.method)
     labeled = np.flatnonzero(~np.isnan(core.labels))
     known = core if len(labeled) == len(core) else core[labeled]
@@ -42,14 +43,23 @@ def fit_series(series: Series, options: Options) -> "Fit":
 
     # A named method on bare arrays is the published one, which takes the labels for a random sample.
     checked = method.adaptive or core.place is not None
-    drawn = find_chances(series) if checked else Chances(core.label_prob, fitted=core.label_prob)
+    drawn = drawn or (find_chances(series) if checked else Chances(core.label_prob, fitted=core.label_prob))
     chances = None if census else drawn.fitted if method.adaptive or drawn.uneven else drawn.recorded
     weight = known.weights if chances is None else known.weights / chances[labeled]
 
     rows = replace(known, x=known.x[:, : len(series.predictors)], weight=weight / weight.sum())
     calibrator = Calibrator(rows, series.predictors, _raw_mean(series) if assisted else None, options)
     method = method if assisted else LABELED_ONLY
-    return Fit(series, options, labeled, units, n_unlabeled, chances, drawn, calibrator, method)
+    if_honest = _fit_if_honest(series, options)
+    return Fit(series, options, labeled, units, n_unlabeled, chances, drawn, calibrator, method, if_honest)
+
+
+def _fit_if_honest(series: Series, options: Options) -> "Fit | None":
+    """If scores that copy the labels are real, and differ on the other rows, they chose the labels."""
+    if series.doubted is None or surely_overwritten(series.doubted):
+        return None
+    fit = fit_series(series.doubted, options, find_chances(series.doubted))
+    return fit if fit.drawn.factors else None
 
 
 @dataclass(frozen=True)
@@ -70,6 +80,7 @@ class Fit:
     drawn: Chances
     calibrator: Calibrator
     method: MethodSpec
+    if_honest: "Fit | None" = None
 
     @cached_property
     def calibration(self) -> Calibration:
@@ -78,6 +89,11 @@ class Fit:
     @cached_property
     def estimate(self) -> float:
         return self._labeled_mean + self._scale * self._mean_f
+
+    @property
+    def shift_if_honest(self) -> float:
+        """How far the estimate would move if scores that copy the labels were a perfect judge's."""
+        return self.if_honest.estimate - self.estimate if self.if_honest else 0.0
 
     @property
     def note(self) -> str:

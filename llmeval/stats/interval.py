@@ -157,8 +157,13 @@ def half_width(
         # Wallace's close upper bound on Student's quantile, times the unbiased standard error.
         student = count * np.expm1(np.minimum(z * z / np.maximum(count - 1.5, 0.5), _LARGEST_EXPONENT))
         seen = np.maximum(seen, np.sqrt(student * of_labels))
-    shift = np.maximum(seen, unseen * count * z * z / (count + z * z))
+    shift = np.maximum(seen, unseen * count * unseen_share(z, count))
     return np.sqrt(shift**2 + z * z * (variance - of_labels))
+
+
+def unseen_share(z: float, count: Any) -> Any:
+    """The share of units that may hold an error of a kind that none of `count` labeled ones shows."""
+    return z * z / (count + z * z)
 
 
 def size_biased_mean(sizes: Floats, shares: Floats) -> float:

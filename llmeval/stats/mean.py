@@ -1,7 +1,7 @@
 """The mean of a label, from a few labels and many scores."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +13,7 @@ from llmeval.stats.calibration.methods import method_for
 from llmeval.stats.contrast import Joint
 from llmeval.stats.estimator import Fit, fit_series
 from llmeval.stats.interval import Uncertainty
+from llmeval.stats.leakage import copies_labels, copy_note, set_aside
 from llmeval.stats.options import Alternative, IntervalKind, Method, Options, Population, Regressor
 from llmeval.text import Displayed, decimal_style, span
 
@@ -44,7 +45,7 @@ class Estimate(Displayed):
     alpha : float
         The chance that an interval made in this way leaves out the true mean.
     note : str
-        How the labels were reweighted, or empty.
+        How the labels were reweighted and which scores were not used, or empty.
     """
 
     estimate: float
@@ -93,7 +94,7 @@ def mean(
     Parameters
     ----------
     labels : array_like of shape (n,)
-        The trusted labels, of rows that were drawn at random. With scores, at least 10 are needed.
+        The trusted labels, of rows that were drawn at random. The scores are used from 10 labels on.
     scores : array_like of shape (n,) or (n, k), optional
         The same rows' scores, on any scale: a column for each judge or numeric covariate, with NaN where a
         judge failed. Several columns are first combined by ridge regression.
@@ -116,7 +117,8 @@ def mean(
     alpha : float, default 0.05
         The chance that the interval leaves out the true mean.
     bounds : (float, float), optional
-        The lowest and highest possible label. By default (0, 1) if all labels lie there, else unknown.
+        The lowest and highest possible label. By default (0, 1) if the labels are marks on that scale,
+        and unknown for a continuous measure.
     interval : {"score", "wald", "bootstrap", "jackknife"}, default "score"
         "score" inverts a score test, stays inside the bounds and is the one for few labels. "wald" is the
         estimate ± z standard errors. The last two resample the labeled rows and refit f each time.
@@ -181,7 +183,12 @@ def mean(
         labels, scores, unlabeled_scores, weights, unlabeled_weights, label_prob, method_for(method).searches
     )
     label = series.core.labels
-    return estimate_series(series, options.for_labels(label))
+    copied = np.array(
+        [any(series.rest.collect(len)) and copies_labels(it, label) for it in series.core.x.T], bool
+    )
+    result = estimate_series(set_aside(series, copied), options.for_labels(label))
+    notes = [copy_note(f"The {series.columns[index].name}") for index in np.flatnonzero(copied)]
+    return replace(result, note=" ".join([*notes, result.note]).strip())
 
 
 def estimate_series(series: Series, options: Options) -> Estimate:

@@ -30,11 +30,18 @@ Method = Literal[
     "venn-abers",
 ]
 ALTERNATIVES, INTERVALS, METHODS = get_args(Alternative), get_args(IntervalKind), get_args(Method)
+# How far from a mark a label may lie through rounding error. A tiny cost is not 0, so this is strict.
+_ROUNDED = 1e-12
 
 
 def require_margin(margin: float) -> None:
     if not 0 <= margin < math.inf:
         raise InputError(f"margin is the loss that you accept: give 0 or more, not {margin}.")
+
+
+def _are_marks(labels: "Floats") -> bool:
+    """Whether all are halves, thirds, quarters, fifths or tenths, as verdicts and their means are."""
+    return any((abs(labels * steps - (labels * steps).round()) < _ROUNDED).all() for steps in (3, 4, 10))
 
 
 class Regressor(Protocol):
@@ -88,10 +95,13 @@ class Options:
         return self.interval in ("bootstrap", "jackknife")
 
     def for_labels(self, labels: "Floats") -> Self:
-        """With the bounds settled: as given; else [0, 1] if the labels lie there; else unknown."""
+        """With the bounds settled: as given; else [0, 1] if the labels are marks on that scale.
+
+        Other labels have unknown bounds, so that a cost is treated alike in dollars and in cents.
+        """
         least, most = labels.min(initial=math.inf), labels.max(initial=-math.inf)
         low, high = self.bounds or (0.0, 1.0)
-        if low <= least and most <= high:
+        if low <= least and most <= high and (self.bounds or most == 1 or _are_marks(labels)):
             return replace(self, bounds=(float(low), float(high)))
         if self.bounds is not None:
             stray = least if least < low else most

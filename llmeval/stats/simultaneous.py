@@ -1,17 +1,30 @@
-"""Intervals for every difference between several means, and for their ranks, that hold all at once."""
+"""Intervals for every difference between several values, and for their ranks, that hold all at once.
 
+Entry (a, b) of a matrix of floors is the lower end for a minus b; the upper end is minus entry (b, a).
+"""
+
+import math
+from collections.abc import Sequence
 from statistics import NormalDist
 
 import numpy as np
 
 from llmeval.arrays import Floats, Ints
 from llmeval.stats.contrast import Joint
+from llmeval.stats.interval import half_width, unseen_share
 from llmeval.stats.options import Options
 
-# Enough to find the critical value to about 0.01.
-_DRAWS = 20_000
+# Enough to find the critical value to about 0.01. A large board gets fewer, to keep its draws times its
+# pairs below the second figure; the largest of its many differences varies less.
+_DRAWS, _MOST_DIFFERENCES = 20_000, 2e8
 # With fewer draws than this beyond it, the simulated quantile is too noisy to use.
 _LEAST_TAIL_DRAWS = 100
+# Two models' residuals are the same if their difference has less than this share of their variance.
+_ALIKE = 1e-5
+# Halvings that find a half-width to nine digits.
+_HALVINGS = 30
+# Labels with more values than a loss, a tie and a win are graded.
+_VERDICTS = 3
 
 
 def critical_value(covariance: Floats, alpha: float, seed: int) -> float:
@@ -21,32 +34,115 @@ def critical_value(covariance: Floats, alpha: float, seed: int) -> float:
     bonferroni = -NormalDist().inv_cdf(alpha / max(count * (count - 1), 2))
     if count <= 2 or alpha * _DRAWS < _LEAST_TAIL_DRAWS:
         return bonferroni
-    values, vectors = np.linalg.eigh(covariance)
+    variances = _of_differences(covariance)
+    if variances[np.triu_indices(count, 1)].min() <= 1e-10 * covariance.diagonal().max():
+        return bonferroni  # labels alike, which show no covariance
+    size = int(np.clip(2 * _MOST_DIFFERENCES / count**2, _LEAST_TAIL_DRAWS / alpha, _DRAWS))
+    values, vectors = np.linalg.eigh(covariance / variances.max())
     root = (vectors * np.sqrt(values.clip(0))) @ vectors.T
-    draws = root @ np.random.default_rng(seed).standard_normal((count, _DRAWS))
-    variances, largest = np.diag(covariance), np.zeros(_DRAWS)
+    draws = (root @ np.random.default_rng(seed).standard_normal((count, size))).astype(np.float32)
+    largest = np.zeros(size, np.float32)
     for first in range(count - 1):
-        variance = variances[first] + variances[first + 1 :] - 2 * covariance[first, first + 1 :]
-        if variance.min() <= 1e-10 * variances.max() + 1e-25:  # labels alike, which show no covariance
-            return bonferroni
-        scale = np.sqrt(variance)[:, None]
-        largest = np.maximum(largest, (abs(draws[first + 1 :] - draws[first]) / scale).max(axis=0))
+        gaps = draws[first + 1 :] - draws[first]
+        gaps *= np.sqrt(variances.max() / variances[first, first + 1 :, None]).astype(np.float32)
+        largest = np.maximum(largest, np.abs(gaps, out=gaps).max(axis=0))
     return float(np.clip(np.quantile(largest, 1 - alpha), single, bonferroni))
 
 
-def difference_floors(joint: Joint, options: Options) -> Floats:
-    """Entry (a, b) is the lower end for mean a minus mean b; the upper end is minus entry (b, a)."""
-    count = len(joint.fits)
-    z = critical_value(joint.covariance, options.alpha, options.seed)
-    floors = np.zeros((count, count))
-    for a in range(count):
-        for b in range(a):
-            low, high = joint.difference(a, b).interval(z)
-            floors[a, b], floors[b, a] = low, -high
+def normal_floors(values: Floats, covariance: Floats, alpha: float, seed: int) -> Floats:
+    spread = np.sqrt(_of_differences(covariance))
+    return np.asarray(values[:, None] - values - critical_value(covariance, alpha, seed) * spread)
+
+
+def difference_floors(
+    joint: Joint, lowest: Sequence[int], highest: Sequence[int], options: Options
+) -> Floats:
+    """The floors of `Joint.difference`, for all pairs at once.
+
+    Mean a is at least that of fit `lowest[a]`, and at most that of fit `highest[a]`.
+    """
+    z = critical_value(joint.covariance[np.ix_(lowest, lowest)], options.alpha, options.seed)
+    labeled = joint.labeled.astype(np.float32)
+    count = np.add.outer(*[joint.labeled.sum(axis=1)] * 2) - labeled @ labeled.T
+    seen, residual_variance = _seen_shifts(joint.residual, count, z)
+    down, up = joint.max_residual[:, 0], joint.max_residual[:, 1]
+    squares = (down**2).sum(axis=1)[:, None] + 2 * down @ up.T + (up**2).sum(axis=1)
+    unseen = squares / np.maximum(down.sum(axis=1)[:, None] + up.sum(axis=1), np.finfo(float).tiny)
+    if options.bounds and all(len(np.unique(it.calibrator.rows.labels)) > _VERDICTS for it in joint.fits):
+        # Where grades are spread, the residuals allow for the many comparisons. At their z, the room for
+        # unseen errors would put a quarter of 27 items at opposite ends of the scale, for every two models.
+        unseen *= unseen_share(-NormalDist().inv_cdf(options.tail), count) / unseen_share(z, count)
+    variance = _of_differences(joint.covariance)
+    width = half_width(z, seen, unseen, count, residual_variance, variance, joint.at_least_t)
+
+    least, most = options.for_differences().bounds or (-math.inf, math.inf)
+    estimate, shift = np.array([(fit.estimate, fit.shift_if_honest) for fit in joint.fits]).T
+    gap = np.subtract.outer(estimate, estimate).clip(least, most) + np.subtract.outer(shift, shift).clip(
+        max=0
+    )
+    floors: Floats = np.maximum(gap - width, least)[np.ix_(lowest, highest)]
+    np.fill_diagonal(floors, 0)
     return floors
 
 
 def rank_ranges(floors: Floats) -> tuple[Ints, Ints]:
-    """The best and the worst rank of each mean, where the highest has rank 1."""
+    """The best and the worst rank of each value, where the highest has rank 1."""
     beats = floors > 0
     return 1 + beats.sum(axis=0), len(floors) - beats.sum(axis=1)
+
+
+def _of_differences(covariance: Floats) -> Floats:
+    return np.asarray(np.add.outer(covariance.diagonal(), covariance.diagonal()) - 2 * covariance).clip(0)
+
+
+def _seen_shifts(residual: Floats, count: Floats, z: float) -> tuple[Floats, Floats]:
+    """How far down each two rows' residuals let their difference lie, and the variance that they give it.
+
+    A pair's residuals are stood in for by the three points that have their first five moments, which matrix
+    products give for all pairs at once. That is exact for 0/1 labels on shared items.
+    """
+    scale = abs(residual).max() or 1.0
+    powers = np.cumprod(np.broadcast_to(residual / scale, (5, *residual.shape)), axis=0)
+    a, b = np.triu_indices(len(residual), 1)
+    sums, n = powers.sum(axis=2), count[a, b]
+    raw = [np.ones(len(a))]
+    for order in range(1, 6):
+        total = sums[order - 1, a] + (-1) ** order * sums[order - 1, b]
+        for of_b in range(1, order):
+            products = powers[order - of_b - 1] @ powers[of_b - 1].T
+            total += math.comb(order, of_b) * (-1) ** of_b * products[a, b]
+        raw.append(total / n)
+    variance, *higher = (
+        sum(math.comb(order, k) * raw[k] * (-raw[1]) ** (order - k) for k in range(order + 1))
+        for order in range(2, 6)
+    )
+    differ = n * variance > _ALIKE * (sums[1, a] + sums[1, b]) + 1e-24
+    spread = np.sqrt(np.where(differ, variance, 1.0))
+    points, shares = _three_points(*(differ * it / spread**order for order, it in enumerate(higher, 3)))
+    shifts, variances = np.zeros((2, *count.shape))
+    for sign, place in ((-1, (a, b)), (1, (b, a))):
+        variances[place] = n * np.maximum(variance, 0) * scale**2
+        shifts[place] = np.sqrt(n * variances[place]) * _tilted_shifts(sign * points, shares, z * z / n)
+    return shifts, variances
+
+
+def _three_points(third: Floats, fourth: Floats, fifth: Floats) -> tuple[Floats, Floats]:
+    """Gaussian quadrature of standardised moments, by the method of Golub and Welsch."""
+    beyond_two = fourth - third**2 - 1
+    needed = beyond_two > _ALIKE
+    jacobi = np.zeros((len(third), 3, 3))
+    jacobi[:, 1, 0], jacobi[:, 1, 1], jacobi[:, 2, 1] = 1, third, np.sqrt(beyond_two * needed + 0.0)
+    np.divide(fifth - 2 * third * fourth + third**3, beyond_two, out=jacobi[:, 2, 2], where=needed)
+    points, vectors = np.linalg.eigh(jacobi)
+    return points.T.copy(), vectors[:, 0].T ** 2
+
+
+def _tilted_shifts(points: Floats, shares: Floats, k: Floats) -> Floats:
+    """The root that `Uncertainty` finds for one set of residuals, by bisection for many."""
+    high = points.max(axis=0)
+    low = k * high / (1 + k)
+    for _ in range(_HALVINGS):
+        shift = (low + high) / 2
+        short = (shares * (points - shift) / (shift + k * (shift - points))).sum(axis=0) > 0
+        low, high = np.where(short, shift, low), np.where(short, high, shift)
+    return np.asarray(high)

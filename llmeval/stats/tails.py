@@ -37,14 +37,14 @@ class _Tail(NamedTuple):
 def reach(errors: Floats, labels: Floats) -> float:
     """How far the upper tail of `errors` in predicting `labels` may reach, or 0 if they have no long one."""
     tail = _upper_tail(errors)
-    return tail.reach if tail and not _is_scale(labels) else 0.0
+    return tail.reach if tail and not is_scale(labels) else 0.0
 
 
 def require_a_mean(labels: Floats) -> None:
     """Refuse labels whose tail is, by two standard errors, too long to have a mean."""
     tails = filter(None, map(_upper_tail, (labels, -labels)))
     too_long = any(it.index > 1 + 2 / math.sqrt(it.count) and not it.has_ceiling for it in tails)
-    if too_long and not _is_scale(labels):
+    if too_long and not is_scale(labels):
         raise InputError(
             f"The values are too skewed for an interval of their mean: their median is "
             f"{np.median(labels):.3g}, yet they run from {labels.min():.3g} to {labels.max():.3g}. Give "
@@ -52,8 +52,9 @@ def require_a_mean(labels: Floats) -> None:
         )
 
 
-def _is_scale(labels: Floats) -> bool:
-    return len(np.unique(labels)) <= _SCALE_POINTS
+def is_scale(values: Floats) -> bool:
+    """Whether there are so few distinct values that they are ratings."""
+    return len(np.unique(values)) <= _SCALE_POINTS
 
 
 def _upper_tail(values: Floats) -> _Tail | None:

@@ -113,13 +113,13 @@ def test_labels_that_favour_one_task_are_weighted_even_without_a_judge():
     assert "No row with task 'hard' has a label" in estimate(one_task)["note"][0]
 
 
-def test_a_model_with_too_few_labels_gets_no_estimate(table):
-    table.loc[(table["model"] == "m1") & (table["item"] >= 4), "label"] = np.nan
+def test_a_model_without_labels_gets_no_estimate(table):
+    table.loc[table["model"] == "m1", "label"] = np.nan
     first, second = estimate(table).to_dict("records")
     assert 0 < first["estimate"] < 1
     assert math.isnan(second["estimate"])
-    assert "Label 6 more" in second["note"]
-    with pytest.raises(InputError, match="m1: 4 labeled items"):
+    assert "Label 1 more" in second["note"]
+    with pytest.raises(InputError, match="m1: 0 labeled items"):
         compare(table)
     assert "m1 is not ranked" in rank(table).notes[0]
 

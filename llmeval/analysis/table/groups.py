@@ -16,6 +16,7 @@ from llmeval.arrays import Floats, Ints
 from llmeval.errors import InputError
 from llmeval.sampling.series import Column, Parts, Rows, Series, totals
 from llmeval.stats.estimator import Fit, fit_series
+from llmeval.stats.leakage import set_aside
 from llmeval.stats.options import Options
 
 # How tasks are weighted: the same, as in all groups together, or as each group has them.
@@ -59,7 +60,7 @@ def groups(table: Table, by: Sequence[str] = (), mix: Mix = None) -> list[Group]
     split = rows.map(lambda part: [_split([group]) for group in part]).kept()
     cores = split.collect(lambda part: [core for core, _ in part])
     return [
-        _group(table, key, _stack(own)[0], split.map(partial(_rest_of, index)), mix, len(keys))
+        group_of(table, key, _stack(own)[0], split.map(partial(_rest_of, index)), mix, len(keys))
         for index, (key, *own) in enumerate(zip(keys, *cores, strict=True))
     ]
 
@@ -71,15 +72,15 @@ def linked_groups(table: Table, mix: Mix = None, split: bool = True) -> tuple[li
     """
     table = _with_gaps(table)
     keys, rows = _rows_by_group(table, ["model"], mix)
-    cores, rest = _cores_and_rest(rows, split)
+    cores, rest = cores_and_rest(rows, split)
     found = [
-        _group(table, key, cores[index], rest.map(itemgetter(index)), mix, len(keys))
+        group_of(table, key, cores[index], rest.map(itemgetter(index)), mix, len(keys))
         for index, key in enumerate(keys)
     ]
     return found, rest
 
 
-def _cores_and_rest(linked: Parts[list[Rows]], split: bool) -> tuple[list[Rows], Parts[list[Rows]]]:
+def cores_and_rest(linked: Parts[list[Rows]], split: bool) -> tuple[list[Rows], Parts[list[Rows]]]:
     if not split:
         return linked.collect(list)[0], Parts([])
     halves = linked.map(_split).kept()
@@ -96,15 +97,19 @@ def differences(table: Table, models: tuple[str, str], mix: Mix = None, split: b
     items = table.parts.map(partial(_item_differences, models, table.columns, factors)).kept()
     if not all(items.collect(lambda rows: rows is not None)):
         return None
-    [core], rest = _cores_and_rest(items.map(lambda rows: [] if rows is None else [rows]), split)
+    [core], rest = cores_and_rest(items.map(lambda rows: [] if rows is None else [rows]), split)
     columns = (
         *(Column(f"{judge.name} of {model}") for model in models for judge in judges),
         *(Column(f"the gap in {judge.name}", "gap") for judge in judges),
         *table.columns[len(judges) :],
     )
-    group = _group(
-        replace(table, columns=columns),
-        (f"{models[1]} minus {models[0]}",),
+    name, copied = f"{models[1]} minus {models[0]}", {}
+    for judge, copies in table.copied.items():
+        own = [f"{judge} of {model}" for model in models if model in copies]
+        copied |= dict.fromkeys(own and [*own, f"the gap in {judge}"], (name,))
+    group = group_of(
+        replace(table, columns=columns, copied=copied),
+        (name,),
         core,
         rest.map(itemgetter(0)),
         mix,
@@ -118,7 +123,7 @@ def _rest_of(index: int, part: list[tuple[list[Rows], list[Rows]]]) -> Rows:
     return part[index][1][0]
 
 
-def _group(
+def group_of(
     table: Table, key: tuple[Any, ...], core: Rows, rest: Parts[Rows], mix: Mix, siblings: int
 ) -> Group:
     if core.label_prob is not None and np.isnan(core.label_prob).all():  # recorded for other models only
@@ -132,10 +137,12 @@ def _group(
         core = replace(core, x=core.x[:, filled])
         rest = rest.map(lambda rows: replace(rows, x=rows.x[:, filled]))
     consulted = table.options.method != "labeled-only"
-    judges = tuple(column.name for column in columns if column.kind == "judge" and consulted)
+    copied = [judge for judge, models in table.copied.items() if key[0] in models]
+    judges = tuple(it.name for it in columns if it.kind == "judge" and consulted and it.name not in copied)
     fixed_mix = series.fixed_mix and any(column.name == "task" for column in columns)
     predictive = bool(judges) or table.has_covariates
-    return Group(key, Series(core, rest, columns, fixed_mix, predictive, siblings), judges)
+    series = Series(core, rest, columns, fixed_mix, predictive, siblings)
+    return Group(key, set_aside(series, np.array([it.name in copied for it in columns], dtype=bool)), judges)
 
 
 def _item_weights(part: Coded, factors: Floats | None) -> Floats | None:
@@ -191,8 +198,9 @@ def _with_gaps(table: Table) -> Table:
     if len(table.models) < 2:
         return table
     judges = [column.name for column in table.columns if column.kind == "judge"]
-    gaps = (Column(f"the models' gap in {judge}", "number", predicts=False) for judge in judges)
-    return replace(table, columns=(*table.columns, *gaps))
+    gaps = {judge: Column(f"the models' gap in {judge}", "number", predicts=False) for judge in judges}
+    copied = {**table.copied, **{gaps[judge].name: table.models for judge in table.copied}}
+    return replace(table, columns=(*table.columns, *gaps.values()), copied=copied)
 
 
 def _shared_item_means(part: Coded, judges: int) -> list[Floats]:

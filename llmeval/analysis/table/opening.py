@@ -4,7 +4,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Protocol, TypeAlias
 
@@ -13,6 +13,7 @@ import pandas as pd
 
 from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.table.coded import SIDE, Coded, code_table, metric_values, with_both_sides
+from llmeval.analysis.table.copies import copied_judges, copy_notes
 from llmeval.analysis.table.rounds import as_drawn, has_rounds
 from llmeval.analysis.table.units import find_unit
 from llmeval.arrays import Bools, Bounds, Floats, Ints
@@ -27,6 +28,8 @@ from llmeval.text import counted
 PAIRED_SHARE = 0.1
 # A column with more values than this holds ids, and a result for each would mean nothing.
 _MOST_LEVELS = 10_000
+# Combining the judges takes time in the cube of their number, and real panels have a few dozen.
+_MOST_JUDGES = 300
 # Enough distinct labels to tell a scale of ratings from a continuous measure.
 _MOST_VALUES = 1_000
 FAILURE_RATE = "failed"
@@ -49,7 +52,8 @@ class Table:
     `asked` are the options as the user gave them. `left_out` holds notes on the rows and labels that were
     set aside on opening. `unit` and `metric` name the independent unit and the label's column. `reopen`
     starts again from another column, where the label decides which rows count. Values on an `open_scale`,
-    such as dollars, are not taken to end at 1 just because all of them lie below it.
+    such as dollars, are not taken to end at 1 just because all of them lie below it. `copied` lists, by judge,
+    the models whose labels its scores copy.
     """
 
     parts: Parts[Coded]
@@ -64,6 +68,7 @@ class Table:
     metric: str = "label"
     open_scale: bool = False
     reopen: "Callable[[str, AnalysisOptions], Table] | None" = None
+    copied: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @cached_property
     def options(self) -> AnalysisOptions:
@@ -166,10 +171,11 @@ class Table:
         *own, shared = np.sum(self.parts.collect(counts), axis=0)
         return np.array(own), int(shared)
 
-    def on_common_ground(self, models: Sequence[str]) -> tuple["Table", bool, list[str]]:
+    def on_common_ground(
+        self, models: Sequence[str], own: Ints, shared: int
+    ) -> tuple["Table", bool, list[str]]:
         """The items that all `models` answered, or else the tasks: (table, whether paired, notes)."""
         table = self.having("model", models)
-        own, shared = table.item_counts(models)
         paired = shared > 0 and shared >= PAIRED_SHARE * own.min()
         table, notes = (
             table.on_shared_items(models, own, shared) if paired else table.on_shared_tasks(models, shared)
@@ -242,9 +248,8 @@ def open_table(
     def with_label(name: str, options: AnalysisOptions) -> Table:
         frame = example if name == "label" else example.assign(label=metric_values(example, name))
         frame, left_out = as_drawn(frame)
-        table = _accounted(
-            replace(coded_table(Parts([frame]), frame, options, by, metrics), left_out=left_out)
-        )
+        table = coded_table(Parts([frame]), frame, options, by, metrics)
+        table = _accounted(replace(table, left_out=[*left_out, *table.left_out]))
         again = with_label if table.left_out or has_rounds(frame) or "opponent" in frame else None
         return replace(table, reopen=again, **names)
 
@@ -283,6 +288,11 @@ def coded_table(
 ) -> Table:
     """Checked `frames` with the columns of `example`, as arrays. Battles gain their mirror images, last."""
     judges = judge_columns(example)
+    if len(judges) > _MOST_JUDGES:
+        raise InputError(
+            f"The table has {len(judges):,} judge columns, and the limit is {_MOST_JUDGES}. Choose among "
+            "them with --judge-column."
+        )
     if "opponent" in example:
         frames = frames.kept()  # or a cluster would shuffle once for the scales, and again for the rest
         frames = frames.map(partial(with_both_sides, _scales(frames, judges, options.bounds or (0.0, 1.0))))
@@ -303,7 +313,9 @@ def coded_table(
     seen = np.unique(np.concatenate([values for _, values in found]))
     frame = None if on_dask else frames.collect(lambda whole: whole)[0]
     parts = parts.map(lambda part: part.with_levels(levels))
-    return Table(parts, columns, levels, options, seen, bool(covariates), frame)
+    copied = copied_judges(parts, judges, levels["model"])
+    notes = copy_notes(copied)
+    return Table(parts, columns, levels, options, seen, bool(covariates), frame, notes, copied=copied)
 
 
 def _scales(frames: Parts[pd.DataFrame], judges: Sequence[str], bounds: Bounds) -> dict[str, Bounds]:
@@ -341,10 +353,14 @@ def _in_order(values: set[Any], column: str) -> list[object]:
 
 def answerers(models: Sequence[str], part: Coded) -> tuple[list[int], Any]:
     """Each model's number of items, and each item's number of models."""
-    by_item, by_model = np.zeros(part.item.max(initial=-1) + 1, dtype=np.int32), []
-    for model in models:
-        answered = np.zeros(len(by_item), dtype=bool)
-        answered[part.item[part.codes["model"] == part.levels["model"].index(model)]] = True
+    size, chosen = part.item.max(initial=-1) + 1, part.having("model", models)
+    model, item = part.codes["model"][chosen], part.item[chosen]
+    order = np.argsort(model.astype(np.min_scalar_type(len(part.levels["model"]))), kind="stable")
+    items = np.split(item[order], np.bincount(model, minlength=len(part.levels["model"])).cumsum())
+    by_item, by_model = np.zeros(size, dtype=np.int32), []
+    for name in models:
+        answered = np.zeros(size, dtype=bool)
+        answered[items[part.levels["model"].index(name)]] = True
         by_item += answered
         by_model.append(int(answered.sum()))
     return by_model, by_item

@@ -1,0 +1,1 @@
+"""One leaderboard: of mean labels, or of ratings from battles."""

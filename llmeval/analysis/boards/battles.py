@@ -1,0 +1,101 @@
+"""Rank models that met in battles by their Bradley-Terry ratings, which allow for the opponents' strength."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from operator import itemgetter
+
+import numpy as np
+
+from llmeval.analysis.boards.board import Board, UnrankableError
+from llmeval.analysis.table.coded import NO_VALUE, SIDE, Coded
+from llmeval.analysis.table.groups import cores_and_rest, group_of
+from llmeval.analysis.table.missing import filled
+from llmeval.analysis.table.opening import Table
+from llmeval.arrays import Bools, Bounds, Floats, Ints
+from llmeval.sampling.series import Column, Parts, Rows, Series
+from llmeval.stats.bradley_terry import fit_ratings
+from llmeval.stats.estimator import fit_series
+from llmeval.stats.simultaneous import normal_floors
+from llmeval.text import counted
+
+# The Elo scale: 400 points are odds of ten to one, and the models average 1,000.
+_POINTS, _AVERAGE = 400 / math.log(10), 1000.0
+_UNKNOWN = "unknown result"
+
+
+def has_battles(table: Table) -> bool:
+    return any(name != NO_VALUE for name in table.levels.get("opponent", ()))
+
+
+def board_of_battles(table: Table, models: Sequence[str], alpha: float) -> Board:
+    """Raises UnrankableError for models that no chain of labeled battles links to the others."""
+    number = {model: at for at, model in enumerate(models)}
+    codes = [
+        np.array([number.get(str(it), -1) for it in table.levels[side]]) for side in ("model", "opponent")
+    ]
+    battles = table.where(partial(_is_battle, codes))
+    _require_links(battles, codes, models)
+    bounds, options = table.asked.bounds or (0.0, 1.0), replace(table.options, bounds=(0.0, 1.0))
+    if any(battles.parts.collect(lambda part: (part.failed | part.skipped).any())):
+        battles = filled(replace(battles, parts=battles.parts.map(partial(_flagged, options.failures))), ())
+
+    [core], rest = cores_and_rest(battles.parts.map(partial(_as_rows, table.columns, codes, bounds)), True)
+    series = _series(table, models, core, rest.map(itemgetter(0)))
+    ratings = fit_ratings(fit_series(series, options), len(models))
+    floors = normal_floors(ratings.values, ratings.covariance, alpha, options.seed) - ratings.doubt
+    alone = table.count("opponent")[NO_VALUE,]
+    notes = [f"Left out of the ratings: {counted(alone, 'row')} without an opponent."] * bool(alone)
+    return Board(models, _AVERAGE + _POINTS * ratings.values, _POINTS * floors, notes)
+
+
+def _sides(codes: Sequence[Ints], part: Coded) -> tuple[Ints, Ints]:
+    return codes[0][part.codes["model"]], codes[1][part.codes["opponent"]]
+
+
+def _is_battle(codes: Sequence[Ints], part: Coded) -> Bools:
+    """Each battle between two ranked models, once."""
+    first, second = _sides(codes, part)
+    return np.asarray(part.having(SIDE, ["listed"]) & (first >= 0) & (second >= 0) & (first != second))
+
+
+def _require_links(battles: Table, codes: Sequence[Ints], models: Sequence[str]) -> None:
+    from scipy.sparse.csgraph import connected_components
+
+    def met(part: Coded) -> Floats:
+        links = np.zeros((len(models), len(models)))
+        labeled = ~np.isnan(part.rows.labels) & ~part.failed
+        links[tuple(side[labeled] for side in _sides(codes, part))] = 1
+        return links
+
+    league = connected_components(np.sum(battles.parts.collect(met), axis=0), directed=False)[1]
+    sizes = np.bincount(league)
+    outside = (league != sizes.argmax()) | (sizes.max() < 2)
+    if outside.any():
+        reason = "no chain of labeled battles links it to the others."
+        raise UnrankableError({models[at]: reason for at in np.flatnonzero(outside)})
+
+
+def _flagged(failures: str, part: Coded) -> Coded:
+    """A failed battle that counts as wrong is known: its `model` lost."""
+    return replace(part, metrics={_UNKNOWN: 1.0 * (part.skipped | part.failed & (failures == "unknown"))})
+
+
+def _as_rows(columns: Sequence[Column], codes: Sequence[Ints], bounds: Bounds, part: Coded) -> list[Rows]:
+    """With shares of a win as labels, and with the three last columns that `fit_ratings` reads."""
+    unknown = part.metrics.get(_UNKNOWN, np.zeros(len(part)))
+    label = np.where(unknown, 0.5, (part.rows.labels - bounds[0]) / (bounds[1] - bounds[0]))
+    categories = [part.codes[it.name] for it in columns if it.kind == "category"]
+    x = np.column_stack([part.rows.x, *categories, *_sides(codes, part), unknown])
+    return [replace(part.rows, x=x, label=label)]
+
+
+def _series(table: Table, models: Sequence[str], core: Rows, rest: Parts[Rows]) -> Series:
+    """All battles share one calibration, so a judge that copies any model's labels is set aside."""
+    # A board has two models or more, so these are kept; they also show where labels favour some models.
+    sides = (Column(name, "category", tuple(models), predicts=False) for name in ("model", "opponent"))
+    columns = [replace(it, levels=it.levels[:1]) if it.name == SIDE else it for it in table.columns]
+    columns += [*sides, Column(_UNKNOWN, "number", predicts=False)]
+    battles = replace(table, columns=tuple(columns), copied=dict.fromkeys(table.copied, ("battles",)))
+    return group_of(battles, ("battles",), core, rest, None, 1).series

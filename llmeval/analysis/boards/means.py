@@ -1,0 +1,146 @@
+"""Rank models by their mean labels, on the items or tasks that they share."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+
+from llmeval.analysis.boards.board import Board, UnrankableError
+from llmeval.analysis.compare import compare_pair
+from llmeval.analysis.table.coded import Coded, renumbered
+from llmeval.analysis.table.groups import linked_groups, task_mix
+from llmeval.analysis.table.missing import filled
+from llmeval.analysis.table.opening import Table
+from llmeval.analysis.table.pair import Pair
+from llmeval.arrays import Bools, Floats
+from llmeval.errors import InputError
+from llmeval.stats.contrast import Joint
+from llmeval.stats.estimator import fit_series
+from llmeval.stats.mean import summarise
+from llmeval.stats.simultaneous import difference_floors
+
+# The share of steady splits that are taken to drift, which costs them only some precision.
+_DRIFT_LEVEL = 0.05
+# Drifting traffic takes a comparison for each pair, and no experiment has this many arms.
+_MOST_DRIFTING = 40
+# No model's name holds this character, so it can mark the copy whose missing values are at their highest.
+_RAISED = "\0"
+
+
+def board_of_means(table: Table, models: Sequence[str], alpha: float) -> Board:
+    """Raises UnrankableError for models that cannot take part."""
+    if table.asked.failures == "ignore":
+        table = table.answered()[0]
+    own, shared = table.item_counts(models)
+    if stragglers := _stragglers(table, dict(zip(models, own.tolist(), strict=True))):
+        raise UnrankableError(stragglers)
+    common, paired, notes = table.on_common_ground(models, own, shared)
+    if not paired and _split_drifts(common):
+        return _pair_by_pair(table, models, alpha)
+
+    unsure = [model for (model,) in common.count("model", where=_is_missing)]
+    if unsure:
+        copies = [model + _RAISED for model in unsure]
+        common = filled(_with_copies(common, unsure, copies), copies)
+    found, rest = linked_groups(common, task_mix(table.options.macro, paired))
+    fits, refusals = [], {}
+    for group in found:
+        try:
+            fits.append(fit_series(group.series, table.options))
+        except InputError as error:
+            refusals[group.key[0].removesuffix(_RAISED)] = error
+    if refusals:
+        raise UnrankableError(refusals)
+
+    joint, place = Joint(fits, table.options, rest), {group.key[0]: at for at, group in enumerate(found)}
+    lowest, highest = ([place.get(it + mark, place[it]) for it in models] for mark in ("", _RAISED))
+    floors = difference_floors(joint, lowest, highest, replace(table.options, alpha=alpha))
+    values = np.array([joint.mean(at).centre for at in range(len(fits))])
+    as_in_estimate = not unsure and (own == shared).all()
+    estimates = [summarise(fits[at], joint.mean(at)) for at in lowest] if as_in_estimate else None
+    return Board(models, (values[lowest] + values[highest]) / 2, floors, notes, estimates)
+
+
+def _stragglers(table: Table, counts: dict[str, int]) -> dict[str, str]:
+    """Models that would cut the others down to under half of the items that those share."""
+    most = max(counts.values())
+    others = [model for model, count in counts.items() if 2 * count >= most]
+    shared = table.item_counts(others)[1] if 1 < len(others) < len(counts) else 0
+    return {
+        model: f"it answered {count:,} items, and the others share {shared:,}."
+        for model, count in counts.items()
+        if 2 * count < shared or not count
+    }
+
+
+def _is_missing(part: Coded) -> Bools:
+    return part.failed | part.skipped
+
+
+def _with_copies(table: Table, models: Sequence[str], names: Sequence[str]) -> Table:
+    """The table with the rows of `models` once more, under other `names`."""
+    levels = {**table.levels, "model": [*table.levels["model"], *names]}
+    code_of_copy = np.full(len(table.models), -1, dtype=np.int32)
+    code_of_copy[[table.models.index(model) for model in models]] = len(table.models) + np.arange(len(names))
+
+    def doubled(part: Coded) -> Coded:
+        model = part.codes["model"]
+        again = np.flatnonzero(code_of_copy[model] >= 0)
+        both = part[np.concatenate([np.arange(len(part)), again])]
+        codes = {**both.codes, "model": np.concatenate([model, code_of_copy[model[again]]])}
+        return replace(both, codes=codes, levels=levels)
+
+    copied = {judge: [*own, *(it + _RAISED for it in own)] for judge, own in table.copied.items()}
+    return replace(table, parts=table.parts.map(doubled), levels=levels, copied=copied)
+
+
+def _first_places(count: int, part: Coded) -> Floats:
+    """The place in the file, the model and the task of each model's first row of each unit."""
+    order = np.argsort(part.rows.places, kind="stable")
+    unit = renumbered(part.rows.units * count + part.codes["model"])
+    first = order[np.unique(unit[order], return_index=True)[1]]
+    task = part.codes.get("task", np.zeros(len(part)))
+    return np.array([part.rows.places[first], part.codes["model"][first], task[first]], dtype=float)
+
+
+def _split_drifts(table: Table) -> bool:
+    """Whether some model's share of a task changes along the file, by Kolmogorov and Smirnov's test."""
+    facts = np.hstack(table.parts.collect(partial(_first_places, len(table.models))))
+    model, task = (renumbered(it.astype(int)) for it in facts[1:, np.lexsort(facts[[0, 2]])])
+    cell, sizes = task * (model.max() + 1) + model, np.bincount(model)
+    if np.count_nonzero(np.diff(cell)) < len(np.unique(cell)):
+        return False  # A file that holds one model after the other says nothing of time.
+    time = (np.arange(len(task)) - np.searchsorted(task, task) + 0.5) / np.bincount(task)[task]
+    order = np.lexsort((time, model))
+    model, time = model[order], time[order]
+    due = (np.arange(len(model)) - np.searchsorted(model, model) + 0.5) / sizes[model]
+    statistic = abs(time - due) * np.sqrt(sizes / (1 - sizes / len(model)))[model]
+    return bool(statistic.max() > math.sqrt(math.log(2 * (len(sizes) - 1) / _DRIFT_LEVEL) / 2))
+
+
+def _pair_by_pair(table: Table, models: Sequence[str], alpha: float) -> Board:
+    """Each two models as `compare` sees them, over the periods in which both served."""
+    if len(models) > _MOST_DRIFTING:
+        raise InputError(
+            f"The shares of {len(models):,} models change along the file, and a leaderboard takes "
+            f"{_MOST_DRIFTING} such. Rank fewer or, if the file is not in order of time, sort it by model."
+        )
+    pairs = list(combinations(range(len(models)), 2))
+    gaps, floors = np.zeros((2, len(models), len(models)))
+    if bare := set(models) - {it for (it,) in table.count("model", where=lambda p: ~np.isnan(p.rows.labels))}:
+        raise UnrankableError(dict.fromkeys(sorted(bare), "it has no labels."))
+    notes = ["The models' shares change along the file, so each two are compared over the same periods."]
+    for a, b in pairs:
+        question = table.asking(baseline=models[b], candidate=models[a], alpha=alpha / len(pairs), margin=0.0)
+        try:
+            result = compare_pair(Pair.of(question))
+        except InputError as error:
+            floors[a, b] = floors[b, a] = -math.inf
+            notes.append(f"{models[a]} and {models[b]} cannot be compared. {error}")
+            continue
+        gaps[a, b], gaps[b, a] = result.estimate, -result.estimate
+        floors[a, b], floors[b, a] = result.low, -result.high
+    return Board(models, gaps.mean(axis=1), floors, notes, gaps=gaps)
