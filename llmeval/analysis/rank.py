@@ -174,8 +174,8 @@ def rank(
     Notes
     -----
     A model is placed above another only where their difference excludes 0 at the 1 - alpha quantile of the
-    largest standardised difference. Its best rank is 1 plus the number of models placed above it. With several
-    tasks, the overall board gets 92% of alpha and the tasks' boards share the rest.
+    largest standardised difference. Its best rank is 1 plus the number of models placed above it. With
+    several tasks, the overall board gets 92% of alpha and the tasks' boards share the rest.
 
     Examples
     --------

@@ -52,8 +52,8 @@ class Table:
     `asked` are the options as the user gave them. `left_out` holds notes on the rows and labels that were
     set aside on opening. `unit` and `metric` name the independent unit and the label's column. `reopen`
     starts again from another column, where the label decides which rows count. Values on an `open_scale`,
-    such as dollars, are not taken to end at 1 just because all of them lie below it. `copied` lists, by judge,
-    the models whose labels its scores copy.
+    such as dollars, are not taken to end at 1 just because all of them lie below it. `copied` lists, by
+    judge, the models whose labels its scores copy.
     """
 
     parts: Parts[Coded]
