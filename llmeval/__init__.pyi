@@ -1,3 +1,4 @@
+from .analysis.agreement import agreement as agreement
 from .analysis.compare import compare as compare
 from .analysis.comparison import Comparison as Comparison
 from .analysis.diagnostics import diagnose as diagnose

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from llmeval.errors import InputError
@@ -19,21 +19,42 @@ def locked(*paths: Path) -> Iterator[None]:
     Hold it from reading a file to replacing it. One thread may take it again, and the system frees it when
     its process dies. A read-only file is refused.
     """
-    from filelock import FileLock, Timeout
-
     with ExitStack() as locks:
         # Two commands that lock in one order cannot wait for each other.
         for target, path in sorted({it.expanduser().resolve(): it for it in paths}.items()):
             require_writable(path)
             try:
                 target.parent.mkdir(parents=True, exist_ok=True)
-                lock = FileLock(target.with_name(f".{target.name}.lock"), is_singleton=True)
-                locks.enter_context(lock.acquire(_WAIT_SECONDS))
-            except Timeout:
+                locks.enter_context(_holding(target.with_name(f".{target.name}.lock")))
+            except TimeoutError:
                 raise InputError(f"Another command is changing {path}. Try again when it is done.") from None
             except OSError as error:
                 raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
         yield
+
+
+@contextmanager
+def _holding(path: Path) -> Iterator[None]:
+    """Lock a file that is removed afterwards, so that none is left in the user's folder."""
+    from filelock import FileLock
+
+    lock = FileLock(path, is_singleton=True)
+    while True:
+        with path.open("a") as before, lock.acquire(_WAIT_SECONDS):
+            try:
+                # A lock on the file that its last holder removed would keep nobody out.
+                if not os.path.samestat(os.fstat(before.fileno()), path.stat()):
+                    continue
+            except FileNotFoundError:
+                continue
+            before.close()
+            try:
+                yield
+            finally:
+                if lock.lock_counter == 1:
+                    with suppress(OSError):
+                        path.unlink()
+            return
 
 
 def require_writable(path: Path) -> None:

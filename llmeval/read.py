@@ -1,20 +1,23 @@
 """Read score tables, and join the labels of sheets to them."""
 
+import dataclasses
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
-from llmeval.labeling.join import joined_labels
+from llmeval.labeling.join import join, label_name, needed_columns, with_labels
 from llmeval.labeling.sheets import open_sheet
 from llmeval.scores.clean import check_bounds, refuse_stray_labels
 from llmeval.scores.columns import Layout
 from llmeval.scores.combine import combine
+from llmeval.scores.formats.files import from_frame
 from llmeval.scores.inputs import distinct_inputs
 from llmeval.scores.load import load_tables, texts_for_checks
-from llmeval.scores.schema import folded
+from llmeval.scores.schema import ANALYSED, QUESTION_COLUMNS, RATINGS, folded
 from llmeval.scores.source import TableLike, Tables
 
 # The bounds for a step that leaves the labels' scale for the analysis to check.
@@ -64,7 +67,8 @@ def read_scores(
     metric : sequence of str, optional
         In a harness's log with several metrics, the one that is the label; several for tasks that differ.
     labels : str, path, DataFrame, or a list of them, optional
-        Filled sheets or Label Studio exports, whose labels are joined as by `add_labels`.
+        Filled sheets or Label Studio exports, whose labels are joined as by `add_labels`; or an earlier run,
+        whose labels go to `known_label`. Ratings that are stored beside a file are always joined.
     bounds : (float, float), optional
         The lowest and the highest value that a label can take. A label outside them is refused.
         Without them, so is one that stands apart from the scale, such as -1 or 99 beside 0 and 1.
@@ -120,7 +124,10 @@ def read_scores(
     )
     sheets = [] if labels is None else [open_sheet(it, layout.mapped) for it in distinct_inputs([labels])]
     inputs = distinct_inputs(sources)
-    tables, _ = load_tables(inputs, layout, sheets, apart)
+    paths = [it for it in inputs if isinstance(it, Path)]
+    needed = needed_columns(sheets, paths, layout.keep)
+    widened = layout if layout.keep is None else dataclasses.replace(layout, keep=[*layout.keep, *needed])
+    tables, _ = load_tables(inputs, widened, sheets, apart)
     # A table that was read with bounds remembers them, since each analysis reads it again.
     earlier = (
         inputs[0].attrs.get("bounds") if isinstance(inputs[0], pd.DataFrame) and not label_column else None
@@ -131,25 +138,31 @@ def read_scores(
             check_bounds(source, bounds)
     elif scale is None:
         refuse_stray_labels([*tables, *sheets])
+    for source in tables:
+        if folded(label_name([source])) != "label":  # They are the ratings of another column.
+            source.frame = source.frame.drop(columns=RATINGS, errors="ignore")
     table = combine(tables)
-    if sheets:
-        table["label"] = joined_labels(table, sheets)
+    if sheets or needed:
+        table = with_labels(table, sheets, paths, label_name(tables))
+        if bounds is not None and paths:
+            check_bounds(from_frame(table, f"The ratings of {paths[0]}"), bounds)
     metrics = dict.fromkeys(source.metric for source in tables if source.metric)
     table.attrs = {"metric": ", ".join(metrics) or label_column or "label"} | (
         {"bounds": scale} if scale else {}
     )
     if layout.keep is None:
         return table
-    unasked = set(texts_for_checks(sheets)) - set(map(folded, layout.keep))
-    return table.drop(columns=list(unasked), errors="ignore") if unasked else table
+    unasked = {*texts_for_checks(sheets), *needed} - {*map(folded, layout.keep), *ANALYSED, *QUESTION_COLUMNS}
+    return table.drop(columns=[it for it in table.columns if folded(it) in unasked]) if unasked else table
 
 
 def add_labels(table: TableLike, sheet: Tables, replace: bool = False) -> pd.DataFrame:
     """Return a score table with the labels of filled sheets added. No file is changed.
 
-    A label finds its row by the sheet's `key`, or else by `item` and whichever of `task`, `model`, `sample`
-    and `opponent` the sheet has. Labels that match no row, those of failed requests, and those of a model
-    whose responses have since changed are left out, with a warning.
+    A label finds its rows by the sheet's `key`, or else by `item` and whichever of `task`, `model`, `sample`
+    and `opponent` the sheet has. Several sheets or raters give a response the mean of their ratings. Labels
+    that match no row, those of failed requests, and those of a model whose responses have since changed
+    are left out, with a warning.
 
     Parameters
     ----------
@@ -164,12 +177,14 @@ def add_labels(table: TableLike, sheet: Tables, replace: bool = False) -> pd.Dat
     Returns
     -------
     pandas.DataFrame
-        The table as `read_scores` returns it, with its own labels and the sheets' in `label`.
+        The table as `read_scores` returns it, with its own labels and the sheets' in `label`, and a column
+        for each further criterion. A row that was not drawn, but reads the same as a labeled one, has that
+        label in `known_label`, which only serves later draws.
 
     Raises
     ------
     InputError
-        If a label fits several rows, contradicts another sheet's label, or contradicts the table without
+        If a label fits several rows, contradicts the same rater's, or contradicts the table without
         `replace`; or if none of a sheet's labels belongs to this table.
 
     Examples
@@ -181,5 +196,6 @@ def add_labels(table: TableLike, sheet: Tables, replace: bool = False) -> pd.Dat
     if not replace:
         return read_scores(table, labels=sheet, bounds=ANY_LABEL)
     scores = read_scores(table, bounds=ANY_LABEL)
-    scores["label"] = joined_labels(scores, [open_sheet(it) for it in distinct_inputs([sheet])], replace)
-    return scores
+    sheets = [open_sheet(it) for it in distinct_inputs([sheet])]
+    paths = [it for it in distinct_inputs([table]) if isinstance(it, Path)]
+    return join(scores, sheets, paths, replace=True).table

@@ -20,14 +20,22 @@ def command(
     replace: Annotated[bool, Option("--replace", help="Let the sheets correct the table's labels.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Merge filled sheets into a score table: name the table, then the sheets."""
-    from llmeval.labeling.amend import amend_labels
+    """Merge filled sheets into a score table: name the table or the runs, then the sheets."""
+    from llmeval.labeling.amend import amend_labels, split_arguments
     from llmeval.scores.columns import Layout
 
     options = source.options()
     files = [*(source.files or ()), *filter(None, [options.pop("labels")])]
     if len(files) < 2:
         raise InputError("Name the table and then at least one sheet: llmeval add-labels TABLE SHEET...")
-    added, labeled, file = amend_labels(files[0], files[1:], Layout.from_options(**options), out, replace)
-    sentence = f"Added {counted(added, 'label')} to {file}, which now has {labeled:,}."
-    show({"added": added, "labeled": labeled, "file": file} if as_json else sentence, as_json)
+    done = amend_labels(*split_arguments(files), Layout.from_options(**options), out, replace)
+    if as_json:
+        totals = {name: sum(sum(vars(it)[name].values()) for it in done) for name in ("added", "labeled")}
+        return show(totals | {"file": done[0].file, "tables": done}, as_json)
+    sentences = [
+        f"Added {counted(added, 'label')}{'' if name == 'label' else f' of {name}'} to {it.file}, "
+        f"which now has {it.labeled[name]:,}."
+        for it in done
+        for name, added in it.added.items()
+    ]
+    return show("\n".join(sentences), as_json)

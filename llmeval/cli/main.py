@@ -28,6 +28,7 @@ COMMANDS = (
     "plan",
     "select",
     "add-labels",
+    "agreement",
     "report",
     "ab",
 )

@@ -1,67 +1,157 @@
-"""Put labels into the user's own file, and leave the rest of it as it is."""
+"""Put labels into the user's own files, and leave the rest of them as it is."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from llmeval.errors import InputError
-from llmeval.labeling.edit import edit_cells, numbers_by_row, with_numbers
-from llmeval.labeling.join import joined_labels
-from llmeval.labeling.sheets import is_drawn_sheet, open_sheet
+from llmeval.guard import locked, require_replaceable
+from llmeval.labeling.edit import Changes, edit_cells, numbers_by_row, with_numbers
+from llmeval.labeling.join import Joined, join, label_name
+from llmeval.labeling.ratings import RatingStore, as_ratings
+from llmeval.labeling.sheets import is_drawn_sheet, is_score_table, open_sheet
+from llmeval.labeling.views import row_hashes, views_of
 from llmeval.scores.columns import Layout
 from llmeval.scores.combine import combine
-from llmeval.scores.formats.files import format_of, open_table, table_path
+from llmeval.scores.formats.files import RUN_TABLE, format_of, open_table, table_path
 from llmeval.scores.formats.write import write_table
 from llmeval.scores.load import load_tables
 from llmeval.scores.schema import KNOWN, standard_name
 from llmeval.scores.source import Source
-from llmeval.scores.values import natural_type
+from llmeval.scores.values import natural_type, parse_numbers
+
+
+@dataclass(frozen=True)
+class Amended:
+    file: Path
+    added: dict[str, int]  # By criterion, the cells that changed.
+    labeled: dict[str, int]  # By criterion, the rows that have a label now.
+
+
+def split_arguments(files: Sequence[Path]) -> tuple[list[Path], list[Path]]:
+    """The tables that lead a list of files, and the sheets that follow. The last is never a table."""
+    paths, count = [table_path(it) for it in files], 1
+    while count < len(paths) - 1 and (
+        paths[count].name == RUN_TABLE or is_score_table(open_table(paths[count]).frame)
+    ):
+        count += 1
+    return list({it.resolve(): it for it in paths[:count]}.values()), paths[count:]
 
 
 def amend_labels(
-    path: Path, sheets: Sequence[Path], layout: Layout, out: Path | None = None, replace: bool = False
-) -> tuple[int, int, Path]:
-    """Write the table with the sheets' labels, over itself or to `out`.
+    paths: Sequence[Path],
+    sheets: Sequence[Path],
+    layout: Layout,
+    out: Path | None = None,
+    correct: bool = False,
+) -> list[Amended]:
+    """Write the tables with the sheets' labels, over themselves or to `out`, and store the ratings."""
+    out = out and out.expanduser()
+    if out is not None and [out.resolve()] == [it.resolve() for it in paths]:
+        out = None
+    for target in [out] if out else paths:
+        format_of(target)
+        if any(target.resolve() == sheet.resolve() for sheet in sheets):
+            raise InputError(f"{target} is one of the sheets. Choose another file for the labeled table.")
+    with locked(*([out] if out else paths)):
+        if out is not None:
+            require_replaceable(out, "exists, and may hold labels. Choose another name for --out.")
+        opened = [open_sheet(it, layout.mapped) for it in {it.resolve(): it for it in sheets}.values()]
+        sources, from_logs = load_tables(paths, layout, opened)
+        for source in sources:
+            if is_drawn_sheet(source.frame):
+                raise InputError(
+                    f"{source.name} is a label sheet. Name the score table first, and then the sheets."
+                )
+        if from_logs and out is None:
+            raise InputError(
+                f"{paths[0]} is a log or a folder of parts, and stays. Name a new table with --out."
+            )
+        table = combine(sources)
+        joined = join(table, opened, paths, label_name(sources), correct)
+        if out is None:
+            return _in_place(paths, sources, layout, table, joined)
+        if from_logs or len(sources) > 1:
+            labeled = table.assign(**{name: joined.table[name] for name in joined.columns})
+        else:
+            changes = _changes(sources[0], table, joined)
+            labeled = _relabeled(
+                open_table(paths[0], layout.expected()), changes, sources[0].frame["model"], out
+            )
+        write_table(labeled, out)
+        if len(kept := pd.concat([joined.stored, joined.added])):
+            RatingStore(out).add(as_ratings(kept))
+        return [_summary(out, table, joined, np.arange(len(table)))]
 
-    Returns the number of labels that changed, the number there are now, and the file.
-    """
-    path = table_path(path)
-    target = path if out is None else out.expanduser()
-    if any(target.resolve() == sheet.resolve() for sheet in sheets):
-        raise InputError(f"{target} is one of the sheets. Choose another file for --out.")
-    opened = [open_sheet(sheet, layout.mapped) for sheet in sheets]
-    sources, from_logs = load_tables([path], layout, opened)
-    rows, column = sources[0].frame, sources[0].written_as.get("label", "label")
-    if is_drawn_sheet(rows):
-        raise InputError(f"{path} is a label sheet. Name the score table first, and then the sheets.")
-    # Combining checks the rows against each other; a plain table then keeps even its duplicates.
-    combined = combine(sources)
-    table = combined if from_logs else rows
-    labels = joined_labels(table, opened, replace)
-    changed = ~np.isnan(labels) & (labels != table["label"].to_numpy())
-    new = numbers_by_row(table.index[changed], labels[changed])
-    in_place = target.resolve() == path.resolve()
-    if from_logs and in_place:
-        raise InputError(f"{path} is another tool's log, and stays as it is. Name a new table with --out.")
-    if from_logs:
-        write_table(table.assign(label=labels), target)
-    elif not in_place:
-        source = open_table(path, layout.expected())
-        write_table(_relabeled(source, column, new, rows["model"], target), target)
-    elif new:
-        edit_cells(path, layout, {column: new})
-    return len(new), int(np.count_nonzero(~np.isnan(labels))), target
+
+def _in_place(
+    paths: Sequence[Path], sources: Sequence[Source], layout: Layout, table: pd.DataFrame, joined: Joined
+) -> list[Amended]:
+    all_changes = [_changes(source, table, joined) for source in sources]
+    done = []
+    for number, (path, source, changes) in enumerate(zip(paths, sources, all_changes, strict=True)):
+        rows = np.unique(_positions(source, table))
+        views = [
+            views_of(table.take(rows), it).hashes for it in joined.added["show"].unique() if len(paths) > 1
+        ]
+        added = joined.added[joined.added["view"].isin(np.concatenate(views))] if views else joined.added
+        outdated = joined.outdated["id"][joined.outdated["store"] == number]
+        # The ratings go first: if the table's turn never comes, repeating the command completes it.
+        store = RatingStore(path)
+        ids = store.add(as_ratings(added), outdated) if len(added) or len(outdated) else []
+        try:
+            if any(changes.values()):
+                edit_cells(path, layout, changes)
+        except InputError:
+            if ids:
+                store.add([], ids)
+            raise
+        done.append(_summary(path, table, joined, rows))
+    return done
 
 
-def _relabeled(
-    source: Source, column: str, new: Mapping[int, float], models: pd.Series, target: Path
-) -> pd.DataFrame:
+def _positions(source: Source, table: pd.DataFrame) -> np.ndarray:
+    """Where the combined table has each of the source's rows, duplicates included."""
+    return pd.Index(row_hashes(table)).get_indexer(pd.Index(row_hashes(source.frame)))
+
+
+def _changed(table: pd.DataFrame, joined: Joined, column: str) -> np.ndarray:
+    held = parse_numbers(table[column])[0] if column in table else np.nan
+    return np.asarray(joined.table[column].notna() & (joined.table[column] != held))
+
+
+def _changes(source: Source, table: pd.DataFrame, joined: Joined) -> Changes:
+    at, changes = _positions(source, table), {}
+    for column in joined.columns:
+        changed = _changed(table, joined, column)[at]
+        if "rater" in source.frame and pd.Series(at[changed]).duplicated().any():
+            raise InputError(
+                f"{source.name} has a row for each rater, whose ratings this would overwrite. Add the new "
+                "ratings to it as rows, with true in a column named adjudicated for those that are final."
+            )
+        values = joined.table[column].to_numpy()[at][changed]
+        changes[source.written_as.get(column, column)] = numbers_by_row(source.frame.index[changed], values)
+    return changes
+
+
+def _summary(file: Path, table: pd.DataFrame, joined: Joined, rows: np.ndarray) -> Amended:
+    columns = joined.columns or ["label"]
+    return Amended(
+        file,
+        {name: int(_changed(table, joined, name)[rows].sum()) for name in columns},
+        {name: int(joined.table[name].take(rows).count()) for name in columns},
+    )
+
+
+def _relabeled(source: Source, changes: Changes, models: pd.Series, target: Path) -> pd.DataFrame:
     frame = source.frame
-    frame[column] = with_numbers(frame.get(column, pd.Series(np.nan, frame.index)), new)
+    for column, new in changes.items():
+        frame[column] = with_numbers(frame.get(column, pd.Series(np.nan, frame.index)), new)
     if source.untyped and format_of(target) not in ("csv", "tsv"):
-        for name in [name for name in frame.columns if name == column or standard_name(name) not in KNOWN]:
+        for name in [name for name in frame.columns if name in changes or standard_name(name) not in KNOWN]:
             frame[name] = natural_type(frame[name])
     # A model named after its file must keep that name in another.
     if models.nunique() == 1 and "model" not in map(standard_name, frame.columns):

@@ -11,6 +11,8 @@ from llmeval.scores.source import Source
 from llmeval.scores.values import parse_numbers
 
 _SCORE_TYPES = ("choices", "rating", "number")
+# In a Pairwise control, a second click on a side leaves neither chosen.
+_SIDES = {"left": 1, "right": 0, "none": None}
 _BOOKKEEPING = {
     "id",
     "key",
@@ -24,15 +26,31 @@ _BOOKKEEPING = {
 
 
 def _answer(value: Any) -> Any:
-    """The one choice, rating or number in a control's value; anything else as it is."""
+    """The one choice, rating, number or side in a control's value; anything else as it is."""
     if isinstance(value, str) and value.startswith(("[{", "{")):
         with suppress(ValueError):
             value = json.loads(value)
     if isinstance(value, list) and len(value) == 1:
         return _answer(value[0])
+    if isinstance(value, dict) and isinstance(side := value.get("selected"), str):
+        return _SIDES.get(side, side)
     if isinstance(value, dict):
         return next((_answer(value[kind]) for kind in _SCORE_TYPES if kind in value), value)
     return value
+
+
+def _about(annotation: dict[str, Any], results: list[dict[str, Any]]) -> dict[str, Any]:
+    """Who made an annotation, whether it is final, and what they wrote."""
+    if not annotation:
+        return {}
+    who = annotation.get("completed_by")
+    if isinstance(who, dict):
+        who = who.get("email") or who.get("id")
+    values = [it.get("value") for it in results if it.get("type") == "textarea"]
+    texts = [_answer(it.get("text")) for it in values if isinstance(it, dict)]
+    comment = "\n".join(map(str, filter(None, texts))) or None
+    about = {"rater": who, "adjudicated": annotation.get("ground_truth"), "comment": comment}
+    return {name: it for name, it in about.items() if it}
 
 
 def _unnest(source: Source) -> list[str]:
@@ -44,14 +62,15 @@ def _unnest(source: Source) -> list[str]:
         data = {name: value for name, value in data.items() if standard_name(name) != "label"}
         listed = annotations if isinstance(annotations, list) else []
         done = [it for it in listed if isinstance(it, dict) and not it.get("was_cancelled")]
-        for annotation in [it for it in done if it.get("ground_truth")] or done or [{}]:
+        for annotation in done or [{}]:
+            results = [it for it in annotation.get("result") or () if isinstance(it, dict)]
             answers = {
                 result["from_name"]: _answer(result.get("value"))
-                for result in annotation.get("result") or ()
-                if isinstance(result, dict) and "from_name" in result and result.get("type") != "textarea"
+                for result in results
+                if "from_name" in result and result.get("type") != "textarea"
             }
             controls |= dict.fromkeys(answers)
-            rows.append(data | answers)
+            rows.append(data | _about(annotation, results) | answers)
             numbers.append(number)
     source.frame = pd.DataFrame(rows, pd.Index(numbers), dtype=object)
     if not controls:
@@ -60,13 +79,13 @@ def _unnest(source: Source) -> list[str]:
     return list(controls)
 
 
-def flatten(source: Source) -> list[str]:
+def flatten(source: Source) -> list[str] | None:
     """If the source came from Label Studio, flatten it and return the columns that may hold its labels."""
     frame = source.frame
     if "data" in frame.columns and len(frame) and all(isinstance(it, dict) for it in frame["data"]):
         return _unnest(source)
     if not {"annotation_id", "annotator"} <= set(frame.columns):
-        return []
+        return None
     controls = []
     for name in frame.columns:
         standard = standard_name(name)
@@ -76,4 +95,5 @@ def flatten(source: Source) -> list[str]:
                 where=frame[name].notna().to_numpy()
             ):
                 controls.append(name)
+    frame["rater"] = frame["annotator"]
     return controls

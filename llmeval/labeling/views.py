@@ -6,7 +6,7 @@ if they differ only in line endings and in the white space around them.
 
 import hashlib
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal, cast, get_args
 
 import numpy as np
 import pandas as pd
@@ -26,13 +26,14 @@ _ABSENT = np.uint64(0)
 
 @dataclass(frozen=True)
 class Views:
-    """By row: the view's 64-bit hash, and whether a battle shows its opponent's response first.
+    """By row: the view's 64-bit hash, whether a battle shows the opponent first, and whether it has texts.
 
     Sheets and stores of ratings hold these hashes, so the way to compute them must not change.
     """
 
     hashes: Hashes
     swapped: Bools
+    seen: Bools
 
     def codes(self) -> Ints:
         """The views numbered from 0, in the order in which they first appear."""
@@ -43,7 +44,7 @@ class Views:
         return [f"v{it:016x}" for it in self.hashes.tolist()]
 
     def take(self, rows: Ints | Bools) -> "Views":
-        return Views(self.hashes[rows], self.swapped[rows])
+        return Views(self.hashes[rows], self.swapped[rows], self.seen[rows])
 
     def oriented(self, labels: Floats) -> Floats:
         """Turn the rows' labels into their views' labels, or back: a swapped battle's win is a loss."""
@@ -79,7 +80,12 @@ def views_of(table: pd.DataFrame, show: Show = "response") -> Views:
         swapped[alike] = _by_ids(table, alike, ROW_KEY) % 2 == 1
     if unseen.any():
         hashes[unseen] = _mixed(hashes[unseen], _by_ids(table, unseen, ROW_KEY))
-    return Views(hashes, swapped)
+    return Views(hashes, swapped, ~unseen)
+
+
+def row_hashes(table: pd.DataFrame) -> Hashes:
+    """A hash of each row's ids."""
+    return _by_ids(table, np.ones(len(table), bool), ROW_KEY)
 
 
 def shown_texts(table: pd.DataFrame, show: Show = "response") -> pd.DataFrame:
@@ -98,7 +104,7 @@ def shown_texts(table: pd.DataFrame, show: Show = "response") -> pd.DataFrame:
     }
     texts = {}
     for name, columns in choices.items():
-        match [as_text(table[it]) for it in columns if it in table]:
+        match [_as_typed(table[it]) for it in columns if it in table]:
             case [only]:
                 texts[name] = only
             case [best, other]:
@@ -106,12 +112,18 @@ def shown_texts(table: pd.DataFrame, show: Show = "response") -> pd.DataFrame:
     return pd.DataFrame(texts, table.index, copy=False)
 
 
+def _as_typed(column: pd.Series) -> pd.Series:
+    """One blank cell makes a reader take a column of whole numbers for decimals."""
+    return as_text(column).str.removesuffix(".0") if column.dtype.kind == "f" else as_text(column)
+
+
 def _hashed(table: pd.DataFrame, name: str) -> Hashes:
     if name not in table:
         return np.full(len(table), _ABSENT)
     codes, distinct = as_text(table[name]).factorize()
+    texts = cast(list[str], distinct.tolist())
     digests = b"".join(
-        hashlib.sha256(text.strip().replace("\r\n", "\n").encode()).digest()[:8] for text in distinct.tolist()
+        hashlib.sha256(text.strip().replace("\r\n", "\n").encode()).digest()[:8] for text in texts
     )
     hashes = np.append(np.frombuffer(digests, "<u8"), _ABSENT)
     # CSV cannot tell an empty text from none, and a view must outlast a change of format.

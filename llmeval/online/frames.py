@@ -11,14 +11,14 @@ from llmeval.analysis.sequential.evidence import label_bounds
 from llmeval.betting.live import runs_of
 from llmeval.errors import InputError
 from llmeval.labeling.join import joined_labels
-from llmeval.labeling.sheets import row_keys
+from llmeval.labeling.sheets import Sheet, row_keys
+from llmeval.labeling.views import VIEW_COLUMNS
 from llmeval.online.ledger import Design, Ledger
 from llmeval.online.store import last_id
 from llmeval.online.traffic import SPLIT, Delivery, arrivals, judge_names, unpack_scores
 from llmeval.sampling.periods import balancing_weights
 from llmeval.scores.clean import check_bounds
 from llmeval.scores.schema import judge_columns
-from llmeval.scores.source import Source
 from llmeval.scores.values import as_text
 
 _OWN_COLUMNS = ("task", "item", "model", SPLIT, "label", "label_prob")
@@ -92,14 +92,14 @@ def frame_of(
     return frame.loc[:, ~frame.columns.duplicated()]
 
 
-def labels_in(sheets: Sequence[Source], db: sqlite3.Connection, design: Design) -> list[tuple[int, float]]:
+def labels_in(sheets: Sequence[Sheet], db: sqlite3.Connection, design: Design) -> list[tuple[int, float]]:
     """Each label's row. One that is out of bounds, has no row or contradicts another refuses them all."""
     items = [
         item for sheet in sheets if "item" in sheet.frame.columns for item in sheet.frame["item"].tolist()
     ]
     keyed = any("key" in sheet.frame.columns for sheet in sheets)
     where = "item IN among" + " OR id IN (SELECT row FROM requests)" * keyed
-    rows = frame_of(db, design, where, items).filter(["task", "item", "model", "response"])
+    rows = frame_of(db, design, where, items).filter(["task", "item", "model", *VIEW_COLUMNS])
     known = (rows.assign(key=row_keys(rows)) if keyed else rows).filter(["task", "item", "model", "key"])
     for sheet in sheets:
         check_bounds(sheet, label_bounds(design))

@@ -11,6 +11,7 @@ from llmeval.arrays import Bools, Ints
 from llmeval.errors import InputError
 from llmeval.scores.duplicates import first_rows, id_codes
 from llmeval.scores.questions import check_prompts, check_questions
+from llmeval.scores.raters import pool_raters
 from llmeval.scores.schema import DIGESTS, ROW_KEY, question_hash
 from llmeval.scores.source import Source, shown
 from llmeval.scores.values import as_text
@@ -46,7 +47,10 @@ def combine(sources: Sequence[Source]) -> pd.DataFrame:
     check_prompts(sources, items)
     check_questions(table, items, locate)
     others = [name for name in ("model", "sample", "opponent") if name in table.columns]
-    return _without_duplicates(table, first_rows(id_codes(table, others, items)), locate)
+    table = pool_raters(table)
+    kept = table.index
+    firsts = first_rows(id_codes(table, others, items if len(kept) == len(items) else items[kept]))
+    return _without_duplicates(table.reset_index(drop=True), firsts, lambda at: locate(kept[at]))
 
 
 def _question_hashes(questions: pd.Series) -> pd.Series:

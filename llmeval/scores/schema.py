@@ -23,6 +23,10 @@ UNIT_COLUMNS = (*USER_COLUMNS, *QUESTION_COLUMNS)
 ANALYSED = frozenset(
     (*IDS, *DIGESTS, *ROUND_COLUMNS, "sample", "label", "label_prob", "weight", "status", "question_hash")
 )
+# A JSON object of each rater's rating, beside the label that is their mean.
+RATINGS = "ratings_by_rater"
+KNOWN_LABEL = "known_label"
+ANALYSED |= {"rater", "adjudicated", RATINGS, KNOWN_LABEL}
 KNOWN = ANALYSED | frozenset(TEXTS)
 
 

@@ -22,7 +22,8 @@ def test_only_the_label_cells_of_a_csv_change(cli, saved, sheet):
 
 def test_a_label_column_is_added(cli, saved, sheet):
     path = saved("item,judge\n1,0.5\n\n2,0.25\n")
-    assert cli("add-labels", path, sheet, "--json").json() == {"added": 1, "labeled": 1, "file": str(path)}
+    done = cli("add-labels", path, sheet, "--json").json()
+    assert (done["added"], done["labeled"], done["file"]) == (1, 1, str(path))
     assert path.read_text() == "item,judge,label\n1,0.5,\n\n2,0.25,0\n"
     assert cli("add-labels", path, sheet, "--json").json()["added"] == 0
 

@@ -1,4 +1,5 @@
 import json
+from unittest.mock import ANY
 
 import pandas as pd
 import pytest
@@ -98,7 +99,9 @@ def test_label_studio_flat(tmp_path, suffix, answer, value):
         "note": "Fine.",
     }
     write_table(pd.DataFrame([row | {"quality": answer}]), path := tmp_path / f"export.{suffix}")
-    assert open_sheet(path).frame.to_dict("records") == [{"item": "2", "model": "new", "label": value}]
+    assert open_sheet(path).frame.to_dict("records") == [
+        {"item": "2", "model": "new", "label": value, "rater": ANY}
+    ]
 
 
 def test_label_studio_with_several_questions(data_dir):
@@ -145,7 +148,7 @@ def filled_sheet(rows, folder):
 def test_labels_of_responses_that_changed_are_left_out(tmp_path, table, caplog, keep, shown):
     sheet = filled_sheet(table, tmp_path)
     if shown == "garbled":
-        sheet["response"] = ["#NAME?", "2-Jan", *sheet["response"][2:].str[:16]]
+        sheet["response"] = ["#NAME?", None, *sheet["response"][2:].str[:16]]
     if shown == "removed":
         del sheet["response"]
     table["response"] = table["response"] + ["", "\r\n", "!", "s"]
@@ -169,6 +172,7 @@ def test_the_responses_that_stayed_the_same_are_no_sample_of_a_model(tmp_path, c
 def test_a_battle_whose_other_side_changed_takes_no_label(tmp_path, table):
     battles = table[2:].assign(opponent="old", opponent_response=["A", "B"])
     sheet = filled_sheet(battles, tmp_path)
+    sheet["label"] = sheet["opponent_response"].isin(["A", "B"])
     assert labels(read_scores(battles, labels=sheet, keep=())) == [1, 1]
     with pytest.raises(InputError, match=r"1 of 2 labels.*other 1 label would be no random sample"):
         read_scores(battles.assign(opponent_response="B"), labels=sheet, keep=())
