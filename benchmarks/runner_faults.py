@@ -94,7 +94,7 @@ def main():
                 allowed, told = disturb(server, folder)
                 if disturb is not faults:
                     finish(start(server, folder), 0)
-            tables.append(pd.read_parquet(folder / "scores.parquet"))
+            tables.append(pd.read_parquet(folder / "scores.parquet").drop(columns="latency"))
             print(f"{disturb.__name__}: {told}")
             print(
                 f"  same table: {tables[-1].equals(tables[0])}; {server.repeats} repeats (at most {allowed})"

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -102,6 +103,10 @@ def _other_columns(table: Source, definition: TaskFile, placeholders: list[str])
             raise InputError(
                 f"prompt.template has {{{name}}}, and {table.name} has no such column. "
                 f"Write {{{close[0]}}}, or leave out the braces."
+            )
+        if len(name) > 1 and name.isidentifier() and folded(name) not in with_a_role:
+            logging.getLogger("llmeval").warning(
+                f"{table.name} has no column {name!r}, so {{{name}}} in prompt.template is sent as it stands."
             )
     return others
 

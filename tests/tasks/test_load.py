@@ -176,6 +176,16 @@ def test_a_misspelled_column_in_the_prompt_is_refused(tmp_path):
         load_task(task, data=data)
 
 
+def test_a_word_in_braces_that_is_no_column_is_pointed_out(tmp_path, caplog):
+    data = write(tmp_path / "rows.csv", "question,topic\nWho?,People\n")
+    task = load_task(
+        write(tmp_path / "mine.toml", '[prompt]\ntemplate = "{context} {x} {question}"'), data=data
+    )
+    assert task.prompt.fill(task.items[0]) == "{context} {x} Who?"
+    (note,) = caplog.messages
+    assert "no column 'context'" in note
+
+
 def test_prompts_keep_braces_and_never_show_the_item(tmp_path):
     question = r"Is \frac{a}{b} {options} or {0} or \1?"
     task = load_task("gsm8k", data=write(tmp_path / "q.jsonl", [{"question": question, "answer": "1"}]))
