@@ -38,6 +38,14 @@ def command(*arguments):
     return time.perf_counter() - start, peak_gigabytes(done.stderr), done.stdout
 
 
+def cpu_command(*arguments):
+    """(CPU seconds, peak gigabytes) of one `llmeval` process. Other work changes these little."""
+    before = os.times()
+    peak = command(*arguments)[1]
+    after = os.times()
+    return after.children_user + after.children_system - before.children_user - before.children_system, peak
+
+
 def peak_gigabytes(status):
     return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e9
 
@@ -74,7 +82,7 @@ def growth(folder):
         for name, options in jobs.items():
             if name == "add-labels":
                 pd.read_csv(options[0]).assign(label=1).to_csv(options[0], index=False)
-            seconds.setdefault(name, []).append(command(*name.split(), path, *options)[0])
+            seconds.setdefault(name, []).append(cpu_command(*name.split(), path, *options)[0])
     for name, (small, large) in seconds.items():
         print(
             f"{name:22} {small:5.1f} s; ten times the rows {large:5.1f} s: {large / small:4.1f}x; target 12"
@@ -84,7 +92,7 @@ def growth(folder):
 def memory(folder):
     path = write_parquet(folder / "ten.parquet", 10_000_000)
     for arguments in (["estimate"], ["compare", *PAIR]):
-        seconds, peak, _ = command(*arguments, path)
+        seconds, peak = cpu_command(*arguments, path)
         print(f"{arguments[0]}, ten million rows: {seconds:.1f} s, {peak:.2f} GB; target 2.5")
 
 

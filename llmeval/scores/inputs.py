@@ -1,5 +1,6 @@
 """Turn what the user names into tables, each with a model column."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from llmeval.errors import InputError
 from llmeval.scores.clean import clean_ids
 from llmeval.scores.columns import note_lookalikes
 from llmeval.scores.formats.files import RUN_TABLE, bare_path, table_path
+from llmeval.scores.schema import SUMMARY
 from llmeval.scores.source import Source, Tables
 
 
@@ -44,9 +46,22 @@ def require_rows(source: Source) -> None:
         raise InputError(f"{source.name} is empty: it has no rows. It needs one for each response.")
 
 
+def _refuse_summary(source: Source) -> None:
+    """A spreadsheet's row of averages is left out on reading. From another table, the user removes it."""
+    items = source.frame.get("item")
+    if items is None or not len(items) or not re.fullmatch(SUMMARY, items.iloc[-1]):
+        return
+    named = items.str.fullmatch(SUMMARY).to_numpy(bool)
+    if not named.all() and items[~named].str.contains("[0-9]").all():
+        source.refuse(
+            named, "item", "{} looks like a summary of the other rows. Remove the row, or rename it."
+        )
+
+
 def identify_rows(source: Source, model: str, is_file: bool) -> None:
     """Clean the ids, and call the model `model` if the table does not name it."""
     clean_ids(source)
+    _refuse_summary(source)
     if is_file:
         note_lookalikes(source)
     if "model" not in source.frame.columns:

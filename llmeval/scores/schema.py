@@ -28,6 +28,11 @@ RATINGS = "ratings_by_rater"
 KNOWN_LABEL = "known_label"
 ANALYSED |= {"rater", "adjudicated", RATINGS, KNOWN_LABEL}
 KNOWN = ANALYSED | frozenset(TEXTS)
+# What people call the rows that they add below a table.
+SUMMARY = (
+    r"(?i)\s*(?:(?:grand |sub)?totals?|sum|average|avg|mean|median|overall|std|std\.? ?dev|min|max|count)"
+    r"(?: score| accuracy)?[.:]?\s*"
+)
 
 
 def is_judge_name(name: object) -> bool:

@@ -101,6 +101,14 @@ def test_a_row_of_averages_is_no_response(saved, rows, items):
     assert read_scores(saved("item,model,label\n" + rows))["item"].tolist() == items
 
 
+def test_a_row_of_averages_far_down_or_in_a_frame(saved):
+    rows = "".join(f"r{n},{n % 2}\n" for n in range(LONG)) + "Average,0.5\n"
+    path = saved("name,label\n" + rows)
+    assert len(read_scores(path, keep=())) == len(read_scores(path, item_column="name")) == LONG
+    with pytest.raises(InputError, match="'Average' looks like a summary"):
+        read_scores(pd.read_csv(path), item_column="name")
+
+
 def test_a_model_may_be_named_mean(saved):
     assert len(read_scores(saved("model,item,label\nm1,1,1\nm1,2,1\nmean,1,0\nmean,2,1\n"))) == 4
 

@@ -19,7 +19,7 @@ from llmeval.arrays import Bools
 from llmeval.errors import InputError
 from llmeval.scores.formats.columnar import BLOCK_BYTES, byte_stream, is_zipped
 from llmeval.scores.formats.limits import CHUNK_BYTES, check_gzip, check_width, reading
-from llmeval.scores.schema import ANALYSED, KNOWN, folded, is_judge_name, standard_name
+from llmeval.scores.schema import ANALYSED, KNOWN, SUMMARY, folded, is_judge_name, standard_name
 from llmeval.scores.source import HEAD_ROWS, Chooser, Source
 
 Row = Sequence[str]
@@ -30,12 +30,7 @@ _TITLE_ROWS = 50
 _LONGEST_NAME = 200
 # What a spreadsheet would run. The writer puts an apostrophe in front, and the reader takes it off.
 FORMULA = r"'*(?:[\t\r]|\s*[=+\-@＝＋－＠])"
-# What people call the rows that they add below a table.
-_SUMMARY = (
-    r"(?i)\s*(?:(?:grand |sub)?totals?|sum|average|avg|mean|median|overall|std|std\.? ?dev|min|max|count)"
-    r"(?: score| accuracy)?[.:]?\s*"
-)
-# Rows at the end that are searched for such names.
+# Rows at the end that are searched for names such as Average.
 _SUMMARY_ROWS = 10
 
 notes = logging.getLogger("llmeval")
@@ -103,9 +98,9 @@ def _summary_rows(column: pd.Series) -> Bools:
     """The last rows with names such as Average, and any such row among items that are numbered."""
     found = np.zeros(len(column), bool)
     numbered = standard_name(column.name) == "item" and any(map(str.isdigit, str(column.iloc[0])))
-    if not numbered and not column.tail(_SUMMARY_ROWS).str.fullmatch(_SUMMARY).any():
+    if not numbered and not column.tail(_SUMMARY_ROWS).str.fullmatch(SUMMARY).any():
         return found
-    named = column.str.fullmatch(_SUMMARY).to_numpy(bool)
+    named = column.str.fullmatch(SUMMARY).to_numpy(bool)
     if numbered and named.any() and column[~named].dropna().str.contains("[0-9]").all():
         return named
     # A name that comes twice is that of a model or a task.
@@ -114,7 +109,7 @@ def _summary_rows(column: pd.Series) -> Bools:
     return last
 
 
-def trimmed(name: str, frame: pd.DataFrame) -> pd.DataFrame:
+def trimmed(name: str, frame: pd.DataFrame, expected: Collection[str]) -> pd.DataFrame:
     """Without a spreadsheet's empty columns and its rows of totals and averages."""
     for column in frame.columns.tolist():
         if column.startswith("unnamed_") and not frame[column].count():
@@ -122,7 +117,8 @@ def trimmed(name: str, frame: pd.DataFrame) -> pd.DataFrame:
     if len(frame) < 2:
         return frame
     summaries = np.zeros(len(frame), bool)
-    for column in [it for at, it in enumerate(frame.columns) if not at or standard_name(it) == "item"]:
+    ids = {"item", *map(folded, expected)}
+    for column in [it for at, it in enumerate(frame.columns) if not at or folded(it) in ids]:
         summaries |= _summary_rows(frame[column])
     if summaries.any():
         others = f" ({summaries.sum():,} rows in all)" * int(summaries.sum() > 1)
@@ -235,6 +231,9 @@ def read_delimited(path: Path, expected: Collection[str], choose: Chooser | None
     read = _by_python
     if len(rows) == HEAD_ROWS:
         wanted = (choose and list(choose(head))) or list(head.columns)
+        if head.columns[0].startswith("unnamed_") or "item" not in map(standard_name, wanted):
+            # Only the first column would show a row of averages.
+            wanted = list(dict.fromkeys([head.columns[0], *wanted]))
         plain = not dialect.spaced and not any("\n" in "".join(row) for row in (*title, header))
         if plain and _quotes_are_regular(path, dialect.separator):
             with suppress(pa.ArrowInvalid):
@@ -245,7 +244,7 @@ def read_delimited(path: Path, expected: Collection[str], choose: Chooser | None
         frame = frame[~empty_or_header] if empty_or_header.any() else frame
     for column in frame.columns:
         frame[column] = _unescaped(frame[column])
-    frame = trimmed(name, frame)
+    frame = trimmed(name, frame, expected)
     numbers = frame.index
 
     def stream(column: str) -> Iterator[pd.Series]:

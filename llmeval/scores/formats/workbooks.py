@@ -72,7 +72,7 @@ def read_workbook(path: Path, expected: Collection[str]) -> Source:
         )
     grid, top = sheets[titles[0]], found[titles[0]][1]
     frame = grid_frame(str(path), grid[top], grid[top + 1 :], top + 2)
-    return Source(str(path), trimmed(str(path), frame), list(frame.columns), untyped=True)
+    return Source(str(path), trimmed(str(path), frame, expected), list(frame.columns), untyped=True)
 
 
 def write_workbook(table: pd.DataFrame, file: IO[bytes], path: Path) -> None:

@@ -175,7 +175,7 @@ def _repeats(document: Any) -> int:
 
 def read_results(path: Path, document: Any) -> list[Log]:
     summary = document["results"] if is_results(document) else {"version": _VERSION, "results": document}
-    if summary["version"] != _VERSION:
+    if int(summary["version"]) != _VERSION:
         raise InputError(
             f"{path} has version {summary['version']} of promptfoo's results, and llmeval reads version "
             f"{_VERSION}. Export it again with a current promptfoo."
