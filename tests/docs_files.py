@@ -49,6 +49,9 @@ def _sheets(_):
     labels[:20].to_excel("filled.xlsx", index=False)
     labels[20:40].to_csv("a.csv", index=False)
     labels[40:].to_json("b.json", orient="records")
+    rated = pd.concat([labels.assign(rater=name) for name in ("first", "second")], ignore_index=True)
+    rated.loc[[3, 17, 40], "label"] = 1 - rated["label"]
+    rated.to_csv("rated.csv", index=False)
 
 
 def _logs(_):
@@ -91,8 +94,8 @@ FILES = {
     "docs/other-harnesses.md": _logs,
     "docs/runs.md": _responses("run.toml"),
     "docs/scale.md": _demo,
-    "docs/score-table.md": _sheets,
     "docs/sequential.md": _demo,
+    "docs/sheets.md": _sheets,
     "docs/shift-tests.md": lambda _: scores(200).to_csv("scores.csv", index=False),
     "docs/tasks.md": _responses("invoices.toml"),
 }
