@@ -1,6 +1,7 @@
 """How each judge errs on each model, and what it is worth."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,19 +10,19 @@ import pandas as pd
 
 from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.table.groups import Group, groups
-from llmeval.analysis.table.opening import ScoreTable, open_table, value_range
+from llmeval.analysis.table.opening import ScoreTable, Table, open_table, value_range
 from llmeval.arrays import Bounds, Floats
 from llmeval.errors import InputError
 from llmeval.sampling.series import Rows, Series, correlation
 from llmeval.stats.contrast import Joint
-from llmeval.stats.diagnostics import calibration_curve, calibration_slope, error_rates
-from llmeval.stats.estimator import fit_series
-from llmeval.stats.mean import estimate_series, summarise
-from llmeval.stats.options import Options
+from llmeval.stats.diagnostics import calibration_curve, calibration_slope, error_rates, ties_with_best
+from llmeval.stats.estimator import MIN_LABELED, Fit, fit_series
+from llmeval.stats.leakage import copy_note
 
 _COLUMNS = (
     *("model", "judge", "n_labeled", "failure_rate", "judge_mean", "bias", "correlation", "agreement"),
-    *("false_accept_rate", "false_reject_rate", "slope", "slope_se", "labels_saved", "note", "curve"),
+    *("false_accept_rate", "false_reject_rate", "slope", "slope_se", "labels_saved", "standing"),
+    *("note", "curve"),
 )
 # A gain in precision below this is not worth a judge's calls.
 HELPFUL_GAIN = 1.1
@@ -61,6 +62,7 @@ def diagnose(table: ScoreTable, *, bounds: Bounds | None = None, seed: int = 0) 
         false_reject_rate  the share of passing responses that it fails
         slope, slope_se    of the label on the held-out calibrated score: 1 if calibration works
         labels_saved       how many more labels would give the same precision without this judge
+        standing           over all models: "best", "tied for best", "helps" or "adds little"
         note               why it adds little, if it does
         curve              up to ten bins of the score: `count`, `score`, `calibrated` and `label`
 
@@ -71,51 +73,98 @@ def diagnose(table: ScoreTable, *, bounds: Bounds | None = None, seed: int = 0) 
        agreement  false_accept_rate  false_reject_rate
     0       0.75                0.5                0.0
     """
-    opened = open_table(table, AnalysisOptions.among(locals())).answered()[0]
+    opened = open_table(table, AnalysisOptions.among(locals()))
     opened.log_left_out()
+    return diagnose_table(opened)
+
+
+def diagnose_table(table: Table) -> pd.DataFrame:
+    """`diagnose`, for an opened table. A bias is measured from the estimate that its options give."""
+    opened = table.answered()[0]
     judges = [column.name for column in opened.columns if column.kind == "judge"]
-    found = groups(opened)
-    scale = opened.options.bounds or value_range(
-        np.concatenate([[], *(it.series.core.labels for it in found)])
-    )
-    records = [
-        {"model": group.key[0], "judge": judge, **_diagnosis(group, judge, opened.options, scale)}
-        for group in found
-        for judge in judges
-    ]
-    return pd.DataFrame(records, columns=list(_COLUMNS))
+    scale = opened.options.bounds or opened.label_range
+    records = [record for group in groups(opened) for record in _diagnoses(group, judges, opened, scale)]
+    found = pd.DataFrame(records, columns=[*_COLUMNS, "on_scale", "variances"])
+    # A judge that shares the labels' scale on one model does on all, even where its scores stray or bunch.
+    on_scale = found["on_scale"].eq(True).groupby(found["judge"]).transform("any")
+    found = found.assign(bias=found["bias"].where(on_scale), standing=found["judge"].map(_standings(found)))
+    return found[list(_COLUMNS)]
 
 
-def _diagnosis(group: Group, judge: str, options: Options, scale: Bounds) -> dict[str, Any]:
-    counts = {"n_labeled": group.n_labeled, "curve": []}
-    if judge not in group.judges:
-        return {**counts, "failure_rate": 1.0, "note": "It scored none of this model's responses."}
-    series = _with_one_judge(group.series, judge)
-    parts = np.array(series.collect(_score_summary))
-    mass, scored, total = parts[:, :3].sum(axis=0)
-    least, most = parts[:, 3].min(), parts[:, 4].max()
-    counts |= {"failure_rate": max(1 - scored / mass, 0.0), "judge_mean": total / scored}
+def _diagnoses(group: Group, judges: Sequence[str], table: Table, scale: Bounds) -> list[dict[str, Any]]:
+    """One model's. How its labels were drawn is worked out once, from all judges."""
+    series, options = group.series.doubted or group.series, table.options
+    place = {column.name: at for at, column in enumerate(series.columns)}
+    refusal = ""
     try:
-        fit = fit_series(series, options)
-        alone = estimate_series(replace(series, predictive=False), options)
+        whole = fit_series(group.series, options)
+        estimate, options = Joint([whole], options).mean().reported, replace(options, method="auto")
+        alone = fit_series(replace(group.series, predictive=False), options, whole.drawn)
+        se_alone = Joint([alone], options).mean().se
     except InputError as error:
-        return {**counts, "note": str(error)}
-    result = summarise(fit, Joint([fit], options).mean())
-    rows = fit.calibrator.rows
+        refusal = str(error)
+    records = []
+    for judge in judges:
+        record: dict[str, Any] = {"model": group.key[0], "judge": judge, "n_labeled": group.n_labeled}
+        records.append(record)
+        record |= {"curve": [], "failure_rate": 1.0, "note": "It scored none of this model's responses."}
+        if judge not in place:
+            continue
+        own = _with_one_column(series, place[judge])
+        parts = np.array(own.collect(_score_summary))
+        mass, scored, total = parts[:, :3].sum(axis=0)
+        record |= {"failure_rate": max(1 - scored / mass, 0.0), "judge_mean": total / scored, "note": refusal}
+        if refusal:
+            continue
+        copies = group.key[0] in table.copied.get(judge, ())
+        fit = fit_series(replace(own, predictive=not copies), options, whole.drawn)
+        least, most = parts[:, 3].min(), parts[:, 4].max()
+        record |= _figures(fit, se_alone, (least, most), scale)
+        record["bias"] = total / scored - estimate
+        alike = np.ptp(fit.calibrator.rows.labels) == 0
+        record["note"] = (
+            copy_note("It") if copies else _why_not(record, least == most, fit.n_unlabeled, alike)
+        )
+    return records
+
+
+def _figures(fit: Fit, se_alone: float, score_range: Bounds, scale: Bounds) -> dict[str, Any]:
+    rows, uncertainty = fit.calibrator.rows, Joint([fit], fit.options).mean()
     # With nothing unlabeled the estimate needs no calibration, but the reader still wants to see one.
-    calibrated = (fit.calibration if fit.n_unlabeled else fit.calibrator.select()).held_out()
+    only_shown = not fit.n_unlabeled and fit.units >= MIN_LABELED
+    calibrated = (fit.calibrator.select() if only_shown else fit.calibration).held_out()
     score, label, weight = rows.x[:, 0], rows.labels, rows.weights
-    same_scale = _on_scale(score, least, most, label, scale)
+    on_scale = _on_scale(score, *score_range, label, scale)
     figures = {
-        **counts,
-        "bias": total / scored - result.estimate if same_scale else math.nan,
+        "on_scale": on_scale,
         "correlation": correlation(score, label, weight),
-        **(error_rates(score, label, weight, scale) if same_scale else {}),
+        **(error_rates(score, label, weight, scale) if on_scale else {}),
         **calibration_slope(calibrated, rows),
-        "labels_saved": result.n_labeled * ((alone.se / result.se) ** 2 - 1),
         "curve": calibration_curve(score, calibrated, label, weight),
+        "labels_saved": 0.0,
     }
-    return {**figures, "note": _why_not(figures, least == most, fit.n_unlabeled, np.ptp(label) == 0)}
+    if not se_alone or not uncertainty.se:
+        return figures
+    squares = uncertainty.residual**2
+    variances = (squares + (uncertainty.se**2 - squares.sum()) / len(squares)) / se_alone**2
+    return figures | {"labels_saved": len(rows) * (1 / variances.sum() - 1), "variances": variances}
+
+
+def _standings(found: pd.DataFrame) -> dict[str, str]:
+    """By each judge's variance over that of labels alone, averaged over the models."""
+    measured = found.dropna(subset="variances")
+    if measured.empty:
+        return {}
+    judges, blocks = found["judge"].unique().tolist(), []
+    for _, own in measured.groupby("model"):
+        of_judge, size = dict(zip(own["judge"], own["variances"], strict=True)), len(own["variances"].iloc[0])
+        blocks.append(np.array([of_judge.get(judge, np.full(size, 1 / size)) for judge in judges]))
+    ratios, tied = ties_with_best(blocks)
+    helps = ratios * HELPFUL_GAIN <= 1
+    top = "best" if (tied & helps).sum() == 1 else "tied for best"
+    return dict(
+        zip(judges, np.where(helps, np.where(tied, top, "helps"), "adds little").tolist(), strict=True)
+    )
 
 
 def _on_scale(score: Floats, least: float, most: float, label: Floats, scale: Bounds) -> bool:
@@ -127,15 +176,11 @@ def _on_scale(score: Floats, least: float, most: float, label: Floats, scale: Bo
     return not (wider or narrower)
 
 
-def _with_one_judge(series: Series, judge: str) -> Series:
-    """The other columns stay, without predicting, since the labels may have been chosen by them."""
-    order = sorted(range(len(series.columns)), key=lambda index: series.columns[index].name != judge)
-    columns = (replace(series.columns[index], predicts=index == order[0]) for index in order)
+def _with_one_column(series: Series, index: int) -> Series:
+    def alone(rows: Rows) -> Rows:
+        return replace(rows, x=rows.x[:, [index]])
 
-    def reorder(rows: Rows) -> Rows:
-        return replace(rows, x=rows.x[:, order])
-
-    return Series(reorder(series.core), series.rest.map(reorder), tuple(columns))
+    return Series(alone(series.core), series.rest.map(alone), (series.columns[index],))
 
 
 def _score_summary(rows: Rows) -> list[float]:
@@ -155,6 +200,8 @@ def _why_not(figures: dict[str, Any], constant: bool, n_unlabeled: int, labels_a
         reason = "it gives every response the same score"
     elif labels_alike:
         reason = "all labels are the same, so they cannot show what its scores mean"
+    elif labeled < MIN_LABELED:
+        reason = f"calibrating it takes {MIN_LABELED} labels"
     elif figures["failure_rate"] > 0.5:
         reason = f"it failed on {figures['failure_rate']:.0%} of the responses"
     elif math.isnan(figures["correlation"]):

@@ -1,3 +1,5 @@
+from typing import Any
+
 from llmeval.cli.options import Json, LabelBounds, Seed, TableSource, reads_table
 from llmeval.cli.output import show
 from llmeval.errors import InputError
@@ -30,4 +32,20 @@ def command(source: TableSource, bounds: LabelBounds = None, seed: Seed = 0, as_
     ]
     table = aligned(["model", "judge", *(title for title, _ in _FIGURES.values())], lines, names=2)
     notes = "\n".join(f"{row['judge']} on {row['model']}: {row['note']}" for row in rows if row["note"])
-    show(found if as_json else f"{table}\n\n{notes}".strip(), as_json)
+    show(found if as_json else "\n\n".join(filter(None, [table, notes, _summary(found)])), as_json)
+
+
+def _summary(found: Any) -> str:
+    """Which judges are worth their price, from the one that saves the most labels."""
+    judged = found.dropna(subset="standing").groupby(["judge", "standing"])
+    totals = judged[["labels_saved", "n_labeled"]].sum().sort_values("labels_saved", ascending=False)
+    if totals.empty:
+        return ""
+    lines = [
+        [judge, standing, f"{saved:z,.0f}", f"{1 + saved / labeled:.2f}"]
+        for (judge, standing), saved, labeled in totals.itertuples()
+    ]
+    table = aligned(["judge", "over all models", "labels saved", "a label counts as"], lines, names=2)
+    advice = "A judge is worth its price if its calls cost less than the labels that it saves."
+    ties = " The labels cannot tell the tied ones apart, so take the cheapest."
+    return f"{table}\n\n{advice}{ties * any(line[1] == 'tied for best' for line in lines)}"

@@ -1,6 +1,7 @@
 """Measures of a judge against the labeled rows. Scores may be NaN; weights make the rows stand for all."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,6 +10,19 @@ from llmeval.sampling.series import Rows, totals, weighted_mean
 
 # Deciles, as is usual in a reliability diagram.
 _BINS = 10
+# Judges tie if their variances lie within this many standard errors, or this share, of each other.
+_TIE_ERRORS, _TIE_SHARE = 2.0, 0.05
+
+
+def ties_with_best(blocks: Sequence[Floats]) -> tuple[Floats, Bools]:
+    """Each judge's mean variance over the models, and whether the labels cannot tell it from the least.
+
+    A block is one model's: a row for each judge, holding each labeled unit's part of that judge's variance.
+    """
+    means = np.mean([block.sum(axis=1) for block in blocks], axis=0)
+    best = means.argmin()
+    noise = np.sqrt(sum(block.shape[1] * (block - block[best]).var(axis=1) for block in blocks)) / len(blocks)
+    return means, means - means[best] <= np.maximum(_TIE_ERRORS * noise, _TIE_SHARE * means[best])
 
 
 def error_rates(score: Floats, label: Floats, weight: Floats, bounds: Bounds) -> dict[str, float]:

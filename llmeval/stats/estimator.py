@@ -25,6 +25,8 @@ MIN_LABELED = 10
 FITTED_PARAMETERS = 3
 # A task with fewer units would fit its own labels and hide their spread.
 _MIN_STRATUM_UNITS = 30
+# Keeps the correction finite for a cluster that holds nearly all rows.
+_MOST_LEVERAGE = 0.9
 
 
 def fit_series(series: Series, options: Options, drawn: Chances | None = None) -> "Fit":
@@ -248,6 +250,8 @@ class Fit:
             weight = weight * np.sqrt(self.units / (self.units - FITTED_PARAMETERS))
         if options.interval == "score" and self.clustered and self.n_unlabeled:
             weight = weight * np.sqrt(_cluster_size_ratio(self.series, self.labeled, weight))
+        if options.interval == "score" and self.clustered and not self.n_unlabeled:
+            weight = weight * _leverage_correction(self.calibrator.rows, self.units)
         if options.population == "finite":
             inverse = np.ones(len(weight)) if self.chances is None else 1 / self.chances[self.labeled]
             rate = inverse.sum() / (len(weight) + self.n_unlabeled) / inverse
@@ -275,6 +279,12 @@ def _cluster_size_ratio(series: Series, labeled: Ints, weight: Floats) -> float:
     core, (squares, total) = series.core, np.sum(series.collect(sums), axis=0)
     seen = weighted_mean(core.by_unit(core.weights)[core.units[labeled]], weight)
     return max(float(squares / total / seen), 1.0)
+
+
+def _leverage_correction(known: Rows, units: int) -> Floats:
+    """A heavy cluster pulls the mean toward itself, which hides part of its residual. Equal ones get 1."""
+    share = known.by_unit(known.weights)[known.units].clip(max=_MOST_LEVERAGE)
+    return np.maximum((1 - 1 / units) / (1 - share), 1.0)
 
 
 def _cluster_error_fraction(known: Rows, residual: Floats, max_residual: Floats, units: int) -> float:

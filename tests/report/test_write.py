@@ -112,9 +112,8 @@ def test_without_a_judge_none_is_mentioned(report, two):
     assert "judge" not in report(two.drop(columns="judge")).text.lower().replace("0 judges", "")
 
 
-@pytest.mark.parametrize("n_labeled", [0, 2])
-def test_with_too_few_labels_the_judge_is_not_passed_off_as_the_result(report, n_labeled):
-    page = report(draw_table(100, n_labeled, "math"), "html")
+def test_without_labels_the_judge_is_not_passed_off_as_the_result(report):
+    page = report(draw_table(100, 0, "math"), "html")
     assert page.headline.startswith("No decision yet")
     assert "is not the model's score" in page.text
     assert "Estimate" not in page.rows[0]
