@@ -15,7 +15,7 @@ from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.errors import InputError
 from llmeval.read import read_scores
 from llmeval.sampling.series import Parts, Rows
-from llmeval.scores.schema import is_judge_name, judge_columns
+from llmeval.scores.schema import KNOWN_LABEL, is_judge_name, judge_columns
 from llmeval.scores.source import Tables
 from llmeval.stats.calibration.calibrator import Calibrator
 from llmeval.stats.estimator import MIN_LABELED
@@ -109,6 +109,8 @@ def changes_in(source: Tables, options: AnalysisOptions) -> Changes:
     scores = read_scores(source, bounds=options.bounds, apart=True)
     if "item" not in scores:
         raise InputError("diff matches responses by item. Name the column of ids with --item-column.")
+    if KNOWN_LABEL in scores:
+        scores = scores.assign(label=scores["label"].fillna(scores[KNOWN_LABEL]))
     opened = coded_table(Parts([scores]), scores, options)
     models = hypothesis_of(opened).models
     opened, notes = _shared_items(opened, models)
@@ -142,7 +144,7 @@ def changes_in(source: Tables, options: AnalysisOptions) -> Changes:
         rows[name] = new_text.where(new_text.notna(), old_text)
     for title, side, places in zip(SIDES, (~new, new), shown, strict=True):
         rows[f"{title}_label"] = group_means(item[side], labels[side], size)[order]
-        for name in (name for name in frame if name in _OF_A_RESPONSE or is_judge_name(name)):
+        for name in (name for name in map(str, frame) if name in _OF_A_RESPONSE or is_judge_name(name)):
             rows[f"{title}_{name}"] = frame[name].iloc[places].reset_index(drop=True)
     if rows["predicted"].any():
         basis = "as the judges predict it" if calibrated else "in the judges' own scores, which is opinion"
@@ -206,7 +208,7 @@ def _responses_differ(frame: pd.DataFrame, failed: Bools, item: Ints, new: Bools
     """Whether one model gave a response that the other never did. Without texts, the scores stand in."""
     telling = [name for name in ("response", "answer") if name in frame][:1] or judge_columns(frame)
     seen = frame[telling].assign(item=item, failed=failed)
-    response = seen.groupby(list(seen.columns), dropna=False, sort=False).ngroup().to_numpy()
+    response = seen.groupby(list(seen.columns), dropna=False, sort=False).ngroup().to_numpy(np.int64)
     one_sided = (any_of(response, new) != any_of(response, ~new))[response]
     return np.bincount(item, one_sided, size) > 0
 

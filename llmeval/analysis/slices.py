@@ -13,6 +13,7 @@ import pandas as pd
 
 from llmeval.analysis.comparison import Comparison
 from llmeval.analysis.table.coded import Coded, renumbered
+from llmeval.analysis.table.missing import filled
 from llmeval.analysis.table.opening import Table
 from llmeval.analysis.table.pair import Pair
 from llmeval.errors import InputError
@@ -90,10 +91,15 @@ def slice_table(pair: Pair, column: str, compare_pair: Callable[[Pair], Comparis
     asked, (baseline, candidate) = pair.relevant.asked, pair.models
     tables = split_by(pair.relevant.asking(baseline=baseline, candidate=candidate), column)
     records: list[dict[str, Any]] = []
+
+    def compare_within(table: Table) -> Comparison:
+        if asked.failures != "wrong":
+            return compare_pair(Pair.of(table))
+        # Then a slice on which every request failed has a result too.
+        return compare_pair(replace(Pair.of(filled(table, ())), relevant=table))
+
     for value, table in tables:
-        found = on_slice(
-            lambda it: compare_pair(Pair.of(it)), value, table.asking(alpha=asked.alpha / len(tables))
-        )
+        found = on_slice(compare_within, value, table.asking(alpha=asked.alpha / len(tables)))
         figures = {name: getattr(found.result, name, math.nan) for name in ("estimate", "low", "high")}
         verdict = found.result.verdict if found.result else "inconclusive"
         labeled = found.result.n_labeled if found.result else table.items_labeled()[0]

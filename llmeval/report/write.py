@@ -194,9 +194,8 @@ def _analyse(
     if not isinstance(source, ABTest) and not stored:
         # The judges' reasoning, which a gate's report quotes, may be under any name.
         keep = None if checks else [*SHOWN_TEXTS, *options.covariates]
-        table = read_scores(
-            source, bounds=options.bounds, keep=keep, **{"apart": options.names_a_model} | reading
-        )
+        reading = {"apart": options.names_a_model, **reading}
+        table = read_scores(source, bounds=options.bounds, keep=keep, **reading)
         inputs = distinct_inputs([source, *([] if reading.get("labels") is None else [reading["labels"]])])
         return findings_of_table(table, options, checks), [it for it in inputs if isinstance(it, Path)]
     if checks is not None:

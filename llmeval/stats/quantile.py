@@ -18,6 +18,10 @@ from llmeval.text import Displayed
 # The correlation of two quantiles is learnt from the rows beyond them. It is taken as if this many of those
 # disagreed, which matters only where they are few.
 _DOUBTED_ROWS = 2
+# A polygon with this many corners is within a thousandth of the ellipse of ranks.
+_ELLIPSE_POINTS = 128
+# Sums of weights are exact to about this.
+_SLACK = 1e-9
 
 
 @dataclass(frozen=True, repr=False)
@@ -136,85 +140,77 @@ def quantile_change(
 ) -> tuple[float, float, float]:
     """The `q` quantile of `new` less that of `old`, or their ratio less 1: (estimate, low, high).
 
-    The rows are labeled, weigh 1 in all, and number their units alike. Each quantile's interval is a pair of
-    order statistics, and the two are joined by recovering variances from their ends (MOVER), on a log scale
-    for a ratio.
+    The rows are labeled, weigh 1 in all, and number their units alike. The ranks at which the two true
+    quantiles fall are close to jointly normal, whatever the labels' distribution. The ends are the least and
+    the greatest change round the ellipse of likely ranks, so a gap or a tie in the labels does no harm.
     """
     size = max(int(rows.units.max()) for rows in (old, new)) + 1
-    a, b = (_Ranked.of(rows, q, options, size) for rows in (old, new))
+    a, b = (_Ranked.of(rows, q, options.tail, size) for rows in (old, new))
     spread = math.sqrt((a.influence @ a.influence) * (b.influence @ b.influence))
     correlation = float(a.influence @ b.influence) / spread if spread else 0.0
     if correlation > 0:
-        correlation *= min(a.smoothness, b.smoothness)
-    ends = np.array([a.ends, b.ends])
-    if relative and not (ends[:, 1] > 0).all():
+        correlation *= max(1 - _DOUBTED_ROWS / (min(a.n, b.n) * min(q, 1 - q)), 0.0)
+    lag = math.acos(min(max(correlation, -1), 1))
+    turn = np.r_[np.linspace(0, 2 * math.pi, _ELLIPSE_POINTS + 1), lag, lag + math.pi]
+    bounds = options.bounds or (-math.inf, math.inf)
+    before, after = (
+        ranked.values_at(np.r_[0, np.cos(angle)], bounds) for ranked, angle in ((a, turn), (b, turn - lag))
+    )
+    if relative and not before[0] > 0:
         raise InputError(f"The {q:g} quantile is not above 0, so give the margin as a number, not a share.")
+    floor = 0.0 if relative and b.values[0] >= 0 else -math.inf
     with np.errstate(divide="ignore", invalid="ignore"):
-        ends = np.log(ends.clip(0)) if relative else ends
-        (old_down, old_up), (new_down, new_up) = np.nan_to_num(np.diff(ends), nan=np.inf, posinf=np.inf)
-        change = ends[1, 1] - ends[0, 1]
-
-    def reach(one: float, other: float) -> float:
-        if math.inf in (one, other):
-            return math.inf
-        return math.sqrt(max(one**2 + other**2 - 2 * correlation * one * other, 0.0))
-
-    if math.isfinite(change):
-        found = np.array([change, change - reach(new_down, old_up), change + reach(new_up, old_down)])
-    else:
-        found = np.array([math.nan, -math.inf, math.inf])
-    estimate, low, high = (np.expm1(found) if relative else found).tolist()
-    return estimate, low, high
+        change = after.clip(floor) / before.clip(0) - 1 if relative else after - before
+    if np.isnan(change).any():
+        return float(change[0]), floor - 1, math.inf
+    return float(change[0]), float(change.min()), float(change.max())
 
 
 @dataclass(frozen=True)
 class _Ranked:
-    """One quantile: its `ends` (low, estimate, high), and each unit's influence on the share below it.
+    """Sorted `values`, the share of the weight `reached` at each, and each unit's `influence` on q's rank.
 
-    `smoothness` falls from 1 to 0 as the rows near it become too few, or too tied, to show a correlation.
+    The rows are as precise as `n` independent ones, among which the quantile lies between the two `ranks`.
     """
 
-    ends: tuple[float, float, float]
+    values: Floats
+    reached: Floats
     influence: Floats
-    smoothness: float
+    q: float
+    n: int
+    ranks: tuple[int, int]
 
     @classmethod
-    def of(cls, rows: Rows, q: float, options: Options, size: int) -> "_Ranked":
+    def of(cls, rows: Rows, q: float, tail: float, size: int) -> "_Ranked":
         label, weight = rows.labels, rows.weights
         if np.ptp(weight):
             order = np.argsort(label)
             values, reached = label[order], np.cumsum(weight[order])
         else:
             values, reached = np.sort(label), np.arange(1, len(label) + 1) / len(label)
-
-        def at(share: float) -> float:
-            return float(values[min(np.searchsorted(reached, share - 1e-9), len(values) - 1)])
-
-        middle = at(q)
+        middle = values[np.searchsorted(reached, q - _SLACK)]
         below, equal = label < middle, label == middle
-        tied = float(weight @ equal)
         # Tied rows count as partly below, so that the share below is exactly q.
-        excess = below + equal * ((q - weight @ below) / tied) - q
+        excess = below + equal * ((q - weight @ below) / (weight @ equal)) - q
         influence = rows.by_unit(weight * excess, size)
-        # The number of independent rows of equal weight that would be as precise.
-        worth = 1 / float(weight @ weight)
-        variance = float(influence @ influence)
-        if variance > 1e-18:
-            worth = min(worth, float(weight @ excess**2) / variance)
+        if (variance := float(influence @ influence)) > _SLACK**2:
+            worth = min(1 / float(weight @ weight), float(weight @ excess**2) / variance)
         else:
-            mass = rows.by_unit(weight)
-            worth = 1 / float(mass @ mass)
-        n = max(int(worth + 1e-6), 1)
-        least, most = options.bounds or (-math.inf, math.inf)
-        first, last = _rank_below(n, q, options.tail), n + 1 - _rank_below(n, 1 - q, options.tail)
-        low = at((first - 1) / n + 2e-9) if first else least
-        high = at(last / n) if last <= n else most
-        doubt = _DOUBTED_ROWS / (n * min(q, 1 - q)) + 2 * max(tied * n - 1, 0) / (last - first)
-        return cls((low, middle, high), influence, max(1 - doubt, 0.0))
+            worth = 1 / float(np.sum(rows.by_unit(weight) ** 2))
+        n = max(int(worth * (1 + _SLACK)), 1)
+        ranks = _rank_below(n, q, tail), n + 1 - _rank_below(n, 1 - q, tail)
+        return cls(values, reached, influence, q, n, ranks)
+
+    def values_at(self, steps: Floats, bounds: Bounds) -> Floats:
+        """The estimate at step 0, the interval's ends at -1 and 1, and the values ranked between them."""
+        first, last = self.ranks
+        share = np.interp(steps, [-1, 0, 1], [(first - 1) / self.n + 2 * _SLACK, self.q, last / self.n])
+        values = self.values[np.searchsorted(self.reached, share - _SLACK).clip(max=len(self.values) - 1)]
+        return np.where(share < 0, bounds[0], np.where(share > 1 + _SLACK, bounds[1], values))
 
 
 def _rank_below(n: int, q: float, tail: float) -> int:
     """The highest rank among n rows whose value exceeds the q quantile with chance `tail` at most, or 0."""
     from scipy.special import bdtr
 
-    return bisect_left(range(n), True, key=lambda count: bdtr(count, n, q) > tail)
+    return bisect_left(range(n), True, key=lambda count: bool(bdtr(count, n, q) > tail))

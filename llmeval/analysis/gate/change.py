@@ -16,7 +16,7 @@ from llmeval.analysis.table.missing import n_missing
 from llmeval.analysis.table.opening import Table
 from llmeval.analysis.table.pair import Pair, hypothesis_of
 from llmeval.analysis.table.passes import settled
-from llmeval.arrays import Bounds
+from llmeval.arrays import Bounds, Floats
 from llmeval.errors import InputError
 from llmeval.stats.mean import estimate_series
 from llmeval.stats.quantile import quantile_change
@@ -111,10 +111,10 @@ def _relative(pair: Pair, at_margin: float) -> Change:
 
 
 def _rough_ratio(pair: Pair) -> float:
-    def sums(part: Coded) -> list[list[float]]:
+    def sums(part: Coded) -> Floats:
         labeled, old = ~np.isnan(part.rows.labels), part.having("model", pair.models[:1])
         values = np.where(labeled, part.rows.labels, 0)
-        return [[values @ side, np.count_nonzero(labeled & side)] for side in (old, ~old)]
+        return np.array([[values @ side, np.count_nonzero(labeled & side)] for side in (old, ~old)])
 
     (old, n_old), (new, n_new) = np.sum(pair.common.parts.collect(sums), axis=0)
     # Rounded, so that the order of a sum cannot decide which labels are equal.

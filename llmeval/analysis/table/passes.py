@@ -15,6 +15,7 @@ from llmeval.analysis.table.opening import Table
 from llmeval.arrays import Floats, Ints
 from llmeval.errors import InputError
 from llmeval.sampling.chances import find_chances
+from llmeval.sampling.series import totals
 from llmeval.text import counted
 
 # As many ids as fit a line. `estimate` returns them all.
@@ -106,12 +107,16 @@ def _require_even_chances(table: Table, by: Sequence[str]) -> None:
 def _item_rows(options: AnalysisOptions, names: Sequence[str], unknown: Floats, part: Coded) -> Coded:
     own, value = _own_item(part, names), unknown[part.codes["model"]]
     size = own.max(initial=-1) + 1
-    for_failed = {"unknown": value, "wrong": float(not options.higher_is_better), "ignore": np.nan}
+    for_failed: dict[str, Any] = {
+        "unknown": value,
+        "wrong": float(not options.higher_is_better),
+        "ignore": np.nan,
+    }
     label = np.where(
         part.failed, for_failed[options.failures], np.where(part.skipped, value, part.rows.labels)
     )
     known, answered = ~np.isnan(label), ~part.failed
-    samples, passes = np.bincount(own, known, size), np.bincount(own, label == 1, size)
+    samples, passes = totals(own, known * 1.0, size), totals(own, (label == 1) * 1.0, size)
     # A failed sample is known without being drawn, so beside a few drawn ones it would count too often.
     # Such an item counts as skipped.
     waiting = any_of(own, ~known & answered) & any_of(own, part.failed & known)

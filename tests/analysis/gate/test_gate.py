@@ -150,3 +150,9 @@ def test_a_gate_on_cost_needs_no_labels():
     assert (
         gate(table().drop(columns=["label", "judge"]), {"metric": "cost", "margin": "10%"}).verdict == "pass"
     )
+
+
+def test_a_slice_of_failures_is_worse_if_they_count_as_wrong():
+    rows = table()
+    rows = failing(rows, (rows["model"] == "new") & (rows["category"] == "1"))
+    assert llmeval.compare(rows, "old", "new", by="category", failures="wrong").worse_slices == ["1"]
