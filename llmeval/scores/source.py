@@ -71,7 +71,7 @@ class Source:
             found.append(batch.iloc[here - start].set_axis(here))
             start += len(batch)
         cells: pd.Series = pd.concat(found)
-        return cells.loc[positions]
+        return cells.reindex(positions)
 
     def refuse(self, wrong: Bools, column: str, problem: str) -> None:
         if wrong.any():
