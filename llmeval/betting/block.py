@@ -48,9 +48,19 @@ class Bets(NamedTuple):
             *(np.array([np.bincount(step, side, n_steps) for side in field], float) for field in self)
         )
 
+    def times(self, weights: Floats | float) -> "Bets":
+        """The bets on each step's weight, which is at most 1, times z."""
+        return Bets(*(weights * field for field in self))
+
+    def beside_unknown(self, share: float) -> "Bets":
+        """The bets on a whole of which this `share` cannot be drawn, and so counts at each side's worst."""
+        known = self.times(1 - share)
+        return known._replace(worst=known.worst - share)
+
     def estimates(self) -> Floats:
-        """The unbiased z of each step."""
-        return np.asarray(self.worst[0] + self.gain[0] + self.control[0])
+        """The unbiased z of each step. An unknown value stands half way between the two sides' worst."""
+        high, low = self.worst + self.gain + self.control
+        return np.asarray((high - low) / 2)
 
     def log_factors(self) -> Floats:
         """log(1 + stake * z), by side, step and stake.

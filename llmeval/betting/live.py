@@ -1,8 +1,10 @@
 """Draw the rows to label from live traffic, and freeze the bets on them.
 
-Every step asks for one baseline label and one candidate label, each scaled to [0, 1]. Axes of length 2 named
-`model` hold the baseline, then the candidate.
+Every step asks for one label of each model, scaled to [0, 1]. An axis named `model` holds the baseline, then
+the candidates, which all share the baseline's label.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,17 +18,27 @@ Frozen = NDArray[np.void]
 # By side, the fields of `Bets`, with the gain if the labels come as predicted. By model, the drawn row's
 # inverse-probability weight. Experiments store these bytes, so the order must stay.
 FROZEN = np.dtype([(name, "<f8", 2) for name in ("worst", "control", "control_bound", "gain", "ip_weight")])
-# Split traffic is balanced within runs this long, so a change of split that nobody declared spoils one run.
-RUN = 10
+# Split traffic is balanced within runs of this many rows for each model, so a change of split that nobody
+# declared spoils one run.
+_RUN = 5
 _FEWEST_LABELS = 10  # With fewer, a fit predicts worse than the judges' raw scores.
 # Errors are rare, so their pattern shows late. Until then, expect them where the models seem to differ. That
 # prior counts as this many labels, and gives items predicted to tie the variance of this much of a gap.
 _PRIOR_LABELS, _PRIOR_FLOOR = 100, 0.1
-_DIFFERENCE = (-1.0, 1.0)
+_DIFFERENCE, _CENTRED = (-1.0, 1.0), (-0.5, 0.5)
+
+
+class Drawn(NamedTuple):
+    """The steps that some blocks gave."""
+
+    blocks: Ints  # by step
+    frozen: Frozen  # by step and candidate
+    rows: Ints  # by step and model; -1 where a candidate never served beside the baseline
+    chances: Floats  # of every row
 
 
 def settle(frozen: Frozen, labels: Floats) -> Bets:
-    """The bets, given labels by step and model. A missing label counts as the worst for each side."""
+    """One candidate's bets, given both models' labels. A missing label counts as the worst for each side."""
     for_candidate = np.stack([1 - labels[:, 0], labels[:, 1]], axis=1)
     gain = np.nansum(frozen["ip_weight"] * np.stack([for_candidate, 1 - for_candidate]), axis=-1)
     return Bets(frozen["worst"].T, gain, frozen["control"].T, frozen["control_bound"].T)
@@ -39,101 +51,114 @@ def _first_guess(scores: Floats) -> Floats:
     return np.asarray(0.5 + centred.sum(axis=1) / max(2 * scores.shape[1], 1))
 
 
-def _draw(
-    block: Ints,
-    weight: Floats,
-    scores: Floats,
-    guess: Floats,
-    history: tuple[Floats, Floats],
-    limits: Bounds,
-    uniforms: Floats,
-) -> tuple[Bets, Ints, Floats]:
-    """Draw from the sorted blocks 0, 1, ...; return the bets as predicted, the draws and all chances."""
-    known = ~np.isnan(history[1])
-    prediction, spread = guess, np.ones(len(block))
+def _forecast(
+    scores: Floats, guess: Floats, past_scores: Floats, past_values: Floats, limits: Bounds
+) -> tuple[Floats, Floats]:
+    """Each value's prediction, and how far off that tends to be."""
+    known = ~np.isnan(past_values)
+    prediction, spread = guess, np.ones(len(guess))
     if known.sum() >= _FEWEST_LABELS:
-        predictor = LabelPredictor(history[0][known], history[1][known], limits)
+        predictor = LabelPredictor(past_scores[known], past_values[known], limits)
         prediction, spread = predictor.predict(scores), predictor.spread(scores)
     if limits == _DIFFERENCE:
         prior = np.abs(prediction) + _PRIOR_FLOOR
         spread = np.sqrt(known.sum() * spread**2 + _PRIOR_LABELS * np.mean(spread**2) * prior / prior.mean())
-    chance = active_chances(block, weight, spread)
+    return prediction, spread
+
+
+def _pick(block: Ints, chance: Floats, uniforms: Floats) -> Ints:
+    """Draw from each of the sorted blocks 0, 1, ..."""
     numbers = np.arange(len(uniforms))
     drawn = np.searchsorted(chance.cumsum(), numbers + uniforms, side="right")
-    drawn = drawn.clip(np.searchsorted(block, numbers), np.searchsorted(block, numbers, side="right") - 1)
+    return drawn.clip(np.searchsorted(block, numbers), np.searchsorted(block, numbers, side="right") - 1)
+
+
+def _as_predicted(
+    block: Ints, weight: Floats, chance: Floats, prediction: Floats, limits: Bounds, drawn: Ints
+) -> Bets:
     predicted, seen = Predictions(prediction, prediction, prediction), prediction[drawn]
-    return place_bets(block, weight, chance, predicted, limits, drawn, seen, seen), drawn, chance
+    return place_bets(block, weight, chance, predicted, limits, drawn, seen, seen)
 
 
-def _freeze(bets: Bets, ip_weight: Floats) -> Frozen:
-    frozen = np.empty(len(ip_weight), FROZEN)
+def _add(frozen: Frozen, bets: Bets) -> None:
     for name, field in bets._asdict().items():
-        frozen[name] = field.T
-    frozen["ip_weight"] = ip_weight
-    return frozen
+        frozen[name] += field.T
 
 
 def draw_paired(
     scores: Floats, block_size: int, past_scores: Floats, past_labels: Floats, uniforms: Floats
-) -> tuple[Frozen, Ints, Floats]:
-    """Draw an item from each block. Returns the bets, the drawn rows by step and model, and all chances.
+) -> Drawn:
+    """Draw an item from each block of `block_size` items.
 
-    `scores` has a baseline row, then a candidate row, for each item. `past_scores` and `past_labels` are by
-    earlier step and model. `uniforms` holds uniform numbers, by block and model.
+    `scores` has a row of each model for each item. `past_scores` and `past_labels` are by earlier step and
+    model. `uniforms` holds uniform numbers, by block and model.
     """
-    block, guess = np.arange(len(scores) // 2) // block_size, _first_guess(scores)
-    bets, drawn, chance = _draw(
-        block,
-        np.full(len(block), 1 / block_size),
-        pair_scores(scores[::2], scores[1::2]),
-        guess[1::2] - guess[::2],
-        (pair_scores(past_scores[:, 0], past_scores[:, 1]), past_labels[:, 1] - past_labels[:, 0]),
-        _DIFFERENCE,
-        uniforms[:, 0],
-    )
-    ip_weight = 1 / (block_size * chance[drawn, None])
-    return _freeze(bets, ip_weight), 2 * drawn[:, None] + np.arange(2), chance.repeat(2)
+    n = past_labels.shape[1]
+    block, guess = np.arange(len(scores) // n) // block_size, _first_guess(scores)
+    weight = np.full(len(block), 1 / block_size)
+    forecasts = [
+        _forecast(
+            pair_scores(scores[::n], scores[model::n]),
+            guess[model::n] - guess[::n],
+            pair_scores(past_scores[:, 0], past_scores[:, model]),
+            past_labels[:, model] - past_labels[:, 0],
+            _DIFFERENCE,
+        )
+        for model in range(1, n)
+    ]
+    chance = active_chances(block, weight, np.sqrt(np.mean([it**2 for _, it in forecasts], axis=0)))
+    drawn = _pick(block, chance, uniforms[:, 0])
+    frozen = np.zeros((len(drawn), n - 1), FROZEN)
+    frozen["ip_weight"] = 1 / (block_size * chance[drawn, None, None])
+    for own, (prediction, _) in zip(frozen.T, forecasts, strict=True):
+        _add(own, _as_predicted(block, weight, chance, prediction, _DIFFERENCE, drawn))
+    return Drawn(np.arange(len(drawn)), frozen, n * drawn[:, None] + np.arange(n), chance.repeat(n))
 
 
-def runs_of(split: Ints, block_size: int) -> Ints:
+def runs_of(split: Ints, block_rows: int, n_models: int = 2) -> Ints:
     """Number the runs of split traffic within which the models are balanced. None spans two blocks."""
-    place = np.arange(len(split)) % (2 * block_size)
-    return np.asarray(((place % RUN == 0) | (np.diff(split, prepend=split[0]) != 0)).cumsum())
+    place = np.arange(len(split)) % block_rows
+    return np.asarray(((place % (_RUN * n_models) == 0) | (np.diff(split, prepend=split[:1]) != 0)).cumsum())
+
+
+def pair_weights(run: Ints, model: Ints, candidate: int) -> Floats:
+    """Weights that balance the baseline and this candidate in each run; 0 for other models' rows."""
+    weight, own = np.zeros(len(model)), (model == 0) | (model == candidate)
+    weight[own] = balancing_weights(run[own], np.sign(model[own]))
+    return weight
 
 
 def draw_unpaired(
-    scores: Floats,
-    model: Ints,
-    split: Ints,
-    block_size: int,
-    past_scores: Floats,
-    past_labels: Floats,
-    uniforms: Floats,
-) -> tuple[Frozen, Ints, Floats]:
-    """As `draw_paired`, but a row of each model from every 2 * block_size rows in which both served.
+    scores: Floats, model: Ints, run: Ints, past_scores: Floats, past_labels: Floats, uniforms: Floats
+) -> Drawn:
+    """As `draw_paired`, but a row of each model from each block in which it served beside the baseline.
 
-    `model` is 0 or 1 for each row, and `split` changes where the traffic's split did.
+    The blocks are equally long. `model` is -1 for a row that no longer takes part, and `run` is `runs_of`.
     """
-    block = np.arange(len(model)) // (2 * block_size)
-    weight = balancing_weights(runs_of(split, block_size), model)
-    chances = np.zeros(len(model))
-    if not weight.any():
-        return np.empty(0, FROZEN), np.empty((0, 2), int), chances
-    guess, terms, drawn_rows, ip_weights = _first_guess(scores), [], [], []
-    for arm, sign in enumerate((-1, 1)):
-        rows = np.flatnonzero((model == arm) & (weight > 0))
+    n, block = past_labels.shape[1], np.arange(len(model)) // (len(model) // len(uniforms))
+    weights = np.array([pair_weights(run, model, candidate) for candidate in range(1, n)])
+    blocks = np.unique(block[weights.any(axis=0)])
+    guess, chances = _first_guess(scores) - 0.5, np.zeros(len(model))
+    frozen, drawn_rows = np.zeros((len(blocks), n - 1), FROZEN), np.full((len(blocks), n), -1)
+    for arm in range(n):
+        rows = np.flatnonzero((model == arm) & weights.any(axis=0))
+        if not len(rows):
+            continue
         used, step = np.unique(block[rows], return_inverse=True)
-        share = weight[rows] / np.bincount(step, weight[rows])[step]
-        history = (past_scores[:, arm], sign * (past_labels[:, arm] - 0.5))
-        bets, drawn, chance = _draw(
-            step, share, scores[rows], sign * (guess[rows] - 0.5), history, (-0.5, 0.5), uniforms[used, arm]
+        sign, candidates, places = (
+            1 if arm else -1,
+            [arm - 1] if arm else range(n - 1),
+            blocks.searchsorted(used),
         )
-        chances[rows] = chance
-        terms.append(bets)
-        drawn_rows.append(rows[drawn])
-        ip_weights.append(share[drawn] / chance[drawn])
-    return (
-        _freeze(Bets(*map(np.add, *terms)), np.stack(ip_weights, axis=1)),
-        np.stack(drawn_rows, axis=1),
-        chances,
-    )
+        shares = [it / np.maximum(np.bincount(step, it), 1e-300)[step] for it in weights[candidates][:, rows]]
+        history = (past_scores[:, arm], sign * (past_labels[:, arm] - 0.5))
+        prediction, spread = _forecast(scores[rows], sign * guess[rows], *history, _CENTRED)
+        chance = chances[rows] = active_chances(step, np.mean(shares, axis=0), spread)
+        drawn = _pick(step, chance, uniforms[used, arm])
+        drawn_rows[places, arm] = rows[drawn]
+        for candidate, share in zip(candidates, shares, strict=True):
+            own = frozen[places, candidate]
+            _add(own, _as_predicted(step, share, chance, prediction, _CENTRED, drawn))
+            own["ip_weight"][:, min(arm, 1)] = share[drawn] / chance[drawn]
+            frozen[places, candidate] = own
+    return Drawn(blocks, frozen, drawn_rows, chances)

@@ -3,12 +3,13 @@
 import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
 import llmeval
 from llmeval.cli import options
+from llmeval.cli.analysis_options import FailedRequests
 from llmeval.cli.output import exit_by_verdict, show
 from llmeval.errors import InputError
 from llmeval.text import counted
@@ -24,9 +25,9 @@ class Designing:
     """The keywords of `ABTest`."""
 
     baseline: Annotated[str, Option(help="The model in use.")]
-    candidate: Annotated[str, Option(help="The new model.")]
+    candidate: Annotated[list[str], Option(help="The new model; repeatable.")]
     paired: Annotated[
-        bool, Option("--paired/--unpaired", help="Both models answer each request, or one chosen at random.")
+        bool, Option("--paired/--unpaired", help="All models answer each request, or one chosen at random.")
     ] = True
     items_per_label: Annotated[int, Option(help="One item in this many is drawn for labeling.")] = 20
     alpha: options.Alpha = 0.05
@@ -34,6 +35,16 @@ class Designing:
     alternative: options.Alternative = "two-sided"
     higher_is_better: options.HigherIsBetter = True
     bounds: options.LabelBounds = None
+    max_labels: Annotated[
+        int | None, Option(help="The most labeled items that you will buy. The test is tuned for that many.")
+    ] = None
+    checks: Annotated[
+        Path | None, Option("--checks", "--config", help="A TOML file of guardrails, written as for gate.")
+    ] = None
+    candidate_share: Annotated[
+        float | None, Option(help="The candidates' share of split traffic, which the rows must bear out.")
+    ] = None
+    failures: FailedRequests = "unknown"
     seed: options.Seed = 0
 
 
@@ -41,8 +52,10 @@ class Designing:
 @options.option_group("asked", Designing)
 def new(experiment: Experiment, asked: Designing, as_json: options.Json = False) -> None:
     """Start an experiment. None of these settings can change later."""
-    test = llmeval.ABTest(**vars(asked), path=experiment)
-    models, traffic = f"{asked.candidate} against {asked.baseline}", "paired" if asked.paired else "split"
+    settings: dict[str, Any] = vars(asked) | {"checks": asked.checks or ()}
+    test = llmeval.ABTest(**settings, path=experiment)
+    models = f"{', '.join(asked.candidate)} against {asked.baseline}"
+    traffic = "paired" if asked.paired else "split"
     started = f"Started {experiment}: {models}, on {traffic} traffic. Next: llmeval ab add."
     show(test.design if as_json else started, as_json)
 
@@ -60,7 +73,7 @@ def request(
     experiment: Experiment,
     out: Annotated[Path, Option(help="The sheet to write: .csv, .xlsx, or .json for Label Studio.")],
     n: Annotated[
-        int | None, Argument(min=1, help="How many blocks of traffic to draw from; each gives two rows.")
+        int | None, Argument(min=1, help="How many blocks to draw from; each gives a row of each model.")
     ] = None,
     again: Annotated[
         bool, Option("--again", help="Draw nothing; write the rows that still lack a label.")
@@ -69,26 +82,31 @@ def request(
 ) -> None:
     """Draw the next rows to label, and write them to a blind sheet."""
     from llmeval.labeling.sheets import check_sheet_path, write_sheet
+    from llmeval.online.frames import frame_of_requests
 
     if again == (n is not None):
         raise InputError("Give either the number of blocks to draw from, or --again for the rows still out.")
     test = llmeval.ABTest.open(experiment)
     check_sheet_path(out)
     rows = test.pending() if n is None else test.request(n)
+    waiting = test.queue(None)
     if len(rows):
+        # In the order drawn, so that a sheet's untouched tail is the tail of its request.
+        wanted = set(zip(rows.get("task", [None] * len(rows)), rows["item"], rows["model"], strict=True))
+        in_order = frame_of_requests([it for it in waiting if (it.task, it.item, it.model) in wanted])
         try:
-            write_sheet(rows, out, test.design.seed)
+            write_sheet(in_order, out, ordered=True)
         except InputError as error:
             raise InputError(f"{error} The rows stay requested: --again writes them.") from None
-        if n is not None and len(rows) < 2 * n:
-            notes.info(f"The traffic so far filled only {counted(len(rows) // 2, 'block')}.")
-        if earlier := len(test.pending()) - len(rows):
+        if n is not None and (drawn := rows["model"].value_counts().max()) < n:
+            notes.info(f"Only {counted(drawn, 'block')} could be drawn from so far.")
+        if earlier := len(waiting) - len(rows):
             notes.info(
                 f"Still out from earlier requests: {counted(earlier, 'row')}. --again writes them all."
             )
         done = f"Wrote {counted(len(rows), 'row')} to {out}. Fill in its labels, then run llmeval ab label."
     else:
-        lacking = "No new block is full yet. Add more rows, or see llmeval ab status for any that wait."
+        lacking = "There is nothing new to label. Add more rows, or see llmeval ab status."
         done = "No label is missing." if again else lacking
     show({"sheet": out if len(rows) else None, "rows": rows} if as_json else done, as_json)
 
@@ -97,18 +115,46 @@ def request(
 def label(
     experiment: Experiment,
     sheets: Annotated[list[Path], Argument(help="Filled sheets, or tables with item, model and label.")],
+    rater: Annotated[
+        str | None, Option(help="Who filled them in. By default each file is taken for a rater of its own.")
+    ] = None,
+    correct: Annotated[bool, Option("--correct", help="Replace all earlier ratings of these rows.")] = False,
     revert: Annotated[bool, Option("--revert", help="Restore labels that a correction replaced.")] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Store labels, in any order and however late. A changed label is a correction."""
-    n_new = llmeval.ABTest.open(experiment).label(sheets, revert=revert)
+    """Store labels, in any order and however late. Several raters' labels of a row are averaged."""
+    n_new = llmeval.ABTest.open(experiment).label(sheets, rater=rater, correct=correct, revert=revert)
     show({"stored": n_new} if as_json else f"Stored {counted(n_new, 'new label')}.", as_json)
 
 
+@command.command("write-off")
+def write_off(
+    experiment: Experiment,
+    sheets: Annotated[
+        list[Path] | None,
+        Argument(help="Copies of the lost sheets. By default, the untouched end of every request."),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Give up on requests that no rater ever saw, so that they hold no verdict back."""
+    n_rows = llmeval.ABTest.open(experiment).write_off(sheets or None)
+    show({"written_off": n_rows} if as_json else f"Wrote off {counted(n_rows, 'requested row')}.", as_json)
+
+
 @command.command()
-def status(experiment: Experiment, gate: options.Gate = False, as_json: options.Json = False) -> None:
-    """Show the verdict, the difference and the labels still out."""
-    result = llmeval.ABTest.open(experiment).status()
-    show(result, as_json)
+def status(
+    experiment: Experiment,
+    candidate: Annotated[str | None, Option(help="One of several candidates; by default all.")] = None,
+    gate: options.Gate = False,
+    as_json: options.Json = False,
+) -> None:
+    """Show the verdict, the guardrails, the labels still out and what to do next."""
+    test = llmeval.ABTest.open(experiment)
+    names = [candidate] if candidate or gate else test.design.candidates
+    results = [test.status(name, path=as_json) for name in names]
+    if as_json:
+        show(results if len(results) > 1 else results[0], as_json)
+    else:
+        show("\n\n".join(map(str, results)), as_json)
     if gate:
-        exit_by_verdict(result.verdict)
+        exit_by_verdict({"ship": "pass", "roll back": "fail"}.get(results[0].next_step, "undecided"))

@@ -1,17 +1,25 @@
-"""Refuse split traffic in which neighbouring rows visibly did not get their model at random."""
+"""Check that split traffic got its models at random, and in the shares that were declared."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from llmeval.arrays import Floats, Ints
-from llmeval.betting.live import RUN, runs_of
+from llmeval.betting.live import runs_of
 from llmeval.errors import InputError
+from llmeval.online.design import Design
 
 # An experiment takes thousands of deliveries, so each may be refused by chance only with odds of exp(-this).
 _MOST_SURPRISAL = 16
+# A sound split is ever called a mismatch with odds of one in this many.
+_MISMATCH_ODDS = 1000
+_MIXTURE_VARIANCE = 100  # Makes that test keenest at a few thousand rows.
+# A shortfall beyond this many standard errors already counts as lost rows, so that a verdict cannot come
+# before the mismatch is certain. Counting all of it would cost a sound split a seventh more labels.
+_CHANCE_SHORTFALL = 2
 
 
 def _surprisal_of_order(scores: Floats) -> float:
@@ -27,8 +35,8 @@ def _surprisal_of_order(scores: Floats) -> float:
 def check_assignment(
     model: Ints, task: NDArray[np.str_], split: NDArray[np.str_], scores: Mapping[str, Floats]
 ) -> None:
-    """The rows of one delivery, in order of arrival. `scores` are by judge."""
-    run = runs_of(np.unique(split, return_inverse=True)[1], RUN)
+    """One delivery's rows, in order of arrival. `model` is 1 for any candidate. `scores` are by judge."""
+    run = runs_of(np.unique(split, return_inverse=True)[1], len(split))
     share = (np.bincount(run, model) / np.bincount(run).clip(1))[run]
     for judge, own in scores.items():
         # Scores that only tell the models apart follow a change of split, and sort nothing within a model.
@@ -49,3 +57,52 @@ def check_assignment(
             "tasks, so the tasks' difficulty would pass for a difference between the models. Nothing was "
             "added. Give each row's split in a column candidate_share, or run an experiment for each task."
         )
+
+
+@dataclass(frozen=True)
+class SampleRatio:
+    """Of the `n` rows or users of two models under a declared split, the candidate has `excess` too many."""
+
+    n: int
+    expected: float
+    excess: float
+    variance: float
+
+    @property
+    def mismatched(self) -> bool:
+        """By Robbins' normal mixture, which may be looked at any time."""
+        spread = self.variance + _MIXTURE_VARIANCE
+        return self.excess**2 / spread - math.log(spread / _MIXTURE_VARIANCE) > 2 * math.log(_MISMATCH_ODDS)
+
+    @property
+    def lost_share(self) -> float:
+        """The share of its rows that the model with too few has clearly lost."""
+        shortfall = max(abs(self.excess) - _CHANCE_SHORTFALL * math.sqrt(self.variance), 0)
+        return min(shortfall / self.variance, 1) if self.variance else 0.0
+
+
+def declared_share(text: str) -> float | None:
+    """The candidates' share of the traffic, if a cell gives one. Any other text only names a period.
+
+    >>> [declared_share(it) for it in ("0.1", "10%", "10", "week 2", "")]
+    [0.1, 0.1, 0.1, None, None]
+    """
+    try:
+        value = float(text.removesuffix("%").replace(",", "."))
+    except ValueError:
+        return None
+    share = value / 100 if text.endswith("%") or value > 1 else value
+    return share if 0 < share < 1 else None
+
+
+def sample_ratio(tallies: Iterable[tuple[int, str, int]], arm: int, design: Design) -> SampleRatio | None:
+    """From the counts by model and split. Several candidates divide their share evenly."""
+    n, expected, observed, variance = 0, 0.0, 0, 0.0
+    for model, split, count in tallies:
+        share = declared_share(split) if split else design.candidate_share
+        if share is not None and model in (0, arm):
+            own = share / len(design.candidates)
+            chance = own / (own + 1 - share)
+            n, expected, observed = n + count, expected + count * chance, observed + count * (model == arm)
+            variance += count * chance * (1 - chance)
+    return SampleRatio(n, expected, observed - expected, variance) if n else None

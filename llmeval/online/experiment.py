@@ -1,34 +1,39 @@
 """A live A/B experiment that may be looked at, and stopped, at any time."""
 
 import logging
+from collections.abc import Mapping, Sequence
+from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
-import pandas as pd
-
+from llmeval.analysis.gate.checks import Checks, read_checks
 from llmeval.analysis.sequential.evidence import label_bounds
 from llmeval.arrays import Bounds
-from llmeval.errors import require_whole
-from llmeval.labeling.sheets import open_sheet
-from llmeval.online import frames
-from llmeval.online.ledger import Design, Ledger
+from llmeval.errors import InputError, require_whole
+from llmeval.online.design import Design
+from llmeval.online.ledger import Ledger
+from llmeval.online.ratings import Rating
+from llmeval.online.requests import LabelRequest, in_blind_order, requests_for
 from llmeval.online.status import Status, status_of
 from llmeval.online.store import ExperimentStore
-from llmeval.read import read_scores
-from llmeval.scores.inputs import distinct_inputs
-from llmeval.scores.schema import folded
-from llmeval.scores.source import Tables
-from llmeval.stats.options import Alternative
+from llmeval.online.traffic import judge_names
+from llmeval.stats.options import Alternative, Failures
 from llmeval.text import counted
 
-_FOR_LABELING = ["task", "item", "model", "prompt", "question", "reference", "response", "opponent_response"]
+# Loading pandas takes longer than most calls, so only those that read or return tables do.
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from llmeval.scores.source import Tables
+
+_LARGEST_ID = 2**63 - 1  # SQLite's
 
 notes = logging.getLogger("llmeval")
 
 
 class ABTest:
-    """Compare a candidate with a baseline on live traffic, from judge scores and a few requested labels.
+    """Compare candidates with a baseline on live traffic, from judge scores and a few requested labels.
 
     `add` rows as they are served, `request` a few to label, give their labels to `label`, and read `status`.
     However often you look, and whatever the judge does, the chance of a false verdict is at most `alpha`.
@@ -36,10 +41,13 @@ class ABTest:
 
     Parameters
     ----------
-    baseline, candidate : str
-        The models, as the column `model` names them.
+    baseline : str
+        The model in use, as the column `model` names it.
+    candidate : str or list of str
+        The new model, or several. Several share the baseline's labels and one error rate, and one that is
+        shown worse or breaches a guardrail is dropped.
     paired : bool, default True
-        Whether both models answer each item. Otherwise each request must go to one of them at random.
+        Whether all models answer each item. Otherwise each request, or each user, must go to one at random.
     items_per_label : int, default 20
         One item in this many is drawn for labeling.
     alpha : float, default 0.05
@@ -52,6 +60,17 @@ class ABTest:
         Whether a higher label is a better one.
     bounds : (float, float), optional
         The least and the greatest possible label; by default 0 and 1. They are never inferred.
+    max_labels : int, optional
+        The most labeled items that you will buy. The stakes are set for that number, which then decides a
+        smaller difference than it would in an open-ended test, and `request` stops there.
+    checks : list of dict, or the path of a TOML file, optional
+        Guardrails, written as for `llmeval.gate`, on columns that every row has, such as latency or cost.
+    candidate_share : float, optional
+        The share of split traffic that goes to the candidates, evenly. `assign` follows it, and there is no
+        verdict if the rows contradict it. A column of that name overrides it, as during a ramp-up.
+    failures : {"unknown", "wrong", "ignore"}, default "unknown"
+        How a row with the `status` "failed" counts: at its worst for each end of the interval, as the worst
+        label, or not at all. "ignore" also overlooks rows that never arrive.
     path : str or path, optional
         A new SQLite file to store the experiment in, for `ABTest.open`. By default it stays in memory.
     seed : int, default 0
@@ -63,17 +82,21 @@ class ABTest:
 
     Notes
     -----
-    Traffic is cut into blocks of B = `items_per_label` items. Item j of a block is drawn with chance qⱼ,
-    which is higher where the judges are less sure. With f the difference predicted from the judges' scores
-    and d the difference of the labels,
+    Traffic is cut into blocks of B = `items_per_label` items. Blocks are taken at random, and item j of
+    a block is drawn with chance qⱼ, which is higher where the judges are less sure. With f the difference
+    predicted from the judges' scores and d the difference of the labels,
 
         z = mean(f) + (dⱼ − fⱼ) / (B·qⱼ)
 
     averages to the block's true difference, whatever f is. The e-value is the wealth Π(1 + λz) of a bet on z,
-    averaged over stakes λ. docs/sequential.md has the proof.
+    averaged over stakes λ. docs/sequential.md has the proof and its conditions.
+
+    If the rows name users, in `cluster`, `user_id` or the like, each user is one draw, and the difference is
+    a mean over users.
 
     Examples
     --------
+    >>> import pandas as pd
     >>> rows = pd.DataFrame({"item": range(100)}).merge(pd.DataFrame({"model": ["old", "new"]}), how="cross")
     >>> ab = ABTest("old", "new", items_per_label=5)
     >>> ab.add(rows.assign(judge=0.5))
@@ -88,7 +111,7 @@ class ABTest:
     def __init__(
         self,
         baseline: str,
-        candidate: str,
+        candidate: str | Sequence[str],
         *,
         paired: bool = True,
         items_per_label: int = 20,
@@ -97,11 +120,17 @@ class ABTest:
         alternative: Alternative = "two-sided",
         higher_is_better: bool = True,
         bounds: Bounds | None = None,
+        max_labels: int | None = None,
+        checks: Checks = (),
+        candidate_share: float | None = None,
+        failures: Failures = "unknown",
         path: str | PathLike[str] | None = None,
         seed: int = 0,
     ) -> None:
-        baseline, candidate = str(baseline).strip(), str(candidate).strip()
-        design = Design.among(locals())
+        several = isinstance(candidate, list | tuple) and len(candidate)
+        names = [str(it).strip() for it in (baseline, *(candidate if several else [candidate or ""]))]
+        models = {"baseline": names[0], "candidate": names[1], "other_candidates": tuple(names[2:])}
+        design = Design.among(locals() | models | {"checks": read_checks(checks)})
         self._ledger = Ledger.create(design, None if path is None else Path(path).expanduser())
 
     @classmethod
@@ -131,15 +160,32 @@ class ABTest:
         """The settings that were fixed at creation, as fields named like the parameters."""
         return self._ledger.design
 
-    def add(self, rows: Tables) -> int:
-        """Store rows with their judge scores, in the order served.
+    def assign(self, user: str | int) -> str:
+        """Choose a user's model for split traffic: at random, but the same every time and on every machine.
 
         Parameters
         ----------
-        rows : DataFrame, path, or a list of them
+        user : str or int
+            The user's id. Give it in the rows too, in a column `user_id`.
+
+        Returns
+        -------
+        str
+            The model's name. The candidates get `candidate_share` of the users, or by default as many each
+            as the baseline.
+        """
+        return self.design.assign(user)
+
+    def add(self, rows: "Tables | Sequence[Mapping[str, Any]]") -> int:
+        """Store rows with their judge scores, in the order served. They are on disk when this returns.
+
+        Parameters
+        ----------
+        rows : DataFrame, path, a list of those, or a list of dicts
             A score table with the columns `item` and `model`. For split traffic, a column `candidate_share`
-            may give the split in force when each row was served. Failed requests are left out. Labels given
-            here are kept, but do not count.
+            may give the split in force when each row was served. A request that failed has the `status`
+            "failed", and may come again with its response. Labels given here are kept, but do not count.
+            Dicts are the quickest way to add a few rows; they take no labels, and scores only as numbers.
 
         Returns
         -------
@@ -152,41 +198,52 @@ class ABTest:
             If a row conflicts with a stored one, or split traffic visibly was not split at random. Nothing
             is then added.
         """
+        if not isinstance(rows, list | tuple) or not all(isinstance(it, Mapping) for it in rows):
+            return self._add_table(cast("Tables", rows))
+        from llmeval.online.records import delivery_of_records
+
+        with self._ledger.store.writing() as db:
+            return len(rows) and self._ledger.add(delivery_of_records(rows, self.design, judge_names(db)))
+
+    def _add_table(self, rows: "Tables") -> int:
+        import pandas as pd
+
+        from llmeval.online import frames
+        from llmeval.read import read_scores
+        from llmeval.scores.schema import folded
+
         if isinstance(rows, pd.DataFrame):
             if not len(rows):
                 return 0
             rows = rows if "label" in map(folded, rows.columns) else rows.assign(label=float("nan"))
         table = read_scores(rows, bounds=label_bounds(self.design))
-        if "status" in table.columns and (failed := table["status"] == "failed").any():
-            notes.warning(
-                f"Left out {counted(failed.sum(), 'failed request')}. Add them once they are answered."
-            )
-            table = table[~failed]
+        delivery = frames.delivery_of(table, self.design)
         with self._ledger.store.writing() as db:
-            n_new = self._ledger.add(frames.delivery_of(table, db, self.design))
-            labeled = table[table["label"].notna()]
-            if len(labeled):
-                labels = frames.labels_in([open_sheet(labeled)], db, self.design)
-                self._note_unrequested(self._ledger.label(labels, answering=False)["unrequested"])
+            n_new = self._ledger.add(delivery)
+            if table["label"].count():
+                labeled = table[table["label"].notna()].filter(["task", "item", "model", "label"])
+                ratings = frames.ratings_in(labeled, db, self.design)
+                self._note_unrequested(self._ledger.label(ratings, answering=False)["unrequested"])
         return n_new
 
-    def request(self, n: int) -> pd.DataFrame:
-        """Draw the next rows to label.
+    def request(self, n: int) -> "pd.DataFrame":
+        """Draw the next rows to label, at random from all the traffic that waits.
 
         Parameters
         ----------
         n : int
-            How many full blocks of traffic to draw from. If fewer are ready, all of those are used.
+            How many full blocks of traffic to draw from. If fewer are ready, all of those are used. None are
+            once `max_labels` is reached, or if no candidate can pass any more.
 
         Returns
         -------
         DataFrame
-            Two rows for each block, one of each model, with their ids and any prompt, reference and response.
-            Add a column `label`, and give it to `label`.
+            A row of each model for each block, with its ids and any prompt, reference and response. Add a
+            column `label`, and give it to `label`.
         """
         return self._to_label(self._ledger.request(require_whole("The number of blocks", n, 0)))
 
-    def pending(self) -> pd.DataFrame:
+    def pending(self) -> "pd.DataFrame":
         """List the requested rows that still lack a label.
 
         Returns
@@ -194,23 +251,103 @@ class ABTest:
         DataFrame
             The rows as `request` returned them, in the order drawn.
         """
-        return self._to_label(self._ledger.pending())
+        return self._to_label([row for _, row in self._ledger.pending()])
 
-    def _to_label(self, ids: list[int]) -> pd.DataFrame:
+    def _requests(self, rows: Sequence[int]) -> list[LabelRequest]:
         with self._ledger.store.reading() as db:
-            rows = frames.frame_of(db, self.design, "id IN among", ids)
-        return rows.loc[ids].filter(_FOR_LABELING).reset_index(drop=True)
+            return requests_for(db, self.design, rows)
 
-    def label(self, rows: Tables, *, revert: bool = False) -> int:
+    def _to_label(self, rows: Sequence[int]) -> "pd.DataFrame":
+        from llmeval.online.frames import frame_of_requests
+
+        return frame_of_requests(self._requests(rows))
+
+    def queue(self, rater: str | None = "", n: int | None = None) -> list[LabelRequest]:
+        """List the open requests for one rater, to be answered one by one with `rate` or `skip`.
+
+        Parameters
+        ----------
+        rater : str, optional
+            Who will rate them. What this rater skipped is left out, and what others skipped is offered.
+            None leaves out nothing.
+        n : int, optional
+            The most to list; by default all. This draws nothing: call `request` when the list runs out.
+
+        Returns
+        -------
+        list of LabelRequest
+            Each with its `id`, `task`, `item`, `model` and `texts`, in the order drawn, but for a shuffle of
+            the models within each block.
+        """
+        return self._requests(in_blind_order(self._ledger.pending(unless_skipped_by=rater))[:n])
+
+    def rate(self, id: int, label: float, rater: str = "") -> None:
+        """Store one rating. It replaces this rater's earlier one; several raters' ratings are averaged.
+
+        Parameters
+        ----------
+        id : int
+            The request's, from `queue`.
+        label : float
+            Within the experiment's bounds.
+        rater : str, optional
+            Who gave it.
+        """
+        low, high = label_bounds(self.design)
+        if not isinstance(label, Real) or not low <= label <= high:
+            raise InputError(f"A label is a number from {low:g} to {high:g}, not {label!r}.")
+        self._ledger.label([Rating(self._requested(id), float(label), rater)], revert=True)
+
+    def skip(self, id: int, rater: str = "") -> None:
+        """Record that a rater saw a request and gave no label. It counts at its worst until someone does.
+
+        Parameters
+        ----------
+        id : int
+            The request's, from `queue`.
+        rater : str, optional
+            Who skipped it.
+        """
+        self._ledger.skip(self._requested(id), rater)
+
+    def _requested(self, id: int) -> int:
+        row = require_whole("A request's id", id, 1, _LARGEST_ID)
+        self._ledger.require_requested(row)
+        return row
+
+    def undo(self, rater: str = "") -> LabelRequest | None:
+        """Take back a rater's last rating or skip. Called again, it takes back the one before.
+
+        Parameters
+        ----------
+        rater : str, optional
+            Whose to take back.
+
+        Returns
+        -------
+        LabelRequest or None
+            The request that it was about, or None if there is nothing to take back.
+        """
+        row = self._ledger.undo(rater)
+        return None if row is None else self._requests([row])[0]
+
+    def label(
+        self, rows: "Tables", *, rater: str | None = None, correct: bool = False, revert: bool = False
+    ) -> int:
         """Store labels, in any order and however late.
 
-        A different label for the same row corrects the earlier one. A label that was not requested is kept,
-        and never counts.
+        A row's label is the mean of its raters' ratings, and a rater's changed rating is a correction. A
+        label that was not requested is kept, and never counts.
 
         Parameters
         ----------
         rows : DataFrame, path, or a list of them
             Filled sheets, or rows with `item`, `model` and `label`, and `task` if the traffic has one.
+        rater : str, optional
+            Who gave the labels, where no column `rater` says. Otherwise each file is taken for a rater of
+            its own, and all DataFrames for one.
+        correct : bool, default False
+            Put these labels in the place of all earlier ratings of their rows, whoever gave those.
         revert : bool, default False
             Restore labels that a correction has replaced. By default they are passed over, so that giving
             an old sheet again is harmless.
@@ -225,16 +362,27 @@ class ABTest:
         InputError
             If a label is out of bounds, matches no row or contradicts another. None is then stored.
         """
-        sheets = [open_sheet(sheet) for sheet in distinct_inputs([rows])]
+        from llmeval.online import frames
+        from llmeval.scores.inputs import distinct_inputs
+
         with self._ledger.store.writing() as db:
-            kinds = self._ledger.label(frames.labels_in(sheets, db, self.design), revert=revert)
+            sheets = distinct_inputs([rows])
+            ratings = [it for sheet in sheets for it in frames.ratings_in(sheet, db, self.design, rater)]
+            if len({(it.row, it.rater) for it in ratings}) < len(set(ratings)):
+                raise InputError("Two sheets of one rater give a row conflicting labels. Keep the right one.")
+            kinds = self._ledger.label(ratings, revert=revert, overrule=correct)
         self._note_unrequested(kinds["unrequested"])
-        if kinds["correction"]:
-            notes.warning(f"Corrected {counted(kinds['correction'], 'label')}, and recomputed the evidence.")
+        if kinds["second"]:
+            notes.warning(
+                f"Took {counted(kinds['second'], 'label')} as another rater's, so those rows get the mean. "
+                "If they are corrections, label again with --correct."
+            )
+        if corrected := kinds["correction"] + kinds["overrule"]:
+            notes.warning(f"Corrected {counted(corrected, 'label')}, and recomputed the evidence.")
         if kinds["outdated"]:
             notes.warning(
                 f"Passed over {counted(kinds['outdated'], 'label')} that a correction had replaced. "
-                "To change back, label again with --revert (revert=True)."
+                "To change back, label again with --revert."
             )
         return kinds.total() - kinds["repeat"] - kinds["outdated"]
 
@@ -243,43 +391,77 @@ class ABTest:
         if count:
             notes.warning(
                 f"Kept {counted(count, 'unrequested label')}. A label counts only when it is given "
-                "to `label` after `request` drew its row."
+                "to `label` after `request` drew its row, and before that is written off."
             )
 
-    def status(self) -> Status:
+    def write_off(self, rows: "Tables | None" = None) -> int:
+        """Give up on requests that no rater ever saw. They then cost nothing, and never count.
+
+        This is fair only if nobody chose which to leave. A request that was seen and skipped must stay.
+
+        Parameters
+        ----------
+        rows : DataFrame, path, or a list of them, optional
+            The lost rows, as `pending` or a copy of their sheet lists them. By default, each request's
+            untouched tail: all that follows the last row that was labeled or skipped, or the whole of it.
+
+        Returns
+        -------
+        int
+            How many rows were written off. A block of which any row was labeled or skipped is kept.
+        """
+        if rows is None:
+            return self._ledger.write_off(None)
+        from llmeval.online import frames
+        from llmeval.scores.inputs import distinct_inputs
+
+        with self._ledger.store.writing() as db:
+            lost = [row for it in distinct_inputs([rows]) for row in frames.rows_in(it, db, self.design)]
+            return self._ledger.write_off(lost)
+
+    def status(self, candidate: str | None = None, *, path: bool = True) -> Status:
         """Say where the experiment stands. Looking costs nothing, however often you do.
+
+        Parameters
+        ----------
+        candidate : str, optional
+            Which candidate to compare with the baseline, if there are several.
+        path : bool, default True
+            Whether to work out the course of the test, for plots. Without it, `Status.path` is None.
 
         Returns
         -------
         Status
-            The verdict, the difference with its confidence sequence, and the state of the labeling.
+            The verdict, the difference with its confidence sequence, the guardrails, the state of the
+            labeling and what to do next.
         """
-        return status_of(self._ledger)
+        with self._ledger.store.reading() as db:
+            return status_of(self._ledger.snapshot(db), self.design.arm_of(candidate), path)
 
-    def table(self, *, every_row: bool = False) -> pd.DataFrame:
+    def table(self, *, every_row: bool = False) -> "pd.DataFrame":
         """Give the traffic as a score table, for `estimate` and other analyses.
 
         Parameters
         ----------
         every_row : bool, default False
             Give all stored rows, with a `label_prob` of 0 where none could be drawn. By default the table
-            ends with the last block up to which nearly all requested labels are in.
+            holds the blocks that were drawn from first, as far as nearly all requested labels are in.
 
         Returns
         -------
         DataFrame
-            `label` holds the requested labels, and `label_prob` each row's chance of being drawn. For split
-            traffic, unless `every_row`, `weight` puts both models on the same traffic.
+            `label` holds the requested labels, and `label_prob` each row's chance of being drawn. Unless
+            `every_row`, `weight` makes users count alike, or puts split traffic's models on the same traffic.
         """
+        from llmeval.online import frames
+
         with self._ledger.store.reading() as db:
-            table = frames.score_table(db, self.design)
-            settled = table if every_row else frames.settled_rows(db, self._ledger, table)
+            now = self._ledger.snapshot(db)
+            table = frames.score_table(now)
+            settled = table if every_row else frames.settled_rows(now, table)
         if left_out := len(table) - len(settled):
-            notes.info(
-                f"Not counted yet: {counted(left_out, 'row')} that arrived after the last labeled block. "
-                "every_row=True includes them."
-            )
-        return settled
+            notes.info(f"Not in this table: {counted(left_out, 'row')} from which no labels have come yet.")
+        return settled.reset_index(drop=True)
 
     def replay(self) -> Self:
         """Audit the stored result, by applying the stored events again and drawing afresh.
@@ -296,4 +478,4 @@ class ABTest:
         self._ledger.store.close()
 
     def __repr__(self) -> str:
-        return repr(self.status())
+        return "\n\n".join(repr(self.status(it, path=False)) for it in self.design.candidates)

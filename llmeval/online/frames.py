@@ -3,71 +3,71 @@
 import json
 import sqlite3
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from llmeval.analysis.sequential.evidence import label_bounds
-from llmeval.betting.live import runs_of
+from llmeval.betting.live import pair_weights, runs_of
 from llmeval.errors import InputError
 from llmeval.labeling.join import joined_labels
-from llmeval.labeling.sheets import Sheet, row_keys
+from llmeval.labeling.sheets import open_sheet, row_keys
 from llmeval.labeling.views import VIEW_COLUMNS
-from llmeval.online.ledger import Design, Ledger
-from llmeval.online.store import last_id
-from llmeval.online.traffic import SPLIT, Delivery, arrivals, judge_names, unpack_scores
-from llmeval.sampling.periods import balancing_weights
+from llmeval.online.design import Design
+from llmeval.online.ratings import Rating
+from llmeval.online.requests import SHOWN, LabelRequest
+from llmeval.online.snapshot import Snapshot
+from llmeval.online.traffic import SPLIT, STORED, Delivery, judge_names, unit_columns, unpack_scores
+from llmeval.online.users import eligible_rows, even_chances
 from llmeval.scores.clean import check_bounds
+from llmeval.scores.formats.files import open_table
 from llmeval.scores.schema import judge_columns
+from llmeval.scores.source import TableLike
 from llmeval.scores.values import as_text
 
 _OWN_COLUMNS = ("task", "item", "model", SPLIT, "label", "label_prob")
+_IDS = ("item", "model", "task")
 # Of n labels, sqrt(n) times this may be out: at worst they move a mean by about its standard error.
 _MISSING_ALLOWED = 0.2
 
 
-def _refuse_unusable(table: pd.DataFrame, db: sqlite3.Connection, design: Design) -> None:
-    if "item" not in table.columns:
-        raise InputError("The rows have no column 'item'. Give each request an id, or pass --item-column.")
-    if "weight" in table.columns:
-        raise InputError("An experiment weighs all requests alike. Remove or rename the column 'weight'.")
-    if "cluster" in table.columns and not design.paired:
-        raise InputError(
-            "Split traffic must be assigned request by request, and the column 'cluster' suggests that it "
-            "was not. Add one row for each cluster, or remove the column if requests were assigned singly."
-        )
-    if len(others := table["model"][~table["model"].isin(design.models)]):
-        raise InputError(
-            f"The column 'model' holds {others.iloc[0]!r}, but the experiment compares {design.baseline!r} "
-            f"with {design.candidate!r}. Nothing was added. Rename or remove those rows."
-        )
-    first = db.execute("SELECT task != '' FROM rows WHERE id = 1").fetchone()
-    if first and first[0] != ("task" in table.columns):
-        had, remedy = ("a", "Add it") if first[0] else ("no", "Remove it")
-        raise InputError(f"Earlier rows had {had} column 'task', which is part of a row's id. {remedy} here.")
+def _texts(column: pd.Series) -> list[str]:
+    """Whole numbers read alike whether or not a blank cell has made their column a float."""
+    if column.dtype.kind == "f" and (column.dropna() % 1 == 0).all() and column.abs().max() < 2**53:
+        column = column.astype("Int64")
+    return as_text(column).fillna("").str.strip().tolist()
 
 
-def delivery_of(table: pd.DataFrame, db: sqlite3.Connection, design: Design) -> Delivery:
+def delivery_of(table: pd.DataFrame, design: Design) -> Delivery:
     """The rows of a table from `read_scores`, if the experiment can take them."""
-    _refuse_unusable(table, db, design)
+    names = table.columns.tolist()
+    if "item" not in names:
+        raise InputError("The rows have no column 'item'. Give each request an id, or pass --item-column.")
+    if "weight" in names:
+        raise InputError("An experiment weighs all requests alike. Remove or rename the column 'weight'.")
+    arms, models = {name: arm for arm, name in enumerate(design.arms)}, table["model"].tolist()
+    if stray := set(models) - arms.keys():
+        raise InputError(
+            f"The column 'model' holds {min(stray)!r}, but the experiment compares {design.baseline!r} with "
+            f"{' and '.join(map(repr, design.candidates))}. Nothing was added. Rename or remove those rows."
+        )
     judges = judge_columns(table)
-    others = table.drop(columns=[*_OWN_COLUMNS, *judges], errors="ignore")
-    details = others.to_json(
-        orient="records",
-        lines=True,
-        force_ascii=False,
-        double_precision=15,
-        date_format="iso",
-        default_handler=str,
-    )
+    others = [name for name in names if name not in (*_OWN_COLUMNS, *judges)]
+    details = None
+    if others:
+        options = {"force_ascii": False, "double_precision": 15, "date_format": "iso", "default_handler": str}
+        details = table[others].to_json(orient="records", lines=True, **options).split("\n")[:-1]  # type: ignore[call-overload]
     return Delivery(
         item=table["item"].tolist(),
-        model=np.asarray(table["model"] == design.candidate, int),
+        model=np.array([arms[name] for name in models]),
         judges=judges,
-        scores=table[judges].to_numpy(float),
-        task=table["task"].tolist() if "task" in table.columns else None,
-        split=as_text(table[SPLIT]).fillna("").tolist() if SPLIT in table.columns else None,
-        details=details.split("\n")[:-1] if len(others.columns) else None,
+        scores=np.array([table[name].to_numpy() for name in judges]).reshape(len(judges), len(table)).T,
+        task=table["task"].tolist() if "task" in names else None,
+        split=as_text(table[SPLIT]).fillna("").tolist() if SPLIT in names else None,
+        details=details,
+        users={name: _texts(table[name]) for name in unit_columns(names)},
+        failed=(table["status"] == "failed").tolist() if "status" in names else None,
     )
 
 
@@ -76,10 +76,10 @@ def frame_of(
 ) -> pd.DataFrame:
     """Stored rows without labels, indexed by id. In the condition `where`, `among` is a table of values."""
     query = f"""WITH among AS (SELECT value FROM json_each(?))
-        SELECT id, task, item, model, split, scores, details FROM rows WHERE {where} ORDER BY id"""
+        SELECT id, task, item, model, split, scores, details FROM {STORED} WHERE {where} ORDER BY id"""
     records = db.execute(query, [json.dumps(among)]).fetchall()
     ids, task, item, model, split, scores, details = zip(*records, strict=True) if records else [()] * 7
-    texts = {"task": task, "item": item, "model": [design.models[arm] for arm in model], SPLIT: split}
+    texts = {"task": task, "item": item, "model": [design.arms[arm] for arm in model], SPLIT: split}
     judges = judge_names(db)
     parts = [
         pd.DataFrame(
@@ -92,62 +92,133 @@ def frame_of(
     return frame.loc[:, ~frame.columns.duplicated()]
 
 
-def labels_in(sheets: Sequence[Sheet], db: sqlite3.Connection, design: Design) -> list[tuple[int, float]]:
-    """Each label's row. One that is out of bounds, has no row or contradicts another refuses them all."""
-    items = [
-        item for sheet in sheets if "item" in sheet.frame.columns for item in sheet.frame["item"].tolist()
-    ]
-    keyed = any("key" in sheet.frame.columns for sheet in sheets)
-    where = "item IN among" + " OR id IN (SELECT row FROM requests)" * keyed
-    rows = frame_of(db, design, where, items).filter(["task", "item", "model", *VIEW_COLUMNS])
-    known = (rows.assign(key=row_keys(rows)) if keyed else rows).filter(["task", "item", "model", "key"])
-    for sheet in sheets:
-        check_bounds(sheet, label_bounds(design))
-        on = known.columns.intersection(sheet.frame.columns).tolist()
-        sheet.refuse(
-            ~pd.MultiIndex.from_frame(sheet.frame[on]).isin(pd.MultiIndex.from_frame(known[on])),
-            "key" if "key" in on else "item",
-            "{} matches no row, so no label was stored. Check its ids, or add the row first.",
-        )
-    labels = pd.Series(
-        joined_labels(rows.assign(label=np.nan).reset_index(drop=True), sheets), rows.index
-    ).dropna()
-    return list(zip(labels.index.tolist(), labels.tolist(), strict=True))
+def frame_of_requests(requests: Sequence[LabelRequest]) -> pd.DataFrame:
+    ids = {name: [getattr(it, name) for it in requests] for name in ("task", "item", "model")}
+    texts = {
+        name: [it.texts.get(name) for it in requests]
+        for name in SHOWN
+        if any(name in it.texts for it in requests)
+    }
+    columns = {name: pd.array(it, "str") for name, it in ids.items() if name != "task" or any(it)}
+    return pd.DataFrame(columns | texts, copy=False)
 
 
-def score_table(db: sqlite3.Connection, design: Design) -> pd.DataFrame:
-    table = frame_of(db, design)
+def _as_requested(
+    sheet: pd.DataFrame, db: sqlite3.Connection, design: Design
+) -> list[tuple[int, float]] | None:
+    """Each label's row, if these are rows as `request` gave them, with numbers for labels; else None.
+
+    Such rows need none of the allowances for spreadsheets, which take ten times as long.
+    """
+    names = sheet.columns.tolist()
+    if sorted(names) != sorted({"item", "model", "label", *({"task", *VIEW_COLUMNS} & set(names))}):
+        return None
+    if not isinstance(sheet["label"].dtype, np.dtype) or sheet["label"].dtype.kind not in "fiub":
+        return None
+    query = f"SELECT id, details FROM {STORED} WHERE item = ? AND model = ? AND task = ?"
+    arms, (low, high) = {name: arm for arm, name in enumerate(design.arms)}, label_bounds(design)
+    found: dict[int, float] = {}
+    for cells in zip(*(sheet[name].tolist() for name in names), strict=True):
+        row = dict(zip(names, cells, strict=True))
+        (item, model, task), label = (row.pop(name, "") for name in _IDS), float(row.pop("label"))
+        if not all(isinstance(it, str) for it in (item, model, task)) or not low <= label <= high:
+            return None
+        stored = db.execute(query, (item, arms.get(model), task)).fetchone()
+        if not stored or stored[0] in found or not row.items() <= json.loads(stored[1]).items():
+            return None
+        found[stored[0]] = label
+    return list(found.items())
+
+
+def ratings_in(
+    given: TableLike, db: sqlite3.Connection, design: Design, rater: str | None = None
+) -> list[Rating]:
+    """A sheet's ratings. One that is out of bounds, has no row or contradicts another refuses them all.
+
+    Where neither the sheet nor `rater` says who rated, a file stands for its rater.
+    """
+    is_frame = isinstance(given, pd.DataFrame)
+    unnamed = (
+        (rater or "", True) if rater or is_frame else (str(Path(str(given)).expanduser().resolve()), False)
+    )
+    if isinstance(given, pd.DataFrame) and (plain := _as_requested(given, db, design)) is not None:
+        return [Rating(row, label, *unnamed) for row, label in plain]
+    sheet = open_sheet(given)
+    check_bounds(sheet, label_bounds(design))
+    frame, keyed = sheet.frame, "key" in sheet.frame.columns
+    where = "id IN (SELECT row FROM requests)" if keyed else "item IN among"
+    rows = frame_of(db, design, where, [] if keyed else frame["item"].tolist()).filter([*_IDS, *VIEW_COLUMNS])
+    known = (rows.assign(key=row_keys(rows)) if keyed else rows).filter([*_IDS, "key"])
+    on = known.columns.intersection(frame.columns).tolist()
+    sheet.refuse(
+        ~pd.MultiIndex.from_frame(frame[on]).isin(pd.MultiIndex.from_frame(known[on])),
+        "key" if keyed else "item",
+        "{} matches no row, so no label was stored. Check its ids, or add the row first.",
+    )
+    raters = np.array(_texts(frame["rater"]) if "rater" in frame.columns else [""] * len(frame))
+    ratings = []
+    for name in dict.fromkeys(raters.tolist()) or [""]:
+        sheet.frame = frame[raters == name]
+        labels = joined_labels(rows.assign(label=np.nan).reset_index(drop=True), [sheet])
+        labeled = zip(rows.index[~np.isnan(labels)].tolist(), labels[~np.isnan(labels)].tolist(), strict=True)
+        ratings += [Rating(row, label, *((name, True) if name else unnamed)) for row, label in labeled]
+    return ratings
+
+
+def rows_in(given: TableLike, db: sqlite3.Connection, design: Design) -> list[int]:
+    """The rows that a sheet lists, whether it is filled or not."""
+    listed = open_table(given, ["key"]).frame.filter([*_IDS, "key"])
+    return [it.row for it in ratings_in(listed.assign(label=label_bounds(design)[0]), db, design)]
+
+
+def score_table(now: Snapshot) -> pd.DataFrame:
+    """Every row, indexed by id, with the labels that count and its chance of being drawn."""
+    db, steps = now.db, now.steps
+    table, chance = frame_of(db, now.design), np.zeros(sum(n for _, _, n in now.tallies) + 1)
     requested = db.execute("SELECT row, label FROM requests")
     table["label"] = pd.Series(dict(requested), dtype=float).reindex(table.index)
-    blocks = db.execute("SELECT chances FROM blocks ORDER BY id")
-    chances = np.frombuffer(b"".join(blob for (blob,) in blocks), "<f8")
-    released = arrivals(db, design.paired, 0, len(chances))[0] if len(chances) else np.empty(0, int)
-    table["label_prob"] = pd.Series(chances, released).reindex(table.index, fill_value=0.0)
+    if now.unit:
+        for model, rows in enumerate(eligible_rows(now, range(len(now.design.arms)))):
+            chance[rows + 1] = even_chances(
+                now.columns.user[rows], int(np.isin(steps.rows[:, model], rows + 1).sum())
+            )
+    for rows, chances in db.execute("SELECT rows, chances FROM blocks"):
+        chance[np.frombuffer(rows, "<i8")] = np.frombuffer(chances, "<f8")
+    table["label_prob"] = chance[1:]
     if unrequested := dict(
         db.execute("SELECT row, label FROM labels WHERE kind = 'unrequested' ORDER BY id")
     ):
         table["unrequested_label"] = pd.Series(unrequested)
-    return table.reset_index(drop=True)
+    return table
 
 
-def settled_rows(db: sqlite3.Connection, ledger: Ledger, table: pd.DataFrame) -> pd.DataFrame:
-    """The rows of `score_table` in the longest run of first blocks that lacks hardly any label.
+def settled_rows(now: Snapshot, table: pd.DataFrame) -> pd.DataFrame:
+    """The rows of `score_table` for which the longest run of first steps that lacks hardly any label speaks.
 
     Hard cases come back last, so labels in hand beyond that run are no random sample.
     """
-    design, size = ledger.design, 2 * ledger.design.items_per_label
-    missing = np.isnan(ledger.bets(db)[1])
-    allowed = _MISSING_ALLOWED * np.sqrt(np.arange(1, len(missing) + 1))
-    ends = np.flatnonzero((missing.cumsum(axis=0).max(axis=1) <= allowed) & ~missing.any(axis=1))
+    design, steps = now.design, now.steps
+    allowed = _MISSING_ALLOWED * np.sqrt(np.arange(1, len(steps) + 1))
+    ends = np.flatnonzero((steps.waiting.cumsum(axis=0).max(axis=1, initial=0) <= allowed) & steps.complete)
     if not len(ends):
         return table.iloc[:0]
-    (last,) = db.execute("SELECT row FROM requests WHERE id = ?", [2 * int(ends[-1] + 1)]).fetchone()
-    ids, model, split, _ = arrivals(db, design.paired, 0, size * last_id(db, "blocks"))
-    stop = size * (int(np.argmax(ids == last)) // size + 1)
-    rows = table.iloc[ids[:stop] - 1]
+    steps = steps[: ends[-1] + 1]
+    if now.unit:
+        parts = []
+        for model, rows in enumerate(eligible_rows(now, range(len(design.arms)))):
+            user, drawn = now.columns.user[rows], np.isin(rows + 1, steps.rows[:, model])
+            own = table.iloc[rows].assign(label_prob=even_chances(user, drawn.sum()))
+            parts.append(own.assign(label=own["label"].where(drawn), weight=1 / np.bincount(user)[user]))
+        return pd.concat(parts).sort_index()
+    query = "SELECT rows FROM blocks WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id"
+    blocks = now.db.execute(query, [json.dumps(steps.block.tolist())])
+    kept = table.loc[np.frombuffer(b"".join(blob for (blob,) in blocks), "<i8")]
     if not design.paired:
-        weight = balancing_weights(runs_of(split[:stop], design.items_per_label), model[:stop])
+        size, model = design.block_length, kept["model"].map(design.arms.index).to_numpy()
+        split = kept[SPLIT].factorize()[0] if SPLIT in kept.columns else np.zeros(len(kept), int)
+        run = runs_of(split, size, len(design.arms))
+        weight = np.sum([pair_weights(run, model, arm) for arm in range(1, len(design.arms))], axis=0)
         # As in the test, every block weighs the same.
         total = weight.reshape(-1, size).sum(axis=1).repeat(size)
-        rows = rows.assign(weight=size * weight / np.where(total > 0, total, 1))[weight > 0]
-    return rows.sort_index().reset_index(drop=True)
+        kept = kept.assign(weight=size * weight / total)[weight > 0]
+    return kept.sort_index()

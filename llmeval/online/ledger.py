@@ -1,61 +1,36 @@
-"""What happens to an experiment: rows arrive, blocks are drawn from, labels come back. No DataFrames here."""
+"""What happens to an experiment: rows arrive, requests are drawn, labels come back. No DataFrames here."""
 
 import json
+import logging
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from llmeval.analysis.comparison import Hypothesis
-from llmeval.analysis.options import Keywords
-from llmeval.analysis.sequential.evidence import Evidence, label_bounds
-from llmeval.arrays import Floats, Ints
-from llmeval.betting.block import own_stream
-from llmeval.betting.live import FROZEN, Frozen, draw_paired, draw_unpaired, settle
-from llmeval.errors import InputError, require_whole
-from llmeval.online import traffic
+from llmeval.errors import InputError
+from llmeval.online import ratings, traffic
+from llmeval.online.blocks import draw_blocks
+from llmeval.online.design import Design
+from llmeval.online.ratings import Entry, Rating
+from llmeval.online.snapshot import Columns, Snapshot
+from llmeval.online.standing import Standing
 from llmeval.online.store import ExperimentStore, last_id
+from llmeval.online.users import draw_users
+from llmeval.text import counted
 
-_LARGEST_BLOCK = 1_000_000  # A block is read whole, so it must fit in memory.
-_ROWS_AT_ONCE = 200_000  # Bounds the memory of a request for many blocks.
+_LOGGED = ("rows", "retries", "draws", "labels")
+_LENGTHS = "SELECT " + ", ".join(f"(SELECT coalesce(max(id), 0) FROM {table})" for table in _LOGGED)
+_COUNTING = "FROM requests JOIN steps ON steps.id = step WHERE NOT written_off AND NOT failed"
 
-
-@dataclass(frozen=True, kw_only=True)
-class Design(Hypothesis, Keywords):
-    """Everything that is fixed when an experiment is created. Each field is a parameter of `ABTest`."""
-
-    paired: bool = True
-    items_per_label: int = 20
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        label_bounds(self)
-        if not all(self.models):
-            raise InputError("A model's name is empty. Give the names that the column 'model' will hold.")
-        require_whole("items_per_label", self.items_per_label, 1, _LARGEST_BLOCK)
-        require_whole("seed", self.seed, 0)
-
-    def labeled_items(self, labels: Floats) -> Ints:
-        """By step: a pair counts once both its labels are in."""
-        known = ~np.isnan(labels)
-        return np.asarray(known.all(axis=1) if self.paired else known.sum(axis=1), int)
+notes = logging.getLogger("llmeval")
 
 
 def _now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
-
-
-def _labels_of(db: sqlite3.Connection, row: int, *kinds: str) -> list[float]:
-    """Every label of these kinds that the row has had, the latest last."""
-    query = f"SELECT label FROM labels WHERE kind IN ({', '.join('?' * len(kinds))}) AND row = ? ORDER BY id"
-    return [label for (label,) in db.execute(query, [*kinds, row])]
 
 
 class Ledger:
@@ -64,131 +39,150 @@ class Ledger:
     def __init__(self, store: ExperimentStore) -> None:
         self.store = store
         with store.reading() as db:
-            settings = json.loads(db.execute("SELECT json FROM settings").fetchone()[0])
-        self.design = Design(**settings | {"bounds": settings["bounds"] and tuple(settings["bounds"])})
+            self.design = Design.from_json(db.execute("SELECT json FROM settings").fetchone()[0])
+        self._columns = Columns(self.design)
 
     @classmethod
     def create(cls, design: Design, path: Path | None = None) -> "Ledger":
-        settings = json.dumps(asdict(design), default=lambda number: number.tolist())
-        return cls(ExperimentStore.create(path, settings))
+        return cls(ExperimentStore.create(path, design.to_json()))
+
+    def snapshot(self, db: sqlite3.Connection) -> Snapshot:
+        return Snapshot(db, self.design, self._columns)
 
     @contextmanager
-    def _event(self) -> Iterator[sqlite3.Connection]:
-        """One transaction. If it changes anything, it is logged with how far each table had then grown."""
+    def _event(self, weighs: bool = False) -> Iterator[sqlite3.Connection]:
+        """One transaction. If it changes anything, it is logged with how far each table had then grown.
+
+        One that `weighs` on the evidence also records any change of verdict.
+        """
         with self.store.writing() as db:
-            before = [last_id(db, table) for table in ("rows", "bets", "labels")]
+            before = db.execute(_LENGTHS).fetchone()
             yield db
-            after = [last_id(db, table) for table in ("rows", "bets", "labels")]
-            if after != before:
-                db.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", [_now(), *after])
-            if after[1:] != before[1:]:
-                self._record_verdict(db)
+            if (after := db.execute(_LENGTHS).fetchone()) != before:
+                db.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)", [_now(), *after])
+                if weighs:
+                    self._record_verdicts(self.snapshot(db))
 
-    def _record_verdict(self, db: sqlite3.Connection) -> None:
-        frozen, labels = self.bets(db)
-        verdict, _ = Evidence(settle(frozen, labels), self.design).standing_verdict()
-        latest = db.execute("SELECT verdict FROM verdicts ORDER BY id DESC").fetchone() or ["inconclusive"]
-        if verdict != latest[0]:
-            n_labeled = int(self.design.labeled_items(labels).sum())
-            db.execute("INSERT INTO verdicts VALUES (NULL, ?, ?, ?)", [_now(), verdict, n_labeled])
-
-    def bets(self, db: sqlite3.Connection) -> tuple[Frozen, Floats]:
-        """The bets in the order drawn, and their labels in [0, 1] by step and model."""
-        frozen = b"".join([blob for (blob,) in db.execute("SELECT frozen FROM bets ORDER BY id")])
-        labels = np.array([label for (label,) in db.execute("SELECT label FROM requests ORDER BY id")], float)
-        low, high = label_bounds(self.design)
-        return np.frombuffer(frozen, FROZEN), ((labels - low) / (high - low)).reshape(-1, 2)
-
-    def n_arrived(self, db: sqlite3.Connection) -> int:
-        """The rows that blocks can take. Every block takes twice `items_per_label` of them."""
-        return 2 * last_id(db, "pairs") if self.design.paired else last_id(db, "rows")
+    def _record_verdicts(self, now: Snapshot) -> None:
+        latest = dict(now.db.execute("SELECT model, verdict FROM verdicts ORDER BY id"))
+        for arm in range(1, len(self.design.arms)):
+            standing = Standing(now, arm)
+            if standing.verdict != latest.get(arm, "inconclusive"):
+                record = [_now(), standing.verdict, int(standing.labeled_items.sum()), arm]
+                now.db.execute("INSERT INTO verdicts VALUES (NULL, ?, ?, ?, ?)", record)
 
     def add(self, rows: traffic.Delivery) -> int:
         with self._event() as db:
-            return traffic.insert(db, rows, self.design.models, self.design.paired)
+            return traffic.insert(db, rows, self.design)
 
-    def request(self, n_steps: int) -> list[int]:
-        """Draw from the next full blocks, for at most `n_steps` bets. Returns the drawn rows."""
-        size = 2 * self.design.items_per_label
-        drawn: list[int] = []
+    def _worth_labeling(self, now: Snapshot) -> list[int]:
+        """The baseline, and the candidates whose labels could still matter.
+
+        One candidate alone is labeled for as long as the user asks, unless its test can never say so.
+        """
+        several = bool(self.design.other_candidates)
+        if not several and self.design.alternative == "two-sided":
+            return now.in_play
+        standings = [Standing(now, arm) for arm in now.in_play[1:]]
+        return [0, *(it.arm for it in standings if not (it.beaten if several else it.far_behind))]
+
+    def request(self, n_steps: int, oldest: int | None = None) -> list[int]:
+        """Draw at most `n_steps` steps, and return their rows that have a response to label."""
         with self._event() as db:
-            blobs = [blob for (blob,) in db.execute("SELECT scores FROM requests ORDER BY id")]
-            scores = traffic.unpack_scores(blobs, last_id(db, "judges"))
-            past = (scores.reshape(len(blobs) // 2, 2, scores.shape[1]), self.bets(db)[1])
-            # A block of split traffic that one model served alone gives no bet, so this may go round again.
-            while True:
-                first = last_id(db, "blocks")
-                wanted = min(n_steps - len(drawn) // 2, max(_ROWS_AT_ONCE // size, 1))
-                stop = min(first + wanted, self.n_arrived(db) // size)
-                if stop == first:
-                    return drawn
-                drawn += self._draw(db, first, stop, past)
+            now = self.snapshot(db)
+            models = now.in_play if oldest else self._worth_labeling(now)
+            wanted = int(min(n_steps, now.steps_left, now.blocks_ready))
+            if len(models) == 1:
+                notes.warning("Drew nothing: no candidate can pass any more. See llmeval ab status.")
+            elif not now.steps_left:
+                notes.warning(f"Drew nothing: all {self.design.max_labels:,} planned labels were requested.")
+            if len(models) == 1 or not wanted:
+                return []
+            steps = draw_users(now, models, wanted) if now.unit else draw_blocks(now, models, wanted, oldest)
+            draw = [None if oldest else n_steps, oldest or now.n_blocks, now.unmatched, json.dumps(models)]
+            number, first = (
+                db.execute("INSERT INTO draws VALUES (NULL, ?, ?, ?, ?)", draw).lastrowid,
+                last_id(db, "steps"),
+            )
+            db.executemany("INSERT INTO steps VALUES (NULL, ?, ?, 0)", [(number, it) for it, _ in steps])
+            before = last_id(db, "requests")
+            db.executemany(
+                """INSERT INTO requests SELECT NULL, ?1, ?2, id, scores, ?4,
+                failed AND id NOT IN (SELECT row FROM retries), NULL, NULL FROM rows WHERE id = ?3""",
+                [(step, *request) for step, (_, own) in enumerate(steps, first + 1) for request in own],
+            )
+            if self.design.paired and models != now.in_play:
+                traffic.pair_up(db, models, None)
+            query = "SELECT row FROM requests WHERE id > ? AND NOT failed ORDER BY id"
+            return [row for (row,) in db.execute(query, [before])]
 
-    def _draw(self, db: sqlite3.Connection, first: int, stop: int, past: tuple[Floats, Floats]) -> list[int]:
-        design, size = self.design, 2 * self.design.items_per_label
-        ids, model, split, scores = traffic.arrivals(db, design.paired, first * size, stop * size)
-        # A block's random numbers depend on its number alone, however requests are batched.
-        uniforms = np.random.Generator(own_stream(design.seed).advance(2 * first)).random((stop - first, 2))
-        draw = partial(draw_paired, scores) if design.paired else partial(draw_unpaired, scores, model, split)
-        frozen, drawn, chances = draw(design.items_per_label, *past, uniforms)
-        by_block = chances.astype("<f8").reshape(-1, size)
-        db.executemany("INSERT INTO blocks VALUES (NULL, ?)", [(block.tobytes(),) for block in by_block])
-        db.executemany("INSERT INTO bets VALUES (NULL, ?)", [(bet.tobytes(),) for bet in frozen])
-        rows: list[int] = ids[drawn.ravel()].tolist()
-        db.executemany(
-            "INSERT INTO requests (row, scores) SELECT id, scores FROM rows WHERE id = ?",
-            [(row,) for row in rows],
-        )
-        return rows
-
-    def pending(self) -> list[int]:
+    def pending(self, unless_skipped_by: str | None = None) -> list[tuple[int, int]]:
+        """The step and row of each request that lacks its label, in the order drawn."""
+        query = f"SELECT step, row {_COUNTING} AND label IS NULL ORDER BY requests.id"
         with self.store.reading() as db:
-            return [row for (row,) in db.execute("SELECT row FROM requests WHERE label IS NULL ORDER BY id")]
+            found = db.execute(query).fetchall()
+            logs = ratings.entries_of(db, [row for _, row in found] if unless_skipped_by is not None else [])
+        return [it for it in found if Entry(it[1], None, "skip", unless_skipped_by or "") not in logs[it[1]]]
+
+    def require_requested(self, row: int) -> None:
+        with self.store.reading() as db:
+            if not db.execute(f"SELECT 1 {_COUNTING} AND row = ?", [row]).fetchone():
+                raise InputError(f"No request has the id {row}. Take the id from the list of open requests.")
 
     def label(
-        self, labels: Iterable[tuple[int, float]], answering: bool = True, revert: bool = False
+        self, given: Sequence[Rating], answering: bool = True, revert: bool = False, overrule: bool = False
     ) -> Counter[str]:
-        """Record (row, label) pairs, counted by kind: answer, correction, unrequested, repeat or outdated.
+        with self._event(weighs=answering) as db:
+            return ratings.record(db, given, answering, revert, overrule)
 
-        Only a label that is `answering` a request ever counts. An outdated one is what its row had before a
-        correction, and is passed over unless `revert`.
-        """
-        kinds: Counter[str] = Counter()
+    def skip(self, row: int, rater: str) -> None:
         with self._event() as db:
-            for row, label in labels:
-                request = db.execute("SELECT label FROM requests WHERE row = ?", [row]).fetchone()
-                if request and answering:
-                    kind = "answer" if request[0] is None else "correction"
-                    earlier = _labels_of(db, row, "answer", "correction")
-                else:
-                    kind = "unrequested"
-                    earlier = _labels_of(db, row, kind) or _labels_of(db, row, "answer", "correction")
-                if label in (earlier[-1:] if revert else earlier):
-                    kinds["repeat" if label == earlier[-1] else "outdated"] += 1
-                    continue
-                kinds[kind] += 1
-                db.execute("INSERT INTO labels VALUES (NULL, ?, ?, ?)", [row, label, kind])
-                if kind != "unrequested":
-                    db.execute(
-                        "UPDATE requests SET label = :label, first_label = coalesce(first_label, :label) "
-                        "WHERE row = :row",
-                        {"row": row, "label": label},
+            if (entry := Entry(row, None, "skip", rater)) not in ratings.entries_of(db, [row])[row]:
+                ratings.append(db, [entry])
+
+    def undo(self, rater: str) -> int | None:
+        with self._event(weighs=True) as db:
+            if (row := ratings.last_of(db, rater)) is not None:
+                ratings.append(db, [Entry(row, None, "undo", rater)])
+            return row
+
+    def write_off(self, rows: Collection[int] | None) -> int:
+        """Drop steps that no rater touched: those of `rows`, or else each draw's tail. Counts their rows."""
+        with self._event(weighs=True) as db:
+            steps = self.snapshot(db).steps
+            seen = "SELECT DISTINCT row FROM labels WHERE kind NOT IN ('unrequested', 'write-off')"
+            touched = np.isin(steps.rows, [row for (row,) in db.execute(seen)]).any(axis=1)
+            if rows is None:
+                reached = np.full(steps.draw.max(initial=0) + 1, -1)
+                np.maximum.at(reached, steps.draw[touched], np.flatnonzero(touched))
+                lost = np.arange(len(steps)) > reached[steps.draw]
+            else:
+                lost = (np.isin(steps.rows, list(rows)) & steps.waiting).any(axis=1)
+                if kept := int(steps.waiting[lost & touched].sum()):
+                    notes.warning(
+                        f"Kept {counted(kept, 'row')} that a rater skipped, or whose partner was labeled. "
+                        "Label them: until then they count at their worst."
                     )
-        return kinds
+                lost &= ~touched
+            ratings.append(db, [Entry(row, None, "write-off", "") for row in steps.rows[lost, 0].tolist()])
+            return int(steps.waiting[lost].sum())
 
     def replay(self) -> "Ledger":
         """A new experiment in memory, made by applying this one's events again and drawing afresh."""
-        again, done = Ledger.create(self.design), (0, 0, 0)
+        again, done = Ledger.create(self.design), (0, 0, 0, 0)
         with self.store.reading() as db:
-            for event in db.execute("SELECT rows, bets, labels FROM events ORDER BY id").fetchall():
-                if event[0] > done[0]:
+            for event in db.execute(f"SELECT {', '.join(_LOGGED)} FROM events ORDER BY id").fetchall():
+                if event[:2] != done[:2]:
                     with again._event() as copy:
-                        traffic.copy_rows(db, copy, event[0], self.design.paired)
-                if event[1] > done[1]:
-                    again.request(event[1] - done[1])
-                query = "SELECT row, label, kind FROM labels WHERE id > ? AND id <= ? ORDER BY id"
-                if labels := db.execute(query, (done[2], event[2])).fetchall():
-                    answering = any(kind != "unrequested" for _, _, kind in labels)
-                    again.label([(row, label) for row, label, _ in labels], answering, revert=True)
+                        traffic.copy_rows(db, copy, event[0], event[1], self.design)
+                if event[2] > done[2]:
+                    asked, blocks = db.execute(
+                        "SELECT asked, blocks FROM draws WHERE id = ?", [event[2]]
+                    ).fetchone()
+                    again.request(asked or blocks, None if asked else blocks)
+                query = "SELECT row, label, kind, rater FROM labels WHERE id > ? AND id <= ? ORDER BY id"
+                if entries := list(map(Entry._make, db.execute(query, (done[3], event[3])))):
+                    with again._event(weighs=True) as copy:
+                        ratings.append(copy, entries)
                 done = event
         return again

@@ -1,20 +1,26 @@
 """Where an experiment stands."""
 
 import math
-import sqlite3
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from llmeval.analysis.comparison import Comparison, Hypothesis
-from llmeval.analysis.sequential.evidence import METHOD, Evidence
-from llmeval.arrays import Floats
-from llmeval.betting.live import Frozen, settle
-from llmeval.online.ledger import Design, Ledger
+from llmeval.analysis.sequential.evidence import METHOD
+from llmeval.betting.live import settle
+from llmeval.online.guardrails import Guardrail
+from llmeval.online.snapshot import Snapshot
+from llmeval.online.standing import Standing
 from llmeval.online.store import last_id
-from llmeval.online.traffic import judge_names
+from llmeval.online.traffic import first_details, judge_names, unit_columns
 from llmeval.text import counted
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+NextStep = Literal["ship", "roll back", "wait for traffic", "label more"]
+_LARGEST_LOG_E = math.log(1e300)  # So that the e-value stays a finite float.
 _FEWEST_STEPS_TO_FORECAST = 20  # With fewer, the gap seen so far is mostly noise.
 _ROWS_SHOWN = 5  # Of the missing labels, so that they fit on a line or two.
 
@@ -49,14 +55,14 @@ class Status(Comparison):
     Attributes
     ----------
     verdict : {"better", "not worse", "worse", "inconclusive"}
-        Once reached, it stands until the evidence supports the opposite one, or a correction undoes it.
+        That of all the labels in hand. Later labels may undo it; `history` keeps the earlier ones.
     estimate : float
         The candidate's mean label minus the baseline's, or NaN before any requested label is back.
     low, high : float
         The confidence sequence: an interval that holds at all times at once, with chance 1 - alpha.
         A missing label counts at its worst for each end.
     e_value : float
-        The strongest evidence so far against a loss of exactly `margin`. 1/alpha decides.
+        The evidence against a loss of exactly `margin`. 1/alpha decides.
     p_value : float
         One over `e_value`. It is valid whenever you stop.
     first_crossing : int or None
@@ -65,6 +71,22 @@ class Status(Comparison):
         The columns `labels`, `estimate`, `low`, `high` and `log_e_value`, at up to about 200 points.
     n_labeled, n_unlabeled : int
         Items with and without their requested labels. A pair counts once both its labels are in.
+    unit : str
+        "item", or the column that names users. The difference is then a mean over users, not over requests.
+    n_missing : int
+        Drawn requests that failed, and so have no response to label.
+    next_step : {"ship", "roll back", "wait for traffic", "label more"}
+        "ship" needs a verdict of "better" or "not worse", and every guardrail to hold. "roll back" follows
+        "worse", a breached guardrail, a one-sided test that is far behind, or the end of `max_labels`.
+    guardrails : tuple of Guardrail
+        Each check's `metric`, `requirement`, `slice`, `baseline`, `estimate`, `low`, `high` and `verdict`
+        ("pass", "fail" or "undecided"). `checks` gives them as a DataFrame.
+    sample_ratio_mismatch : bool
+        Whether the models' shares of the traffic contradict the declared split. There is then no verdict.
+    far_behind : bool
+        Whether a test that looks only for a gain would, had it looked, have found a loss.
+    written_off : int
+        Requested items that no rater saw, and that no longer count.
     pending : int
         Items that were requested and still lack a label.
     holding_back : tuple of MissingLabel
@@ -81,6 +103,11 @@ class Status(Comparison):
         Labels that now differ from their first version, by the model that the change favoured.
     """
 
+    next_step: NextStep
+    guardrails: tuple[Guardrail, ...]
+    sample_ratio_mismatch: bool
+    far_behind: bool = False
+    written_off: int
     pending: int
     holding_back: tuple[MissingLabel, ...]
     labels_needed: int | None
@@ -90,12 +117,29 @@ class Status(Comparison):
     corrections_for_baseline: int
     corrections_for_candidate: int
 
+    @property
+    def checks(self) -> "pd.DataFrame":
+        """The guardrails, with a row for each check and slice."""
+        import pandas as pd
+
+        return pd.DataFrame(map(vars, self.guardrails), columns=list(Guardrail.__annotations__))
+
+    def decision_with(self, margin: str) -> str:
+        if self.sample_ratio_mismatch:
+            sentence = "No verdict: there is a sample-ratio mismatch, so some rows may have been lost."
+        else:
+            sentence = super().decision_with(margin)
+        if breached := dict.fromkeys(it.metric for it in self.guardrails if it.verdict == "fail"):
+            return f"{self.candidate} breaches the guardrail on {', '.join(breached)}. {sentence}"
+        return sentence
+
     def __str__(self) -> str:
         summary = super().__str__().split("\n")
         if math.isnan(self.estimate):
             summary[1] = "No requested label has come back yet."
         lines = [
             *summary,
+            *map(str, self.guardrails),
             f"Awaiting labels: {counted(self.pending, 'item')}. "
             f"Ready to request: {counted(self.blocks_ready, 'block')}.",
         ]
@@ -113,56 +157,106 @@ class Status(Comparison):
             )
         if self.unrequested_labels:
             lines.append(f"Kept but not counted: {counted(self.unrequested_labels, 'unrequested label')}.")
+        if self.written_off:
+            lines.append(f"Written off unseen: {counted(self.written_off, 'item')}.")
         lines += [
             f"On record: {it.verdict} at {it.time}, with {counted(it.n_labeled, 'labeled item')}."
             for it in self.history
         ]
-        return "\n".join(lines)
+        return "\n".join([*lines, f"Next: {self.next_step}."])
 
 
-def _holding_back(design: Design, frozen: Frozen, labels: Floats) -> list[int]:
-    """The positions among the requests of the labels to chase.
+def _holding_back(standing: Standing) -> list[MissingLabel]:
+    """The labels to chase.
 
     These are the missing ones that would bring a verdict by coming as predicted; or, failing that, those that
     later labels have overtaken, since each weakens the evidence from all that follow it.
     """
-    missing = np.isnan(labels)
-    waiting = missing.any(axis=1)
-    if not waiting.any():
+    steps, stop = standing.steps, None
+    if standing.complete.all():
         return []
-    bets = settle(frozen, labels)
-    hoped = bets._replace(gain=np.where(waiting, frozen["gain"].T, bets.gain))
-    last_answered = np.flatnonzero(~missing.all(axis=1)).max(initial=-1)
-    stop = Evidence(hoped, design).wealth.first_crossing or last_answered + 1
-    return np.flatnonzero(missing[:stop]).tolist()
+    if not standing.now.unit:
+        bets = settle(steps.frozen[:, 1], steps.labels)
+        hoped = bets._replace(gain=np.where(standing.complete, bets.gain, steps.frozen["gain"][:, 1].T))
+        stop = standing.evidence_of(hoped).wealth.first_crossing
+    chased = steps[: stop or np.flatnonzero(~np.isnan(steps.labels).all(axis=1)).max(initial=-1) + 1]
+    query = "SELECT task, item, model FROM rows WHERE id = ?"
+    found = (standing.now.db.execute(query, [it]).fetchone() for it in chased.rows[chased.waiting].tolist())
+    return [MissingLabel(task or None, item, standing.design.arms[model]) for task, item, model in found]
 
 
-def _labels_needed(design: Design, frozen: Frozen, labels: Floats) -> int | None:
-    complete = ~np.isnan(labels).any(axis=1)
-    if complete.sum() < _FEWEST_STEPS_TO_FORECAST:
+def _labels_needed(standing: Standing) -> int | None:
+    evidence = standing.in_hand
+    if evidence.n_steps < _FEWEST_STEPS_TO_FORECAST:
         return None
-    steps = Evidence(settle(frozen[complete], labels[complete]), design).steps_needed()
-    items = max(steps, (~complete).sum() if steps == 1 else 0) * (1 if design.paired else 2)
+    steps = evidence.steps_needed()
+    items_a_step = standing.labeled_items[standing.complete].sum() / evidence.n_steps
+    items = max(steps, (~standing.complete).sum() if steps == 1 else 0) * items_a_step
     return int(float(f"{items:.2g}")) if math.isfinite(items) else None
 
 
-def _corrections(db: sqlite3.Connection, design: Design) -> tuple[int, int]:
-    """How many labels now differ from their first version, in favour of the baseline and of the candidate."""
-    changes = db.execute("SELECT id % 2 = 0, label > first_label FROM requests WHERE label != first_label")
+def _corrections(now: Snapshot, arm: int) -> tuple[int, int]:
+    """How many labels a correction has changed, in favour of the baseline and of the candidate."""
+    query = (
+        "SELECT model > 0, label > uncorrected FROM requests WHERE label != uncorrected AND model IN (0, ?)"
+    )
     favoured = [
-        bool(is_candidate) == (bool(rose) == design.higher_is_better) for is_candidate, rose in changes
+        bool(is_candidate) == (bool(rose) == now.design.higher_is_better)
+        for is_candidate, rose in now.db.execute(query, [arm])
     ]
     return favoured.count(False), favoured.count(True)
 
 
-def _traffic_notes(db: sqlite3.Connection, ledger: Ledger, n_steps: int) -> list[str]:
-    notes = []
-    arrived = ledger.n_arrived(db)
-    if unmatched := last_id(db, "rows") - arrived:
-        notes.append(f"Waiting for the other model's row of the same item: {counted(unmatched, 'row')}.")
-        if not arrived:
+def _notes_on_lost_rows(standing: Standing) -> list[str]:
+    now, notes, ratio = standing.now, [], standing.sample_ratio
+    if ratio and standing.withheld:
+        notes.append(
+            f"{now.design.arms[standing.arm]} has {ratio.expected + ratio.excess:,.0f} of "
+            f"{counted(ratio.n, 'user' if now.unit else 'row')}, where the declared split gives it about "
+            f"{ratio.expected:,.0f}. Find the cause, and start a new experiment with all rows in the order "
+            "served. A request that got no response belongs there too, with the status failed."
+        )
+    elif ratio and standing.lost_share:
+        notes.append(
+            "One model has less traffic than the declared split gives it. "
+            f"{standing.lost_share:.1%} of its rows count as lost, and so at their worst."
+        )
+    if now.unmatched:
+        notes.append(f"Waiting for another model's row of the same item: {counted(now.unmatched, 'row')}.")
+        if not now.n_items:
             notes[-1] += " If each request goes to one model only, start a new experiment with --unpaired."
-    if one_sided := last_id(db, "blocks") - n_steps:
+        elif standing.lost_share:
+            notes[-1] += " Until it comes, those that waited at the last request count at their worst."
+    if failed := int(standing.steps.failed.sum()):
+        counts = "as wrong" if now.design.failures == "wrong" else "at their worst for each end"
+        notes.append(
+            f"Among the drawn rows: {counted(failed, 'failed request')}. Those count {counts}, until you add "
+            "them again with a response."
+        )
+    return notes
+
+
+def _notes_on_scope(standing: Standing) -> list[str]:
+    now, design, notes = standing.now, standing.design, []
+    if design.other_candidates:
+        notes.append(f"The error rate covers all {len(design.candidates)} candidates together.")
+    if standing.arm not in now.in_play:
+        notes.append("This candidate was dropped, and costs no more labels.")
+    elif not now.steps_left:
+        notes.append(f"All {design.max_labels:,} planned labels have been requested.")
+    if now.unit:
+        n_users = counted(len(now.columns.first_rows()), "user")
+        notes.append(f"The difference is a mean over {n_users}, not over requests.")
+        if not design.paired and (moved := int((~now.columns.as_first_assigned()).sum())):
+            notes.append(
+                f"Not counted: {counted(moved, 'row')} from after their user's model or split changed."
+            )
+        return notes
+    if columns := unit_columns(first_details(now.db)):
+        notes.append(f"Each request counts as one draw. If {columns[0]} ties them, start a new experiment.")
+    if standing.blocks_counted and (later := (now.n_blocks - standing.blocks_counted) * design.block_length):
+        notes.append(f"Not counted yet: {counted(later, 'item')} from which no labels have come.")
+    if one_sided := now.n_blocks - now.blocks_ready - last_id(now.db, "steps"):
         notes.append(
             f"In {counted(one_sided, 'block')} the models never served side by side, so nothing was drawn. "
             "Add both models' rows together, in the order served."
@@ -170,65 +264,67 @@ def _traffic_notes(db: sqlite3.Connection, ledger: Ledger, n_steps: int) -> list
     return notes
 
 
-def status_of(ledger: Ledger) -> Status:
-    """Reads the requests and nothing of the other rows, so its cost depends on the labels alone."""
-    design = ledger.design
-    with ledger.store.reading() as db:
-        frozen, labels = ledger.bets(db)
-        evidence = Evidence(settle(frozen, labels), design)
-        verdict, decided_at = evidence.standing_verdict()
-        undecided = verdict == "inconclusive"
-        labeled, complete = design.labeled_items(labels), ~np.isnan(labels.sum(axis=1))
-        unbroken = int(np.append(complete, False).argmin())
-        path = evidence.path(
-            labeled, complete, (unbroken, decided_at, np.flatnonzero(complete).max(initial=0) + 1)
-        )
-        notes = _traffic_notes(db, ledger, len(frozen)) + design.direction_notes
+def _next_step(standing: Standing) -> NextStep:
+    now = standing.now
+    if standing.beaten:
+        return "roll back"
+    if standing.verdict != "inconclusive":
+        return "ship" if all(it.verdict == "pass" for it in standing.guardrails) else "wait for traffic"
+    if standing.withheld:
+        return "wait for traffic"
+    if not standing.complete.all():
+        return "label more"
+    if standing.arm not in now.in_play or not now.steps_left:
+        return "roll back"
+    return "label more" if now.blocks_ready else "wait for traffic"
 
-        estimate, low, high = math.nan, -evidence.width, evidence.width
-        if len(path):
-            # Missing labels widen the interval, so it stops where they begin to outweigh the rest.
-            figures = path.loc[:, ["estimate", "low", "high"]].T
-            estimate, low, high = figures[(path["high"] - path["low"]).loc[unbroken:].idxmin()]
-            if decided_at and design.verdict_for(low, high) != verdict:
-                notes.append(
-                    f"The figures above cover the first {counted(decided_at, 'block')}. The evidence "
-                    f"has since weakened, to {estimate:+.4f}, within [{low:+.4f}, {high:+.4f}]."
-                )
-                estimate, low, high = figures[decided_at]
 
-        items_per_step = 1 if design.paired else 2
-        query = "SELECT task, item, model FROM requests JOIN rows ON rows.id = row WHERE requests.id = ?"
-        chased = _holding_back(design, frozen, labels) if undecided else []
-        missing = [db.execute(query, [position + 1]).fetchone() for position in chased]
-        for_baseline, for_candidate = _corrections(db, design)
-        history = db.execute("SELECT time, verdict, n_labeled FROM verdicts ORDER BY id")
-        return Status(
-            **{it.name: getattr(design, it.name) for it in fields(Hypothesis)},
-            estimate=estimate if complete.any() else math.nan,
-            low=low,
-            high=high,
-            p_value=evidence.wealth.p_value,
-            e_value=evidence.wealth.peak_e_value,
-            first_crossing=evidence.first_crossing(labeled),
-            verdict=verdict,
-            method=METHOD,
-            paired=design.paired,
-            n_labeled=int(labeled.sum()),
-            n_unlabeled=ledger.n_arrived(db) * items_per_step // 2 - int(labeled.sum()),
-            judges=tuple(sorted(judge_names(db))),
-            notes=tuple(notes),
-            path=path.reset_index(drop=True),
-            pending=items_per_step * len(frozen) - int(labeled.sum()),
-            holding_back=tuple(
-                MissingLabel(task or None, item, design.models[m]) for task, item, m in missing
-            ),
-            labels_needed=_labels_needed(design, frozen, labels) if undecided else None,
-            history=tuple(RecordedVerdict(*record) for record in history),
-            blocks_ready=ledger.n_arrived(db) // (2 * design.items_per_label) - last_id(db, "blocks"),
-            unrequested_labels=db.execute(
-                "SELECT count(*) FROM labels WHERE kind = 'unrequested'"
-            ).fetchone()[0],
-            corrections_for_baseline=for_baseline,
-            corrections_for_candidate=for_candidate,
-        )
+def status_of(now: Snapshot, arm: int, with_path: bool = True) -> Status:
+    """Without users or guardrails this reads only the requests, so its cost depends on the labels alone."""
+    design, db, standing = now.design, now.db, Standing(now, arm)
+    labeled, complete, evidence = standing.labeled_items, standing.complete, standing.in_order
+    n_labeled, items_per_step = int(labeled.sum()), 1 if design.paired else 2
+    if now.unit:
+        evidence = standing.in_hand
+        labeled = np.diff(np.linspace(0, labeled[complete].sum(), evidence.n_steps + 1).round()).astype(int)
+        complete = np.ones(evidence.n_steps, bool)
+    stops = (standing.unbroken, np.flatnonzero(complete).max(initial=0) + 1)
+    path = evidence.path(labeled, complete, stops).reset_index(drop=True) if with_path else None
+    next_step, e_value = _next_step(standing), math.exp(min(standing.log_e_value, _LARGEST_LOG_E))
+    asking = standing.verdict == "inconclusive" and next_step != "roll back" and not standing.withheld
+    n_items = now.n_items if design.paired else sum(n for model, _, n in now.tallies if model in (0, arm))
+    for_baseline, for_candidate = _corrections(now, arm)
+    history = db.execute("SELECT time, verdict, n_labeled FROM verdicts WHERE model = ? ORDER BY id", [arm])
+    waiting = standing.steps.waiting
+    return Status(
+        **Hypothesis.fields_of(design) | {"candidate": design.arms[arm]},
+        estimate=standing.estimate,
+        low=standing.interval[0],
+        high=standing.interval[1],
+        p_value=1 / max(e_value, 1),
+        e_value=e_value,
+        first_crossing=None if standing.withheld else evidence.first_crossing(labeled),
+        verdict=standing.verdict,
+        method=METHOD,
+        paired=design.paired,
+        n_labeled=n_labeled,
+        n_unlabeled=n_items - n_labeled,
+        judges=tuple(sorted(judge_names(db))),
+        notes=(*_notes_on_lost_rows(standing), *_notes_on_scope(standing), *design.direction_notes),
+        path=path,
+        unit=now.unit or "item",
+        n_missing=int(standing.steps.failed.sum()),
+        next_step=next_step,
+        guardrails=standing.guardrails,
+        sample_ratio_mismatch=standing.withheld,
+        far_behind=standing.far_behind,
+        written_off=items_per_step * (last_id(db, "steps") - len(now.steps)),
+        pending=int(waiting.any(axis=1).sum() if design.paired else waiting.sum()),
+        holding_back=tuple(_holding_back(standing) if asking else ()),
+        labels_needed=_labels_needed(standing) if asking else None,
+        history=tuple(RecordedVerdict(*record) for record in history),
+        blocks_ready=now.blocks_ready,
+        unrequested_labels=db.execute("SELECT count(*) FROM labels WHERE kind = 'unrequested'").fetchone()[0],
+        corrections_for_baseline=for_baseline,
+        corrections_for_candidate=for_candidate,
+    )

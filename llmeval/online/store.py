@@ -1,62 +1,117 @@
-"""The SQLite database of an experiment. docs/guide-online.md describes its tables."""
+"""The SQLite database of an experiment. docs/guide-online.md describes its tables.
 
+It uses a rollback journal and not WAL. Before SQLite 3.51.3, two connections that write to one WAL database
+can corrupt it (the "WAL-reset bug"), and WAL needs a writable folder even to read.
+"""
+
+import itertools
+import logging
+import os
+import shutil
 import sqlite3
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
 from llmeval.errors import InputError
+from llmeval.online.migration import FORMAT_1_TABLES, copy_format_1
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"llAB")
 _WAIT_SECONDS = 600  # Another process may hold the lock for minutes while it adds millions of rows.
 _CACHE_KIB = 262_144  # Random ids touch the whole index of rows, so it should stay in memory.
 _TABLES = f"""
-CREATE TABLE settings (json TEXT NOT NULL);
+CREATE TABLE settings (json TEXT NOT NULL, unit TEXT);
 CREATE TABLE judges (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE);
 CREATE TABLE rows (
     id INTEGER PRIMARY KEY, item TEXT NOT NULL, model INTEGER NOT NULL, task TEXT NOT NULL,
-    split TEXT NOT NULL, scores BLOB NOT NULL, details TEXT NOT NULL, UNIQUE (item, model, task)
+    split TEXT NOT NULL, scores BLOB NOT NULL, details TEXT NOT NULL, unit TEXT NOT NULL,
+    failed INTEGER NOT NULL, UNIQUE (item, model, task)
 );
-CREATE TABLE pairs (id INTEGER PRIMARY KEY, baseline INTEGER NOT NULL, candidate INTEGER NOT NULL);
-CREATE TABLE blocks (id INTEGER PRIMARY KEY, chances BLOB NOT NULL);
-CREATE TABLE bets (id INTEGER PRIMARY KEY, frozen BLOB NOT NULL);
+CREATE TABLE retries (
+    id INTEGER PRIMARY KEY, row INTEGER NOT NULL UNIQUE, scores BLOB NOT NULL, details TEXT NOT NULL
+);
+CREATE TABLE tallies (
+    model INTEGER, split TEXT, n INTEGER NOT NULL, in_steps INTEGER NOT NULL, PRIMARY KEY (model, split)
+) WITHOUT ROWID;
+CREATE TABLE pairs (id INTEGER PRIMARY KEY, baseline INTEGER NOT NULL);
+CREATE TABLE draws (
+    id INTEGER PRIMARY KEY, asked INTEGER, blocks INTEGER NOT NULL, unmatched INTEGER NOT NULL,
+    models TEXT NOT NULL
+);
+CREATE TABLE blocks (id INTEGER PRIMARY KEY, rows BLOB NOT NULL, chances BLOB NOT NULL);
+CREATE TABLE steps (
+    id INTEGER PRIMARY KEY, draw INTEGER NOT NULL, block INTEGER, written_off INTEGER NOT NULL
+);
 CREATE TABLE requests (
-    id INTEGER PRIMARY KEY, row INTEGER NOT NULL UNIQUE, scores BLOB NOT NULL, label REAL, first_label REAL
+    id INTEGER PRIMARY KEY, step INTEGER NOT NULL, model INTEGER NOT NULL, row INTEGER NOT NULL UNIQUE,
+    scores BLOB NOT NULL, frozen BLOB, failed INTEGER NOT NULL, label REAL, uncorrected REAL
 );
 CREATE TABLE labels (
-    id INTEGER PRIMARY KEY, row INTEGER NOT NULL, label REAL NOT NULL, kind TEXT NOT NULL
+    id INTEGER PRIMARY KEY, row INTEGER NOT NULL, label REAL, kind TEXT NOT NULL, rater TEXT NOT NULL
 );
-CREATE INDEX labels_by_kind ON labels (kind, row);
+CREATE INDEX labels_by_row ON labels (row);
+CREATE INDEX unrequested_labels ON labels (row) WHERE kind = 'unrequested';
 CREATE TABLE events (
-    id INTEGER PRIMARY KEY, time TEXT NOT NULL, rows INTEGER NOT NULL, bets INTEGER NOT NULL,
-    labels INTEGER NOT NULL
+    id INTEGER PRIMARY KEY, time TEXT NOT NULL, rows INTEGER NOT NULL, retries INTEGER NOT NULL,
+    draws INTEGER NOT NULL, labels INTEGER NOT NULL
 );
 CREATE TABLE verdicts (
-    id INTEGER PRIMARY KEY, time TEXT NOT NULL, verdict TEXT NOT NULL, n_labeled INTEGER NOT NULL
+    id INTEGER PRIMARY KEY, time TEXT NOT NULL, verdict TEXT NOT NULL, n_labeled INTEGER NOT NULL,
+    model INTEGER NOT NULL
 );
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION}
 """
 
+notes = logging.getLogger("llmeval")
+
+
+def _make_tables(db: sqlite3.Connection) -> None:
+    for statement in _TABLES.split(";"):
+        db.execute(statement)
+
+
+def _writable(path: Path) -> bool:
+    return os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK)
+
+
+def _read_only_options(path: Path) -> str:
+    """Format 1 used WAL. With no log beside it, such a file is whole and in use by nobody."""
+    with path.open("rb") as file:
+        in_wal_mode = file.read(19)[18:] == b"\2"
+    return "immutable=1" if in_wal_mode and not Path(f"{path}-wal").exists() else "mode=ro"
+
+
+def _keep_copy(path: Path) -> Path:
+    """Copy through SQLite, since closing the file by other means would drop this process's locks on it."""
+    names = (Path(f"{path}.format1{f'-{number}' * (number > 1)}") for number in itertools.count(1))
+    copy = next(name for name in names if not name.exists())
+    with closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(copy)) as target:
+        shutil.copymode(path, copy)
+        source.backup(target)
+    return copy
+
 
 class ExperimentStore:
     """One connection, whose transactions are whole, durable, and safe beside other processes and threads."""
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, options: str = "") -> None:
         self.name = "The experiment" if path is None else str(path)
+        self._read_only = False
         self._lock = threading.RLock()
         with self._explained():
             self._db = sqlite3.connect(
-                ":memory:" if path is None else path.absolute(),
+                ":memory:" if path is None else f"{path.absolute().as_uri()}?{options}",
+                uri=True,
                 timeout=_WAIT_SECONDS,
                 isolation_level=None,
                 check_same_thread=False,
             )
             self.close = weakref.finalize(self, self._db.close)
-            self._db.execute("PRAGMA synchronous = FULL")
+            self._db.execute("PRAGMA synchronous = EXTRA")  # Also syncs the journal's removal.
             self._db.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
 
     @classmethod
@@ -72,20 +127,19 @@ class ExperimentStore:
         with store._explained():
             # Random ids touch most of a large index, which larger pages write back in fewer calls.
             store._db.execute("PRAGMA page_size = 16384")
-            store._db.execute("PRAGMA journal_mode = WAL")
         with store.writing() as db:
             if db.execute("SELECT 1 FROM sqlite_master").fetchone():
                 raise taken
-            for statement in _TABLES.split(";"):
-                db.execute(statement)
-            db.execute("INSERT INTO settings VALUES (?)", [settings])
+            _make_tables(db)
+            db.execute("INSERT INTO settings VALUES (?, NULL)", [settings])
         return store
 
     @classmethod
     def open(cls, path: Path) -> "ExperimentStore":
         if not path.is_file():
             raise InputError(f"There is no experiment at {path}. Start one with `llmeval ab new`.")
-        store = cls(path)
+        writable = _writable(path)
+        store = cls(path, "" if writable else _read_only_options(path))
         with store.reading() as db:
             application, version = db.execute(
                 "SELECT * FROM pragma_application_id, pragma_user_version"
@@ -97,7 +151,37 @@ class ExperimentStore:
                 f"{path} has format version {version}, and this llmeval reads up to {FORMAT_VERSION}. "
                 "Upgrade to a newer llmeval."
             )
+        if version < FORMAT_VERSION and writable:
+            store._migrate(path)
+        elif version < FORMAT_VERSION:
+            with closing(store) as stored, stored._explained():
+                store = cls(None)
+                stored._db.backup(store._db)
+            store._migrate(None)
+        store.name, store._read_only = str(path), not writable
         return store
+
+    def _migrate(self, path: Path | None) -> None:
+        """Bring format 1 up to date in one transaction, after copying its file."""
+        with self._explained():
+            try:
+                self._db.execute("PRAGMA journal_mode = DELETE")
+            except sqlite3.OperationalError as error:
+                raise InputError(
+                    f"{path} needs converting to a newer format, but {error}. Stop the other programs that "
+                    "have it open, and try again."
+                ) from None
+        with self.writing() as db:
+            if db.execute("PRAGMA user_version").fetchone()[0] == FORMAT_VERSION:
+                return  # Another process came first.
+            if path is not None:
+                notes.warning(f"Converting {path} to format 2. The old file is kept as {_keep_copy(path)}.")
+            for table in FORMAT_1_TABLES:
+                db.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
+            _make_tables(db)
+            copy_format_1(db)
+            for table in FORMAT_1_TABLES:
+                db.execute(f"DROP TABLE old_{table}")
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -123,6 +207,10 @@ class ExperimentStore:
         return self._transaction("BEGIN")
 
     def writing(self) -> AbstractContextManager[sqlite3.Connection]:
+        if self._read_only:
+            raise InputError(
+                f"{self.name} or its folder is read-only. Make both writable, or work on a copy."
+            )
         return self._transaction("BEGIN IMMEDIATE")
 
 

@@ -1,32 +1,46 @@
-"""Store rows as they arrive, each once, and read them back in blocks."""
+"""Store rows as they arrive, each once."""
 
 import json
 import logging
 import sqlite3
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import repeat
 
 import numpy as np
 
+from llmeval.analysis.gate.checks import FAILURE_RATE
 from llmeval.arrays import Floats, Ints
 from llmeval.errors import InputError
 from llmeval.online.assignment import check_assignment
+from llmeval.online.design import Design
 from llmeval.online.store import last_id
+from llmeval.scores.schema import USER_COLUMNS, folded
 from llmeval.text import counted
 
 SPLIT = "candidate_share"
+DETAIL = "(SELECT atom FROM json_each(details) WHERE key = ?)"  # SQL for one of a row's other columns
+# SQL for the rows, each with its response if that came at a second try.
+STORED = """(SELECT rows.id, item, model, task, split, coalesce(retries.scores, rows.scores) AS scores,
+    coalesce(retries.details, rows.details) AS details, failed AND row IS NULL AS failed
+    FROM rows LEFT JOIN retries ON row = rows.id)"""
 _NAN = np.array(np.nan, "<f8").tobytes()
 # Other columns, such as the time of an export, may differ between two deliveries of a row.
 _COMPARED = ("prompt", "question", "question_hash", "response")
 _SHORTEST_GROUP = 5  # A shorter run of one model at either end of a delivery may well be chance.
+_FEWEST_TO_CHECK = 10  # No order of fewer rows is surprising enough to refuse.
+_ROWS_TO_TELL = 1000  # If so many rows have one value for each model, it names an account and not a user.
+_UNITS = ("cluster", *USER_COLUMNS)
+
+# item, model, task, split, scores, details, unit, failed
+Record = tuple[str, int, str, str, bytes, str, str, bool]
 
 notes = logging.getLogger("llmeval")
 
 
 @dataclass(frozen=True)
 class Delivery:
-    """Rows in order of arrival. `model` is 0 for the baseline and 1 for the candidate."""
+    """Rows in order of arrival. `model` is the place among `Design.arms`."""
 
     item: Sequence[str]
     model: Ints
@@ -35,6 +49,26 @@ class Delivery:
     task: Sequence[str] | None = None
     split: Sequence[str] | None = None
     details: Sequence[str] | None = None  # The other columns, as JSON objects.
+    users: Mapping[str, Sequence[str]] = field(default_factory=dict)  # The `unit_columns`; "" if blank.
+    failed: Sequence[bool] | None = None
+
+
+def unit_columns(names: Iterable[str]) -> list[str]:
+    """The columns that may name a row's user, the widest unit first."""
+    return sorted((it for it in names if folded(it) in _UNITS), key=lambda it: _UNITS.index(folded(it)))
+
+
+def models_in_play(db: sqlite3.Connection, design: Design) -> list[int]:
+    """The baseline, and the candidates that have not been dropped."""
+    latest = db.execute("SELECT models FROM draws ORDER BY id DESC LIMIT 1").fetchone()
+    return list(json.loads(latest[0]) if latest else range(len(design.arms)))
+
+
+def first_details(db: sqlite3.Connection) -> list[str]:
+    """The names of the first row's other columns."""
+    return [
+        name for (text,) in db.execute("SELECT details FROM rows WHERE id = 1") for name in json.loads(text)
+    ]
 
 
 def judge_names(db: sqlite3.Connection) -> list[str]:
@@ -53,24 +87,27 @@ def _arrival_order(rows: Delivery) -> Ints:
     splits = np.unique(rows.split, return_inverse=True)[1] if rows.split is not None else np.zeros_like(order)
     for positions in np.split(np.argsort(splits, kind="stable"), np.bincount(splits).cumsum()[:-1]):
         changes = np.flatnonzero(np.diff(rows.model[positions])) + 1
-        if len(changes) == 1 and _SHORTEST_GROUP <= changes[0] <= len(positions) - _SHORTEST_GROUP:
-            progress = [(np.arange(size) + 0.5) / size for size in (changes[0], len(positions) - changes[0])]
+        sizes = np.diff(changes, prepend=0, append=len(positions))
+        if 1 < len(sizes) == len(np.unique(rows.model[positions])) and sizes.min() >= _SHORTEST_GROUP:
+            progress = [(np.arange(size) + 0.5) / size for size in sizes]
             order[positions] = positions[np.argsort(np.concatenate(progress), kind="stable")]
     if (np.diff(order) < 0).any():
         notes.info("The rows are grouped by model, so they count as one period with a steady split.")
     return order
 
 
-def _refuse_conflicts(
-    db: sqlite3.Connection, records: list[tuple[str, int, str, str, bytes, str]], models: Sequence[str]
-) -> None:
+def _deliver_again(db: sqlite3.Connection, records: list[Record], models: Sequence[str]) -> None:
+    """Keep the responses of requests that had failed, and refuse any row that contradicts a stored one."""
     judges, late = judge_names(db), 0
-    for item, model, task, split, scores, details in records:
-        stored = db.execute(
-            "SELECT split, scores, details FROM rows WHERE item = ? AND model = ? AND task = ?",
-            (item, model, task),
-        ).fetchone()
-        if stored == (split, scores, details):
+    query = (
+        f"SELECT split, scores, details, failed, id FROM {STORED} WHERE item = ? AND model = ? AND task = ?"
+    )
+    for item, model, task, split, scores, details, _, failed in records:
+        *stored, had_failed, row = db.execute(query, (item, model, task)).fetchone()
+        if failed or stored == [split, scores, details]:
+            continue
+        if had_failed:
+            _store_retries(db, [(row, scores, details)])
             continue
         # Scores that went through a text file may have lost their last digits.
         both = unpack_scores([stored[1], scores], len(judges))
@@ -97,8 +134,64 @@ def _refuse_conflicts(
         )
 
 
-def insert(db: sqlite3.Connection, rows: Delivery, models: Sequence[str], paired: bool) -> int:
-    """Store the rows that are new, and count them."""
+def _store_retries(db: sqlite3.Connection, retries: Sequence[tuple[int, bytes, str]]) -> None:
+    db.executemany("INSERT INTO retries VALUES (NULL, ?, ?, ?)", retries)
+    db.executemany("UPDATE requests SET failed = 0 WHERE row = ?", [it[:1] for it in retries])
+
+
+def _units(db: sqlite3.Connection, rows: Delivery, design: Design) -> Iterable[str]:
+    """Each row's user. The first delivery settles which column names them, if any does."""
+    named = [name for name, users in rows.users.items() if any(users)]
+    (column,) = db.execute("SELECT unit FROM settings").fetchone()
+    if column is None:
+        few = len(design.arms) if len(rows.item) >= _ROWS_TO_TELL else 0
+        column = next((name for name in named if name == "cluster" or len(set(rows.users[name])) > few), "")
+        db.execute("UPDATE settings SET unit = ?", [column])
+    elif not column and (new := [name for name in named if name not in first_details(db)]):
+        raise InputError(
+            f"The column {new[0]!r} says which rows belong together, and the earlier rows lacked it. Nothing "
+            "was added. Start a new experiment with that column on all rows or, if each request is "
+            "independent of the others, rename it."
+        )
+    if not column:
+        return repeat("")
+    if column not in rows.users:
+        raise InputError(
+            f"Earlier rows had a column {column!r}, which names their user. Nothing was added. Give it here "
+            "too, empty where the user is unknown."
+        )
+    return [user or f"\x1f{item}" for user, item in zip(rows.users[column], rows.item, strict=True)]
+
+
+def _require_same_ids(db: sqlite3.Connection, rows: Delivery) -> None:
+    first = db.execute("SELECT task != '' FROM rows WHERE id = 1").fetchone()
+    if first and first[0] != (rows.task is not None):
+        had, remedy = ("a", "Add it") if first[0] else ("no", "Remove it")
+        raise InputError(f"Earlier rows had {had} column 'task', which is part of a row's id. {remedy} here.")
+
+
+def _require_measures(db: sqlite3.Connection, after: int, design: Design) -> None:
+    query = f"""SELECT item, model FROM (SELECT *, {DETAIL} AS measure FROM rows WHERE id > ?)
+        WHERE NOT iif(measure IS NULL, failed, measure BETWEEN -1e150 AND 1e150)"""
+    for metric in sorted({it.metric for it in design.checks} - {FAILURE_RATE}):
+        if lacking := db.execute(query, [metric, after]).fetchone():
+            raise InputError(
+                f"Item {lacking[0]!r} of model {design.arms[lacking[1]]!r} has no number in the column "
+                f"{metric!r}, which a guardrail checks. Nothing was added. Give it on every answered row."
+            )
+    for name in sorted({it.by for it in design.checks if it.by}):
+        value, names = ("nullif(task, '')", []) if name == "task" else (DETAIL, [name])
+        query = f"SELECT item FROM rows WHERE id > ? AND {value} IS NULL"
+        if lacking := db.execute(query, [after, *names]).fetchone():
+            raise InputError(
+                f"Item {lacking[0]!r} has no value in the column {name!r}, by which a guardrail slices the "
+                "traffic. Nothing was added. Give it on every row."
+            )
+
+
+def insert(db: sqlite3.Connection, rows: Delivery, design: Design) -> int:
+    """Store the rows that are new, and count them. The response to a request that had failed is new too."""
+    _require_same_ids(db, rows)
     scored = np.flatnonzero(~np.isnan(rows.scores).all(axis=0)).tolist()
     names = [rows.judges[column] for column in scored]
     db.executemany("INSERT OR IGNORE INTO judges (name) VALUES (?)", [(name,) for name in names])
@@ -107,56 +200,67 @@ def insert(db: sqlite3.Connection, rows: Delivery, models: Sequence[str], paired
     scores[:, [judges.index(name) for name in names]] = rows.scores[:, scored]
     blobs = scores.view(f"V{8 * len(judges)}").ravel().tolist() if judges else repeat(b"")
     columns = (rows.task or repeat(""), rows.split or repeat(""), blobs, rows.details or repeat("{}"))
-    records = list(zip(rows.item, rows.model.tolist(), *columns, strict=False))
-    if not paired:
+    marks = (_units(db, rows, design), rows.failed or repeat(False))
+    records: list[Record] = list(zip(rows.item, rows.model.tolist(), *columns, *marks, strict=False))
+    if not design.paired and len(records) > _SHORTEST_GROUP:
         records = [records[position] for position in _arrival_order(rows).tolist()]
-    before = last_id(db, "rows")
-    db.executemany("INSERT OR IGNORE INTO rows VALUES (NULL, ?, ?, ?, ?, ?, ?)", records)
+    if design.failures == "ignore":
+        records = [it for it in records if not it[-1]]
+    before, retried = last_id(db, "rows"), last_id(db, "retries")
+    db.executemany("INSERT OR IGNORE INTO rows VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", records)
     n_new = last_id(db, "rows") - before
     if n_new < len(records):
-        _refuse_conflicts(db, records, models)
-    if paired:
-        _pair_up(db, before)
-    elif n_new:
-        query = "SELECT model, task, split, scores FROM rows WHERE id > ? ORDER BY id"
-        model, task, split, stored = zip(*db.execute(query, [before]), strict=True)
+        _deliver_again(db, records, design.arms)
+    _require_measures(db, before, design)
+    _count_in(db, before, design)
+    if not design.paired and n_new >= _FEWEST_TO_CHECK:
+        # Only a user's first row in the delivery is a fresh assignment.
+        query = """SELECT min(id), model > 0, task, split, scores FROM rows WHERE id > ?
+            GROUP BY iif(unit = '', id, unit) ORDER BY 1"""
+        _, model, task, split, stored = zip(*db.execute(query, [before]), strict=True)
         by_judge = dict(zip(judges, unpack_scores(stored, len(judges)).T, strict=True))
         check_assignment(np.array(model), np.array(task), np.array(split), by_judge)
-    return n_new
+    return n_new + last_id(db, "retries") - retried
 
 
-def _pair_up(db: sqlite3.Connection, after: int) -> None:
-    """A pair arrives when its second row does."""
+def _count_in(db: sqlite3.Connection, after: int, design: Design) -> None:
     db.execute(
-        """INSERT INTO pairs
-        SELECT NULL, iif(new.model, old.id, new.id), iif(new.model, new.id, old.id)
-        FROM rows new CROSS JOIN rows old
-        ON old.item = new.item AND old.model = 1 - new.model AND old.task = new.task
-        WHERE new.id > ? AND old.id < new.id ORDER BY new.id""",
+        """INSERT INTO tallies SELECT model, split, count(*), 0 FROM rows WHERE id > ? GROUP BY model, split
+        ON CONFLICT (model, split) DO UPDATE SET n = n + excluded.n""",
         [after],
+    )
+    if design.paired:
+        pair_up(db, models_in_play(db, design), after)
+
+
+def pair_up(db: sqlite3.Connection, models: Sequence[int], after: int | None) -> None:
+    """An item arrives with the last of its models' rows. Looks at rows `after` an id, or at all left over."""
+    among = ", ".join(map(str, models))
+    left_over = "AND base.id NOT IN (SELECT baseline FROM pairs)" * (after is None)
+    db.execute(
+        f"""INSERT INTO pairs SELECT NULL, base.id FROM rows new
+        CROSS JOIN rows base ON base.item = new.item AND base.model = 0 AND base.task = new.task
+        WHERE new.id > ? AND +new.model IN ({among}) AND base.id <= new.id {left_over} AND {len(models)} = (
+            SELECT count(*) FROM rows old
+            WHERE old.item = new.item AND old.model IN ({among}) AND old.task = new.task
+                AND +old.id <= new.id
+        ) ORDER BY new.id""",
+        [after or 0],
     )
 
 
-def copy_rows(source: sqlite3.Connection, target: sqlite3.Connection, up_to: int, paired: bool) -> None:
-    before = last_id(target, "rows")
-    rows = source.execute(
-        "SELECT * FROM rows WHERE id > ? AND id <= ? ORDER BY id", (before, up_to)
-    ).fetchall()
-    target.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
-    judges = source.execute("SELECT * FROM judges WHERE id <= ?", [len(rows[-1][5]) // 8])
+def copy_rows(
+    source: sqlite3.Connection, target: sqlite3.Connection, n_rows: int, n_retries: int, design: Design
+) -> None:
+    """Bring the target's rows and retries up to these lengths."""
+    before, between = last_id(target, "rows"), "WHERE id > ? AND id <= ? ORDER BY id"
+    rows = source.execute(f"SELECT * FROM rows {between}", (before, n_rows)).fetchall()
+    query = f"SELECT row, scores, details FROM retries {between}"
+    retries = source.execute(query, (last_id(target, "retries"), n_retries)).fetchall()
+    target.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+    _store_retries(target, retries)
+    n_judges = len(rows[-1][5] if rows else retries[-1][1]) // 8
+    judges = source.execute("SELECT * FROM judges WHERE id <= ?", [n_judges])
     target.executemany("INSERT OR IGNORE INTO judges VALUES (?, ?)", judges)
-    if paired:
-        _pair_up(target, before)
-
-
-def arrivals(db: sqlite3.Connection, paired: bool, start: int, stop: int) -> tuple[Ints, Ints, Ints, Floats]:
-    """The id, model, split and scores of the rows from `start` to `stop`, as blocks take them."""
-    if paired:
-        query = """SELECT rows.id, model, '', scores
-            FROM pairs CROSS JOIN rows ON rows.id IN (baseline, candidate)
-            WHERE pairs.id > ? / 2 AND pairs.id <= ? / 2 ORDER BY pairs.id, model"""
-    else:
-        query = "SELECT id, model, split, scores FROM rows WHERE id > ? AND id <= ? ORDER BY id"
-    ids, model, split, blobs = zip(*db.execute(query, (start, stop)), strict=True)
-    splits = np.unique(split, return_inverse=True)[1]
-    return np.array(ids), np.array(model), splits, unpack_scores(blobs, last_id(db, "judges"))
+    target.execute("UPDATE settings SET unit = ?", source.execute("SELECT unit FROM settings").fetchone())
+    _count_in(target, before, design)

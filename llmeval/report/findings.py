@@ -107,7 +107,11 @@ def _with_gate(table: pd.DataFrame, options: AnalysisOptions, checks: Sequence[C
 
 def findings_of_experiment(experiment: ABTest, asked: AnalysisOptions) -> Findings:
     """The experiment's own test decides. The estimates describe the first blocks, whose labels are in."""
-    design = Hypothesis.fields_of(experiment.design)
+    names = [asked.candidate] if asked.candidate else experiment.design.candidates
+    sign = 1 if experiment.design.higher_is_better else -1
+    # Of several candidates, show one that may ship, or else the one that leads.
+    status = max(map(experiment.status, names), key=lambda it: (it.next_step == "ship", sign * it.estimate))
+    design = Hypothesis.fields_of(status)
     options = AnalysisOptions(**design, seed=experiment.design.seed, sequential=True)
     for name, value in asked.chosen().items():
         if value != getattr(options, name):
@@ -115,7 +119,7 @@ def findings_of_experiment(experiment: ABTest, asked: AnalysisOptions) -> Findin
                 f"The experiment's {name} was fixed at {getattr(options, name)!r} when it began. "
                 "Leave that option out."
             )
-    status, table, drawn = experiment.status(), experiment.table(every_row=True), experiment.table()
+    table, drawn = experiment.table(every_row=True), experiment.table()
     opened = _attempt(open_table, drawn, options) if len(drawn) else _NO_ESTIMATE_YET
     described: dict[str, Any] = (
         {"estimates": opened} if isinstance(opened, str) else _descriptions(drawn, opened)

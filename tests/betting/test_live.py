@@ -1,20 +1,20 @@
 """Exact checks of the draw itself, with predictions and chances learned from earlier labels."""
 
-from itertools import combinations, product
+from itertools import combinations, permutations, product
 
 import numpy as np
 import pytest
 
 from llmeval.betting.block import STAKES
-from llmeval.betting.live import draw_paired, draw_unpaired, settle
+from llmeval.betting.live import draw_paired, draw_unpaired, runs_of, settle
 
 SIGNS = np.array([[1], [-1]])
 
 
-def history(n):
+def history(n, models=2):
     rng = np.random.default_rng(0)
-    scores = rng.random((n, 2, 1))
-    return scores, 1.0 * (rng.random((n, 2)) < scores[..., 0] ** 3)
+    scores = rng.random((n, models, 1))
+    return scores, 1.0 * (rng.random((n, models)) < scores[..., 0] ** 3)
 
 
 def middles(chance):
@@ -25,11 +25,11 @@ def middles(chance):
 @pytest.mark.parametrize("n_past", [0, 400])
 def test_the_paired_factor_has_the_blocks_mean(n_past):
     scores, past = np.array([[0.0], [1], [0.9], [0.8], [np.nan], [0.1]]), history(n_past)
-    chance = draw_paired(scores, 3, *past, np.zeros((1, 2)))[2][::2]
+    chance = draw_paired(scores, 3, *past, np.zeros((1, 2))).chances[::2]
     assert np.ptp(chance) > 0.05
     draws = [draw_paired(scores, 3, *past, np.array([[uniforms, 0]])) for uniforms in middles(chance)]
     for labels in map(np.array, product([0.0, 1.0], repeat=6)):
-        factors = [np.exp(settle(frozen, labels[rows]).log_factors()[:, 0]) for frozen, rows, _ in draws]
+        factors = [np.exp(settle(it.frozen[:, 0], labels[it.rows]).log_factors()[:, 0]) for it in draws]
         gap = labels[1::2].mean() - labels[::2].mean()
         assert np.tensordot(chance, factors, 1) == pytest.approx(1 + SIGNS * STAKES * gap)
 
@@ -40,19 +40,43 @@ def test_the_unpaired_factor_has_the_gap_over_all_assignments_across_a_change_of
     split, rows, means = np.repeat([0, 1], 3), np.arange(6), []
     for early, late in product(combinations(range(3), 1), combinations(range(3, 6), 2)):
         model = np.isin(rows, early + late).astype(int)
-        served = (scores[rows, model], model, split, 3, *past)
-        chance, mean = draw_unpaired(*served, np.zeros((1, 2)))[2], 0
+        served = (scores[rows, model], model, runs_of(split, 6), *past)
+        chance, mean = draw_unpaired(*served, np.zeros((1, 2))).chances, 0
         for uniforms in product(*(middles(chance[model == arm]) for arm in (0, 1))):
-            frozen, drawn, _ = draw_unpaired(*served, np.array([uniforms]))
-            factor = np.exp(settle(frozen, labels[rows, model][drawn]).log_factors()[:, 0])
+            _, frozen, drawn, _ = draw_unpaired(*served, np.array([uniforms]))
+            factor = np.exp(settle(frozen[:, 0], labels[rows, model][drawn]).log_factors()[:, 0])
             mean = mean + chance[drawn].prod() * factor
         means.append(mean)
     assert np.mean(means, axis=0) == pytest.approx(1 + SIGNS * STAKES * np.diff(labels).mean())
 
 
 def test_a_missing_label_is_worth_no_more_than_any_label():
-    frozen, _, _ = draw_paired(np.random.default_rng(2).random((8, 1)), 4, *history(400), np.zeros((1, 2)))
+    scores = np.random.default_rng(2).random((8, 1))
+    frozen = draw_paired(scores, 4, *history(400), np.zeros((1, 2))).frozen[:, 0]
     for labels in product([0.0, 0.3, 1.0], repeat=2):
         known = settle(frozen, np.array([labels])).log_factors()
         for hidden in ([np.nan, 0], [0, np.nan], [np.nan, np.nan]):
             assert (settle(frozen, np.array([labels]) + hidden).log_factors() <= known).all()
+
+
+def test_candidates_that_share_a_draw_each_have_their_own_gap():
+    rng, past = np.random.default_rng(3), history(400, 3)
+    scores, labels = rng.random((9, 1)), rng.random(9)
+    chance = draw_paired(scores, 3, *past, np.zeros((1, 3))).chances[::3]
+    draws = [draw_paired(scores, 3, *past, np.full((1, 3), it)) for it in middles(chance)]
+    for arm in (1, 2):
+        bets = [settle(it.frozen[:, arm - 1], labels[it.rows[:, [0, arm]]]) for it in draws]
+        mean = np.tensordot(chance, [np.exp(it.log_factors()[:, 0]) for it in bets], 1)
+        assert mean == pytest.approx(1 + SIGNS * STAKES * (labels[arm::3].mean() - labels[::3].mean()))
+
+
+def test_split_candidates_that_share_a_baseline_row_each_have_their_own_gap():
+    rng, past = np.random.default_rng(4), history(400, 3)
+    scores, labels, rows, means = rng.random((4, 3, 1)), rng.random((4, 3)), np.arange(4), []
+    for model in map(np.array, set(permutations([0, 0, 1, 2]))):
+        served = (scores[rows, model], model, np.zeros(4, int), *past)
+        chance = draw_unpaired(*served, np.zeros((1, 3))).chances[model == 0]
+        draws = [draw_unpaired(*served, np.full((1, 3), it)) for it in middles(chance)]
+        bets = [settle(it.frozen[:, 1], labels[rows, model][it.rows[:, [0, 2]]]) for it in draws]
+        means.append(np.tensordot(chance, [np.exp(it.log_factors()[:, 0]) for it in bets], 1))
+    assert np.mean(means, axis=0) == pytest.approx(1 + SIGNS * STAKES * (labels[:, 2] - labels[:, 0]).mean())

@@ -75,3 +75,55 @@ def test_a_request_that_cannot_be_written_draws_nothing(ab):
     for arguments in ((5, "--out", "rows.csv"), (5, "--out", "todo.doc"), ("--out", "todo.csv")):
         assert ab("request", *arguments).status == 2
     assert ab("status", "--json").json()["pending"] == 0
+
+
+def test_a_second_raters_sheet_is_a_second_rating(ab, tmp_path):
+    ab("request", 30, "--out", "ann.csv")
+    (tmp_path / "bob.csv").write_bytes((tmp_path / "ann.csv").read_bytes())
+    for sheet, right in (("ann.csv", "good"), ("bob.csv", "bad")):
+        fill(sheet, right)
+        finished = ab("label", sheet)
+    status = ab("status", "--json").json()
+    assert "--correct" in finished.err and status["verdict"] == "inconclusive"
+    assert status["corrections_for_baseline"] == 0
+    ab("label", "bob.csv", "--correct")
+    assert ab("status", "--gate").status == 3
+
+
+def test_a_lost_sheet_and_an_untouched_tail_are_written_off(ab):
+    for sheet in ("lost.csv", "half.csv"):
+        ab("request", 10, "--out", sheet)
+    assert ab("write-off", "lost.csv", "--json").json() == {"written_off": 20}
+    pd.read_csv("half.csv").assign(label=[1] * 12 + [None] * 8).to_csv("half.csv", index=False)
+    ab("label", "half.csv")
+    assert ab("write-off", "--json").json() == {"written_off": 8}
+    assert ab("status", "--json").json()["pending"] == 0
+
+
+def test_each_candidate_is_gated_by_its_guardrails(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "gate.toml").write_text('[[check]]\nmetric = "cost"\nmargin = "10%"\n')
+    rows = {"item": np.arange(200).repeat(3), "model": ["old", "b", "c"] * 200, "cost": [1, 1, 2] * 200}
+    pd.DataFrame(rows | {"judge": 0.5, "label": None}).to_csv("rows.csv", index=False)
+    cli(
+        "ab",
+        "new",
+        "ab.db",
+        "--baseline",
+        "old",
+        "--candidate",
+        "b",
+        "--candidate",
+        "c",
+        "--checks",
+        "gate.toml",
+    )
+    cli("ab", "add", "ab.db", "rows.csv")
+    assert [it["next_step"] for it in cli("ab", "status", "ab.db", "--json").json()] == [
+        "label more",
+        "roll back",
+    ]
+    choices = (["--candidate", "b"], ["--candidate", "c"], [])
+    assert [cli("ab", "status", "ab.db", "--gate", *it).status for it in choices] == [4, 3, 2]
+    assert cli("report", "ab.db", "--candidate", "c", "--out", "report.md").status == 0
+    assert "breaches the guardrail" in (tmp_path / "report.md").read_text()

@@ -1,7 +1,9 @@
+import shutil
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -63,8 +65,8 @@ def test_no_file_is_overwritten_or_mistaken_for_an_experiment(tmp_path):
 def test_a_newer_format_is_refused(tmp_path):
     ABTest("old", "new", path=tmp_path / "ab.db").close()
     with closing(sqlite3.connect(tmp_path / "ab.db")) as db:
-        db.execute("PRAGMA user_version = 2")
-    with pytest.raises(InputError, match="format version 2"):
+        db.execute("PRAGMA user_version = 3")
+    with pytest.raises(InputError, match="format version 3"):
         ABTest.open(tmp_path / "ab.db")
 
 
@@ -74,3 +76,55 @@ def test_users_text_comes_back_as_it_went_in():
     ab = ABTest("old", "new")
     assert (ab.add(rows), ab.add(rows)) == (4, 0)
     pd.testing.assert_frame_equal(ab.table(every_row=True)[rows.columns], rows)
+
+
+@pytest.fixture(params=["paired.db", "split.db"])
+def format_1(request, tmp_path):
+    return Path(shutil.copy(Path(__file__).parents[1] / "stores" / "v1" / request.param, tmp_path))
+
+
+def dump(path):
+    with closing(sqlite3.connect(path)) as db:
+        return list(db.iterdump()), db.execute(
+            "SELECT * FROM pragma_user_version, pragma_journal_mode"
+        ).fetchone()
+
+
+def test_format_1_is_converted_beside_a_copy_and_can_go_on(format_1):
+    before = dump(format_1)
+    ab = ABTest.open(format_1)
+    status = ab.status()
+    assert dump(f"{format_1}.format1") == (before[0], (1, "delete")) and dump(format_1)[1] == (2, "delete")
+    assert [it.verdict for it in status.history] == ["better"] and ab.replay().status() == status
+    assert ab.label(ab.pending().assign(label=1)) == 6
+    more = (
+        ab.table(every_row=True)
+        .drop(columns=["label", "label_prob"])
+        .assign(item=lambda it: "more" + it["item"])
+    )
+    assert ab.add(more) == 3000 and ab.label(ab.request(5).assign(label=1)) == 10
+    assert ab.status().pending == 0 and ab.replay().status() == ab.status() == ABTest.open(format_1).status()
+    assert len(list(format_1.parent.iterdir())) == 2
+
+
+def test_a_conversion_that_fails_changes_nothing(format_1, monkeypatch):
+    before = dump(format_1)[0]
+    monkeypatch.setattr("llmeval.online.store.copy_format_1", lambda db: db.execute("SELECT no_room"))
+    with pytest.raises(InputError):
+        ABTest.open(format_1)
+    assert dump(format_1)[0] == before
+    monkeypatch.undo()
+    assert ABTest.open(format_1).status().verdict == "better"
+
+
+@pytest.mark.parametrize("converted", [False, True])
+def test_a_read_only_folder_can_be_read_and_is_left_alone(format_1, converted, monkeypatch):
+    if converted:
+        ABTest.open(format_1).close()
+    before = {it: it.read_bytes() for it in format_1.parent.iterdir()}
+    monkeypatch.setattr("os.access", lambda *_: False)  # Permissions do not bind root.
+    ab = ABTest.open(format_1)
+    assert ab.status().verdict == "better"
+    with pytest.raises(InputError, match="read-only"):
+        ab.request(1)
+    assert {it: it.read_bytes() for it in format_1.parent.iterdir()} == before

@@ -1,19 +1,24 @@
 """Read block bets as evidence on a hypothesis, in the label's own units."""
 
 import math
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from llmeval.analysis.comparison import Hypothesis
 from llmeval.arrays import Bools, Bounds, Floats, Ints
+from llmeval.betting import mixture
 from llmeval.betting.block import Bets
-from llmeval.betting.mixture import confidence_sequence, log_wealth, steps_to_decide
 from llmeval.betting.wealth import Wealth
 from llmeval.errors import InputError
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 METHOD = "block betting"
-_PATH_POINTS = 100  # On each of a linear and a logarithmic scale, so that a plot is smooth on either.
+# A path has these points on both a linear and a logarithmic scale, so that a plot is smooth on either.
+_SPACING = np.linspace(0, 1, 100)
 
 
 def label_bounds(hypothesis: Hypothesis) -> Bounds:
@@ -28,67 +33,86 @@ def label_bounds(hypothesis: Hypothesis) -> Bounds:
 class Evidence:
     """`bets` are on `scale` times the difference of labels that were mapped to [0, 1].
 
-    `wealth` is that of the leading side, against a loss of exactly the margin. `width` is the labels' range.
+    `weights` make it evidence on a weighted mean of the steps, `horizon` suits the stakes to that many steps,
+    and alpha is shared among as many `comparisons`. `width` is the labels' range.
     """
 
-    def __init__(self, bets: Bets, hypothesis: Hypothesis, scale: float = 1.0) -> None:
-        self.bets, self.hypothesis, self.scale = bets, hypothesis, scale
-        self.width = float(np.ptp(label_bounds(hypothesis)))
-        self._sides = np.array([hypothesis.alternative != "less", hypothesis.alternative != "greater"])
-        self._side_alpha = hypothesis.alpha / int(self._sides.sum())
-        loss = hypothesis.margin * scale / self.width
+    def __init__(
+        self,
+        bets: Bets,
+        hypothesis: Hypothesis,
+        scale: float = 1.0,
+        *,
+        weights: Floats | None = None,
+        horizon: int | None = None,
+        comparisons: int = 1,
+    ) -> None:
+        self.hypothesis = hypothesis
+        low, high = label_bounds(hypothesis)
+        self.width = float(high - low)
+        self.sides = np.array([hypothesis.alternative != "less", hypothesis.alternative != "greater"])
+        self._shares = int(self.sides.sum()) * comparisons
+        self._side_alpha = hypothesis.alpha / self._shares
+        self._estimates = bets.estimates() * self.width / scale
+        self.n_steps = len(self._estimates)
+        self._weights = np.ones(self.n_steps) if weights is None else weights / weights.mean()
+        staked, self._log_prior = self._weights, mixture.LOG_PRIOR
+        if horizon:
+            staked = staked * mixture.planned_weights(bets, horizon, self._side_alpha)
+            self._log_prior = mixture.LOG_PLANNED_PRIOR
+        staked = staked / staked.max(initial=1)
+        self._bets = bets.times(staked)
+        self._scales = scale * staked.cumsum() / np.arange(1, len(staked) + 1)  # by run of first steps
+        loss = hypothesis.margin * self._scales / self.width
         self._null = -loss if hypothesis.higher_is_better else loss  # the mean of z at exactly that loss
-        self._log_e_at_margin = self._log_e(self._null)
-        self.wealth = Wealth(hypothesis.alpha).extend(self._log_e_at_margin.max(axis=0))
 
-    def _log_e(self, null: float) -> Floats:
-        """By side and step, with the side that favours the candidate first. Each decides at 1 / alpha."""
-        logs = log_wealth(self.bets, null) - np.log(self._sides.sum())
-        logs[~self._sides] = -np.inf
-        return np.asarray(logs if self.hypothesis.higher_is_better else logs[::-1])
+    @cached_property
+    def log_e(self) -> Floats:
+        """Against a loss of exactly the margin, by side (rise, then fall) and step. 1 / alpha decides."""
+        null = self._null if self.hypothesis.margin else 0.0
+        logs = mixture.log_wealth(self._bets, null, self._log_prior) - math.log(self._shares)
+        logs[~self.sides] = -np.inf
+        return logs
 
-    def standing_verdict(self) -> tuple[str, int]:
-        """The verdict that any run of first steps has earned, and the longest such run.
+    @cached_property
+    def wealth(self) -> Wealth:
+        """That of the leading side."""
+        return Wealth(self.hypothesis.alpha).extend(self.log_e.max(axis=0))
 
-        It stands until a later run earns the opposite one.
-        """
-        goal = -math.log(self.hypothesis.alpha)
-        against_zero = self._log_e(0) if self.hypothesis.margin else self._log_e_at_margin
-        better, not_worse, worse = (
-            int(np.flatnonzero(logs > goal).max(initial=-1)) + 1
-            for logs in (against_zero[0], *self._log_e_at_margin)
-        )
-        if worse > not_worse:
-            return "worse", worse
-        if better > worse:
-            return "better", better
-        return ("not worse", not_worse) if not_worse else ("inconclusive", 0)
+    def ends(self, steps: Ints) -> Floats:
+        """Both ends of the confidence sequence after each of the increasing `steps`, even for one side."""
+        ends = np.array(mixture.confidence_sequence(self._bets, steps, self._side_alpha, self._log_prior))
+        return np.asarray((ends / self._scales[steps - 1]).clip(-1, 1) * self.width)
+
+    def estimate(self) -> float:
+        return float(self._weights @ self._estimates / len(self._weights))
 
     def steps_needed(self) -> float:
         """Roughly how many more steps like these would bring a verdict; inf if they lean no way."""
-        return float(steps_to_decide(self.bets, self._null, self._side_alpha)[self._sides].min())
+        needed = mixture.steps_to_decide(self._bets, self._null[-1], self._side_alpha, self._log_prior)
+        return float(needed[self.sides].min())
 
-    def path(self, labels: Ints, counted: Bools, also: tuple[int, ...] = ()) -> pd.DataFrame:
+    def path(self, labels: Ints, counted: Bools, also: tuple[int, ...] = ()) -> "pd.DataFrame":
         """The result after some 200 of the steps, and after those in `also`, indexed by step.
 
         `labels` is the number of labeled items at each step. The estimate averages the `counted` steps.
         """
+        import pandas as pd
+
         n_steps = len(labels)
-        spaced = [space(1, max(n_steps, 1), _PATH_POINTS).round() for space in (np.linspace, np.geomspace)]
-        steps = np.unique(np.concatenate([*spaced, also, [self.wealth.first_crossing or 1]])).astype(int)
+        spaced = [1 + (n_steps - 1) * _SPACING, n_steps**_SPACING, also, [self.wealth.first_crossing or 1]]
+        steps = np.unique(np.concatenate(spaced).round()).astype(int)
         steps = steps[(steps >= 1) & (steps <= n_steps)]
-        ends = np.array(confidence_sequence(self.bets, steps, self._side_alpha))
-        ends = np.where(self._sides[:, None], ends / self.scale, [[-1], [1]]).clip(-1, 1) * self.width
-        totals, counts = ((counted * it).cumsum()[steps - 1] for it in (self.bets.estimates(), 1))
-        estimate = totals / np.where(counts, counts, np.nan) * self.width / self.scale
+        ends = np.where(self.sides[:, None], self.ends(steps), [[-self.width], [self.width]])
+        totals, counts = ((counted * self._weights * it).cumsum()[steps - 1] for it in (self._estimates, 1))
         columns = {
             "labels": labels.cumsum()[steps - 1],
-            "estimate": estimate.clip(*ends),
+            "estimate": (totals / np.where(counts, counts, np.nan)).clip(*ends),
             "low": ends[0],
             "high": ends[1],
-            "log_e_value": self.wealth.path[steps - 1],
+            "log_e_value": self.log_e[:, steps - 1].max(axis=0),
         }
-        return pd.DataFrame(columns, index=pd.Index(steps, name="step"))
+        return pd.DataFrame(columns, index=pd.Index(steps, name="step"), copy=False)
 
     def first_crossing(self, labels: Ints) -> int | None:
         step = self.wealth.first_crossing

@@ -1,0 +1,101 @@
+"""What is fixed when an experiment is created."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from typing import get_args
+
+from llmeval.analysis.comparison import Hypothesis
+from llmeval.analysis.gate.checks import Check
+from llmeval.analysis.options import Keywords
+from llmeval.analysis.sequential.evidence import label_bounds
+from llmeval.errors import InputError, require_choice, require_fraction, require_whole
+from llmeval.stats.options import Failures
+
+_LARGEST_BLOCK = 1_000_000  # A block is read whole, so it must fit in memory.
+_MOST_CANDIDATES = 50  # Each needs a label at every step, so nobody tests so many at once.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Design(Hypothesis, Keywords):
+    """Each field is a parameter of `ABTest`, but `candidate` is the first one, and the others follow."""
+
+    other_candidates: tuple[str, ...] = ()
+    paired: bool = True
+    items_per_label: int = 20
+    max_labels: int | None = None
+    candidate_share: float | None = None
+    failures: Failures = "unknown"
+    checks: tuple[Check, ...] = ()
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        label_bounds(self)
+        if not all(self.arms):
+            raise InputError("A model's name is empty. Give the names that the column 'model' will hold.")
+        if len(set(self.arms)) < len(self.arms):
+            raise InputError(f"A model is named twice among {', '.join(self.arms)}. Name each once.")
+        require_whole("The number of candidates", len(self.candidates), 1, _MOST_CANDIDATES)
+        require_whole("items_per_label", self.items_per_label, 1, _LARGEST_BLOCK)
+        require_whole("seed", self.seed, 0)
+        require_choice("failures", self.failures, get_args(Failures))
+        if self.max_labels is not None:
+            require_whole("max_labels", self.max_labels, len(self.arms))
+        if self.candidate_share is not None:
+            require_fraction("candidate_share", self.candidate_share)
+            if self.paired:
+                raise InputError("A candidate's share belongs to split traffic. Add --unpaired, or drop it.")
+        for check in self.checks:
+            if check.metric.partition("_")[0] in ("label", "judge") or check.pass_at or check.pass_all:
+                raise InputError(
+                    f"The check of {check.title} cannot be a guardrail, which is a measure that every row "
+                    "has, such as latency. Remove it: the experiment itself tests the labels, with --margin."
+                )
+
+    @classmethod
+    def from_json(cls, text: str) -> "Design":
+        def with_tuples(fields: dict[str, object]) -> dict[str, object]:
+            return {name: tuple(it) if isinstance(it, list) else it for name, it in fields.items()}
+
+        settings = json.loads(text, object_hook=with_tuples)
+        return cls(**settings | {"checks": tuple(Check(**it) for it in settings.get("checks", ()))})
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), default=lambda number: number.tolist())
+
+    @property
+    def candidates(self) -> tuple[str, ...]:
+        return self.candidate, *self.other_candidates
+
+    @property
+    def arms(self) -> tuple[str, ...]:
+        """All models. The store knows each by its place here."""
+        return self.baseline, *self.candidates
+
+    @property
+    def block_length(self) -> int:
+        """In items, each of which is one row of split traffic, or a row of each model of paired traffic."""
+        return self.items_per_label * (1 if self.paired else len(self.arms))
+
+    @property
+    def most_steps(self) -> int | None:
+        return self.max_labels and self.max_labels // (1 if self.paired else len(self.arms))
+
+    def arm_of(self, candidate: str | None) -> int:
+        if candidate is None and not self.other_candidates:
+            return 1
+        if candidate not in self.candidates:
+            raise InputError(f"Name one of the candidates with --candidate: {', '.join(self.candidates)}.")
+        return self.arms.index(candidate)
+
+    def assign(self, user: object) -> str:
+        """The model for this user. A larger candidate share keeps those who had a candidate with it."""
+        if self.paired:
+            raise InputError("In a paired experiment every model answers every user. Start one --unpaired.")
+        key = json.dumps([int(self.seed), self.arms, str(user).strip()])
+        digest = hashlib.blake2b(key.encode(), digest_size=16).digest()
+        share = self.candidate_share or len(self.candidates) / len(self.arms)
+        if int.from_bytes(digest[:8]) >= share * 2**64:
+            return self.baseline
+        return self.candidates[int.from_bytes(digest[8:]) % len(self.candidates)]

@@ -1,0 +1,95 @@
+"""Rows that come as dicts, as from JSON. This needs no pandas, so that one row costs little."""
+
+import json
+import math
+from collections.abc import Collection, Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from llmeval.errors import InputError
+from llmeval.online.design import Design
+from llmeval.online.traffic import SPLIT, Delivery, unit_columns
+from llmeval.scores.schema import is_judge_name
+
+_NOT_DETAILS = frozenset(("task", "item", "model", SPLIT, "label", "label_prob"))
+_LARGEST = 1e150  # A larger score's square would overflow.
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+
+
+def _refused(number: int, field: object, problem: str) -> InputError:
+    return InputError(f"Row {number + 1}, field {field!r}: {problem} Nothing was added.")
+
+
+def _ids(rows: Sequence[Mapping[str, Any]], field: str, required: bool = True) -> list[str]:
+    ids = []
+    for number, row in enumerate(rows):
+        value = row.get(field)
+        if not isinstance(value, str | None) and (isinstance(value, bool) or not isinstance(value, Integral)):
+            raise _refused(number, field, "give text or a whole number.")
+        ids.append("" if value is None else str(value).strip())
+        if required and not ids[-1]:
+            raise _refused(number, field, "it is missing or empty. Give it on every row.")
+        if not ids[-1].isprintable():
+            raise _refused(number, field, "it holds a control character. Remove that.")
+    return ids
+
+
+def _numbers(rows: Sequence[Mapping[str, Any]], field: str) -> list[float]:
+    values = [math.nan if row.get(field) is None else row[field] for row in rows]
+    for number, value in enumerate(values):
+        if not isinstance(value, float | Real) or abs(value) > _LARGEST:
+            raise _refused(number, field, "give a finite number, or null if there is none.")
+    return list(map(float, values))
+
+
+def _details(number: int, row: Mapping[str, Any], others: Collection[str]) -> str:
+    kept = {name: value for name, value in row.items() if name in others}
+    try:
+        text = _encode(kept)
+        text.encode()
+    except (TypeError, ValueError, RecursionError):
+        for name in kept if len(kept) > 1 else ():
+            _details(number, row, [name])
+        raise _refused(number, next(iter(kept)), "give valid text, a finite number or other JSON.") from None
+    return text
+
+
+def delivery_of_records(
+    rows: Sequence[Mapping[str, Any]], design: Design, known_judges: Collection[str]
+) -> Delivery:
+    """The rows, if each field has its type. Names and values are taken exactly as given."""
+    fields = dict.fromkeys(name for row in rows for name in row)
+    for name in fields:
+        taken = name in ("label", "weight") or not isinstance(name, str) or not name.isprintable()
+        holders = (number for number, row in enumerate(rows) if name in row)
+        if (
+            taken
+            and (number := next((it for it in holders if (name, rows[it][name]) != ("label", None)), -1)) >= 0
+        ):
+            raise _refused(number, name, "an experiment's rows take no such field. Remove or rename it.")
+    arms, models = {name: arm for arm, name in enumerate(design.arms)}, _ids(rows, "model")
+    if stray := [number for number, name in enumerate(models) if name not in arms]:
+        raise _refused(stray[0], "model", f"give one of {', '.join(design.arms)}.")
+    # A judge's explanation is text under a name like a judge's.
+    judges = [
+        name
+        for name in filter(is_judge_name, fields)
+        if name in ("judge", *known_judges) or any(isinstance(row.get(name), Real) for row in rows)
+    ]
+    others = fields.keys() - _NOT_DETAILS - set(judges)
+    shares = _numbers(rows, SPLIT) if SPLIT in fields else None
+    return Delivery(
+        item=_ids(rows, "item"),
+        model=np.array([arms[name] for name in models]),
+        judges=judges,
+        scores=np.array([_numbers(rows, name) for name in judges]).reshape(len(judges), len(rows)).T,
+        task=_ids(rows, "task") if any(row.get("task") is not None for row in rows) else None,
+        split=shares and ["" if math.isnan(it) else str(it) for it in shares],
+        details=[_details(number, row, others) for number, row in enumerate(rows)] if others else None,
+        users={name: _ids(rows, name, required=False) for name in unit_columns(fields)},
+        failed=[it.lower() == "failed" for it in _ids(rows, "status", required=False)]
+        if "status" in fields
+        else None,
+    )

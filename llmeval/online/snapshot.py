@@ -1,0 +1,191 @@
+"""An experiment as arrays, as one transaction sees it."""
+
+import json
+import sqlite3
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llmeval.analysis.gate.checks import FAILURE_RATE
+from llmeval.analysis.sequential.evidence import label_bounds
+from llmeval.arrays import Bools, Floats, Ints
+from llmeval.betting.live import FROZEN, Frozen
+from llmeval.online.design import Design
+from llmeval.online.store import last_id
+from llmeval.online.traffic import DETAIL, models_in_play, unpack_scores
+
+_ROWS_AT_ONCE = 200_000  # Bounds the memory that rows take as Python objects.
+
+
+class Columns:
+    """Every row's columns, at its id minus 1. Rows never change, so only new ones are read.
+
+    Items, users and splits have codes that count up in order of arrival.
+    """
+
+    def __init__(self, design: Design) -> None:
+        self._measures = sorted({it.metric for it in design.checks} - {FAILURE_RATE})
+        self._slices = sorted({it.by for it in design.checks if it.by})
+        self._codes: list[dict[Any, int]] = [{} for _ in range(3 + len(self._slices))]
+        self._coded = np.empty((len(self._codes), 0), int)
+        self._numbers = np.empty((2 + len(self._measures), 0))
+        self.scores = np.empty((0, 0))
+
+    def catch_up(self, db: sqlite3.Connection) -> "Columns":
+        details = [*(it for it in self._slices if it != "task"), *self._measures]
+        slices = "".join("task, " if it == "task" else f"{DETAIL}, " for it in self._slices)
+        query = f"""SELECT task || char(31) || item, unit, split, {slices} model, failed,
+            {f"{DETAIL}, " * len(self._measures)} scores FROM rows WHERE id > ? ORDER BY id"""
+        cursor, n_judges = db.execute(query, [*details, len(self.scores)]), last_id(db, "judges")
+        later = ((0, 0), (0, n_judges - self.scores.shape[1]))
+        parts = [(self._coded, self._numbers, np.pad(self.scores, later, constant_values=np.nan))]
+        while records := cursor.fetchmany(_ROWS_AT_ONCE):
+            *columns, blobs = zip(*records, strict=True)
+            coded = [
+                [codes.setdefault(it, len(codes)) for it in column]
+                for codes, column in zip(self._codes, columns, strict=False)
+            ]
+            parts.append(
+                (np.array(coded), np.array(columns[len(coded) :], float), unpack_scores(blobs, n_judges))
+            )
+        by_kind = list(zip(*parts, strict=True))
+        self._coded, self._numbers, self.scores = (
+            np.hstack(by_kind[0]),
+            np.hstack(by_kind[1]),
+            np.vstack(by_kind[2]),
+        )
+        self.item, self.user, self.split = self._coded[:3]
+        self.model, self.failed = self._numbers[0].astype(int), self._numbers[1] > 0
+        self.splits: list[str] = list(self._codes[2])
+        return self
+
+    def measure(self, name: str) -> Floats:
+        return np.asarray(self._numbers[1 if name == FAILURE_RATE else 2 + self._measures.index(name)])
+
+    def slices(self, name: str) -> tuple[Ints, list[Any]]:
+        place = 3 + self._slices.index(name)
+        return self._coded[place], list(self._codes[place])
+
+    def pairs(self, arm: int) -> Ints:
+        """The baseline's row and this candidate's, for each item that both answered."""
+        rows = np.full((len(self._codes[0]), 2), -1)
+        for side, model in enumerate((0, arm)):
+            own = np.flatnonzero(self.model == model)
+            rows[self.item[own], side] = own
+        return rows[(rows >= 0).all(axis=1)]
+
+    def first_rows(self) -> Ints:
+        """Each user's first row."""
+        return np.unique(self.user, return_index=True)[1]
+
+    def as_first_assigned(self) -> Bools:
+        """The rows that their user's first model served under the first split.
+
+        Only that assignment is sure to be random. Users who are moved later take their habits along.
+        """
+        first = self.first_rows()[self.user]
+        return np.asarray((self.model == self.model[first]) & (self.split == self.split[first]))
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The steps in the order drawn. Arrays with a second axis are by model."""
+
+    draw: Ints
+    block: Ints
+    rows: Ints  # 0 where the model has no part in the step
+    labels: Floats  # in [0, 1]
+    failed: Bools
+    frozen: Frozen
+
+    def __len__(self) -> int:
+        return len(self.draw)
+
+    def __getitem__(self, chosen: NDArray[Any] | slice) -> "Steps":
+        return Steps(**{name: it[chosen] for name, it in vars(self).items()})
+
+    def of_pair(self, arm: int) -> "Steps":
+        own = self[self.rows[:, arm] > 0]
+        return Steps(**{name: it[:, [0, arm]] if it.ndim > 1 else it for name, it in vars(own).items()})
+
+    @property
+    def waiting(self) -> Bools:
+        """The rows whose label may still come. A failed request has no response to label."""
+        return np.asarray(np.isnan(self.labels) & ~self.failed & (self.rows > 0))
+
+    @property
+    def complete(self) -> Bools:
+        return np.asarray(~self.waiting.any(axis=1))
+
+
+class Draw(NamedTuple):
+    """A call of `request`: the full blocks and the rows without a partner then, and the models in play."""
+
+    blocks: int
+    unmatched: int
+    models: list[int]
+
+
+class Snapshot:
+    """Reads each thing once, and only if it is asked for."""
+
+    def __init__(self, db: sqlite3.Connection, design: Design, columns: Columns) -> None:
+        self.db, self.design, self._columns = db, design, columns
+        self.unit: str = db.execute("SELECT unit FROM settings").fetchone()[0] or ""  # the users' column
+        self.in_play = models_in_play(db, design)
+        self.tallies: list[tuple[int, str, int]] = db.execute(
+            "SELECT model, split, n FROM tallies"
+        ).fetchall()
+        self.n_items = last_id(db, "pairs" if design.paired else "rows")
+        self.n_blocks = self.n_items // design.block_length
+
+    @cached_property
+    def columns(self) -> Columns:
+        return self._columns.catch_up(self.db)
+
+    @cached_property
+    def draws(self) -> list[Draw]:
+        stored = self.db.execute("SELECT blocks, unmatched, models FROM draws ORDER BY id").fetchall()
+        models = {text: json.loads(text) for text in {it[2] for it in stored}}
+        return [Draw(blocks, unmatched, models[text]) for blocks, unmatched, text in stored]
+
+    @cached_property
+    def steps(self) -> Steps:
+        """Those that count, and so none that was written off."""
+        design, db = self.design, self.db
+        query = "SELECT draw, coalesce(block, 0), written_off FROM steps ORDER BY id"
+        draw, block, written_off = np.array(db.execute(query).fetchall(), int).reshape(-1, 3).T
+        shape = (len(draw), len(design.arms))
+        rows, labels, failed = np.zeros(shape, int), np.full(shape, np.nan), np.zeros(shape, bool)
+        frozen = np.zeros(shape, FROZEN)
+        query = "SELECT step - 1, model, row, label, failed, frozen FROM requests"
+        if records := db.execute(query).fetchall():
+            step, model, row, label, failure, blobs = zip(*records, strict=True)
+            places, (low, high) = (np.array(step), np.array(model)), label_bounds(design)
+            rows[places], failed[places] = row, failure
+            labels[places] = (np.array(label, float) - low) / (high - low)
+            if bets := b"".join(filter(None, blobs)):
+                frozen[places[0][places[1] > 0], places[1][places[1] > 0]] = np.frombuffer(bets, FROZEN)
+        if design.failures == "wrong":
+            labels[failed] = not design.higher_is_better
+        steps = Steps(draw, block, rows, labels, failed, frozen)
+        return steps[written_off == 0] if written_off.any() else steps
+
+    @property
+    def unmatched(self) -> int:
+        """Rows of paired traffic whose item some model has not answered."""
+        stored = sum(n for model, _, n in self.tallies if model in self.in_play)
+        return stored - len(self.in_play) * self.n_items if self.design.paired else 0
+
+    @cached_property
+    def blocks_ready(self) -> int:
+        (used,) = self.db.execute(f"SELECT count(*) FROM {'steps' if self.unit else 'blocks'}").fetchone()
+        return int(self.n_blocks - used)
+
+    @property
+    def steps_left(self) -> float:
+        """What `max_labels` still allows."""
+        return np.inf if self.design.most_steps is None else self.design.most_steps - len(self.steps)

@@ -1,0 +1,118 @@
+"""Experiments whose rows name a user. Each user is one draw, and the result is a mean over users.
+
+A user's value changes as they return, so no bet can be frozen. The labels are spread evenly over users, and
+each look replays the users as a table's clusters are replayed.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from llmeval.arrays import Bools, Bounds, Floats, Ints
+from llmeval.betting.block import Bets, own_stream
+from llmeval.betting.predictor import pair_scores
+from llmeval.betting.replay import Sample, replay
+from llmeval.online.blocks import Step
+from llmeval.online.snapshot import Snapshot, Steps
+from llmeval.online.stretches import steady_rates, steady_stretches
+from llmeval.sampling.periods import balancing_weights
+
+
+def eligible_rows(now: Snapshot, models: Sequence[int]) -> list[Ints]:
+    """For each of the models, the positions of the rows that count. Paired rows line up by item."""
+    columns = now.columns
+    if not now.design.paired:
+        counted = columns.as_first_assigned()
+        return [np.flatnonzero(counted & (columns.model == model)) for model in models]
+    pairs = [columns.pairs(model) for model in models[1:]]
+    shared = np.bincount(np.concatenate(pairs)[:, 0], minlength=len(columns.model)) == len(pairs)
+    pairs = [it[shared[it[:, 0]]] for it in pairs]
+    return [pairs[0][:, 0], *(it[:, 1] for it in pairs)]
+
+
+def draw_users(now: Snapshot, models: Sequence[int], n_steps: int) -> list[Step]:
+    """Users take turns in a random order, the least labeled first, and each gives one of their rows."""
+    user, stream = now.columns.user, own_stream(now.design.seed)
+    user_key, row_key = (np.random.Generator(stream.jumped(it)).random(len(user)) for it in (1, 2))
+    requested = np.zeros(len(user), bool)
+    requested[[row for (row,) in now.db.execute("SELECT row - 1 FROM requests")]] = True
+    counting = np.isin(np.arange(1, len(user) + 1), now.steps.rows)
+
+    def in_turn(rows: Ints) -> Ints:
+        had = np.bincount(user[rows[counting[rows]]], minlength=len(user))
+        places = np.flatnonzero(~requested[rows])
+        places = places[np.lexsort((row_key[rows[places]], user[rows[places]]))]
+        own = user[rows[places]]
+        turn = had[own] + np.arange(len(own)) - own.searchsorted(own)
+        return np.asarray(places[np.argsort(turn + user_key[own])[:n_steps]])
+
+    eligible = eligible_rows(now, models)
+    orders = [in_turn(eligible[0])] * len(models) if now.design.paired else map(in_turn, eligible)
+    queues = [(rows[order] + 1).tolist() for rows, order in zip(eligible, orders, strict=True)]
+    return [
+        (None, [(model, it[turn], None) for model, it in zip(models, queues, strict=True) if turn < len(it)])
+        for turn in range(min(len(queues[0]), max(map(len, queues[1:]))))
+    ]
+
+
+def _label_chances(labeled: Bools, users: Ints) -> Floats:
+    """Users who came late have had fewer turns, so their chance is that of their stretch of arrivals."""
+    return steady_rates(labeled[users].astype(int), np.ones(len(users), int))
+
+
+def _masses(now: Snapshot, users: list[Ints]) -> list[Floats]:
+    """Weights that put both models' users on the same stretches of arrivals, however the split changed."""
+    if now.design.paired:
+        return [np.ones(len(users[0]))]
+    order = np.argsort(everyone := np.concatenate(users))
+    model = (order >= len(users[0])).astype(int)
+    split = now.columns.split[now.columns.first_rows()[everyone[order]]]
+    stretch = steady_stretches(model, np.ones_like(model))
+    mass = np.empty(len(order))
+    mass[order] = balancing_weights(stretch * len(now.columns.splits) + split, model)
+    return np.split(mass, [len(users[0])])
+
+
+def bets_on_users(now: Snapshot, arm: int, steps: Steps) -> tuple[Bets, float] | None:
+    """The bets that the labels of these steps give, and their scale; None if a model has no labeled user."""
+    columns, eligible = now.columns, eligible_rows(now, [0, arm])
+    parts = eligible[:1] if now.design.paired else eligible
+    labeled = np.zeros(len(columns.user), bool)
+    labeled[columns.user[steps.rows - 1]] = True
+    users = [np.unique(columns.user[rows]) for rows in parts]
+    users = [it[_label_chances(labeled, it) > 0] for it in users]
+    masses = _masses(now, users)
+    if not all(labeled[it[mass > 0]].any() for it, mass in zip(users, masses, strict=True)):
+        return None
+
+    def sample(term: int, scores: Floats, values: Floats, limits: Bounds) -> Sample:
+        own, mass = users[term][masses[term] > 0], masses[term][masses[term] > 0]
+        chance = _label_chances(labeled, own)
+        own, mass, chance = own[chance > 0], mass[chance > 0], chance[chance > 0]
+        kept = np.isin(columns.user[parts[term]], own)
+        unit = own.searchsorted(columns.user[parts[term][kept]])
+        share, label_prob = 1 / np.bincount(unit)[unit], chance if np.ptp(chance) else None
+        return Sample(limits, unit, share, scores[kept], values[kept], mass, labeled[own], label_prob)
+
+    def replayed(missing: list[int]) -> tuple[Bets, float]:
+        labels = np.full(len(columns.user), np.nan)
+        labels[steps.rows - 1] = np.where(np.isnan(steps.labels), missing, steps.labels)
+        old, new = (labels[rows] - 0.5 for rows in eligible)
+        scores = [columns.scores[rows] for rows in eligible]
+        if now.design.paired:
+            samples = [sample(0, pair_scores(*scores), new - old, (-1, 1))]
+        else:
+            samples = [sample(0, scores[0], -old, (-0.5, 0.5)), sample(1, scores[1], new, (-0.5, 0.5))]
+        return replay(samples, False, now.design.seed)[:2]
+
+    for_rise, scale = replayed([1, 0])
+    for_fall = replayed([0, 1])[0] if np.isnan(steps.labels).any() else for_rise
+    return Bets(*(np.stack([rise[0], fall[1]]) for rise, fall in zip(for_rise, for_fall, strict=True))), scale
+
+
+def even_chances(user: Ints, n_drawn: int) -> Floats:
+    """Each row's chance, when users take turns until `n_drawn` rows are drawn."""
+    sizes = np.bincount(user)
+    levels = np.arange(sizes.max(initial=0) + 1)
+    drawn_by_level = np.append(0, np.bincount(sizes)[:0:-1].cumsum()[::-1].cumsum())
+    return np.asarray(np.minimum(np.interp(n_drawn, drawn_by_level, levels) / sizes[user], 1))

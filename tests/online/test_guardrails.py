@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+
+from llmeval import ABTest, InputError
+from tests.online.test_experiment import run, started, traffic
+
+MEAN = {"metric": "latency", "margin": "10%"}
+TAIL = {"metric": "latency", "quantile": 0.95, "margin": "20%"}
+
+
+def with_latency(ratio, split=None, n=4000):
+    rows = traffic(n, split=split)
+    latency = np.random.default_rng(1).lognormal(0, 0.4, len(rows))
+    return rows.assign(latency=latency * np.where(rows["model"] == "new", ratio, 1))
+
+
+@pytest.mark.parametrize("split", [None, 0.3])
+@pytest.mark.parametrize("check", [MEAN, TAIL], ids=["mean", "quantile"])
+def test_a_breach_shows_before_any_label(check, split):
+    status = started(with_latency(1.6, split), checks=[check], paired=not split).status()
+    (found,) = status.guardrails
+    assert (status.next_step, status.n_labeled, status.checks["verdict"].tolist()) == (
+        "roll back",
+        0,
+        ["fail"],
+    )
+    assert found.low < 0.6 * found.baseline < found.high and "breaches the guardrail" in status.decision
+
+
+def test_a_better_candidate_ships_only_once_its_guardrails_hold():
+    steps = [run(with_latency(ratio), 2, checks=[MEAN]).status() for ratio in (1, 1.1, 1.3)]
+    assert {it.verdict for it in steps} == {"better"}
+    assert [it.next_step for it in steps] == ["ship", "wait for traffic", "roll back"]
+
+
+def test_an_alarm_names_its_slice():
+    rows = with_latency(1).assign(language=np.repeat(["en", "th"], [7000, 1000]))
+    rows.loc[(rows["language"] == "th") & (rows["model"] == "new"), "latency"] *= 2
+    check = {"metric": "latency", "by": "language", "must_be": "not shown worse"}
+    found = started(rows, checks=[check]).status().guardrails
+    assert [(it.slice, it.verdict) for it in found] == [("language en", "pass"), ("language th", "fail")]
+
+
+def test_failures_are_a_measure_and_hide_no_slow_response():
+    rows = with_latency(1.3)
+    slow = (rows["model"] == "new") & (rows["latency"] > 1.6)
+    rows = rows.assign(status=np.where(slow, "failed", "ok"), latency=rows["latency"].mask(slow))
+    found = started(rows, checks=[MEAN, {"metric": "failed", "margin": 0.01}]).status().guardrails
+    assert [it.verdict for it in found] == ["undecided", "fail"]
+
+
+def test_a_short_run_without_errors_shows_no_tiny_margin():
+    check = {"metric": "errors", "lower_is_better": True, "margin": 0.005}
+    found = [started(traffic(n).assign(errors=0), checks=[check]).status() for n in (10, 100, 2000)]
+    assert [it.guardrails[0].verdict for it in found] == ["undecided", "undecided", "pass"]
+
+
+def test_a_ramp_up_while_latency_drifts_is_no_breach():
+    time = np.linspace(0, 1, 4000)
+    rows = with_latency(1, 0.1 + 0.8 * time)
+    rows["latency"] *= 1 + 2 * time
+    assert started(rows, checks=[MEAN], paired=False).status().guardrails[0].verdict != "fail"
+
+
+def test_a_guardrail_needs_its_column_and_is_stored(tmp_path):
+    ABTest("old", "new", checks=[TAIL], path=tmp_path / "ab.db").close()
+    ab = ABTest.open(tmp_path / "ab.db")
+    assert "too little traffic" in str(ab.status())
+    for rows in (traffic(5), traffic(5).assign(latency="slow")):
+        with pytest.raises(InputError, match="'latency'"):
+            ab.add(rows)
+    with pytest.raises(InputError, match="cannot be a guardrail"):
+        ABTest("old", "new", checks=[{"metric": "label"}])

@@ -1,0 +1,83 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import llmeval
+from llmeval import ABTest, InputError
+from llmeval.online.users import even_chances
+from tests.online.test_experiment import answers, run, started
+
+
+def by_user(seed, paired, gap=0.0, n=4000, n_users=150):
+    """Users differ greatly in activity, and in how well each model serves them."""
+    rng = np.random.default_rng(seed)
+    activity = rng.lognormal(0, 1.5, n_users)
+    user = rng.choice(n_users, n, p=activity / activity.sum())
+    accuracy = rng.choice([0.1, 0.6], (n_users, 2)) + np.array([0, gap])
+    label = 1.0 * (rng.random((n, 2)) < accuracy[user]).ravel()
+    rows = pd.DataFrame({"item": np.arange(n).repeat(2).astype(str), "model": ["old", "new"] * n})
+    rows = rows.assign(user_id=user.repeat(2), label=label, judge=abs(label - (rng.random(2 * n) < 0.05)))
+    return rows if paired else rows.iloc[2 * np.arange(n) + rng.integers(2, size=n_users)[user]]
+
+
+@pytest.mark.parametrize("paired", [True, False])
+def test_heavy_users_give_equal_models_no_verdict(paired):
+    def verdict(rows):
+        ab = started(rows, paired=paired)
+        ab.label(answers(ab.request(400), rows))
+        return ab.status(path=False).verdict != "inconclusive"
+
+    tables = [by_user(seed, paired, n=3000, n_users=20) for seed in range(4)]
+    assert sum(map(verdict, tables)) == 0 < sum(verdict(it.drop(columns="user_id")) for it in tables)
+
+
+@pytest.mark.parametrize("paired", [True, False])
+def test_a_gap_over_users_is_found_and_named(paired):
+    rows = by_user(0, paired, gap=0.35).rename(columns={"user_id": "cluster"})
+    ab = run(rows, paired=paired)
+    status, table = ab.status(), ab.table()
+    assert (status.verdict, status.unit) == ("better", "cluster") and status.low < 0.35 < status.high
+    assert "not over requests" in str(status) and ab.replay().status() == status
+    labels = table.groupby(["model", "cluster"])["label"].count()
+    assert labels.min() >= 1 and labels.max() < 8
+    assert llmeval.compare(table, "old", "new").estimate == pytest.approx(status.estimate, abs=0.05)
+
+
+def test_withheld_labels_of_users_count_at_their_worst():
+    rows = by_user(1, True)
+    ab = started(rows)
+    ab.label(answers(ab.request(300), rows).query("model == 'old' or label == 1"))
+    assert ab.status().verdict == "inconclusive" and ab.status().low < 0 < ab.status().estimate
+
+
+def test_users_count_with_their_first_model_only():
+    rows = by_user(2, False)
+    moved = (
+        rows.query("model == 'old'")
+        .assign(item=lambda it: "later" + it["item"])
+        .assign(model="new", label=1.0)
+    )
+    ab = run(pd.concat([rows, moved]), paired=False)
+    assert ab.status().verdict == "inconclusive" and f"Not counted: {len(moved):,} rows" in str(ab.status())
+
+
+def test_the_users_column_comes_with_every_delivery():
+    rows = by_user(0, True, n=20).drop(columns="label")
+    for first, second in ((rows, rows.drop(columns="user_id")), (rows.drop(columns="user_id"), rows)):
+        ab = ABTest("old", "new")
+        ab.add(first[:10])
+        with pytest.raises(InputError, match="'user_id'"):
+            ab.add(second[10:])
+
+
+def test_a_users_model_is_stable_and_stays_through_a_ramp_up():
+    small, large = (ABTest("old", ["b", "c"], paired=False, candidate_share=it) for it in (0.2, 0.6))
+    before, after = (pd.Series([ab.assign(user) for user in range(3000)]) for ab in (small, large))
+    assert after.value_counts(normalize=True).to_dict() == pytest.approx(
+        {"old": 0.4, "b": 0.3, "c": 0.3}, abs=0.03
+    )
+    assert after[before != "old"].equals(before[before != "old"]) and large.assign("7") == after[7]
+
+
+def test_chances_add_up_to_the_rows_drawn():
+    assert even_chances(np.array([0, 1, 1, 2, 2, 2, 2, 2]), 6) == pytest.approx([1, 1, 1, *[0.6] * 5])
