@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from llmeval.arrays import Bools, Ints
 from llmeval.errors import InputError
 from llmeval.guard import locked, require_replaceable
 from llmeval.labeling.edit import Changes, edit_cells, numbers_by_row, with_numbers
@@ -77,7 +78,7 @@ def amend_labels(
         if from_logs or len(sources) > 1:
             labeled = table.assign(**{name: joined.table[name] for name in joined.columns})
         else:
-            changes = _changes(sources[0], table, joined)
+            changes = _changes(sources[0], _positions(sources, table)[0], table, joined)
             labeled = _relabeled(
                 open_table(paths[0], layout.expected()), changes, sources[0].frame["model"], out
             )
@@ -90,10 +91,10 @@ def amend_labels(
 def _in_place(
     paths: Sequence[Path], sources: Sequence[Source], layout: Layout, table: pd.DataFrame, joined: Joined
 ) -> list[Amended]:
-    all_changes = [_changes(source, table, joined) for source in sources]
+    positions = _positions(sources, table)
+    all_changes = [_changes(it, at, table, joined) for it, at in zip(sources, positions, strict=True)]
     done = []
-    for number, (path, source, changes) in enumerate(zip(paths, sources, all_changes, strict=True)):
-        rows = np.unique(_positions(source, table))
+    for number, (path, rows, changes) in enumerate(zip(paths, positions, all_changes, strict=True)):
         views = [
             views_of(table.take(rows), it).hashes for it in joined.added["show"].unique() if len(paths) > 1
         ]
@@ -109,22 +110,26 @@ def _in_place(
             if ids:
                 store.add([], ids)
             raise
-        done.append(_summary(path, table, joined, rows))
+        done.append(_summary(path, table, joined, pd.unique(rows)))
     return done
 
 
-def _positions(source: Source, table: pd.DataFrame) -> np.ndarray:
-    """Where the combined table has each of the source's rows, duplicates included."""
-    return pd.Index(row_hashes(table)).get_indexer(pd.Index(row_hashes(source.frame)))
+def _positions(sources: Sequence[Source], table: pd.DataFrame) -> list[Ints]:
+    """Where the combined table has each source's rows, duplicates included."""
+    ends = np.cumsum([len(it.frame) for it in sources])
+    if ends[-1] == len(table):
+        return np.split(np.arange(len(table)), ends[:-1])
+    rows = pd.Index(row_hashes(table))
+    return [rows.get_indexer(pd.Index(row_hashes(it.frame))) for it in sources]
 
 
-def _changed(table: pd.DataFrame, joined: Joined, column: str) -> np.ndarray:
+def _changed(table: pd.DataFrame, joined: Joined, column: str) -> Bools:
     held = parse_numbers(table[column])[0] if column in table else np.nan
     return np.asarray(joined.table[column].notna() & (joined.table[column] != held))
 
 
-def _changes(source: Source, table: pd.DataFrame, joined: Joined) -> Changes:
-    at, changes = _positions(source, table), {}
+def _changes(source: Source, at: Ints, table: pd.DataFrame, joined: Joined) -> Changes:
+    changes = {}
     for column in joined.columns:
         changed = _changed(table, joined, column)[at]
         if "rater" in source.frame and pd.Series(at[changed]).duplicated().any():
@@ -137,7 +142,7 @@ def _changes(source: Source, table: pd.DataFrame, joined: Joined) -> Changes:
     return changes
 
 
-def _summary(file: Path, table: pd.DataFrame, joined: Joined, rows: np.ndarray) -> Amended:
+def _summary(file: Path, table: pd.DataFrame, joined: Joined, rows: Ints) -> Amended:
     columns = joined.columns or ["label"]
     return Amended(
         file,

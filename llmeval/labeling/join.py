@@ -20,7 +20,7 @@ from llmeval.labeling.match import Rows, match
 from llmeval.labeling.match import still_random as still_random
 from llmeval.labeling.ratings import IDENTITY, RatingStore, as_frame, current
 from llmeval.labeling.sheets import Sheet, require_items
-from llmeval.labeling.views import VIEW_COLUMNS
+from llmeval.labeling.views import VIEW_COLUMNS, row_hashes
 from llmeval.scores.combine import describe_row
 from llmeval.scores.raters import adjudicated_rows, consensus, ratings_text
 from llmeval.scores.schema import KNOWN_LABEL, RATINGS, folded
@@ -175,7 +175,7 @@ def _of_earlier(pool: Rows, sheet: Sheet, rater: str, label: str) -> pd.DataFram
     values = cells["label"].mask(cells["label"] == cells["run_label"]).to_numpy()
     extra = ~np.isnan(values) & ~np.isclose(values, rated) & views.seen & ~earlier.failed
     own = pd.DataFrame(
-        {"view": views.hashes, "row": earlier.hashes, "value": views.oriented(values)}
+        {"view": views.hashes, "row": row_hashes(earlier.table), "value": views.oriented(values)}
         | {"adjudicated": ~np.isnan(rated)}
     )[extra].assign(criterion=source, rater=rater, comment="", show="response")
     ratings = pd.concat([stored, own], ignore_index=True)
@@ -200,7 +200,7 @@ def _pairs(pool: Rows, ratings: pd.DataFrame, on: list[str]) -> pd.DataFrame:
         rows = pd.DataFrame({"at": near} | {"view": views.hashes[near]})
         rows = rows.assign(swapped=views.swapped[near], seen=views.seen[near])
         if "row" in on:
-            rows["row"] = pool.hashes[near]
+            rows["row"] = pool.hashes(near)
         found.append(ratings[ratings["show"] == show].rename_axis("rating").reset_index().merge(rows, on=on))
     pairs = pd.concat(found, ignore_index=True)
     return pairs.assign(label=pairs["value"].mask(pairs["swapped"], 1 - pairs["value"]))

@@ -44,9 +44,8 @@ class Rows:
     def keys(self) -> pd.Series:
         return row_keys(self.table)
 
-    @cached_property
-    def hashes(self) -> Hashes:
-        return row_hashes(self.table)
+    def hashes(self, at: Ints) -> Hashes:
+        return row_hashes(self.table.filter(ROW_KEY).take(at))
 
     @cached_property
     def drawn(self) -> Bools:
@@ -95,7 +94,7 @@ def match(pool: Rows, sheet: Sheet) -> Matched:
     lines.loc[line[plain], "view"] = views.hashes[at[plain]]
     lines.loc[line[plain], "swapped"] = views.swapped[at[plain]]
     alone = ~stale & ~lines["shared"].to_numpy()[line]
-    lines.loc[line[alone], "row"] = pool.hashes[at[alone]]
+    lines.loc[line[alone], "row"] = pool.hashes(at[alone])
 
     asked = [pd.DataFrame({"line": line[~stale], "at": at[~stale]})]
     known, unrecorded = np.isin(lines["line"], line[~stale]), False

@@ -19,6 +19,11 @@ _ERROR = r"#[^a-z ]+|Err:[0-9]+"
 _SHORTEST_CUT = 12
 
 
+def _tidy(texts: pd.Series) -> pd.Series:
+    plain = as_text(texts).fillna("").str.normalize("NFC").str.replace(r"\s+", " ", regex=True)
+    return plain.str.strip().reset_index(drop=True)
+
+
 def differing(shown: pd.Series, held: pd.Series) -> Bools:
     """Which cells of a sheet are surely other texts than the table's.
 
@@ -27,7 +32,7 @@ def differing(shown: pd.Series, held: pd.Series) -> Bools:
     >>> differing(pd.Series(["No", "2-Jan", "caf?", "12"]), pd.Series(["Yes", "1/2", "café", "13"])).tolist()
     [True, False, False, True]
     """
-    one, other = (as_text(texts).fillna("").str.strip().reset_index(drop=True) for texts in (shown, held))
+    one, other = _tidy(shown), _tidy(held)
     wrong = (one != other).to_numpy(copy=True)
     # A text that is exactly another row's has not been garbled, in any script.
     moved = one.isin(other)[wrong]

@@ -1,12 +1,13 @@
 """What a labeler sees of a row: its question, its reference, and its response or pair of responses.
 
 A label belongs to a view, so rows with equal views have equal labels, in any model or run. Texts are equal
-if they differ only in line endings and in the white space around them.
+if they differ only in line endings, Unicode composition and the white space around them.
 """
 
 import hashlib
 from dataclasses import dataclass
 from typing import Literal, cast, get_args
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -121,10 +122,8 @@ def _hashed(table: pd.DataFrame, name: str) -> Hashes:
     if name not in table:
         return np.full(len(table), _ABSENT)
     codes, distinct = as_text(table[name]).factorize()
-    texts = cast(list[str], distinct.tolist())
-    digests = b"".join(
-        hashlib.sha256(text.strip().replace("\r\n", "\n").encode()).digest()[:8] for text in texts
-    )
+    texts = (normalize("NFC", it).strip().replace("\r\n", "\n") for it in cast(list[str], distinct.tolist()))
+    digests = b"".join(hashlib.sha256(text.encode()).digest()[:8] for text in texts)
     hashes = np.append(np.frombuffer(digests, "<u8"), _ABSENT)
     # CSV cannot tell an empty text from none, and a view must outlast a change of format.
     hashes[hashes == np.frombuffer(hashlib.sha256().digest(), "<u8")[0]] = _ABSENT

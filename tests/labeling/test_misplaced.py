@@ -55,6 +55,7 @@ def test_some_shifted_keys_refuse_the_sheet(tmp_path, texts, shifted):
         ("Two\r\nlines", "Two_x000D_\nlines"),
         ("naïve “café”", "naÃ¯ve â€œcafÃ©â€"),
         ("答案", "??"),
+        ("Café au lait", "Cafe\u0301 au lait"),
         ("A long text. " * 9, "A long text. " * 5),
     ],
 )
