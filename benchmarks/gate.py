@@ -98,7 +98,9 @@ def margins(runs):
         outages = paired(n, status=np.where(random.random((2, n)) < [[0.01], [0.02]], "failed", "ok"))
         found = [
             *llmeval.gate(rows, "old", "new", checks).checks["verdict"],
-            llmeval.gate(outages, "old", "new", [{"metric": "failed", "margin": 0.01}]).verdict,
+            llmeval.gate(
+                outages.assign(label=np.nan), "old", "new", [{"metric": "failed", "margin": 0.01}]
+            ).verdict,
         ]
         passed.append(np.array(found) == "pass")
     for check, flags in zip([*checks, "failure rate"], np.transpose(passed), strict=True):

@@ -39,6 +39,8 @@ class Change:
 
 def change_in(check: Check, table: Table) -> Change:
     """As in `compare`, each end of the interval takes the missing values at their worst."""
+    if not len(table.labels_seen) and not table.options.bounds:
+        raise InputError(f"No row has a value of {check.metric}.")
     measure = partial(_change, check, table.label_range[1])
     if not n_missing(table):
         altered = table.asked.k or table.count("model", where=attrgetter("failed"))
