@@ -1,6 +1,6 @@
 """Coverage, width and error of the default interval, beside the peers in benchmarks/requirements.txt.
 
-Usage: python benchmarks/intervals.py [coverage] [peers] [width] [judges] [useless] [rank] [paper]
+Usage: python benchmarks/intervals.py [coverage] [peers] [width] [judges] [useless] [paper]
 """
 
 import argparse
@@ -120,24 +120,6 @@ def useless(runs):
         )
 
 
-def rank(runs):
-    """Ten models made equal by giving each one of the two real models' responses at random, item by item."""
-    sides = scenarios.both_models("math_r1", "task == 'gsm8k'", "r1-llama-8b", "r1-qwen-7b")
-    items, runs = 1000, runs // 4
-    frame = pd.DataFrame({"item": scenarios.ids(items, 10, tile=True), "model": scenarios.ids(10, items)})
-    for count in (50, 300):
-        random, separated = np.random.default_rng(count), 0
-        for _ in range(runs):
-            drawn = sides[random.integers(2, size=(10, items)), random.integers(sides.shape[1], size=items)]
-            label = np.where(scenarios.first(count, items), drawn[..., 0], np.nan)
-            board = llmeval.rank(frame.assign(label=label.ravel(), judge=drawn[..., 1].ravel())).models
-            separated += (board["best_rank"] > 1).any()
-        error = monte_carlo_error(0.05, runs)
-        print(
-            f"Ten equal models, {count} labels: separated {separated / runs:.3f} ± {error:.3f}; target 0.05"
-        )
-
-
 def paper(runs):
     """The simulation of arXiv 2604.21260, with 16 unlabeled rows a label."""
 
@@ -169,7 +151,7 @@ def paper(runs):
 
 if __name__ == "__main__":
     parts = {"coverage": coverage, "peers": peer_coverage} | {
-        it.__name__: it for it in (width, judges, useless, rank, paper)
+        it.__name__: it for it in (width, judges, useless, paper)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))

@@ -45,7 +45,7 @@ def _summary(found: Any) -> str:
         [judge, standing, f"{saved:z,.0f}", f"{1 + saved / labeled:.2f}"]
         for (judge, standing), saved, labeled in totals.itertuples()
     ]
-    table = aligned(["judge", "over all models", "labels saved", "a label counts as"], lines, names=2)
+    table = aligned(["judge", "over all models", "labels saved", "each label is worth"], lines, names=2)
     advice = "A judge is worth its price if its calls cost less than the labels that it saves."
     ties = " The labels cannot tell the tied ones apart, so take the cheapest."
     return f"{table}\n\n{advice}{ties * any(line[1] == 'tied for best' for line in lines)}"

@@ -19,6 +19,8 @@ from llmeval.stats.options import Options
 _DRAWS, _MOST_DIFFERENCES = 20_000, 2e8
 # With fewer draws than this beyond it, the simulated quantile is too noisy to use.
 _LEAST_TAIL_DRAWS = 100
+# A board with more residuals than this over all of its pairs works from their moments, which is quicker.
+_MOST_RESIDUALS = 500_000
 # Two models' residuals are the same if their difference has less than this share of their variance.
 _ALIKE = 1e-5
 # Halvings that find a half-width to nine digits.
@@ -64,7 +66,7 @@ def difference_floors(
     z = critical_value(joint.covariance[np.ix_(lowest, lowest)], options.alpha, options.seed)
     labeled = joint.labeled.astype(np.float32)
     count = np.add.outer(*[joint.labeled.sum(axis=1)] * 2) - labeled @ labeled.T
-    seen, residual_variance = _seen_shifts(joint.residual, count, z)
+    seen, residual_variance = _seen_shifts(joint, count, z)
     down, up = joint.max_residual[:, 0], joint.max_residual[:, 1]
     squares = (down**2).sum(axis=1)[:, None] + 2 * down @ up.T + (up**2).sum(axis=1)
     unseen = squares / np.maximum(down.sum(axis=1)[:, None] + up.sum(axis=1), np.finfo(float).tiny)
@@ -95,16 +97,31 @@ def _of_differences(covariance: Floats) -> Floats:
     return np.asarray(np.add.outer(covariance.diagonal(), covariance.diagonal()) - 2 * covariance).clip(0)
 
 
-def _seen_shifts(residual: Floats, count: Floats, z: float) -> tuple[Floats, Floats]:
-    """How far down each two rows' residuals let their difference lie, and the variance that they give it.
+def _seen_shifts(joint: Joint, count: Floats, z: float) -> tuple[Floats, Floats]:
+    """How far down each two fits' residuals let their difference lie, and the variance that they give it."""
+    a, b = np.triu_indices(len(count), 1)
+    n = count[a, b]
+    if len(a) * joint.residual.shape[1] > _MOST_RESIDUALS:
+        points, shares = _stand_ins(joint.residual, a, b, n)
+    else:
+        shares = (joint.labeled[a] | joint.labeled[b]).T / n
+        points = (joint.residual[a] - joint.residual[b]).T
+        points = (points - (shares * points).sum(axis=0)) * (shares > 0)
+    shifts, variances = np.zeros((2, *count.shape))
+    for sign, place in ((-1, (a, b)), (1, (b, a))):
+        variances[place] = n * (shares * points**2).sum(axis=0)
+        shifts[place] = n * _tilted_shifts(sign * points, shares, z * z / n)
+    return shifts, variances
 
-    A pair's residuals are stood in for by the three points that have their first five moments, which matrix
-    products give for all pairs at once. That is exact for 0/1 labels on shared items.
+
+def _stand_ins(residual: Floats, a: Ints, b: Ints, n: Floats) -> tuple[Floats, Floats]:
+    """For each pair, three points and their shares with the first five moments of its `n` residuals.
+
+    Matrix products give those for all pairs at once. Differences of 0/1 labels lose nothing by it.
     """
     scale = abs(residual).max() or 1.0
     powers = np.cumprod(np.broadcast_to(residual / scale, (5, *residual.shape)), axis=0)
-    a, b = np.triu_indices(len(residual), 1)
-    sums, n = powers.sum(axis=2), count[a, b]
+    sums = powers.sum(axis=2)
     raw = [np.ones(len(a))]
     for order in range(1, 6):
         total = sums[order - 1, a] + (-1) ** order * sums[order - 1, b]
@@ -119,11 +136,7 @@ def _seen_shifts(residual: Floats, count: Floats, z: float) -> tuple[Floats, Flo
     differ = n * variance > _ALIKE * (sums[1, a] + sums[1, b]) + 1e-24
     spread = np.sqrt(np.where(differ, variance, 1.0))
     points, shares = _three_points(*(differ * it / spread**order for order, it in enumerate(higher, 3)))
-    shifts, variances = np.zeros((2, *count.shape))
-    for sign, place in ((-1, (a, b)), (1, (b, a))):
-        variances[place] = n * np.maximum(variance, 0) * scale**2
-        shifts[place] = np.sqrt(n * variances[place]) * _tilted_shifts(sign * points, shares, z * z / n)
-    return shifts, variances
+    return points * scale * np.sqrt(np.maximum(variance, 0)), shares
 
 
 def _three_points(third: Floats, fourth: Floats, fifth: Floats) -> tuple[Floats, Floats]:
@@ -139,10 +152,11 @@ def _three_points(third: Floats, fourth: Floats, fifth: Floats) -> tuple[Floats,
 
 def _tilted_shifts(points: Floats, shares: Floats, k: Floats) -> Floats:
     """The root that `Uncertainty` finds for one set of residuals, by bisection for many."""
-    high = points.max(axis=0)
-    low = k * high / (1 + k)
+    top = points.max(axis=0)
+    points = points / np.where(top > 0, top, 1)
+    low, high = k / (1 + k), np.ones(len(k))
     for _ in range(_HALVINGS):
         shift = (low + high) / 2
         short = (shares * (points - shift) / (shift + k * (shift - points))).sum(axis=0) > 0
         low, high = np.where(short, shift, low), np.where(short, high, shift)
-    return np.asarray(high)
+    return np.asarray(high * top.clip(0))

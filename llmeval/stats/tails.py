@@ -21,8 +21,8 @@ _SCALE_POINTS = 11
 _RARITY = 4
 # The tail ends at this multiple of the largest value seen. A power law says little about what lies further.
 _FURTHEST = 8.0
-# Where this many of the largest values lie close together, they mark a ceiling, such as a timeout.
-_TOP = 4
+# Where this many of the largest values lie within this factor, they mark a ceiling, such as a timeout.
+_TOP, _CLOSE = 4, 1.5
 
 
 class _Tail(NamedTuple):
@@ -71,4 +71,4 @@ def _upper_tail(values: Floats) -> _Tail | None:
     top_spread = excess[0] / excess[_TOP - 1]
     log_quantile = math.log(excess[count] / excess[0]) + index * math.log(_RARITY * count)
     growth = math.exp(np.clip(log_quantile, 0, min(2 * math.log(top_spread), math.log(_FURTHEST))))
-    return _Tail(index, count, middle + growth * excess[0], top_spread < 2)
+    return _Tail(index, count, middle + growth * excess[0], top_spread < _CLOSE)

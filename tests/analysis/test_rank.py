@@ -10,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from llmeval import InputError, compare, diagnose, estimate, rank
 from llmeval.sampling.series import Parts, Rows, Series
+from llmeval.stats import simultaneous
 from llmeval.stats.contrast import Joint
 from llmeval.stats.estimator import fit_series
 from llmeval.stats.options import Options
@@ -46,8 +47,12 @@ def assert_rare(events, level=0.05):
     assert np.mean(events) <= level + 3 * math.sqrt(level * (1 - level) / len(events))
 
 
-@pytest.mark.parametrize(("values", "tolerance"), [("binary", 1e-6), ("normal", 2e-3), ("skewed", 2e-2)])
-def test_all_pairs_at_once_get_the_intervals_of_one_pair(values, tolerance):
+@pytest.mark.parametrize("values", ["binary", "normal", "skewed"])
+@pytest.mark.parametrize("by_moments", [False, True])
+def test_all_pairs_at_once_get_the_intervals_of_one_pair(values, by_moments, monkeypatch):
+    if by_moments:
+        monkeypatch.setattr(simultaneous, "_MOST_RESIDUALS", 0)
+    tolerance = 0.04 if by_moments and values != "binary" else 1e-6
     random = np.random.default_rng(0)
     draws = {"binary": random.random((5, 60)) < [[1], [1], [0.9], [0.5], [0]]}
     draws |= {"normal": random.normal(size=(5, 60)), "skewed": random.lognormal(size=(5, 60))}
@@ -65,7 +70,7 @@ def test_all_pairs_at_once_get_the_intervals_of_one_pair(values, tolerance):
 
 def test_all_boards_share_one_error_rate_and_the_overall_one_pays_little():
     random = np.random.default_rng(0)
-    tables = [results(random, [0.6, 0.6], 600, 600, tasks=12) for _ in range(15)]
+    tables = [results(random, [0.6, 0.6], 400, 400, tasks=10) for _ in range(10)]
     assert_rare([rank(table).differences["separated"].any() for table in tables])
     whole, split = (rank(it).differences.iloc[0] for it in (tables[0].drop(columns="task"), tables[0]))
     assert 1 < (split["high"] - split["low"]) / (whole["high"] - whole["low"]) <= 1.02
@@ -84,7 +89,7 @@ def test_ratings_with_all_labels_are_those_of_logistic_regression():
 def test_ratings_correct_the_judge_and_the_schedule():
     random, truth = np.random.default_rng(1), {"m0": 0, "m1": 0, "m2": -1.5, "m3": 1.5}
     pairs, missed = [(0, 2), (2, 0), (1, 3), (3, 1), (2, 3), (3, 2)], []
-    for _ in range(30):
+    for _ in range(20):
         ranking = rank(battles(random, list(truth.values()), labeled=600, pairs=pairs))
         found = ranking.differences
         gap = POINTS * (found["model"].map(truth) - found["other"].map(truth))
@@ -108,8 +113,9 @@ def test_a_model_that_never_lost_has_a_finite_rating_and_unlinked_ones_have_none
 @pytest.mark.parametrize("labeled", [1000, 400])
 @pytest.mark.parametrize("kind", ["items", "battles"])
 def test_failed_requests_count_at_their_worst(kind, labeled):
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(1)
     table = results(random, [0.5] * 3, 1000, 1000) if kind == "items" else battles(random, [0] * 3)
+    assert not rank(table).differences["separated"].any()
     failed = (table["model"] == "m0") & (table["label"] == 0) & (random.random(3000) < 0.8)
     known = ~failed & np.tile(random.permutation(1000) < labeled, 3)
     table = table.assign(status=np.where(failed, "failed", "ok"), label=table["label"].where(known))

@@ -105,7 +105,7 @@ def test_the_interval_allows_for_skew(sign):
 
 
 def test_values_too_skewed_for_any_interval_need_bounds_unless_they_meet_a_ceiling():
-    values = np.random.default_rng(0).lognormal(0, 5, 200)
+    values = stats.lognorm(5).ppf((np.arange(200) + 0.5) / 200)
     with pytest.raises(InputError, match=r"too skewed.*--bounds"):
         mean(values)
     assert mean(values, bounds=(0, 1e9)).high > values.mean()

@@ -7,6 +7,7 @@ from functools import partial
 from operator import itemgetter
 
 import numpy as np
+import pandas as pd
 
 from llmeval.analysis.boards.board import Board, UnrankableError
 from llmeval.analysis.table.coded import NO_VALUE, SIDE, Coded
@@ -42,6 +43,9 @@ def board_of_battles(table: Table, models: Sequence[str], alpha: float) -> Board
         battles = filled(replace(battles, parts=battles.parts.map(partial(_flagged, options.failures))), ())
 
     [core], rest = cores_and_rest(battles.parts.map(partial(_as_rows, table.columns, codes, bounds)), True)
+    # Battles that the judges see alike are dealt to folds in this order, which must not be the file's.
+    core = core[np.lexsort([core.units, core.labels, *core.x.T])]
+    core = replace(core, unit=pd.factorize(core.units)[0])
     series = _series(table, models, core, rest.map(itemgetter(0)))
     ratings = fit_ratings(fit_series(series, options), len(models))
     floors = normal_floors(ratings.values, ratings.covariance, alpha, options.seed) - ratings.doubt
