@@ -169,13 +169,14 @@ def test_the_responses_that_stayed_the_same_are_no_sample_of_a_model(tmp_path, c
     assert add_labels(rows, sheet).groupby("model")["label"].count().to_dict() == {"new": kept, "old": 1}
 
 
-def test_a_battle_whose_other_side_changed_takes_no_label(tmp_path, table):
+def test_a_battle_whose_other_side_changed_takes_no_label(tmp_path, table, caplog):
     battles = table[2:].assign(opponent="old", opponent_response=["A", "B"])
     sheet = filled_sheet(battles, tmp_path)
     sheet["label"] = sheet["opponent_response"].isin(["A", "B"])
     assert labels(read_scores(battles, labels=sheet, keep=())) == [1, 1]
-    with pytest.raises(InputError, match=r"1 of 2 labels.*other 1 label would be no random sample"):
-        read_scores(battles.assign(opponent_response="B"), labels=sheet, keep=())
+    rerun = read_scores(battles.assign(opponent_response="B"), labels=sheet, keep=())
+    assert labels(rerun) == [-1, -1] and rerun["known_label"].fillna(-1).tolist() == [-1, 1]
+    assert "1 of 2 labels" in caplog.text and "other 1 label would be no random sample" in caplog.text
 
 
 def test_a_plain_sheet_is_checked_by_its_text(table, caplog):
