@@ -98,7 +98,7 @@ def table_line(row: Any) -> list[str]:
         "-" if math.isnan(it) else f"{it * scale:+z,.{max(digits, 1)}f}{sign * math.isfinite(it)}"
         for it in figures
     )
-    interval = "-" if low == "-" else f"[{low}, {high}]"
+    interval = "-" if low == "-" else f"{low} to {high}"
     return [row["verdict"], _subject(row), row["required"], estimate, interval]
 
 

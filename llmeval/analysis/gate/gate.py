@@ -22,6 +22,7 @@ from llmeval.analysis.table.pair import hypothesis_of
 from llmeval.analysis.table.passes import per_item
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
+from llmeval.read import read_scores
 from llmeval.scores.schema import is_judge_name, standard_name
 from llmeval.stats.estimator import MIN_LABELED
 from llmeval.stats.options import Failures
@@ -108,7 +109,7 @@ def gate(
 
 def columns_of(checks: Sequence[Check]) -> list[str]:
     """The columns that a table must be read with."""
-    return [name for check in checks for name in (check.metric, check.by) if name and name != FAILURE_RATE]
+    return [name for check in checks for name in (check.metric, check.by) if name]
 
 
 def decide(source: ScoreTable, checks: Sequence[Check], options: AnalysisOptions) -> Decision:
@@ -120,6 +121,14 @@ def decide(source: ScoreTable, checks: Sequence[Check], options: AnalysisOptions
     by = list(dict.fromkeys(standard_name(check.by) for check in checks if check.by))
     if "model" in by:
         raise InputError("by takes a column that describes the items, such as their category.")
+    if not hasattr(source, "npartitions") and not isinstance(source, pd.DataFrame):
+        keep = [*columns_of(checks), *options.covariates]
+        source = read_scores(source, bounds=options.bounds, keep=keep, apart=True)
+    if FAILURE_RATE in columns_of(checks) and FAILURE_RATE in getattr(source, "columns", ()):
+        raise InputError(
+            "The metric failed is the share of rows whose status is failed, but the table also has a column "
+            "of that name. Rename the column."
+        )
     opened = open_table(source, options, by, [check.metric for check in checks])
     models = hypothesis_of(opened).models
     measuring = cache(partial(_measuring, opened, models))

@@ -156,3 +156,9 @@ def test_a_slice_of_failures_is_worse_if_they_count_as_wrong():
     rows = table()
     rows = failing(rows, (rows["model"] == "new") & (rows["category"] == "1"))
     assert llmeval.compare(rows, "old", "new", by="category", failures="wrong").worse_slices == ["1"]
+
+
+def test_a_column_named_failed_is_not_passed_over(tmp_path):
+    table().assign(failed=1).to_csv(tmp_path / "t.csv", index=False)
+    with pytest.raises(InputError, match="Rename the column"):
+        gate(tmp_path / "t.csv", {"metric": "failed", "margin": 0.1})
