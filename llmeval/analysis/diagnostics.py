@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from llmeval.analysis.agreement import beside_people
 from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.table.groups import Group, groups
 from llmeval.analysis.table.opening import ScoreTable, Table, open_table, value_range
 from llmeval.arrays import Bounds, Floats
 from llmeval.errors import InputError
 from llmeval.sampling.series import Rows, Series, correlation
+from llmeval.scores.schema import RATINGS
 from llmeval.stats.contrast import Joint
 from llmeval.stats.diagnostics import calibration_curve, calibration_slope, error_rates, ties_with_best
 from llmeval.stats.estimator import MIN_LABELED, Fit, fit_series
@@ -22,7 +24,7 @@ from llmeval.stats.leakage import copy_note
 _COLUMNS = (
     *("model", "judge", "n_labeled", "failure_rate", "judge_mean", "bias", "correlation", "agreement"),
     *("false_accept_rate", "false_reject_rate", "slope", "slope_se", "labels_saved", "standing"),
-    *("note", "curve"),
+    *("with_rater", "between_raters", "note", "curve"),
 )
 # A gain in precision below this is not worth a judge's calls.
 HELPFUL_GAIN = 1.1
@@ -63,6 +65,8 @@ def diagnose(table: ScoreTable, *, bounds: Bounds | None = None, seed: int = 0) 
         slope, slope_se    of the label on the held-out calibrated score: 1 if calibration works
         labels_saved       how many more labels would give the same precision without this judge
         standing           over all models: "best", "tied for best", "helps" or "adds little"
+        with_rater         its correlation with one person's rating, on the responses that several rated
+        between_raters     the correlation of two people's ratings of those responses
         note               why it adds little, if it does
         curve              up to ten bins of the score: `count`, `score`, `calibrated` and `label`
 
@@ -88,6 +92,9 @@ def diagnose_table(table: Table) -> pd.DataFrame:
     # A judge that shares the labels' scale on one model does on all, even where its scores stray or bunch.
     on_scale = found["on_scale"].eq(True).groupby(found["judge"]).transform("any")
     found = found.assign(bias=found["bias"].where(on_scale), standing=found["judge"].map(_standings(found)))
+    if opened.frame is not None and RATINGS in opened.frame:
+        people = beside_people(opened.frame, judges).set_index(["model", "judge"])
+        found[people.columns] = people.reindex(pd.MultiIndex.from_frame(found[["model", "judge"]])).to_numpy()
     return found[list(_COLUMNS)]
 
 

@@ -32,7 +32,22 @@ def command(source: TableSource, bounds: LabelBounds = None, seed: Seed = 0, as_
     ]
     table = aligned(["model", "judge", *(title for title, _ in _FIGURES.values())], lines, names=2)
     notes = "\n".join(f"{row['judge']} on {row['model']}: {row['note']}" for row in rows if row["note"])
-    show(found if as_json else "\n\n".join(filter(None, [table, notes, _summary(found)])), as_json)
+    show(
+        found
+        if as_json
+        else "\n\n".join(filter(None, [table, notes, _beside_people(found), _summary(found)])),
+        as_json,
+    )
+
+
+def _beside_people(found: Any) -> str:
+    rated = found.dropna(subset="between_raters")[["model", "judge", "with_rater", "between_raters"]]
+    lines = [
+        [model, judge, *(figure(it, ".2f") for it in pair)]
+        for model, judge, *pair in rated.to_numpy().tolist()
+    ]
+    header = ["model", "judge", "corr. with one rater", "corr. between raters"]
+    return aligned(header, lines, names=2) if lines else ""
 
 
 def _summary(found: Any) -> str:

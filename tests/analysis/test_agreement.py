@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from llmeval import InputError, agreement, read_scores
+from llmeval import InputError, agreement, diagnose, read_scores
 from llmeval.stats.reliability import krippendorff_alpha
 
 
@@ -51,6 +51,20 @@ def test_a_response_has_the_mean_of_its_raters_unless_adjudicated():
         read_scores(rows.assign(rater=[*"abaac"]))
     with pytest.raises(InputError, match="conflict"):
         read_scores(rows.assign(response=[*"vwxxx"]))
+
+
+def test_diagnose_sets_a_judge_beside_the_people(cli, tmp_path):
+    """A judge with a person's noise correlates with one rater as another does, and better with the mean."""
+    random = np.random.default_rng(0)
+    first, second, judge = random.normal(size=300) + random.normal(size=(3, 300))
+    rows = pd.DataFrame({"item": [*range(300)] * 2, "rater": np.repeat(["a", "b"], 300)})
+    rows = rows.assign(label=[*first, *second], judge=[*judge, *judge])
+    found = diagnose(rows).iloc[0]
+    assert found["between_raters"] == pytest.approx(np.corrcoef(rows["label"], [*second, *first])[0, 1])
+    assert found["with_rater"] == pytest.approx(rows["label"].corr(rows["judge"]))
+    assert found["with_rater"] < found["correlation"]
+    rows.to_csv(tmp_path / "rated.csv", index=False)
+    assert "between raters" in cli("diagnose", tmp_path / "rated.csv").out
 
 
 def test_one_rater_is_not_enough():
