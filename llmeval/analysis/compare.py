@@ -71,7 +71,7 @@ def compare(
     alternative : {"two-sided", "greater", "less"}, default "two-sided"
         "greater" spends all of `alpha` on the lower end of the interval, and "less" on the upper end.
     bounds : (float, float), optional
-        The range that a label can take. By default it is 0 to 1 if the labels lie there, and else unknown.
+        The range that a label can take. By default 0 to 1 for marks on that scale, and else unknown.
     higher_is_better : bool, default True
         False for a label such as cost or an error count.
     sequential : bool, default False

@@ -43,7 +43,7 @@ def diagnose(table: ScoreTable, *, bounds: Bounds | None = None, seed: int = 0) 
         The score table, as `read_scores` takes it: a row for each response, with its `label` where it has
         one. Every judge column is used.
     bounds : (float, float), optional
-        The range that a label can take. By default it is 0 to 1 if the labels lie there, and else unknown.
+        The range that a label can take. By default 0 to 1 for marks on that scale, and else unknown.
     seed : int, default 0
         The seed of every random choice.
 

@@ -147,7 +147,7 @@ def rank(
     alpha : float, default 0.05
         The error rate: 0.05 gives 95% confidence.
     bounds : (float, float), optional
-        The range that a label can take. By default it is 0 to 1 if the labels lie there, and else unknown.
+        The range that a label can take. By default 0 to 1 for marks on that scale, and else unknown.
     population : {"infinite", "finite"}, default "infinite"
         Whether the answer is about items like these, or about exactly these rows.
     covariates : sequence of str, optional
@@ -193,7 +193,7 @@ def rank_table(table: Table) -> Ranking:
     if (count := len(table.models)) > _MOST_MODELS:
         raise InputError(f"The table has {count:,} models, and a leaderboard takes {_MOST_MODELS}.")
     alpha, tasks = table.options.alpha, table.levels.get("task", ())
-    levels: dict[object, float] = {OVERALL: alpha}
+    levels: dict[Any, float] = {OVERALL: alpha}
     if len(tasks) > 1:
         levels = {OVERALL: alpha * (1 - _TASKS_SHARE)} | dict.fromkeys(
             tasks, alpha * _TASKS_SHARE / len(tasks)

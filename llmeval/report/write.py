@@ -107,7 +107,7 @@ def write_report(
     alpha : float, default 0.05
         The error rate: 0.05 gives 95% confidence.
     bounds : (float, float), optional
-        The range that a label can take. By default it is 0 to 1 if the labels lie there, and else unknown.
+        The range that a label can take. By default 0 to 1 for marks on that scale, and else unknown.
     method : str or regressor, default "auto"
         How the judges' scores become a prediction of the label: "auto", "labeled-only", "ppi", "ppi++",
         "aipw", "aipw-em", "linear", "prognostic-linear", "platt", "isotonic", "spline", "histogram",

@@ -284,7 +284,7 @@ def _cluster_size_ratio(series: Series, labeled: Ints, weight: Floats) -> float:
 def _leverage_correction(known: Rows, units: int) -> Floats:
     """A heavy cluster pulls the mean toward itself, which hides part of its residual. Equal ones get 1."""
     share = known.by_unit(known.weights)[known.units].clip(max=_MOST_LEVERAGE)
-    return np.maximum((1 - 1 / units) / (1 - share), 1.0)
+    return np.asarray((1 - 1 / units) / (1 - share)).clip(min=1)
 
 
 def _cluster_error_fraction(known: Rows, residual: Floats, max_residual: Floats, units: int) -> float:

@@ -79,7 +79,7 @@ def quantile(
     alpha : float, default 0.05
         The chance that the interval leaves out the true quantile.
     bounds : (float, float), optional
-        The lowest and highest possible label. By default (0, 1) if all labels lie there, else unknown.
+        The lowest and highest possible label. By default (0, 1) for marks on that scale, else unknown.
     label_prob : array_like of shape (n,), optional
         Each labeled row's chance of having been drawn, in (0, 1]. Labels are weighted by its inverse.
     seed : int, default 0

@@ -78,12 +78,13 @@ def _require_links(battles: Table, codes: Sequence[Ints], models: Sequence[str])
     outside = (league != sizes.argmax()) | (sizes.max() < 2)
     if outside.any():
         reason = "no chain of labeled battles links it to the others."
-        raise UnrankableError({models[at]: reason for at in np.flatnonzero(outside)})
+        raise UnrankableError({models[at]: reason for at in np.flatnonzero(outside).tolist()})
 
 
 def _flagged(failures: str, part: Coded) -> Coded:
     """A failed battle that counts as wrong is known: its `model` lost."""
-    return replace(part, metrics={_UNKNOWN: 1.0 * (part.skipped | part.failed & (failures == "unknown"))})
+    unknown = part.skipped | part.failed & (failures == "unknown")
+    return replace(part, metrics={_UNKNOWN: unknown.astype(float)})
 
 
 def _as_rows(columns: Sequence[Column], codes: Sequence[Ints], bounds: Bounds, part: Coded) -> list[Rows]:

@@ -68,7 +68,7 @@ def plan(
     population : {"infinite", "finite"}, default "infinite"
         Whether the answer is about items like these, or about exactly these rows.
     bounds : (float, float), optional
-        The range that a label can take. By default it is 0 to 1 if the labels lie there, and else unknown.
+        The range that a label can take. By default 0 to 1 for marks on that scale, and else unknown.
     label_price, judge_price : float, optional
         The prices of labeling and of judging one response. With both, the plan has the cheapest mix.
     accuracy : float, optional

@@ -103,7 +103,8 @@ def differences(table: Table, models: tuple[str, str], mix: Mix = None, split: b
         *(Column(f"the gap in {judge.name}", "gap") for judge in judges),
         *table.columns[len(judges) :],
     )
-    name, copied = f"{models[1]} minus {models[0]}", {}
+    name = f"{models[1]} minus {models[0]}"
+    copied: dict[str, Sequence[str]] = {}
     for judge, copies in table.copied.items():
         own = [f"{judge} of {model}" for model in models if model in copies]
         copied |= dict.fromkeys(own and [*own, f"the gap in {judge}"], (name,))
