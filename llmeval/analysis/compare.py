@@ -13,6 +13,7 @@ from llmeval.analysis.table.missing import missing_notes, n_missing
 from llmeval.analysis.table.opening import ScoreTable, open_table
 from llmeval.analysis.table.pair import Pair
 from llmeval.analysis.table.passes import disagreeing, disagreement_note, settled
+from llmeval.analysis.tied import compare_with_ties
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
 from llmeval.scores.schema import standard_name
@@ -136,16 +137,20 @@ def compare(
     options, columns = AnalysisOptions.among(locals()), [standard_name(name) for name in listed(by)]
     if len(columns) > 1 or "model" in columns:
         raise InputError("by takes one column that describes the items, such as their category.")
-    pair = Pair.of(open_table(table, options, columns))
+    pair = Pair.of(open_table(table, options, columns, views=True))
     result = compare_pair(pair)
     return replace(result, slices=slice_table(pair, columns[0], compare_pair)) if columns else result
 
 
 def compare_pair(pair: Pair) -> Comparison:
     """`compare`, by the test that the pair's options name."""
-    table, cautions = pair.relevant, pair.hypothesis.direction_notes
     if pair.options.bounds:
         pair.hypothesis.require_margin_within(*pair.options.bounds)
+    return compare_with_ties(pair, _with_missing_at_their_worst)
+
+
+def _with_missing_at_their_worst(pair: Pair) -> Comparison:
+    table, cautions = pair.relevant, pair.hypothesis.direction_notes
     if pair.hypothesis.margin:
         cautions.append("The p-value tests a loss of exactly the margin, and not a tie.")
     missing, cost = n_missing(table), 0.0

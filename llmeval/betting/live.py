@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from llmeval.arrays import Bounds, Floats, Ints
 from llmeval.betting.block import Bets, Predictions, active_chances, place_bets
-from llmeval.betting.predictor import LabelPredictor, pair_scores
+from llmeval.betting.forecast import DIFFERENCE, first_guess, forecast
+from llmeval.betting.predictor import pair_scores
 from llmeval.sampling.periods import balancing_weights
 
 Frozen = NDArray[np.void]
@@ -21,11 +22,7 @@ FROZEN = np.dtype([(name, "<f8", 2) for name in ("worst", "control", "control_bo
 # Split traffic is balanced within runs of this many rows for each model, so a change of split that nobody
 # declared spoils one run.
 _RUN = 5
-_FEWEST_LABELS = 10  # With fewer, a fit predicts worse than the judges' raw scores.
-# Errors are rare, so their pattern shows late. Until then, expect them where the models seem to differ. That
-# prior counts as this many labels, and gives items predicted to tie the variance of this much of a gap.
-_PRIOR_LABELS, _PRIOR_FLOOR = 100, 0.1
-_DIFFERENCE, _CENTRED = (-1.0, 1.0), (-0.5, 0.5)
+_CENTRED = (-0.5, 0.5)
 
 
 class Drawn(NamedTuple):
@@ -42,28 +39,6 @@ def settle(frozen: Frozen, labels: Floats) -> Bets:
     for_candidate = np.stack([1 - labels[:, 0], labels[:, 1]], axis=1)
     gain = np.nansum(frozen["ip_weight"] * np.stack([for_candidate, 1 - for_candidate]), axis=-1)
     return Bets(frozen["worst"].T, gain, frozen["control"].T, frozen["control_bound"].T)
-
-
-def _first_guess(scores: Floats) -> Floats:
-    """Before there are labels, go half way with the judges: most of a good one's gain, at little risk."""
-    low, high = np.fmin.reduce(scores, axis=0), np.fmax.reduce(scores, axis=0)
-    centred = np.nan_to_num((scores - low) / np.where(high > low, high - low, np.nan) - 0.5)
-    return np.asarray(0.5 + centred.sum(axis=1) / max(2 * scores.shape[1], 1))
-
-
-def _forecast(
-    scores: Floats, guess: Floats, past_scores: Floats, past_values: Floats, limits: Bounds
-) -> tuple[Floats, Floats]:
-    """Each value's prediction, and how far off that tends to be."""
-    known = ~np.isnan(past_values)
-    prediction, spread = guess, np.ones(len(guess))
-    if known.sum() >= _FEWEST_LABELS:
-        predictor = LabelPredictor(past_scores[known], past_values[known], limits)
-        prediction, spread = predictor.predict(scores), predictor.spread(scores)
-    if limits == _DIFFERENCE:
-        prior = np.abs(prediction) + _PRIOR_FLOOR
-        spread = np.sqrt(known.sum() * spread**2 + _PRIOR_LABELS * np.mean(spread**2) * prior / prior.mean())
-    return prediction, spread
 
 
 def _pick(block: Ints, chance: Floats, uniforms: Floats) -> Ints:
@@ -94,15 +69,15 @@ def draw_paired(
     model. `uniforms` holds uniform numbers, by block and model.
     """
     n = past_labels.shape[1]
-    block, guess = np.arange(len(scores) // n) // block_size, _first_guess(scores)
+    block, guess = np.arange(len(scores) // n) // block_size, first_guess(scores)
     weight = np.full(len(block), 1 / block_size)
     forecasts = [
-        _forecast(
+        forecast(
             pair_scores(scores[::n], scores[model::n]),
             guess[model::n] - guess[::n],
             pair_scores(past_scores[:, 0], past_scores[:, model]),
             past_labels[:, model] - past_labels[:, 0],
-            _DIFFERENCE,
+            DIFFERENCE,
         )
         for model in range(1, n)
     ]
@@ -111,7 +86,7 @@ def draw_paired(
     frozen = np.zeros((len(drawn), n - 1), FROZEN)
     frozen["ip_weight"] = 1 / (block_size * chance[drawn, None, None])
     for own, (prediction, _) in zip(frozen.T, forecasts, strict=True):
-        _add(own, _as_predicted(block, weight, chance, prediction, _DIFFERENCE, drawn))
+        _add(own, _as_predicted(block, weight, chance, prediction, DIFFERENCE, drawn))
     return Drawn(np.arange(len(drawn)), frozen, n * drawn[:, None] + np.arange(n), chance.repeat(n))
 
 
@@ -138,7 +113,7 @@ def draw_unpaired(
     n, block = past_labels.shape[1], np.arange(len(model)) // (len(model) // len(uniforms))
     weights = np.array([pair_weights(run, model, candidate) for candidate in range(1, n)])
     blocks = np.unique(block[weights.any(axis=0)])
-    guess, chances = _first_guess(scores) - 0.5, np.zeros(len(model))
+    guess, chances = first_guess(scores) - 0.5, np.zeros(len(model))
     frozen, drawn_rows = np.zeros((len(blocks), n - 1), FROZEN), np.full((len(blocks), n), -1)
     for arm in range(n):
         rows = np.flatnonzero((model == arm) & weights.any(axis=0))
@@ -152,7 +127,7 @@ def draw_unpaired(
         )
         shares = [it / np.maximum(np.bincount(step, it), 1e-300)[step] for it in weights[candidates][:, rows]]
         history = (past_scores[:, arm], sign * (past_labels[:, arm] - 0.5))
-        prediction, spread = _forecast(scores[rows], sign * guess[rows], *history, _CENTRED)
+        prediction, spread = forecast(scores[rows], sign * guess[rows], *history, _CENTRED)
         chance = chances[rows] = active_chances(step, np.mean(shares, axis=0), spread)
         drawn = _pick(step, chance, uniforms[used, arm])
         drawn_rows[places, arm] = rows[drawn]

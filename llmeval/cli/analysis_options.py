@@ -79,7 +79,7 @@ def opened(
     source: options.TableSource, analysis: Analysis, scheduler: str | None = None, by: Sequence[str] = ()
 ) -> Iterator[Any]:
     """The table with just the columns that the analysis needs, here or on the scheduler's cluster."""
-    keep = [*by, *(analysis.covariates or ())]
+    keep = [*by, *(analysis.covariates or ()), *["response_digest"] * isinstance(analysis, Deciding)]
     if scheduler is None:
         yield source.read(analysis.bounds, keep, apart=isinstance(analysis, Deciding))
         return

@@ -47,5 +47,5 @@ def command(source: options.TableSource, asked: Planning, as_json: options.Json 
     """Say how many labels a width or a gap needs, with and without the judge."""
     from llmeval.analysis.plan.plan import plan
 
-    table = source.read(asked.bounds, keep=()) if source.files else None
+    table = source.read(asked.bounds, keep=["response_digest"]) if source.files else None
     show(plan(table, **vars(asked)), as_json)

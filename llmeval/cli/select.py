@@ -7,14 +7,17 @@ from typing import Annotated, Literal
 from typer import Option
 
 from llmeval.cli.options import Baseline, Candidate, Json, Seed, TableSource, reads_table
-from llmeval.cli.output import show
+from llmeval.cli.output import show as print_result
 
 
 @reads_table
 def command(
     source: TableSource,
     n: Annotated[
-        int, Option("--n", min=1, metavar="N", help="Responses to draw; for a paired comparison, items.")
+        int,
+        Option(
+            "--n", min=1, metavar="N", help="Different responses to draw; for a paired comparison, items."
+        ),
     ],
     out: Annotated[Path, Option(metavar="SHEET", help="The sheet: .csv, .xlsx, or .json for Label Studio.")],
     goal: Annotated[
@@ -24,6 +27,16 @@ def command(
     candidate: Candidate = None,
     table: Annotated[
         Path | None, Option(help="Record the draw in this new table, and leave the inputs as they are.")
+    ] = None,
+    show: Annotated[
+        Literal["response", "answer"],
+        Option(help="What labelers see. With the extracted answer alone, more responses share a label."),
+    ] = "response",
+    criterion: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A column to fill in place of label. Repeatable.")
+    ] = None,
+    rater: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Deal whole items to these people in turn. Repeatable.")
     ] = None,
     seed: Seed = 0,
     as_json: Json = False,
@@ -38,17 +51,17 @@ def command(
     asked = AnalysisOptions(baseline=baseline, candidate=candidate, seed=seed)
     options = source.options()
     labels = options.pop("labels")
-    to = Destination(out.expanduser(), table and table.expanduser())
+    to = Destination(out.expanduser(), table and table.expanduser(), criterion or (), rater or ())
     chosen, tables = select_in_files(
         source.files or [],
         Layout.from_options(**options),
         labels,
         to,
-        lambda scores: select_from(scores, n, goal, asked),
+        lambda scores: select_from(scores, n, goal, asked, show),
     )
     if as_json:
         counts = {name: value for name, value in vars(chosen).items() if name not in ("rows", "table")}
-        return show(counts | {"sheet": to.sheet, "tables": tables}, as_json)
+        return print_result(counts | {"sheet": to.sheet, "tables": tables}, as_json)
     if format_of(to.sheet) == "json":
         filled, step = "export.json", f"Label the tasks of {to.sheet} in Label Studio, export them as JSON"
     else:
@@ -60,5 +73,5 @@ def command(
         for name, value in options.items():
             for each in value if isinstance(value, list) else [value] * (value is not None):
                 words += [f"--{name.replace('_', '-').removesuffix('s')}", each]
-    commands = [f"  llmeval add-labels {shlex.join([str(it), *words])}" for it in tables]
-    return show("\n".join([chosen.summary, f"{step}, then run:", *commands]), as_json)
+    merge = f"  llmeval add-labels {shlex.join([*map(str, tables), *words])}"
+    return print_result("\n".join([chosen.summary, f"{step}, then run:", merge]), as_json)

@@ -63,7 +63,7 @@ def findings_of_table(
         return _with_gate(table, options, checks)
     table, left_out = as_drawn(table)
     # What opening refuses, such as an unknown column, no analysis could take.
-    opened = open_table(table, options)
+    opened = open_table(table, options, views=True)
     comparison: Comparison | str | None = None
     evidence: Comparison | str | None = None
     if len(opened.models) == 2 or options.chosen().keys() & _OF_A_PAIR:

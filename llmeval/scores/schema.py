@@ -12,7 +12,9 @@ TEXTS = ("prompt", "question", "response")
 RESPONSES = ("response", "opponent_response")
 # What stands for a text that is only compared; see digests.py.
 DIGESTS = ("question_digest", "prompt_digest", "response_digest", "opponent_response_digest")
-ROUND_COLUMNS = ("draw_round", "draw_prob_before", "draw_prob")
+ROUND_COLUMNS = ("draw_round", "draw_prob_before", "draw_prob", "draw_order")
+# Where a comparison passed over equal views, their fingerprints. A labeler may have seen only the answers.
+DRAW_VIEW = "draw_view"
 # Rows that share a value in one of these are not independent. Of the questions' columns, the first counts.
 USER_COLUMNS = (
     *("user", "user_id", "userid", "customer_id", "account_id", "tenant_id", "visitor_id", "end_user_id"),
@@ -26,7 +28,7 @@ ANALYSED = frozenset(
 # A JSON object of each rater's rating, beside the label that is their mean.
 RATINGS = "ratings_by_rater"
 KNOWN_LABEL = "known_label"
-ANALYSED |= {"rater", "adjudicated", RATINGS, KNOWN_LABEL}
+ANALYSED |= {"rater", "adjudicated", RATINGS, KNOWN_LABEL, DRAW_VIEW}
 KNOWN = ANALYSED | frozenset(TEXTS)
 # What people call the rows that they add below a table.
 SUMMARY = (

@@ -97,7 +97,8 @@ def test_battles_give_the_single_machine_result():
 
 
 def test_a_half_filled_round_counts_as_on_one_machine():
-    table = llmeval.select(traffic(samples=1).assign(label=np.nan), 200).table.reset_index(drop=True)
+    table = traffic(samples=1).assign(label=np.nan).drop(columns="response")
+    table = llmeval.select(table, 200).table.reset_index(drop=True)
     table["label"] = (table["judge"] > 0).where((table["draw_round"] > 0) & (table.index % 2 == 0)) * 1.0
     table.loc[table.index[table["draw_round"] == 0][:30], "label"] = 0.0
     spread = dd.from_pandas(table.astype({"label": float}), npartitions=4)

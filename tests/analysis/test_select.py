@@ -145,11 +145,12 @@ def test_earlier_labels_count_as_they_seem_to_have_been_drawn():
         chances(random < given, label_prob=np.where(random < given, given, np.nan))
 
 
-def test_a_label_that_no_round_drew_stands_for_itself(caplog):
+def test_a_label_that_no_round_drew_changes_no_draw_and_is_free_where_one_lands():
     table = after_rounds(responses(), 60)
-    row = table.index[table["label"].isna()][0]
-    table.loc[row, "label"] = 0.0
-    assert llmeval.select(table, 20).table.loc[row, "label_prob"] == 1 and "No round drew 1" in caplog.text
+    volunteered = table.assign(label=table["label"].mask(table["truth"] == 0, 0.0))
+    plain, chosen = llmeval.select(table, 100), llmeval.select(volunteered, 100)
+    assert chosen.n_known == (plain.rows["truth"] == 0).sum() > 0 and (chosen.rows["truth"] == 1).all()
+    pd.testing.assert_frame_equal(llmeval.estimate(filled(chosen)), llmeval.estimate(filled(plain)))
 
 
 @pytest.mark.parametrize("sequential", [False, True])
@@ -182,7 +183,7 @@ def test_a_sequential_comparison_leaves_out_new_rows_until_labels_speak_for_them
     assert compare(filled(chosen)).n_unlabeled == 900 - sum(sizes) - 60
 
 
-def test_a_sequential_comparison_takes_selects_own_draws_and_weights_a_lopsided_return():
+def test_a_sequential_comparison_takes_selects_own_draws_and_counts_a_lopsided_return_as_skips():
     def compare(table):
         return llmeval.compare(table, "old", "new", sequential=True)
 
@@ -192,24 +193,20 @@ def test_a_sequential_comparison_takes_selects_own_draws_and_weights_a_lopsided_
         done = after_rounds(pilot, 300, goal="estimate")
         assert compare(done).n_labeled > 400
     lopsided = compare(done.assign(label=done["label"].where(done["judge"] > 0.99, pilot["label"])))
-    assert "unevenly over judge" in " ".join(lopsided.notes)
+    assert lopsided.n_missing > 100
 
 
-def test_the_remedies_for_unequal_chances_within_an_item_work():
-    table = responses(300, ("old", "new"), samples=2)
-    pilot = after_rounds(table, 40)
-    pilot.loc[pilot["label"].isna().idxmax(), "label"] = 1.0
-    stray, by_row = after_rounds(pilot, 40), after_rounds(table, 100, 100, goal="estimate")
-    for done in (stray, by_row):
-        with pytest.raises(llmeval.InputError, match=r"without --sequential.*remove those rows"):
-            llmeval.compare(done, sequential=True)
-        assert llmeval.compare(done).paired
-    assert llmeval.compare(stray.query("draw_round > 0 or label_prob < 1"), sequential=True).n_labeled == 80
+def test_the_remedy_for_unequal_chances_within_an_item_works():
+    done = after_rounds(responses(300, ("old", "new"), samples=2), 100, 100, goal="estimate")
+    with pytest.raises(llmeval.InputError, match="without --sequential"):
+        llmeval.compare(done, sequential=True)
+    assert llmeval.compare(done).paired
 
 
 def test_an_items_rows_lie_together_in_a_selection_and_its_sheet(tmp_path):
     chosen = llmeval.select(responses(100, ("old", "new"), samples=2), 20)
     chosen.write_sheet(tmp_path / "sheet.csv")
+    assert pd.read_csv(tmp_path / "sheet.csv")["item"].tolist() == chosen.rows["item"].astype(int).tolist()
     for rows in (chosen.rows, pd.read_csv(tmp_path / "sheet.csv")):
         items = rows["item"].to_numpy(int).reshape(20, 4)
         assert (items == items[:, :1]).all() and (np.diff(items[:, 0]) < 0).any()

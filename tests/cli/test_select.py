@@ -8,7 +8,7 @@ import pytest
 import llmeval
 from llmeval.scores.formats.write import write_table
 
-RECORD = ["label_prob", "draw_round", "draw_prob_before", "draw_prob"]
+RECORD = ["label_prob", "draw_round", "draw_prob_before", "draw_prob", "draw_order"]
 
 
 @pytest.fixture(autouse=True)
@@ -16,9 +16,9 @@ def in_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def scores(size=100):
+def scores(size=100, seed=0):
     items = [f"{number:03}" for number in range(size)]
-    judge = np.random.default_rng(0).random(size).round(3)
+    judge = np.random.default_rng(seed).random(size).round(3)
     texts = {"prompt": [f"=Q{item}" for item in items], "response": [f"say {it}" for it in judge]}
     return pd.DataFrame({"item": items, "judge": judge, **texts, "note": "kept, as is"})
 
@@ -77,14 +77,25 @@ def test_running_twice_changes_nothing(cli, tmp_path):
     assert contents[0] == contents[1]
 
 
-def test_a_file_for_each_model(cli):
-    for name in ("old.csv", "new.parquet"):
-        write_table(scores(), name)
-    finished = cli("select", "old.csv", "new.parquet", "--n", 20, "--out", "one.csv")
+@pytest.mark.parametrize("names", [("old.csv", "new.parquet"), ("a/t.csv", "b/t.csv")])
+def test_a_file_for_each_model(cli, names):
+    for seed, name in enumerate(names):
+        write_table(scores(seed=seed), name)
+    finished = cli("select", *names, "--n", 20, "--out", "one.csv")
     assert "20 items (40 responses) to compare" in finished.out
     fill("one.csv")
     follow(cli, finished)
-    assert cli("compare", "old.csv", "new.parquet", "--json").json()["n_labeled"] == 20
+    assert cli("compare", *names, "--json").json()["n_labeled"] == 20
+
+
+def test_an_earlier_runs_labels_are_not_bought_again(cli):
+    write_table(scores().eval("label = judge > 0.3"), "old.csv")
+    write_table(pd.concat([scores()[:50], scores(seed=1)[50:]]), "new.csv")
+    finished = cli("select", "new.csv", "--labels", "old.csv", "--n", 40, "--out", "one.csv")
+    assert 10 < len(pd.read_csv("one.csv")) == 40 - pd.read_csv("new.csv")["label"].count() < 30
+    fill("one.csv")
+    follow(cli, finished)
+    assert llmeval.estimate("new.csv")["n_labeled"][0] == 40
 
 
 def test_labels_that_were_only_joined_are_added_with_the_next_sheet(cli):
@@ -126,7 +137,7 @@ def test_a_refusal_leaves_every_file_as_it_was(cli, tmp_path):
         (["s.csv", "--out", "s.csv"], "is a score table"),
         (["s.csv", "--out", "s.csv/inside.csv"], "Cannot write"),
         (["s.csv"], "Missing option"),
-        (["a/t.csv", "b/t.csv", "--out", "two.csv"], "same name"),
+        (["a/t.csv", "b/t.csv", "--out", "two.csv"], "the same on every item"),
     ]:
         finished = cli("select", *arguments, "--n", 30)
         assert finished.status == 2 and message in finished.err

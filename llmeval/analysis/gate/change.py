@@ -8,7 +8,7 @@ from operator import attrgetter
 
 import numpy as np
 
-from llmeval.analysis.compare import compare_known
+from llmeval.analysis.compare import compare_known, compare_pair
 from llmeval.analysis.gate.checks import Check
 from llmeval.analysis.table.coded import Coded
 from llmeval.analysis.table.groups import groups, linked_groups, task_mix
@@ -16,6 +16,8 @@ from llmeval.analysis.table.missing import n_missing
 from llmeval.analysis.table.opening import Table
 from llmeval.analysis.table.pair import Pair, hypothesis_of
 from llmeval.analysis.table.passes import settled
+from llmeval.analysis.table.ties import Ties, view_codes
+from llmeval.analysis.tied import compare_with_ties
 from llmeval.arrays import Bounds, Floats
 from llmeval.errors import InputError
 from llmeval.stats.mean import estimate_series
@@ -41,6 +43,8 @@ def change_in(check: Check, table: Table) -> Change:
     """As in `compare`, each end of the interval takes the missing values at their worst."""
     if not len(table.labels_seen) and not table.options.bounds:
         raise InputError(f"No row has a value of {check.metric}.")
+    if check.quantile is None and not check.relative and (found := _with_ties(check, table)):
+        return found
     measure = partial(_change, check, table.label_range[1])
     if not n_missing(table):
         altered = table.asked.k or table.count("model", where=attrgetter("failed"))
@@ -62,6 +66,19 @@ def change_in(check: Check, table: Table) -> Change:
         high=upper.high,
         if_unlucky=(against.low, against.high),
     )
+
+
+def _with_ties(check: Check, table: Table) -> Change | None:
+    """The change in a mean, if items with equal views stand in for labels."""
+    answered = table.count("model", where=lambda part: ~part.failed)
+    if view_codes(table) is None or len(answered) < 2 or Ties.of(pair := Pair.of(table)) is None:
+        return None
+    result, raised = compare_pair(pair), [pair.models[check.lower_is_better]]
+    change = Change(result.estimate, result.low, result.high, result.n_labeled, result.notes)
+    if not result.n_missing:
+        return change
+    unlucky = compare_with_ties(pair, lambda it: compare_known(Pair.of(settled(it.relevant, raised))))
+    return replace(change, if_unlucky=(unlucky.low, unlucky.high))
 
 
 def _change(check: Check, most_seen: float, table: Table) -> Change:

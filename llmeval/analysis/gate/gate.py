@@ -122,14 +122,14 @@ def decide(source: ScoreTable, checks: Sequence[Check], options: AnalysisOptions
     if "model" in by:
         raise InputError("by takes a column that describes the items, such as their category.")
     if not hasattr(source, "npartitions") and not isinstance(source, pd.DataFrame):
-        keep = [*columns_of(checks), *options.covariates]
+        keep = [*columns_of(checks), *options.covariates, "response_digest"]
         source = read_scores(source, bounds=options.bounds, keep=keep, apart=True)
     if FAILURE_RATE in columns_of(checks) and FAILURE_RATE in getattr(source, "columns", ()):
         raise InputError(
             "The metric failed is the share of rows whose status is failed, but the table also has a column "
             "of that name. Rename the column."
         )
-    opened = open_table(source, options, by, [check.metric for check in checks])
+    opened = open_table(source, options, by, [check.metric for check in checks], views=True)
     models = hypothesis_of(opened).models
     measuring = cache(partial(_measuring, opened, models))
     tables = [_asking(measuring(check.metric), check) for check in checks]

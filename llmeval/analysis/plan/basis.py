@@ -3,10 +3,13 @@
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from llmeval.analysis.plan.result import LabelUnit
 from llmeval.analysis.table.groups import Group, groups
 from llmeval.analysis.table.opening import Table
 from llmeval.analysis.table.pair import Pair
+from llmeval.analysis.table.ties import Ties, view_codes
 from llmeval.errors import InputError, require_fraction
 from llmeval.stats.estimator import MIN_LABELED, Fit
 from llmeval.stats.options import Options
@@ -24,7 +27,10 @@ _SCATTERED = (
 
 @dataclass(frozen=True)
 class Basis:
-    """Labels are counted in `unit`s of `responses` each. The table has `rows` of them."""
+    """Labels are counted in `unit`s of `responses` each. The table has `rows` of them.
+
+    They are the `share` of all items whose views differ. Each unit has `views` different things to read.
+    """
 
     figures: Figures
     unit: LabelUnit = "response"
@@ -34,6 +40,8 @@ class Basis:
     rows: float = math.inf
     judges: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    share: float = 1.0
+    views: float | None = None
 
 
 def _fit(group: Group, options: Options) -> Fit:
@@ -66,10 +74,30 @@ def of_models(table: Table, model: str | None) -> list[Basis]:
     if not found:
         raise InputError("Every request failed, so there is no pilot. Resume the run.")
     bases = [_basis(_fit(group, table.options), group, group.key) for group in found]
-    return [replace(basis, notes=(*basis.notes, *notes)) for basis in bases]
+    views = _views_per_row(answered)
+    return [replace(basis, notes=(*basis.notes, *notes), views=views) for basis in bases]
 
 
-def of_difference(prepared: Pair) -> Basis:
+def _views_per_row(table: Table) -> float | None:
+    """None unless some rows share a view."""
+    if (view := view_codes(table)) is None:
+        return None
+    distinct = len(np.unique(table.whole.item * (view.max() + 1) + view))
+    return distinct / len(view) if distinct < len(view) else None
+
+
+def of_difference(pair: Pair) -> Basis:
+    if (ties := Ties.of(pair)) is None:
+        return _of_difference(pair)
+    if not ties.n_unequal:
+        raise InputError("The models are the same on every item, so their difference needs no labels.")
+    basis = _of_difference(Pair.of(ties.unequal))
+    note = f"The counts leave out the {counted(ties.n_tied, 'item')} on which the models are the same."
+    views = basis.responses * (_views_per_row(ties.unequal) or 1)
+    return replace(basis, share=ties.share.value, views=views, notes=(note, *basis.notes))
+
+
+def _of_difference(prepared: Pair) -> Basis:
     table, pair, notes, found = prepared.common, prepared.models, prepared.notes, prepared.series()[0]
     if len(found) == 1:
         basis = _basis(_fit(found[0], table.options.for_differences()), found[0], pair)

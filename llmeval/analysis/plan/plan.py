@@ -118,7 +118,7 @@ def plan(
     elif compares and model is not None:
         raise InputError("A comparison takes a baseline and a candidate, not a model.")
     else:
-        opened = open_table(table, options)
+        opened = open_table(table, options, views=True)
         bases = [of_difference(Pair.of(opened))] if compares else of_models(opened, model)
         _check_scale(width, gap, opened.options.bounds, compares)
     if accuracy is not None or disagreement is not None:
@@ -151,7 +151,10 @@ def _check_scale(width: float | None, gap: float | None, bounds: Bounds | None, 
         )
 
 
-def _plan(basis: Basis, sizer: Sizer, available: float | None, prices: tuple[float, float] | None) -> Plan:
+def _plan(basis: Basis, goal: Sizer, available: float | None, prices: tuple[float, float] | None) -> Plan:
+    # The whole difference is that on the unequal items, times their share.
+    width, gap = (it and it / basis.share for it in (goal.width, goal.gap))
+    sizer, available = replace(goal, width=width, gap=gap), available and max(available * basis.share, 2)
     options, finite = sizer.options, sizer.options.population == "finite"
     if available is None:
         available = basis.rows if finite or basis.rows > basis.n_labeled else math.inf
@@ -168,14 +171,14 @@ def _plan(basis: Basis, sizer: Sizer, available: float | None, prices: tuple[flo
         low, high = (replace(sizer, figures=basis.figures.scaled(it)).labels(rows) for it in factors)
     mix = None
     if prices:
-        per_label, per_call = (price * basis.responses for price in prices)
+        per_label, per_call = prices[0] * (basis.views or basis.responses), prices[1] * basis.responses
         n, judged = sizer.cheapest(per_label, per_call, rows if reachable else math.inf)
         mix = Mix(
             labels=n, judged=judged, cost=n * per_label + judged * per_call, cost_alone=alone * per_label
         )
     return Plan(
-        width=sizer.width,
-        gap=sizer.gap,
+        width=goal.width,
+        gap=goal.gap,
         power=None if sizer.gap is None else sizer.power,
         alpha=options.alpha,
         alternative=options.alternative,
@@ -183,6 +186,7 @@ def _plan(basis: Basis, sizer: Sizer, available: float | None, prices: tuple[flo
         models=basis.models,
         unit=basis.unit,
         labels=labels if reachable else None,
+        views=math.ceil(labels * (basis.views or basis.responses)) if reachable else None,
         labels_alone=alone,
         labels_unlimited=labels if finite else sizer.labels(math.inf),
         labels_low=low,

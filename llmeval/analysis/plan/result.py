@@ -35,6 +35,8 @@ class Plan(Displayed):
         What is counted. An item has both models' responses, and a pair is a response of each to any items.
     labels : int or None
         The need with the judges' scores on all `available` rows. None if even labeling them all falls short.
+    views : int or None
+        What labelers read for those `labels`. Equal responses share a label, within and between models.
     labels_alone : int
         The need without a judge.
     labels_unlimited : int
@@ -63,6 +65,7 @@ class Plan(Displayed):
     models: tuple[str, ...]
     unit: LabelUnit
     labels: int | None
+    views: int | None
     labels_alone: int
     labels_unlimited: int
     labels_low: int | None
@@ -99,6 +102,8 @@ class Plan(Displayed):
             ]
             return lines + [f"With many more judged, labels on {self.labels_unlimited:,} would do."] * helps
         lines = [f"{self._goal}, label {self._count(self.labels)}."]
+        if self.views is not None and self.views < self.labels * (2 if self.unit == "item" else 1):
+            lines.append(f"Equal responses share a label, so that is {self.views:,} to read.")
         if self.labels < alone:
             judged = "many more" if self.available is None else f"all {self.available:,}"
             lines.append(f"That is with judge scores on {judged}. Without a judge, label {alone:,}.")

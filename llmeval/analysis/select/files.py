@@ -12,16 +12,17 @@ import pandas as pd
 
 from llmeval.analysis.select.select import Selection
 from llmeval.errors import InputError
+from llmeval.guard import locked, require_replaceable
 from llmeval.labeling.edit import Changes, edit_cells, numbers_by_row
-from llmeval.labeling.join import joined_labels
+from llmeval.labeling.join import label_name, with_labels
 from llmeval.labeling.sheets import check_sheet_path, open_sheet, row_keys
 from llmeval.scores.columns import Layout
 from llmeval.scores.combine import combine
 from llmeval.scores.formats.files import format_of, table_path
 from llmeval.scores.formats.write import write_table
-from llmeval.scores.inputs import default_names, distinct_inputs
+from llmeval.scores.inputs import distinct_inputs
 from llmeval.scores.load import load_tables
-from llmeval.scores.schema import ROUND_COLUMNS
+from llmeval.scores.schema import DRAW_VIEW, ROUND_COLUMNS
 from llmeval.scores.source import Source
 from llmeval.scores.values import parse_numbers
 
@@ -30,10 +31,12 @@ _REMEDY = "Name a new table for the record with --table, such as scores.parquet,
 
 @dataclass(frozen=True)
 class Destination:
-    """The sheet, and a new table to write in place of editing the inputs."""
+    """The sheet with its `criteria` and `raters`, and a new table to write in place of the inputs."""
 
     sheet: Path
     table: Path | None
+    criteria: Sequence[str] = ()
+    raters: Sequence[str] = ()
 
     def check(self, inputs: Sequence[Path]) -> None:
         places = [it.resolve() for it in (*inputs, self.table) if it is not None]
@@ -42,10 +45,9 @@ class Destination:
         check_sheet_path(self.sheet)
         if self.table is not None:
             format_of(self.table)
-            if self.table.exists():
-                raise InputError(
-                    f"{self.table} exists, and may hold labels. Select from it, or choose another name."
-                )
+            require_replaceable(
+                self.table, "exists, and may hold labels. Select from it, or choose another name."
+            )
 
 
 def select_in_files(
@@ -57,28 +59,37 @@ def select_in_files(
 ) -> tuple[Selection, list[Path]]:
     """`draw` from the files' table. Returns the selection, and the tables that record it."""
     paths = [it for it in distinct_inputs(files) if isinstance(it, Path)]
-    to.check(paths)
+    with locked(to.sheet, *(paths if to.table is None else [to.table])):
+        to.check(paths)
+        return _select(paths, layout, labels, to, draw)
+
+
+def _select(
+    paths: list[Path],
+    layout: Layout,
+    labels: Path | None,
+    to: Destination,
+    draw: Callable[[pd.DataFrame], Selection],
+) -> tuple[Selection, list[Path]]:
     sheets = [] if labels is None else [open_sheet(table_path(labels), layout.mapped)]
     sources, from_logs = load_tables(paths, layout, sheets)
     if to.table is None and from_logs:
         raise InputError(f"Another tool's log stays as it is, and the draw must be recorded. {_REMEDY}")
-    if to.table is None:
-        _check_names(paths, sources)
     # Combining takes the sources' frames.
-    frames = [source.frame.copy(deep=False) for source in sources]
-    table = combine(sources)
-    if sheets:
-        table["label"] = joined_labels(table, sheets)
+    frames, label = [source.frame.copy(deep=False) for source in sources], label_name(sources)
+    table = with_labels(combine(sources), sheets, paths, label)
     chosen = draw(table)
 
     with ExitStack() as drafts:
         finished = {}
         if to.table is None:
-            records = _by_source(chosen.table, frames)
+            # Only the labels that the draw took from known views are new.
+            added = chosen.table["label"].where(table["label"].isna())
+            records = _by_source(chosen.table.assign(label=added), frames)
             for path, source, frame, record in zip(paths, sources, frames, records, strict=True):
                 if changes := _changes(source, frame, record, layout):
                     finished[path] = _edited_copy(path, layout, changes, drafts)
-        chosen.write_sheet(to.sheet)
+        chosen.write_sheet(to.sheet, to.criteria, to.raters)
         if to.table is not None:
             write_table(chosen.table, to.table)
         for path, draft in finished.items():
@@ -86,16 +97,9 @@ def select_in_files(
     return chosen, paths if to.table is None else [to.table]
 
 
-def _check_names(paths: Sequence[Path], sources: Sequence[Source]) -> None:
-    """Labels are added to one file at a time, which must then give its model the same name."""
-    for path, source, name in zip(paths, sources, default_names(paths), strict=True):
-        if [name] != default_names([path]) and (source.frame["model"] == name).all():
-            raise InputError(f"{path} has no model column, and another file has the same name. {_REMEDY}")
-
-
 def _by_source(table: pd.DataFrame, frames: Sequence[pd.DataFrame]) -> list[pd.DataFrame]:
     """The record of each source's rows, duplicates included."""
-    record = table[["label_prob", *ROUND_COLUMNS]]
+    record = table.filter(["label", "label_prob", *ROUND_COLUMNS, DRAW_VIEW])
     ends = np.cumsum([len(frame) for frame in frames])
     if ends[-1] == len(table):
         return [record.iloc[end - len(frame) : end] for frame, end in zip(frames, ends, strict=True)]

@@ -1,6 +1,7 @@
 """Draw the next rows to label."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from typing import Literal
@@ -9,21 +10,36 @@ import numpy as np
 import pandas as pd
 
 from llmeval.analysis.options import AnalysisOptions
-from llmeval.analysis.select.goal import Goal, GoalName, settle_goal
+from llmeval.analysis.select.goal import GoalName, settle_goal
+from llmeval.analysis.select.known import Known
 from llmeval.analysis.select.priority import Candidates
-from llmeval.analysis.table.coded import any_of, group_means, renumbered
-from llmeval.analysis.table.rounds import Rounds
-from llmeval.arrays import Bools, Floats, Ints
+from llmeval.analysis.select.record import NextRound, adopt_labels
+from llmeval.analysis.table.coded import any_of, item_codes
+from llmeval.analysis.table.rounds import Rounds, label_pools
+from llmeval.analysis.table.ties import started_together, tied_rows
+from llmeval.analysis.table.units import find_unit
+from llmeval.arrays import Bools, Ints
 from llmeval.errors import InputError, require_whole
 from llmeval.labeling.sheets import write_sheet
+from llmeval.labeling.views import Show
 from llmeval.read import read_scores
-from llmeval.sampling.drawing import draw, floored, round_chances
-from llmeval.scores.schema import ANALYSED, ROW_KEY, judge_columns
+from llmeval.sampling.series import Parts
+from llmeval.scores.schema import ANALYSED, DRAW_VIEW, ROW_KEY, judge_columns
 from llmeval.scores.source import Tables
 from llmeval.text import Displayed, counted
 
-# Keeps the draws apart from those of other commands that are given the same seed.
-_STREAM = 0x5E1EC7
+_ALL_LABELED = (
+    "Every response has a label already, so there is nothing to draw. If those are a grader's scores and not "
+    "trusted labels, name their column with --judge-column."
+)
+_AFRESH = (
+    "One model was labeled before the other, which may have been changed to fix those very rows. So the draw "
+    "starts afresh. Earlier labels stay in the table, and are used wherever it lands on them."
+)
+_EQUAL = (
+    "The models are the same on every item that has no label, so a comparison needs no more labels. To "
+    "estimate each model, select with --goal estimate."
+)
 
 notes = logging.getLogger("llmeval")
 
@@ -35,7 +51,7 @@ class Selection(Displayed):
     Parameters
     ----------
     rows : DataFrame
-        The responses to label, in random order. `write_sheet` writes them for a labeler.
+        The responses to label, in the order in which to label them. `write_sheet` writes each view once.
     table : DataFrame
         The whole table with the record of the draw. Add the labels to this one.
     goal : {"estimate", "compare"}
@@ -45,11 +61,19 @@ class Selection(Displayed):
     round : int
         The number of this round.
     unit : {"response", "item"}
-        What `n_drawn`, `n_waiting` and `n_left` count.
+        What `n_drawn`, `n_waiting` and `n_left` count. Responses with one view count once.
     n_drawn : int
         How many were drawn.
     n_rows : int
         The number of responses in `rows`.
+    n_views : int
+        The number of different views among them, which is what labelers read.
+    n_known : int
+        The drawn responses whose view had a label already. It is in `table`, and they are not in `rows`.
+    n_tied : int
+        The items that a comparison passed over, because both models' views are equal.
+    n_skipped : int
+        The responses that labelers skipped on earlier sheets. They come first in `rows`.
     n_waiting : int
         How many of those drawn an earlier sheet asked for.
     n_left : int
@@ -57,7 +81,9 @@ class Selection(Displayed):
     uses_judges : bool
         Whether the judges' scores shaped the chances.
     seed : int
-        The seed of the draw and of the sheet.
+        The seed of the draw.
+    show : {"response", "answer"}
+        What labelers see of a response.
     """
 
     rows: pd.DataFrame = field(compare=False)
@@ -68,14 +94,25 @@ class Selection(Displayed):
     unit: Literal["response", "item"]
     n_drawn: int
     n_rows: int
+    n_views: int
+    n_known: int
+    n_tied: int
+    n_skipped: int
     n_waiting: int
     n_left: int
     uses_judges: bool
     seed: int
+    show: Show
 
-    def write_sheet(self, path: str | PathLike[str]) -> None:
-        """Write `rows` as a blind sheet: CSV, xlsx, or Label Studio tasks for a `.json` path."""
-        write_sheet(self.rows, path, self.seed)
+    def write_sheet(
+        self, path: str | PathLike[str], criteria: Sequence[str] = (), raters: Sequence[str] = ()
+    ) -> None:
+        """Write `rows` as a blind sheet: CSV, xlsx, or Label Studio tasks for a `.json` path.
+
+        The sheet has a column to fill for each of `criteria`, or else one named `label`. It deals whole
+        items to `raters`, in turn.
+        """
+        write_sheet(self.rows, path, show=self.show, criteria=criteria, raters=raters, ordered=True)
 
     @property
     def summary(self) -> str:
@@ -86,6 +123,17 @@ class Selection(Displayed):
             f"Round {self.round}: {counted(self.n_drawn, self.unit)}{responses} to {self.goal} {names}, "
             f"drawn {how}. That leaves {self.n_left:,}."
         ]
+        if self.n_tied:
+            lines.append(f"On {counted(self.n_tied, 'item')} the models are the same, which needs no label.")
+        if self.n_known:
+            lines.append(f"{self.n_known:,} of the drawn responses have a label already.")
+        if self.n_skipped:
+            lines.append(
+                f"The sheet starts with {counted(self.n_skipped, 'response')} skipped earlier. Skipped "
+                "labels count at their worst until they are filled in."
+            )
+        if self.n_views < self.n_rows or self.n_known:
+            lines.append(f"The sheet has {counted(self.n_views, 'row')}, as equal responses share a label.")
         if self.n_waiting:
             lines.append(
                 f"An earlier sheet asked for {self.n_waiting:,} of them, and the table lacks their labels. "
@@ -104,11 +152,14 @@ def select(
     goal: GoalName | None = None,
     baseline: str | None = None,
     candidate: str | None = None,
+    show: Show = "response",
     seed: int = 0,
 ) -> Selection:
     """Draw the next rows to label, favouring those where the judges are unsure.
 
-    Rows that were drawn before and have no label yet are taken first.
+    Rows that were drawn before and that nobody reached are taken first, and skipped ones are asked for again.
+    A view is what a labeler sees: the question, the reference and the response. Each is asked for once, and
+    not at all if it has a label. A comparison passes over the items on which both models' views are equal.
 
     Parameters
     ----------
@@ -116,12 +167,14 @@ def select(
         The score table, with an `item` column. For a later round, the `table` of the last selection with its
         labels added.
     n : int
-        How many responses to draw; for a paired comparison, how many whole items.
+        How many different responses to draw; for a paired comparison, how many whole items.
     goal : {"estimate", "compare"}, optional
         What the labels are for. By default "compare" if the table has two models or you name one.
     baseline, candidate : str, optional
         The model in use, and the new one. If the table has two models and neither is named, the first is the
         baseline.
+    show : {"response", "answer"}, default "response"
+        "answer" shows labelers only the column `answer`, as a grader extracted it, so more views are equal.
     seed : int, default 0
         The seed of every random choice.
 
@@ -146,47 +199,61 @@ def select(
     >>> len(chosen.rows), chosen.table["label_prob"].round(6).unique().tolist()
     (50, [0.25])
     """
-    return select_from(read_scores(table), n, goal, AnalysisOptions.among(locals()))
+    return select_from(read_scores(table), n, goal, AnalysisOptions.among(locals()), show)
 
 
-def select_from(table: pd.DataFrame, n: int, goal: GoalName | None, options: AnalysisOptions) -> Selection:
+def select_from(
+    table: pd.DataFrame, n: int, goal: GoalName | None, options: AnalysisOptions, show: Show = "response"
+) -> Selection:
     """`select`, for a table that `read_scores` returned."""
     n, seed = require_whole("n", n, 1), require_whole("seed", options.seed, 0)
-    recorded, order = Rounds.of(table), _answered_in_order(table)
-    analysed = [*sorted(ANALYSED.intersection(table.columns)), *judge_columns(table)]
-    rows = Candidates.of(table[analysed].take(order).reset_index(drop=True), options)
-    aim = settle_goal(rows, goal)
+    recorded, order, known = Rounds.of(table), _answered_in_order(table), Known.of(table, show)
     rounds = Rounds(*(column[order] for column in vars(recorded).values()))
-    _adopt_labels(rows, rounds, aim)
-    number = int(rounds.number[rows.labeled].max(initial=0)) + 1
-    # The same seed must not give a later round the same random numbers.
-    random = np.random.default_rng([_STREAM, seed, number, int(np.count_nonzero(rounds.number))])
-    unit = renumbered((rows.item if aim.paired else np.arange(len(order)))[aim.scope])
+    analysed = [*sorted(ANALYSED.intersection(table.columns)), *judge_columns(table)]
+    with_units = find_unit(Parts([table]), table.columns.tolist()).assign(table)
+    answered = with_units.filter(dict.fromkeys([*analysed, "cluster"])).take(order).reset_index(drop=True)
+    taken = _taken(answered, rounds)
+    rows = Candidates.of(answered.assign(label=answered["label"].where(taken)), options)
+    aim = settle_goal(rows, goal)
+    adopt_labels(rows, rounds, aim)
+    tied = np.zeros(len(order), bool)
+    if aim.paired and known.view.max() + 1 < len(table):
+        sides = [(table["model"] == model).to_numpy() for model in aim.models]
+        tied = tied_rows(item_codes(table), sides, known.view)[order]
+        if tied.any() and not started_together(rounds.number, taken, [it[order] for it in sides]):
+            notes.warning(_AFRESH)
+            for column in vars(rounds).values():
+                column[aim.scope] = 0
+            taken &= ~aim.scope
+    coming = NextRound(rows, rounds, aim, known[order], taken, tied)
 
-    def units(flags: Bools) -> int:
-        return int(np.count_nonzero(any_of(unit, flags[aim.scope])))
-
-    n_open, n_waiting = units(~rows.labeled), units(~rows.labeled & (rounds.number > 0))
-    if not n_open:
-        raise InputError(
-            "Every response has a label already, so there is nothing to draw. If those are a grader's scores "
-            "and not trusted labels, name their column with --judge-column."
-        )
+    skipped = aim.scope & taken & ~rows.labeled & ~tied
+    n_open, n_waiting = coming.units(coming.open), coming.units(coming.drawn)
+    if not n_open and not skipped.any():
+        raise InputError(_EQUAL if (tied & ~taken).any() else _ALL_LABELED)
     if n > n_open:
         notes.warning(f"Only {counted(n_open, aim.unit)} can still be labeled, not {n:,}. All are drawn.")
-    n = min(n, n_open)
-    informed = _next_round(rows, rounds, aim, unit, n, number, random)
+    n, number = min(n, n_open), coming.number
+    informed = coming.draw(n, seed)
 
     for whole, part in zip(vars(recorded).values(), vars(rounds).values(), strict=True):
         whole[order] = part
+    wanted = np.flatnonzero(skipped | coming.drawn)
+    # Within an item, a labeler must not be able to tell the models by their order.
+    random = np.random.default_rng([seed, number])
+    by_item, by_row = random.permutation(len(order))[rows.item[wanted]], random.permutation(len(wanted))
+    wanted = order[wanted[np.lexsort([by_row, by_item, np.abs(rounds.place[wanted])])]]
+    label = table["label"].to_numpy(float, copy=True)
+    label[wanted] = known.label[wanted]
+    asked = wanted[np.isnan(label[wanted])]
     # Rows that no round covered keep what they had.
-    label_prob = np.where(recorded.after > 0, recorded.after, table.get("label_prob", np.nan))
-    table = table.assign(**recorded.columns(), label_prob=label_prob)
-    asked = random.permutation(np.flatnonzero(aim.scope & ~rows.labeled & (rounds.number > 0)))
-    if aim.paired:  # So that any first part of the rows holds whole items.
-        asked = asked[np.argsort(random.permutation(len(order))[rows.item[asked]], kind="stable")]
+    earlier = np.where(recorded.number < 0, np.nan, table.get("label_prob", np.nan))
+    label_prob = np.where(recorded.after > 0, recorded.after, earlier)
+    table = table.assign(**recorded.columns(), label=label, label_prob=label_prob)
+    if tied.any():
+        table[DRAW_VIEW] = known.fingerprint
     return Selection(
-        rows=table.take(order[asked]),
+        rows=table.take(asked),
         table=table,
         goal=aim.name,
         models=aim.models,
@@ -194,11 +261,24 @@ def select_from(table: pd.DataFrame, n: int, goal: GoalName | None, options: Ana
         unit=aim.unit,
         n_drawn=n,
         n_rows=len(asked),
+        n_views=len(np.unique(known.view[asked])),
+        n_known=len(wanted) - len(asked),
+        n_tied=coming.units(tied),
+        n_skipped=int(np.isnan(label[order[skipped]]).sum()),
         n_waiting=min(n, n_waiting),
         n_left=n_open - n,
         uses_judges=informed,
         seed=int(seed),
+        show=show,
     )
+
+
+def _taken(answered: pd.DataFrame, rounds: Rounds) -> Bools:
+    """The rows that are part of the sample so far. Any other label is merely known."""
+    labeled, pool = answered["label"].notna().to_numpy(), label_pools(answered)
+    reached = rounds.reached(labeled, item_codes(answered), pool, np.ones(len(pool), bool))
+    undrawn = labeled & (rounds.number <= 0) & ~rounds.stray(labeled, pool)
+    return reached | undrawn | ~any_of(pool, ~labeled)[pool]
 
 
 def _answered_in_order(table: pd.DataFrame) -> Ints:
@@ -213,68 +293,3 @@ def _answered_in_order(table: pd.DataFrame) -> Ints:
     if ids.empty:
         raise InputError("The table has no responses to label: it is empty, or every request failed.")
     return ids.sort_values(list(ids.columns)).index.to_numpy()
-
-
-def _adopt_labels(rows: Candidates, rounds: Rounds, aim: Goal) -> None:
-    """Enter in the record the labels that no round asked for."""
-    recorded, labeled = rounds.recorded(rows.pool), rows.labeled
-    stray = rounds.stray(labeled, rows.pool)
-    if stray.any():
-        notes.warning(
-            f"No round drew {counted(stray.sum(), 'labeled row')}. From now on, such a label counts for its "
-            "own row only."
-        )
-    rounds.before[stray] = rounds.after[stray] = 1.0
-    first = ~recorded & any_of(rows.pool, labeled)[rows.pool]
-    for members in rows.pools(first):
-        chances = rows.earlier_chances(members)
-        # With rows at no chance, and no round to give them one, a record would hide the gap from analyses.
-        if chances.all() or aim.scope[members[0]]:
-            rounds.after[members] = chances
-        else:
-            first[members] = False
-    rounds.number[first & labeled] = 1
-    pair = aim.scope
-    if aim.paired and first[pair].all():
-        item = renumbered(rows.item[pair])
-        if not (any_of(item, labeled[pair]) & any_of(item, ~labeled[pair])).any():
-            # The labels came in whole items, so an item has one chance.
-            rounds.after[pair] = group_means(item, rounds.after[pair], item.max() + 1)[item]
-
-
-def _next_round(
-    rows: Candidates, rounds: Rounds, aim: Goal, unit: Ints, n: int, number: int, random: np.random.Generator
-) -> bool:
-    """Record a round of `n` units in `rounds`. Returns whether the judges had a say in it."""
-    scope, size = aim.scope, unit.max() + 1
-    chances = rounds.chances_now(rows.labeled, rows.pool, np.ones(len(scope), bool))
-    variance, informed = rows.residual_variances(scope, chances)
-    now, after, unlabeled = chances[scope], rounds.after[scope], ~rows.labeled[scope]
-    asked = unlabeled & (rounds.number[scope] > 0)
-    waiting = any_of(unit, asked)
-    stratum = np.zeros(size, dtype=np.int64)
-    if not aim.paired:
-        stratum[unit] = rows.pool[scope]
-
-    if n < waiting.sum():
-        share = n / waiting.sum()
-        asked &= draw(share * waiting, stratum, random)[unit]
-        after = now + share * (after - now)
-    elif n > waiting.sum():
-        free = any_of(unit, unlabeled) & ~waiting
-        priority = floored(group_means(unit, _priority(rows, aim, variance)[scope], size))
-        # An item's least chance counts, or a model could be left with none where the other had enough.
-        so_far = np.ones(size)
-        np.minimum.at(so_far, unit, after)
-        chance = round_chances(priority, so_far, free, int(n - waiting.sum()))
-        asked |= unlabeled & draw(chance * free, stratum, random)[unit]
-        after = after + (1 - after) * chance[unit]
-    rounds.before[scope], rounds.after[scope] = now, after
-    rounds.number[scope] = np.where(unlabeled, number * asked, rounds.number[scope])
-    return informed
-
-
-def _priority(rows: Candidates, aim: Goal, variance: Floats) -> Floats:
-    if aim.paired:
-        return rows.for_difference(variance, aim.counted)
-    return rows.for_estimates(variance * aim.counted)

@@ -206,11 +206,17 @@ class Table:
 
 
 def open_table(
-    source: ScoreTable, options: AnalysisOptions, by: Sequence[str] = (), metrics: Sequence[str] = ()
+    source: ScoreTable,
+    options: AnalysisOptions,
+    by: Sequence[str] = (),
+    metrics: Sequence[str] = (),
+    *,
+    views: bool = False,
 ) -> Table:
     """Read and check `source`, keep what its rounds of labeling speak for, and code it.
 
-    `metrics` are the columns that `Table.measuring` may be asked for.
+    `metrics` are the columns that `Table.measuring` may be asked for. With `views`, the frame tells which
+    responses are equal.
     """
     by, covariates, metrics = (
         [standard_name(it) for it in names] for names in (by, options.covariates, metrics)
@@ -231,7 +237,7 @@ def open_table(
             # Select drew from this table on one machine, so it fits on one.
             example, on_dask = gathered(frames), False
     else:
-        example = read_scores(source, bounds=options.bounds, keep=wanted)
+        example = read_scores(source, bounds=options.bounds, keep=[*wanted, *["response_digest"] * views])
         if example.empty:
             raise InputError("The table has no rows.")
         unit = find_unit(Parts([example]), example.columns.tolist())

@@ -1,0 +1,153 @@
+"""Compare two models that are the same on some items: test the others, and scale by their share.
+
+With s the share of items whose views differ, and m the difference on those, the whole difference is s·m.
+Its sign is that of m, so a verdict without a margin is that of the unequal items alone.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from llmeval.analysis.comparison import Comparison
+from llmeval.analysis.table.pair import Pair
+from llmeval.analysis.table.ties import Ties
+from llmeval.arrays import Bounds
+from llmeval.stats.estimator import MIN_LABELED
+from llmeval.text import counted
+
+Test = Callable[[Pair], Comparison]
+# The part of a sequential test's alpha that bounds s, which all rows show and which so needs little.
+_ALPHA_FOR_SHARE = 0.02
+# Without labels, an interval this wide settles nothing, and the plain request for labels is of more use.
+_MOST_UNLABELED_SHARE = 0.5
+_LEAST_LOG_ALPHA = -300.0
+
+
+def compare_with_ties(pair: Pair, test: Test) -> Comparison:
+    """`test`, on the items whose views differ where the table shows which those are."""
+    ties = None if pair.options.assume else Ties.of(pair)
+    if ties is None:
+        return test(pair)
+    rows, bounds = ties.unequal.whole, pair.options.bounds
+    labeled = (rows.having("model", [it]) & ~np.isnan(rows.rows.labels) for it in pair.models)
+    units = min(len(np.unique(rows.rows.units[it])) for it in labeled)
+    if units >= 2:
+        result = _scaled(pair, ties, test, judged=units >= MIN_LABELED)
+    elif bounds and ties.share.value <= _MOST_UNLABELED_SHARE:
+        result = _from_share_alone(pair, ties, bounds[1] - bounds[0])
+    else:
+        return test(Pair.of(ties.unequal) if ties.passed_over and ties.n_unequal else pair)
+    notes = [
+        f"The models are the same on {ties.n_tied:,} of {counted(ties.n_tied + ties.n_unequal, 'item')}, "
+        "where the difference is 0 without a label."
+    ]
+    if ties.n_unshared:
+        notes.append(f"Left out: {counted(ties.n_unshared, 'item')} that only one model has.")
+    return replace(
+        result,
+        **vars(pair.hypothesis),
+        verdict=pair.hypothesis.verdict_for(result.low, result.high),
+        n_labeled=result.n_labeled + ties.n_tied_labeled,
+        n_unlabeled=result.n_unlabeled + ties.n_tied - ties.n_tied_labeled,
+        notes=(*notes, *result.notes),
+    )
+
+
+def _share_limits(pair: Pair, ties: Ties, alpha: float) -> Bounds:
+    if pair.options.sequential:
+        return ties.share.limits_at_any_time(alpha * _ALPHA_FOR_SHARE)
+    return ties.share.limits(alpha / 2 if pair.options.alternative == "two-sided" else alpha)
+
+
+def _p_of_share(pair: Pair, ties: Ties, span: float) -> float:
+    """The least alpha at which too few items differ for the difference to reach the margin."""
+    from scipy.optimize import brentq
+
+    def excess(log_alpha: float) -> float:
+        return _share_limits(pair, ties, math.exp(log_alpha))[1] * span - pair.hypothesis.margin
+
+    most = math.log(0.499)
+    if pair.hypothesis.direction_notes or excess(most) >= 0:
+        return 1.0
+    return 0.0 if excess(_LEAST_LOG_ALPHA) < 0 else math.exp(brentq(excess, _LEAST_LOG_ALPHA, most))
+
+
+def _from_share_alone(pair: Pair, ties: Ties, span: float) -> Comparison:
+    most, alternative = span * _share_limits(pair, ties, pair.options.alpha)[1], pair.options.alternative
+    p_value = _p_of_share(pair, ties, span)
+    note = (
+        f"The others lack labels, and count at their worst: a difference of {span:g}, either way. Draw "
+        "labels with `llmeval select`, and give --bounds if labels can differ by more."
+    )
+    return Comparison(
+        **vars(pair.hypothesis),
+        estimate=0.0,
+        low=-span if alternative == "less" else -most,
+        high=span if alternative == "greater" else most,
+        p_value=p_value,
+        e_value=1 / max(p_value, math.exp(_LEAST_LOG_ALPHA)) if pair.options.sequential else None,
+        verdict="inconclusive",
+        method="equal views",
+        paired=True,
+        n_labeled=0,
+        n_unlabeled=ties.n_unequal,
+        notes=(*[note] * bool(ties.n_unequal), *pair.relevant.left_out),
+        metric=pair.relevant.metric,
+        unit=pair.relevant.unit,
+    )
+
+
+def _scaled(pair: Pair, ties: Ties, test: Test, judged: bool) -> Comparison:
+    options, share = pair.options, ties.share.value
+    if options.sequential:
+        table = ties.unequal.asking(alpha=options.alpha * (1 - _ALPHA_FOR_SHARE))
+    else:
+        table = ties.unequal if judged else ties.unequal.asking(method="labeled-only")
+    found, limits = test(Pair.of(table.asking(margin=0.0))), _share_limits(pair, ties, options.alpha)
+    # Errors in s and m add in squares only if both are sampling errors, from units that do not mix the two.
+    independent = not (options.sequential or found.n_missing or table.unit != "item")
+
+    def factor(end: float, upper: bool) -> float:
+        """What takes an end of the interval for m to that for s·m."""
+        worst = limits[(end > 0) == upper]
+        if not independent or not end or math.isinf(end):
+            return worst
+        reach = math.hypot(share * (end - found.estimate), end * (worst - share))
+        between = (share * found.estimate + (reach if upper else -reach)) / end
+        return min(max(between, min(share, worst)), max(share, worst))
+
+    low = factor(found.low, upper=False) if options.alternative != "less" else 1.0
+    high = factor(found.high, upper=True) if options.alternative != "greater" else 1.0
+    tested, path = found, found.path
+    if options.margin:
+        null = options.margin * (-1 if options.higher_is_better else 1)
+        above = {"greater": True, "less": False}.get(options.alternative, share * found.estimate > null)
+        margin = options.margin / max(low if above else high, 1e-12)
+        span = options.bounds[1] - options.bounds[0] if options.bounds else math.inf
+        if margin < span:
+            tested = test(Pair.of(table.asking(margin=margin)))
+        else:
+            tested = _from_share_alone(pair, ties, span)
+    if path is not None:
+        path = path.assign(
+            estimate=share * path["estimate"],
+            low=path["low"] * np.where(path["low"] > 0, *limits),
+            high=path["high"] * np.where(path["high"] < 0, *limits),
+            log_e_value=(path if tested.path is None else tested.path)["log_e_value"],
+        )
+    se = found.se and math.hypot(
+        share * found.se, found.estimate * math.sqrt(share * (1 - share) / ties.share.n)
+    )
+    return replace(
+        tested if tested.n_labeled else found,
+        estimate=share * found.estimate,
+        low=low * found.low,
+        high=high * found.high,
+        p_value=tested.p_value,
+        e_value=tested.e_value,
+        se=se,
+        effective_labels=found.effective_labels and found.effective_labels / share,
+        path=path,
+    )
