@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from llmeval.arrays import Bounds, Floats, Ints
+from llmeval.arrays import Floats, Ints
 from llmeval.errors import InputError
 from llmeval.sampling.chances import Chances, find_chances
 from llmeval.sampling.series import Rows, Series, totals, weighted_mean
@@ -132,13 +132,9 @@ class Fit:
     def max_residual(self) -> Floats:
         """The size of each core row's `residual` if its label were the lowest, and the highest, possible."""
         known, values = self.calibrator.rows, np.zeros((2, len(self.series.core)))
-        low, high = self.options.bounds or _plausible_range(known.labels)
+        low, high = self.options.bounds or tails.plausible_range(known.labels)
         fitted = self._fitted_labels.clip(low, high)
-        errors = np.array([fitted - low, high - fitted])
-        if self.options.bounds is None:
-            seen = known.labels - fitted
-            errors = np.maximum(errors, [[tails.reach(sign * seen, known.labels)] for sign in (-1, 1)])
-        sizes = self.residual_weight * errors
+        sizes = self.residual_weight * np.array([fitted - low, high - fitted])
         if self.clustered:
             sizes *= _cluster_error_fraction(known, self.residual[self.labeled], sizes, self.units)
         values[:, self.labeled] = sizes
@@ -257,13 +253,6 @@ class Fit:
             rate = inverse.sum() / (len(weight) + self.n_unlabeled) / inverse
             weight = weight * np.sqrt((1 - rate).clip(0))
         return weight
-
-
-def _plausible_range(labels: Floats) -> Bounds:
-    """A scale that nobody stated may go a step beyond the values seen."""
-    values = np.unique(labels)
-    step = np.ptp(values) / max(len(values) - 1, 1)
-    return values[0] - step, values[-1] + step
 
 
 def _cluster_size_ratio(series: Series, labeled: Ints, weight: Floats) -> float:

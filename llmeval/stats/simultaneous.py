@@ -70,12 +70,13 @@ def difference_floors(
     down, up = joint.max_residual[:, 0], joint.max_residual[:, 1]
     squares = (down**2).sum(axis=1)[:, None] + 2 * down @ up.T + (up**2).sum(axis=1)
     unseen = squares / np.maximum(down.sum(axis=1)[:, None] + up.sum(axis=1), np.finfo(float).tiny)
-    if options.bounds and all(len(np.unique(it.calibrator.rows.labels)) > _VERDICTS for it in joint.fits):
-        # Where grades are spread, the residuals allow for the many comparisons. At their z, the room for
-        # unseen errors would put a quarter of 27 items at opposite ends of the scale, for every two models.
+    graded = all(len(np.unique(fit.calibrator.rows.labels)) > _VERDICTS for fit in joint.fits)
+    if options.bounds and graded:
+        # At the z of many comparisons, the room for unseen errors would put a quarter of 27 items at opposite
+        # ends of the scale. On spread grades Student's interval allows for the comparisons in its place.
         unseen *= unseen_share(-NormalDist().inv_cdf(options.tail), count) / unseen_share(z, count)
     variance = _of_differences(joint.covariance)
-    width = half_width(z, seen, unseen, count, residual_variance, variance, joint.at_least_t)
+    width = half_width(z, seen, unseen, count, residual_variance, variance, joint.at_least_t or graded)
 
     least, most = options.for_differences().bounds or (-math.inf, math.inf)
     estimate, shift = np.array([(fit.estimate, fit.shift_if_honest) for fit in joint.fits]).T

@@ -10,17 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from llmeval.arrays import Floats
+from llmeval.arrays import Bounds, Floats
 from llmeval.errors import InputError
 
 # Up to this skewness the score interval covers unaided. Thirty normal values exceed it once in a hundred.
 _MILD_SKEW = 1.0
 # Labels with no more values than this are ratings, which have no tail.
 _SCALE_POINTS = 11
-# A value counts as possible if one in this many samples holds it: with fewer, all would hardly be missed.
-_RARITY = 4
+# A value counts as possible if one in this many samples holds it, to the power of the tail's index: the
+# longer the tail, the more its index is understated by samples that lack its largest values.
+_RARITY = 16
 # The tail ends at this multiple of the largest value seen. A power law says little about what lies further.
-_FURTHEST = 8.0
+_FURTHEST = 16.0
 # Where this many of the largest values lie within this factor, they mark a ceiling, such as a timeout.
 _TOP, _CLOSE = 4, 1.5
 
@@ -34,10 +35,15 @@ class _Tail(NamedTuple):
     has_ceiling: bool
 
 
-def reach(errors: Floats, labels: Floats) -> float:
-    """How far the upper tail of `errors` in predicting `labels` may reach, or 0 if they have no long one."""
-    tail = _upper_tail(errors)
-    return tail.reach if tail and not is_scale(labels) else 0.0
+def plausible_range(labels: Floats) -> Bounds:
+    """A scale that nobody stated may go a step beyond the values seen, or as far as a long tail reaches."""
+    values = np.unique(labels)
+    step = np.ptp(values) / max(len(values) - 1, 1)
+    below, above = (None if is_scale(values) else _upper_tail(it) for it in (-labels, labels))
+    return (
+        min(values[0] - step, -below.reach if below else math.inf),
+        max(values[-1] + step, above.reach if above else -math.inf),
+    )
 
 
 def require_a_mean(labels: Floats) -> None:
@@ -69,6 +75,6 @@ def _upper_tail(values: Floats) -> _Tail | None:
         return None
     index = float(np.log(excess[:count] / excess[count]).mean())
     top_spread = excess[0] / excess[_TOP - 1]
-    log_quantile = math.log(excess[count] / excess[0]) + index * math.log(_RARITY * count)
+    log_quantile = math.log(excess[count] / excess[0]) + index * math.log(_RARITY ** min(index, 2) * count)
     growth = math.exp(np.clip(log_quantile, 0, min(2 * math.log(top_spread), math.log(_FURTHEST))))
     return _Tail(index, count, middle + growth * excess[0], top_spread < _CLOSE)
