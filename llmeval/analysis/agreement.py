@@ -126,7 +126,7 @@ def agreement(table: Tables, *, alpha: float = 0.05) -> Agreement:
     values, units = shared["value"].to_numpy(), shared["unit"].factorize()[0].astype(np.int64)
     wider = ["cluster"] if "cluster" in rows else [it for it in ("task", "item") if it in rows]
     rated = rows.take(shared["at"].to_numpy())
-    clusters = rated.groupby(wider, sort=False).ngroup().to_numpy(np.int64) if wider else units
+    clusters = np.asarray(rated.groupby(wider, sort=False).ngroup() if wider else units, np.int64)
     estimate, low, high = map(float, krippendorff_alpha(values, units, clusters, alpha))
     raters = ratings.groupby("rater")["value"].agg(n_ratings="size", mean="mean")
     numbers = raters.index.get_indexer(pd.Index(shared["rater"]))

@@ -20,7 +20,7 @@ from llmeval.scores.combine import combine
 from llmeval.scores.formats.files import RUN_TABLE, format_of, open_table, table_path
 from llmeval.scores.formats.write import write_table
 from llmeval.scores.load import load_tables
-from llmeval.scores.schema import KNOWN, standard_name
+from llmeval.scores.schema import KNOWN, RATINGS, standard_name
 from llmeval.scores.source import Source
 from llmeval.scores.values import natural_type, parse_numbers
 
@@ -75,7 +75,7 @@ def amend_labels(
         joined = join(table, opened, paths, label_name(sources), correct)
         if out is None:
             return _in_place(paths, sources, layout, table, joined)
-        if from_logs or len(sources) > 1:
+        if from_logs or len(sources) > 1 or _has_rater_rows(sources, table):
             labeled = table.assign(**{name: joined.table[name] for name in joined.columns})
         else:
             changes = _changes(sources[0], _positions(sources, table)[0], table, joined)
@@ -93,6 +93,14 @@ def _in_place(
 ) -> list[Amended]:
     positions = _positions(sources, table)
     all_changes = [_changes(it, at, table, joined) for it, at in zip(sources, positions, strict=True)]
+    if _has_rater_rows(sources, table):
+        if not joined.added["adjudicated"].all():
+            raise InputError(
+                f"{paths[0]} has a row for each rating. Add the new ratings to it as rows, or write a table "
+                "with a row for each response with --out."
+            )
+        # Its cells are the raters' own, so the final word stays in the store, where every reader finds it.
+        joined.added["merged"], all_changes = False, [{} for _ in paths]
     done = []
     for number, (path, rows, changes) in enumerate(zip(paths, positions, all_changes, strict=True)):
         views = [
@@ -114,6 +122,10 @@ def _in_place(
     return done
 
 
+def _has_rater_rows(sources: Sequence[Source], table: pd.DataFrame) -> bool:
+    return RATINGS in table and any("rater" in it.frame for it in sources)
+
+
 def _positions(sources: Sequence[Source], table: pd.DataFrame) -> list[Ints]:
     """Where the combined table has each source's rows, duplicates included."""
     ends = np.cumsum([len(it.frame) for it in sources])
@@ -132,11 +144,6 @@ def _changes(source: Source, at: Ints, table: pd.DataFrame, joined: Joined) -> C
     changes = {}
     for column in joined.columns:
         changed = _changed(table, joined, column)[at]
-        if "rater" in source.frame and pd.Series(at[changed]).duplicated().any():
-            raise InputError(
-                f"{source.name} has a row for each rater, whose ratings this would overwrite. Add the new "
-                "ratings to it as rows, with true in a column named adjudicated for those that are final."
-            )
         values = joined.table[column].to_numpy()[at][changed]
         changes[source.written_as.get(column, column)] = numbers_by_row(source.frame.index[changed], values)
     return changes

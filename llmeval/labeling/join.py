@@ -90,6 +90,8 @@ def join(
     replace: bool = False,
 ) -> Joined:
     stored = stored_ratings(paths)
+    if folded(label) != "label" and KNOWN_LABEL in table:  # It holds the labels of another criterion.
+        table = table.drop(columns=KNOWN_LABEL)
     if not sheets and stored.empty:
         return Joined(table, [], stored, stored, stored)
     if sheets:
@@ -140,7 +142,10 @@ def _of_sheets(
 
 def _is_copied(table: pd.DataFrame, sheet: Sheet, column: str) -> bool:
     """A sheet made from the table's rows brings its other numbers along, such as a cost."""
-    return "key" not in sheet.frame and column in table and bool(table[column].notna().all())
+    if "key" in sheet.frame or column not in table:
+        return False
+    filled, unlabeled = table[column].notna(), table["label"].isna()
+    return bool(filled.all() or (sheet.frame["label"].count() and filled[unlabeled].mean() > 0.5))
 
 
 def _of_column(pool: Rows, sheet: Sheet, lines: pd.DataFrame, column: str, rater: str) -> pd.DataFrame:
@@ -241,7 +246,7 @@ class _Criterion:
         held = self._held()
         self._refuse_contradictions(ratings[ratings["line"] >= 0])
         old = _own_pairs(self.pool, ratings[ratings["sheet"] < 0])
-        ours = self._follow_ratings(old, held)
+        ours = self._follow_ratings(old, held) | self._overruled(old)
         # Without texts, only the label in the cell shows that the row is still the one that was rated.
         outdated = old[~old["seen"] & ~ours[old["at"]]]
         old, ratings = old.drop(outdated.index), ratings.drop(outdated["rating"])
@@ -249,6 +254,7 @@ class _Criterion:
         pairs = _own_pairs(self.pool, ratings)
         labels = _labels_of(pairs, len(table))
 
+        ours |= self._overruled(pairs)
         wanted = pairs.merge(asked, on=["sheet", "line", "at"])
         self._check(wanted, old, held, ours, labels)
         self._note_failed(asked.merge(ratings[["sheet", "line"]]))
@@ -292,6 +298,11 @@ class _Criterion:
         cells = held[old["at"]]
         earlier = np.isclose(cells, old["label"]) | np.isclose(cells, running)
         return self._marks(old["at"][earlier]) | np.isclose(held, _labels_of(old, len(held)))
+
+    def _overruled(self, pairs: pd.DataFrame) -> Bools:
+        """The adjudicated rows among those whose label is the mean of ratings that the table itself holds."""
+        pooled = self.pool.table.reindex(columns=[RATINGS])[RATINGS].notna().to_numpy()
+        return self._marks(pairs["at"][pairs["adjudicated"]]) & pooled
 
     def _with_corrections(self, ratings: pd.DataFrame, old: pd.DataFrame) -> pd.DataFrame:
         """With `replace`, a differing label overrules the stored ratings, unless it mends its rater's own."""

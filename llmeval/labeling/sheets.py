@@ -168,7 +168,8 @@ def write_sheet(
 
 def _item_numbers(rows: pd.DataFrame) -> Ints:
     require_items(rows)
-    return rows.groupby([it for it in ("task", "item") if it in rows], sort=False).ngroup().to_numpy(np.int64)
+    items = rows.groupby([it for it in ("task", "item") if it in rows], sort=False)
+    return np.asarray(items.ngroup(), np.int64)
 
 
 def _random_order(rows: pd.DataFrame, seed: int) -> Ints:
@@ -261,9 +262,12 @@ def open_sheet(given: TableLike, mapped: Mapping[str, str] | None = None) -> She
 def _criteria(sheet: Sheet, controls: Sequence[str] | None) -> list[str]:
     """`label`, and the further columns that hold scores. On a sheet of ours, a few slips are no excuse."""
     frame, keyed = sheet.frame, "key" in sheet.frame.columns
+    unlabeled = frame["label"].isna() if "label" in frame.columns else pd.Series(False, frame.index)
+    # In a copy of a table with a few labels, numbers on the unlabeled rows are data, such as a cost.
+    sparse = not keyed and 0.5 < unlabeled.mean() < 1
     further = []
     for name in filter(is_criterion_name, frame.columns if controls is None else controls):
-        if name in frame.columns:
+        if name in frame.columns and not (sparse and frame[name][unlabeled].notna().mean() > 0.5):
             values, unreadable = parse_numbers(frame[name])
             readable = np.count_nonzero(~np.isnan(values))
             if unreadable.sum() <= readable * keyed and (readable or "label" not in frame.columns):

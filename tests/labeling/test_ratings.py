@@ -74,6 +74,26 @@ def test_replace_mends_ones_own_rating_and_overrules_others(cli, path):
     assert column(path) == [0.5, 1, 1, -1]
 
 
+@pytest.mark.parametrize("texts", [{}, {"prompt": [*"ppqq"], "response": "Yes"}])
+def test_a_table_with_a_row_for_each_rater_is_adjudicated_and_stays(cli, tmp_path, texts):
+    rows = pd.DataFrame({"item": [1, 1, 2, 2], "rater": [*"abab"], "label": [1, 0, 1, 1]} | texts)
+    write_table(rows, table := tmp_path / "rated.csv")
+    before, final = table.read_bytes(), tmp_path / "final.csv"
+    cli("agreement", table, "--out", final)
+    write_table(pd.read_csv(final).assign(label=0), final)
+    for _ in range(2):
+        assert cli("add-labels", table, final).status == 0
+        assert column(table, keep=()) == [0, 1] and table.read_bytes() == before
+    assert agreement(table).n_ratings == 4
+
+
+def test_a_copy_of_the_table_brings_no_criteria_along():
+    rows = pd.DataFrame({"item": range(5), "judge": 1, "cost": [1, 2, 3, 4, None]})
+    for labels in ([1, None, None, None, None], [1, 0, 1, 0, None]):
+        table = read_scores(rows, labels=rows.assign(label=labels, cost=rows["cost"] + 1))
+        assert table["cost"].equals(rows["cost"]) and table["label"].equals(pd.Series(labels, dtype=float))
+
+
 def test_out_takes_the_ratings_along(cli, path):
     cli("add-labels", path, rated(path, "ann.csv", label=[1, 1, 0]))
     cli(
