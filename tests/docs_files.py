@@ -46,6 +46,9 @@ def _demo(_):
 def _sheets(_):
     scores(0).to_csv("scores.csv", index=False)
     labels = scores(30).dropna()[["task", "item", "model", "label"]]
+    for day, (_, run) in zip(("tue", "mon"), scores(200).groupby("model"), strict=True):
+        Path("runs", day).mkdir(parents=True)
+        run.assign(model="small").to_parquet(f"runs/{day}/scores.parquet")
     labels[:20].to_excel("filled.xlsx", index=False)
     labels[20:40].to_csv("a.csv", index=False)
     labels[40:].to_json("b.json", orient="records")
