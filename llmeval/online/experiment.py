@@ -276,12 +276,12 @@ class ABTest:
         Returns
         -------
         list of LabelRequest
-            Each with its `id`, `task`, `item`, `model` and `texts`, in the order drawn, but for a shuffle of
+            Each with its `id`, `step`, `task`, `item`, `model` and `texts`, in the order drawn, but for a shuffle of
             the models within each block.
         """
         return self._requests(in_blind_order(self._ledger.pending(unless_skipped_by=rater))[:n])
 
-    def rate(self, id: int, label: float, rater: str = "") -> None:
+    def rate(self, id: int, label: float, rater: str = "", comment: str = "") -> None:
         """Store one rating. It replaces this rater's earlier one; several raters' ratings are averaged.
 
         Parameters
@@ -292,13 +292,15 @@ class ABTest:
             Within the experiment's bounds.
         rater : str, optional
             Who gave it.
+        comment : str, optional
+            Kept with the rating, and shown by `table`.
         """
         low, high = label_bounds(self.design)
         if not isinstance(label, Real) or not low <= label <= high:
             raise InputError(f"A label is a number from {low:g} to {high:g}, not {label!r}.")
-        self._ledger.label([Rating(self._requested(id), float(label), rater)], revert=True)
+        self._ledger.label([Rating(self._requested(id), float(label), rater, comment=comment)], revert=True)
 
-    def skip(self, id: int, rater: str = "") -> None:
+    def skip(self, id: int, rater: str = "", comment: str = "") -> None:
         """Record that a rater saw a request and gave no label. It counts at its worst until someone does.
 
         Parameters
@@ -307,8 +309,10 @@ class ABTest:
             The request's, from `queue`.
         rater : str, optional
             Who skipped it.
+        comment : str, optional
+            Why.
         """
-        self._ledger.skip(self._requested(id), rater)
+        self._ledger.skip(self._requested(id), rater, comment)
 
     def _requested(self, id: int) -> int:
         row = require_whole("A request's id", id, 1, _LARGEST_ID)

@@ -189,6 +189,9 @@ def score_table(now: Snapshot) -> pd.DataFrame:
         db.execute("SELECT row, label FROM labels WHERE kind = 'unrequested' ORDER BY id")
     ):
         table["unrequested_label"] = pd.Series(unrequested)
+    query = "SELECT row, group_concat(comment, char(10)) FROM labels WHERE comment != '' GROUP BY row"
+    if comments := dict(db.execute(query)):
+        table["label_comment"] = pd.Series(comments)
     return table
 
 

@@ -122,7 +122,7 @@ class Ledger:
         with self.store.reading() as db:
             found = db.execute(query).fetchall()
             logs = ratings.entries_of(db, [row for _, row in found] if unless_skipped_by is not None else [])
-        return [it for it in found if Entry(it[1], None, "skip", unless_skipped_by or "") not in logs[it[1]]]
+        return [it for it in found if not ratings.has_skipped(logs[it[1]], unless_skipped_by)]
 
     def require_requested(self, row: int) -> None:
         with self.store.reading() as db:
@@ -135,10 +135,10 @@ class Ledger:
         with self._event(weighs=answering) as db:
             return ratings.record(db, given, answering, revert, overrule)
 
-    def skip(self, row: int, rater: str) -> None:
+    def skip(self, row: int, rater: str, comment: str = "") -> None:
         with self._event() as db:
-            if (entry := Entry(row, None, "skip", rater)) not in ratings.entries_of(db, [row])[row]:
-                ratings.append(db, [entry])
+            if not ratings.has_skipped(ratings.entries_of(db, [row])[row], rater):
+                ratings.append(db, [Entry(row, None, "skip", rater, comment)])
 
     def undo(self, rater: str) -> int | None:
         with self._event(weighs=True) as db:
@@ -180,7 +180,7 @@ class Ledger:
                         "SELECT asked, blocks FROM draws WHERE id = ?", [event[2]]
                     ).fetchone()
                     again.request(asked or blocks, None if asked else blocks)
-                query = "SELECT row, label, kind, rater FROM labels WHERE id > ? AND id <= ? ORDER BY id"
+                query = f"SELECT {', '.join(Entry._fields)} FROM labels WHERE id > ? AND id <= ? ORDER BY id"
                 if entries := list(map(Entry._make, db.execute(query, (done[3], event[3])))):
                     with again._event(weighs=True) as copy:
                         ratings.append(copy, entries)

@@ -20,7 +20,7 @@ INSERT INTO requests
     SELECT request.id, bet.id, 1 - request.id % 2, row, scores, iif(request.id % 2, NULL, frozen), 0, label,
         first_label
     FROM old_requests request JOIN old_bets bet ON bet.id = (request.id + 1) / 2;
-INSERT INTO labels SELECT *, '' FROM old_labels;
+INSERT INTO labels SELECT *, '', '' FROM old_labels;
 INSERT INTO verdicts SELECT *, 1 FROM old_verdicts
 """
 

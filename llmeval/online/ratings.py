@@ -19,6 +19,7 @@ class Entry(NamedTuple):
     label: float | None
     kind: Kind
     rater: str
+    comment: str = ""
 
 
 class Rating(NamedTuple):
@@ -28,6 +29,7 @@ class Rating(NamedTuple):
     label: float
     rater: str = ""
     named: bool = True
+    comment: str = ""
 
 
 def _without_undone(entries: Iterable[Entry]) -> list[Entry]:
@@ -46,13 +48,15 @@ def _can_undo(entry: Entry, rater: str) -> bool:
 
 def entries_of(db: sqlite3.Connection, rows: Iterable[int]) -> dict[int, list[Entry]]:
     """Each row's entries that were not undone, the latest last."""
-    query = (
-        "SELECT row, label, kind, rater FROM labels WHERE row IN (SELECT value FROM json_each(?)) ORDER BY id"
-    )
+    query = "SELECT row, label, kind, rater, comment FROM labels WHERE row IN (SELECT value FROM json_each(?)) ORDER BY id"
     found = defaultdict(list)
     for entry in map(Entry._make, db.execute(query, [json.dumps(list(rows))])):
         found[entry.row].append(entry)
     return defaultdict(list, {row: _without_undone(entries) for row, entries in found.items()})
+
+
+def has_skipped(entries: Iterable[Entry], rater: str | None) -> bool:
+    return any(it.kind == "skip" and it.rater == rater for it in entries)
 
 
 def _present(entries: Iterable[Entry]) -> dict[str, float]:
@@ -65,7 +69,7 @@ def _present(entries: Iterable[Entry]) -> dict[str, float]:
 
 def append(db: sqlite3.Connection, entries: Sequence[Entry]) -> None:
     """Log the entries, and bring their requests up to date."""
-    db.executemany("INSERT INTO labels VALUES (NULL, ?, ?, ?, ?)", entries)
+    db.executemany("INSERT INTO labels VALUES (NULL, ?, ?, ?, ?, ?)", entries)
     db.executemany(
         "UPDATE steps SET written_off = 1 WHERE id = (SELECT step FROM requests WHERE row = ?)",
         [(it.row,) for it in entries if it.kind == "write-off"],
@@ -90,7 +94,7 @@ def record(
         WHERE row IN (SELECT value FROM json_each(?)) AND NOT failed AND NOT written_off"""
     requested = {row for (row,) in db.execute(query, [json.dumps(rows)])} if answering else set()
     logs, kinds, news = entries_of(db, rows), Counter[str](), []
-    for row, label, rater, named in ratings:
+    for row, label, rater, named, comment in ratings:
         rated = [it for it in logs[row] if it.kind in _RATINGS]
         present = _present(rated)
         kind: Kind
@@ -110,7 +114,7 @@ def record(
             kinds["repeat" if same else "outdated"] += 1
             continue
         kinds["second" if kind == "answer" and present else kind] += 1
-        news.append(Entry(row, label, kind, rater))
+        news.append(Entry(row, label, kind, rater, comment))
         logs[row].append(news[-1])
     append(db, news)
     return kinds
@@ -119,7 +123,7 @@ def record(
 def last_of(db: sqlite3.Connection, rater: str) -> int | None:
     """The row of the rater's last rating or skip that still stands."""
     undone: Counter[int] = Counter()
-    query = "SELECT row, label, kind, rater FROM labels WHERE rater = ? ORDER BY id DESC"
+    query = "SELECT row, label, kind, rater, comment FROM labels WHERE rater = ? ORDER BY id DESC"
     for entry in map(Entry._make, db.execute(query, [rater])):
         if _can_undo(entry, rater) and not undone[entry.row]:
             return entry.row

@@ -18,10 +18,11 @@ class LabelRequest:
     """A response that awaits its label. Show a rater only the `texts`, and keep `id` to answer with.
 
     `texts` holds whichever of prompt, question, reference and response the row has. `task` is None if the
-    rows have no such column.
+    rows have no such column. The requests of one `step` were drawn together, one for each model.
     """
 
     id: int
+    step: int
     task: str | None
     item: str
     model: str
@@ -29,14 +30,13 @@ class LabelRequest:
 
 
 def requests_for(db: sqlite3.Connection, design: Design, rows: Sequence[int]) -> list[LabelRequest]:
-    query = (
-        f"SELECT id, task, item, model, details FROM {STORED} WHERE id IN (SELECT value FROM json_each(?))"
-    )
+    query = f"""SELECT row, step, task, item, stored.model, details FROM requests
+        CROSS JOIN {STORED} stored ON stored.id = row WHERE row IN (SELECT value FROM json_each(?))"""
     found = {}
-    for row, task, item, model, text in db.execute(query, [json.dumps(rows)]):
+    for row, step, task, item, model, text in db.execute(query, [json.dumps(rows)]):
         details = json.loads(text)
         texts = {name: details[name] for name in SHOWN if name in details}
-        found[row] = LabelRequest(row, task or None, item, design.arms[model], texts)
+        found[row] = LabelRequest(row, step, task or None, item, design.arms[model], texts)
     return [found[row] for row in rows]
 
 

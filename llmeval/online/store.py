@@ -1,7 +1,8 @@
 """The SQLite database of an experiment. docs/guide-online.md describes its tables.
 
-It uses a rollback journal and not WAL. Before SQLite 3.51.3, two connections that write to one WAL database
-can corrupt it (the "WAL-reset bug"), and WAL needs a writable folder even to read.
+Before SQLite 3.51.3, a connection that writes to a WAL database while another checkpoints it can corrupt it
+(the "WAL-reset bug"). SQLite checkpoints just after a commit, when it has let the next writer in. So writers
+also hold a lock of our own until their commit has returned.
 """
 
 import itertools
@@ -16,6 +17,7 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
 from llmeval.errors import InputError
+from llmeval.guard import locked
 from llmeval.online.migration import FORMAT_1_TABLES, copy_format_1
 
 FORMAT_VERSION = 2
@@ -50,7 +52,8 @@ CREATE TABLE requests (
     scores BLOB NOT NULL, frozen BLOB, failed INTEGER NOT NULL, label REAL, uncorrected REAL
 );
 CREATE TABLE labels (
-    id INTEGER PRIMARY KEY, row INTEGER NOT NULL, label REAL, kind TEXT NOT NULL, rater TEXT NOT NULL
+    id INTEGER PRIMARY KEY, row INTEGER NOT NULL, label REAL, kind TEXT NOT NULL, rater TEXT NOT NULL,
+    comment TEXT NOT NULL
 );
 CREATE INDEX labels_by_row ON labels (row);
 CREATE INDEX unrequested_labels ON labels (row) WHERE kind = 'unrequested';
@@ -78,13 +81,6 @@ def _writable(path: Path) -> bool:
     return os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK)
 
 
-def _read_only_options(path: Path) -> str:
-    """Format 1 used WAL. With no log beside it, such a file is whole and in use by nobody."""
-    with path.open("rb") as file:
-        in_wal_mode = file.read(19)[18:] == b"\2"
-    return "immutable=1" if in_wal_mode and not Path(f"{path}-wal").exists() else "mode=ro"
-
-
 def _keep_copy(path: Path) -> Path:
     """Copy through SQLite, since closing the file by other means would drop this process's locks on it."""
     names = (Path(f"{path}.format1{f'-{number}' * (number > 1)}") for number in itertools.count(1))
@@ -98,20 +94,26 @@ def _keep_copy(path: Path) -> Path:
 class ExperimentStore:
     """One connection, whose transactions are whole, durable, and safe beside other processes and threads."""
 
-    def __init__(self, path: Path | None, options: str = "") -> None:
+    def __init__(self, path: Path | None, read_only: bool = False) -> None:
         self.name = "The experiment" if path is None else str(path)
-        self._read_only = False
+        self._path, self._read_only = path and path.resolve(), read_only
         self._lock = threading.RLock()
+        self._connect()
+
+    def _connect(self) -> None:
+        """WAL makes files beside the database even to read it. Where it cannot, and there is no log, the file
+        is whole and nobody has it open, so it is read as it stands."""
+        address, self._as_of = ":memory:", None
+        if self._path is not None:
+            if self._read_only and not Path(f"{self._path}-wal").exists():
+                self._as_of = self._path.stat().st_mtime_ns
+            address = self._path.as_uri() + ("?immutable=1" if self._as_of else "?mode=ro" * self._read_only)
         with self._explained():
             self._db = sqlite3.connect(
-                ":memory:" if path is None else f"{path.absolute().as_uri()}?{options}",
-                uri=True,
-                timeout=_WAIT_SECONDS,
-                isolation_level=None,
-                check_same_thread=False,
+                address, uri=True, timeout=_WAIT_SECONDS, isolation_level=None, check_same_thread=False
             )
             self.close = weakref.finalize(self, self._db.close)
-            self._db.execute("PRAGMA synchronous = EXTRA")  # Also syncs the journal's removal.
+            self._db.execute("PRAGMA synchronous = FULL")
             self._db.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
 
     @classmethod
@@ -127,6 +129,7 @@ class ExperimentStore:
         with store._explained():
             # Random ids touch most of a large index, which larger pages write back in fewer calls.
             store._db.execute("PRAGMA page_size = 16384")
+            store._db.execute("PRAGMA journal_mode = WAL")
         with store.writing() as db:
             if db.execute("SELECT 1 FROM sqlite_master").fetchone():
                 raise taken
@@ -139,7 +142,7 @@ class ExperimentStore:
         if not path.is_file():
             raise InputError(f"There is no experiment at {path}. Start one with `llmeval ab new`.")
         writable = _writable(path)
-        store = cls(path, "" if writable else _read_only_options(path))
+        store = cls(path, read_only=not writable)
         with store.reading() as db:
             application, version = db.execute(
                 "SELECT * FROM pragma_application_id, pragma_user_version"
@@ -163,14 +166,6 @@ class ExperimentStore:
 
     def _migrate(self, path: Path | None) -> None:
         """Bring format 1 up to date in one transaction, after copying its file."""
-        with self._explained():
-            try:
-                self._db.execute("PRAGMA journal_mode = DELETE")
-            except sqlite3.OperationalError as error:
-                raise InputError(
-                    f"{path} needs converting to a newer format, but {error}. Stop the other programs that "
-                    "have it open, and try again."
-                ) from None
         with self.writing() as db:
             if db.execute("PRAGMA user_version").fetchone()[0] == FORMAT_VERSION:
                 return  # Another process came first.
@@ -194,24 +189,29 @@ class ExperimentStore:
             ) from None
 
     @contextmanager
-    def _transaction(self, begin: str) -> Iterator[sqlite3.Connection]:
+    def _transaction(self, writes: bool) -> Iterator[sqlite3.Connection]:
         with self._lock, self._explained():
             if self._db.in_transaction:
                 yield self._db
                 return
-            with self._db:
-                self._db.execute(begin)
+            if self._as_of:  # Such a connection would miss what has been written since.
+                self.close()
+                self._connect()
+            with locked(*[self._path] if writes and self._path else []), self._db:
+                self._db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
                 yield self._db
+            if self._path and self._as_of and self._as_of != self._path.stat().st_mtime_ns:
+                raise InputError(f"{self.name} was written to while it was being read. Try again.")
 
     def reading(self) -> AbstractContextManager[sqlite3.Connection]:
-        return self._transaction("BEGIN")
+        return self._transaction(writes=False)
 
     def writing(self) -> AbstractContextManager[sqlite3.Connection]:
         if self._read_only:
             raise InputError(
                 f"{self.name} or its folder is read-only. Make both writable, or work on a copy."
             )
-        return self._transaction("BEGIN IMMEDIATE")
+        return self._transaction(writes=True)
 
 
 def last_id(db: sqlite3.Connection, table: str) -> int:

@@ -33,7 +33,8 @@ def test_ratings_are_averaged_changed_and_taken_back(ab):
 
 def test_a_skipped_request_goes_to_someone_else_and_cannot_be_written_off(ab):
     first = ab.queue()[0]
-    ab.skip(first.id, "ann")
+    ab.skip(first.id, "ann", "Not my field.")
+    assert ab.table(every_row=True)["label_comment"].dropna().tolist() == ["Not my field."]
     assert first not in ab.queue("ann") and ab.queue("bob")[0] == first
     assert (ab.write_off(ab.pending()), ab.write_off(), ab.status().pending) == (18, 0, 1)
     assert ab.undo("ann") == first == ab.queue("ann")[0]

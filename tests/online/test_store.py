@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from filelock import FileLock, Timeout
 
 from llmeval import ABTest, InputError
 
@@ -94,7 +95,7 @@ def test_format_1_is_converted_beside_a_copy_and_can_go_on(format_1):
     before = dump(format_1)
     ab = ABTest.open(format_1)
     status = ab.status()
-    assert dump(f"{format_1}.format1") == (before[0], (1, "delete")) and dump(format_1)[1] == (2, "delete")
+    assert dump(f"{format_1}.format1") == before and dump(format_1)[1] == (2, "wal")
     assert [it.verdict for it in status.history] == ["better"] and ab.replay().status() == status
     assert ab.label(ab.pending().assign(label=1)) == 6
     more = (
@@ -104,7 +105,7 @@ def test_format_1_is_converted_beside_a_copy_and_can_go_on(format_1):
     )
     assert ab.add(more) == 3000 and ab.label(ab.request(5).assign(label=1)) == 10
     assert ab.status().pending == 0 and ab.replay().status() == ab.status() == ABTest.open(format_1).status()
-    assert len(list(format_1.parent.iterdir())) == 2
+    assert len(list(format_1.parent.glob("*.format1*"))) == 1
 
 
 def test_a_conversion_that_fails_changes_nothing(format_1, monkeypatch):
@@ -128,3 +129,31 @@ def test_a_read_only_folder_can_be_read_and_is_left_alone(format_1, converted, m
     with pytest.raises(InputError, match="read-only"):
         ab.request(1)
     assert {it: it.read_bytes() for it in format_1.parent.iterdir()} == before
+
+
+def test_a_read_only_reader_sees_later_writes(tmp_path, monkeypatch):
+    ABTest("old", "new", path=tmp_path / "ab.db").close()
+    with monkeypatch.context() as patched:
+        patched.setattr("os.access", lambda *_: False)
+        reader = ABTest.open(tmp_path / "ab.db")
+    assert reader.status().n_unlabeled == 0
+    writer = ABTest.open(tmp_path / "ab.db")
+    writer.add([{"item": 1, "model": "old"}, {"item": 1, "model": "new"}])
+    assert reader.status().n_unlabeled == 1
+
+
+def test_no_other_writer_gets_in_before_a_commit_has_returned(tmp_path):
+    ab, held = ABTest("old", "new", path=tmp_path / "ab.db"), []
+
+    def try_the_lock(statement):
+        if statement == "COMMIT":
+            try:
+                with FileLock(tmp_path / ".ab.db.lock", timeout=0):
+                    held.append(False)
+            except Timeout:
+                held.append(True)
+
+    with ab._ledger.store.reading() as db:
+        db.set_trace_callback(try_the_lock)
+    ab.add([{"item": 1, "model": "old"}])
+    assert held == [False, True]  # Readers take no lock.
