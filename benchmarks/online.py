@@ -1,14 +1,17 @@
-"""The live experiment: false wins, labels needed, and the store's speed.
+"""The live experiment: false verdicts, labels needed, and speed.
 
-    python benchmarks/online.py [validity | labels | unpaired | store] [RUNS, or ROWS for store]
+    python benchmarks/online.py PART [RUNS, or ROWS for store] [CASE ...]
 
-The false-win runs drive `Ledger`, which is all of `ABTest` but its DataFrames, on a store in memory.
+PART is validity, labels, unpaired, savings, widths, store or ingest. The simulations drive `Ledger`,
+which is all of `ABTest` but its DataFrames, on a store in memory.
 """
 
+import logging
 import sys
 import tempfile
 import time
 import uuid
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +21,6 @@ from sequential import (
     ALPHA,
     GAP,
     ITEMS_PER_LABEL,
-    ONE_SIDED,
     equal_models,
     labels_alone,
     math_r1,
@@ -27,39 +29,69 @@ from sequential import (
     resampled,
 )
 
+import llmeval
 from llmeval import ABTest
-from llmeval.analysis.sequential.evidence import Evidence
-from llmeval.betting.live import FROZEN, draw_paired, draw_unpaired, settle
-from llmeval.online.ledger import Design, Ledger
+from llmeval.online.ratings import Rating
 from llmeval.online.traffic import Delivery
+
+real_items = cache(math_r1)
 
 
 class Simulation:
-    """An experiment whose true labels are known. Rows get ids from 1, in the order added."""
+    """An experiment whose true labels are known, and at which someone looks after each batch of labels."""
 
-    def __init__(self, seed, paired=True, items_per_label=4):
-        settings = {"paired": paired, "items_per_label": items_per_label, "seed": seed}
-        self.ledger = Ledger.create(
-            Design(baseline="old", candidate="new", alternative="greater", **settings)
+    def __init__(self, seed, candidates="new", **settings):
+        settings = {"items_per_label": 4, "alternative": "greater", "seed": seed} | settings
+        self.test = ABTest("old", candidates, **settings)
+        self.ledger, self.truth, self.model = self.test._ledger, [None], [None]
+        self.n_labels = 0
+
+    def add(self, labels, scores, served=None, arrived=None, user=None, failed=None, **measures):
+        """Arrays are by item and model, or by item. `served` is each item's one model in split traffic."""
+        (n, arms), first = labels.shape, len(self.truth)
+        rows = np.arange(arms * n) if served is None else arms * np.arange(n) + served
+        rows = rows if arrived is None else rows[arrived.ravel()[rows]]
+        columns = [
+            [f'"{name}":{it}' for it in values.ravel()[rows].tolist()] for name, values in measures.items()
+        ]
+        delivery = Delivery(
+            [f"{first:09}-{item:07}" for item in (rows // arms).tolist()],
+            rows % arms,
+            ["judge"],
+            scores.reshape(-1, 1)[rows],
+            details=[f"{{{','.join(it)}}}" for it in zip(*columns, strict=True)] or None,
+            users={} if user is None else {"user_id": user[rows // arms].astype(str).tolist()},
+            failed=None if failed is None else failed.ravel()[rows].tolist(),
         )
-        self.truth, self.model = [None], [None]
-
-    def add(self, labels, scores, to_candidate=None):
-        n, first = len(labels), len(self.truth)
-        rows = np.arange(2 * n) if to_candidate is None else 2 * np.arange(n) + to_candidate
-        items = [f"{item:09}" for item in (first + rows // 2).tolist()]
-        self.ledger.add(Delivery(items, rows % 2, ["judge"], scores.reshape(-1, 1)[rows]))
+        self.ledger.add(delivery)
         self.truth += labels.ravel()[rows].tolist()
-        self.model += (rows % 2).tolist()
+        self.model += (rows % arms).tolist()
 
     def label(self, rows):
-        self.ledger.label([(row, self.truth[row]) for row in rows])
+        self.ledger.label([Rating(row, self.truth[row]) for row in rows])
+        self.n_labels += len(rows)
 
-    def has_won(self):
-        """A label can only add to the evidence, which is the best of all prefixes, so a win that a look after
-        any single label would have shown is on record once its batch is in."""
+    def buy(self, *sizes):
+        for size in sizes:
+            self.label(self.ledger.request(size))
+        return self
+
+    def had(self, *verdicts):
         with self.ledger.store.reading() as db:
-            return bool(db.execute("SELECT 1 FROM verdicts WHERE verdict = 'better'").fetchone())
+            return any(it in verdicts for (it,) in db.execute("SELECT verdict FROM verdicts"))
+
+
+def real_models(rng, n, gap=0.0, task="MATH"):
+    """Items of math_r1, with the models swapped on just enough of them to leave this gap."""
+    items = next(it for name, it in real_items().items() if name.lower() == task.lower())
+    drawn, real = items[rng.integers(len(items), size=n)], (items[:, 1] - items[:, 0]).mean()
+    swapped = rng.random(n) < (1 - gap / real) / 2
+    drawn[swapped] = drawn[swapped][:, [1, 0, 3, 2]]
+    return drawn[:, :2], drawn[:, 2:]
+
+
+def with_gap(rng, n, gap):
+    return equal_models(rng, n, np.array([0.6, 0.6 + gap]))
 
 
 def wrong_answers_come_late_or_never(seed, rng):
@@ -72,7 +104,7 @@ def wrong_answers_come_late_or_never(seed, rng):
         test.label([row for row in rows if row not in wrong] + held * ever)
         held = wrong
     test.label(held * ever)
-    return test
+    return test.had("better")
 
 
 def mix_and_split_drift_together(seed, rng):
@@ -80,9 +112,7 @@ def mix_and_split_drift_together(seed, rng):
     test = Simulation(seed, paired=False, items_per_label=5)
     share = np.repeat([0.1, 0.25, 0.5, 0.75, 0.9], rng.multinomial(1500, [0.2] * 5))
     test.add(*equal_models(rng, 1500, share[:, None]), rng.random(1500) < share)
-    for _ in range(3):
-        test.label(test.ledger.request(50))
-    return test
+    return test.buy(*[25] * 6).had("better")
 
 
 def requests_follow_good_scores(seed, rng):
@@ -91,71 +121,256 @@ def requests_follow_good_scores(seed, rng):
         labels, scores = equal_models(rng, size)
         test.add(labels, scores)
         if scores[:, 1].mean() > scores[:, 0].mean():
-            test.label(test.ledger.request(100))
-    return test
+            test.buy(100)
+    return test.had("better")
 
 
 def judge_favours_the_candidate(seed, rng):
     test, (labels, scores) = Simulation(seed), equal_models(rng, 600)
     scores[rng.random(600) < 0.5, 1] = 1
     test.add(labels, scores)
-    for size in (20, 50, 80):
-        test.label(test.ledger.request(size))
+    return test.buy(20, 20, 30, 30, 50).had("better")
+
+
+def sorted_traffic(rng, n):
+    """The candidate gains 0.15 on the first quarter, and loses 0.04 overall."""
+    return real_models(rng, n // 4, 0.15, "GSM8K"), real_models(rng, 3 * n // 4, -0.31 / 3, "GSM8K")
+
+
+def one_delivery_sorted_by_task(seed, rng):
+    test = Simulation(seed)
+    test.add(*map(np.concatenate, zip(*sorted_traffic(rng, 4000), strict=True)))
+    return test.buy(*[50] * 5).had("better")
+
+
+def labelers_fall_behind_as_the_gap_turns(seed, rng):
+    """The first quarter gets 250 labels and the rest 50. Only the last verdict is about all the traffic."""
+    test = Simulation(seed)
+    for part, size in zip(sorted_traffic(rng, 4000), (250, 50), strict=True):
+        test.add(*part)
+        test.buy(size)
+    return test.test.status(path=False).verdict == "better"
+
+
+def a_win_is_followed_by_losses(seed, rng):
+    """100 labels at +0.25, then 200 at -0.20. Only the last verdict is about all of them."""
+    test = Simulation(seed)
+    for size, gap in ((100, 0.25), (200, -0.2)):
+        test.add(*with_gap(rng, 4 * size, gap))
+        test.buy(size)
+    return test.test.status(path=False).verdict == "better"
+
+
+def wrong_rows_never_arrive(seed, rng, paired=False, share=0.1, items_per_label=10):
+    """That share of the candidate's rows, all of them wrong."""
+    declared = {} if paired else {"candidate_share": 0.5}
+    test = Simulation(seed, paired=paired, items_per_label=items_per_label, **declared)
+    for _ in range(6):
+        n = 50 * items_per_label * (1 if paired else 2)
+        labels, scores = real_models(rng, n)
+        lost = (labels == 0) & [False, True] & (rng.random((n, 1)) < share / np.mean(labels[:, 1] == 0))
+        test.add(labels, scores, None if paired else rng.integers(2, size=n), ~lost)
+        test.buy(50)
+    return test.had("better")
+
+
+def wrong_answers_fail(seed, rng):
+    """A tenth of the candidate's requests."""
+    test, (labels, scores) = Simulation(seed), real_models(rng, 1200)
+    failed = (labels == 0) & [False, True] & (rng.random((1200, 1)) < 0.1 / np.mean(labels[:, 1] == 0))
+    test.add(labels, np.where(failed, np.nan, scores), failed=failed)
+    return test.buy(*[60] * 5).had("better")
+
+
+def five_equal_candidates(seed, rng, paired=True):
+    test, n = Simulation(seed, list("abcde"), paired=paired, items_per_label=2), 300 if paired else 1800
+    labels = 1.0 * (rng.random((n, 6)) < 0.6)
+    test.add(labels, abs(labels - (rng.random((n, 6)) < 0.15)), None if paired else rng.integers(6, size=n))
+    return test.buy(30, 40, 40, 40).had("better")
+
+
+def sheets_are_lost(seed, rng):
+    """The last third of every sheet is never reached, and is written off."""
+    test = Simulation(seed)
+    test.add(*equal_models(rng, 1200))
+    for _ in range(5):
+        test.label(test.ledger.request(60)[:80])
+        test.ledger.write_off(None)
+    return test.had("better")
+
+
+def stakes_are_planned(seed, rng):
+    test = Simulation(seed, max_labels=300, items_per_label=2)
+    test.add(*equal_models(rng, 600))
+    return test.buy(*[30] * 10).had("better")
+
+
+def a_week_of_users(seed, rng, paired, ramp=False, gap=0.0, **settings):
+    """400 users with lognormal activity, whom each model serves in its own way. 100 blocks are labeled a day.
+
+    With `ramp`, users join over the week, the candidate's share of them rises, and so does all accuracy.
+    """
+    test, activity = (
+        Simulation(seed, paired=paired, items_per_label=5, **settings),
+        rng.lognormal(0, 1.5, 400),
+    )
+    joined = rng.integers(7, size=400) * ramp
+    accuracy = 0.75 * rng.beta(2, 2, (400, 2)) + [0, gap]
+    arm = 1 * (rng.random(400) < (0.15 + 0.1 * joined if ramp else 0.5))
+    for day in range(7):
+        n, active = 500 if paired else 1000, activity * (joined <= day)
+        user = rng.choice(400, n, p=active / active.sum())
+        test.add(
+            *equal_models(rng, n, accuracy[user] + (0.04 * day if ramp else 0.1)),
+            None if paired else arm[user],
+            user=user,
+        )
+        test.buy(100)
     return test
 
 
-def validity(runs=2000):
-    print(f"False wins, {runs} runs. Target <= {ALPHA} (error {monte_carlo_error(ALPHA, runs):.4f}).")
-    for case in (
-        wrong_answers_come_late_or_never,
-        mix_and_split_drift_together,
-        requests_follow_good_scores,
-        judge_favours_the_candidate,
-    ):
-        rng = np.random.default_rng(0)
-        wins = sum(case(seed, rng).has_won() for seed in range(runs))
-        print(f"  {case.__name__.replace('_', ' '):32} {wins / runs:.4f}", flush=True)
+def by_user(seed, rng, **options):
+    return a_week_of_users(seed, rng, **options).had("better")
 
 
-def labels_to_win(items, rng, paired, most_steps):
-    """The experiment's draws and evidence, without its store. Requests grow from 20 blocks by a third."""
-    frozen, past_scores, past_labels = np.empty(0, FROZEN), np.empty((0, 2, 1)), np.empty((0, 2))
-    while len(frozen) < most_steps:
-        size = max(20, len(frozen) // 3)
-        n = size * ITEMS_PER_LABEL * (1 if paired else 2)
-        truth, scores = (it.ravel() for it in resampled(items, n, rng))
-        common = (ITEMS_PER_LABEL, past_scores, past_labels, rng.random((size, 2)))
-        if paired:
-            bets, drawn, _ = draw_paired(scores[:, None], *common)
+def guardrail_at_its_margin(seed, rng, share=0.5, sigma=1.0, users=False, **check):
+    """Latency is lognormal and a tenth higher, or errors are 2% against 1%. Any verdict is false."""
+    errors = check.get("metric") == "errors"
+    check = {"metric": "latency", "lower_is_better": True, "margin": 0.01 if errors else "10%"} | check
+    test, activity = Simulation(seed, paired=False, checks=[check]), rng.lognormal(0, 1.5, 400)
+    arm, pace = 1 * (rng.random(400) < share), rng.lognormal(0, 0.5, (400, 1))
+    for n in (200, 200, 400, 400, 800, 1000, 2000):
+        user, zeros = rng.choice(400, n, p=activity / activity.sum()), np.zeros((n, 2))
+        values = (
+            1 * (rng.random((n, 2)) < [0.01, 0.02]) if errors else rng.lognormal(0, sigma, (n, 2)) * [1, 1.1]
+        )
+        if users:
+            test.add(zeros, zeros, arm[user], user=user, latency=values * pace[user])
         else:
-            model = rng.integers(2, size=n)
-            truth, scores = (it[2 * np.arange(n) + model] for it in (truth, scores))
-            bets, drawn, _ = draw_unpaired(scores[:, None], model, np.zeros(n, int), *common)
-        frozen = np.concatenate([frozen, bets])
-        past_scores = np.concatenate([past_scores, scores[drawn, None]])
-        past_labels = np.concatenate([past_labels, truth[drawn]])
-        if step := Evidence(settle(frozen, past_labels), ONE_SIDED).wealth.first_crossing:
-            return step * (1 if paired else 2)
+            test.add(zeros, zeros, 1 * (rng.random(n) < share), **{check["metric"]: values})
+        if test.test.status(path=False).guardrails[0].verdict != "undecided":
+            return True
+    return False
+
+
+CASES = {
+    "late": wrong_answers_come_late_or_never,
+    "drift": mix_and_split_drift_together,
+    "timing": requests_follow_good_scores,
+    "judge": judge_favours_the_candidate,
+    "sorted": one_delivery_sorted_by_task,
+    "behind": labelers_fall_behind_as_the_gap_turns,
+    "reversal": a_win_is_followed_by_losses,
+    "mismatch": wrong_rows_never_arrive,
+    "small-mismatch": partial(wrong_rows_never_arrive, share=0.05, items_per_label=4),
+    "lost-partners": partial(wrong_rows_never_arrive, paired=True, items_per_label=4),
+    "failed": wrong_answers_fail,
+    "five-paired": five_equal_candidates,
+    "five-split": partial(five_equal_candidates, paired=False),
+    "write-offs": sheets_are_lost,
+    "planned": stakes_are_planned,
+    "users-paired": partial(by_user, paired=True),
+    "users-split": partial(by_user, paired=False),
+    "users-ramp": partial(by_user, paired=False, ramp=True),
+    "guard-mean": guardrail_at_its_margin,
+    "guard-skewed": partial(guardrail_at_its_margin, share=0.1, sigma=2.0),
+    "guard-p95": partial(guardrail_at_its_margin, quantile=0.95),
+    "guard-errors": partial(guardrail_at_its_margin, metric="errors", share=0.1),
+    "guard-users": partial(guardrail_at_its_margin, users=True),
+}
+
+
+def validity(runs=400, *cases):
+    print(f"False verdicts, {runs} runs. Target <= {ALPHA} (error {monte_carlo_error(ALPHA, runs):.4f}).")
+    for name in cases or CASES:
+        rng = np.random.default_rng(0)
+        print(f"  {name:16} {np.mean([CASES[name](seed, rng) for seed in range(runs)]):.4f}", flush=True)
+
+
+def labels_to_win(seed, traffic, most_steps, lost=0.0, **settings):
+    """The rows labeled until the first candidate wins. Requests grow from 20 blocks by a twentieth."""
+    test, steps = Simulation(seed, **settings), 0
+    design, rng = test.test.design, np.random.default_rng([seed, 1])
+    while steps < most_steps:
+        size = min(max(20, steps // 20), most_steps - steps)
+        n, steps = size * design.block_length, steps + size
+        test.add(*traffic(rng, n), None if design.paired else rng.integers(len(design.arms), size=n))
+        rows = np.reshape(test.ledger.request(size), (-1, 2 if lost else 1))
+        unseen = np.random.default_rng([seed, steps]).random(len(rows)) < lost
+        test.label(rows[~unseen].ravel().tolist())
+        if lost:
+            test.ledger.write_off(rows[unseen].ravel().tolist())
+        if test.had("better"):
+            return test.n_labels
     return np.inf
 
 
-def labels(runs=400, paired=True):
-    print(
-        f"Median labeled items at a gap of {GAP}, {'paired' if paired else 'unpaired'}, {runs} runs.", end=" "
-    )
-    print("Target: 3 times fewer overall." if paired else "Labels alone take one row of each model a step.")
+def labels(runs=100, paired=True):
+    print(f"Median labeled items at a gap of {GAP}, {'paired' if paired else 'unpaired'}, {runs} runs.")
     savings = []
     for task, items in math_r1().items():
-        rng, items_a_step = np.random.default_rng(1), 1 if paired else 2
+        items_a_step = 1 if paired else 2
         alone = items_a_step * np.array(labels_alone(items, 1800 if paired else 600, paired))
-        most_steps = int((0.5 if paired else 0.7) * alone[0] / items_a_step)
-        judged = median_and_error([labels_to_win(items, rng, paired, most_steps) for _ in range(runs)])
-        savings.append(report_saving(task, alone, judged))
-    print(f"  geometric mean {np.exp(np.log(savings).mean()):.2f}")
+        most_steps = int((0.6 if paired else 0.7) * alone[0] / items_a_step)
+        settings = {"paired": paired, "items_per_label": ITEMS_PER_LABEL}
+        rows = [
+            labels_to_win(it, lambda rng, n, items=items: resampled(items, n, rng), most_steps, **settings)
+            for it in range(runs)
+        ]
+        savings.append(report_saving(task, alone, median_and_error(np.array(rows) * items_a_step / 2)))
+    print(f"  geometric mean {np.exp(np.log(savings).mean()):.2f}; target 3 if paired")
 
 
-def unpaired(runs=80):
+def unpaired(runs=40):
     labels(runs, paired=False)
+
+
+def savings(runs=200):
+    """On GSM8K at a gap of 0.06. Variants share their seeds, and so their traffic."""
+
+    def two(rng, n):
+        return real_models(rng, n, 0.06, "GSM8K")
+
+    def three(rng, n):
+        """The second candidate is the baseline again, so it is never dropped."""
+        return (np.hstack([it, it[:, :1]]) for it in two(rng, n))
+
+    def needed(traffic=two, most_steps=3000, **settings):
+        return np.array([labels_to_win(it, traffic, most_steps, **settings) for it in range(runs)])
+
+    def show(what, own, usual, summary=np.mean):
+        again = np.random.default_rng(0).integers(runs, size=(200, runs))
+        error = np.std([summary(own[it]) / summary(usual[it]) for it in again])
+        print(
+            f"  {what}: {summary(own):.0f} / {summary(usual):.0f} = {summary(own) / summary(usual):.3f} ± {error:.3f}",
+            flush=True,
+        )
+
+    print(f"Labeled rows to a win, {runs} runs.")
+    usual = needed()
+    show("5% written off; target 1.10", needed(lost=0.05), usual)
+    enough = partial(np.quantile, q=0.8, method="higher")
+    horizon = int(0.85 * enough(usual) / 2)
+    planned = needed(most_steps=horizon, max_labels=horizon)
+    print(
+        f"  max_labels of {horizon}, 0.85 of what gives 80% power without: power {np.isfinite(planned).mean():.3f}"
+    )
+    show(
+        "three arms against two experiments; target 0.85",
+        needed(three, candidates=["b", "c"]),
+        2 * needed(alpha=ALPHA / 2),
+    )
+
+
+def widths(runs=20):
+    print(f"By user, the width over that of one look at the experiment's table, {runs} runs. Target <= 2.")
+    for paired in (True, False):
+        rng, ratios = np.random.default_rng(0), []
+        for seed in range(runs):
+            test = a_week_of_users(seed, rng, paired, alternative="two-sided").test
+            live, once = test.status(), llmeval.compare(test.table(), "old", "new")
+            ratios.append((live.high - live.low) / (once.high - once.low))
+        print(f"  {'paired' if paired else 'split':7} median {np.median(ratios):.2f}, most {max(ratios):.2f}")
 
 
 def timed(work, *arguments):
@@ -188,7 +403,27 @@ def store(n_rows=10_000_000, batch=100_000):
         test.close()
 
 
+def ingest(n_rows=100_000):
+    print(
+        "Dicts with 1 kB of text, on disk. Targets: 300 calls of one row a second, and 20,000 rows in batches."
+    )
+    texts = {"prompt": "What is it? " * 20, "response": "It is this. " * 60, "latency": 1.5, "judge": 0.5}
+    with tempfile.TemporaryDirectory() as folder:
+        test = ABTest("old", "new", paired=False, path=Path(folder) / "ab.db")
+        for size, calls in ((1000, n_rows // 1000), (1, 1000)):
+            rows = [
+                texts | {"item": uuid.uuid4().hex, "model": ("old", "new")[it % 2]}
+                for it in range(size * calls)
+            ]
+            cpu, wall = len(rows) / sum(
+                timed(test.add, rows[it : it + size]) for it in range(0, len(rows), size)
+            )
+            print(f"  {size:,} a call: {cpu:,.0f} rows a CPU second ({wall:,.0f} by the clock)")
+        test.close()
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (validity, labels, unpaired, store)}
+    logging.getLogger("llmeval").setLevel(logging.ERROR)
+    parts = {part.__name__: part for part in (validity, labels, unpaired, savings, widths, store, ingest)}
     for name in sys.argv[1:2] or parts:
-        parts[name](*map(int, sys.argv[2:]))
+        parts[name](*map(int, sys.argv[2:3]), *sys.argv[3:])
