@@ -341,10 +341,8 @@ def savings(runs=200):
     def show(what, own, usual, summary=np.mean):
         again = np.random.default_rng(0).integers(runs, size=(200, runs))
         error = np.std([summary(own[it]) / summary(usual[it]) for it in again])
-        print(
-            f"  {what}: {summary(own):.0f} / {summary(usual):.0f} = {summary(own) / summary(usual):.3f} ± {error:.3f}",
-            flush=True,
-        )
+        own, usual = summary(own), summary(usual)
+        print(f"  {what}: {own:.0f} / {usual:.0f} = {own / usual:.3f} ± {error:.3f}", flush=True)
 
     print(f"Labeled rows to a win, {runs} runs.")
     usual = needed()
@@ -353,7 +351,7 @@ def savings(runs=200):
     horizon = int(0.85 * enough(usual) / 2)
     planned = needed(most_steps=horizon, max_labels=horizon)
     print(
-        f"  max_labels of {horizon}, 0.85 of what gives 80% power without: power {np.isfinite(planned).mean():.3f}"
+        f"  max_labels of {horizon}, 0.85 of the need at 80% power: power {np.isfinite(planned).mean():.3f}"
     )
     show(
         "three arms against two experiments; target 0.85",
@@ -404,9 +402,7 @@ def store(n_rows=10_000_000, batch=100_000):
 
 
 def ingest(n_rows=100_000):
-    print(
-        "Dicts with 1 kB of text, on disk. Targets: 300 calls of one row a second, and 20,000 rows in batches."
-    )
+    print("Dicts with 1 kB of text, on disk. Targets: 300 single rows a second, and 20,000 in batches.")
     texts = {"prompt": "What is it? " * 20, "response": "It is this. " * 60, "latency": 1.5, "judge": 0.5}
     with tempfile.TemporaryDirectory() as folder:
         test = ABTest("old", "new", paired=False, path=Path(folder) / "ab.db")

@@ -276,8 +276,8 @@ class ABTest:
         Returns
         -------
         list of LabelRequest
-            Each with its `id`, `step`, `task`, `item`, `model` and `texts`, in the order drawn, but for a shuffle of
-            the models within each block.
+            Each with its `id`, `step`, `task`, `item`, `model` and `texts`, in the order drawn, but for a
+            shuffle of the models within each block.
         """
         return self._requests(in_blind_order(self._ledger.pending(unless_skipped_by=rater))[:n])
 

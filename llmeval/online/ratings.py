@@ -48,7 +48,8 @@ def _can_undo(entry: Entry, rater: str) -> bool:
 
 def entries_of(db: sqlite3.Connection, rows: Iterable[int]) -> dict[int, list[Entry]]:
     """Each row's entries that were not undone, the latest last."""
-    query = "SELECT row, label, kind, rater, comment FROM labels WHERE row IN (SELECT value FROM json_each(?)) ORDER BY id"
+    query = """SELECT row, label, kind, rater, comment FROM labels
+        WHERE row IN (SELECT value FROM json_each(?)) ORDER BY id"""
     found = defaultdict(list)
     for entry in map(Entry._make, db.execute(query, [json.dumps(list(rows))])):
         found[entry.row].append(entry)
