@@ -43,12 +43,15 @@ def _demo(_):
     draw_table().to_csv("llmeval-demo/scores.csv", index=False, float_format="%g")
 
 
-def _sheets(_):
-    scores(0).to_csv("scores.csv", index=False)
-    labels = scores(30).dropna()[["task", "item", "model", "label"]]
+def _two_runs(_):
     for day, (_, run) in zip(("tue", "mon"), scores(200).groupby("model"), strict=True):
         Path("runs", day).mkdir(parents=True)
         run.assign(model="small").to_parquet(f"runs/{day}/scores.parquet")
+
+
+def _sheets(_):
+    scores(0).to_csv("scores.csv", index=False)
+    labels = scores(30).dropna()[["task", "item", "model", "label"]]
     labels[:20].to_excel("filled.xlsx", index=False)
     labels[20:40].to_csv("a.csv", index=False)
     labels[40:].to_json("b.json", orient="records")
@@ -97,6 +100,7 @@ FILES = {
     "docs/other-harnesses.md": _logs,
     "docs/runs.md": _responses("run.toml"),
     "docs/scale.md": _demo,
+    "docs/score-table.md": _two_runs,
     "docs/sequential.md": _demo,
     "docs/sheets.md": _sheets,
     "docs/shift-tests.md": lambda _: scores(200).to_csv("scores.csv", index=False),
