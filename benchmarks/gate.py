@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
+import timeit
 from itertools import product
 from pathlib import Path
 
@@ -187,12 +187,7 @@ def million_rows():
 
 def speed(runs):
     def seconds(work):
-        times = []
-        for _ in range(runs):
-            start = time.perf_counter()
-            work()
-            times.append(time.perf_counter() - start)
-        return min(times)
+        return min(timeit.repeat(work, number=1, repeat=runs))
 
     def command(*words):
         arguments = [sys.executable, "-m", "llmeval", *map(str, words), "--baseline=old", "--candidate=new"]

@@ -27,7 +27,7 @@ _FEW_ITEMS = 30
 
 @dataclass(frozen=True)
 class Slice(Generic[Result]):
-    """The `result` on one value's rows, or else the `refusal`."""
+    """The `result` on one value's rows, or on all if `value` is None; or else the `refusal`."""
 
     value: object
     table: Table
@@ -64,7 +64,7 @@ def _pieces(column: str, codes: Sequence[int], part: Coded) -> list[Coded]:
     return pieces
 
 
-def within_range_seen(table: Table) -> Table:
+def _within_range_seen(table: Table) -> Table:
     """An open scale, closed at the least and greatest values of the whole table."""
     if table.options.bounds or not len(table.labels_seen):
         return table
@@ -74,15 +74,14 @@ def within_range_seen(table: Table) -> Table:
 
 
 def on_slice(analysis: Callable[[Table], Result], value: object, table: Table) -> Slice[Result]:
-    """A slice with too few labels to calibrate the judges on is compared on its labels alone."""
-    if not table.options.bounds and table.items_labeled()[0] < _FEW_ITEMS:
-        table = within_range_seen(table)
+    """Where the rows are too few or too alike to show an open scale's spread, the range seen stands in."""
+    few = value is not None and not table.options.bounds and table.items_labeled()[0] < _FEW_ITEMS
     try:
-        return Slice(value, table, analysis(table))
+        return Slice(value, table, analysis(_within_range_seen(table) if few else table))
     except InputError as error:
-        if not table.asked.sequential:
+        if not few and not table.options.bounds:
             with suppress(InputError):
-                return Slice(value, table, analysis(within_range_seen(table).asking(method="labeled-only")))
+                return Slice(value, table, analysis(_within_range_seen(table)))
         return Slice(value, table, None, str(error))
 
 

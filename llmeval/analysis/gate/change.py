@@ -164,7 +164,7 @@ def _of_quantile(pair: Pair, q: float, relative: bool, most_seen: float) -> Chan
     rows, notes = {}, list(pair.notes)
     for group in found:
         # The fit is wanted for its weights alone, and equal labels are no reason to refuse those.
-        alone = replace(group, series=replace(group.series, predictive=False))
+        alone = replace(group, series=replace(group.series.doubted or group.series, predictive=False))
         fit = alone.fit(replace(pair.options, bounds=(0.0, 1.0)))
         known = fit.calibrator.rows
         if not pair.options.bounds:

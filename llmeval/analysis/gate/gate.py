@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -14,7 +13,7 @@ from llmeval.analysis.gate.change import Change, change_in
 from llmeval.analysis.gate.checks import FAILURE_RATE, RESOURCES, Check, Checks, read_checks
 from llmeval.analysis.gate.decision import Decision, Outcome
 from llmeval.analysis.options import AnalysisOptions
-from llmeval.analysis.slices import Slice, on_slice, split_by, within_range_seen
+from llmeval.analysis.slices import Slice, on_slice, split_by
 from llmeval.analysis.table.coded import Coded
 from llmeval.analysis.table.missing import missing_notes, n_missing
 from llmeval.analysis.table.opening import ScoreTable, Table, open_table
@@ -201,23 +200,11 @@ def _require_sequential(checks: Sequence[Check], tables: Sequence[Table]) -> Non
 def _run(check: Check, value: object, table: Table, shares: int) -> Slice[Change]:
     """Any slice may fail, so a failure gets one of the `shares` of alpha. A pass gets all of it."""
     measure, strict = partial(change_in, check), table.asking(alpha=table.asked.alpha / shares)
-    if check.by is None:
-        return _on_all_rows(measure, strict)
-    if not check.is_alarm:
+    if shares > 1 and not check.is_alarm:
         found = on_slice(measure, value, table)
         if _verdict(check, found) != "fail":
             return found
     return on_slice(measure, value, strict)
-
-
-def _on_all_rows(measure: "partial[Change]", table: Table) -> Slice[Change]:
-    try:
-        return Slice(None, table, measure(table))
-    except InputError as error:
-        # Two models that cost exactly the same show no spread to make an interval from.
-        with suppress(InputError):
-            return Slice(None, table, measure(within_range_seen(table)))
-        return Slice(None, table, None, str(error))
 
 
 def _verdict(check: Check, found: Slice[Change]) -> Outcome:

@@ -96,7 +96,7 @@ def _sample_counts(names: Sequence[str], part: Coded) -> tuple[float, float]:
 def _require_even_chances(table: Table, by: Sequence[str]) -> None:
     """Some of an item's samples stand for all of them only if no sample was likelier to get a label."""
     for group in groups(table.answered()[0], by):
-        chances = find_chances(group.series).fitted if group.n_labeled else None
+        chances = find_chances(group.series.doubted or group.series).fitted if group.n_labeled else None
         if chances is not None and np.nanmax(chances) > np.nanmin(chances):
             raise InputError(
                 f"{group.key[0]}: single samples were labeled, with unequal chances, which would bias "
