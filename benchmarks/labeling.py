@@ -99,11 +99,12 @@ def reveal(table, labels, rows):
 
 
 def first_items(table, labels, size, n):
-    return reveal(table, labels, np.arange(len(table)) % size < n)
+    """With labels on the first n items of a fixed random order."""
+    return reveal(table, labels, np.random.default_rng(0).permutation(size)[np.arange(len(table)) % size] < n)
 
 
 def piloted(table, labels):
-    """After a first round. Items are in random order, so the first ones are a uniform draw."""
+    """After a uniform first round."""
     return first_items(table, labels, ROWS, PILOT).assign(label_prob=PILOT / ROWS)
 
 
@@ -152,7 +153,8 @@ def against_uniform(population, runs, target):
 def measure_select(scale):
     print(f"select against uniform labels: {ROWS} rows, {LABELS} labels, of which {PILOT} are the pilot")
     against_uniform(single(TABLES[0]), round(1200 * scale), 1.5)
-    for population in (*map(single, TABLES[1:]), pair("math_r1", OLD, NEW, "math")):
+    against_uniform(pair("math_r1", OLD, NEW, "math"), round(1200 * scale), 1 / 0.8)
+    for population in map(single, TABLES[1:]):
         against_uniform(population, round(300 * scale), 1 / 1.05)
 
 

@@ -46,9 +46,10 @@ def filled(table, labels, n, seed, **options):
 
 
 def uniform(table, labels, n):
-    """A label for each response to the first n items, and no sign of which views are equal."""
+    """A label for each response to n items throughout the table, and no sign of which views are equal."""
     bare = table.drop(columns=["answer", "response"], errors="ignore")
-    return reveal(bare, labels, table["item"].astype(int).to_numpy() < n)
+    item = table["item"].astype(int).to_numpy()
+    return reveal(bare, labels, np.random.default_rng(n).permutation(item.max() + 1)[item] < n)
 
 
 def equal_models(population, size, random):
@@ -126,7 +127,7 @@ def measure_pairs(scale):
 
 def against_each_response(rows, means, size, n, runs, rounds, **options):
     """`rounds` gives select's sizes. Each model's width is set against that of n random labels alone."""
-    random, ratios, covers = np.random.default_rng(3), [], []
+    random, ratios, variances, covers = np.random.default_rng(3), [], [], []
     for run in range(runs):
         table, labels = resampled(rows, size, random)
         each = llmeval.estimate(uniform(table[["item", "model", "label"]], labels, n))
@@ -139,8 +140,9 @@ def against_each_response(rows, means, size, n, runs, rounds, **options):
         found = llmeval.estimate(table)
         squares = ((each["high"] - each["low"]) / (found["high"] - found["low"])) ** 2
         ratios.append(n * len(means) / read * np.exp(np.log(squares).mean()))
+        variances.append(n * len(means) / read * np.exp(2 * np.log(each["se"] / found["se"]).mean()))
         covers.extend(means[found["model"]].between(found["low"].to_numpy(), found["high"].to_numpy()))
-    return f"{geometric(ratios)} times fewer, coverage {rate(covers, runs)}"
+    return f"{geometric(ratios)} times fewer ({geometric(variances)} by standard errors), coverage {rate(covers, runs)}"
 
 
 def measure_boards(scale):
