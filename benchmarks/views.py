@@ -142,7 +142,8 @@ def against_each_response(rows, means, size, n, runs, rounds, **options):
         ratios.append(n * len(means) / read * np.exp(np.log(squares).mean()))
         variances.append(n * len(means) / read * np.exp(2 * np.log(each["se"] / found["se"]).mean()))
         covers.extend(means[found["model"]].between(found["low"].to_numpy(), found["high"].to_numpy()))
-    return f"{geometric(ratios)} times fewer ({geometric(variances)} by standard errors), coverage {rate(covers, runs)}"
+    savings = f"{geometric(ratios)} times fewer ({geometric(variances)} by standard errors)"
+    return f"{savings}, coverage {rate(covers, runs)}"
 
 
 def measure_boards(scale):

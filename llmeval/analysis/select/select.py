@@ -211,7 +211,7 @@ def select_from(
     rounds = Rounds(*(column[order] for column in vars(recorded).values()))
     analysed = [*sorted(ANALYSED.intersection(table.columns)), *judge_columns(table)]
     with_units = find_unit(Parts([table]), table.columns.tolist()).assign(table)
-    answered = with_units.filter(dict.fromkeys([*analysed, "cluster"])).take(order).reset_index(drop=True)
+    answered = with_units.filter(sorted({*analysed, "cluster"})).take(order).reset_index(drop=True)
     taken = _taken(answered, rounds)
     rows = Candidates.of(answered.assign(label=answered["label"].where(taken)), options)
     aim = settle_goal(rows, goal)

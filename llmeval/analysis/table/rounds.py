@@ -90,7 +90,7 @@ class Rounds:
 def _were_skipped(labeled: Bools, item: Ints, pool: Ints) -> bool:
     """Whether the blanks of a sheet whose order is unknown look like a choice of the labelers'."""
     unfinished = any_of(item, labeled) & any_of(item, ~labeled)
-    return np.count_nonzero(unfinished) > _UNFINISHED_ITEMS or lopsided(labeled, pool)
+    return int(unfinished.sum()) > _UNFINISHED_ITEMS or lopsided(labeled, pool)
 
 
 def has_rounds(table: pd.DataFrame) -> bool:
