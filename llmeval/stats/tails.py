@@ -19,7 +19,7 @@ _MILD_SKEW = 1.0
 _SCALE_POINTS = 11
 # A value counts as possible if one in this many samples holds it, to the power of the tail's index: the
 # longer the tail, the more its index is understated by samples that lack its largest values.
-_RARITY = 16
+_RARITY = 8
 # The tail ends at this multiple of the largest value seen. A power law says little about what lies further.
 _FURTHEST = 16.0
 # Where this many of the largest values lie within this factor, they mark a ceiling, such as a timeout.
@@ -75,6 +75,6 @@ def _upper_tail(values: Floats) -> _Tail | None:
         return None
     index = float(np.log(excess[:count] / excess[count]).mean())
     top_spread = excess[0] / excess[_TOP - 1]
-    log_quantile = math.log(excess[count] / excess[0]) + index * math.log(_RARITY ** min(index, 2) * count)
+    log_quantile = math.log(excess[count] / excess[0]) + index * math.log(_RARITY ** min(index, 1) * count)
     growth = math.exp(np.clip(log_quantile, 0, min(2 * math.log(top_spread), math.log(_FURTHEST))))
     return _Tail(index, count, middle + growth * excess[0], top_spread < _CLOSE)
