@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from llmeval.errors import InputError
-from llmeval.labeling.join import still_random
+from llmeval.labeling.match import still_random
 from llmeval.runs.record import Record
 from llmeval.runs.store import RunStore
 from llmeval.runs.table import OWN_COLUMNS, RUN_CHANCE, RUN_LABEL

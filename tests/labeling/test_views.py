@@ -78,6 +78,17 @@ def test_an_earlier_run_is_a_cache_by_view(models, tmp_path):
     assert "known_label" not in read_scores(tuesday.assign(prompt="Why?"), labels=tmp_path / "mon")
 
 
+def test_a_drawn_row_with_a_known_label_takes_its_other_criteria_too(cli, models, tmp_path):
+    write_table(models, monday := tmp_path / "mon.csv")
+    sheet = filled(models[models["draw_round"] > 0], tmp_path / "s.csv").assign(safe=0)
+    write_table(sheet, tmp_path / "s.csv")
+    cli("add-labels", monday, tmp_path / "s.csv")
+    tuesday = models.assign(label=[1, None, None, None], draw_round=[1, 0, 0, 0])
+    table = read_scores(tuesday, labels=monday)
+    assert table["safe"].fillna(-1).tolist() == [0, -1, -1, -1]
+    assert table["known_safe"].fillna(-1).tolist() == [-1, 0, -1, 0]
+
+
 def test_battles_are_shown_in_random_order_and_mapped_back(tmp_path):
     items = np.arange(200)
     battles = pd.DataFrame({"item": items, "model": "a", "opponent": "b", "prompt": items.astype(str)})
