@@ -151,7 +151,8 @@ def _mean_recorded_chance(series: Series) -> float:
     if never >= _SIZEABLE_SHARE * size:
         raise InputError(
             f"{never / size:.0%} of the rows have a label_prob of 0, so no label speaks for them. Give them "
-            "a chance and label some; or, if the chance is only unknown, leave those cells empty."
+            "a chance and label some: after a draw for a comparison, run `llmeval select --goal estimate`. "
+            "If the chance is only unknown, leave those cells empty."
         )
     return float(total / size)
 

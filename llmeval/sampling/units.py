@@ -70,8 +70,7 @@ def _whole_and_by_row(rows: Rows, chances: Chances) -> tuple[Floats, Floats]:
     if chances.recorded is not None and varies_within(rows, chances.recorded).any():
         raise InputError(
             "label_prob differs among a model's rows of one item or cluster, as it does after `select --goal "
-            "estimate`, and a sequential comparison needs one chance for each. Compare without --sequential. "
-            "Or, if just a few undrawn labels differ (draw_round 0, label_prob 1), remove those rows."
+            "estimate`, and a sequential comparison needs one chance for each. Compare without --sequential."
         )
     size = np.bincount(rows.units)
     if chances.recorded is not None and not chances.uneven:
