@@ -101,12 +101,10 @@ def _of_many(ranking: Ranking, findings: Findings, units: Units) -> Section:
     else:
         headline = f"No clear winner: {len(contenders):,} of {field} could be the best."
         meaning = f"At {level} confidence, the labels leave first place open to {listing(contenders, 6)}."
-    extreme = "highest" if findings.options.higher_is_better else "lowest"
-    story = (
-        f"{top['model']} has the {extreme} estimated {units.noun}, {units.level(top['estimate'])}. {meaning}"
-    )
+    story = f"{top['model']} ranks first, with an estimated {units.noun} of {units.level(top['estimate'])}."
+    story += f" {meaning}"
     figures = [
-        (f"Best estimated {units.noun}", units.level(top["estimate"])),
+        (f"The leader's estimated {units.noun}", units.level(top["estimate"])),
         (f"Its {level} range", units.span(top["low"], top["high"])),
         ("Could be first", f"{len(contenders):,} of {len(board):,}"),
     ]

@@ -8,7 +8,7 @@ import pandas as pd
 
 from llmeval.analysis.compare import compare_pair
 from llmeval.analysis.comparison import Comparison, Hypothesis
-from llmeval.analysis.diagnostics import diagnose
+from llmeval.analysis.diagnostics import diagnose_table
 from llmeval.analysis.estimate import estimate_table
 from llmeval.analysis.gate.checks import Check
 from llmeval.analysis.gate.decision import Decision
@@ -137,7 +137,7 @@ def _descriptions(table: pd.DataFrame, opened: Table) -> dict[str, Any]:
     found: dict[str, Any] = {"estimates": estimate_table(opened)}
     if judge_columns(table):
         found["labels_alone"] = estimate_table(opened.asking(method="labeled-only"))
-        found["diagnosis"] = _attempt(_diagnosis, table, found["estimates"], opened.asked)
+        found["diagnosis"] = _attempt(_diagnosis, opened)
     if len(opened.levels.get("task", ())) > 1 and table["label"].notna().any():
         found["by_task"] = estimate_table(opened, ["task"])
     if len(opened.models) > 2:
@@ -145,16 +145,11 @@ def _descriptions(table: pd.DataFrame, opened: Table) -> dict[str, Any]:
     return found
 
 
-def _diagnosis(table: pd.DataFrame, estimates: pd.DataFrame, options: AnalysisOptions) -> pd.DataFrame:
-    """A judge that shares the labels' scale on one model gets its bias on all, even where a score strays."""
-    found = diagnose(table, bounds=options.bounds, seed=options.seed)
+def _diagnosis(opened: Table) -> pd.DataFrame:
+    found = diagnose_table(opened)
     if found.empty:
         raise InputError("There is no response for a judge to score.")
-    if options.macro:
-        return found
-    shares_scale = found["bias"].notna().groupby(found["judge"]).transform("any")
-    bias = found["judge_mean"] - found["model"].map(estimates.set_index("model")["estimate"])
-    return found.assign(bias=bias.where(shares_scale))
+    return found
 
 
 def _attempt(analysis: Callable[..., Result], *arguments: Any) -> Result | str:

@@ -97,9 +97,10 @@ def leaderboard(findings: Findings, units: Units) -> Section | None:
         "Could be": list(map(rank_range, rows)),
         "Estimate": [units.level(row["estimate"]) for row in rows],
     }
+    if "rating" in ranking.models:
+        columns["Rating"] = [f"{row['rating']:.0f}" for row in rows]
     story = (
-        f"All of the “could be” ranks hold together with {findings.options.level} confidence, for one look. "
-        "Where the models share items, only those that all of them answered count."
+        f"All of the “could be” ranks hold together with {findings.options.level} confidence, for one look."
     )
     if findings.comparison is not None:
         story += " The leaderboard takes no part in the decision."

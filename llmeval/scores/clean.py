@@ -28,7 +28,8 @@ def clean_ids(source: Source) -> None:
     if "opponent" in frame.columns and frame["opponent"].dtype.kind == "O":
         # R and databases write a word for a missing opponent, which would become a model.
         names = as_text(frame["opponent"])
-        frame["opponent"] = names.mask(names.str.lower().isin(BLANKS) & ~names.isin(frame.get("model", ())))
+        models = frame["model"].unique() if "model" in frame.columns else ()
+        frame["opponent"] = names.mask(names.str.lower().isin(BLANKS) & ~names.isin(models))
     for name in [name for name in (*IDS, "question_hash") if name in frame.columns]:
         blank = read_ids(source, name).isna().to_numpy()
         if len(blank) and blank.all():
