@@ -220,7 +220,7 @@ def test_the_reference_has_every_field_of_every_result():
         return {field.name for field in dataclasses.fields(result)}
 
     makers = [llmeval.compare, llmeval.rank, llmeval.mean, llmeval.quantile, llmeval.plan, llmeval.select]
-    makers += [llmeval.gate, llmeval.write_report, llmeval.ABTest.status]
+    makers += [llmeval.agreement, llmeval.gate, llmeval.write_report, llmeval.ABTest.status]
     results = [Task, *(inspect.signature(maker).return_annotation for maker in makers)]
     real = {result.__name__: fields(result) for result in results}
     table = draw_table(200, 40, "gsm8k")
