@@ -1,14 +1,15 @@
 """The question that a comparison asks, and its answer."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any, Literal
 
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError, require_alpha, require_choice
 from llmeval.stats.options import ALTERNATIVES, Alternative, require_margin
 from llmeval.text import Displayed, aligned, counted, decimal_style, figure, listing, span
+
+if TYPE_CHECKING:  # `ab status` does without pandas, which is slow to load.
+    import pandas as pd
 
 Verdict = Literal["better", "not worse", "worse", "inconclusive"]
 
@@ -134,11 +135,11 @@ class Comparison(Displayed, Hypothesis):
     e_value: float | None = None
     first_crossing: int | None = None
     assumption: str | None = None
-    path: pd.DataFrame | None = field(default=None, compare=False)
+    path: "pd.DataFrame | None" = field(default=None, compare=False)
     metric: str = "label"
     unit: str = "item"
     n_missing: int = 0
-    slices: pd.DataFrame | None = field(default=None, compare=False)
+    slices: "pd.DataFrame | None" = field(default=None, compare=False)
 
     @property
     def worse_slices(self) -> list[str]:

@@ -17,9 +17,9 @@ _MOST_SURPRISAL = 16
 # A sound split is ever called a mismatch with odds of one in this many.
 _MISMATCH_ODDS = 1000
 _MIXTURE_VARIANCE = 100  # Makes that test keenest at a few thousand rows.
-# A shortfall beyond this many standard errors already counts as lost rows, so that a verdict cannot come
-# before the mismatch is certain. Counting all of it would cost a sound split a seventh more labels.
-_CHANCE_SHORTFALL = 2
+# A shortfall starts to count as lost rows at the first of these standard errors, and counts whole from the
+# second, so that no verdict comes before a mismatch is certain. Counting all would cost a sound split labels.
+_DOUBTFUL_SHORTFALL, _CLEAR_SHORTFALL = 1.75, 2.6
 
 
 def _surprisal_of_order(scores: Floats) -> float:
@@ -77,8 +77,10 @@ class SampleRatio:
     @property
     def lost_share(self) -> float:
         """The share of its rows that the model with too few has clearly lost."""
-        shortfall = max(abs(self.excess) - _CHANCE_SHORTFALL * math.sqrt(self.variance), 0)
-        return min(shortfall / self.variance, 1) if self.variance else 0.0
+        counted = np.interp(
+            abs(self.excess) / math.sqrt(self.variance), [_DOUBTFUL_SHORTFALL, _CLEAR_SHORTFALL], [0, 1]
+        )
+        return min(float(counted) * abs(self.excess) / self.variance, 1)
 
 
 def declared_share(text: str) -> float | None:

@@ -63,9 +63,10 @@ def draw_blocks(now: Snapshot, models: Sequence[int], n_steps: int, oldest: int 
 
 def _past(now: Snapshot, models: Sequence[int]) -> tuple[Floats, Floats]:
     """The scores and labels of earlier steps."""
+    n_judges = last_id(now.db, "judges")
     stored = now.db.execute("SELECT row, scores FROM requests ORDER BY row").fetchall()
-    ids, blobs = zip((0, b""), *stored, strict=True)
-    scores = unpack_scores(blobs, last_id(now.db, "judges"))
+    ids, blobs = zip((0, bytes(8 * n_judges)), *stored, strict=True)
+    scores = unpack_scores(blobs, n_judges)
     return scores[np.searchsorted(ids, now.steps.rows[:, models])], now.steps.labels[:, models]
 
 

@@ -77,7 +77,9 @@ def judge_names(db: sqlite3.Connection) -> list[str]:
 
 def unpack_scores(blobs: Sequence[bytes], n_judges: int) -> Floats:
     """A judge that came later than a row has no score for it."""
-    packed = b"".join([blob + _NAN * (n_judges - len(blob) // 8) for blob in blobs])
+    packed = b"".join(blobs)
+    if len(packed) < 8 * n_judges * len(blobs):
+        packed = b"".join([blob + _NAN * (n_judges - len(blob) // 8) for blob in blobs])
     return np.frombuffer(packed, "<f8").reshape(len(blobs), n_judges)
 
 
