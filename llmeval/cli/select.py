@@ -36,7 +36,7 @@ def command(
         list[str] | None, Option(metavar="NAME", help="A column to fill in place of label. Repeatable.")
     ] = None,
     rater: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Deal whole items to these people in turn. Repeatable.")
+        list[str] | None, Option(metavar="NAME", help="Give this person a part of the sheet. Repeatable.")
     ] = None,
     seed: Seed = 0,
     as_json: Json = False,

@@ -125,7 +125,7 @@ def write_sheet(
     """Write score-table rows for labeling: a key, the texts and an empty column for each criterion.
 
     The order is random, unless `ordered` keeps that of the rows. Rows that record their draw get one line for
-    each view. `raters` take whole items in turn. With `adjudicating`, its labels overrule other ratings. A
+    each view. `raters` each get a run of items. With `adjudicating`, its labels overrule other ratings. A
     `.json` path gets Label Studio tasks. A file that holds labels is never overwritten. Returns its length.
 
     >>> write_sheet(rows, "to_label.xlsx")  # doctest: +SKIP
@@ -152,7 +152,9 @@ def write_sheet(
     sheet = sheet[first]
     if raters:
         # A harsh rater then lowers both sides of a comparison alike.
-        sheet = sheet.assign(rater=np.array(raters)[_item_numbers(rows[first]) % len(raters)])
+        # With a run each, the rows that a slow rater has not reached do not look skipped.
+        item = _item_numbers(rows[first])
+        sheet = sheet.assign(rater=np.array(raters)[item * len(raters) // (item.max(initial=0) + 1)])
     if adjudicating:
         sheet = sheet.assign(adjudicated="yes")
     kind = format_of(path)

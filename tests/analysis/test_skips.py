@@ -90,3 +90,12 @@ def test_known_labels_count_only_as_far_as_the_sheet_was_reached():
     assert chosen.n_known > 150 and chosen.table["label"].count() == chosen.n_known
     result = llmeval.estimate(returned(chosen, np.arange(140))).iloc[0]
     assert result.low < 0.7 < result.high and 170 < result.n_labeled < 230
+
+
+def test_a_rater_who_has_not_started_skipped_nothing(tmp_path):
+    chosen = llmeval.select(equal_models().eval("response = model"), 90)
+    chosen.write_sheet(tmp_path / "sheet.csv", raters=["a", "b", "c"])
+    sheet = pd.read_csv(tmp_path / "sheet.csv")
+    sheet["label"] = np.where(sheet["rater"] == "b", np.nan, chosen.rows["truth"])
+    result = llmeval.compare(llmeval.add_labels(chosen.table, sheet))
+    assert (result.n_labeled, result.n_missing) == (60, 0)

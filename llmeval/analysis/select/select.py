@@ -109,8 +109,8 @@ class Selection(Displayed):
     ) -> None:
         """Write `rows` as a blind sheet: CSV, xlsx, or Label Studio tasks for a `.json` path.
 
-        The sheet has a column to fill for each of `criteria`, or else one named `label`. It deals whole
-        items to `raters`, in turn.
+        The sheet has a column to fill for each of `criteria`, or else one named `label`. Each of `raters`
+        gets a run of whole items.
         """
         write_sheet(self.rows, path, show=self.show, criteria=criteria, raters=raters, ordered=True)
 
