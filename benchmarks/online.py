@@ -2,8 +2,8 @@
 
     python benchmarks/online.py PART [RUNS, or ROWS for store] [CASE ...]
 
-PART is validity, labels, unpaired, savings, widths, store or ingest. The simulations drive `Ledger`,
-which is all of `ABTest` but its DataFrames, on a store in memory.
+PART is validity, labels, unpaired, savings, widths, store or ingest. All simulations but `labels`
+and `unpaired` drive `Ledger`, which is all of `ABTest` but its DataFrames, on a store in memory.
 """
 
 import logging
@@ -21,6 +21,7 @@ from sequential import (
     ALPHA,
     GAP,
     ITEMS_PER_LABEL,
+    ONE_SIDED,
     equal_models,
     labels_alone,
     math_r1,
@@ -31,6 +32,8 @@ from sequential import (
 
 import llmeval
 from llmeval import ABTest
+from llmeval.analysis.sequential.evidence import Evidence
+from llmeval.betting.live import FROZEN, draw_paired, draw_unpaired, runs_of, settle
 from llmeval.online.ratings import Rating
 from llmeval.online.traffic import Delivery
 
@@ -161,7 +164,7 @@ def a_win_is_followed_by_losses(seed, rng):
     return test.test.status(path=False).verdict == "better"
 
 
-def wrong_rows_never_arrive(seed, rng, paired=False, share=0.1, items_per_label=10):
+def wrong_rows_never_arrive(seed, rng, paired=False, share=0.1, items_per_label=20):
     """That share of the candidate's rows, all of them wrong."""
     declared = {} if paired else {"candidate_share": 0.5}
     test = Simulation(seed, paired=paired, items_per_label=items_per_label, **declared)
@@ -305,19 +308,45 @@ def labels_to_win(seed, traffic, most_steps, lost=0.0, **settings):
     return np.inf
 
 
-def labels(runs=100, paired=True):
+def steps_to_win(items, rng, paired, most_steps):
+    """The experiment's draws and evidence, without its store. Requests grow from 20 blocks by a third.
+
+    Returns the first look, one every 20 steps, that shows a win; then that if any earlier win stood.
+    """
+    frozen, past_scores, past_labels = np.empty(0, FROZEN), np.empty((0, 2, 1)), np.empty((0, 2))
+    stood = np.inf
+    while len(frozen) < most_steps:
+        size = max(20, len(frozen) // 3)
+        n = size * ITEMS_PER_LABEL * (1 if paired else 2)
+        truth, scores = (it.ravel() for it in resampled(items, n, rng))
+        common = (past_scores, past_labels, rng.random((size, 2)))
+        if paired:
+            drawn = draw_paired(scores[:, None], ITEMS_PER_LABEL, *common)
+        else:
+            model = rng.integers(2, size=n)
+            truth, scores = (it[2 * np.arange(n) + model] for it in (truth, scores))
+            drawn = draw_unpaired(scores[:, None], model, runs_of(0 * model, 2 * ITEMS_PER_LABEL), *common)
+        frozen = np.concatenate([frozen, drawn.frozen[:, 0]])
+        past_scores = np.concatenate([past_scores, scores[drawn.rows, None]])
+        past_labels = np.concatenate([past_labels, truth[drawn.rows]])
+        wealth = Evidence(settle(frozen, past_labels), ONE_SIDED).wealth
+        stood = 20 * np.ceil((wealth.first_crossing or np.inf) / 20)
+        if (looks := wealth.decisive[19::20]).any():
+            return 20 * (looks.argmax() + 1), stood
+    return np.inf, stood
+
+
+def labels(runs=200, paired=True):
     print(f"Median labeled items at a gap of {GAP}, {'paired' if paired else 'unpaired'}, {runs} runs.")
     savings = []
     for task, items in math_r1().items():
-        items_a_step = 1 if paired else 2
+        rng, items_a_step = np.random.default_rng(1), 1 if paired else 2
         alone = items_a_step * np.array(labels_alone(items, 1800 if paired else 600, paired))
-        most_steps = int((0.6 if paired else 0.7) * alone[0] / items_a_step)
-        settings = {"paired": paired, "items_per_label": ITEMS_PER_LABEL}
-        rows = [
-            labels_to_win(it, lambda rng, n, items=items: resampled(items, n, rng), most_steps, **settings)
-            for it in range(runs)
-        ]
-        savings.append(report_saving(task, alone, median_and_error(np.array(rows) * items_a_step / 2)))
+        most_steps = int(0.7 * alone[0] / items_a_step)
+        found = items_a_step * np.array([steps_to_win(items, rng, paired, most_steps) for _ in range(runs)])
+        now, stood = np.minimum(found, 0.7 * alone[0]).mean(axis=0)
+        more = f"; the mean is {now / stood:.3f} times that if any earlier win stood"
+        savings.append(report_saving(task, alone, median_and_error(found[:, 0]), more))
     print(f"  geometric mean {np.exp(np.log(savings).mean()):.2f}; target 3 if paired")
 
 
@@ -326,10 +355,10 @@ def unpaired(runs=40):
 
 
 def savings(runs=200):
-    """On GSM8K at a gap of 0.06. Variants share their seeds, and so their traffic."""
+    """On GSM8K at a gap of 0.08. Variants share their seeds, and so their traffic."""
 
     def two(rng, n):
-        return real_models(rng, n, 0.06, "GSM8K")
+        return real_models(rng, n, 0.08, "GSM8K")
 
     def three(rng, n):
         """The second candidate is the baseline again, so it is never dropped."""

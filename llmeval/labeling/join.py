@@ -69,6 +69,8 @@ def stored_ratings(paths: Sequence[Path]) -> pd.DataFrame:
 
 def needed_columns(sheets: Sequence[Sheet], paths: Sequence[Path], keep: Collection[str] | None) -> list[str]:
     """The columns that joining must see. None, if the stores add nothing that analyses use."""
+    if not sheets and not paths:
+        return []
     stored = stored_ratings(paths)
     names = [*stored["criterion"].unique(), *(folded(it) for sheet in sheets for it in sheet.criteria)]
     if not len(stored) and not any(
