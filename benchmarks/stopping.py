@@ -3,19 +3,28 @@
 python benchmarks/stopping.py [--runs N] [savings] [errors] [page] [speed]
 """
 
+import argparse
+import json
+import logging
+import tempfile
+import time
+from bisect import bisect_left
 from functools import cache
 from itertools import permutations
 
 import numpy as np
 import pandas as pd
 from common import data_dir, monte_carlo_error
+from runner_mock import SteadyServer
 
 import llmeval
 from llmeval.betting.pool.goal import Goal
 from llmeval.betting.pool.loop import Pool
+from llmeval.betting.pool.predict import steering
+from llmeval.tasks.task import Item, Task
 
 BENCHMARKS = ("gsm8k", "math_level5", "mmlu_pro")
-ALPHA, Z = 0.05, 1.959964
+LATENCY, IN_FLIGHT = 0.2, 64
 
 
 @cache
@@ -24,28 +33,29 @@ def results(name):
     return table.pivot(index="item", columns="model", values="label").to_numpy()
 
 
-def replay(goal, values, seed, known=None, in_flight=1, **steering):
-    """The pool at its end, and the values bought. With several in flight, the highest values come first."""
-    pool = Pool(goal, np.full(values.shape, np.nan) if known is None else known, seed=seed, **steering)
-    waiting, bought = np.zeros(0, dtype=int), 0
+def replay(goal, values, seed, known=None, in_flight=1, **steer):
+    """The pool at its end, and the values bought. In flight, a wrong answer takes three times as long."""
+    pool = Pool(goal, np.full(values.shape, np.nan) if known is None else known, seed=seed, **steer)
+    waiting, rounds_left, bought = np.zeros(0, dtype=int), np.zeros(0), 0
     while pool.answer.ending is None:
         # Nothing is decided between two looks, so those draws can be made together.
-        ahead = max(pool.answer.next_look - len(pool.draws), 0)
-        units = pool.draw(max(ahead, in_flight - len(waiting)))
+        units = pool.draw(max(pool.answer.next_look - len(pool.draws), in_flight - len(waiting)))
         bought += pool.wanted(units).sum()
         waiting = np.append(waiting, units)
-        order = np.argsort(-values[waiting].sum(axis=1), kind="stable")
-        done, waiting = np.split(waiting[order], [max(len(waiting) - in_flight // 2, 1)])
-        pool.give(done, values[done])
+        rounds_left = (
+            np.append(rounds_left, np.where(values[units, -1] == 0, 3 if in_flight > 1 else 1, 1)) - 1
+        )
+        done = rounds_left == 0
+        pool.give(waiting[done], values[waiting[done]])
+        waiting, rounds_left = waiting[~done], rounds_left[~done]
     return pool, bought
 
 
 def history(name, models, kind="real"):
-    if kind == "none":
-        return {}
     others = np.delete(results(name), models, axis=1)
-    others = 1 - others if kind == "reversed" else others
-    return {"guess": others.mean(axis=1), "features": others}
+    if kind == "weaker":
+        others = others[:, others.mean(axis=0) < np.median(others.mean(axis=0))]
+    return {} if kind == "none" else steering(1 - others if kind == "reversed" else others)
 
 
 def whole_verdict(values, margin=0.0):
@@ -80,11 +90,11 @@ def pairs(name, runs, least=0.0, most=1.0):
 def verdicts(name, runs, least=0.0, most=1.0, kind="real", in_flight=1):
     bought, wrong = [], []
     for seed, (old, new) in enumerate(pairs(name, runs, least, most)):
-        values, known, steering = results(name)[:, [old, new]], None, {}
+        values, known, steer = results(name)[:, [old, new]], None, {}
         if kind != "none":
             known = np.column_stack([values[:, 0], np.full(len(values), np.nan)])
-            steering = history(name, [new], kind)
-        pool, count = replay(Goal(until="verdict"), values, seed, known, in_flight, **steering)
+            steer = history(name, [new], kind)
+        pool, count = replay(Goal(until="verdict"), values, seed, known, in_flight, **steer)
         bought.append(count)
         wrong.append(pool.answer.verdict not in (None, pair_verdict(name, old, new)))
     return f"{saving(len(values) * (2 if kind == 'none' else 1), bought)}, wrong {rate(wrong)}"
@@ -149,3 +159,116 @@ def page_runs(runs, gap, items=12_500, budget=260):
         bought.append(count / 2)
     items = f"{np.mean(bought):.0f} ± {np.std(bought) / runs**0.5:.0f} items"
     return f"better in {rate(np.array(verdicts) == 'better')}, after {items}"
+
+
+def at_the_threshold(name, margin, beyond):
+    """Two real models, with just enough results swapped to put the interval's low end on the threshold."""
+    order = np.argsort(results(name).mean(axis=0))
+    values = results(name)[:, order[[len(order) // 2, -4]]]
+    wins = np.random.default_rng(0).permutation(np.flatnonzero(values[:, 1] > values[:, 0]))
+
+    def swapped(count):
+        changed = values.copy()
+        changed[wins[:count]] = changed[wins[:count], ::-1]
+        return changed
+
+    def passes(count):
+        return whole_verdict(swapped(count), margin) in ("better", "not worse")
+
+    return swapped(bisect_left(range(len(wins)), True, key=lambda count: not passes(count)) - beyond)
+
+
+def threshold_errors(name, runs, margin, beyond, kind, in_flight):
+    values, goal = at_the_threshold(name, margin, beyond), Goal(until="verdict", margin=margin)
+    known, truth = values * [1, np.nan], whole_verdict(values, margin)
+    steer = history(name, [np.argsort(results(name).mean(axis=0))[-4]], kind)
+    found = (replay(goal, values, seed, known, in_flight, **steer)[0].answer.verdict for seed in range(runs))
+    return f"{truth}: wrong {rate([it not in (None, truth) for it in found])}"
+
+
+def race_errors(name, runs):
+    """The best model has four rivals just outside the margin, with its own results shuffled in part."""
+    best = results(name)[:, results(name).mean(axis=0).argsort()[-4]]
+    random, columns = np.random.default_rng(0), [best]
+    for _ in range(4):
+        rival, part = best.copy(), np.flatnonzero(random.random(len(best)) < 0.3)
+        rival[part] = random.permutation(rival[part])
+        rival[random.choice(np.flatnonzero(rival), int(0.01 * len(best)) + 1, replace=False)] = 0
+        columns.append(rival)
+    values, goal = np.column_stack(columns), Goal(until="best", margin=0.01)
+    found = (replay(goal, values, seed, None, 12, **history(name, [], "reversed"))[0] for seed in range(runs))
+    return f"wrong {rate([pool.answer.best not in (None, 0) for pool in found])}"
+
+
+def savings(runs):
+    for name in BENCHMARKS:
+        for kind, count in (("real", runs), ("none", runs // 3)):
+            print(f"{name}, {kind} history, {count} runs")
+            print("  verdict, random pairs:", verdicts(name, count, kind=kind))
+            print("  verdict, 5 to 15 points apart:", verdicts(name, count // 2, 0.05, 0.15, kind))
+            print("  verdict, within 5 points:", verdicts(name, count // 4, 0, 0.05, kind))
+            print("  best of 20:", races(name, count // 4, kind))
+            print("  width of a fifth:", widths(name, count, kind))
+
+
+def errors(runs):
+    for name in BENCHMARKS:
+        count = runs // 3 if name == "mmlu_pro" else runs
+        print(f"{name}, {count} runs. Targets: wrong at most 0.05, covered at least 0.935")
+        for case in ((0, 0, "reversed", 64), (0, 1, "real", 64), (0.02, 0, "weaker", 64)):
+            print(
+                "  threshold, margin {}, {} beyond, {} history:".format(*case),
+                threshold_errors(name, count, *case),
+            )
+        print("  race, rivals just outside the margin:", race_errors(name, count // 2))
+        print("  width, reversed history:", widths(name, count, "reversed", 64))
+        print(
+            "  width, best model, weaker history:",
+            widths(name, count, "weaker", 16, [results(name).mean(axis=0).argmax()]),
+        )
+
+
+def page(runs):
+    print("Gap 0.05. Target: better in 0.8, after at most 190 items:", page_runs(runs, 0.05))
+    print("Gap 0. Target: better in at most 0.05:", page_runs(runs // 2, 0.0))
+
+
+def speed(_):
+    results("mmlu_pro")
+    start, calls = time.process_time(), 0
+    for new in (0, 7, 14):
+        values = results("mmlu_pro")[:, [new + 1, new]]
+        pool = Pool(Goal(until="verdict"), values * [1, np.nan], **history("mmlu_pro", [new]))
+        while len(unit := pool.draw()):
+            json.dumps(pool.record(len(pool.draws)))
+            pool.give(unit, values[unit])
+        calls += len(pool.draws)
+    each = 1000 * (time.process_time() - start) / calls
+    print(f"Deciding: {each:.2f} ms of CPU a call, over {calls} calls. Target: 1")
+
+    logging.getLogger("llmeval").setLevel(logging.ERROR)
+    items = tuple(
+        Item(str(at), f"Ann has {at} apples and buys 7. How many now?", str(at + 7)) for at in range(4000)
+    )
+    random, task = np.random.default_rng(0), Task("apples", "test", items, "number")
+    old = pd.DataFrame({"item": range(len(items)), "model": "old", "label": random.random(len(items)) < 0.71})
+    for options in ({"limit": 1500}, {"until": "verdict", "baseline": "old", "history": old}):
+        server = SteadyServer(LATENCY)
+        model = llmeval.Model("mock", base_url=server.url, concurrency=IN_FLIGHT)
+        with tempfile.TemporaryDirectory() as folder:
+            table = llmeval.run(task, model, out=folder, **options)
+        sent = server.arrivals
+        per_second = (len(sent) - IN_FLIGHT) / (sent[-1] - sent[IN_FLIGHT - 1])
+        print(f"{options.get('until', 'plain')}: {per_second:.0f} requests a second")
+    needed = llmeval.compare(table).n_labeled
+    print(f"{len(sent) - needed} requests past the stop at {needed}. Target: at most {2 * IN_FLIGHT}")
+
+
+if __name__ == "__main__":
+    parts = {it.__name__: it for it in (savings, errors, page, speed)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("--runs", type=int, default=300)
+    arguments = parser.parse_args()
+    for part in arguments.parts:
+        parts[part](arguments.runs)

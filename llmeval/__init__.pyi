@@ -16,6 +16,7 @@ from .online.experiment import ABTest as ABTest
 from .read import add_labels as add_labels
 from .read import read_scores as read_scores
 from .report.write import write_report as write_report
+from .runs.inspect_stopping import stop_early as stop_early
 from .runs.model import Model as Model
 from .runs.run import run as run
 from .stats.mean import mean as mean

@@ -9,6 +9,7 @@ from llmeval.analysis.bracket import bracket
 from llmeval.analysis.comparison import Comparison
 from llmeval.analysis.options import AnalysisOptions, listed
 from llmeval.analysis.slices import slice_table
+from llmeval.analysis.stopped import stopped_comparison
 from llmeval.analysis.table.missing import missing_notes, n_missing
 from llmeval.analysis.table.opening import ScoreTable, open_table
 from llmeval.analysis.table.pair import Pair
@@ -146,6 +147,8 @@ def compare_pair(pair: Pair) -> Comparison:
     """`compare`, by the test that the pair's options name."""
     if pair.options.bounds:
         pair.hypothesis.require_margin_within(*pair.options.bounds)
+    if recorded := stopped_comparison(pair.relevant, pair.hypothesis):
+        return recorded
     return compare_with_ties(pair, _with_missing_at_their_worst)
 
 

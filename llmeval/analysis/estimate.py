@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from llmeval.analysis.options import AnalysisOptions, listed
+from llmeval.analysis.stopped import stopped_estimates
 from llmeval.analysis.table.groups import Group, groups
 from llmeval.analysis.table.missing import failure_note, n_missing, skipped_note
 from llmeval.analysis.table.opening import ScoreTable, Table, open_table
@@ -126,8 +127,9 @@ def estimate(
 def estimate_table(opened: Table, keys: Sequence[str] = ()) -> pd.DataFrame:
     """`estimate`, for a table that was opened with the columns `keys`."""
     failed, skipped = (opened.count("model", *keys, where=attrgetter(flag)) for flag in ("failed", "skipped"))
-    found = _estimate_groups(per_item(opened, (), keys).answered()[0], keys)
-    if n_missing(opened):
+    recorded = None if keys else stopped_estimates(opened)
+    found = recorded or _estimate_groups(per_item(opened, (), keys).answered()[0], keys)
+    if n_missing(opened) and not recorded:
         lower, upper = (
             _estimate_groups(settled(opened, raised, keys), keys) for raised in ((), opened.models)
         )

@@ -13,6 +13,7 @@ from llmeval.analysis.boards.board import Board, UnrankableError
 from llmeval.analysis.boards.means import board_of_means
 from llmeval.analysis.estimate import estimate_table
 from llmeval.analysis.options import AnalysisOptions
+from llmeval.analysis.stopped import board_of_stopped, record_for
 from llmeval.analysis.table.missing import missing_notes
 from llmeval.analysis.table.opening import ScoreTable, Table, open_table
 from llmeval.arrays import Bounds
@@ -192,7 +193,7 @@ def rank_table(table: Table) -> Ranking:
     """`rank`, for an opened table."""
     if (count := len(table.models)) > _MOST_MODELS:
         raise InputError(f"The table has {count:,} models, and a leaderboard takes {_MOST_MODELS}.")
-    alpha, tasks = table.options.alpha, table.levels.get("task", ())
+    alpha, tasks = table.asked.alpha, table.levels.get("task", ())
     levels: dict[Any, float] = {OVERALL: alpha}
     if len(tasks) > 1:
         levels = {OVERALL: alpha * (1 - _TASKS_SHARE)} | dict.fromkeys(
@@ -220,6 +221,10 @@ def _leaderboard(table: Table, alpha: float) -> tuple[list[pd.DataFrame], list[s
     answered = table.count("model", where=lambda part: ~part.failed)
     unranked = {it: f"{it} is not ranked: all of its requests failed." for it in present if not answered[it,]}
     build = board_of_battles if has_battles(table) else board_of_means
+    if record_for(table, table.models):
+        build = board_of_stopped
+    elif table.stopped:
+        alpha *= table.stopped.alpha_share
     while models := [model for model in present if model not in unranked]:
         try:
             board = build(table, models, alpha)

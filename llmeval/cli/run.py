@@ -10,15 +10,18 @@ from typer import Argument, Option
 import llmeval
 from llmeval.cli.options import Json, option_group
 from llmeval.cli.output import show
-from llmeval.cli.run_options import Endpoints
+from llmeval.cli.run_options import Endpoints, Stopping
 from llmeval.cli.summary import summarize
 from llmeval.text import counted
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from llmeval.runs.runfile import RunFile
+
 
 @option_group("endpoints", Endpoints)
+@option_group("stopping", Stopping)
 def command(
     *,
     task: Annotated[
@@ -42,12 +45,13 @@ def command(
     keep_labels: Annotated[
         int | None, Option(help="Hide all labels but those of so many random items.")
     ] = None,
-    seed: Annotated[int | None, Option(help="Seed of the draw for --keep-labels.")] = None,
+    seed: Annotated[int | None, Option(help="Seed of the draws for --keep-labels and --until.")] = None,
     token_budget: Annotated[int | None, Option(help="Send no more requests after this many tokens.")] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Show the first prompt and count the requests.")
     ] = False,
     endpoints: Endpoints,
+    stopping: Stopping,
     as_json: Json = False,
 ) -> None:
     """Get, grade and judge models' responses, and print the results."""
@@ -60,7 +64,7 @@ def command(
         judge.model = judge.model and replace(judge.model, **endpoints.traffic)
     given = {"task": task, "out": out, "responses": responses, "split": split, "data": data, "limit": limit}
     counts = {"samples": samples, "shots": shots, "keep_labels": keep_labels, "seed": seed}
-    options = {**given, **counts, "token_budget": token_budget}
+    options = {**given, **counts, **vars(stopping), "token_budget": token_budget}
     file = file.model_copy(update={name: value for name, value in options.items() if value is not None})
     table = llmeval.run(**file.arguments(), dry_run=dry_run)
     if dry_run:
@@ -69,7 +73,14 @@ def command(
     logging.getLogger("llmeval").info(
         f"Wrote {counted(len(table), 'row')} to {Path(file.out or '', 'scores.parquet')}."
     )
-    show(llmeval.estimate(table) if as_json else summarize(table), as_json)
+    show(llmeval.estimate(table, alpha=file.alpha) if as_json else _results(table, file), as_json)
+
+
+def _results(table: "pd.DataFrame", file: "RunFile") -> str:
+    """What `rank`, or `estimate` and `compare`, print for the run's folder."""
+    if file.until == "best":
+        return str(llmeval.rank(table, alpha=file.alpha))
+    return summarize(table, file.alpha, file.baseline, file.margin)
 
 
 def _describe_requests(plan: "pd.DataFrame") -> str:

@@ -1,13 +1,15 @@
-"""The options of `llmeval run` that describe its models and judges."""
+"""The options of `llmeval run` that describe its models and judges, and when it stops."""
 
 import json
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from llmeval.errors import InputError
 from llmeval.runs.model import Model
+from llmeval.stats.options import Until
 
 if TYPE_CHECKING:
     from llmeval.runs.runfile import JudgeEntry
@@ -19,6 +21,26 @@ def _models(help: str, *names: str, metavar: str | None = None) -> Any:
 
 def _judges(help: str, *names: str, metavar: str | None = None) -> Any:
     return Option(*names, help=help, metavar=metavar, rich_help_panel="Judges")
+
+
+def _stopping(help: str, metavar: str | None = None) -> Any:
+    return Option(help=help, metavar=metavar, rich_help_panel="Stopping early")
+
+
+@dataclass(frozen=True)
+class Stopping:
+    until: Annotated[
+        Until | None, _stopping("Stop once the verdict, the best model or a width is known.")
+    ] = None
+    baseline: Annotated[str | None, _stopping("The model in use, from the run or the history.", "NAME")] = (
+        None
+    )
+    history: Annotated[
+        list[Path] | None, _stopping("Earlier runs, tables or logs of this task; repeatable.", "FILE")
+    ] = None
+    margin: Annotated[float | None, _stopping("The loss that you accept: 0.02 is two points.")] = None
+    width: Annotated[float | None, _stopping("For --until width: 0.04 is two points either way.")] = None
+    alpha: Annotated[float | None, _stopping("The error rate; by default 0.05.")] = None
 
 
 @dataclass(frozen=True)

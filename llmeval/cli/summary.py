@@ -38,15 +38,17 @@ def format_estimates(estimates: "pd.DataFrame", alpha: float = 0.05) -> str:
     )
 
 
-def summarize(table: "pd.DataFrame") -> str:
+def summarize(
+    table: "pd.DataFrame", alpha: float = 0.05, baseline: str | None = None, margin: float = 0.0
+) -> str:
     """Each model's estimate and, for two models, their comparison."""
-    estimates = llmeval.estimate(table)
-    blocks = [format_estimates(estimates)]
+    estimates = llmeval.estimate(table, alpha=alpha)
+    blocks = [format_estimates(estimates, alpha)]
     if all(map(math.isnan, estimates["estimate"])):
         blocks.append("`llmeval select` draws rows to label, and `llmeval add-labels` takes the labels back.")
     elif len(estimates) == 2:
         try:
-            blocks.append(str(llmeval.compare(table)))
+            blocks.append(str(llmeval.compare(table, baseline, margin=margin, alpha=alpha)))
         except InputError as error:
             blocks.append(f"No comparison yet. {error}")
     return "\n\n".join(blocks)

@@ -80,6 +80,7 @@ class Calls:
         self.usage = {model: Usage() for model in models}
         self.stopped: Stop | None = None
         self.unsent = 0
+        self.needless = False  # Once the answer is known, requests that wait for a place are not sent.
         self._store = store
         store.expect(models)
         self._budget = token_budget or math.inf
@@ -108,6 +109,10 @@ class Calls:
         if len(requests) <= 1:
             return [await self._ask(request) for request in requests]
         return await asyncio.gather(*map(self._ask, requests))
+
+    def has_replies(self, requests: Sequence[Request]) -> bool:
+        """Whether the store answers all of them."""
+        return all(reply and reply.status != "failed" for reply in map(self._store.get, requests))
 
     def fail_cut_prompts(self) -> dict[tuple[Model, int], str]:
         """Store the replies to prompts that a server cut as failures. Only all replies together show that.
@@ -165,7 +170,7 @@ class Calls:
             if self._failures_in_a_row[model] >= _FAILURES_IN_A_ROW:
                 self._stop(model, f"{_FAILURES_IN_A_ROW} requests in a row failed ({failure}). Fix that")
         if reply is None:
-            self.unsent += 1
+            self.unsent += not self.needless
             return None
         # Nothing is awaited between the reply and this write, so no other request starts before it.
         try:
@@ -186,7 +191,7 @@ class Calls:
         is_suspect = failed_before
         while True:
             async with throttle as ticket:
-                if self.stopped or self.tokens >= self._budget:
+                if self.stopped or self.needless or self.tokens >= self._budget:
                     return None
                 if silence.timeouts >= _SILENT_TIMEOUTS:
                     # A few prompts that never end must not cost the run its table.

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from llmeval.errors import InputError
@@ -112,12 +112,14 @@ class Job:
         """What the model was asked, and so what judges and people are shown."""
         return item.after_history(self.task.prompt.fill(item)) if self.task else item.question
 
-    def generations(self, item: Item) -> list[Request]:
+    def generations(self, item: Item, only: Collection[str] | None = None) -> list[Request]:
+        """The requests for an item's responses, from all models or `only` those named."""
         if not self.models and not self.references:
             return []
         alone = [{"role": "user", "content": item.question}]
         messages = self.task.messages(item, self.shots) if self.task else alone
-        counts = [(model, self.samples) for model in self.models] + [(model, 1) for model in self.references]
+        counts = [(model, self.samples) for model in self.models if only is None or model.label in only]
+        counts += [(model, 1) for model in self.references]
         return [
             model.request(messages, item.id, sample) for model, count in counts for sample in range(count)
         ]

@@ -1,10 +1,13 @@
 """Take each item through generation, grading and judging, many items at a time."""
 
 import asyncio
+import math
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Callable, Collection, Coroutine, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import islice
 from typing import Never
 
 from tqdm import tqdm
@@ -15,6 +18,7 @@ from llmeval.judges.protocol import Case, Reply
 from llmeval.runs.calls import Calls
 from llmeval.runs.job import Job, JudgeColumn, Row
 from llmeval.runs.model import Model
+from llmeval.runs.stopping import Stopper
 from llmeval.runs.windows import fills_a_window
 
 # One can wait for a slow symbolic comparison while the other grades plain numbers.
@@ -27,56 +31,123 @@ _NOT_ASKED = Reply("not asked", "failed")
 
 
 class Pipeline:
+    _bar: "tqdm[Never]"
+
     def __init__(self, job: Job, calls: Calls, grader: Grader | None) -> None:
         self._job, self._calls, self._grader = job, calls, grader
         self._rows: list[Row] = []
         # Each reply whose prompt may have been cut: its model, its count, its row, and its judge's column.
         self._maybe_cut: list[tuple[Model | None, int, Row, str | None]] = []
         self._threads = ThreadPoolExecutor(_GRADING_THREADS)
+        self._standing, self._shown_at = "", -math.inf
 
-    async def run(self, positions: Iterable[int] | None = None) -> list[Row]:
+    async def run(self, stopper: Stopper | None = None) -> list[Row]:
         """The rows of every item whose responses are all there, in the order of the items.
 
-        The items at `positions` are taken up in that order; by default all, in the job's random order.
+        All items are taken up, in the job's random order, unless a `stopper` draws them.
         """
         job, calls = self._job, self._calls
-        order = iter(job.order if positions is None else positions)
         live = "ipykernel" in sys.modules or sys.stderr.isatty()
-        bar = tqdm(total=len(job.items), unit="item", disable=not job.asked, mininterval=0.2 if live else 30)
-        # Twice the places, so that an item being graded or waiting to retry leaves none idle.
-        count = min(len(job.items), max(2 * calls.concurrency, _LEAST_WORKERS))
-        workers = [asyncio.create_task(self._work(order, bar)) for _ in range(count)]
+        self._bar = tqdm(
+            total=len(job.items), unit="item", disable=not job.asked, mininterval=0.2 if live else 30
+        )
         try:
-            for finished in asyncio.as_completed(workers):
-                await finished
-                if calls.stopped:
-                    await asyncio.wait(workers, timeout=_GRACE_SECONDS)
-                    raise calls.stopped
+            if stopper is None:
+                await self._in_parallel(partial(self._take_items, iter(job.order)))
+            else:
+                await self._until_known(stopper)
         finally:
             await _cancel_other_tasks()
             await calls.close()
             self._threads.shutdown(cancel_futures=True)
-            bar.close()
+            self._bar.close()
         self._drop_cut()
         places = {name: place for place, name in enumerate(job.names)}
         return sorted(self._rows, key=lambda row: (row.position, places[row.model], row.sample))
 
-    async def _work(self, order: Iterator[int], bar: "tqdm[Never]") -> None:
+    async def _in_parallel(self, work: Callable[[], Coroutine[None, None, None]]) -> None:
+        # Twice the places, so that an item being graded or waiting to retry leaves none idle.
+        count = min(len(self._job.items), max(2 * self._calls.concurrency, _LEAST_WORKERS))
+        workers = [asyncio.create_task(work()) for _ in range(count)]
+        for finished in asyncio.as_completed(workers):
+            await finished
+            if self._calls.stopped:
+                await asyncio.wait(workers, timeout=_GRACE_SECONDS)
+                raise self._calls.stopped
+
+    async def _take_items(self, order: Iterator[int]) -> None:
         for position in order:
             if self._calls.stopped:
                 return
-            if await self._process(position):
-                failed = sum(usage.statuses["failed"] for usage in self._calls.usage.values())
-                bar.set_postfix_str(f"{failed:,} failed, {self._calls.tokens:,} tokens", refresh=False)
-                bar.update()
+            if await self._process(position) is not None:
+                self._advance(1)
 
-    async def _process(self, position: int) -> bool:
+    async def _until_known(self, stopper: Stopper) -> None:
+        job, calls = self._job, self._calls
+        stored: list[int] = []
+        unanswered: list[int] = []
+        for unit in stopper.pool.outstanding.tolist():
+            requests = [
+                it
+                for at in stopper.members[unit]
+                for it in job.generations(job.items[at], stopper.asked_in(unit))
+            ]
+            (stored if calls.has_replies(requests) else unanswered).append(unit)
+        # The stored replies may reach the goal again, and then nothing is sent.
+        await self._in_parallel(partial(self._buy_all, stopper, iter(stored)))
+        calls.needless = stopper.pool.answer.ending is not None
+        await self._in_parallel(partial(self._draw_and_buy, stopper, iter(unanswered), asyncio.Condition()))
+        self._advance(0, stopper)
+
+    async def _buy_all(self, stopper: Stopper, units: Iterator[int]) -> None:
+        for unit in units:
+            await self._buy(stopper, unit)
+
+    async def _draw_and_buy(self, stopper: Stopper, earlier: Iterator[int], turn: asyncio.Condition) -> None:
+        calls = self._calls
+
+        def is_over() -> bool:
+            return bool(calls.stopped or calls.unsent or calls.needless)
+
+        def may_go_on() -> bool:
+            return is_over() or stopper.finished or not stopper.must_wait(calls.concurrency)
+
+        while not is_over():
+            if not (units := list(islice(earlier, 1))):
+                async with turn:
+                    await turn.wait_for(may_go_on)
+                    units = [] if is_over() else stopper.draw()
+                    turn.notify()
+            if not units:
+                break
+            await self._buy(stopper, units[0])
+            calls.needless = stopper.pool.answer.ending is not None
+        async with turn:
+            turn.notify_all()
+
+    async def _buy(self, stopper: Stopper, unit: int) -> None:
+        models = stopper.asked_in(unit)
+        items = await asyncio.gather(*(self._process(position, models) for position in stopper.members[unit]))
+        if None not in items:
+            stopper.give(unit, [row for rows in items for row in rows or ()])
+            self._advance(len(items), stopper)
+
+    def _advance(self, items: int, stopper: Stopper | None = None) -> None:
+        if stopper and (not items or time.monotonic() > self._shown_at + self._bar.mininterval):
+            self._standing, self._shown_at = f"{stopper.progress()}; ", time.monotonic()
+        failed = sum(usage.statuses["failed"] for usage in self._calls.usage.values())
+        figures = f"{self._standing}{failed:,} failed, {self._calls.tokens:,} tokens"
+        self._bar.set_postfix_str(figures, refresh=False)
+        self._bar.update(items)
+
+    async def _process(self, position: int, only: Collection[str] | None = None) -> list[Row] | None:
+        """The item's rows, or None if the run stopped sending before all its responses were asked for."""
         job = self._job
-        rows = list(job.given.get(position, ()))
-        requests = job.generations(job.items[position])
+        rows = [row for row in job.given.get(position, ()) if only is None or row.model in only]
+        requests = job.generations(job.items[position], only)
         for request, reply in zip(requests, await self._calls.ask_all(requests), strict=True):
             if reply is None:
-                return False
+                return None
             row = job.live_row(position, request, reply.status, reply.text)
             rows.append(row)
             if reply.status != "failed":
@@ -97,8 +168,9 @@ class Pipeline:
             verdicts = [next(replies) or _NOT_ASKED for _ in own]
             _score(measured, column, case, verdicts)
             self._keep_reasoning(measured, column, case, verdicts)
-        self._rows += [row for row in rows if row.model in job.names]
-        return True
+        rows = [row for row in rows if row.model in job.names]
+        self._rows += rows
+        return rows
 
     def _keep_reasoning(self, rows: list[Row], column: JudgeColumn, case: Case, replies: list[Reply]) -> None:
         if not isinstance(column.judge, Pointwise):

@@ -162,7 +162,7 @@ def _right_only_one_way(rows: pd.DataFrame, positions: list[int], task: Task) ->
     return differences.count(1), differences.count(-1)
 
 
-def _hashes(item: Item, task: Task) -> set[str]:
+def question_hashes(item: Item, task: Task) -> set[str]:
     """A file may hold an item's bare question, or the whole prompt."""
     return set(
         map(
@@ -176,7 +176,7 @@ def _asks(question: object, item: Item, task: Task) -> bool:
     return (
         not isinstance(question, str)
         or question == item.question
-        or question_hash(question) in _hashes(item, task)
+        or question_hash(question) in question_hashes(item, task)
     )
 
 
@@ -186,7 +186,7 @@ def _by_question(rows: pd.DataFrame, task: Task, name: str) -> list[int]:
         raise InputError(f"{name} has no column 'item' or 'question'. Add one, to say what each row answers.")
     places: dict[str, list[int]] = {}
     for position, item in enumerate(task.items):
-        for key in _hashes(item, task):
+        for key in question_hashes(item, task):
             places.setdefault(key, []).append(position)
     keys = rows[column].fillna("").map(question_hash)
     groups = rows.groupby([keys, *(rows[it] for it in ("model", "sample") if it in rows.columns)])

@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from llmeval.betting.pool.goal import Goal
 from llmeval.errors import InputError
 from llmeval.grading.grader import Grader
 from llmeval.guard import locked, require_writable
@@ -17,6 +18,7 @@ from llmeval.judges.protocol import Judge
 from llmeval.runs.annotations import carry_over, previous_columns
 from llmeval.runs.calls import Calls
 from llmeval.runs.faults import Stop
+from llmeval.runs.history import History, with_baseline
 from llmeval.runs.job import Job, Row, plan_job
 from llmeval.runs.loop import run_to_end
 from llmeval.runs.model import Model, require_range
@@ -24,11 +26,13 @@ from llmeval.runs.pipeline import Pipeline
 from llmeval.runs.preview import preview
 from llmeval.runs.record import RECORD, describe_run, first_items_limit, read_record, tell_user, write_record
 from llmeval.runs.recorded import read_recorded
+from llmeval.runs.stopping import Stopper, contenders, saving_note
 from llmeval.runs.store import open_store
 from llmeval.runs.table import build_table
 from llmeval.scores.formats.files import RUN_TABLE
 from llmeval.scores.formats.write import write_table
 from llmeval.scores.source import TableLike
+from llmeval.stats.options import Until
 from llmeval.tasks.load import load_task
 from llmeval.tasks.task import Task
 
@@ -54,6 +58,12 @@ def run(
     seed: int = 0,
     token_budget: int | None = None,
     dry_run: bool = False,
+    until: Until | None = None,
+    baseline: str | None = None,
+    history: Sequence[TableLike] | TableLike = (),
+    margin: float = 0.0,
+    width: float | None = None,
+    alpha: float = 0.05,
 ) -> pd.DataFrame:
     """Get, grade and judge models' responses, and write the score table to a folder.
 
@@ -83,11 +93,27 @@ def run(
     keep_labels : int, optional
         Hide all labels but those of so many random items.
     seed : int, default 0
-        The seed of the draw for `keep_labels`.
+        The seed of the draws for `keep_labels` and `until`.
     token_budget : int, optional
         Send no more requests once this call has used so many tokens.
     dry_run : bool, default False
         Count the requests, and send none.
+    until : {"verdict", "best", "width"}, optional
+        Stop asking once the answer is known. "verdict" ends with the verdict that `compare` would give on
+        the whole run. "best" drops the models that lose, and ends with one that is within `margin` of the
+        best. "width" ends when the model's score on all items is known to that `width`. The table records
+        the draws, so that every analysis of it stays valid. Without `until`, the same call completes it.
+    baseline : str, optional
+        The model in use: one of the run's, or else one in `history`, whose rows then join the table.
+    history : DataFrame, path, or a list of them
+        Earlier runs, score tables or harness logs of this task, matched by question or else by item. They
+        steer the draws of `until`. A misleading history costs calls, and cannot make the answer wrong.
+    margin : float, default 0
+        With `until`, the loss that you accept: 0.02 is two points of accuracy.
+    width : float, optional
+        With ``until="width"``, the distance between the interval's two ends.
+    alpha : float, default 0.05
+        With `until`, the chance that the answer differs from the whole run's.
 
     Returns
     -------
@@ -121,6 +147,9 @@ def run(
         require_range(name, settings[name], least, math.inf, whole=True)
     if out is None and not dry_run:
         raise InputError("Name the run's folder, which keeps its replies and scores: --out DIR, or out=.")
+    goal = None if until is None else Goal(until=until, margin=margin, width=width, alpha=alpha)
+    if goal and keep_labels is not None:
+        raise InputError("--until decides from every label that it buys, so it takes no --keep-labels.")
     folder = None if out is None else Path(out).expanduser()
     loaded_judges = [judge if isinstance(judge, Judge) else load_judge(judge) for judge in _listed(judges)]
     loaded = task if task is None or isinstance(task, Task) else load_task(task)
@@ -132,6 +161,8 @@ def run(
             f"{folder} was begun when --limit took the first items, so it keeps them, and their labels. They "
             "may be no fair sample of the task: for a random one, use a new folder."
         )
+    contending = contenders(job, goal, baseline) if goal else []
+    earlier, given = _read_history(job, _listed(history), baseline)
     if folder is None or dry_run:
         with open_store(folder, write=False) as store:
             return preview(job, store)
@@ -151,9 +182,14 @@ def run(
                 "in llmeval.load_judge. Change the version whenever the function changes."
             )
         calls = Calls(job.asked, store, token_budget)
-        rows, timeouts = _produce(job, calls, folder)
+        stopper = Stopper(job, goal, contending, earlier, given, seed, store) if goal else None
+        rows, timeouts = _produce(job, calls, folder, stopper)
         table = build_table(job, rows, keep_labels, seed)
         record = describe_run(job, rows, calls.usage, settings, timeouts)
+        if given is not None:
+            table = with_baseline(table, job, given)
+        if stopper:
+            table, record["stopping"] = stopper.recorded_in(table), stopper.describe(rows)
         del rows
         record |= {"first_items": first_items, "columns": table.count().to_dict()}
         with locked(folder / RUN_TABLE):
@@ -164,7 +200,9 @@ def run(
         for new, old in store.renamed.items():
             notes.info(f"{new} has the settings that {old} had, so it took over its replies.")
     tell_user(record)
-    if calls.unsent:
+    if stopper and stopper.pool.answer.ending:
+        notes.info(saving_note(record["stopping"]))
+    elif calls.unsent:
         notes.warning(
             f"Stopped at the token budget, with {record['items']['done']:,} of {len(job.items):,} items "
             f"answered. The same command continues{_if_versioned(job)}."
@@ -172,10 +210,29 @@ def run(
     return table
 
 
-def _produce(job: Job, calls: Calls, folder: Path) -> tuple[list[Row], int]:
+def _read_history(
+    job: Job, sources: Sequence[TableLike], baseline: str | None
+) -> tuple[History | None, pd.DataFrame | None]:
+    """The history, and the baseline's rows if they come from there."""
+    if sources and job.task is None:
+        raise InputError("--history holds earlier results on a task. Name the task, or remove it.")
+    history = History.read(sources, job.task) if sources and job.task else None
+    if baseline is None or baseline in job.names:
+        return history, None
+    if history is None:
+        raise InputError(
+            f"The baseline {baseline!r} is not among the run's models: {', '.join(job.names)}. "
+            "Add it with --model, or give its earlier results with --history."
+        )
+    return history, history.baseline(
+        baseline, job.items, job.names, f"or run it too, with --model {baseline}"
+    )
+
+
+def _produce(job: Job, calls: Calls, folder: Path, stopper: Stopper | None) -> tuple[list[Row], int]:
     grader = Grader(job.task.grader) if job.task and job.task.grader else None
     try:
-        rows = run_to_end(Pipeline(job, calls, grader).run())
+        rows = run_to_end(Pipeline(job, calls, grader).run(stopper))
     except KeyboardInterrupt:
         resume = f"the same command resumes{_if_versioned(job)}"
         notes.warning(f"Interrupted. The replies so far are kept in {folder}, and {resume}.")

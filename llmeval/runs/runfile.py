@@ -9,6 +9,7 @@ from llmeval.definitions import builtin_files, read_definition
 from llmeval.errors import InputError
 from llmeval.judges.load import load_judge
 from llmeval.runs.model import Model
+from llmeval.stats.options import Until
 from llmeval.tasks.load import load_task
 
 
@@ -30,6 +31,12 @@ class RunFile(BaseModel, extra="forbid"):
     keep_labels: int | None = None
     seed: int = 0
     token_budget: int | None = None
+    until: Until | None = None
+    baseline: str | None = None
+    history: list[Path] | Path = []
+    margin: float = 0.0
+    width: float | None = None
+    alpha: float = 0.05
     models: list[Model] = []
     judges: list[JudgeEntry] = []
 
@@ -57,7 +64,8 @@ def read_run_file(path: str | Path) -> RunFile:
     RunFile
         Its ``arguments()`` loads the task and the judges, and gives the keywords of `run`. The fields are
         the file's keys: ``task``, ``split`` and ``data`` as in `load_task`; ``responses``, ``out``,
-        ``samples``, ``shots``, ``limit``, ``keep_labels``, ``seed`` and ``token_budget`` as in `run`;
+        ``samples``, ``shots``, ``limit``, ``keep_labels``, ``seed``, ``token_budget``, ``until``,
+        ``baseline``, ``history``, ``margin``, ``width`` and ``alpha`` as in `run`;
         ``models``, a list of `Model`; and ``judges``, each with a ``name``, an ``alias`` and a ``model``.
 
     Raises
@@ -70,8 +78,10 @@ def read_run_file(path: str | Path) -> RunFile:
     >>> table = llmeval.run(**read_run_file("run.toml").arguments())  # doctest: +SKIP
     """
     file, folder = read_definition(Path(path), RunFile), Path(path).parent
-    responses = file.responses if isinstance(file.responses, list) else [file.responses]
-    file.responses = [folder / source.expanduser() for source in responses]
+    file.responses, file.history = (
+        [folder / source.expanduser() for source in (given if isinstance(given, list) else [given])]
+        for given in (file.responses, file.history)
+    )
     file.data, file.out = (given and folder / given.expanduser() for given in (file.data, file.out))
     if file.task and file.task not in builtin_files("tasks"):
         file.task = str(folder / file.task)

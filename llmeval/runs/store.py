@@ -1,4 +1,4 @@
-"""The run's SQLite store: every reply as it arrives, and the labels that people added."""
+"""The run's SQLite store: every reply as it arrives, the draws, and the labels that people added."""
 
 import hashlib
 import json
@@ -34,6 +34,9 @@ _MIGRATIONS = (
     ALTER TABLE replies ADD COLUMN fingerprint TEXT;
     CREATE TABLE models (name TEXT NOT NULL, settings BLOB, UNIQUE (name, settings));
     INSERT INTO models SELECT DISTINCT model, NULL FROM replies;
+    CREATE TABLE draws (
+        plan TEXT NOT NULL, number INTEGER NOT NULL, entry TEXT NOT NULL, UNIQUE (plan, number)
+    );
     """,
 )
 FORMAT_VERSION = len(_MIGRATIONS)
@@ -101,6 +104,18 @@ class RunStore:
                 self._registered.add(model)
             values = (*asked, *given, *usage, reply.fingerprint)
             self._connection.execute(f"REPLACE INTO replies VALUES ({'?, ' * 14}?)", values)
+        except sqlite3.DatabaseError as error:
+            raise _explained(error, self._path) from None
+
+    def draws(self, plan: str) -> list[dict[str, Any]]:
+        """The record of a run that stops. `plan` stands for all that its draws depend on."""
+        rows = self._connection.execute("SELECT entry FROM draws WHERE plan = ? ORDER BY number", (plan,))
+        return [json.loads(entry) for (entry,) in rows]
+
+    def add_draws(self, plan: str, first: int, entries: Sequence[dict[str, Any]]) -> None:
+        rows = ((plan, number, json.dumps(entry)) for number, entry in enumerate(entries, first))
+        try:
+            self._connection.executemany("INSERT INTO draws VALUES (?, ?, ?)", rows)
         except sqlite3.DatabaseError as error:
             raise _explained(error, self._path) from None
 

@@ -29,6 +29,9 @@ ANALYSED = frozenset(
 RATINGS = "ratings_by_rater"
 KNOWN_LABEL = "known_label"
 ANALYSED |= {"rater", "adjudicated", RATINGS, KNOWN_LABEL, DRAW_VIEW}
+# How a table whose draws stopped early was drawn; see stopped.py.
+STOP_COLUMNS = ("stop_rule", "stop_draw")
+ANALYSED |= set(STOP_COLUMNS)
 KNOWN = ANALYSED | frozenset(TEXTS)
 # What people call the rows that they add below a table.
 SUMMARY = (

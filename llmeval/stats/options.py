@@ -11,6 +11,7 @@ if TYPE_CHECKING:  # The command line takes its choices from here, and its help 
 
 Alternative = Literal["two-sided", "greater", "less"]
 Failures = Literal["unknown", "wrong", "ignore"]
+Until = Literal["verdict", "best", "width"]
 Assumption = Literal["label-shift", "concept-shift"]
 IntervalKind = Literal["score", "wald", "bootstrap", "jackknife"]
 Population = Literal["infinite", "finite"]

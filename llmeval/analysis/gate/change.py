@@ -10,6 +10,7 @@ import numpy as np
 
 from llmeval.analysis.compare import compare_known, compare_pair
 from llmeval.analysis.gate.checks import Check
+from llmeval.analysis.stopped import stopped_comparison
 from llmeval.analysis.table.coded import Coded
 from llmeval.analysis.table.groups import groups, linked_groups, task_mix
 from llmeval.analysis.table.missing import n_missing
@@ -41,6 +42,9 @@ class Change:
 
 def change_in(check: Check, table: Table) -> Change:
     """As in `compare`, each end of the interval takes the missing values at their worst."""
+    of_mean = table.stopped and check.quantile is None and not check.relative
+    if of_mean and (recorded := stopped_comparison(table, hypothesis_of(table))):
+        return Change(recorded.estimate, recorded.low, recorded.high, recorded.n_labeled, recorded.notes)
     if not len(table.labels_seen) and not table.options.bounds:
         raise InputError(f"No row has a value of {check.metric}.")
     if check.quantile is None and not check.relative and (found := _with_ties(check, table)):

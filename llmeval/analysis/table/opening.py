@@ -15,6 +15,7 @@ from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.table.coded import SIDE, Coded, code_table, metric_values, with_both_sides
 from llmeval.analysis.table.copies import copied_judges, copy_notes
 from llmeval.analysis.table.rounds import as_drawn, has_rounds
+from llmeval.analysis.table.stopped import Stopped, as_sampled
 from llmeval.analysis.table.units import find_unit
 from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.errors import InputError
@@ -22,6 +23,7 @@ from llmeval.read import read_scores
 from llmeval.sampling.series import Column, Parts
 from llmeval.scores.schema import folded, is_judge_name, judge_columns, standard_name
 from llmeval.scores.source import Tables
+from llmeval.scores.stopped import is_stopped
 from llmeval.text import counted
 
 # Below this share of the smallest model's items, items in common are chance meetings and not a design.
@@ -68,14 +70,16 @@ class Table:
     metric: str = "label"
     open_scale: bool = False
     reopen: "Callable[[str, AnalysisOptions], Table] | None" = None
+    stopped: Stopped | None = None
     copied: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @cached_property
     def options(self) -> AnalysisOptions:
-        """The options with the bounds of the label settled."""
-        if self.open_scale and self.asked.bounds is None:
-            return self.asked
-        return self.asked.for_labels(self.labels_seen)
+        """The options with the bounds of the label settled, and alpha lowered for an early stop."""
+        asked = self.asked
+        if self.stopped and not asked.sequential:
+            asked = replace(asked, alpha=asked.alpha * self.stopped.alpha_share)
+        return asked if self.open_scale and asked.bounds is None else asked.for_labels(self.labels_seen)
 
     @property
     def label_range(self) -> Bounds:
@@ -233,8 +237,8 @@ def open_table(
                 f"The {options.interval} needs the table on one machine. Use the score interval."
             )
         frames, example, unit = spread_out(source, options.bounds, wanted)
-        if has_rounds(example):
-            # Select drew from this table on one machine, so it fits on one.
+        if has_rounds(example) or is_stopped(example):
+            # This table was drawn from on one machine, so it fits on one.
             example, on_dask = gathered(frames), False
     else:
         example = read_scores(source, bounds=options.bounds, keep=[*wanted, *["response_digest"] * views])
@@ -253,6 +257,10 @@ def open_table(
 
     def with_label(name: str, options: AnalysisOptions) -> Table:
         frame = example if name == "label" else example.assign(label=metric_values(example, name))
+        if is_stopped(frame):
+            frame, options, stopped, notes = as_sampled(frame, options, name)
+            table = coded_table(Parts([frame]), frame, options, by, metrics)
+            return replace(table, left_out=notes, stopped=stopped, reopen=with_label, **names)
         frame, left_out = as_drawn(frame)
         table = coded_table(Parts([frame]), frame, options, by, metrics)
         table = _accounted(replace(table, left_out=[*left_out, *table.left_out]))

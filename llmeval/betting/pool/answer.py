@@ -1,6 +1,7 @@
 """Count draws in the order drawn, and say when the goal is reached."""
 
 import math
+from bisect import bisect_left
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,6 +16,8 @@ Ending = Literal["reached", "budget", "exhausted"]
 
 # The goal is checked whenever the draws have grown by this share, which wastes half as much on average.
 _LOOK_EVERY = 1 / 32
+# A width's p-value is looked up on this grid, whose steps are under one percent.
+_LEAST_TAIL, _TAILS_TRIED = 1e-12, 4096
 _BASELINE, _CANDIDATE = np.array([0]), np.array([1])
 
 
@@ -34,7 +37,6 @@ class Answer:
     """
 
     def __init__(self, goal: Goal, start: Start) -> None:
-        goal.require_models(len(start.totals))
         self.goal, self.start, self.tally = goal, start, Tally(goal, start)
         self.racing = np.ones(len(start.totals), dtype=bool)
         self.ending: Ending | None = None if start.open_units else "exhausted"
@@ -55,20 +57,32 @@ class Answer:
         """The number of draws at which the goal is next checked."""
         return min(self.tally.count + 1 + int(self.tally.count * _LOOK_EVERY), self.limit)
 
+    @classmethod
+    def after(cls, goal: Goal, start: Start, draws: Draws, low: Floats, high: Floats) -> "Answer":
+        """The answer after all of these draws, even if an earlier one reached this goal."""
+        answer = cls(goal, start)
+        answer.limit = len(draws)
+        while answer.tally.count < len(draws):
+            answer._look(draws, low, high)
+        return answer
+
     def count(self, draws: Draws, low: Floats, high: Floats) -> None:
         """Take all the draws so far whose values have come with none outstanding before them."""
-        while self.ending is None and (look := self.next_look) <= len(draws):
-            while (first := self.tally.count) < look:
-                dropped = np.isnan(draws["rest"][first:look])
-                last = first + int((dropped == dropped[0]).all(axis=1).sum())
-                self.tally.add(draws[first:last], low[first:last], high[first:last])
-                self.racing &= ~dropped[0]
-            if look == self.start.open_units:
-                self.ending = "exhausted"
-            elif self._reached():
-                self.ending = "reached"
-            elif look == self.limit:
-                self.ending = "budget"
+        while self.ending is None and self.next_look <= len(draws):
+            self._look(draws, low, high)
+
+    def _look(self, draws: Draws, low: Floats, high: Floats) -> None:
+        look = self.next_look
+        while (first := self.tally.count) < look:
+            dropped = np.isnan(draws["rest"][first:look])
+            last = first + int((dropped == dropped[0]).all(axis=1).sum())
+            self.tally.add(draws[first:last], low[first:last], high[first:last])
+            # A race that is counted again, at another alpha, may have dropped others than these draws did.
+            self.racing = self.racing & ~dropped[0] if (self.racing & ~dropped[0]).any() else ~dropped[0]
+        if look == self.start.open_units:
+            self.ending = "exhausted"
+        else:
+            self.ending = "reached" if self._reached() else "budget" if look == self.limit else None
 
     def _reached(self) -> bool:
         if self.goal.until == "best":
@@ -82,7 +96,7 @@ class Answer:
 
     def _verdict(self) -> str | None:
         tally, whole, margin = self.tally, self.tally.whole, self._margin
-        if not whole.usable:
+        if not whole.usable or len(self.racing) != 2:
             return None
         evidence = whole.ends.log_wealth(np.array([1, 1, 0]), np.array([0, -margin, margin]))
         better, not_worse, worse = evidence >= -math.log(self._outer_alpha)
@@ -104,7 +118,7 @@ class Answer:
 
     def _winner(self) -> int | None:
         """Only a bound on some model's lead over the best one can mislead, so those share alpha."""
-        alpha, racing = self.goal.alpha / (len(self.racing) - 1), np.flatnonzero(self.racing)
+        alpha, racing = self.goal.alpha / max(len(self.racing) - 1, 1), np.flatnonzero(self.racing)
         model, other = np.repeat(racing, len(racing)), np.tile(racing, len(racing))
         beats, near = (
             self.tally.shows(model, other, null, alpha).reshape(len(racing), -1)
@@ -134,6 +148,10 @@ class Answer:
     def mean(self, model: int) -> Interval:
         """The model's mean over the whole pool."""
         estimate, low, high = self._lead(model, ZERO, self.goal.tail)
+        if self.goal.until == "best" and model != (leader := self.leader):
+            # The leader was asked the same items and more, which tells how hard this model's were.
+            own, behind = self.tally.estimate(np.array([leader, model]), np.array([ZERO, leader]))
+            estimate = own + behind
         # Equal values that nobody bought are in the totals as 0.
         hidden = self.start.hidden
         return self._in_label_units(estimate + hidden / 2, low, high + hidden, (0, 1))
@@ -152,11 +170,22 @@ class Answer:
             ends = whole.ends.bound(models, self._outer_alpha) if whole.usable else np.full(2, -1.0)
         return self._in_label_units(estimate, ends[1], -ends[0], (-1, 1))
 
-    def p_value(self) -> float:
-        """For a loss of exactly the margin, by the bets behind `difference`."""
-        logs = self.tally.whole.ends.log_wealth(np.arange(2), np.array([self._margin, -self._margin]))
-        best = logs[[self._has_high, self._has_low]].max() if self.tally.whole.usable else 0.0
-        return min(1.0, self.goal.alpha / self._outer_alpha * math.exp(-max(best, 0.0)))
+    def p_value(self, null: float) -> float:
+        """The least alpha at which the evidence behind `difference` rules out the difference `null`."""
+        gain = null / self.goal.span * (1 if self.goal.higher_is_better else -1)
+        whole, models, nulls = self.tally.whole, np.arange(2), np.array([-gain, gain])
+        sides = np.array([self._has_high, self._has_low])
+        if self.goal.until != "width":
+            evidence = whole.ends.log_wealth(models, nulls)[sides].max() if whole.usable else 0.0
+            return min(1.0, self.goal.alpha / self._outer_alpha * math.exp(-max(evidence, 0.0)))
+        tails = np.geomspace(_LEAST_TAIL, 0.5, _TAILS_TRIED).tolist()
+
+        def rules_out(tail: float) -> bool:
+            return bool(
+                (self.tally.normal_bound(models, models[::-1], tail, whole.variance) > nulls)[sides].any()
+            )
+
+        return min(1.0, int(sides.sum()) * [*tails, 1.0][bisect_left(tails, True, key=rules_out)])
 
     def _lead(self, model: int, other: int, tail: float) -> tuple[float, float, float]:
         pair: Ints = np.array([model, other])

@@ -2,16 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from llmeval.arrays import Floats
 from llmeval.errors import InputError, require_choice
-from llmeval.stats.options import Alternative, Options, require_margin
-
-Until = Literal["verdict", "best", "width"]
+from llmeval.stats.options import Alternative, Options, Until, require_margin
 
 # A race bets on every ordered pair of models, so its work grows with the square of this.
 MOST_MODELS = 100
@@ -78,7 +76,7 @@ class Goal:
 
     def scaled(self, values: ArrayLike) -> Floats:
         """From 0 for the worst label to 1 for the best."""
-        share = (np.asarray(values, dtype=float) - self.bounds[0]) / self.span
+        share: Floats = (np.asarray(values, dtype=float) - self.bounds[0]) / self.span
         if ((share < 0) | (share > 1)).any():
             stray = np.ravel(values)[np.argmax((share < 0) | (share > 1))]
             raise InputError(

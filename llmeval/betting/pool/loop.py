@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,9 @@ from llmeval.arrays import Floats, Ints
 from llmeval.betting.pool.answer import Answer
 from llmeval.betting.pool.goal import Goal
 from llmeval.betting.pool.predict import Logistic, centred, chances, dispersion, filled
-from llmeval.betting.pool.record import Draws, Start, as_entries, blank_draws, from_entries
+from llmeval.betting.pool.record import FORMAT, Draws, Start, as_entries, blank_draws, from_entries
 from llmeval.errors import InputError
 
-FORMAT = 1
 # Predictions and chances stand until the draws have grown by this share, and by at least so many.
 _REFIT_EVERY, _LEAST_BETWEEN_REFITS = 1 / 8, 8
 # The share of the chance that bounds the worst error. Bets need more of it than a normal interval does.
@@ -40,6 +40,8 @@ class Pool:
         Where two models' values are known to be equal. Those units are never drawn.
     seed : int, default 0
         The seed of the draws.
+    shuffled : bool, default False
+        The units are in a random order already, and must be taken in it. Their chances are then even.
     record : list of dict, optional
         What `record` returned before. Its draws are `outstanding` until their values are given again, unless
         they are `known`. More may be known than then, and the goal, `guess` and `features` may differ.
@@ -65,10 +67,11 @@ class Pool:
         weights: ArrayLike | None = None,
         same: ArrayLike | None = None,
         seed: int = 0,
+        shuffled: bool = False,
         record: Sequence[Mapping[str, Any]] = (),
     ) -> None:
         self.goal, self._seed, self._known = goal, seed, goal.scaled(known)
-        n_units, n_models = self._known.shape
+        self._shuffled, (n_units, n_models) = shuffled, self._known.shape
         goal.require_models(n_models)
         self._weights = np.ones(n_units) if weights is None else np.array(weights, dtype=float)
         self._weights /= self._weights.sum()
@@ -89,13 +92,13 @@ class Pool:
         self.answer = Answer(goal, Start(**self._heading["start"]))
 
         self._left = np.ones(n_units, dtype=bool)
-        self._left[self._heading["settled"]] = False
+        self._left[self.settled] = False
         self._number = np.full(n_units, -1)
         self._draws = blank_draws(self.answer.start.open_units, n_models)
         self._low, self._high = np.zeros((2, len(self._draws), n_models))
         self._given = np.zeros(len(self._draws) + 1, dtype=bool)
         self._seen = self._known.copy()
-        self._drawn = self._planned = self._in_order = 0
+        self._drawn = self._planned = self._in_order = self._cleared = 0
         self._predictors = self._build_predictors(guess, features)
         if earlier := record[1:]:
             self._draws[: len(earlier)] = from_entries(earlier, n_models)
@@ -115,6 +118,11 @@ class Pool:
         return self._draws[: self._drawn]
 
     @property
+    def settled(self) -> Ints:
+        """The units that need no draw, since their values are known or equal."""
+        return np.array(self._heading["settled"], dtype=np.int64)
+
+    @property
     def outstanding(self) -> Ints:
         """The units that are drawn and wait for their values, in the order drawn."""
         return np.asarray(self.draws["unit"][~self._given[: self._drawn]])
@@ -132,6 +140,30 @@ class Pool:
                 self._plan()
             units += self._hand_out(min(count - len(units), self._planned - self._drawn)).tolist()
         return np.array(units, dtype=np.int64)
+
+    def is_too_far_ahead(self, most: int) -> bool:
+        """Whether one more draw might lie over `most` draws past the point at which the pool will stop.
+
+        One slow value holds up the count of all later ones. So the older draws are tried out with the slow
+        values at their extremes, and only if that reaches the goal must the next draw wait.
+        """
+        if self._drawn < max(self.answer.next_look, self._cleared) + most:
+            return False
+        older = self.draws[: self._drawn - most // 2]
+        waiting = ~self._given[: len(older), None] & np.isnan(self._known[older["unit"]])
+        leading = np.arange(len(self._predictors)) == self.answer.leader
+        known = np.nan_to_num(self._known[older["unit"]])
+        given = [
+            np.where(self._given[: len(older), None], it[: len(older)], known)
+            for it in (self._low, self._high)
+        ]
+        for guess in (leading, ~leading, np.nan_to_num(older["predicted"])):
+            trial = deepcopy(self.answer)
+            trial.count(older, *(np.where(waiting, guess, it) for it in given))
+            if trial.ending is not None:
+                return True
+        self._cleared = len(older)
+        return False
 
     def give(self, units: ArrayLike, values: ArrayLike, high: ArrayLike | None = None) -> None:
         """Take the values of outstanding units, in any order: a row for each, with a column for each model.
@@ -197,6 +229,8 @@ class Pool:
 
         # Sorting by exponential times over shares is drawing one at a time, each in proportion to its share.
         times = np.random.default_rng([self._seed, self._drawn, FORMAT]).exponential(size=len(left)) / share
+        if self._shuffled:
+            share, times = np.ones(len(left)), np.arange(len(left), dtype=float)
         count = min(
             max(int(self._drawn * _REFIT_EVERY), _LEAST_BETWEEN_REFITS), self.answer.limit - self._drawn
         )

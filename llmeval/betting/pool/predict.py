@@ -1,5 +1,7 @@
 """Predict each unknown value, and give each unit its chance. Neither can make an answer wrong."""
 
+from typing import Any
+
 import numpy as np
 
 from llmeval.arrays import Floats
@@ -12,6 +14,8 @@ _INTERCEPT_PRECISION, _GUESS_PRECISION, _FEATURE_PRECISION = 0.5, 4.0, 8.0
 _NEWTON_STEPS = 2
 # No step moves a coefficient further, since a full Newton step can overshoot from a poor start.
 _LONGEST_STEP = 1.5
+# More earlier models than this add little, and a fit takes the square of their number.
+_MOST_FEATURES = 100
 # Low, middling and high predictions each have their dispersion, which starts at 1 as if after one error.
 _BANDS, _PRIOR_ERRORS = 3, 1.0
 # Added to each unit's worst error, so that none has a tiny chance and a huge weight in the other direction.
@@ -54,6 +58,13 @@ def filled(columns: Floats, default: float) -> Floats:
     count = (~absent).sum(axis=0)
     means = np.where(count > 0, np.where(absent, 0, columns).sum(axis=0) / count.clip(1), default)
     return np.where(absent, means, columns)
+
+
+def steering(earlier: Floats) -> dict[str, Any]:
+    """The `guess` and `features` of a pool, from earlier models' values: a column each, NaN if unknown."""
+    fullest = np.argsort(np.isnan(earlier).sum(axis=0), kind="stable")[:_MOST_FEATURES]
+    earlier = filled(earlier[:, fullest[~np.isnan(earlier[:, fullest]).all(axis=0)]], 0.5)
+    return {"guess": earlier.mean(axis=1), "features": earlier} if earlier.size else {}
 
 
 def centred(features: Floats) -> Floats:

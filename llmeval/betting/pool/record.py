@@ -4,7 +4,7 @@ Values are scaled to run from 0 to 1, and the units' weights add up to 1.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +14,7 @@ from llmeval.arrays import Bools, Floats
 
 Draws: TypeAlias = NDArray[np.void]
 
+FORMAT = 1
 OF_THE_UNIT = ("chance", "weight", "widest")
 OF_EACH_MODEL = ("predicted", "rest", "fall", "rise", "variance")
 # A usual variance of the difference between two models' 0/1 labels. It only tunes a bound.
@@ -71,6 +72,12 @@ class Start:
             usual_weight=float(heavy[usual]),
             excess=float(excess[usual]),
         )
+
+    def of_models(self, chosen: Sequence[int]) -> "Start":
+        """For some of the models, in this order."""
+        signs = [1, 1 if chosen[0] < chosen[-1] else -1, 1] * 2
+        moments = [sign * moment for sign, moment in zip(signs, self.moments, strict=True)]
+        return replace(self, totals=[self.totals[at] for at in chosen], moments=moments)
 
 
 def moments_of(differences: Floats, weights: Floats) -> Floats:

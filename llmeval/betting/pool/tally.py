@@ -13,7 +13,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from llmeval.arrays import Floats, Ints
+from llmeval.arrays import Bools, Floats, Ints
 from llmeval.betting.pool.bounds import Forecast, LowerBounds
 from llmeval.betting.pool.goal import Goal
 from llmeval.betting.pool.record import OF_EACH_MODEL, Draws, Start
@@ -100,19 +100,21 @@ class Tally:
         if not self._budget:
             return self._gaps
         information = self._budget / (1 - self._budget / self._start.open_units)
-        return np.sqrt(-2 * math.log(self._goal.tail) * variance / information)[..., None] * _BUDGET_GAPS
+        return np.asarray(
+            np.sqrt(-2 * math.log(self._goal.tail) * variance / information)[..., None] * _BUDGET_GAPS
+        )
 
     def _certain(self, model: Ints, other: Ints) -> Floats:
         """The least that each lead can be, whatever the values not yet counted."""
-        return self._known[0, model] - self._known[1, other] - self._unknown[other].clip(0)
+        return np.asarray(self._known[0, model] - self._known[1, other] - self._unknown[other].clip(0))
 
     def estimate(self, model: Ints, other: Ints) -> Floats:
         """Each lead, with missing values halfway."""
         ahead, behind = self.index[model, other], self.index[other, model]
         halfway = (self._total[ahead] - self._total[behind]) / (2 * self._mass[ahead]).clip(1e-300)
-        return np.clip(halfway, self._certain(model, other), -self._certain(other, model))
+        return np.asarray(np.clip(halfway, self._certain(model, other), -self._certain(other, model)))
 
-    def shows(self, model: Ints, other: Ints, null: float, alpha: float) -> np.ndarray:
+    def shows(self, model: Ints, other: Ints, null: float, alpha: float) -> Bools:
         """Whether each lead is shown to be above `null`."""
         wealth = self._leads.log_wealth(self.index[model, other], null)
         return (wealth >= -math.log(alpha)) | (self._certain(model, other) > null + 1e-12)
@@ -136,4 +138,6 @@ class Tally:
         smoothed = (share * self.count + 1) / (self.count + 2)
         k = NormalDist().inv_cdf(alpha) ** 2 * variance / span**2 / (smoothed * (1 - smoothed))
         low = (share + k / 2 - np.sqrt(k * share * (1 - share) + k**2 / 4)) / (1 + k)
-        return np.maximum(least + span * low, -span if more_variance else self._certain(model, other))
+        return np.asarray(
+            np.maximum(least + span * low, -span if more_variance else self._certain(model, other))
+        )

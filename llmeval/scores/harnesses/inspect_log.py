@@ -16,6 +16,7 @@ from llmeval.scores.harnesses.log import Log, content_text, metadata_columns
 from llmeval.scores.schema import question_hash
 from llmeval.scores.values import cell_text
 
+STOPPING_MANAGER = "llmeval"
 _VERSION = 2
 _ZSTANDARD = 93
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
@@ -58,7 +59,7 @@ def read_archive(path: Path) -> Log:
         return read_log(path, header, (_member(archive, file, name) for name in samples))
 
 
-def _number(value: Any) -> Any:
+def score_value(value: Any) -> Any:
     """A score as Inspect's `value_to_float` reads it, except that we do not take the unreadable for 0."""
     if isinstance(value, str):
         with suppress(ValueError):
@@ -126,6 +127,12 @@ def _unfinished(run: dict[str, Any], rows: list[dict[str, Any]]) -> list[dict[st
 def read_log(path: Path, header: dict[str, Any], samples: Iterable[dict[str, Any]]) -> Log:
     if header["version"] > _VERSION:
         raise InputError(f"{path} has version {header['version']} of Inspect's format. Upgrade llmeval.")
+    stopping = (header.get("results") or {}).get("early_stopping") or {}
+    if stopping.get("manager") == STOPPING_MANAGER and stopping["early_stops"]:
+        raise InputError(
+            f"{path} stopped early, and its samples alone would overstate the evidence. Use the table that "
+            f"records its draws in its place: {stopping['metadata']['table']}."
+        )
     run = header["eval"]
     started = run["created"][:19].replace(":", "-")
     identity = f"{run['model']} {run['task']} {run.get('task_id') or path}"
@@ -148,7 +155,7 @@ def read_log(path: Path, header: dict[str, Any], samples: Iterable[dict[str, Any
                 else {scorer: value}
             )
             for name, part in parts.items():
-                log.score(name, position, _number(part))
+                log.score(name, position, score_value(part))
             if scorer in calling or "model_graded" in scorer or "grading" in (score.get("metadata") or {}):
                 log.model_graded.update(parts)
     status = header.get("status", "started")

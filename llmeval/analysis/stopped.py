@@ -1,0 +1,99 @@
+"""The means, differences and ranks of a stopped table, from the bets that stopped it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import combinations
+from statistics import NormalDist
+from typing import Any, cast
+
+import numpy as np
+
+from llmeval.analysis.boards.board import Board
+from llmeval.analysis.comparison import Comparison, Hypothesis
+from llmeval.analysis.table.opening import FAILURE_RATE, Table
+from llmeval.analysis.table.stopped import Stopped
+from llmeval.betting.pool.answer import Answer
+from llmeval.text import counted
+
+METHOD = "stopped"
+
+
+def record_for(table: Table, models: Sequence[str]) -> Stopped | None:
+    """The table's record, if the question is the one that it answers: the label's mean over all rows."""
+    stopped, asked = table.stopped, table.asked
+    if stopped is None or stopped.metric != "label" or table.metric == FAILURE_RATE or asked.k or asked.macro:
+        return None
+    rows = table.count("model")
+    return stopped if all(rows[model,] == stopped.n_rows.get(model) for model in models) else None
+
+
+def stopped_comparison(table: Table, hypothesis: Hypothesis) -> Comparison | None:
+    """With no margin given, the verdict is for the margin at which the draws stopped."""
+    if not (stopped := record_for(table, hypothesis.models)):
+        return None
+    goal, models, notes = stopped.record.goal, hypothesis.models, list(table.left_out)
+    if goal.until == "verdict" and goal.margin and not hypothesis.margin:
+        hypothesis = replace(hypothesis, margin=goal.margin)
+    changes: dict[str, Any] = {"until": "verdict", "width": None, "margin": hypothesis.margin}
+    if goal.until == "width" and not table.asked.sequential:
+        changes = {}
+    answer = stopped.answer(models, table.asked, paired=True, **changes)
+    found, missing = answer.difference(), sum(map(stopped.n_missing, models))
+    if missing:
+        notes.append(f"{counted(missing, 'value')} never came, and each end takes the worst case.")
+    if answer.verdict == "inconclusive":
+        notes.append("All the items together would not settle it either.")
+    return Comparison(
+        **vars(hypothesis),
+        **vars(found),
+        p_value=answer.p_value(hypothesis.margin * (-1 if hypothesis.higher_is_better else 1)),
+        verdict=hypothesis.verdict_for(found.low, found.high),
+        method=METHOD,
+        paired=True,
+        n_labeled=table.having("model", models).items_labeled()[0],
+        n_unlabeled=0,
+        notes=tuple(notes),
+        metric=table.metric,
+        unit=table.unit,
+        n_missing=missing,
+    )
+
+
+def stopped_estimates(table: Table) -> dict[tuple[Any, ...], dict[str, Any]] | None:
+    """The fields of `estimate`, by model."""
+    if not (stopped := record_for(table, table.models)):
+        return None
+    models, answer = _answer_for_all(stopped, table, table.models)
+    return {(name,): figures for name, figures in zip(models, _means(table, models, answer), strict=True)}
+
+
+def board_of_stopped(table: Table, models: Sequence[str], alpha: float) -> Board:
+    """A race's winner comes first. It needs a table for which `record_for` finds the record."""
+    stopped, count = cast(Stopped, table.stopped), len(models)
+    models, answer = _answer_for_all(stopped, table.asking(alternative="two-sided"), models)
+    values, floors = np.array([answer.mean(at).estimate for at in range(count)]), np.zeros((count, count))
+    for a, b in combinations(range(count), 2):
+        lead = answer.lead(a, b, alpha / (count * (count - 1)))
+        floors[a, b], floors[b, a] = lead.low, -lead.high
+    if answer.best is None:
+        return Board(models, values, floors, [])
+    values[answer.best] = values.max() if answer.goal.higher_is_better else values.min()
+    claim = f"within {answer.goal.margin:g} of the best" if answer.goal.margin else "the best"
+    note = f"{models[answer.best]} is {claim} on these items, with {table.asked.level} confidence."
+    return Board(models, values, floors, [note])
+
+
+def _answer_for_all(stopped: Stopped, table: Table, among: Sequence[str]) -> tuple[list[str], Answer]:
+    models = [name for name in stopped.record.models if name in among]
+    return models, stopped.answer(models, table.asked)
+
+
+def _means(table: Table, models: Sequence[str], answer: Answer) -> list[dict[str, Any]]:
+    labeled = table.count("model", where=lambda part: ~np.isnan(part.rows.labels))
+    z, note = -NormalDist().inv_cdf(table.asked.alpha / 2), "The interval is for its score on all the items."
+    return [
+        vars(found := answer.mean(at))
+        | {"se": (found.high - found.low) / (2 * z), "n_labeled": labeled[name,], "n_unlabeled": 0}
+        | {"method": METHOD, "note": note}
+        for at, name in enumerate(models)
+    ]

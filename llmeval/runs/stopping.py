@@ -1,0 +1,186 @@
+"""A run as a pool whose values are graded calls: which items to ask, and when to stop asking."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from llmeval.arrays import Floats, Ints
+from llmeval.betting.pool.goal import Goal
+from llmeval.betting.pool.loop import Pool
+from llmeval.betting.pool.predict import steering
+from llmeval.errors import InputError
+from llmeval.runs.history import History
+from llmeval.runs.job import Job, Row
+from llmeval.runs.record import Record
+from llmeval.runs.recorded import POSITION
+from llmeval.runs.store import RunStore
+from llmeval.scores.schema import USER_COLUMNS, folded, question_hash
+from llmeval.scores.stopped import unit_values, with_draws
+from llmeval.text import counted
+
+# A stopped run may have sent so many times its concurrency in requests that it did not need.
+_ROUNDS_AHEAD = 2
+
+
+def contenders(job: Job, goal: Goal, baseline: str | None) -> list[str]:
+    """The models that the goal is about, the baseline first. Refuses a run that cannot have this goal."""
+    if not job.models:
+        raise InputError("--until saves calls to live models. Give --model, or remove it.")
+    if not job.graded or not all(item.references for item in job.items.values()):
+        raise InputError("--until needs a task whose grader can label every item, each by its reference.")
+    if job.recorded and "label" in job.recorded.rows and job.recorded.rows["label"].notna().any():
+        raise InputError("With --until, give responses that have labels as --history, not as --responses.")
+    if goal.until == "verdict" and baseline is None:
+        raise InputError(
+            "--until verdict needs --baseline: the model in use, from the run or from --history."
+        )
+    models = list(dict.fromkeys([baseline, *job.names] if baseline else job.names))
+    goal.require_models(len(models))
+    if goal.until == "width" and len(models) > 1 and not baseline:
+        raise InputError("--until width takes one model. For the width of a difference, name the --baseline.")
+    if goal.until == "best" and any(getattr(column.judge, "against", None) for column in job.judges):
+        raise InputError("A race drops models, so its judges cannot compare with one. Remove that judge.")
+    return models
+
+
+class Stopper:
+    """A unit is an item, or the items that share a cluster, a user or a question, as in an analysis."""
+
+    def __init__(
+        self,
+        job: Job,
+        goal: Goal,
+        models: Sequence[str],
+        history: History | None,
+        baseline: pd.DataFrame | None,
+        seed: int,
+        store: RunStore,
+    ) -> None:
+        self._job, self.models, self._store = job, list(models), store
+        positions, units = list(job.items), _units(job)
+        self._unit_of = dict(zip(positions, units.tolist(), strict=True))
+        sizes = np.bincount(units)
+        self.members: list[list[int]] = [[] for _ in sizes]
+        for position, unit in self._unit_of.items():
+            self.members[unit].append(position)
+        # By end, unit and model, what the baseline's rows say. The ends differ where a request failed.
+        self._given = np.full((2, len(sizes), len(models)), np.nan)
+        if baseline is not None:
+            item, labels = baseline[POSITION].to_numpy(), baseline["label"].to_numpy(float)
+            cell = np.array([self._unit_of[it] for it in item.tolist()])
+            self._given[..., :1] = [unit_values(cell, item, labels, (len(sizes), 1), end) for end in (0, 1)]
+        known = np.where(self._given[0] == self._given[1], self._given[0], np.nan)
+        earlier = pd.DataFrame(history.labels(positions) if history else np.zeros((len(positions), 0)))
+        asked = [
+            [model.identity() for model in job.models],
+            job.samples,
+            job.shots,
+            job.task and job.task.fingerprint,
+        ]
+        plan = json.dumps([goal.until, seed, self.models, asked, positions, known.tolist()])
+        self._plan = hashlib.sha256(plan.encode()).hexdigest()
+        record = store.draws(self._plan)
+        steer = steering(earlier.groupby(units).mean().to_numpy(float))
+        self.pool, self._stored = (
+            Pool(goal, known, weights=sizes, seed=seed, record=record, **steer),
+            len(record),
+        )
+
+    @property
+    def finished(self) -> bool:
+        """Whether no further item will be drawn."""
+        return self.pool.answer.ending is not None or len(self.pool.draws) >= self.pool.answer.limit
+
+    def must_wait(self, concurrency: int) -> bool:
+        job, racing = self._job, self.pool.answer.racing
+        live = sum(racing[self.models.index(model.label)] for model in job.models)
+        requests = max(live, 1) * job.samples * len(job.items) / len(self.members)
+        return self.pool.is_too_far_ahead(max(int(_ROUNDS_AHEAD * concurrency / requests) - 1, 1))
+
+    def draw(self) -> list[int]:
+        """The next unit, if there is one. Its draw is stored before anything is asked."""
+        units: list[int] = self.pool.draw().tolist()
+        entries = self.pool.record(self._stored)
+        self._store.add_draws(self._plan, self._stored, entries)
+        self._stored += len(entries)
+        return units
+
+    def asked_in(self, unit: int) -> list[str]:
+        return [name for name, wanted in zip(self.models, self.pool.wanted(unit), strict=True) if wanted]
+
+    def give(self, unit: int, rows: Sequence[Row]) -> None:
+        cell = np.array([self.models.index(row.model) for row in rows], dtype=np.int64)
+        item, labels = (
+            np.array([row.position for row in rows], dtype=np.int64),
+            np.array([row.label for row in rows], float),
+        )
+        shape = (1, len(self.models))
+        ends: Floats = np.array([unit_values(cell, item, labels, shape, end)[0] for end in (0, 1)])
+        self.pool.give(unit, *np.where(np.isnan(ends), self._given[:, unit], ends))
+
+    def progress(self) -> str:
+        answer = self.pool.answer
+        found = answer.headline()
+        style = "+.3f" if len(self.models) == 2 and answer.goal.until != "best" else ".3f"
+        interval = f"{found.estimate:{style}} [{found.low:{style}}, {found.high:{style}}]"
+        if answer.goal.until == "best":
+            return f"{answer.racing.sum()} racing, {self.models[answer.leader]} {interval}"
+        return f"difference {interval}" if len(self.models) == 2 else interval
+
+    def recorded_in(self, table: pd.DataFrame) -> pd.DataFrame:
+        unit_of = {self._job.items[position].id: unit for position, unit in self._unit_of.items()}
+        return with_draws(table, table["item"].map(unit_of).to_numpy(np.int64), self.models, self.pool)
+
+    def describe(self, rows: Sequence[Row]) -> Record:
+        """For run.json. The tokens that were saved are estimated from each model's mean."""
+        job, answer = self._job, self.pool.answer
+        made = tokens_saved = 0.0
+        for model in job.models:
+            tokens = [(it.tokens or 0) + (it.prompt_tokens or 0) for it in rows if it.model == model.label]
+            made += len(tokens)
+            tokens_saved += sum(tokens) * (len(job.items) * job.samples / max(len(tokens), 1) - 1)
+        return {
+            "goal": vars(answer.goal),
+            "ending": answer.ending,
+            "verdict": answer.verdict,
+            "best": None if answer.best is None else self.models[answer.best],
+            "draws": answer.tally.count,
+            "calls": int(made),
+            "calls_of_whole_run": len(job.items) * job.samples * len(job.models),
+            "tokens_saved": round(tokens_saved),
+        }
+
+
+def saving_note(stop: Record) -> str:
+    made, whole = stop["calls"], stop["calls_of_whole_run"]
+    if stop["ending"] == "exhausted":
+        return "The run went through every item before it could stop."
+    why = {
+        "verdict": f"the verdict is known ({stop['verdict']})",
+        "best": f"{stop['best']} has won",
+        "width": "the interval is narrow enough",
+    }[stop["goal"]["until"]]
+    tokens = f" and about {stop['tokens_saved']:,} tokens" * bool(stop["tokens_saved"])
+    return (
+        f"Stopped after {made:,} of {counted(whole, 'call')}, since {why}. That saved "
+        f"{counted(whole - made, 'call')}{tokens}. The same command without --until completes the run."
+    )
+
+
+def _units(job: Job) -> Ints:
+    items = list(job.items.values())
+    names = {name for item in items for name in item.columns}
+    shared = [name for name in sorted(names) if name == "cluster"] or sorted(
+        it for it in names if folded(it) in USER_COLUMNS
+    )
+    choices = [[item.columns.get(name) or (item.id,) for item in items] for name in shared]
+    if "cluster" not in names:
+        choices.append([question_hash(item.after_history(item.question)) for item in items])
+    codes = [pd.Series(keys, dtype=object).factorize()[0] for keys in choices]
+    # One value throughout names an account or a template, and ties nothing together.
+    return np.asarray(
+        min((it for it in codes if it.max() > 1), key=np.max, default=np.arange(len(items))), np.int64
+    )

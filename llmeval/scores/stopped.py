@@ -1,0 +1,165 @@
+"""The two columns in which a stopped table records how it was drawn.
+
+`stop_rule` is the same JSON on every row: the goal, the models and the pool before the first draw.
+`stop_draw` holds the number of the draw that counted the row, and that draw's figures for the row's model.
+The values are the table's own labels, so a label that is corrected later changes the answer as it should.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from llmeval.arrays import Floats, Ints
+from llmeval.betting.pool.goal import Goal
+from llmeval.betting.pool.loop import Pool
+from llmeval.betting.pool.record import FORMAT, OF_EACH_MODEL, OF_THE_UNIT, Draws, Start, blank_draws
+from llmeval.errors import InputError
+from llmeval.scores.schema import STOP_COLUMNS
+
+RULE, DRAW = STOP_COLUMNS
+# In `stop_draw`, a row whose value, or difference, was known without a draw.
+_SETTLED = "known"
+SETTLED, UNDRAWN = -1, -2
+_COMPLETE = "complete the run by repeating it without --until"
+
+
+def with_draws(table: pd.DataFrame, units: Ints, models: Sequence[str], pool: Pool) -> pd.DataFrame:
+    """The table with the record of the draws that `pool` has counted; as it is, if those are all.
+
+    The table has the rows of `models`, in the pool's order, and no others. `units` holds each row's unit in
+    the pool. It needs the rows of every counted draw, and may have the undrawn ones.
+    """
+    answer = pool.answer
+    if answer.ending == "exhausted":
+        return table
+    draws, model = pool.draws[: answer.tally.count], pd.Index(models).get_indexer(pd.Index(table["model"]))
+    number = np.full(answer.start.units, UNDRAWN)
+    number[pool.settled], number[draws["unit"]] = SETTLED, np.arange(len(draws))
+    rows = np.flatnonzero(number[units] >= 0)
+    own = draws[number[units[rows]]]
+    of_model = [own[name][np.arange(len(rows)), model[rows]] for name in OF_EACH_MODEL]
+    figures = np.column_stack([number[units[rows]], *(own[name] for name in OF_THE_UNIT), *of_model])
+    asked = ~np.isnan(of_model[0])
+    cells = np.where(number[units] == SETTLED, _SETTLED, "").astype(object)
+    cells[rows[asked]] = [" ".join(map(repr, row)) for row in figures[asked].tolist()]
+    rule = {
+        "format": FORMAT,
+        "goal": vars(pool.goal),
+        "start": vars(answer.start),
+        "models": list(models),
+        "rows": np.bincount(model[rows[asked]], minlength=len(models)).tolist(),
+        "whole_pool": len(np.unique(units * len(models) + model)) == answer.start.units * len(models),
+    }
+    table = table.assign(**{RULE: json.dumps(rule)})
+    table[DRAW] = pd.Series(cells, table.index, "str").mask(cells == "")
+    return table
+
+
+def is_stopped(table: pd.DataFrame) -> bool:
+    return any(name in table for name in STOP_COLUMNS)
+
+
+@dataclass(frozen=True)
+class DrawRecord:
+    """By row of the table, `model` indexes `models`, and `number` indexes `draws` or is SETTLED or UNDRAWN.
+
+    With `whole_pool`, the table also has the rows of every unit that was not drawn.
+    """
+
+    goal: Goal
+    start: Start
+    models: list[str]
+    whole_pool: bool
+    draws: Draws
+    model: Ints
+    number: Ints
+
+    @classmethod
+    def of(cls, table: pd.DataFrame) -> "DrawRecord":
+        try:
+            return cls._read(table)
+        except InputError:
+            raise
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise InputError(
+                f"The columns {RULE} and {DRAW} record how a stopped run drew its items, and have been "
+                f"changed. Use the table as it was written, or {_COMPLETE}."
+            ) from None
+
+    @classmethod
+    def _read(cls, table: pd.DataFrame) -> "DrawRecord":
+        if table[RULE].nunique(dropna=False) > 1:
+            raise InputError(
+                "A run that stopped early chose its items for its own question, so it cannot be joined to "
+                f"other results. Analyse it alone, or {_COMPLETE}."
+            )
+        rule = json.loads(table[RULE].iloc[0])
+        if rule["format"] != FORMAT:
+            raise InputError(
+                "This table's draws were recorded by a later version. Upgrade llmeval to read it."
+            )
+        models, cells = rule["models"], table[DRAW].astype("str").fillna("").to_numpy(object)
+        model = np.array([models.index(name) for name in table["model"].tolist()])
+        rows = np.flatnonzero((cells != "") & (cells != _SETTLED))
+        figures = np.array([cell.split() for cell in cells[rows]], float).reshape(
+            len(rows), -1 if len(rows) else 9
+        )
+        number = np.where(cells == _SETTLED, SETTLED, UNDRAWN)
+        number[rows] = figures[:, 0]
+        found = np.bincount(model[rows], minlength=len(models))
+        for at in np.unique(model):
+            if found[at] != rule["rows"][at]:
+                raise InputError(
+                    f"The run stopped on {rule['rows'][at]:,} rows of {models[at]}, and the table has "
+                    f"{found[at]:,} of them. Keep them all, and use --by for a part; or {_COMPLETE}."
+                )
+        draws = blank_draws(min(number.max(initial=-1), len(rows)) + 1, len(models))
+        columns = dict(zip((*OF_THE_UNIT, *OF_EACH_MODEL), figures.T[1:], strict=True))
+        for name in OF_THE_UNIT:
+            draws[name][number[rows]] = columns[name]
+        for name in OF_EACH_MODEL:
+            draws[name][number[rows], model[rows]] = columns[name]
+        if not (draws["chance"] > 0).all() or not np.isfinite(figures).all():
+            raise ValueError
+        return cls(
+            Goal(**rule["goal"]), Start(**rule["start"]), models, rule["whole_pool"], draws, model, number
+        )
+
+    def of_models(self, names: Sequence[str]) -> "DrawRecord":
+        """For these models alone, up to the last draw that asked any of them."""
+        chosen = [self.models.index(name) for name in names]
+        asked = ~np.isnan(self.draws["rest"][:, chosen])
+        draws = blank_draws(int(asked.any(axis=1).sum()), len(chosen))
+        for name in (*OF_THE_UNIT, *OF_EACH_MODEL):
+            values = self.draws[name][: len(draws)]
+            draws[name] = values if values.ndim == 1 else values[:, chosen]
+        model = pd.Index(chosen).get_indexer(pd.Index(self.model))
+        number = np.where(model < 0, UNDRAWN, self.number)
+        return replace(
+            self,
+            start=self.start.of_models(chosen),
+            models=list(names),
+            draws=draws,
+            model=model,
+            number=number,
+        )
+
+
+def unit_values(
+    cell: Ints, item: Ints, labels: Floats, shape: tuple[int, int], missing: Floats | float
+) -> Floats:
+    """By unit and model, the mean of the items' mean labels, with `missing` in place of NaN.
+
+    `cell` is each row's flat index in `shape`. A cell without rows is NaN.
+    """
+    _, group, size = np.unique(
+        cell * (item.max(initial=0) + 1) + item, return_inverse=True, return_counts=True
+    )
+    share, filled = 1 / size[group], np.where(np.isnan(labels), missing, labels)
+    totals, counts = (np.bincount(cell, it, shape[0] * shape[1]) for it in (share * filled, share))
+    means = np.divide(totals, counts, out=np.full(len(totals), np.nan), where=counts > 0)
+    # Rounding must not take a mean outside the labels' range.
+    return np.asarray(means.clip(filled.min(initial=np.inf), filled.max(initial=-np.inf)).reshape(shape))

@@ -1,0 +1,177 @@
+import asyncio
+import json
+import logging
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import llmeval
+from llmeval import InputError, Model
+from llmeval.cli.main import main
+from llmeval.scores.schema import STOP_COLUMNS
+from tests.runs.fixtures import sums, write_sums
+from tests.runs.mock_server import answer, error
+
+SIZE = 300
+TASK = sums(SIZE)
+ITEMS = np.arange(SIZE)
+OLD = pd.DataFrame({"item": ITEMS, "model": "old", "label": ITEMS % 2, "cost": 1.0})
+
+
+def live(server, *names, concurrency=4):
+    return [
+        Model(name, base_url=server.url, concurrency=concurrency, retries=0, input_price=1, output_price=1)
+        for name in names
+    ]
+
+
+def stopped_run(server, out, **options):
+    return llmeval.run(
+        TASK,
+        live(server, "new"),
+        out=out,
+        **{"until": "verdict", "baseline": "old", "history": OLD} | options,
+    )
+
+
+def test_a_run_stops_repeats_for_free_and_completes_without_asking_twice(serve, tmp_path, caplog):
+    server = serve()
+    caplog.set_level(logging.INFO, "llmeval")
+    table = stopped_run(server, tmp_path)
+    sent, result = len(server.bodies), llmeval.compare(tmp_path)
+    assert (result.baseline, result.verdict, result.method) == ("old", "better", "stopped")
+    assert result.n_labeled <= sent <= result.n_labeled + 2 * 4 < SIZE / 2
+    assert f"saved {SIZE - sent} calls and about {30 * (SIZE - sent):,} tokens" in caplog.text
+    assert json.loads((tmp_path / "run.json").read_text())["stopping"]["verdict"] == "better"
+
+    pd.testing.assert_frame_equal(stopped_run(server, tmp_path), table)
+    assert len(server.bodies) == sent
+    complete = stopped_run(server, tmp_path, until=None)
+    assert (len(server.bodies), server.repeats, len(complete)) == (SIZE, 0, 2 * SIZE)
+    assert not set(STOP_COLUMNS) & set(complete)
+    whole = llmeval.compare(complete)
+    assert result.low <= whole.low < whole.high <= result.high
+
+
+def test_every_analysis_agrees_with_the_run(serve, tmp_path):
+    table = stopped_run(serve(), tmp_path / "run").assign(half=lambda it: it["item"].astype(int) % 4 < 2)
+    table.to_csv(tmp_path / "copy.csv", index=False)
+    result = llmeval.compare(table, by="half")
+    assert llmeval.compare(tmp_path / "copy.csv").low == pytest.approx(result.low)
+    assert llmeval.compare(table, "new", "old").high == pytest.approx(-result.low)
+    assert result.p_value <= 0.05
+    assert (result.slices["high"] - result.slices["low"] > result.high - result.low).all()
+    checks = [{"metric": "label", "must_be": "better"}, {"metric": "cost", "lower_is_better": True}]
+    decision = llmeval.gate(table, "old", "new", checks)
+    assert (decision.verdict, decision.checks["low"][0]) == ("pass", result.low)
+    old = llmeval.estimate(table).set_index("model").loc["old"]
+    assert old["low"] <= old["estimate"] == pytest.approx(0.5)
+    assert llmeval.rank(table).models["model"].tolist() == ["new", "old"]
+    for suffix in ("md", "html"):
+        assert (
+            llmeval.write_report(tmp_path / "run", tmp_path / f"report.{suffix}").decision == result.decision
+        )
+
+    with pytest.raises(InputError, match="Keep them all"):
+        llmeval.compare(table[table["half"]])
+    with pytest.raises(InputError, match="cannot be joined"):
+        llmeval.rank([table, OLD.assign(model="other", task="sums")])
+    with pytest.raises(InputError, match="have been changed"):
+        llmeval.compare(table.assign(stop_draw=table["stop_draw"].str[:9]))
+
+
+def test_compare_keeps_the_margin_at_which_the_run_stopped(serve, tmp_path):
+    history = OLD.assign(label=ITEMS % 10 > 0)
+    stopped_run(serve(), tmp_path, history=history, margin=0.35)
+    assert llmeval.compare(tmp_path).decision == "new is not worse than old by more than 0.35."
+
+
+def test_a_run_cut_short_is_valid_and_resumes_with_its_draws(serve, tmp_path):
+    server = serve()
+    first = stopped_run(server, tmp_path, token_budget=30 * 10)
+    assert llmeval.compare(first).verdict == "inconclusive"
+    resumed = stopped_run(server, tmp_path)
+    assert set(first["stop_draw"].dropna()) < set(resumed["stop_draw"])
+    assert (llmeval.compare(resumed).verdict, server.repeats) == ("better", 0)
+
+
+def test_slow_or_failed_wrong_answers_make_no_winner(serve, tmp_path):
+    async def reply(body):
+        first = int(re.search(r"What is (\d+)", body["messages"][-1]["content"])[1])
+        if first % 2:
+            return answer(body | {"model": "big"})
+        await asyncio.sleep(0.01)
+        return (
+            error(400, "Bad request")
+            if first % 4
+            else answer(body | {"messages": [{"content": "What is 0 + 0"}]})
+        )
+
+    table = llmeval.run(
+        sums(80), live(serve(reply), "new"), out=tmp_path, until="verdict", baseline="old", history=OLD
+    )
+    assert llmeval.compare(table).verdict == "inconclusive"
+
+
+def test_a_race_stops_asking_the_losers(serve, tmp_path):
+    server = serve()
+    table = llmeval.run(TASK, live(server, "old", "new", "big"), out=tmp_path, until="best", margin=0.01)
+    asked, ranking = table["model"].value_counts(), llmeval.rank(tmp_path)
+    assert asked["old"] < asked["new"] < SIZE
+    assert ranking.models["model"].tolist() == ["big", "new", "old"]
+    assert "big is within 0.01 of the best" in str(ranking)
+    assert llmeval.compare(table[table["model"] != "new"], "old", "big").verdict == "better"
+
+
+def test_the_command_prints_what_estimate_gives_for_a_width(serve, tmp_path, capsys):
+    data, out = write_sums(tmp_path / "sums.jsonl", SIZE), str(tmp_path / "run")
+    options = ["--model", "new", "--base-url", serve().url, "--concurrency", "4", "--samples", "2"]
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main(
+            [
+                "run",
+                "gsm8k",
+                "--data",
+                str(data),
+                "--out",
+                out,
+                "--until",
+                "width",
+                "--width",
+                "0.2",
+                *options,
+            ]
+        )
+    printed, found = capsys.readouterr(), llmeval.estimate(out).iloc[0]
+    assert found["high"] - found["low"] <= 0.2
+    assert f"[{found['low']:.4f}, {found['high']:.4f}]" in printed.out
+    assert f"[{found['low']:.3f}, {found['high']:.3f}]" in printed.err
+
+
+def test_a_history_with_questions_is_matched_by_them(serve, tmp_path):
+    questions = [item.question for item in TASK.items]
+    history = OLD.assign(item=ITEMS[::-1], question=questions, task="their name")
+    table = stopped_run(serve(), tmp_path, history=history).query("model == 'old'")
+    assert (table["label"] == table["item"].astype(int) % 2).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"baseline": None}, "needs --baseline"),
+        ({"history": ()}, "not among the run's models"),
+        ({"history": OLD[:100]}, "no label of the baseline 'old' for 200 items"),
+        ({"history": OLD.assign(task="other")}, "neither in the run nor in the history"),
+        ({"history": OLD.assign(question=ITEMS.astype(str))}, "another question"),
+        ({"history": [OLD, OLD.assign(label=1)]}, "several files"),
+        ({"until": "width"}, "go together"),
+        ({"keep_labels": 10}, "takes no --keep-labels"),
+    ],
+)
+def test_a_goal_that_cannot_be_met_is_refused_before_any_request(serve, tmp_path, options, message):
+    server = serve()
+    with pytest.raises(InputError, match=message):
+        stopped_run(server, tmp_path, **options)
+    assert not server.bodies
