@@ -17,6 +17,9 @@ from common import best_seconds, monte_carlo_error, synthetic_scores
 from scipy.special import expit
 
 import llmeval
+from llmeval.analysis.boards.battles import board_of_battles
+from llmeval.analysis.options import AnalysisOptions
+from llmeval.analysis.table.opening import open_table
 
 POINTS = 400 / math.log(10)
 
@@ -157,8 +160,14 @@ def peer(_):
 
     ours = llmeval.rank(table).models.set_index("model")["rating"][names]
     print(f"Largest gap to choix: {abs(ours - 1000 - POINTS * theirs()).max():.1e} rating points")
-    seconds = best_seconds(lambda: llmeval.rank(table)), best_seconds(theirs, 3)
-    print(f"rank {seconds[0]:.3f} s, choix {seconds[1]:.3f} s: {seconds[1] / seconds[0]:.1f} times; target 2")
+    opened, seconds = open_table(table, AnalysisOptions()), best_seconds(theirs)
+    works = {
+        "The ratings and their intervals": partial(board_of_battles, opened, names, 0.05),
+        "All of rank, with checking the table and the win rates": partial(llmeval.rank, table),
+    }
+    for name, work in works.items():
+        own = best_seconds(work)
+        print(f"{name}: {own:.3f} s, choix {seconds:.3f} s: {seconds / own:.1f} times; target 2")
 
 
 def speed(_):

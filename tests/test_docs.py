@@ -225,7 +225,8 @@ def test_the_reference_has_every_field_of_every_result():
     real = {result.__name__: fields(result) for result in results}
     table = draw_table(200, 40, "gsm8k")
     ranking = llmeval.rank(table)
-    real["Ranking"] |= {*ranking.models, *ranking.differences}
+    rated = llmeval.rank(table.assign(opponent="another"))
+    real["Ranking"] |= {*ranking.models, *rated.models, *ranking.differences}
     real["Decision"] |= set(llmeval.gate(table, *table["model"].unique(), [{}]).checks)
     real["Status"] = real["Status"] - real["Comparison"] | {"Comparison"}
     real |= {"estimate": {*llmeval.estimate(table), "by"}, "diagnose": set(llmeval.diagnose(table))}
