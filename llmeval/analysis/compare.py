@@ -152,7 +152,7 @@ def compare_pair(pair: Pair) -> Comparison:
     return compare_with_ties(pair, _with_missing_at_their_worst)
 
 
-def _with_missing_at_their_worst(pair: Pair) -> Comparison:
+def _with_missing_at_their_worst(pair: Pair, share: float) -> Comparison:
     table, cautions = pair.relevant, pair.hypothesis.direction_notes
     if pair.hypothesis.margin:
         cautions.append("The p-value tests a loss of exactly the margin, and not a tie.")
@@ -167,7 +167,7 @@ def _with_missing_at_their_worst(pair: Pair) -> Comparison:
             with suppress(InputError):
                 seen = compare_known(pair)
         result, cost = bracket(lower, upper, seen), upper.estimate - lower.estimate
-    notes = (*cautions, *missing_notes(table, cost), *result.notes)
+    notes = (*cautions, *missing_notes(table, share * cost), *result.notes)
     metric = pair.options.pass_rate if pair.options.k else table.metric
     if pair.options.k:
         notes += tuple(f"{model}: {disagreement_note(it)}" for (model,), it in disagreeing(table).items())

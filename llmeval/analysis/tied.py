@@ -17,7 +17,8 @@ from llmeval.arrays import Bounds
 from llmeval.stats.estimator import MIN_LABELED
 from llmeval.text import counted
 
-Test = Callable[[Pair], Comparison]
+# A test is told the share of all items that its pair holds, for any figure in its notes.
+Test = Callable[[Pair, float], Comparison]
 # The part of a sequential test's alpha that bounds s, which all rows show and which so needs little.
 _ALPHA_FOR_SHARE = 0.02
 # Without labels, an interval this wide settles nothing, and the plain request for labels is of more use.
@@ -29,7 +30,7 @@ def compare_with_ties(pair: Pair, test: Test) -> Comparison:
     """`test`, on the items whose views differ where the table shows which those are."""
     ties = None if pair.options.assume else Ties.of(pair)
     if ties is None:
-        return test(pair)
+        return test(pair, 1.0)
     rows, bounds = ties.unequal.whole, pair.options.bounds
     labeled = (rows.having("model", [it]) & ~np.isnan(rows.rows.labels) for it in pair.models)
     units = min(len(np.unique(rows.rows.units[it])) for it in labeled)
@@ -38,7 +39,7 @@ def compare_with_ties(pair: Pair, test: Test) -> Comparison:
     elif bounds and ties.share.value <= _MOST_UNLABELED_SHARE:
         result = _from_share_alone(pair, ties, bounds[1] - bounds[0])
     else:
-        return test(Pair.of(ties.unequal) if ties.passed_over and ties.n_unequal else pair)
+        return test(Pair.of(ties.unequal) if ties.passed_over and ties.n_unequal else pair, 1.0)
     notes = [
         f"The models are the same on {ties.n_tied:,} of {counted(ties.n_tied + ties.n_unequal, 'item')}, "
         "where the difference is 0 without a label."
@@ -105,7 +106,7 @@ def _scaled(pair: Pair, ties: Ties, test: Test, judged: bool) -> Comparison:
         table = ties.unequal.asking(alpha=options.alpha * (1 - _ALPHA_FOR_SHARE))
     else:
         table = ties.unequal if judged else ties.unequal.asking(method="labeled-only")
-    found, limits = test(Pair.of(table.asking(margin=0.0))), _share_limits(pair, ties, options.alpha)
+    found, limits = test(Pair.of(table.asking(margin=0.0)), share), _share_limits(pair, ties, options.alpha)
     # Errors in s and m add in squares only if both are sampling errors, from units that do not mix the two.
     independent = not (options.sequential or found.n_missing or table.unit != "item")
 
@@ -127,7 +128,7 @@ def _scaled(pair: Pair, ties: Ties, test: Test, judged: bool) -> Comparison:
         margin = options.margin / max(low if above else high, 1e-12)
         span = options.bounds[1] - options.bounds[0] if options.bounds else math.inf
         if margin < span:
-            tested = test(Pair.of(table.asking(margin=margin)))
+            tested = test(Pair.of(table.asking(margin=margin)), share)
         else:
             tested = _from_share_alone(pair, ties, span)
     if path is not None:

@@ -81,7 +81,7 @@ def _with_ties(check: Check, table: Table) -> Change | None:
     change = Change(result.estimate, result.low, result.high, result.n_labeled, result.notes)
     if not result.n_missing:
         return change
-    unlucky = compare_with_ties(pair, lambda it: compare_known(Pair.of(settled(it.relevant, raised))))
+    unlucky = compare_with_ties(pair, lambda it, _: compare_known(Pair.of(settled(it.relevant, raised))))
     return replace(change, if_unlucky=(unlucky.low, unlucky.high))
 
 
