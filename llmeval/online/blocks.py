@@ -20,18 +20,18 @@ _ROWS_AT_ONCE = 200_000  # Bounds the memory of a request for many blocks.
 Step = tuple[int | None, list[tuple[int, int, bytes | None]]]
 
 
-def draw_blocks(now: Snapshot, models: Sequence[int], n_steps: int, oldest: int | None = None) -> list[Step]:
+def draw_blocks(now: Snapshot, models: Sequence[int], n_steps: int) -> list[Step]:
     """At most `n_steps` steps. The blocks that were drawn from are stored.
 
     Each block has a random key for good, and the lowest keys go first. So new traffic is drawn from until it
-    has caught up with the old. Format 1 took the `oldest` blocks instead, which a replay must repeat.
+    has caught up with the old.
     """
     design, db = now.design, now.db
     stream = own_stream(design.seed)
     keys = np.random.Generator(stream.jumped()).random(now.n_blocks)
     # A block's random numbers depend on its number alone, however requests are batched.
     uniforms = np.random.Generator(stream).random((now.n_blocks, len(design.arms)))[:, models]
-    waiting = np.argsort(keys) if oldest is None else np.arange(oldest)
+    waiting = np.argsort(keys)
     waiting = waiting[~np.isin(waiting, [number for (number,) in db.execute("SELECT id - 1 FROM blocks")])]
     past, steps = _past(now, models), list[Step]()
     # A block of split traffic that one model served alone gives no step, so this may go round again.

@@ -16,7 +16,7 @@ from llmeval.online.ledger import Ledger
 from llmeval.online.ratings import Rating
 from llmeval.online.requests import LabelRequest, in_blind_order, requests_for
 from llmeval.online.status import Status, status_of
-from llmeval.online.store import ExperimentStore
+from llmeval.online.store import LARGEST_ID, ExperimentStore
 from llmeval.online.traffic import judge_names
 from llmeval.stats.options import Alternative, Failures
 from llmeval.text import counted
@@ -26,8 +26,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from llmeval.scores.source import Tables
-
-_LARGEST_ID = 2**63 - 1  # SQLite's
 
 notes = logging.getLogger("llmeval")
 
@@ -315,7 +313,7 @@ class ABTest:
         self._ledger.skip(self._requested(id), rater, comment)
 
     def _requested(self, id: int) -> int:
-        row = require_whole("A request's id", id, 1, _LARGEST_ID)
+        row = require_whole("A request's id", id, 1, LARGEST_ID)
         self._ledger.require_requested(row)
         return row
 

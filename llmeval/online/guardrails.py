@@ -93,7 +93,11 @@ def _interval(check: Check, old: _Arm, new: _Arm, factor: float, side_alpha: flo
     gap = new.weight @ new.values - factor * baseline
     influence = new.influence(new.values, n_units) - factor * old.influence(old.values, n_units)
     # A rare event that one model has not met yet shows no variance, so allow for one more extreme unit.
-    extreme = np.ptp(np.concatenate([old.values, new.values, check.bounds or ()]))
+    means = [
+        np.bincount(it.unit, it.weight * it.values)[size > 0] / size[size > 0]
+        for it, size in zip((old, new), sizes, strict=True)
+    ]
+    extreme = np.ptp(np.concatenate([*means, check.bounds or ()]))
     if np.isin(old.values, (0, 1)).all() and np.isin(new.values, (0, 1)).all():
         extreme = 1.0
     half = multiplier * math.sqrt(influence @ influence + (extreme / n) ** 2)

@@ -13,12 +13,13 @@ import numpy as np
 
 from llmeval.errors import InputError
 from llmeval.online import ratings, traffic
-from llmeval.online.blocks import draw_blocks
+from llmeval.online.blocks import Step, draw_blocks
 from llmeval.online.design import Design
+from llmeval.online.migration import copy_draw
 from llmeval.online.ratings import Entry, Rating
 from llmeval.online.snapshot import Columns, Snapshot
 from llmeval.online.standing import Standing
-from llmeval.online.store import ExperimentStore, last_id
+from llmeval.online.store import LARGEST_ID, ExperimentStore, last_id
 from llmeval.online.users import draw_users
 from llmeval.text import counted
 
@@ -31,6 +32,25 @@ notes = logging.getLogger("llmeval")
 
 def _now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def _log_draw(now: Snapshot, asked: int, models: list[int]) -> int:
+    draw = [min(asked, LARGEST_ID), now.n_blocks, now.unmatched, json.dumps(models)]
+    now.db.execute("INSERT INTO draws VALUES (NULL, ?, ?, ?, ?)", draw)
+    return last_id(now.db, "draws")
+
+
+def _store_steps(db: sqlite3.Connection, draw: int, steps: Sequence[Step]) -> list[int]:
+    """Returns the rows that have a response to label."""
+    first, before = last_id(db, "steps") + 1, last_id(db, "requests")
+    db.executemany("INSERT INTO steps VALUES (NULL, ?, ?, 0)", [(draw, block) for block, _ in steps])
+    db.executemany(
+        """INSERT INTO requests SELECT NULL, ?, ?, id, scores, ?,
+        failed AND id NOT IN (SELECT row FROM retries), NULL, NULL FROM rows WHERE id = ?""",
+        [(step, model, bet, row) for step, (_, own) in enumerate(steps, first) for model, row, bet in own],
+    )
+    query = "SELECT row FROM requests WHERE id > ? AND NOT failed ORDER BY id"
+    return [row for (row,) in db.execute(query, [before])]
 
 
 class Ledger:
@@ -86,35 +106,25 @@ class Ledger:
         standings = [Standing(now, arm) for arm in now.in_play[1:]]
         return [0, *(it.arm for it in standings if not (it.beaten if several else it.far_behind))]
 
-    def request(self, n_steps: int, oldest: int | None = None) -> list[int]:
+    def request(self, n_steps: int) -> list[int]:
         """Draw at most `n_steps` steps, and return their rows that have a response to label."""
         with self._event() as db:
             now = self.snapshot(db)
-            models = now.in_play if oldest else self._worth_labeling(now)
-            wanted = int(min(n_steps, now.steps_left, now.blocks_ready))
+            models = self._worth_labeling(now)
             if len(models) == 1:
                 notes.warning("Drew nothing: no candidate can pass any more. See llmeval ab status.")
-            elif not now.steps_left:
-                notes.warning(f"Drew nothing: all {self.design.max_labels:,} planned labels were requested.")
-            if len(models) == 1 or not wanted:
                 return []
-            steps = draw_users(now, models, wanted) if now.unit else draw_blocks(now, models, wanted, oldest)
-            draw = [None if oldest else n_steps, oldest or now.n_blocks, now.unmatched, json.dumps(models)]
-            number, first = (
-                db.execute("INSERT INTO draws VALUES (NULL, ?, ?, ?, ?)", draw).lastrowid,
-                last_id(db, "steps"),
-            )
-            db.executemany("INSERT INTO steps VALUES (NULL, ?, ?, 0)", [(number, it) for it, _ in steps])
-            before = last_id(db, "requests")
-            db.executemany(
-                """INSERT INTO requests SELECT NULL, ?1, ?2, id, scores, ?4,
-                failed AND id NOT IN (SELECT row FROM retries), NULL, NULL FROM rows WHERE id = ?3""",
-                [(step, *request) for step, (_, own) in enumerate(steps, first + 1) for request in own],
-            )
-            if self.design.paired and models != now.in_play:
-                traffic.pair_up(db, models, None)
-            query = "SELECT row FROM requests WHERE id > ? AND NOT failed ORDER BY id"
-            return [row for (row,) in db.execute(query, [before])]
+            if models != now.in_play:
+                _log_draw(now, n_steps, models)
+                if self.design.paired:  # Items need wait for the dropped candidate no longer.
+                    traffic.pair_up(db, models, None)
+                now = self.snapshot(db)
+            if not now.steps_left:
+                notes.warning(f"Drew nothing: all {self.design.max_labels:,} planned labels were requested.")
+            if not (wanted := int(min(n_steps, now.steps_left, now.blocks_ready))):
+                return []
+            steps = (draw_users if now.unit else draw_blocks)(now, models, wanted)
+            return _store_steps(db, _log_draw(now, n_steps, models), steps)
 
     def pending(self, unless_skipped_by: str | None = None) -> list[tuple[int, int]]:
         """The step and row of each request that lacks its label, in the order drawn."""
@@ -176,10 +186,12 @@ class Ledger:
                     with again._event() as copy:
                         traffic.copy_rows(db, copy, event[0], event[1], self.design)
                 if event[2] > done[2]:
-                    asked, blocks = db.execute(
-                        "SELECT asked, blocks FROM draws WHERE id = ?", [event[2]]
-                    ).fetchone()
-                    again.request(asked or blocks, None if asked else blocks)
+                    (asked,) = db.execute("SELECT asked FROM draws WHERE id = ?", [event[2]]).fetchone()
+                    if asked is None:
+                        with again._event() as copy:
+                            copy_draw(db, copy, event[2])
+                    else:
+                        again.request(asked)
                 query = f"SELECT {', '.join(Entry._fields)} FROM labels WHERE id > ? AND id <= ? ORDER BY id"
                 if entries := list(map(Entry._make, db.execute(query, (done[3], event[3])))):
                     with again._event(weighs=True) as copy:

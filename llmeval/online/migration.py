@@ -8,8 +8,7 @@ import numpy as np
 FORMAT_1_TABLES = (
     *("settings", "judges", "rows", "pairs", "blocks", "bets", "requests", "labels", "events", "verdicts"),
 )
-# Format 1 had one candidate, no users, no failed rows and no raters. It drew from blocks oldest first, which
-# a draw without `asked` records.
+# Format 1 had one candidate, no users, no failed rows and no raters. Its draws are those without `asked`.
 _COPIES = """
 INSERT INTO settings SELECT json, iif(EXISTS (SELECT 1 FROM old_rows), '', NULL) FROM old_settings;
 INSERT INTO judges SELECT * FROM old_judges;
@@ -48,3 +47,18 @@ def copy_format_1(db: sqlite3.Connection) -> None:
             db.execute("INSERT INTO draws VALUES (NULL, NULL, ?, 0, '[0, 1]')", [reach])
             db.executemany("INSERT INTO steps VALUES (NULL, ?, ?, 0)", [(n_draws, it) for it in blocks])
         db.execute("INSERT INTO events VALUES (NULL, ?, ?, 0, ?, ?)", [time, n_rows, n_draws, n_labels])
+
+
+def copy_draw(source: sqlite3.Connection, target: sqlite3.Connection, draw: int) -> None:
+    """Format 1 drew by other rules, so a replay takes its draws as they are stored."""
+    queries = {
+        "draws": "SELECT * FROM draws WHERE id = :draw",
+        "blocks": """SELECT * FROM blocks WHERE id <= (SELECT blocks FROM draws WHERE id = :draw)
+            AND id > coalesce((SELECT blocks FROM draws WHERE id = :draw - 1), 0)""",
+        "steps": "SELECT id, draw, block, 0 FROM steps WHERE draw = :draw",
+        "requests": """SELECT requests.id, step, model, row, scores, frozen, 0, NULL, NULL
+            FROM requests JOIN steps ON steps.id = step WHERE draw = :draw""",
+    }
+    for table, query in queries.items():
+        for record in source.execute(query, {"draw": draw}):
+            target.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(record))})", record)

@@ -239,7 +239,7 @@ def _notes_on_lost_rows(standing: Standing) -> list[str]:
 def _notes_on_scope(standing: Standing) -> list[str]:
     now, design, notes = standing.now, standing.design, []
     if design.other_candidates:
-        notes.append(f"The error rate covers all {len(design.candidates)} candidates together.")
+        notes.append(f"The error rate covers the {len(design.candidates)} candidates together.")
     if standing.arm not in now.in_play:
         notes.append("This candidate was dropped, and costs no more labels.")
     elif not now.steps_left:

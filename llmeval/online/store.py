@@ -21,6 +21,7 @@ from llmeval.guard import locked
 from llmeval.online.migration import FORMAT_1_TABLES, copy_format_1
 
 FORMAT_VERSION = 2
+LARGEST_ID = 2**63 - 1
 _APPLICATION_ID = int.from_bytes(b"llAB")
 _WAIT_SECONDS = 600  # Another process may hold the lock for minutes while it adds millions of rows.
 _CACHE_KIB = 262_144  # Random ids touch the whole index of rows, so it should stay in memory.

@@ -146,3 +146,11 @@ def test_several_candidates_divide_alpha():
         ab.label(answers(ab.request(200), own))
     assert together.status("b").low == pytest.approx(alone.status().low)
     assert together.status("b").e_value == pytest.approx(alone.status().e_value / 2)
+
+
+def test_traffic_goes_on_without_a_candidate_that_is_no_longer_served():
+    rows, ab = arms((0.6, 0.6, 0.0), False, 600), ABTest("old", ["b", "c"], items_per_label=5)
+    ab.add(rows[:900].drop(columns="label"))
+    ab.label(answers(ab.request(10**30), rows))
+    ab.add(rows[900:].query("model != 'c'").drop(columns="label"))
+    assert len(ab.request(60)) == 120 and ab.replay().status("b") == ab.status("b")
