@@ -3,8 +3,10 @@
 import hashlib
 import re
 import unicodedata
+from typing import TYPE_CHECKING
 
-import pandas as pd
+if TYPE_CHECKING:  # `ab status` does without pandas, which is slow to load.
+    import pandas as pd
 
 IDS = ("task", "item", "model", "opponent", "cluster")
 ROW_KEY = ("task", "item", "model", "sample", "opponent")
@@ -44,9 +46,10 @@ def is_judge_name(name: object) -> bool:
     return isinstance(name, str) and (name == "judge" or name.startswith("judge_"))
 
 
-def judge_columns(table: pd.DataFrame) -> list[str]:
+def judge_columns(table: "pd.DataFrame") -> list[str]:
     """The sorted names of the score columns in a table from `read_scores`.
 
+    >>> import pandas as pd
     >>> judge_columns(pd.DataFrame({"judge_b": [0.5], "judge": [1.0], "judge_reasoning": ["Fine."]}))
     ['judge', 'judge_b']
     """

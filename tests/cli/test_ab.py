@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -127,3 +130,10 @@ def test_each_candidate_is_gated_by_its_guardrails(cli, tmp_path, monkeypatch):
     assert [cli("ab", "status", "ab.db", "--gate", *it).status for it in choices] == [4, 3, 2]
     assert cli("report", "ab.db", "--candidate", "c", "--out", "report.md").status == 0
     assert "breaches the guardrail" in (tmp_path / "report.md").read_text()
+
+
+def test_status_loads_no_heavy_library(ab):
+    command = [sys.executable, "-X", "importtime", "-m", "llmeval", "ab", "status", "ab.db"]
+    finished = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "Next: label more." in finished.stdout
+    assert not {"pandas", "scipy"} & set(finished.stderr.split())
