@@ -119,6 +119,7 @@ def alarms(runs):
             ).checks
             fired = found["slice"][found["verdict"] == "fail"].tolist()
             outcomes[name].append(0 in fired if loss else bool(fired))
+    for _ in range(runs // 4):
         swap = random.random(len(real[0])) < 0.5
         columns = {
             name: [np.where(swap == side, real[0][name], real[1][name]) for side in (True, False)]

@@ -44,8 +44,9 @@ class AnalysisOptions(Options, Keywords):
         require_choice("failures", self.failures, get_args(Failures))
         if self.pass_at is not None and self.pass_all is not None:
             raise InputError("Ask for --pass-at or --pass-all, one at a time.")
-        for name in {"pass_at", "pass_all"} & self.chosen().keys():
-            require_whole(name, getattr(self, name), 1)
+        for name, k in (("pass_at", self.pass_at), ("pass_all", self.pass_all)):
+            if k is not None:
+                require_whole(name, k, 1)
         if any(hasattr(name, "columns") for name in (self.baseline, self.candidate)):
             raise InputError("baseline is a model's name. To compare two tables, pass them in one list.")
         if self.sequential and (unusable := [name for name in self.chosen() if name in _ONE_LOOK_ONLY]):

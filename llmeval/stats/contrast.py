@@ -51,7 +51,7 @@ class Joint:
             fit.estimate,
             float(self.covariance[index, index]),
             self.residual[index, labeled],
-            self.max_residual[index][:, labeled],
+            self.max_residual[index].compress(labeled, axis=1),
             self._options,
             self.at_least_t,
             None if self._replicates is None else self._replicates[:, index],

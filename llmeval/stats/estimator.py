@@ -137,6 +137,8 @@ class Fit:
         sizes = self.residual_weight * np.array([fitted - low, high - fitted])
         if self.clustered:
             sizes *= _cluster_error_fraction(known, self.residual[self.labeled], sizes, self.units)
+        if len(known) == len(self.series.core):
+            return np.asarray(sizes)
         values[:, self.labeled] = sizes
         return values
 

@@ -56,7 +56,11 @@ class Coded:
         )
 
     def having(self, column: str, values: Sequence[object]) -> Bools:
-        return np.array([level in values for level in self.levels[column]], dtype=bool)[self.codes[column]]
+        wanted = np.array([level in values for level in self.levels[column]], dtype=bool)
+        if wanted.all():
+            return np.ones(len(self), dtype=bool)
+        codes = self.codes[column]
+        return np.asarray(codes == int(wanted.argmax())) if wanted.sum() == 1 else wanted[codes]
 
     def with_levels(self, levels: Mapping[str, Sequence[object]]) -> "Coded":
         """The same rows, coded by levels that all parts share."""

@@ -242,6 +242,7 @@ def _item_differences(
     first[item] = np.arange(len(part))
     labeled = ~np.isnan(rows.labels)
     shared = [labeled, rows.weight, rows.label_prob, *(part.codes[it.name] for it in columns if it.levels)]
+    shared = shared[int(labeled.all()) :]
     if not all(np.array_equal(it, it[first][item], equal_nan=True) for it in shared if it is not None):
         return None
     judges = sum(column.kind == "judge" for column in columns)
@@ -275,8 +276,9 @@ def _split(linked: Sequence[Rows]) -> tuple[list[Rows], list[Rows]]:
     cores, rests = [], []
     for rows, own in zip(linked, units, strict=True):
         rows = replace(rows, unit=None if number is None else number[own])
-        cores.append(rows[in_core[own]])
-        rests.append(replace(rows, label=None)[~in_core[own]])
+        inside = in_core[own]
+        cores.append(rows if inside.all() else rows[inside])
+        rests.append(replace(rows, label=None)[~inside])
     return cores, rests
 
 

@@ -135,7 +135,8 @@ class Table:
 
         def count_part(part: Coded) -> Counter[tuple[Any, ...]]:
             codes = [part.codes[name] if where is None else part.codes[name][where(part)] for name in columns]
-            keys, counts = np.unique(np.ravel_multi_index(codes, shape), return_counts=True)
+            joined = codes[0] if len(codes) == 1 else np.ravel_multi_index(codes, shape)
+            keys, counts = np.unique(joined, return_counts=True)
             places = zip(columns, np.unravel_index(keys, shape), strict=True)
             values = zip(
                 *([part.levels[name][code] for code in codes] for name, codes in places), strict=True
@@ -368,7 +369,7 @@ def _in_order(values: set[Any], column: str) -> list[object]:
 def answerers(models: Sequence[str], part: Coded) -> tuple[list[int], Any]:
     """Each model's number of items, and each item's number of models."""
     size, chosen = part.item.max(initial=-1) + 1, part.having("model", models)
-    model, item = part.codes["model"][chosen], part.item[chosen]
+    model, item = (it if chosen.all() else it[chosen] for it in (part.codes["model"], part.item))
     order = np.argsort(model.astype(np.min_scalar_type(len(part.levels["model"]))), kind="stable")
     items = np.split(item[order], np.bincount(model, minlength=len(part.levels["model"])).cumsum())
     by_item, by_model = np.zeros(size, dtype=np.int32), []
