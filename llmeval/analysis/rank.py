@@ -13,7 +13,7 @@ from llmeval.analysis.boards.board import Board, UnrankableError
 from llmeval.analysis.boards.means import board_of_means
 from llmeval.analysis.estimate import estimate_table
 from llmeval.analysis.options import AnalysisOptions
-from llmeval.analysis.stopped import board_of_stopped, record_for
+from llmeval.analysis.stopped import Race, board_of_stopped, race_result, record_for
 from llmeval.analysis.table.missing import missing_notes
 from llmeval.analysis.table.opening import ScoreTable, Table, open_table
 from llmeval.arrays import Bounds
@@ -58,6 +58,9 @@ class Ranking(Displayed):
         What counts as one independent draw: "item", "question", "cluster" or a column such as "user_id".
     metric : str
         The column that served as the label.
+    race : Race or None
+        For a run with ``until="best"``: its `winner`, which is within `margin` of the best with probability
+        1 - alpha. That one claim needs fewer items than the ranges do, so those may still be wide.
     """
 
     models: pd.DataFrame
@@ -66,6 +69,7 @@ class Ranking(Displayed):
     notes: tuple[str, ...]
     unit: str = "item"
     metric: str = "label"
+    race: Race | None = None
 
     def __str__(self) -> str:
         level, rated = f"{100 * (1 - self.alpha):g}%", "rating" in self.models
@@ -86,6 +90,8 @@ class Ranking(Displayed):
             f'Those claims and all "could be" ranges hold together with {level} confidence. '
             f"Metric: {self.metric}. Independent unit: {self.unit}.",
         ]
+        if self.race:
+            blocks.insert(0, f"{self.race} The ranges below are wider, as they cover every pair.")
         return "\n\n".join([*blocks, "\n".join([*closing, *self.notes])])
 
 
@@ -212,7 +218,7 @@ def rank_table(table: Table) -> Ranking:
     if has_battles(table):
         notes.append("Ranks follow the ratings, which allow for the opponents met. Win rates do not.")
     models, differences = (pd.concat(frames, ignore_index=True) for frames in zip(*boards, strict=True))
-    return Ranking(models, differences, alpha, tuple(notes), table.unit, table.metric)
+    return Ranking(models, differences, alpha, tuple(notes), table.unit, table.metric, race_result(table))
 
 
 def _leaderboard(table: Table, alpha: float) -> tuple[list[pd.DataFrame], list[str]]:

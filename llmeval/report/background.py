@@ -16,6 +16,7 @@ from llmeval.report.findings import Findings
 from llmeval.runs.store import FORMAT_VERSION
 from llmeval.scores.formats.files import RUN_TABLE
 from llmeval.scores.schema import ANALYSED, judge_columns
+from llmeval.scores.stopped import is_stopped
 from llmeval.text import counted, listing
 
 # Addresses and prompts stay in run.json: a report travels further than a run's folder.
@@ -31,6 +32,8 @@ def assumptions(findings: Findings) -> Section:
         )
         if isinstance(findings.comparison, Comparison) and not findings.comparison.paired:
             said.append("Each request went to one of the two models at random.")
+    elif is_stopped(table):
+        said.append("The items were drawn at random, by chances that the table records.")
     elif "label_prob" in table:
         said.append("Each row was drawn for labeling with the probability in its label_prob column.")
         said += findings.left_out
@@ -58,7 +61,7 @@ def assumptions(findings: Findings) -> Section:
         said.append("The judge need not be accurate or fair. A poor one leaves the ranges wide.")
     said.append(
         "The models, the margin and the test were chosen before the results were seen."
-        if options.sequential
+        if options.sequential or is_stopped(table)
         else "The test and the number of labels were chosen before the results were seen. Adding labels "
         "until a result appears needs the sequential test."
     )
@@ -90,7 +93,7 @@ def _test(findings: Findings) -> str:
     result = findings.comparison
     if not isinstance(result, Comparison):
         return ""
-    kind = "sequential" if findings.options.sequential else "fixed-sample"
+    kind = "sequential" if findings.options.sequential or is_stopped(findings.table) else "fixed-sample"
     return f"{kind}, {'paired' if result.paired else 'unpaired'}, {result.method}"
 
 

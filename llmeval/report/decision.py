@@ -7,6 +7,7 @@ import pandas as pd
 
 from llmeval.analysis.comparison import Comparison
 from llmeval.analysis.rank import OVERALL, Ranking
+from llmeval.analysis.stopped import METHOD as STOPPED
 from llmeval.online.status import Status
 from llmeval.report.blocks import Block, Bullets, Chart, Charts, Facts, Paragraph, Section
 from llmeval.report.findings import Findings
@@ -60,7 +61,7 @@ def _of_two(result: Comparison, findings: Findings, units: Units) -> Section:
         f"The candidate, {new}, scores {lead} the baseline, {old}{direction}. With {level} confidence, "
         f"the true difference is {'from ' * (result.alternative == 'two-sided')}{span}. {meaning}"
     )
-    if findings.options.sequential:
+    if findings.options.sequential or result.method == STOPPED:
         test = "Decided by the sequential test, which stays valid however often the results are checked."
         test += " Rely on the range: an estimate taken at the first verdict tends to overstate the gap."
     else:
@@ -95,7 +96,11 @@ def _of_many(ranking: Ranking, findings: Findings, units: Units) -> Section:
     contenders = board.loc[board["best_rank"] == 1, "model"].tolist()
     unranked = sorted(set(findings.models) - set(board["model"]))
     field = f"the {len(board):,} models" + " that can be ranked" * bool(unranked)
-    if len(contenders) == 1:
+    if race := ranking.race:
+        near = f"within {units.gap(race.margin, sign='')} of " * bool(race.margin)
+        headline = f"{race.winner} is {near}the best of {field}."
+        meaning = f"The run dropped each model that was beaten, until that held with {level} confidence."
+    elif len(contenders) == 1:
         headline = f"{contenders[0]} is the best of {field}."
         meaning = f"With {level} confidence, it is ahead of each of the others."
     else:
@@ -106,10 +111,11 @@ def _of_many(ranking: Ranking, findings: Findings, units: Units) -> Section:
     figures = [
         (f"The leader's estimated {units.noun}", units.level(top["estimate"])),
         (f"Its {level} range", units.span(top["low"], top["high"])),
-        ("Could be first", f"{len(contenders):,} of {len(board):,}"),
-    ]
+    ] + [("Could be first", f"{len(contenders):,} of {len(board):,}")] * (not race)
     notes = [f"Not ranked, and so possibly better: {listing(unranked)}."] if unranked else []
     test = "Decided by the leaderboard, which allows for all comparisons at once and is valid for one look."
+    if race:
+        test = "Decided by the race, on the task's items. The leaderboard covers every pair, and so is wider."
     return Section(headline, [*_told(story, figures, notes), Paragraph(test, aside=True)])
 
 

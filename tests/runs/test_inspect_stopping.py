@@ -7,7 +7,13 @@ from tests.runs.mock_server import answer, error
 
 inspect_ai = pytest.importorskip("inspect_ai", reason="Inspect is not installed: pip install '.[inspect]'.")
 
-SIZE = 200
+SIZE = 150
+
+
+def reply(body):
+    completion = answer(body)
+    completion["usage"]["total_tokens"] = 30
+    return completion | {"id": "1", "object": "chat.completion", "created": 0}
 
 
 def evaluate(task, server, models, folder, **options):
@@ -39,7 +45,7 @@ def task(monkeypatch, tmp_path):
 
 
 def test_two_models_each_stop_with_a_table_that_agrees(serve, task, tmp_path):
-    server, baseline = serve(), "openai-api/mock/old"
+    server, baseline = serve(reply), "openai-api/mock/old"
     evaluate(task(), server, ["old"], tmp_path / "earlier")
     stopping = llmeval.stop_early(
         task(), "verdict", tmp_path, baseline=baseline, history=tmp_path / "earlier"
@@ -56,8 +62,8 @@ def test_two_models_each_stop_with_a_table_that_agrees(serve, task, tmp_path):
 
 
 def test_a_sample_that_ends_in_an_error_counts_as_missing(serve, task, tmp_path):
-    server = serve(lambda body: error(400, "Bad request") if len(server.bodies) == 2 else answer(body))
-    stopping = llmeval.stop_early(task(), "width", tmp_path, width=0.2)
+    server = serve(lambda body: error(400, "Bad request") if len(server.bodies) == 2 else reply(body))
+    stopping = llmeval.stop_early(task(), "width", tmp_path, width=0.22)
     [log] = evaluate(stopping, server, ["new"], tmp_path / "logs", fail_on_error=False)
     found = log.results.early_stopping.metadata
     assert len(server.bodies) < SIZE

@@ -121,7 +121,9 @@ def test_a_race_stops_asking_the_losers(serve, tmp_path):
     asked, ranking = table["model"].value_counts(), llmeval.rank(tmp_path)
     assert asked["old"] < asked["new"] < SIZE
     assert ranking.models["model"].tolist() == ["big", "new", "old"]
-    assert "big is within 0.01 of the best" in str(ranking)
+    assert ranking.models["estimate"].is_monotonic_decreasing
+    assert "big won the race: it is within 0.01 of the best" in str(ranking)
+    assert llmeval.write_report(table, tmp_path / "race.md").decision.startswith("big is within 1.0 points")
     assert llmeval.compare(table[table["model"] != "new"], "old", "big").verdict == "better"
 
 

@@ -44,7 +44,10 @@ def change_in(check: Check, table: Table) -> Change:
     """As in `compare`, each end of the interval takes the missing values at their worst."""
     of_mean = table.stopped and check.quantile is None and not check.relative
     if of_mean and (recorded := stopped_comparison(table, hypothesis_of(table))):
-        return Change(recorded.estimate, recorded.low, recorded.high, recorded.n_labeled, recorded.notes)
+        raised = recorded.models[check.lower_is_better]
+        unlucky = stopped_comparison(table, hypothesis_of(table), raised) if recorded.n_missing else None
+        figures = recorded.estimate, recorded.low, recorded.high, recorded.n_labeled, recorded.notes
+        return Change(*figures, if_unlucky=(unlucky.low, unlucky.high) if unlucky else None)
     if not len(table.labels_seen) and not table.options.bounds:
         raise InputError(f"No row has a value of {check.metric}.")
     if check.quantile is None and not check.relative and (found := _with_ties(check, table)):

@@ -15,6 +15,7 @@ from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.table.coded import SKIPPED, item_codes
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.betting.pool.answer import Answer
+from llmeval.errors import InputError
 from llmeval.scores.schema import ROUND_COLUMNS, STOP_COLUMNS
 from llmeval.scores.stopped import SETTLED, UNDRAWN, DrawRecord, unit_values
 from llmeval.text import counted
@@ -41,7 +42,12 @@ class Stopped:
         return 1.0 if self.record.goal.until == "width" else 1 / _ANY_STOP
 
     def answer(
-        self, models: Sequence[str], options: AnalysisOptions, paired: bool = False, **goal: Any
+        self,
+        models: Sequence[str],
+        options: AnalysisOptions,
+        paired: bool = False,
+        raised: str | None = None,
+        **goal: Any,
     ) -> Answer:
         """What the draws say of `models`, with changes to the `goal`; if `paired`, those that asked all."""
         record = self.record.of_models(models)
@@ -49,6 +55,9 @@ class Stopped:
         rows, (least, most) = record.number >= 0, asked.bounds
         worst = least if options.higher_is_better else most
         labels = np.where(self.failed & (options.failures == "wrong"), worst, self.labels)[rows]
+        if raised is not None:
+            ends_by_row = np.where(record.model[rows] == models.index(raised), most, least)
+            labels = np.where(np.isnan(labels), ends_by_row, labels)
         cell, shape = (record.number * len(models) + record.model)[rows], (len(record.draws), len(models))
         ends = (unit_values(cell, self.item[rows], labels, shape, end) for end in (least, most))
         count = int((~np.isnan(record.draws["rest"])).all(axis=1).sum()) if paired else None
@@ -69,6 +78,8 @@ def as_sampled(
     frame = frame.drop(columns=[*STOP_COLUMNS, *ROUND_COLUMNS, "label_prob"], errors="ignore")
     if record.whole_pool and not (np.isnan(labels) & ~failed).any():
         return frame, options, None, []
+    if not len(record.draws):
+        raise InputError("The draws stopped before the first of them had its values. Continue them.")
     if metric == "label":
         fixed: dict[str, Any] = {"higher_is_better": goal.higher_is_better, "bounds": goal.bounds}
         options = replace(options, **{name: it for name, it in fixed.items() if name not in options.chosen()})
