@@ -217,10 +217,10 @@ def settled_rows(now: Snapshot, table: pd.DataFrame) -> pd.DataFrame:
     blocks = now.db.execute(query, [json.dumps(steps.block.tolist())])
     kept = table.loc[np.frombuffer(b"".join(blob for (blob,) in blocks), "<i8")]
     if not design.paired:
-        size, model = design.block_length, kept["model"].map(design.arms.index).to_numpy()
+        size, served = design.block_length, kept["model"].map(design.arms.index).to_numpy()
         split = kept[SPLIT].factorize()[0] if SPLIT in kept.columns else np.zeros(len(kept), int)
         run = runs_of(split, size, len(design.arms))
-        weight = np.sum([pair_weights(run, model, arm) for arm in range(1, len(design.arms))], axis=0)
+        weight = np.sum([pair_weights(run, served, arm) for arm in range(1, len(design.arms))], axis=0)
         # As in the test, every block weighs the same.
         total = weight.reshape(-1, size).sum(axis=1).repeat(size)
         kept = kept.assign(weight=size * weight / total)[weight > 0]

@@ -66,7 +66,7 @@ class _Arm:
         ordered, below = self.values[order], self.weight[order].cumsum()
         middle = ordered[below[:-1].searchsorted(level)]
         observed = np.sum(self.influence(1.0 * (self.values > middle), 0) ** 2)
-        variance = max(observed, level * (1 - level) * (self.weight @ self.weight))
+        variance = max(float(observed), level * (1 - level) * float(self.weight @ self.weight))
         # The second term allows for the skew of a count of rare rows, as in Bernstein's inequality.
         reach = multiplier * math.sqrt(variance) + multiplier**2 * variance / (level * (1 - level)) / 6
         low, high = ordered[below[:-1].searchsorted([level - reach, level + reach])]

@@ -167,7 +167,7 @@ class Ledger:
                 np.maximum.at(reached, steps.draw[touched], np.flatnonzero(touched))
                 lost = np.arange(len(steps)) > reached[steps.draw]
             else:
-                lost = (np.isin(steps.rows, list(rows)) & steps.waiting).any(axis=1)
+                lost = np.asarray((np.isin(steps.rows, list(rows)) & steps.waiting).any(axis=1))
                 if kept := int(steps.waiting[lost & touched].sum()):
                     notes.warning(
                         f"Kept {counted(kept, 'row')} that a rater skipped, or whose partner was labeled. "

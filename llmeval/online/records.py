@@ -14,6 +14,7 @@ from llmeval.online.traffic import SPLIT, Delivery, unit_columns
 from llmeval.scores.schema import is_judge_name
 
 _NOT_DETAILS = frozenset(("task", "item", "model", SPLIT, "label", "label_prob"))
+_NUMBER: Any = (float, int, Real, np.bool_)  # The plain types come first, being quicker to check.
 _LARGEST = 1e150  # A larger score's square would overflow.
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
@@ -39,7 +40,7 @@ def _ids(rows: Sequence[Mapping[str, Any]], field: str, required: bool = True) -
 def _numbers(rows: Sequence[Mapping[str, Any]], field: str) -> list[float]:
     values = [math.nan if row.get(field) is None else row[field] for row in rows]
     for number, value in enumerate(values):
-        if not isinstance(value, float | Real) or abs(value) > _LARGEST:
+        if not isinstance(value, _NUMBER) or abs(value) > _LARGEST:
             raise _refused(number, field, "give a finite number, or null if there is none.")
     return list(map(float, values))
 
@@ -76,7 +77,7 @@ def delivery_of_records(
     judges = [
         name
         for name in filter(is_judge_name, fields)
-        if name in ("judge", *known_judges) or any(isinstance(row.get(name), Real) for row in rows)
+        if name in ("judge", *known_judges) or any(isinstance(row.get(name), _NUMBER) for row in rows)
     ]
     others = fields.keys() - _NOT_DETAILS - set(judges)
     shares = _numbers(rows, SPLIT) if SPLIT in fields else None
@@ -86,7 +87,7 @@ def delivery_of_records(
         judges=judges,
         scores=np.array([_numbers(rows, name) for name in judges]).reshape(len(judges), len(rows)).T,
         task=_ids(rows, "task") if any(row.get("task") is not None for row in rows) else None,
-        split=shares and ["" if math.isnan(it) else str(it) for it in shares],
+        split=["" if math.isnan(it) else str(it) for it in shares] if shares else None,
         details=[_details(number, row, others) for number, row in enumerate(rows)] if others else None,
         users={name: _ids(rows, name, required=False) for name in unit_columns(fields)},
         failed=[it.lower() == "failed" for it in _ids(rows, "status", required=False)]

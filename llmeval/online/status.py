@@ -296,8 +296,10 @@ def status_of(now: Snapshot, arm: int, with_path: bool = True) -> Status:
     for_baseline, for_candidate = _corrections(now, arm)
     history = db.execute("SELECT time, verdict, n_labeled FROM verdicts WHERE model = ? ORDER BY id", [arm])
     waiting = standing.steps.waiting
+    hypothesis = Hypothesis.fields_of(design)
+    hypothesis["candidate"] = design.arms[arm]
     return Status(
-        **Hypothesis.fields_of(design) | {"candidate": design.arms[arm]},
+        **hypothesis,
         estimate=standing.estimate,
         low=standing.interval[0],
         high=standing.interval[1],
