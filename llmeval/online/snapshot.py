@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from llmeval.analysis.gate.checks import FAILURE_RATE
+from llmeval.analysis.options import FAILURE_RATE
 from llmeval.analysis.sequential.evidence import label_bounds
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.betting.live import FROZEN, Frozen

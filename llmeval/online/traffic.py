@@ -9,7 +9,7 @@ from itertools import repeat
 
 import numpy as np
 
-from llmeval.analysis.gate.checks import FAILURE_RATE
+from llmeval.analysis.options import FAILURE_RATE
 from llmeval.arrays import Floats, Ints
 from llmeval.errors import InputError
 from llmeval.online.assignment import check_assignment

@@ -9,11 +9,11 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args
 
+from llmeval.analysis.options import FAILURE_RATE
 from llmeval.definitions import read_toml
 from llmeval.errors import InputError, require_choice, require_fraction, require_whole
 
 Requirement = Literal["better", "not worse", "not shown worse"]
-FAILURE_RATE = "failed"
 # Nobody wants more of these, so forgetting lower_is_better must not turn a check on its head.
 RESOURCES = ("cost", "latency", "tokens", "prompt_tokens", "completion_tokens")
 

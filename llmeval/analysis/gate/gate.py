@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from llmeval.analysis.gate.change import Change, change_in
-from llmeval.analysis.gate.checks import FAILURE_RATE, RESOURCES, Check, Checks, read_checks
+from llmeval.analysis.gate.checks import RESOURCES, Check, Checks, read_checks
 from llmeval.analysis.gate.decision import Decision, Outcome
-from llmeval.analysis.options import AnalysisOptions
+from llmeval.analysis.options import FAILURE_RATE, AnalysisOptions
 from llmeval.analysis.slices import Slice, on_slice, split_by
 from llmeval.analysis.table.coded import Coded
 from llmeval.analysis.table.missing import missing_notes, n_missing

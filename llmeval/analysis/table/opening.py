@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 import pandas as pd
 
-from llmeval.analysis.options import AnalysisOptions
+from llmeval.analysis.options import FAILURE_RATE, AnalysisOptions
 from llmeval.analysis.table.coded import SIDE, Coded, code_table, metric_values, with_both_sides
 from llmeval.analysis.table.copies import copied_judges, copy_notes
 from llmeval.analysis.table.rounds import as_drawn, has_rounds
@@ -34,7 +34,6 @@ _MOST_LEVELS = 10_000
 _MOST_JUDGES = 300
 # Enough distinct labels to tell a scale of ratings from a continuous measure.
 _MOST_VALUES = 1_000
-FAILURE_RATE = "failed"
 
 
 class Partitioned(Protocol):

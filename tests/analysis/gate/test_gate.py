@@ -162,3 +162,14 @@ def test_a_column_named_failed_is_not_passed_over(tmp_path):
     table().assign(failed=1).to_csv(tmp_path / "t.csv", index=False)
     with pytest.raises(InputError, match="Rename the column"):
         gate(tmp_path / "t.csv", {"metric": "failed", "margin": 0.1})
+
+
+def test_score_cost_and_long_replies_by_category_on_real_data(data_dir):
+    checks = [{"must_be": "better"}, {"metric": "cost", "margin": "10%"}, ALARM]
+    checks += [{"metric": "completion_tokens", "quantile": 0.95, "margin": "20%"}]
+    path, models = (
+        data_dir / "teams/router_arena.parquet",
+        ["claude-3-haiku-20240307", "gemini-2.0-flash-001"],
+    )
+    assert llmeval.gate(path, *models, checks).verdict == "pass"
+    assert llmeval.gate(path, *models[::-1], checks).checks["verdict"][:2].tolist() == ["fail", "fail"]
