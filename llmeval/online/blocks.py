@@ -33,7 +33,7 @@ def draw_blocks(now: Snapshot, models: Sequence[int], n_steps: int) -> list[Step
     uniforms = np.random.Generator(stream).random((now.n_blocks, len(design.arms)))[:, models]
     waiting = np.argsort(keys)
     waiting = waiting[~np.isin(waiting, [number for (number,) in db.execute("SELECT id - 1 FROM blocks")])]
-    past, steps = _past(now, models), list[Step]()
+    past, steps = (now.steps.scores[:, models], now.steps.labels[:, models]), list[Step]()
     # A block of split traffic that one model served alone gives no step, so this may go round again.
     while len(waiting) and len(steps) < n_steps:
         at_once = min(n_steps - len(steps), max(_ROWS_AT_ONCE // design.block_length, 1))
@@ -59,15 +59,6 @@ def draw_blocks(now: Snapshot, models: Sequence[int], n_steps: int) -> list[Step
             requests = zip(models, own, [None, *(bet.tobytes() for bet in bets)], strict=True)
             steps.append((block + 1, [it for it in requests if it[1]]))
     return steps
-
-
-def _past(now: Snapshot, models: Sequence[int]) -> tuple[Floats, Floats]:
-    """The scores and labels of earlier steps."""
-    n_judges = last_id(now.db, "judges")
-    stored = now.db.execute("SELECT row, scores FROM requests ORDER BY row").fetchall()
-    ids, blobs = zip((0, bytes(8 * n_judges)), *stored, strict=True)
-    scores = unpack_scores(blobs, n_judges)
-    return scores[np.searchsorted(ids, now.steps.rows[:, models])], now.steps.labels[:, models]
 
 
 def _rows_of(

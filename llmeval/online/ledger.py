@@ -17,7 +17,7 @@ from llmeval.online.blocks import Step, draw_blocks
 from llmeval.online.design import Design
 from llmeval.online.migration import copy_draw
 from llmeval.online.ratings import Entry, Rating
-from llmeval.online.snapshot import Columns, Snapshot
+from llmeval.online.snapshot import Memory, Snapshot
 from llmeval.online.standing import Standing
 from llmeval.online.store import LARGEST_ID, ExperimentStore, last_id
 from llmeval.online.users import draw_users
@@ -60,14 +60,16 @@ class Ledger:
         self.store = store
         with store.reading() as db:
             self.design = Design.from_json(db.execute("SELECT json FROM settings").fetchone()[0])
-        self._columns = Columns(self.design)
+        self._memory = Memory(self.design, store.rollbacks)
 
     @classmethod
     def create(cls, design: Design, path: Path | None = None) -> "Ledger":
         return cls(ExperimentStore.create(path, design.to_json()))
 
     def snapshot(self, db: sqlite3.Connection) -> Snapshot:
-        return Snapshot(db, self.design, self._columns)
+        if self._memory.rollbacks != self.store.rollbacks:
+            self._memory = Memory(self.design, self.store.rollbacks)
+        return Snapshot(db, self.design, self._memory)
 
     @contextmanager
     def _event(self, weighs: bool = False) -> Iterator[sqlite3.Connection]:

@@ -99,6 +99,7 @@ class Steps:
     rows: Ints  # 0 where the model has no part in the step
     labels: Floats  # in [0, 1]
     failed: Bools
+    scores: Floats
     frozen: Frozen
 
     def __len__(self) -> int:
@@ -129,11 +130,40 @@ class Draw(NamedTuple):
     models: list[int]
 
 
+def _read_steps(db: sqlite3.Connection, design: Design) -> Steps:
+    query = "SELECT draw, coalesce(block, 0), written_off FROM steps ORDER BY id"
+    draw, block, written_off = np.array(db.execute(query).fetchall(), int).reshape(-1, 3).T
+    shape, n_judges = (len(draw), len(design.arms)), last_id(db, "judges")
+    rows, labels, failed = np.zeros(shape, int), np.full(shape, np.nan), np.zeros(shape, bool)
+    frozen, scores = np.zeros(shape, FROZEN), np.full((*shape, n_judges), np.nan)
+    query = "SELECT step - 1, model, row, label, failed, scores, frozen FROM requests"
+    if records := db.execute(query).fetchall():
+        step, model, row, label, failure, scored, blobs = zip(*records, strict=True)
+        places, (low, high) = (np.array(step), np.array(model)), label_bounds(design)
+        rows[places], failed[places], scores[places] = row, failure, unpack_scores(scored, n_judges)
+        labels[places] = (np.array(label, float) - low) / (high - low)
+        if bets := b"".join(filter(None, blobs)):
+            frozen[places[0][places[1] > 0], places[1][places[1] > 0]] = np.frombuffer(bets, FROZEN)
+    if design.failures == "wrong":
+        labels[failed] = not design.higher_is_better
+    steps = Steps(draw, block, rows, labels, failed, scores, frozen)
+    return steps[written_off == 0] if written_off.any() else steps
+
+
+class Memory:
+    """What one snapshot leaves for the next. It holds until the store next rolls a transaction back."""
+
+    def __init__(self, design: Design, rollbacks: int) -> None:
+        self.columns, self.rollbacks = Columns(design), rollbacks
+        self.steps: Steps | None = None
+        self.lengths: list[int] = []  # of the tables that can change the steps
+
+
 class Snapshot:
     """Reads each thing once, and only if it is asked for."""
 
-    def __init__(self, db: sqlite3.Connection, design: Design, columns: Columns) -> None:
-        self.db, self.design, self._columns = db, design, columns
+    def __init__(self, db: sqlite3.Connection, design: Design, memory: Memory) -> None:
+        self.db, self.design, self._memory = db, design, memory
         self.unit: str = db.execute("SELECT unit FROM settings").fetchone()[0] or ""  # the users' column
         self.in_play = models_in_play(db, design)
         self.tallies: list[tuple[int, str, int]] = db.execute(
@@ -144,7 +174,7 @@ class Snapshot:
 
     @cached_property
     def columns(self) -> Columns:
-        return self._columns.catch_up(self.db)
+        return self._memory.columns.catch_up(self.db)
 
     @cached_property
     def draws(self) -> list[Draw]:
@@ -155,24 +185,10 @@ class Snapshot:
     @cached_property
     def steps(self) -> Steps:
         """Those that count, and so none that was written off."""
-        design, db = self.design, self.db
-        query = "SELECT draw, coalesce(block, 0), written_off FROM steps ORDER BY id"
-        draw, block, written_off = np.array(db.execute(query).fetchall(), int).reshape(-1, 3).T
-        shape = (len(draw), len(design.arms))
-        rows, labels, failed = np.zeros(shape, int), np.full(shape, np.nan), np.zeros(shape, bool)
-        frozen = np.zeros(shape, FROZEN)
-        query = "SELECT step - 1, model, row, label, failed, frozen FROM requests"
-        if records := db.execute(query).fetchall():
-            step, model, row, label, failure, blobs = zip(*records, strict=True)
-            places, (low, high) = (np.array(step), np.array(model)), label_bounds(design)
-            rows[places], failed[places] = row, failure
-            labels[places] = (np.array(label, float) - low) / (high - low)
-            if bets := b"".join(filter(None, blobs)):
-                frozen[places[0][places[1] > 0], places[1][places[1] > 0]] = np.frombuffer(bets, FROZEN)
-        if design.failures == "wrong":
-            labels[failed] = not design.higher_is_better
-        steps = Steps(draw, block, rows, labels, failed, frozen)
-        return steps[written_off == 0] if written_off.any() else steps
+        lengths = [last_id(self.db, table) for table in ("judges", "retries", "draws", "labels")]
+        if self._memory.steps is None or self._memory.lengths != lengths:
+            self._memory.steps, self._memory.lengths = _read_steps(self.db, self.design), lengths
+        return self._memory.steps
 
     @property
     def unmatched(self) -> int:

@@ -99,6 +99,7 @@ class ExperimentStore:
         self.name = "The experiment" if path is None else str(path)
         self._path, self._read_only = path and path.resolve(), read_only
         self._lock = threading.RLock()
+        self.rollbacks = 0  # After one, what was read in its transaction may never have been stored.
         self._connect()
 
     def _connect(self) -> None:
@@ -190,8 +191,17 @@ class ExperimentStore:
             ) from None
 
     @contextmanager
+    def _counting_rollbacks(self) -> Iterator[None]:
+        changes = self._db.total_changes
+        try:
+            yield
+        except BaseException:
+            self.rollbacks += self._db.total_changes != changes
+            raise
+
+    @contextmanager
     def _transaction(self, writes: bool) -> Iterator[sqlite3.Connection]:
-        with self._lock, self._explained():
+        with self._lock, self._explained(), self._counting_rollbacks():
             if self._db.in_transaction:
                 yield self._db
                 return

@@ -157,3 +157,14 @@ def test_no_other_writer_gets_in_before_a_commit_has_returned(tmp_path):
         db.set_trace_callback(try_the_lock)
     ab.add([{"item": 1, "model": "old"}])
     assert held == [False, True]  # Readers take no lock.
+
+
+def test_nothing_is_remembered_from_a_transaction_that_failed():
+    ab = ABTest("old", "new", items_per_label=1)
+    ab.add([{"item": 1, "model": "old"}, {"item": 1, "model": "new"}])
+    todo = ab.request(1)
+    with pytest.raises(KeyboardInterrupt), ab._ledger.store.writing():
+        ab.label(todo.assign(label=[0, 1]))
+        raise KeyboardInterrupt
+    ab.label(todo.assign(label=[1, 0]))
+    assert ab.status().estimate == -1
