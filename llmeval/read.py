@@ -10,7 +10,9 @@ import pandas as pd
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
 from llmeval.labeling.join import join, label_name, needed_columns, with_labels
+from llmeval.labeling.sessions.record import SessionStore
 from llmeval.labeling.sheets import open_sheet
+from llmeval.labeling.views import VIEW_COLUMNS
 from llmeval.scores.clean import check_bounds, refuse_stray_labels
 from llmeval.scores.columns import Layout
 from llmeval.scores.combine import combine
@@ -125,7 +127,9 @@ def read_scores(
     sheets = [] if labels is None else [open_sheet(it, layout.mapped) for it in distinct_inputs([labels])]
     inputs = distinct_inputs(sources)
     paths = [it for it in inputs if isinstance(it, Path)]
-    needed = needed_columns(sheets, paths, layout.keep)
+    rated = [name for path in paths for name in SessionStore(path).criteria()]
+    needed = [*needed_columns(sheets, paths, layout.keep), *VIEW_COLUMNS * bool(rated)]
+    layout = dataclasses.replace(layout, rated=rated)
     widened = layout if layout.keep is None else dataclasses.replace(layout, keep=[*layout.keep, *needed])
     tables, _ = load_tables(inputs, widened, sheets, apart)
     # A table that was read with bounds remembers them, since each analysis reads it again.
@@ -142,6 +146,10 @@ def read_scores(
         if folded(label_name([source])) != "label":  # They are the ratings of another column.
             source.frame = source.frame.drop(columns=RATINGS, errors="ignore")
     table = combine(tables)
+    if rated:
+        from llmeval.labeling.sessions.resume import with_session
+
+        table = with_session(table, paths, label_name(tables))
     if sheets or needed:
         table = with_labels(table, sheets, paths, label_name(tables))
         if bounds is not None and paths:

@@ -1,9 +1,11 @@
 """Show results, and users' text, safely."""
 
+import dataclasses
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
+from typing import Any
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -50,6 +52,23 @@ def aligned(header: Sequence[str], rows: Sequence[Sequence[str]], names: int = 1
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     styles = [f"{'<' if place < names else '>'}{width}" for place, width in enumerate(widths)]
     return "\n".join("  ".join(map(format, line, styles)).rstrip() for line in lines)
+
+
+def plain(value: Any) -> Any:
+    """A result as data for JSON. Strict JSON has no NaN or infinity, so they become null."""
+    if dataclasses.is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if hasattr(value, "columns"):
+        return plain(value.to_dict("records"))
+    if hasattr(value, "tolist"):
+        return plain(value.tolist())
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None or isinstance(value, str | int):
+        return value
+    return [plain(item) for item in value] if isinstance(value, Sequence) else str(value)
 
 
 class Displayed:

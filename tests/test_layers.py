@@ -7,6 +7,7 @@ import pytest
 PACKAGE = Path(__file__).parent.parent / "llmeval"
 LAYERS = [
     "cli",
+    "web",
     "report",
     "online",
     "analysis",

@@ -11,6 +11,7 @@ import llmeval
 from llmeval.cli import options
 from llmeval.cli.analysis_options import FailedRequests
 from llmeval.cli.output import exit_by_verdict, show
+from llmeval.cli.serving import Serving
 from llmeval.errors import InputError
 from llmeval.text import counted
 
@@ -158,3 +159,13 @@ def status(
         show("\n\n".join(map(str, results)), as_json)
     if gate:
         exit_by_verdict({"ship": "pass", "roll back": "fail"}.get(results[0].next_step, "undecided"))
+
+
+@command.command()
+@options.option_group("serving", Serving)
+def serve(experiment: Experiment, serving: Serving) -> None:
+    """Serve the labeling page, a live status page, and a JSON API that takes rows."""
+    from llmeval.web.server import listening, serve_experiment
+
+    with listening(serving.host, serving.port, serving.allowed_hosts or ()) as listener:
+        serve_experiment(experiment.expanduser(), None, serving.twice, listener, with_api=True)

@@ -27,6 +27,7 @@ COMMANDS = (
     "diagnose",
     "plan",
     "select",
+    "label",
     "add-labels",
     "agreement",
     "report",

@@ -68,6 +68,7 @@ class Layout:
     keep: Collection[str] | None = None
     metrics: Sequence[str] = ()
     labels_elsewhere: bool = False
+    rated: Collection[str] = ()  # Columns of labels that may be absent, since the labeling page fills them.
 
     @classmethod
     def from_options(

@@ -82,6 +82,8 @@ def _clean(
     """Name, choose and type the columns. Only files get hints: each analysis reads a DataFrame anew."""
     mapped = dict(layout.mapped)
     label = mapped.get("label", "label")
+    if folded(label) in map(folded, layout.rated) and not _has(source, label):
+        source.frame[label], source.header = np.nan, [*source.header, label]
     # The name may be meant for the sheets, or for the other tables. A table's own `label` is another metric.
     elsewhere = any(_has(it, label) for it in sheets) or (labeled and not _has(source, "label"))
     if elsewhere and not _has(source, label):

@@ -1,0 +1,83 @@
+"""`llmeval label`"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Option
+
+from llmeval.cli import options
+from llmeval.cli.serving import Serving
+from llmeval.errors import InputError
+from llmeval.stats.options import Alternative
+
+_SQLITE = b"SQLite format 3\0"
+
+
+def _stopping(help: str, *names: str, **more: Any) -> Any:
+    return Option(*names, help=help, rich_help_panel="When to stop", **more)
+
+
+@dataclass(frozen=True)
+class Asking:
+    """None leaves an option as it was when the page was last started on this table."""
+
+    until: Annotated[
+        Literal["verdict", "best", "width", "budget"] | None,
+        _stopping("verdict (the default with two models), best, width or budget.", metavar="GOAL"),
+    ] = None
+    budget: Annotated[int | None, _stopping("The most items to label.", min=1, metavar="N")] = None
+    width: Annotated[float | None, _stopping("Stop when the interval is this wide.")] = None
+    baseline: options.Baseline = None
+    candidate: options.Candidate = None
+    margin: Annotated[float | None, _stopping("The loss that you accept, in label units.")] = None
+    alpha: Annotated[float | None, _stopping("Error rate; by default 0.05.")] = None
+    alternative: Annotated[
+        Alternative | None, _stopping("greater or less bounds one end only.", metavar="NAME")
+    ] = None
+    higher_is_better: Annotated[
+        bool | None,
+        Option(
+            "--higher-is-better/--lower-is-better",
+            help="By default, higher.",
+            rich_help_panel="Which way the label points",
+        ),
+    ] = None
+    bounds: options.LabelBounds = None
+    criteria: Annotated[
+        list[str] | None, Option("--criterion", help="Also ask for this, as NAME or NAME:1-5; repeatable.")
+    ] = None
+    show: Annotated[
+        Literal["response", "answer"] | None, Option(help="answer shows only the extracted final answer.")
+    ] = None
+    seed: Annotated[int | None, Option(min=0, metavar="N", help="Seed of the draws.")] = None
+
+
+def _is_experiment(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_SQLITE)) == _SQLITE
+
+
+@options.reads_table
+@options.option_group("asking", Asking)
+@options.option_group("serving", Serving)
+def command(source: options.TableSource, asking: Asking, serving: Serving) -> None:
+    """Label a table, a run or an experiment in the browser, until the answer is known."""
+    from llmeval.scores.columns import Layout
+    from llmeval.scores.inputs import distinct_inputs
+    from llmeval.web.server import listening, serve_experiment, serve_table
+
+    paths = [it for it in distinct_inputs(source.files or ()) if isinstance(it, Path)]
+    given, reading = {name: it for name, it in vars(asking).items() if it is not None}, source.options()
+    with listening(serving.host, serving.port, serving.allowed_hosts or ()) as listener:
+        if not _is_experiment(paths[0]):
+            labels = reading.pop("labels")
+            return serve_table(paths, Layout.from_options(**reading), given, labels, serving.twice, listener)
+        if len(paths) > 1 or given.keys() - {"budget"} or any(reading.values()):
+            raise InputError(
+                "An experiment's models, scale and goal were fixed when it was made. Give its file alone, "
+                "with no options but --budget, --twice and the server's."
+            )
+        return serve_experiment(paths[0], asking.budget, serving.twice, listener, with_api=False)

@@ -1,0 +1,60 @@
+"""Take up a stored session, to go on with it or to read its labels."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from llmeval.labeling.sessions.record import SessionRecord, SessionStore
+from llmeval.labeling.sessions.session import Session, numbers_in
+from llmeval.labeling.sessions.shuffled import ShuffledSession
+from llmeval.labeling.sessions.stopping import StoppingSession
+from llmeval.labeling.views import Views, row_hashes, views_of
+from llmeval.text import listing
+
+notes = logging.getLogger("llmeval")
+
+
+def session_of(table: pd.DataFrame, views: Views, record: SessionRecord, store: SessionStore) -> Session:
+    if (goal := record.settings.goal) is None:
+        return ShuffledSession(table, views, record, store)
+    return StoppingSession(table, views, record, store, goal)
+
+
+def refitted(record: SessionRecord, table: pd.DataFrame) -> tuple[SessionRecord, Views] | None:
+    """The record with its rows in the table's order, and their views; None if the draws no longer fit.
+
+    They fit while the table has the same rows with the same texts, and select has drawn nothing since.
+    """
+    if len(table) != len(record.rows) or (record.settings.show == "answer" and "answer" not in table):
+        return None
+    ids, views, rows = row_hashes(table), views_of(table, record.settings.show), record.rows.copy()
+    rows[np.argsort(ids, kind="stable")] = record.rows[np.argsort(record.rows["row"], kind="stable")]
+    now = {"row": ids, "view": views.hashes, "round": np.nan_to_num(numbers_in(table, "draw_round"))}
+    fits = all(np.array_equal(rows[name], values) for name, values in now.items())
+    return (replace(record, rows=rows), views) if fits else None
+
+
+def with_session(table: pd.DataFrame, paths: Sequence[Path], label: str) -> pd.DataFrame:
+    """A cleaned table with the labels that the labeling page drew, if it drew any for this column."""
+    for path in paths:
+        store = SessionStore(path)
+        if (record := store.last(label)) is None or record.settings.selected:
+            continue
+        if (found := refitted(record, table)) is None:
+            # A later round of select takes the place of the session, and gets its labels free.
+            if np.count_nonzero(numbers_in(table, "draw_round") > 0) <= (record.rows["round"] > 0).sum():
+                notes.warning(
+                    "The labeling page drew from other rows or responses than these, so its labels in "
+                    f"{store.path} do not count here. Read the same files as then, or run llmeval label "
+                    "again, which asks only for new views."
+                )
+            continue
+        labeled = session_of(table, found[1], found[0], store).labeled()
+        if others := sorted({*table["model"].unique()} - {*labeled["model"].unique()}):
+            notes.warning(f"Left out {listing(others)}: the labeling page compared other models.")
+        return labeled
+    return table

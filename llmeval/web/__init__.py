@@ -1,0 +1,1 @@
+"""The labeling page and the HTTP service of an experiment."""

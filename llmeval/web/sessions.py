@@ -1,0 +1,229 @@
+"""Start or resume the labeling of a table or a run."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from llmeval.analysis.compare import compare
+from llmeval.analysis.estimate import estimate
+from llmeval.analysis.rank import rank
+from llmeval.analysis.table.coded import item_codes, unit_codes
+from llmeval.analysis.table.units import find_unit
+from llmeval.arrays import Bools, Bounds, Ints
+from llmeval.betting.pool.goal import Goal, Until
+from llmeval.errors import InputError
+from llmeval.labeling.criteria import Criterion
+from llmeval.labeling.join import label_name, with_labels
+from llmeval.labeling.sessions.record import ROW_FIELDS, SessionRecord, SessionStore, Settings
+from llmeval.labeling.sessions.resume import refitted, session_of
+from llmeval.labeling.sessions.session import Session, failed_rows, numbers_in
+from llmeval.labeling.sheets import open_sheet
+from llmeval.labeling.views import Show, Views, row_hashes, views_of
+from llmeval.sampling.series import Parts
+from llmeval.scores.columns import Layout
+from llmeval.scores.combine import combine
+from llmeval.scores.formats.files import table_path
+from llmeval.scores.load import load_tables
+from llmeval.scores.schema import KNOWN, KNOWN_LABEL, folded, is_judge_name
+from llmeval.scores.stopped import is_stopped
+from llmeval.stats.options import Alternative
+from llmeval.text import counted, listing
+
+notes = logging.getLogger("llmeval")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Asked:
+    """The options of `llmeval label` that decide what is drawn and asked."""
+
+    until: Until | Literal["budget"] | None = None
+    budget: int | None = None
+    width: float | None = None
+    baseline: str | None = None
+    candidate: str | None = None
+    margin: float = 0.0
+    alpha: float = 0.05
+    alternative: Alternative = "two-sided"
+    higher_is_better: bool = True
+    bounds: Bounds = (0.0, 1.0)
+    criteria: Sequence[str] = ()
+    show: Show = "response"
+    seed: int = 0
+
+
+def open_session(
+    paths: Sequence[Path], layout: Layout, options: Mapping[str, Any], labels: Path | None = None
+) -> Session:
+    """Go on with the last session if its draws still fit. Options that are not given stay as they were."""
+    store = SessionStore(paths[0])
+    sheets = [] if labels is None else [open_sheet(table_path(labels), layout.mapped)]
+    sources, _ = load_tables(paths, replace(layout, rated=[layout.mapped.get("label", "label")]), sheets)
+    table, label = combine(sources), label_name(sources)
+    _require_responses(table)
+    last = store.last(label)
+    stored = refitted(last, table) if last else None
+    options = {**(stored[0].settings.options if stored else {}), **options}
+    asked = Asked(**options)
+    views = stored[1] if stored and stored[0].settings.show == asked.show else views_of(table, asked.show)
+    joined = with_labels(table, sheets, paths, label)
+    selected = (numbers_in(table, "draw_round") > 0) & joined["label"].isna().to_numpy() & ~failed_rows(table)
+    was_selected = stored is not None and stored[0].settings.selected
+    settings = _settings(table, asked, label, bool(selected.any()) or was_selected, options)
+    _require_scales(joined, settings)
+    if stored and _kind(stored[0].settings) == _kind(settings):
+        record = stored[0]
+        if settings.goal and record.settings.goal:
+            settings = replace(settings, goal=replace(settings.goal, budget=record.settings.goal.budget))
+        record = replace(record, settings=replace(settings, seed=record.settings.seed))
+    else:
+        if last:
+            notes.info("Starting new draws. Views that have been rated are not asked for again.")
+        record = _new_record(joined, views, settings, selected)
+    return session_of(table, views, replace(record, number=store.keep(record)), store)
+
+
+def _require_responses(table: pd.DataFrame) -> None:
+    if "response" not in table and "answer" not in table:
+        raise InputError("The table has no column 'response' to show. Name it with --response-column.")
+    if "opponent" in table and table["opponent"].notna().any() and "opponent_response" not in table:
+        raise InputError("The table holds battles, but no column 'opponent_response' to show. Add it.")
+    if is_stopped(table):
+        raise InputError(
+            "This run stopped early, so its items are no fair sample to label. Complete it by repeating it "
+            "without --until."
+        )
+
+
+def _kind(settings: Settings) -> tuple[object, ...]:
+    """What draws depend on. They serve any margin, error rate or budget."""
+    goal = settings.goal
+    aim = goal and (goal.until, goal.higher_is_better)
+    return list(settings.models), settings.criteria[0], settings.show, settings.selected, aim
+
+
+def _settings(
+    table: pd.DataFrame, asked: Asked, label: str, selected: bool, options: Mapping[str, Any]
+) -> Settings:
+    criteria = [
+        Criterion(label, *asked.bounds),
+        *(Criterion.parse(it, asked.bounds) for it in asked.criteria),
+    ]
+    names = [folded(it.name) for it in criteria]
+    if taken := [it for it in names[1:] if names.count(it) > 1 or it in KNOWN or is_judge_name(it)]:
+        raise InputError(f"--criterion {taken[0]} names a column that has another use. Choose another name.")
+    models, until = _models(table, asked), asked.until or ("width" if asked.width is not None else None)
+    obstacle = _obstacle(table[table["model"].isin(models)], len(models))
+    if until is None and len(models) == 2 and not selected:
+        until = "budget" if obstacle else "verdict"
+        if obstacle:
+            notes.info(f"The page will not stop at a verdict, since {obstacle}.")
+    common: dict[str, Any] = {"criteria": criteria, "budget": asked.budget, "show": asked.show}
+    common |= {"models": models, "seed": asked.seed, "options": options}
+    if until is None or until == "budget":
+        return Settings(**common, selected=selected and until is None)
+    if obstacle:
+        raise InputError(f"--until {until} cannot be used, since {obstacle}. Use --until budget --budget N.")
+    shared = ("margin", "width", "budget", "alpha", "alternative", "higher_is_better", "bounds")
+    goal = Goal(until=until, **{name: getattr(asked, name) for name in shared})
+    goal.require_models(len(models))
+    return Settings(**common, goal=goal)
+
+
+def _models(table: pd.DataFrame, asked: Asked) -> list[str]:
+    """As in `compare`, the first of two is the baseline unless one is named."""
+    models, named = table["model"].unique().tolist(), [asked.baseline, asked.candidate]
+    if named == [None, None] or "opponent_response" in table:
+        return list(models)
+    if unknown := [it for it in named if it is not None and it not in models]:
+        raise InputError(f"The table has no model {unknown[0]!r}. Its models are {listing(models, 20)}.")
+    others = [it for it in models if it not in named]
+    if named[0] == named[1] or (None in named and len(others) != 1):
+        raise InputError(f"Name the baseline and the candidate. The models are {listing(models, 20)}.")
+    return [others[0] if it is None else it for it in named]
+
+
+def _obstacle(rows: pd.DataFrame, n_models: int) -> str | None:
+    """Why the pool's loop cannot take these rows."""
+    if "weight" in rows:
+        return "the rows have weights"
+    if "opponent_response" in rows and n_models > 1:
+        return "the rows are battles of several models"
+    item = item_codes(rows)
+    answered = np.bincount(np.unique(item * n_models + rows["model"].factorize()[0]) // n_models)
+    lacking = int(np.count_nonzero(answered < n_models))
+    return f"some model has no row for {counted(lacking, 'item')}" if lacking else None
+
+
+def _require_scales(table: pd.DataFrame, settings: Settings) -> None:
+    for column, it in zip(
+        ["label", *(it.name for it in settings.criteria[1:])], settings.criteria, strict=True
+    ):
+        if "opponent_response" in table and (it.low, it.high) != (0, 1):
+            raise InputError(
+                f"A battle is won, lost or tied, so {it.name} can have no other scale. Remove it."
+            )
+        values = np.r_[numbers_in(table, column), numbers_in(table, f"known_{column}")]
+        if (outside := values[(values < it.low) | (values > it.high)]).size:
+            raise InputError(
+                f"The table has a {it.name} of {outside[0]:g}, and the page would ask for {it.low:g} to "
+                f"{it.high:g}. Give the scale, as in --bounds 1 5."
+            )
+
+
+def _new_record(table: pd.DataFrame, views: Views, settings: Settings, selected: Bools) -> SessionRecord:
+    """`table` has its stored ratings joined."""
+    # A changed model must not meet yesterday's draws again: it may have been fitted to their labels.
+    seed = int(np.random.SeedSequence([settings.seed, int(views.hashes.sum())]).generate_state(1)[0])
+    rows, failed = np.zeros(len(table), ROW_FIELDS), failed_rows(table)
+    rows["row"], rows["view"] = row_hashes(table), views.hashes
+    rows["round"] = np.nan_to_num(numbers_in(table, "draw_round"))
+    known = np.where(table["label"].isna(), numbers_in(table, KNOWN_LABEL), table["label"])
+    usable = pd.Series(views.oriented(known)).mask(failed)
+    of_view = views.oriented(usable.groupby(views.hashes).transform("mean").to_numpy())
+    rows["known"] = np.where(np.isnan(known) & ~failed, of_view, known)
+    if settings.selected:
+        rows["known"], taking_part = table["label"], selected
+    else:
+        taking_part = table["model"].isin(settings.models).to_numpy()
+    if not (np.isnan(rows["known"]) & taking_part & ~failed).any() and table["label"][~failed].notna().all():
+        raise InputError(
+            "Every response has a label already. To rate something else, name a new column for it, as in "
+            "--label-column helpful."
+        )
+    rows["unit"] = -1
+    rows["unit"][taking_part] = _units(table[taking_part], settings, seed)
+    return SessionRecord(replace(settings, seed=seed), rows)
+
+
+def _units(rows: pd.DataFrame, settings: Settings, seed: int) -> Ints:
+    """With a goal, the independent units. Otherwise the items, numbered in the order in which to ask them."""
+    rows = rows.reset_index(drop=True)
+    item = item_codes(rows)
+    if settings.goal:
+        unit = find_unit(Parts([rows]), rows.columns.tolist())
+        codes = np.asarray(pd.factorize(unit_codes(unit.assign(rows), item))[0])
+        if codes.max() < item.max():
+            notes.info(f"Rows with the same {unit.name} are drawn together, and count once in the budget.")
+        return codes
+    order = np.random.default_rng(seed).permutation(int(item.max()) + 1)[item]
+    if settings.selected:  # As on the sheet, so that what is left over is a tail and not a choice.
+        order += np.abs(np.nan_to_num(numbers_in(rows, "draw_order"))).astype(np.int64) * len(rows)
+    return np.asarray(np.unique(order, return_inverse=True)[1])
+
+
+def results_of(settings: Settings, table: pd.DataFrame) -> list[object]:
+    """What the usual commands say of the session's `labeled` table."""
+    asked, until = Asked(**settings.options), settings.goal and settings.goal.until
+    models = [asked.baseline, asked.candidate] if "opponent_response" in table else settings.models
+    common: dict[str, Any] = {"alpha": asked.alpha, "bounds": tuple(asked.bounds)}
+    if until != "best" and len(models) == 2 and None not in models:
+        sides: dict[str, Any] = {"alternative": asked.alternative, "higher_is_better": asked.higher_is_better}
+        return [compare(table, *models, margin=asked.margin, **sides, **common)]
+    if len(settings.models) == 1 and (until or "opponent_response" not in table):
+        return [estimate(table, alternative=asked.alternative, **common)]
+    return [rank(table, higher_is_better=asked.higher_is_better, **common)]
