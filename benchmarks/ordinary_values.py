@@ -46,7 +46,7 @@ def corrected(random, labels, models=(True, True)):
 
 def overwritten(runs):
     def one_model(labels, method, random):
-        table = corrected(random, labels).query("model == 'old'")
+        table = corrected(random, labels).query("model == 'new'")
         row = llmeval.estimate(table, method=method).iloc[0]
         if math.isnan(row["low"]):
             raise llmeval.InputError(row["note"])

@@ -13,10 +13,11 @@ import numpy as np
 from llmeval.arrays import Bounds, Floats
 from llmeval.errors import InputError
 
-# Up to this skewness the score interval covers unaided. Thirty normal values exceed it once in a hundred.
-_MILD_SKEW = 1.0
-# Labels with no more values than this are ratings, which have no tail.
-_SCALE_POINTS = 11
+# Up to this skewness the score interval covers unaided. A small sample must also lie this many standard
+# errors above a normal one.
+_MILD_SKEW, _SKEW_ERRORS = 1.0, 3.5
+# Labels with no more values than this are ratings, which have no tail; or than the second, if most repeat.
+_SCALE_POINTS, _FINE_SCALE_POINTS = 11, 21
 # A value counts as possible if one in this many samples holds it, to the power of the tail's index: the
 # longer the tail, the more its index is understated by samples that lack its largest values.
 _RARITY = 8
@@ -39,7 +40,7 @@ def plausible_range(labels: Floats) -> Bounds:
     """A scale that nobody stated may go a step beyond the values seen, or as far as a long tail reaches."""
     values = np.unique(labels)
     step = np.ptp(values) / max(len(values) - 1, 1)
-    below, above = (None if is_scale(values) else _upper_tail(it) for it in (-labels, labels))
+    below, above = (None if is_scale(labels) else _upper_tail(it) for it in (-labels, labels))
     return (
         min(values[0] - step, -below.reach if below else math.inf),
         max(values[-1] + step, above.reach if above else -math.inf),
@@ -60,13 +61,14 @@ def require_a_mean(labels: Floats) -> None:
 
 def is_scale(values: Floats) -> bool:
     """Whether there are so few distinct values that they are ratings."""
-    return len(np.unique(values)) <= _SCALE_POINTS
+    return len(np.unique(values)) <= np.clip(len(values) / 2, _SCALE_POINTS, _FINE_SCALE_POINTS)
 
 
 def _upper_tail(values: Floats) -> _Tail | None:
     centred = values - values.mean()
     squares = centred * centred
-    if squares @ centred <= _MILD_SKEW * len(values) * squares.mean() ** 1.5:
+    mild = max(_MILD_SKEW, _SKEW_ERRORS * math.sqrt(6 / len(values)))
+    if squares @ centred <= mild * len(values) * squares.mean() ** 1.5:
         return None
     middle = float(np.median(values))
     excess = np.sort(values[values > middle] - middle)[::-1]
