@@ -187,8 +187,10 @@ def million_rows():
 
 
 def speed(runs):
+    """Processor time, with that of the commands."""
+
     def seconds(work):
-        return min(timeit.repeat(work, number=1, repeat=runs))
+        return min(timeit.repeat(work, number=1, repeat=runs, timer=lambda: sum(os.times()[:4])))
 
     def command(*words):
         arguments = [sys.executable, "-m", "llmeval", *map(str, words), "--baseline=old", "--candidate=new"]
