@@ -208,7 +208,9 @@ def _responses_differ(frame: pd.DataFrame, failed: Bools, item: Ints, new: Bools
     """Whether one model gave a response that the other never did. Without texts, the scores stand in."""
     telling = [name for name in ("response", "answer") if name in frame][:1] or judge_columns(frame)
     seen = frame[telling].assign(item=item, failed=failed)
-    response = seen.groupby(list(seen.columns), dropna=False, sort=False).ngroup().to_numpy(np.int64)
+    response: Ints = (
+        seen.groupby(list(seen.columns), dropna=False, sort=False).ngroup().to_numpy().astype(np.int64)
+    )
     one_sided = (any_of(response, new) != any_of(response, ~new))[response]
     return np.bincount(item, one_sided, size) > 0
 
