@@ -21,6 +21,7 @@ import llmeval
 from llmeval.betting.pool.goal import Goal
 from llmeval.betting.pool.loop import Pool
 from llmeval.betting.pool.predict import steering
+from llmeval.scores.stopped import with_draws
 from llmeval.tasks.task import Item, Task
 
 BENCHMARKS = ("gsm8k", "math_level5", "mmlu_pro")
@@ -200,15 +201,32 @@ def race_errors(name, runs):
     return f"wrong {rate([pool.answer.best not in (None, 0) for pool in found])}"
 
 
+def slice_errors(runs):
+    """The slice holds nine items in ten, so the stop bears on it nearly as on the whole."""
+    real, missed = results("math_level5")[:, np.argsort(results("math_level5").mean(axis=0))[[20, 23]]], []
+    units = np.arange(len(real)).repeat(2)
+    table = pd.DataFrame({"item": units, "model": ["old", "new"] * len(real), "label": real.ravel()})
+    table, truth = table.assign(most=units % 10 > 0), np.diff(real[np.arange(len(real)) % 10 > 0]).mean()
+    for seed in range(runs):
+        pool, _ = replay(Goal(until="verdict"), real, seed, **history("math_level5", []))
+        asked = np.isin(units, pool.draws["unit"])
+        found = llmeval.compare(
+            with_draws(table[asked], units[asked], ["old", "new"], pool), by="most"
+        ).slices
+        found = found[found["most"]].iloc[0]
+        missed.append(not found["low"] <= truth <= found["high"])
+    return f"missed {rate(missed)}"
+
+
 def savings(runs):
     for name in BENCHMARKS:
         for kind, count in (("real", runs), ("none", runs // 3)):
-            print(f"{name}, {kind} history, {count} runs")
+            print(f"{name}, {kind} history")
             print("  verdict, random pairs:", verdicts(name, count, kind=kind))
-            print("  verdict, 5 to 15 points apart:", verdicts(name, count // 2, 0.05, 0.15, kind))
-            print("  verdict, within 5 points:", verdicts(name, count // 4, 0, 0.05, kind))
-            print("  best of 20:", races(name, count // 4, kind))
-            print("  width of a fifth:", widths(name, count, kind))
+            print("  verdict, 5 to 15 points apart:", verdicts(name, 2 * count // 3, 0.05, 0.15, kind))
+            print("  verdict, within 5 points:", verdicts(name, count // 3, 0, 0.05, kind))
+            print("  best of 20:", races(name, 20 * runs // 150, kind))
+            print("  width of a fifth:", widths(name, 2 * count, kind))
 
 
 def errors(runs):
@@ -226,11 +244,12 @@ def errors(runs):
             "  width, best model, weaker history:",
             widths(name, count, "weaker", 16, [results(name).mean(axis=0).argmax()]),
         )
+    print("A slice of a stopped table:", slice_errors(runs // 2))
 
 
 def page(runs):
-    print("Gap 0.05. Target: better in 0.8, after at most 190 items:", page_runs(runs, 0.05))
-    print("Gap 0. Target: better in at most 0.05:", page_runs(runs // 2, 0.0))
+    print("Gap 0.05. Target: better in 0.8, after at most 190 items:", page_runs(2 * runs, 0.05))
+    print("Gap 0. Target: better in at most 0.05:", page_runs(runs, 0.0))
 
 
 def speed(_):
@@ -268,7 +287,7 @@ if __name__ == "__main__":
     parts = {it.__name__: it for it in (savings, errors, page, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--runs", type=int, default=300)
+    parser.add_argument("--runs", type=int, default=150)
     arguments = parser.parse_args()
     for part in arguments.parts:
         parts[part](arguments.runs)

@@ -44,7 +44,7 @@ def stop_early(
     width: float | None = None,
     alpha: float = 0.05,
     scorer: str | None = None,
-    seed: int = 0,
+    seed: int | None = None,
 ) -> InspectTask:
     """Make an Inspect task skip its remaining samples once the answer is known.
 
@@ -71,8 +71,9 @@ def stop_early(
         The chance that the answer differs from the whole run's.
     scorer : str, optional
         The scorer that decides, if the task has several.
-    seed : int, default 0
-        The seed of the order.
+    seed : int, optional
+        The seed of the order. By default it is new each time, so that a model whose failures you have read
+        and fixed is not judged on the same samples again.
 
     Returns
     -------
@@ -92,9 +93,7 @@ def stop_early(
     # A sample without an id gets its place as one, which must be its place before the shuffle.
     for place, sample in enumerate(given.dataset, 1):
         sample.id = place if sample.id is None else sample.id
-    given.dataset.shuffle(
-        int(np.random.SeedSequence([seed, *STOPPING_MANAGER.encode()]).generate_state(1)[0])
-    )
+    given.dataset.shuffle(seed)
     given.early_stopping = _Manager(_Request(goal, Path(out).expanduser(), baseline, history, scorer))
     return task
 

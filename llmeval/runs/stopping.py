@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,8 @@ from llmeval.text import counted
 
 # A stopped run may have sent so many times its concurrency in requests that it did not need.
 _ROUNDS_AHEAD = 2
+# Stands for a server's address in the seed, so that the same run on another host makes the same draws.
+_ANYWHERE = "http://anywhere.invalid"
 
 
 def contenders(job: Job, goal: Goal, baseline: str | None) -> list[str]:
@@ -74,20 +77,14 @@ class Stopper:
             self._given[..., :1] = [unit_values(cell, item, labels, (len(sizes), 1), end) for end in (0, 1)]
         known = np.where(self._given[0] == self._given[1], self._given[0], np.nan)
         earlier = pd.DataFrame(history.labels(positions) if history else np.zeros((len(positions), 0)))
-        asked = [
-            [model.identity() for model in job.models],
-            job.samples,
-            job.shots,
-            job.task and job.task.fingerprint,
-        ]
-        plan = json.dumps([goal.until, seed, self.models, asked, positions, known.tolist()])
-        self._plan = hashlib.sha256(plan.encode()).hexdigest()
+        asked = _what_is_asked(job)
+        plan = [goal.until, seed, self.models, asked, [it.identity() for it in job.models], known.tolist()]
+        self._plan = f"{_digest(plan):x}"
         record = store.draws(self._plan)
+        self._stored = len(record)
         steer = steering(earlier.groupby(units).mean().to_numpy(float))
-        self.pool, self._stored = (
-            Pool(goal, known, weights=sizes, seed=seed, record=record, **steer),
-            len(record),
-        )
+        # People fix the failures that they have read, so a changed model or prompt must get fresh draws.
+        self.pool = Pool(goal, known, weights=sizes, seed=_digest([seed, asked]), record=record, **steer)
 
     @property
     def finished(self) -> bool:
@@ -113,10 +110,8 @@ class Stopper:
 
     def give(self, unit: int, rows: Sequence[Row]) -> None:
         cell = np.array([self.models.index(row.model) for row in rows], dtype=np.int64)
-        item, labels = (
-            np.array([row.position for row in rows], dtype=np.int64),
-            np.array([row.label for row in rows], float),
-        )
+        item = np.array([row.position for row in rows], dtype=np.int64)
+        labels = np.array([row.label for row in rows], dtype=float)
         shape = (1, len(self.models))
         ends: Floats = np.array([unit_values(cell, item, labels, shape, end)[0] for end in (0, 1)])
         self.pool.give(unit, *np.where(np.isnan(ends), self._given[:, unit], ends))
@@ -168,6 +163,17 @@ def saving_note(stop: Record) -> str:
         f"Stopped after {made:,} of {counted(whole, 'call')}, since {why}. That saved "
         f"{counted(whole - made, 'call')}{tokens}. The same command without --until completes the run."
     )
+
+
+def _what_is_asked(job: Job) -> list[object]:
+    """The items, the prompt and the models, wherever those are served."""
+    first = [request.messages for request in job.generations(next(iter(job.items.values())))]
+    models = [(it if it.function else replace(it, base_url=_ANYWHERE)).identity() for it in job.models]
+    return [job.task and job.task.fingerprint, list(job.items), job.samples, first, models]
+
+
+def _digest(data: object) -> int:
+    return int.from_bytes(hashlib.sha256(json.dumps(data).encode()).digest())
 
 
 def _units(job: Job) -> Ints:

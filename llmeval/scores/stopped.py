@@ -1,6 +1,7 @@
 """The two columns in which a stopped table records how it was drawn.
 
-`stop_rule` is the same JSON on every row: the goal, the models and the pool before the first draw.
+`stop_rule` is the same JSON on every row of the models that were drawn for: the goal, those models and the
+pool before the first draw.
 `stop_draw` holds the number of the draw that counted the row, and that draw's figures for the row's model.
 The values are the table's own labels, so a label that is corrected later changes the answer as it should.
 """
@@ -12,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from llmeval.arrays import Floats, Ints
+from llmeval.arrays import Bools, Floats, Ints
 from llmeval.betting.pool.goal import Goal
 from llmeval.betting.pool.loop import Pool
 from llmeval.betting.pool.record import FORMAT, OF_EACH_MODEL, OF_THE_UNIT, Draws, Start, blank_draws
@@ -23,14 +24,14 @@ RULE, DRAW = STOP_COLUMNS
 # In `stop_draw`, a row whose value, or difference, was known without a draw.
 _SETTLED = "known"
 SETTLED, UNDRAWN = -1, -2
-_COMPLETE = "complete the run by repeating it without --until"
+COMPLETE = "get the remaining values: for a run, repeat it without --until"
 
 
 def with_draws(table: pd.DataFrame, units: Ints, models: Sequence[str], pool: Pool) -> pd.DataFrame:
     """The table with the record of the draws that `pool` has counted; as it is, if those are all.
 
-    The table has the rows of `models`, in the pool's order, and no others. `units` holds each row's unit in
-    the pool. It needs the rows of every counted draw, and may have the undrawn ones.
+    `models` are in the pool's order, and `units` holds each of their rows' unit in the pool. The table needs
+    the rows of every counted draw. It may have the undrawn ones, and other models' rows.
     """
     answer = pool.answer
     if answer.ending == "exhausted":
@@ -38,12 +39,14 @@ def with_draws(table: pd.DataFrame, units: Ints, models: Sequence[str], pool: Po
     draws, model = pool.draws[: answer.tally.count], pd.Index(models).get_indexer(pd.Index(table["model"]))
     number = np.full(answer.start.units, UNDRAWN)
     number[pool.settled], number[draws["unit"]] = SETTLED, np.arange(len(draws))
-    rows = np.flatnonzero(number[units] >= 0)
-    own = draws[number[units[rows]]]
+    ours = model >= 0
+    number = np.where(ours, number[units * ours], UNDRAWN)
+    rows = np.flatnonzero(number >= 0)
+    own = draws[number[rows]]
     of_model = [own[name][np.arange(len(rows)), model[rows]] for name in OF_EACH_MODEL]
-    figures = np.column_stack([number[units[rows]], *(own[name] for name in OF_THE_UNIT), *of_model])
+    figures = np.column_stack([number[rows], *(own[name] for name in OF_THE_UNIT), *of_model])
     asked = ~np.isnan(of_model[0])
-    cells = np.where(number[units] == SETTLED, _SETTLED, "").astype(object)
+    cells = np.where(number == SETTLED, _SETTLED, "").astype(object)
     cells[rows[asked]] = [" ".join(map(repr, row)) for row in figures[asked].tolist()]
     rule = {
         "format": FORMAT,
@@ -51,15 +54,21 @@ def with_draws(table: pd.DataFrame, units: Ints, models: Sequence[str], pool: Po
         "start": vars(answer.start),
         "models": list(models),
         "rows": np.bincount(model[rows[asked]], minlength=len(models)).tolist(),
-        "whole_pool": len(np.unique(units * len(models) + model)) == answer.start.units * len(models),
+        "whole_pool": len(np.unique((units * len(models) + model)[ours])) == answer.start.units * len(models),
     }
-    table = table.assign(**{RULE: json.dumps(rule)})
+    table = table.assign(**{RULE: pd.Series(json.dumps(rule), table.index, "str").where(ours)})
     table[DRAW] = pd.Series(cells, table.index, "str").mask(cells == "")
     return table
 
 
 def is_stopped(table: pd.DataFrame) -> bool:
     return any(name in table for name in STOP_COLUMNS)
+
+
+def drawn_for(table: pd.DataFrame) -> Bools:
+    """The rows of the models that the draws were made for."""
+    ours = table[RULE].notna() if RULE in table else table[DRAW].notna()
+    return table["model"].isin(table["model"][ours]).to_numpy()
 
 
 @dataclass(frozen=True)
@@ -85,16 +94,16 @@ class DrawRecord:
             raise
         except (ValueError, LookupError, TypeError, AttributeError):
             raise InputError(
-                f"The columns {RULE} and {DRAW} record how a stopped run drew its items, and have been "
-                f"changed. Use the table as it was written, or {_COMPLETE}."
+                f"The columns {RULE} and {DRAW} record how the items were drawn, and have been "
+                f"changed. Use the table as it was written, or {COMPLETE}."
             ) from None
 
     @classmethod
     def _read(cls, table: pd.DataFrame) -> "DrawRecord":
         if table[RULE].nunique(dropna=False) > 1:
             raise InputError(
-                "A run that stopped early chose its items for its own question, so it cannot be joined to "
-                f"other results. Analyse it alone, or {_COMPLETE}."
+                "Draws that stopped early were made for one question, so they cannot be joined to other "
+                f"such draws, or to other rows of the same models. Analyse them alone, or {COMPLETE}."
             )
         rule = json.loads(table[RULE].iloc[0])
         if rule["format"] != FORMAT:
@@ -113,8 +122,8 @@ class DrawRecord:
         for at in np.unique(model):
             if found[at] != rule["rows"][at]:
                 raise InputError(
-                    f"The run stopped on {rule['rows'][at]:,} rows of {models[at]}, and the table has "
-                    f"{found[at]:,} of them. Keep them all, and use --by for a part; or {_COMPLETE}."
+                    f"The draws stopped on {rule['rows'][at]:,} rows of {models[at]}, and the table has "
+                    f"{found[at]:,} of them. Keep them all, and use --by for a part; or {COMPLETE}."
                 )
         draws = blank_draws(min(number.max(initial=-1), len(rows)) + 1, len(models))
         columns = dict(zip((*OF_THE_UNIT, *OF_EACH_MODEL), figures.T[1:], strict=True))

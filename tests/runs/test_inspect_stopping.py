@@ -48,7 +48,7 @@ def test_two_models_each_stop_with_a_table_that_agrees(serve, task, tmp_path):
     server, baseline = serve(reply), "openai-api/mock/old"
     evaluate(task(), server, ["old"], tmp_path / "earlier")
     stopping = llmeval.stop_early(
-        task(), "verdict", tmp_path, baseline=baseline, history=tmp_path / "earlier"
+        task(), "verdict", tmp_path, baseline=baseline, history=tmp_path / "earlier", seed=0
     )
     for log in evaluate(stopping, server, ["new", "big"], tmp_path / "logs"):
         found = log.results.early_stopping.metadata
@@ -63,7 +63,7 @@ def test_two_models_each_stop_with_a_table_that_agrees(serve, task, tmp_path):
 
 def test_a_sample_that_ends_in_an_error_counts_as_missing(serve, task, tmp_path):
     server = serve(lambda body: error(400, "Bad request") if len(server.bodies) == 2 else reply(body))
-    stopping = llmeval.stop_early(task(), "width", tmp_path, width=0.22)
+    stopping = llmeval.stop_early(task(), "width", tmp_path, width=0.22, seed=0)
     [log] = evaluate(stopping, server, ["new"], tmp_path / "logs", fail_on_error=False)
     found = log.results.early_stopping.metadata
     assert len(server.bodies) < SIZE

@@ -76,10 +76,17 @@ def test_every_analysis_agrees_with_the_run(serve, tmp_path):
 
     with pytest.raises(InputError, match="Keep them all"):
         llmeval.compare(table[table["half"]])
-    with pytest.raises(InputError, match="cannot be joined"):
-        llmeval.rank([table, OLD.assign(model="other", task="sums")])
     with pytest.raises(InputError, match="have been changed"):
         llmeval.compare(table.assign(stop_draw=table["stop_draw"].str[:9]))
+
+
+def test_a_changed_model_gets_fresh_draws_and_a_moved_one_the_same(serve, tmp_path):
+    def first_drawn(name, **settings):
+        model = Model("new", base_url=serve().url, concurrency=1, **settings)
+        table = llmeval.run(TASK, model, out=tmp_path / name, until="width", width=0.1, token_budget=120)
+        return set(table["item"])
+
+    assert first_drawn("a") == first_drawn("b") != first_drawn("c", system="Mind the carry.")
 
 
 def test_compare_keeps_the_margin_at_which_the_run_stopped(serve, tmp_path):

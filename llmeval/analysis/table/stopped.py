@@ -17,8 +17,8 @@ from llmeval.arrays import Bools, Floats, Ints
 from llmeval.betting.pool.answer import Answer
 from llmeval.errors import InputError
 from llmeval.scores.schema import ROUND_COLUMNS, STOP_COLUMNS
-from llmeval.scores.stopped import SETTLED, UNDRAWN, DrawRecord, unit_values
-from llmeval.text import counted
+from llmeval.scores.stopped import COMPLETE, SETTLED, UNDRAWN, DrawRecord, drawn_for, unit_values
+from llmeval.text import counted, listing
 
 # A normal interval at alpha / 40 holds at every size from n to 400 n at once, except with a chance of about
 # alpha: that chance is near z * density(z) * log(400), as for any repeated test.
@@ -71,13 +71,27 @@ class Stopped:
 def as_sampled(
     frame: pd.DataFrame, options: AnalysisOptions, metric: str
 ) -> tuple[pd.DataFrame, AnalysisOptions, Stopped | None, list[str]]:
-    """The rows that count with their weights, the options that the draws fixed, the record, and notes."""
+    """The rows that count with their weights, the options that the draws fixed, the record, and notes.
+
+    The record is None if the rows are ordinary: all have values, or the question is about other models.
+    """
+    ours, whole = drawn_for(frame), frame.drop(columns=list(STOP_COLUMNS), errors="ignore")
+    others = frame["model"][~ours].unique().tolist()
+    asked_others = [name for name in (options.baseline, options.candidate) if name in others]
+    if len(asked_others) == 2 or not ours.any():
+        return whole[~ours].reset_index(drop=True), options, None, []
+    frame = frame[ours].reset_index(drop=True)
     record, labels = DrawRecord.of(frame), frame["label"].to_numpy(float)
     failed = (frame["status"] == "failed").to_numpy() if "status" in frame else np.zeros(len(frame), bool)
     item, goal = item_codes(frame), record.goal
     frame = frame.drop(columns=[*STOP_COLUMNS, *ROUND_COLUMNS, "label_prob"], errors="ignore")
     if record.whole_pool and not (np.isnan(labels) & ~failed).any():
-        return frame, options, None, []
+        return whole, options, None, []
+    if asked_others:
+        raise InputError(
+            f"The draws were made for {listing(record.models)} and stopped early, so they cannot be set "
+            f"against {asked_others[0]}. Compare those that they were made for, or {COMPLETE}."
+        )
     if not len(record.draws):
         raise InputError("The draws stopped before the first of them had its values. Continue them.")
     if metric == "label":
@@ -99,7 +113,8 @@ def as_sampled(
         f"The draws stopped after {len(record.draws):,} of {counted(record.start.units, unit)}, and the "
         "intervals allow for that."
     )
-    return sample, options, stopped, [note]
+    left_out = [f"Left out, since the draws were not made for them: {listing(others)}."] if others else []
+    return sample, options, stopped, [note, *left_out]
 
 
 def _weights(record: DrawRecord, n_draws: Ints) -> Floats:

@@ -19,6 +19,8 @@ from llmeval.errors import InputError
 _REFIT_EVERY, _LEAST_BETWEEN_REFITS = 1 / 8, 8
 # The share of the chance that bounds the worst error. Bets need more of it than a normal interval does.
 _FLOOR_FOR_BETS, _FLOOR_FOR_WIDTH = 0.75, 0.6
+# Each trial in `is_too_far_ahead` clears this share of the lead. More would take in more slow values.
+_CLEARED_AT_ONCE = 1 / 16
 
 
 class Pool:
@@ -99,6 +101,8 @@ class Pool:
         self._given = np.zeros(len(self._draws) + 1, dtype=bool)
         self._seen = self._known.copy()
         self._drawn = self._planned = self._in_order = self._cleared = 0
+        self._held_at = (0, 0)
+        self._trials: list[Answer] = []
         self._predictors = self._build_predictors(guess, features)
         if earlier := record[1:]:
             self._draws[: len(earlier)] = from_entries(earlier, n_models)
@@ -149,21 +153,32 @@ class Pool:
         """
         if self._drawn < max(self.answer.next_look, self._cleared) + most:
             return False
-        older = self.draws[: self._drawn - most // 2]
-        waiting = ~self._given[: len(older), None] & np.isnan(self._known[older["unit"]])
-        leading = np.arange(len(self._predictors)) == self.answer.leader
-        known = np.nan_to_num(self._known[older["unit"]])
-        given = [
-            np.where(self._given[: len(older), None], it[: len(older)], known)
-            for it in (self._low, self._high)
-        ]
-        for guess in (leading, ~leading, np.nan_to_num(older["predicted"])):
-            trial = deepcopy(self.answer)
-            trial.count(older, *(np.where(waiting, guess, it) for it in given))
-            if trial.ending is not None:
+        older = self.draws[: self._drawn - most + 1 + int(most * _CLEARED_AT_ONCE)]
+        tried = len(older), int(self._given[: len(older)].sum())
+        if tried == self._held_at:
+            return True
+        # Going on from the last trials is quick. Only if they end is it worth counting the newest values in.
+        can_go_on = self._trials and self._trials[0].tally.count > self.answer.tally.count
+        if not can_go_on or self._some_trial_ends(older):
+            self._trials = [deepcopy(self.answer) for _ in range(3)]
+            if self._some_trial_ends(older):
+                self._held_at = tried
                 return True
         self._cleared = len(older)
         return False
+
+    def _some_trial_ends(self, draws: Draws) -> bool:
+        """With the outstanding values all for the leader, all against it, and as predicted."""
+        given, known = self._given[: len(draws), None], self._known[draws["unit"]]
+        leading = np.arange(len(self._predictors)) == self.answer.leader
+        for trial, guess in zip(
+            self._trials, (leading, ~leading, np.nan_to_num(draws["predicted"])), strict=True
+        ):
+            stand_in = np.where(np.isnan(known), guess, known)
+            trial.count(
+                draws, *(np.where(given, it[: len(draws)], stand_in) for it in (self._low, self._high))
+            )
+        return any(trial.ending for trial in self._trials)
 
     def give(self, units: ArrayLike, values: ArrayLike, high: ArrayLike | None = None) -> None:
         """Take the values of outstanding units, in any order: a row for each, with a column for each model.
