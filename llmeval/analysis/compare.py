@@ -138,7 +138,7 @@ def compare(
     options, columns = AnalysisOptions.among(locals()), [standard_name(name) for name in listed(by)]
     if len(columns) > 1 or "model" in columns:
         raise InputError("by takes one column that describes the items, such as their category.")
-    pair = Pair.of(open_table(table, options, columns, views=True))
+    pair = Pair.of(open_table(table, options, columns, views=True, apart=True))
     result = compare_pair(pair)
     return replace(result, slices=slice_table(pair, columns[0], compare_pair)) if columns else result
 

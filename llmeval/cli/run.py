@@ -34,6 +34,8 @@ def command(
     responses: Annotated[
         list[Path] | None, Option(metavar="FILE", help="Responses that you already have; repeatable.")
     ] = None,
+    prompt_column: Annotated[str | None, Option(help="The column of prompts in --responses.")] = None,
+    response_column: Annotated[str | None, Option(help="The column of responses in --responses.")] = None,
     config: Annotated[
         Path | None, Option(metavar="FILE", help="A TOML run file. --model and --judge add to it.")
     ] = None,
@@ -64,7 +66,8 @@ def command(
         judge.model = judge.model and replace(judge.model, **endpoints.traffic)
     given = {"task": task, "out": out, "responses": responses, "split": split, "data": data, "limit": limit}
     counts = {"samples": samples, "shots": shots, "keep_labels": keep_labels, "seed": seed}
-    options = {**given, **counts, **vars(stopping), "token_budget": token_budget}
+    columns = {"prompt_column": prompt_column, "response_column": response_column}
+    options = {**given, **counts, **columns, **vars(stopping), "token_budget": token_budget}
     file = file.model_copy(update={name: value for name, value in options.items() if value is not None})
     table = llmeval.run(**file.arguments(), dry_run=dry_run)
     if dry_run:

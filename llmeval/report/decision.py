@@ -49,11 +49,12 @@ def _of_two(result: Comparison, findings: Findings, units: Units) -> Section:
         return Section(headline, [Paragraph("No requested label has come back yet."), Bullets(notes)])
 
     span = units.gap_span(result.low, result.high, result.alternative)
+    remedy = "filling in the missing values" if result.n_missing else "more labels"
     meaning = {
         "better": "That rules out a tie or a loss.",
         "not worse": f"That rules out a loss of more than {margin}, but does not show a gain.",
         "worse": f"The whole range is a loss{f' of more than {margin}' if result.margin else ''}.",
-    }.get(result.verdict, "That is not evidence that they are equal: more labels would narrow the range.")
+    }.get(result.verdict, f"That is not evidence that they are equal: {remedy} would narrow the range.")
     size = units.gap(abs(result.estimate), sign="")
     lead = f"{size} {'above' if result.estimate > 0 else 'below'}" if result.estimate else "the same as"
     direction = "" if result.higher_is_better else ", and lower is better"

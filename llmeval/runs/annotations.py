@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -63,16 +64,19 @@ def previous_columns(path: Path) -> list[str]:
     return names
 
 
-def carry_over(table: pd.DataFrame, path: Path, store: RunStore, last: Record, remedy: str = "") -> None:
+def carry_over(
+    table: pd.DataFrame, path: Path, store: RunStore, last: Record, remedy: str = "", widened: bool = False
+) -> None:
     """Save the additions to the table at `path` in the store, and put all that still fit into `table`.
 
     `last` is the record of the run that wrote that table. `remedy` ends the note about labels set aside.
+    `widened` says that it held only a task's first items, and `table` holds others.
     """
     sets: Sets = defaultdict(dict)
     for key, cells in store.annotations().items():
         number, *row = json.loads(key)
         sets[row[0], number][_Row(*row)] = cells
-    before = _save_additions(path, table, sets, store, last)
+    before = _save_additions(path, table, sets, store, last, widened)
     if not any(sets.values()):
         return
     rows = _rows(table)
@@ -180,7 +184,7 @@ def _foreign_columns(path: Path, names: list[str], last: Record) -> list[str]:
 
 
 def _save_additions(
-    path: Path, table: pd.DataFrame, sets: Sets, store: RunStore, last: Record
+    path: Path, table: pd.DataFrame, sets: Sets, store: RunStore, last: Record, widened: bool
 ) -> dict[_Row, bool]:
     """Bring the sets that the table at `path` showed up to date. Says which rows had an added label."""
     names = previous_columns(path)
@@ -198,6 +202,8 @@ def _save_additions(
     rows = _rows(pd.read_parquet(path, columns=seen), with_reference="columns" in last or "reference" in seen)
     _complete(sets, rows, store)
     _blank_repeated(cells, rows, table)
+    if widened and not set(ROUND_COLUMNS) & set(cells.columns):
+        cells = _as_a_round(cells, cells["label"].notna() & ~as_given, [row.model for row in rows])
     numbers, changes = _fitting(sets, rows), []
     records = cells.astype(object).where(cells.notna(), None).to_dict("records")
     for row, record, given in zip(rows, records, as_given.tolist(), strict=True):
@@ -213,6 +219,15 @@ def _save_additions(
                 sets[row.model, number][row] = new
     store.annotate(changes)
     return {row: "label" in sets[row.model, numbers[row.model]].get(row, {}) for row in rows}
+
+
+def _as_a_round(cells: pd.DataFrame, added: "pd.Series[bool]", models: list[str]) -> pd.DataFrame:
+    """Record that the `added` labels were drawn from these rows alone, so that they speak for no others."""
+    labeled, model = cells["label"].notna(), np.array(models)
+    chance = cells.get("label_prob", labeled.groupby(model).transform("mean"))
+    record = dict(zip(ROUND_COLUMNS, (labeled.astype(float), 0.0, chance), strict=False))
+    drawn = pd.DataFrame({**record, "label_prob": chance})[added.groupby(model).transform("any")]
+    return cells.combine_first(drawn) if len(drawn) else cells
 
 
 def _blank_repeated(cells: pd.DataFrame, rows: list[_Row], table: pd.DataFrame) -> None:

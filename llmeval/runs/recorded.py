@@ -36,8 +36,13 @@ class Recorded:
     name: str
 
 
-def read_recorded(sources: Sequence[TableLike], task: Task | None) -> Recorded:
-    rows = read_responses(*sources)
+def read_recorded(
+    sources: Sequence[TableLike],
+    task: Task | None,
+    prompt_column: str | None = None,
+    response_column: str | None = None,
+) -> Recorded:
+    rows = read_responses(*sources, prompt_column=prompt_column, response_column=response_column)
     name = ", ".join("the responses" if isinstance(it, pd.DataFrame) else str(it) for it in sources)
     if task is None:
         items, positions = _own_items(rows, name)
@@ -55,7 +60,9 @@ def read_recorded(sources: Sequence[TableLike], task: Task | None) -> Recorded:
 def _own_items(rows: pd.DataFrame, name: str) -> tuple[list[Item], list[int]]:
     column = next((column for column in ("prompt", "question") if column in rows.columns), None)
     if column is None:
-        raise InputError(f"{name} has no column 'prompt' to show a judge. Add it, or name the task.")
+        raise InputError(
+            f"{name} has no column 'prompt' to show a judge. Name it with --prompt-column, or name the task."
+        )
     if rows[column].isna().any():
         raise InputError(f"{name}: {_describe(rows, int(rows[column].isna().argmax()))} has no {column}.")
     prompts = rows[column].tolist()

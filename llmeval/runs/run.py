@@ -51,6 +51,8 @@ def run(
     out: str | PathLike[str] | None = None,
     *,
     responses: Sequence[TableLike] | TableLike = (),
+    prompt_column: str | None = None,
+    response_column: str | None = None,
     samples: int = 1,
     shots: int = 0,
     limit: int | None = None,
@@ -84,6 +86,8 @@ def run(
     responses : DataFrame, path, or a list of them
         Responses that you already have, in a column ``response``. They are matched to the task by
         ``item`` or ``question``.
+    prompt_column, response_column : str, optional
+        The columns of `responses` that hold the texts, if they are not named ``prompt`` and ``response``.
     samples : int, default 1
         Responses to ask for, per item and model.
     shots : int, default 0
@@ -153,7 +157,10 @@ def run(
     folder = None if out is None else Path(out).expanduser()
     loaded_judges = [judge if isinstance(judge, Judge) else load_judge(judge) for judge in _listed(judges)]
     loaded = task if task is None or isinstance(task, Task) else load_task(task)
-    recorded = read_recorded(sources, loaded) if (sources := _listed(responses)) else None
+    sources = _listed(responses)
+    if not sources and (prompt_column or response_column):
+        raise InputError("--prompt-column and --response-column name columns of --responses. Give that file.")
+    recorded = read_recorded(sources, loaded, prompt_column, response_column) if sources else None
     first_items = bool(folder and limit and limit == first_items_limit(read_record(folder / RECORD)))
     job = plan_job(loaded, recorded, _listed(models), loaded_judges, samples, shots, limit, first_items)
     if first_items:
@@ -194,7 +201,9 @@ def run(
         record |= {"first_items": first_items, "columns": table.count().to_dict()}
         with locked(folder / RUN_TABLE):
             last = read_record(folder / RECORD)
-            carry_over(table, folder / RUN_TABLE, store, last, _EARLIER_VERSIONS if job.unversioned else "")
+            remedy = _EARLIER_VERSIONS if job.unversioned else ""
+            widened = not first_items and first_items_limit(last) is not None
+            carry_over(table, folder / RUN_TABLE, store, last, remedy, widened)
             write_table(table, folder / RUN_TABLE)
             write_record(record, folder / RECORD, last)
         for new, old in store.renamed.items():

@@ -24,6 +24,8 @@ class RunFile(BaseModel, extra="forbid"):
     split: str | None = None
     data: Path | None = None
     responses: list[Path] | Path = []
+    prompt_column: str | None = None
+    response_column: str | None = None
     out: Path | None = None
     samples: int = 1
     shots: int = 0
@@ -63,7 +65,8 @@ def read_run_file(path: str | Path) -> RunFile:
     -------
     RunFile
         Its ``arguments()`` loads the task and the judges, and gives the keywords of `run`. The fields are
-        the file's keys: ``task``, ``split`` and ``data`` as in `load_task`; ``responses``, ``out``,
+        the file's keys: ``task``, ``split`` and ``data`` as in `load_task`; ``responses``,
+        ``prompt_column``, ``response_column``, ``out``,
         ``samples``, ``shots``, ``limit``, ``keep_labels``, ``seed``, ``token_budget``, ``until``,
         ``baseline``, ``history``, ``margin``, ``width`` and ``alpha`` as in `run`;
         ``models``, a list of `Model`; and ``judges``, each with a ``name``, an ``alias`` and a ``model``.

@@ -1,9 +1,11 @@
 """Give the columns of one table their types, and check their values."""
 
 import logging
+import re
 from collections.abc import Collection, Sequence
 
 import numpy as np
+import pandas as pd
 
 from llmeval.arrays import Bools, Bounds, Floats
 from llmeval.scores.schema import IDS, KNOWN, ROUND_COLUMNS, TEXTS, is_judge_name
@@ -12,12 +14,14 @@ from llmeval.scores.values import BLANKS, as_text, natural_type, parse_numbers, 
 from llmeval.text import counted
 
 # What other tools call a failed request.
-_ERRORS = ("error", "errored", "exception", "failure", "timeout", "timed_out", "rate_limited")
+_ERRORS = r"error|exception|failure|time[d _-]*out|rate.?limit"
 # Codes for no label, such as -1, 9 or 98 and 99: how many there may be on each side, and the lowest above.
 _MOST_CODES = 2
 _LOWEST_CODE = 9
 # People rate on scales up to this. Beyond it a far value is a measurement, such as a slow request.
 _LONGEST_SCALE = 10
+# From "much worse" to "much better". With -1 to 1, nothing would tell the scale from a code.
+_FIVE_POINTS = range(-2, 3)
 
 notes = logging.getLogger("llmeval")
 
@@ -84,7 +88,7 @@ def check_bounds(source: Source, bounds: Bounds) -> None:
 def _stray_labels(values: Floats) -> Floats:
     """Those of the sorted, distinct `values` that look like a code for no label or a slip, beside a scale."""
     negative, scale = values[values < 0], values[values >= 0]
-    if len(negative) > _MOST_CODES or (negative % 1).any():
+    if len(negative) > _MOST_CODES or (negative % 1).any() or np.array_equal(values, _FIVE_POINTS):
         return values[:0]
     for count in range(min(_MOST_CODES, len(scale) - 2), 0, -1):
         rest, high = scale[:-count], scale[-count:]
@@ -126,11 +130,17 @@ def _refuse_status_as_verdict(source: Source, failed: Bools, labels: Floats) -> 
         )
 
 
+def _are_errors(status: "pd.Series[str]") -> Bools:
+    """Statuses such as "Error: 500" or "APITimeoutError". A bare "fail" is a verdict."""
+    words = [it for it in status.unique() if re.search(_ERRORS, it) and not re.match("no[ _-]?err", it)]
+    return status.isin(words).to_numpy()
+
+
 def clean_scores(source: Source, judges: Collection[str]) -> None:
     frame = source.frame
     failed = clean_status(source)
     scores = {name: read_numbers(source, name) for name in ("label", *judges)}
-    if "status" in frame.columns and (errors := frame["status"].isin(_ERRORS).to_numpy()).any():
+    if "status" in frame.columns and (errors := _are_errors(frame["status"])).any():
         # An error that somebody scored is theirs to count.
         errors = errors & np.logical_and.reduce([np.isnan(values) for values in scores.values()])
         frame["status"], failed = frame["status"].mask(errors, "failed"), failed | errors

@@ -39,7 +39,7 @@ def read_responses(
         add_fields(source.frame, layout.expected())
         judges = layout.apply(source)
         if "response" not in source.frame.columns:
-            raise source.lacks("response", "Give that name to the column of the model's answers.")
+            raise source.lacks("response", "Name the column of the model's answers with --response-column.")
         _refuse_lists(source)
         identify_rows(source, model, isinstance(given, Path))
         for name in source.frame.columns.intersection(["label", "label_prob", "weight", *judges]):

@@ -4,6 +4,7 @@ Such scores are perfect on the labeled rows and as biased as ever on the others,
 them. No table can tell them from a judge that is really perfect, so both are set aside.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +18,9 @@ from llmeval.stats.tails import is_scale
 _LEAST_LABELS = 30
 # Nearly every honest judge has erred within this many labels, and the others need not be sorted.
 _FIRST_LOOK = 256
+# A few labels may have been corrected after they were copied. Few honest judges equal this share of them,
+# and of those one in a hundred is this many standard errors from its scores on the other rows.
+_NEARLY_ALL, _APART = 0.98, 2.5
 
 
 def copies_labels(score: Floats, label: Floats) -> bool:
@@ -28,6 +32,20 @@ def copies_labels(score: Floats, label: Floats) -> bool:
     counts = np.unique(label, return_counts=True)[1]
     same_values = len(counts) > 1 and len(np.unique(score)) == len(counts)
     return same_values or bool(len(label) - counts.max() >= _LEAST_LABELS)
+
+
+def nearly_copies_labels(score: Floats, label: Floats, weight: Floats, sums: Callable[[], Floats]) -> bool:
+    """Whether the scores equal almost every label, and yet are unlike those of all rows.
+
+    `sums` gives the total and the number of all rows' scores, which takes a pass over the table.
+    """
+    scored = ~np.isnan(score)
+    score, label, weight = score[scored], label[scored], weight[scored]
+    if len(score) < _LEAST_LABELS or np.mean(score == label) < _NEARLY_ALL or not np.ptp(score):
+        return False
+    total, count = sums()
+    gaps = weight * (score - total / count)
+    return bool(count > len(score) and gaps.sum() ** 2 > _APART**2 * (1 - len(score) / count) * (gaps @ gaps))
 
 
 def _in_order(score: Floats, label: Floats) -> bool:
@@ -61,6 +79,6 @@ def set_aside(series: Series, copied: Bools) -> Series:
 
 def copy_note(judge: str) -> str:
     return (
-        f"{judge} matches every label, as it would if the labels had been written over its scores, so it "
-        "does not narrow the interval. Restore the scores that it gave, or remove its column."
+        f"{judge} matches every label or nearly, as it would if the labels had been written over its scores, "
+        "so it does not narrow the interval. Restore the scores that it gave, or remove its column."
     )

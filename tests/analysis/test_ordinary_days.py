@@ -110,7 +110,45 @@ def test_rows_and_labels_that_were_dropped_in_silence_count_as_missing(sequentia
     known = ends(compare(failing(table, fails), *PAIR, sequential=sequential))
     for spoiled in (table[~fails], labeled(table, ~fails)):
         result = compare(spoiled, *PAIR, sequential=sequential)
-        assert ends(result) == pytest.approx(known) and "results are unusual" in " ".join(result.notes)
+        assert ends(result) == pytest.approx(known) and "new lacks" in " ".join(result.notes)
+
+
+@pytest.mark.parametrize("share_drawn", [0.4, 1])
+def test_a_few_blanks_beside_labels_are_skipped_whatever_the_other_model_did(share_drawn):
+    table = equal_models(accuracy=np.full(1500, 0.7)).drop(columns="judge")
+    drawn = uniform(table) < share_drawn
+    blank = hard_for_new(table) & drawn
+    result = compare(labeled(table, drawn & ~blank), *PAIR)
+    assert (result.verdict, result.n_missing) == ("inconclusive", blank.sum())
+    assert compare(labeled(table, drawn & ~blank), *PAIR, failures="ignore").verdict == "better"
+    assert not compare(labeled(table, uniform(table, None) < 0.9), *PAIR).n_missing
+
+
+def test_single_samples_that_were_dropped_or_left_blank_count_as_missing():
+    table = equal_models(1200, np.random.default_rng(3).beta(0.7, 0.3, 300).repeat(4)).drop(columns="judge")
+    table = table.assign(item=table["item"] // 4, sample=table["item"] % 4)
+    fails = hard_for_new(table)
+    known = ends(compare(failing(table.assign(judge=np.nan), fails), *PAIR))
+    for spoiled in (table[~fails], labeled(table, ~fails)):
+        assert ends(compare(spoiled, *PAIR)) == pytest.approx(known, abs=0.002)
+    assert not compare(table[uniform(table, None) < 0.9], *PAIR).n_missing
+    assert not compare(labeled(table, table["sample"] == 0), *PAIR).n_missing
+
+
+def test_scores_written_over_are_found_after_a_label_was_corrected():
+    table = equal_models()
+    drawn = uniform(table) < 0.2
+    lenient = table["label"].mask(hard_for_new(table, 0.6), 1.0)
+    table = labeled(table.assign(judge=lenient.mask(drawn, table["label"])), drawn)
+    table.loc[table.index[drawn][:2], "label"] = 1 - table["label"]
+    result = compare(table, *PAIR)
+    assert result.verdict == "inconclusive" and "new: judge matches every label" in " ".join(result.notes)
+
+
+def test_two_tables_of_one_name_are_compared_whatever_their_items(tmp_path):
+    for name, rows in equal_models(200).groupby("model"):
+        rows.assign(model="m", item=rows.index).to_csv(tmp_path / f"{name}.csv", index=False)
+    assert not compare([tmp_path / "old.csv", tmp_path / "new.csv"], *PAIR).paired
 
 
 def test_a_shorter_run_or_a_random_subset_is_compared_on_its_items():

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from llmeval import InputError, Model, load_judge, run
+from llmeval import InputError, Model, compare, load_judge, run, select
 from llmeval.tasks.task import Item, Prompt, Task
 from tests.runs.fixtures import sums
 from tests.runs.mock_server import completion
@@ -137,6 +137,40 @@ def test_a_released_folder_keeps_the_first_items_under_its_limit(released, caplo
     assert "no fair sample" in caplog.text
     assert run(sums(50, labeled=0), model, out=folder, limit=4)["item"].tolist() != list("0123")
     assert run(sums(50, labeled=0), model, out=folder)["label"].dropna().tolist() == [1, 0, 1]
+
+
+def test_labels_of_the_first_items_speak_for_no_others_when_the_limit_is_widened(tmp_path):
+    task = sums(200, labeled=0)
+    run(task, YES, out=tmp_path)
+    first = pd.read_parquet(tmp_path / "scores.parquet").head(40)
+    first.assign(label=[1, 0, None, 1] * 10).to_parquet(tmp_path / "scores.parquet")
+    record = json.loads((tmp_path / "run.json").read_text())
+    record["settings"]["limit"], record["first_items"] = 40, True
+    (tmp_path / "run.json").write_text(json.dumps(record))
+    for _ in range(2):
+        table = run(task, YES, out=tmp_path)
+        assert table["label_prob"].fillna(0).tolist() == [0.75] * 40 + [0] * 160
+        assert "320 rows that no labels speak for" in compare(twins(table), "m", "twin").notes[0]
+    drawn = select(table, 30)
+    assert drawn.table["label"].count() == 30 and drawn.table["label_prob"].min() > 0
+
+
+def twins(table):
+    return pd.concat([table, table.assign(model="twin", response="No")])
+
+
+def test_a_system_message_counts_only_where_labelers_saw_it(tmp_path):
+    def asked(of_task, of_item):
+        items = tuple(Item(str(at), f"Post {at}", history=(("system", of_item),)) for at in range(3))
+        return Task("posts", "test", items, None, Prompt("{question}", system=of_task))
+
+    shown = run(asked("Be brief.", "Use French."), YES, out=tmp_path)["prompt"][0]
+    assert "French" in shown and "brief" not in shown
+    add(tmp_path, label=[1.0, 0, 1])
+    assert (
+        run(asked("Be kind.", "Use French."), replace(YES, system="Hi."), out=tmp_path)["label"].count() == 3
+    )
+    assert run(asked("Be kind.", "Use Greek."), YES, out=tmp_path)["label"].count() == 0
 
 
 def test_a_released_folder_is_migrated_by_a_run_and_not_by_a_dry_run(released):

@@ -321,7 +321,8 @@ def test_a_label_apart_from_the_scale_needs_bounds(saved, labels, stray):
 
 
 @pytest.mark.parametrize(
-    "labels", ["0 1 2", "0 100", "-1 1", "0 1 9 10", "120 130 9000", "-0.3 0.2 0.9", "0.1 0.2 31.7"]
+    "labels",
+    ["0 1 2", "-2 -1 0 1 2", "0 100", "-1 1", "0 1 9 10", "120 130 9000", "-0.3 0.2 0.9", "0.1 0.2 31.7"],
 )
 def test_other_scales_need_none(saved, labels):
     assert read_scores(saved("\n".join(["label", *labels.split()])))["label"].count() == len(labels.split())

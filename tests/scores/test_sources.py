@@ -186,7 +186,9 @@ def test_a_letter_is_no_score_outside_a_battle():
 
 
 def test_an_error_without_a_score_is_a_failed_request():
-    table = read_scores(pd.DataFrame({"label": [1, None, 0], "status": ["ok", "Timeout", "error"]}))
+    table = read_scores(
+        pd.DataFrame({"label": [1, None, 0], "status": ["ok", "APITimeoutError", "Error: 500"]})
+    )
     assert table["status"].tolist() == ["ok", "failed", "error"]
 
 

@@ -22,7 +22,7 @@ from llmeval.arrays import Bools, Ints
 from llmeval.errors import InputError, require_whole
 from llmeval.labeling.sheets import write_sheet
 from llmeval.labeling.views import Show
-from llmeval.read import read_scores
+from llmeval.read import ANY_LABEL, read_scores
 from llmeval.sampling.series import Parts
 from llmeval.scores.schema import ANALYSED, DRAW_VIEW, ROW_KEY, judge_columns
 from llmeval.scores.source import Tables
@@ -199,7 +199,7 @@ def select(
     >>> len(chosen.rows), chosen.table["label_prob"].round(6).unique().tolist()
     (50, [0.25])
     """
-    return select_from(read_scores(table), n, goal, AnalysisOptions.among(locals()), show)
+    return select_from(read_scores(table, bounds=ANY_LABEL), n, goal, AnalysisOptions.among(locals()), show)
 
 
 def select_from(

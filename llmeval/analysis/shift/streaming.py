@@ -17,7 +17,7 @@ from llmeval.betting.shift.nulls import ConceptShiftNull, LabelShiftNull, Null
 from llmeval.betting.shift.procedure import TWO_SIDED, Procedure, against_baseline, against_law
 from llmeval.betting.wealth import Wealth
 from llmeval.errors import InputError, require_fraction
-from llmeval.read import read_scores
+from llmeval.read import ANY_LABEL, read_scores
 from llmeval.scores.source import Tables
 from llmeval.stats.options import Regressor
 from llmeval.text import Displayed, counted
@@ -328,7 +328,7 @@ class LabelShiftTest(ShiftTest):
         LabelShiftTest
             A test whose `update` takes the judge's raw scores as x.
         """
-        rows = rows_of(read_scores(table), model)
+        rows = rows_of(read_scores(table, bounds=ANY_LABEL), model)
         return cls._estimate(rows, ScoreBins.of(rows, judge, cuts), method, alpha, seed)
 
 
@@ -457,5 +457,5 @@ class ConceptShiftTest(ShiftTest):
         ConceptShiftTest
             A test whose `update` takes the values of the column `by` as x.
         """
-        rows = rows_of(read_scores(table), model)
+        rows = rows_of(read_scores(table, bounds=ANY_LABEL), model)
         return cls._estimate(rows, Groups.of(rows, by), method, alpha, seed)

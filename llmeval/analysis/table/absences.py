@@ -1,7 +1,7 @@
-"""Find the values that a table lacks without saying why, where other models show that it was not by chance.
+"""Find the values that a table lacks without saying why, where it was not by chance or by design.
 
 A script that drops its errors leaves no row with the status failed. But the other models did unusually badly
-on those items, and that gives them away.
+on those items, and that gives them away. A few blank labels beside filled ones were passed over.
 """
 
 import math
@@ -12,14 +12,19 @@ import numpy as np
 
 from llmeval.analysis.table.coded import Coded, group_means
 from llmeval.analysis.table.opening import Table
-from llmeval.arrays import Bools, Floats
+from llmeval.arrays import Bools, Floats, Ints
 from llmeval.sampling.series import totals
 from llmeval.text import counted
 
 # The share of tables with values absent at random in which some are taken for missing.
 _LEVEL = 1e-3
-# A model that lacks more than this share of the rows, or of the labels, was given fewer on purpose.
-_MOST_ABSENT = np.array([1 / 2, 1 / 3])
+# What a model may lack: whole items or their labels, and single samples or theirs.
+_KINDS = ("item", "label", "sample", "label")
+# A model that lacks more than this share of a kind was given fewer on purpose.
+_MOST_ABSENT = np.array([1 / 2, 1 / 3, 1 / 3, 1 / 3])
+# Under this share, blanks need no further evidence, unless one draw of rows from the whole table explains
+# them to within these standard errors.
+_FEW_BLANKS, _AS_DRAWN = np.array([0, 1 / 6, 0, 1 / 6]), 2.6
 # Absent items whose places spread less than this many times their share are one stretch: a shorter run.
 _SCATTERED = 1.2
 
@@ -30,78 +35,111 @@ def with_absences_marked(table: Table) -> Table:
         return table
     if not any(table.parts.collect(_is_ragged)):
         return table
-    sums = np.sum(table.parts.collect(_sums), axis=0)
-    suspect = np.array([[_not_by_chance(it, len(sums)) for it in model] for model in sums])
-    size, _, _ = sums[:, :, 0].sum(axis=-1).transpose(2, 0, 1, 3)
-    suspect &= size[..., 1] < _MOST_ABSENT * size.sum(axis=-1)
+    samples = np.max(table.parts.collect(_most_samples), axis=0)
+    sums = np.sum(table.parts.collect(partial(_sums, samples)), axis=0)
+    present, absent = sums[:, :, 0, 0].sum(axis=-1).transpose(2, 0, 1)
+    share = absent / (present + absent).clip(1)
+    scattered = np.array([[_is_scattered(it[0]) for it in model] for model in sums])
+    unusual = np.array([[_is_unusual(it[1:], len(sums)) for it in model] for model in sums])
+    # A draw that takes some of each item's samples leaves a few items with none.
+    few = np.maximum(share, share[:, 3:]) < _FEW_BLANKS
+    passed_over = few & ~_as_drawn_by_row(table, present + absent, absent)
+    suspect = scattered & (passed_over | unusual & (share < _MOST_ABSENT))
+    # Where samples go missing, a few items lose all of theirs.
+    suspect[:, :2] |= suspect[:, 2:] & (share[:, :2] > 0) & (share[:, :2] < share[:, 2:])
     notes = [
-        f"{table.models[model]} lacks {counted(int(size[model, kind, 1]), ('item', 'label')[kind])} where "
-        f"the other models' results are unusual, so those count as {('failed requests', 'skipped')[kind]}. "
-        "If they were left out on purpose, pass --failures ignore."
+        _note(table.models[model], _KINDS[kind], int(absent[model, kind]))
         for model, kind in np.argwhere(suspect).tolist()
     ]
     if not notes:
         return table
-    return replace(
-        table, parts=table.parts.map(partial(_marked, suspect)).kept(), left_out=[*table.left_out, *notes]
+    parts = table.parts.map(partial(_marked, samples, suspect)).kept()
+    return replace(table, parts=parts, left_out=[*table.left_out, *notes])
+
+
+def _as_drawn_by_row(table: Table, due: Floats, absent: Floats) -> Bools:
+    """Whether so many blanks are what the table's share of unlabeled rows would give."""
+    rows, blanks = np.sum(table.parts.collect(lambda part: [len(part), _unexplained(part).sum()]), axis=0)
+    rate = blanks / rows
+    return np.asarray((absent - due * rate) ** 2 <= _AS_DRAWN**2 * due * rate * (1 - rate) * (1 - due / rows))
+
+
+def _note(model: str, kind: str, count: int) -> str:
+    why = "where the other models' results are unusual, so those count as failed requests"
+    if kind == "label":
+        why = "where other responses to the same items have one, so those count as skipped"
+    return (
+        f"{model} lacks {counted(count, kind)} {why}. If they were left out on purpose, pass "
+        "--failures ignore."
     )
 
 
 def _is_ragged(part: Coded) -> bool:
     """False if every item has as many rows as every other, all labeled or none."""
     rows, labels = np.bincount(part.item), np.bincount(part.item, ~np.isnan(part.rows.labels))
-    return bool(
-        len(part) and (rows.min() < len(part.levels["model"]) or ((labels > 0) & (labels < rows)).any())
+    due = max(len(part.levels["model"]), rows.max(initial=0))
+    return bool(len(part) and (rows.min() < due or ((labels > 0) & (labels < rows)).any()))
+
+
+def _most_samples(part: Coded) -> list[int]:
+    """By model, the most rows that an item has."""
+    models = range(len(part.levels["model"]))
+    return [int(np.bincount(part.item[part.codes["model"] == it]).max(initial=0)) for it in models]
+
+
+def _unexplained(part: Coded) -> Bools:
+    """The rows without a label or a reason for that. Recorded chances are one."""
+    return np.isnan(part.rows.labels) & ~part.failed & ~part.skipped & (part.rows.label_prob is None)
+
+
+def _absences(part: Coded, model: int, samples: int) -> list[tuple[Ints | Bools, Ints | Bools]]:
+    """For each of the _KINDS, by item: how many of those due the model has, and how many it lacks."""
+    own, labeled = part.codes["model"] == model, ~np.isnan(part.rows.labels)
+    rows, labels, blanks, others_rows, others_labels = (
+        np.bincount(part.item[chosen], minlength=part.item.max(initial=-1) + 1)
+        for chosen in (own, own & labeled, own & _unexplained(part), ~own, ~own & labeled)
     )
+    item_due, label_due = others_rows > 0, (others_labels > 0) & (rows > 0)
+    all_blank = (labels == 0) & (blanks > 0)
+    found = [(item_due & (rows > 0), item_due & (rows == 0)), (label_due & ~all_blank, label_due & all_blank)]
+    if samples < 2:
+        return found + [(rows[:0], rows[:0])] * 2
+    return [*found, (rows, (samples - rows) * (rows > 0)), (labels, blanks * (labels > 0))]
 
 
-def _absences(part: Coded, model: int) -> tuple[Bools, Bools]:
-    """By kind, for a row and for a label, and by item: whether the model should have one, and lacks it."""
-    own, labeled, size = (
-        part.codes["model"] == model,
-        ~np.isnan(part.rows.labels),
-        part.item.max(initial=-1) + 1,
-    )
-    accounted = labeled | part.failed | part.skipped
-    has_row, has_label, others_row, others_label = (
-        np.bincount(part.item[rows], minlength=size) > 0
-        for rows in (own, own & accounted, ~own, ~own & labeled)
-    )
-    # Recorded chances explain which labels are blank.
-    due = np.array([others_row, others_label & has_row & (part.rows.label_prob is None)])
-    return due, due & ~np.array([has_row, has_label])
-
-
-def _sums(part: Coded) -> Floats:
+def _sums(samples: Ints, part: Coded) -> Floats:
     """By model, kind, signal, power, presence and task. The signals: place, others' label, others' score."""
     n_tasks, size = len(part.levels.get("task", [None])), part.item.max(initial=-1) + 1
     task, place = np.zeros(size, dtype=np.int64), np.zeros(size)
     task[part.item], place[part.item] = part.codes.get("task", 0), part.rows.places
     found = []
-    for model in range(len(part.levels["model"])):
+    for model, most in enumerate(samples.tolist()):
         others = part.codes["model"] != model
         values = (part.rows.labels, *part.rows.x.T[:1])
         signals = [place, *(group_means(part.item[others], it[others], size) for it in values)]
-        for due, absent in zip(*_absences(part, model), strict=True):
-            for signal in signals:
-                known = due & ~np.isnan(signal)
-                cell = (absent * n_tasks + task)[known]
-                found += [totals(cell, signal[known] ** power, 2 * n_tasks) for power in range(3)]
-    return np.reshape(found, (len(part.levels["model"]), 2, -1, 3, 2, n_tasks))
+        for present, absent in _absences(part, model, most):
+            items = np.tile(np.arange(len(present)), 2).repeat(np.concatenate([present, absent]))
+            cell = task[items] + n_tasks * (np.arange(len(items)) >= present.sum())
+            for signal in (it[items] for it in signals):
+                known = ~np.isnan(signal)
+                found += [totals(cell[known], signal[known] ** power, 2 * n_tasks) for power in range(3)]
+    return np.reshape(found, (len(samples), len(_KINDS), -1, 3, 2, n_tasks))
 
 
-def _not_by_chance(sums: Floats, n_models: int) -> bool:
-    """Whether the absent items are scattered, and within tasks differ from the others in some signal."""
-    size, total, squares = sums[0].sum(axis=-1)
+def _is_scattered(places: Floats) -> bool:
+    size, total, squares = places.sum(axis=-1)
     if size.min() < 2:
         return False
     spread, overall = (
         squares / size - (total / size) ** 2,
         squares.sum() / size.sum() - (total.sum() / size.sum()) ** 2,
     )
-    if spread[1] < (_SCATTERED * size[1] / size.sum()) ** 2 * overall:
-        return False
-    for count, total, squares in sums[1:]:
+    return bool(spread[1] >= (_SCATTERED * size[1] / size.sum()) ** 2 * overall)
+
+
+def _is_unusual(signals: Floats, n_models: int) -> bool:
+    """Whether, within tasks, the absent items differ from the others in some signal."""
+    for count, total, squares in signals:
         both = count.sum(axis=0).clip(1)
         mean = total.sum(axis=0) / both
         # The variance of a sum over the absent items, were they drawn at random within each task.
@@ -114,15 +152,19 @@ def _not_by_chance(sums: Floats, n_models: int) -> bool:
     return False
 
 
-def _marked(suspect: Bools, part: Coded) -> Coded:
+def _marked(samples: Ints, suspect: Bools, part: Coded) -> Coded:
     skipped, first = part.skipped.copy(), np.zeros(part.item.max(initial=-1) + 1, dtype=np.int64)
     first[part.item] = np.arange(len(part))
     rows, models = [np.arange(len(part))], [part.codes["model"]]
     for model in np.flatnonzero(suspect.any(axis=1)).tolist():
-        lost, blank = _absences(part, model)[1] & suspect[model][:, None]
-        skipped |= blank[part.item] & (part.codes["model"] == model)
-        rows.append(first[lost])
-        models.append(np.full(lost.sum(), model, dtype=np.int32))
+        absences = _absences(part, model, samples[model])
+        for kind in np.flatnonzero(suspect[model]).tolist():
+            absent = absences[kind][1]
+            if _KINDS[kind] == "label":
+                skipped |= (absent > 0)[part.item] & (part.codes["model"] == model) & _unexplained(part)
+            else:
+                rows.append(first.repeat(absent))
+                models.append(np.full(absent.sum(), model, dtype=np.int32))
     grown = replace(part, skipped=skipped)[np.concatenate(rows)]
     added = np.arange(len(grown)) >= len(part)
     return replace(

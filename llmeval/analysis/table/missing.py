@@ -130,7 +130,7 @@ def missing_notes(table: Table, cost: float | None = None) -> list[str]:
     notes = [f"{model}: {failure_note(table, count)}" for (model,), count in sorted(failed.items())]
     notes += [f"{model}: {skipped_note(table, count, model)}" for (model,), count in sorted(skipped.items())]
     if cost and cost > 0:
-        notes.append(f"The missing values make the interval {cost:.2g} wider.")
+        notes.append(f"The missing values make the interval {float(f'{cost:.2g}'):,g} wider.")
     return notes
 
 

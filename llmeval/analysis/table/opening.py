@@ -216,11 +216,12 @@ def open_table(
     metrics: Sequence[str] = (),
     *,
     views: bool = False,
+    apart: bool = False,
 ) -> Table:
     """Read and check `source`, keep what its rounds of labeling speak for, and code it.
 
     `metrics` are the columns that `Table.measuring` may be asked for. With `views`, the frame tells which
-    responses are equal.
+    responses are equal. For `apart`, see `read_scores`.
     """
     by, covariates, metrics = (
         [standard_name(it) for it in names] for names in (by, options.covariates, metrics)
@@ -241,7 +242,8 @@ def open_table(
             # This table was drawn from on one machine, so it fits on one.
             example, on_dask = gathered(frames), False
     else:
-        example = read_scores(source, bounds=options.bounds, keep=[*wanted, *["response_digest"] * views])
+        keep = [*wanted, *["response_digest"] * views]
+        example = read_scores(source, bounds=options.bounds, keep=keep, apart=apart)
         if example.empty:
             raise InputError("The table has no rows.")
         unit = find_unit(Parts([example]), example.columns.tolist())
