@@ -17,7 +17,7 @@ from llmeval.sampling.series import totals
 from llmeval.text import counted
 
 # The share of tables with values absent at random in which some are taken for missing.
-_LEVEL = 1e-3
+_LEVEL = 0.005
 # What a model may lack: whole items or their labels, and single samples or theirs.
 _KINDS = ("item", "label", "sample", "label")
 # A model that lacks more than this share of a kind was given fewer on purpose.

@@ -61,7 +61,7 @@ def find_unit(frames: Parts[pd.DataFrame], columns: Sequence[str], on_dask: bool
     for name, keys in zip(names, map(np.concatenate, by_name), strict=True):
         values, sizes = np.unique(keys[keys != _NO_KEY], return_counts=True)
         # One value for each model names a run or an account, not a user.
-        if len(values) < (_FEWEST_QUESTIONS if name == "prompt" else len(models) + 1):
+        if len(values) < (_FEWEST_QUESTIONS if name.startswith("prompt") else len(models) + 1):
             continue
         popular = np.zeros(len(sizes), bool)
         if name in QUESTION_COLUMNS:
