@@ -21,12 +21,12 @@ from llmeval.sampling.series import Rows, Series
 # People combine few criteria when they choose what to label, and each round finds one.
 _ROUNDS = 4
 # Twice the log-likelihood ratio that a cut must reach: for a score with two values, and for one with many.
-# Uniform labels reach them on about one score in fifty, and one in ten.
-_EVIDENCE = (5.3, 8.0)
+# Uniform labels reach them on about one score in twenty, and one in ten.
+_EVIDENCE = (4.0, 8.0)
 # Neighbouring cuts nearly coincide, so that any number of them behaves like this many separate tries.
 _MOST_TRIES = 25
-# The shares of tables with uniform labels that are called uneven, and that are refused.
-_UNEVEN_LEVEL, _REFUSAL_LEVEL = 0.045, 0.001
+# The shares of tables with uniform labels that are suspect or worse, called uneven, and refused.
+_SUSPECT_LEVEL, _UNEVEN_LEVEL, _REFUSAL_LEVEL = 0.1, 0.04, 0.001
 # The log-likelihood ratio for a uniform draw at which recorded chances are disbelieved.
 _STALE = -math.log(_REFUSAL_LEVEL / 10)
 # One label cannot give a stratum its rate.
@@ -62,6 +62,11 @@ class Chances:
     def uneven(self) -> bool:
         """Whether the labels depart from their recorded chances so clearly that every analysis must act."""
         return self.p_value < _UNEVEN_LEVEL
+
+    @property
+    def suspect(self) -> bool:
+        """Whether they fall just short of that, so that an interval must allow for both readings."""
+        return _UNEVEN_LEVEL <= self.p_value < _SUSPECT_LEVEL
 
     @property
     def beyond_doubt(self) -> bool:
@@ -208,7 +213,7 @@ def _best_strata(axis: Axis, observed: Floats, expected: Floats, per_label: floa
     """The likeliest account of the labels along this axis."""
     used = np.flatnonzero(expected > 0)
     cuts = max(len(used) - 1, 1)
-    bar = min(_EVIDENCE[0] + math.log(cuts), _EVIDENCE[1]) + 4 * math.log(axis.place)
+    bar = min(_EVIDENCE[0] + 2 * math.log(cuts), _EVIDENCE[1]) + 4 * math.log(axis.place)
     stratify, tries = partial(_stratify, observed, expected, per_label), min(cuts, _MOST_TRIES)
     if axis.column.kind == "category" and cuts > 1:
         # Any levels look different once they are sorted by their rate, so that order needs more evidence.

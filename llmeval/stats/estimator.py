@@ -52,8 +52,10 @@ def fit_series(series: Series, options: Options, drawn: Chances | None = None) -
     rows = replace(known, x=known.x[:, : len(series.predictors)], weight=weight / weight.sum())
     calibrator = Calibrator(rows, series.predictors, _raw_mean(series) if assisted else None, options)
     method = method if assisted else LABELED_ONLY
-    if_honest = _fit_if_honest(series, options)
-    return Fit(series, options, labeled, units, n_unlabeled, chances, drawn, calibrator, method, if_honest)
+    rival = _fit_if_honest(series, options)
+    if rival is None and drawn.suspect and not method_for(options.method).adaptive and not census:
+        rival = fit_series(series, options, replace(drawn, p_value=0.0))
+    return Fit(series, options, labeled, units, n_unlabeled, chances, drawn, calibrator, method, rival)
 
 
 def _fit_if_honest(series: Series, options: Options) -> "Fit | None":
@@ -70,7 +72,8 @@ class Fit:
 
     `labeled` indexes the core rows that have a label, and they fall in `units` independent units.
     `chances` are the core rows' relative chances of a label, or None if equal. A core row's influence is
-    its `residual` plus its `prediction`.
+    its `residual` plus its `prediction`. The interval also allows for a `rival` reading that the labels
+    cannot rule out: that scores which copy them are a perfect judge's, or that they were drawn unevenly.
     """
 
     series: Series
@@ -82,7 +85,7 @@ class Fit:
     drawn: Chances
     calibrator: Calibrator
     method: MethodSpec
-    if_honest: "Fit | None" = None
+    rival: "Fit | None" = None
 
     @cached_property
     def calibration(self) -> Calibration:
@@ -93,9 +96,9 @@ class Fit:
         return self._labeled_mean + self._scale * self._mean_f
 
     @property
-    def shift_if_honest(self) -> float:
-        """How far the estimate would move if scores that copy the labels were a perfect judge's."""
-        return self.if_honest.estimate - self.estimate if self.if_honest else 0.0
+    def rival_shift(self) -> float:
+        """How far the estimate would move under the rival reading."""
+        return self.rival.estimate - self.estimate if self.rival else 0.0
 
     @property
     def note(self) -> str:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from llmeval import InputError, compare, estimate
+from llmeval import InputError, compare, estimate, mean
 
 PAIR = ("old", "new")
 BOTH_TESTS = pytest.mark.parametrize("sequential", [False, True])
@@ -243,3 +243,18 @@ def test_a_gate_needs_to_know_the_candidate(cli, tmp_path):
     refused = cli("compare", tmp_path / "scores.csv", "--gate")
     assert refused.status == 2 and "--candidate" in refused.err
     assert cli("compare", tmp_path / "scores.csv", "--gate", "--candidate", "new").status == 4
+
+
+def test_labels_alone_allow_for_an_unevenness_that_falls_just_short_of_proof():
+    judge = 1.0 * (np.arange(4000) % 4 > 0)
+    rank = pd.Series(judge).groupby(judge).cumcount()
+    table = pd.DataFrame({"judge": judge, "label": judge - judge * (rank % 10 == 0)})
+    table = labeled(table, rank < np.where(judge, 209, 91)).sample(frac=1, random_state=0)
+    both = pd.concat([table.assign(model=model) for model in PAIR], ignore_index=True)
+    found, plain = estimate(both, method="labeled-only").iloc[0], mean(table["label"].dropna())
+    assert (found["estimate"], found["low"], found["note"]) == (
+        pytest.approx(plain.estimate),
+        pytest.approx(plain.low),
+        "",
+    )
+    assert found["high"] > plain.high + 0.04
