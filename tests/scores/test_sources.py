@@ -189,7 +189,7 @@ def test_an_error_without_a_score_is_a_failed_request():
     table = read_scores(
         pd.DataFrame({"label": [1, None, 0], "status": ["ok", "APITimeoutError", "Error: 500"]})
     )
-    assert table["status"].tolist() == ["ok", "failed", "error"]
+    assert table["status"].tolist() == ["ok", "failed", "error: 500"]
 
 
 def run(labels, first=0, model="m"):
