@@ -16,6 +16,9 @@ from llmeval.errors import InputError
 # Up to this skewness the score interval covers unaided. A small sample must also lie this many standard
 # errors above a normal one.
 _MILD_SKEW, _SKEW_ERRORS = 1.0, 3.5
+# It also covers unaided while the values above the median exceed it, on average, by less than this many times
+# their median excess. That ratio is 1.44 for an exponential tail, and 2 for a lognormal one with sigma 1.
+_LONG_TAIL = 1.8
 # Labels with no more values than this are ratings, which have no tail; or than the second, if most repeat.
 _SCALE_POINTS, _FINE_SCALE_POINTS = 11, 21
 # A value counts as possible if one in this many samples holds it, to the power of the tail's index: the
@@ -73,7 +76,7 @@ def _upper_tail(values: Floats) -> _Tail | None:
     middle = float(np.median(values))
     excess = np.sort(values[values > middle] - middle)[::-1]
     count = min(math.isqrt(len(values)), len(excess) - 1)
-    if count < _TOP - 1:
+    if count < _TOP - 1 or excess.mean() < _LONG_TAIL * np.median(excess):
         return None
     index = float(np.log(excess[:count] / excess[count]).mean())
     top_spread = excess[0] / excess[_TOP - 1]

@@ -122,6 +122,11 @@ def test_the_command_reads_parquet_on_a_cluster(client, cli, tmp_path):
     }
 
 
+def test_rank_reads_parquet_on_a_cluster(client, cli, tmp_path):
+    traffic(300).drop(columns="task").to_parquet(path := tmp_path / "scores.parquet", index=False)
+    assert cli("rank", path, "--scheduler", client.scheduler.address).out == cli("rank", path).out != ""
+
+
 def test_a_killed_worker_does_not_change_the_result(client, monkeypatch):
     table, collect, calls = traffic().reset_index(drop=True), cluster_module._DaskParts.collect, []
 
