@@ -149,7 +149,10 @@ def compare_pair(pair: Pair) -> Comparison:
         pair.hypothesis.require_margin_within(*pair.options.bounds)
     if recorded := stopped_comparison(pair.relevant, pair.hypothesis):
         return recorded
-    return compare_with_ties(pair, _with_missing_at_their_worst)
+    result = compare_with_ties(pair, _with_missing_at_their_worst)
+    # After an early stop, the interval is at a share of alpha, and the p-value must agree with it.
+    share = pair.options.alpha / pair.hypothesis.alpha
+    return replace(result, p_value=min(result.p_value / share, 1.0)) if pair.relevant.stopped else result
 
 
 def _with_missing_at_their_worst(pair: Pair, share: float) -> Comparison:

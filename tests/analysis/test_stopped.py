@@ -49,6 +49,8 @@ def test_a_column_that_every_row_has_is_measured_on_all_of_them():
 def test_labels_that_are_corrected_or_lost_change_the_answer():
     _, table = labeled_in_part(Goal(until="verdict"), results([0.5, 0.7]))
     assert llmeval.compare(table).verdict == "better"
+    weighted = llmeval.compare(table, macro=True)
+    assert (weighted.p_value <= 0.05) == (weighted.verdict == "better")
     wins = table.index[(table["model"] == "new") & (table["label"] == 1)][:10]
     for label in (0, np.nan):
         assert (

@@ -259,14 +259,20 @@ def open_table(
 
     def with_label(name: str, options: AnalysisOptions) -> Table:
         frame = example if name == "label" else example.assign(label=metric_values(example, name))
+        stopped = None
         if is_stopped(frame):
             frame, options, stopped, notes = as_sampled(frame, options, name)
+        if stopped:
             table = coded_table(Parts([frame]), frame, options, by, metrics)
             return replace(table, left_out=notes, stopped=stopped, reopen=with_label, **names)
         frame, left_out = as_drawn(frame)
         table = coded_table(Parts([frame]), frame, options, by, metrics)
         table = _accounted(replace(table, left_out=[*left_out, *table.left_out]))
-        again = with_label if table.left_out or has_rounds(frame) or "opponent" in frame else None
+        again = (
+            with_label
+            if table.left_out or is_stopped(example) or has_rounds(frame) or "opponent" in frame
+            else None
+        )
         return replace(table, reopen=again, **names)
 
     return with_label("label", options)
