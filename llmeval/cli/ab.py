@@ -168,4 +168,4 @@ def serve(experiment: Experiment, serving: Serving) -> None:
     from llmeval.web.server import listening, serve_experiment
 
     with listening(serving.host, serving.port, serving.allowed_hosts or ()) as listener:
-        serve_experiment(experiment.expanduser(), None, serving.twice, listener, with_api=True)
+        serve_experiment(experiment.expanduser(), None, serving, listener, with_api=True)

@@ -74,10 +74,10 @@ def command(source: options.TableSource, asking: Asking, serving: Serving) -> No
     with listening(serving.host, serving.port, serving.allowed_hosts or ()) as listener:
         if not _is_experiment(paths[0]):
             labels = reading.pop("labels")
-            return serve_table(paths, Layout.from_options(**reading), given, labels, serving.twice, listener)
+            return serve_table(paths, Layout.from_options(**reading), given, labels, serving, listener)
         if len(paths) > 1 or given.keys() - {"budget"} or any(reading.values()):
             raise InputError(
                 "An experiment's models, scale and goal were fixed when it was made. Give its file alone, "
-                "with no options but --budget, --twice and the server's."
+                "with no options but --budget, --ask, --twice and the server's."
             )
-        return serve_experiment(paths[0], asking.budget, serving.twice, listener, with_api=False)
+        return serve_experiment(paths[0], asking.budget, serving, listener, with_api=False)

@@ -12,6 +12,9 @@ def _server(help: str, *names: str, **more: Any) -> Any:
 
 @dataclass(frozen=True)
 class Serving:
+    ask: Annotated[
+        str | None, Option(metavar="QUESTION", help='What raters are asked, such as "Is it polite?".')
+    ] = None
     twice: Annotated[
         float, Option(min=0, max=1, metavar="SHARE", help="The share of items that two people rate.")
     ] = 0.0

@@ -21,7 +21,7 @@ from llmeval import __version__
 from llmeval.errors import InputError
 from llmeval.text import decimal_style, printable
 from llmeval.web.access import BODY_LIMIT, Access, Guard, Role
-from llmeval.web.choices import choices_for
+from llmeval.web.choices import Wording, choices_for
 from llmeval.web.desk import Desk, Offer
 from llmeval.web.rendering import turns_of
 
@@ -89,12 +89,12 @@ class _Answer(_Undoing):
 
 @dataclass(frozen=True)
 class Site:
-    """`results` are what the owner sees. `on_end` is called after an answer that ends the work."""
+    """`results` are what the owner sees."""
 
     name: str
     desk: Desk
     results: Callable[[], Sequence[object]]
-    on_end: Callable[[], None] = lambda: None
+    wording: Wording
 
 
 class _Throttled:
@@ -111,13 +111,16 @@ class _Throttled:
             return self._page
 
 
-def _pages(site: Site, access: Access) -> APIRouter:
+def _pages(site: Site, access: Access, on_end: Callable[[], None]) -> APIRouter:
     pages, desk = APIRouter(include_in_schema=False), site.desk
     view = _PAGES.get_template("view.html.jinja")
 
     def shown(offer: Offer) -> dict[str, Any]:
-        html = view.render(offer=offer, criteria=desk.work.criteria)
+        html = view.render(offer=offer, criteria=desk.work.criteria, wording=site.wording)
         return {"view": offer.view, "last": offer.last, "html": html, **vars(offer.progress)}
+
+    # The first view would otherwise wait for the libraries to load their tables.
+    turns_of("$x$\n```python\nx\n```")
 
     @pages.get("/", **for_roles("rater"))
     async def labeling_page(request: Request) -> HTMLResponse:
@@ -132,7 +135,7 @@ def _pages(site: Site, access: Access) -> APIRouter:
     def rate(answer: _Answer) -> dict[str, Any]:
         offer = desk.rate(answer.rater, answer.view, answer.values, answer.comment.strip())
         if offer.progress.ending and offer.view is None:
-            threading.Thread(target=site.on_end, daemon=True).start()
+            threading.Thread(target=on_end, daemon=True).start()
         return shown(offer)
 
     @pages.post("/page/undo", **for_roles("rater"))
@@ -183,7 +186,8 @@ async def _invalid(_: Request, error: Exception) -> JSONResponse:
     return JSONResponse({"detail": printable(f"{where[0].upper()}{where[1:]}: {first['msg']}.")}, 422)
 
 
-def application(site: Site, access: Access, api: APIRouter | None = None) -> Guard:
+def application(site: Site, access: Access, on_end: Callable[[], None], api: APIRouter | None) -> Guard:
+    """`on_end` is called after an answer that ends the work."""
     app = FastAPI(
         title="llmeval experiment",
         version=__version__,
@@ -197,6 +201,6 @@ def application(site: Site, access: Access, api: APIRouter | None = None) -> Gua
     )
     if api:
         app.include_router(api)
-    app.include_router(_pages(site, access))
+    app.include_router(_pages(site, access, on_end))
     app.mount("/static", StaticFiles(directory=_FOLDER / "static"))
     return Guard(app, access)

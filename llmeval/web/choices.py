@@ -1,8 +1,28 @@
-"""The buttons and keys that answer a criterion."""
+"""The question that a rater is asked, and the buttons and keys that answer it."""
 
 from typing import NamedTuple
 
 from llmeval.labeling.criteria import Criterion
+
+
+class Wording(NamedTuple):
+    """`asked` is the owner's own question about the label."""
+
+    asked: str | None = None
+    higher_is_better: bool = True
+
+    def question(self, label: Criterion, battle: bool) -> str:
+        """
+        >>> Wording(higher_is_better=False).question(Criterion("label"), battle=False)
+        'Is it bad?'
+        """
+        if self.asked or label.name != "label":
+            return self.asked or label.name.replace("_", " ")
+        if battle:
+            return "Which is better?"
+        if (label.low, label.high) == (0, 1):
+            return "Is it good?" if self.higher_is_better else "Is it bad?"
+        return f"Rating ({label.high if self.higher_is_better else label.low:g} is best)"
 
 
 class Choice(NamedTuple):

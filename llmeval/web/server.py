@@ -3,13 +3,12 @@
 import gc
 import ipaddress
 import os
-import shlex
 import socket
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 from urllib.parse import quote
 
 import uvicorn
@@ -26,12 +25,23 @@ from llmeval.text import counted, printable
 from llmeval.web.access import TOKEN_VARIABLE, Access
 from llmeval.web.api import api_of
 from llmeval.web.app import Site, application
+from llmeval.web.choices import Wording
 from llmeval.web.desk import Desk
 from llmeval.web.requests import RequestWork
 from llmeval.web.sessions import open_session, results_of
 
 # Requests that are under way get this long to finish when the server is stopped.
 _GRACE_SECONDS = 5
+
+
+class Team(Protocol):
+    """What the raters are asked, and the share of items that two of them rate."""
+
+    @property
+    def ask(self) -> str | None: ...
+
+    @property
+    def twice(self) -> float: ...
 
 
 @dataclass(frozen=True)
@@ -68,6 +78,8 @@ def listening(host: str, port: int, allowed_hosts: Collection[str]) -> Iterator[
 @contextmanager
 def _only_server(source: Path, beside: Path) -> Iterator[None]:
     """Two servers would hand out the same views. The system frees the lock when its process dies."""
+    if not source.exists():
+        raise InputError(f"There is no table, run or experiment at {source}.")
     lock = FileLock(beside.with_name(f".{beside.name}.server.lock"))
     try:
         lock.acquire(blocking=False)
@@ -84,28 +96,27 @@ def serve_table(
     layout: Layout,
     options: Mapping[str, Any],
     labels: Path | None,
-    twice: float,
+    team: Team,
     listener: Listener,
 ) -> None:
     store = RatingStore(paths[0])
-    if not paths[0].exists():
-        raise InputError(f"There is no table, run or experiment at {paths[0]}.")
     with _only_server(paths[0], store.path):
         session = open_session(paths, layout, options, labels)
-        desk = Desk(session, twice)
+        desk, settings = Desk(session, team.twice), session.settings
 
         def results() -> list[object]:
             with desk.lock:
                 table, ending = session.labeled(), session.progress().ending
-            if session.settings.goal is None and ending is None:
+            if settings.goal is None and ending is None:
                 return ["The result is shown at the end. Stopping because it looks good would bias it."]
             try:
-                return results_of(session.settings, table)
+                return results_of(settings, table)
             except InputError as error:
                 return [str(error) if ending else "There are too few labels for a result yet."]
 
-        saved = f"Ratings are saved in {shlex.quote(str(store.path))}, and every command reads them."
-        _serve(", ".join(it.name for it in paths), desk, results, listener, [_aim(session), saved])
+        wording = Wording(team.ask, settings.options.get("higher_is_better", True))
+        site = Site(", ".join(it.name for it in paths), desk, results, wording)
+        _serve(site, listener, [_aim(session), f"Ratings go to {store.path}, which every command reads."])
 
 
 def _aim(session: Session) -> str:
@@ -120,56 +131,31 @@ def _aim(session: Session) -> str:
     return f"Labeling until {aims[settings.goal.until]}, or {most} at most."
 
 
-def serve_experiment(
-    path: Path, budget: int | None, twice: float, listener: Listener, with_api: bool
-) -> None:
+def serve_experiment(path: Path, budget: int | None, team: Team, listener: Listener, with_api: bool) -> None:
     work = RequestWork(Ledger(ExperimentStore.open(path)), budget)
     with work.ledger.store.writing():
         pass  # A read-only experiment is refused now, and not at the first rating.
-    api = [
-        f"Ingest token: {listener.access.token_of('ingest')}",
-        f"OpenAPI:      {listener.link('/openapi.json', listener.access.token_of('ingest'))}",
-    ]
-    with _only_server(path, path.resolve()):
-        _serve(
-            path.name,
-            Desk(work, twice),
-            work.statuses,
-            listener,
-            api * with_api,
-            api_of(work) if with_api else None,
-        )
-    work.ledger.store.close()
+    wording = Wording(team.ask, work.ledger.design.higher_is_better)
+    site, ingest = (
+        Site(path.name, Desk(work, team.twice), work.statuses, wording),
+        listener.access.token_of("ingest"),
+    )
+    lines = [f"OpenAPI:      {listener.link('/openapi.json', ingest)}", f"Ingest token: {ingest}"]
+    with _only_server(path, path.resolve()), closing(work.test):
+        _serve(site, listener, lines * with_api, api_of(work) if with_api else None)
 
 
-def _serve(
-    name: str,
-    desk: Desk,
-    results: Callable[[], Sequence[object]],
-    listener: Listener,
-    lines: Sequence[str],
-    api: APIRouter | None = None,
-) -> None:
+def _serve(site: Site, listener: Listener, lines: Sequence[str], api: APIRouter | None = None) -> None:
     access, printed = listener.access, [""]
 
     def announce() -> None:
-        if (text := "\n\n".join(map(printable, results()))) != printed[0]:
+        if (text := "\n\n".join(map(printable, site.results()))) != printed[0]:
             printed[0] = text
             print(f"\nThe labeling is done. Press Ctrl-C to stop the server.\n{text}", flush=True)
 
-    app = application(Site(name, desk, results, announce), access, api)
-    heading = [
-        listener.link("/", access.token),
-        f"Status:       {listener.link('/status', access.token)}",
-        f"For raters:   {listener.link('/', access.token_of('rater'))}",
-    ]
-    caution = ["This is plain HTTP. Beyond a network that you trust, put TLS in front."] * access.remote
-    print(printable("\n".join([*heading, *lines, *caution])), flush=True)
-    if desk.work.progress().ending:
-        announce()
     # No access log: it would hold the tokens.
     config = uvicorn.Config(
-        app,
+        application(site, access, announce, api),
         log_level="error",
         access_log=False,
         lifespan="off",
@@ -178,6 +164,19 @@ def _serve(
         server_header=False,
         timeout_graceful_shutdown=_GRACE_SECONDS,
     )
+    lines = [
+        listener.link("/", access.token),
+        f"Status:       {listener.link('/status', access.token)}",
+        f"For raters:   {listener.link('/', access.token_of('rater'))}",
+        *lines,
+    ]
+    if not os.environ.get(TOKEN_VARIABLE):
+        lines.append(f"To keep these addresses over a restart, set {TOKEN_VARIABLE} and give --port.")
+    if access.remote:
+        lines.append("This is plain HTTP. Beyond a network that you trust, put TLS in front.")
+    print(printable("\n".join(lines)), flush=True)
+    if site.desk.work.progress().ending:
+        announce()
     gc.freeze()  # A sweep of the libraries' objects would hold up a rater for a tenth of a second.
     with suppress(KeyboardInterrupt):
         uvicorn.Server(config).run([listener.socket])

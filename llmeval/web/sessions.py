@@ -15,7 +15,7 @@ from llmeval.analysis.rank import rank
 from llmeval.analysis.table.coded import item_codes, unit_codes
 from llmeval.analysis.table.units import find_unit
 from llmeval.arrays import Bools, Bounds, Ints
-from llmeval.betting.pool.goal import Goal, Until
+from llmeval.betting.pool.goal import Goal
 from llmeval.errors import InputError
 from llmeval.labeling.criteria import Criterion
 from llmeval.labeling.join import label_name, with_labels
@@ -31,7 +31,7 @@ from llmeval.scores.formats.files import table_path
 from llmeval.scores.load import load_tables
 from llmeval.scores.schema import KNOWN, KNOWN_LABEL, folded, is_judge_name
 from llmeval.scores.stopped import is_stopped
-from llmeval.stats.options import Alternative
+from llmeval.stats.options import Alternative, Until
 from llmeval.text import counted, listing
 
 notes = logging.getLogger("llmeval")
@@ -167,6 +167,8 @@ def _require_scales(table: pd.DataFrame, settings: Settings) -> None:
             raise InputError(
                 f"A battle is won, lost or tied, so {it.name} can have no other scale. Remove it."
             )
+        if "opponent_response" in table and not settings.options.get("higher_is_better", True):
+            raise InputError("In a battle, the better response gets the 1. Remove --lower-is-better.")
         values = np.r_[numbers_in(table, column), numbers_in(table, f"known_{column}")]
         if (outside := values[(values < it.low) | (values > it.high)]).size:
             raise InputError(
@@ -223,7 +225,7 @@ def results_of(settings: Settings, table: pd.DataFrame) -> list[object]:
     common: dict[str, Any] = {"alpha": asked.alpha, "bounds": tuple(asked.bounds)}
     if until != "best" and len(models) == 2 and None not in models:
         sides: dict[str, Any] = {"alternative": asked.alternative, "higher_is_better": asked.higher_is_better}
-        return [compare(table, *models, margin=asked.margin, **sides, **common)]
+        return [compare(table, models[0], models[1], margin=asked.margin, **sides, **common)]
     if len(settings.models) == 1 and (until or "opponent_response" not in table):
         return [estimate(table, alternative=asked.alternative, **common)]
     return [rank(table, higher_is_better=asked.higher_is_better, **common)]

@@ -4,8 +4,9 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -114,7 +115,7 @@ class Session(ABC):
         return {swap.get(str(name), str(name)): text for name, text in texts.items()}
 
     def save(self, view: int, rater: str, values: Sequence[float] | None, comment: str) -> None:
-        given = zip(self._names, values or [None] * len(self._names), strict=True)
+        given = zip_longest(self._names, values or ())
         ratings = [Rating(view, name, rater, value, comment, self.settings.show) for name, value in given]
         earlier = self._given_by(rater, view)
         if list(earlier.values()) != ratings:
@@ -184,7 +185,7 @@ class Session(ABC):
         latest = np.abs(number).max() + 1
         number = np.where(number > 0, number, np.where(passed_over, -latest, latest * drawn))
         after = before + (1 - before) * chance
-        record = dict(zip(ROUND_COLUMNS, (number, before, after, 0.0), strict=True))
+        record: dict[str, Any] = dict(zip(ROUND_COLUMNS, (number, before, after, 0.0), strict=True))
         return self._with_values(drawn).assign(**record, label_prob=after)
 
 

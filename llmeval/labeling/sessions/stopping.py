@@ -28,8 +28,8 @@ class StoppingSession(Session):
         self._goal, self._entries = goal, list(record.draws)
         self._model = pd.Index(self.settings.models).get_indexer(pd.Index(table["model"]))
         ids = table.filter(["task", "item"])
-        self._item = (
-            ids.groupby(list(ids), dropna=False, sort=False).ngroup().to_numpy()
+        self._item: Ints = (
+            ids.groupby(list(ids), dropna=False, sort=False).ngroup().to_numpy(np.int64)
             if "item" in ids
             else np.arange(len(table))
         )

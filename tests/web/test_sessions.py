@@ -1,0 +1,233 @@
+"""The page's work on a table, without a server: what is asked, and what the other commands then say."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import llmeval
+from llmeval.labeling.ratings import RatingStore
+from llmeval.scores.columns import Layout
+from llmeval.web.desk import LEASE_SECONDS, Desk
+from llmeval.web.sessions import open_session, results_of
+from tests.web.serving import responses
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(table, name="scores.csv"):
+        table.to_csv(tmp_path / name, index=False)
+        return tmp_path / name
+
+    return save
+
+
+def desk_for(*paths, twice=0.0, label_column=None, **options):
+    return Desk(open_session(paths, Layout.from_options(label_column=label_column), options), twice)
+
+
+def truth(offer):
+    return [float(offer.texts["response"].startswith("right"))]
+
+
+def work(desk, rater="one", most=10_000, answer=truth):
+    """The offers that the rater answered."""
+    offer, seen = desk.offer(rater), []
+    while offer.view and len(seen) < most:
+        seen.append(offer)
+        offer = desk.rate(rater, offer.view, answer(offer))
+    return seen
+
+
+def figures(result):
+    return result.estimate, result.low, result.high
+
+
+def test_it_stops_at_the_verdict_which_every_command_then_gives(saved, cli, tmp_path):
+    path = saved(responses(2000, (0.3, 0.9)))
+    before, desk = path.read_bytes(), desk_for(path, budget=200)
+    seen, answer = work(desk), desk.work.pool.answer
+    assert (answer.ending, answer.verdict) == ("reached", "better")
+    assert len({it.view for it in seen}) == len(seen) < 200
+    assert path.read_bytes() == before
+
+    (shown,) = results_of(desk.work.settings, desk.work.labeled())
+    assert figures(shown) == pytest.approx(figures(answer.difference()))
+    later = cli("compare", path, "--json").json()
+    assert (later["verdict"], later["low"], later["high"]) == ("better", shown.low, shown.high)
+    means = llmeval.estimate(path).set_index("model")
+    assert means.loc["old", "low"] < 0.3 < means.loc["old", "high"] < 1
+    assert shown.decision in llmeval.write_report(path, tmp_path / "report.md").path.read_text()
+
+
+def test_a_restart_asks_nothing_twice_and_keeps_its_options(saved):
+    table = responses(500, (0.5, 0.5))
+    path = saved(table)
+    first = work(desk_for(path, budget=20), most=15)
+    saved(table.sample(frac=1, random_state=1).sort_values("model", ascending=False))
+    desk = desk_for(path)
+    assert not {it.view for it in first} & {it.view for it in work(desk)}
+    assert len(RatingStore(path).history()) == 40
+    assert desk.work.progress().ending == "budget"
+
+    more = desk_for(path, budget=25)
+    assert len(work(more)) == 10
+    assert more.work.settings.goal.budget == 20  # Bets that were chosen after a look would be a second test.
+    assert llmeval.compare(path, "old", "new").n_labeled == 25
+
+
+def test_it_stops_at_a_width(saved):
+    path = saved(responses(3000, (0.7,)))
+    seen = work(desk_for(path, width=0.3))
+    (found,) = llmeval.estimate(path).itertuples()
+    assert found.high - found.low <= 0.3
+    assert found.low < 0.7 < found.high
+    assert found.n_labeled == len(seen) < 100
+
+
+def test_it_finds_the_best_of_three(saved):
+    path = saved(responses(400, (0.1, 0.95, 0.2)))
+    assert len(work(desk_for(path, until="best"))) < 200
+    assert llmeval.rank(path).models["model"].iloc[0] == "new"
+
+
+def test_equal_views_are_never_asked_for_and_still_count(saved):
+    table = responses(300, (0.5, 0.5))
+    table.loc[300:, "response"] = table["response"][:300].to_numpy()
+    table.loc[:7, "response"], table.loc[300:307, "response"] = "wrong", "right"
+    path = saved(table)
+    assert len(work(desk_for(path))) == 16
+    found = llmeval.compare(path)
+    assert found.estimate == pytest.approx(8 / 300)
+    assert found.high < 0.1
+
+
+def test_a_rater_gets_whole_items_and_a_share_is_rated_twice(saved):
+    path = saved(responses(100))
+    desk = desk_for(path, twice=0.25, until="budget", budget=20)
+    offers, asked = {name: desk.offer(name) for name in "ab"}, []
+    while any(it.view for it in offers.values()):
+        for name in offers:
+            if (offer := desk.offer(name)).view:
+                asked.append((name, offer.texts["question"]))
+                desk.rate(name, offer.view, truth(offer))
+        offers = {name: desk.offer(name) for name in offers}
+    counts = pd.Series(asked).value_counts()
+    assert set(counts) == {2}
+    assert len(counts) == 25
+    assert llmeval.agreement(path).alpha == 1
+    assert llmeval.read_scores(path)["label"].count() == 40
+
+
+def test_a_skip_counts_at_its_worst_until_another_rater_answers(saved):
+    path = saved(responses(200))
+    desk = desk_for(path, budget=10)
+    skipped = desk.offer("one")
+    desk.rate("one", skipped.view, None, "cannot tell")
+    assert skipped.view not in [it.view for it in work(desk)]
+    assert llmeval.compare(path).n_missing == 1
+    assert [it.view for it in work(desk, "two")] == [skipped.view]
+    assert llmeval.compare(path).n_missing == 0
+    assert "cannot tell" in RatingStore(path).history()["comment"].tolist()
+
+
+def test_skipped_failures_do_not_raise_a_plain_sample(saved):
+    path = saved(responses(400, (0.5,)))
+    work(desk_for(path, budget=60), answer=lambda offer: [1.0] if truth(offer)[0] else None)
+    assert llmeval.estimate(path)["low"].item() < 0.5
+
+
+def test_an_abandoned_view_returns_and_later_ones_wait_for_it(saved):
+    path, now = saved(responses(100, (0.5,))), [0.0]
+    desk = Desk(open_session([path], Layout({}), {}), clock=lambda: now[0])
+    work(desk, "one", most=3)
+    held = desk.offer("one")
+    assert held.view not in [it.view for it in work(desk, "two", most=5)]
+    assert llmeval.read_scores(path)["label"].count() == 3
+    now[0] += LEASE_SECONDS
+    assert held.view in [it.view for it in work(desk, "two", most=2)]
+    assert llmeval.read_scores(path)["label"].count() == 10
+
+
+def test_undo_and_repeats_leave_what_one_right_answer_would(saved):
+    table = responses(200)
+    plain, path = saved(table, "plain.csv"), saved(table)
+    work(desk_for(plain, budget=4))
+    desk = desk_for(path, budget=4)
+    while (offer := desk.offer("one")).view:
+        desk.rate("one", offer.view, [1 - truth(offer)[0]])
+        assert desk.undo("one", offer.view).view == offer.view
+        desk.undo("one", offer.view)
+        desk.rate("one", offer.view, truth(offer))
+        desk.rate("one", offer.view, truth(offer))
+    assert len(RatingStore(path).history()) == 8
+    labeled = llmeval.read_scores(path).dropna(subset="label")
+    assert labeled["label"].tolist() == labeled["response"].str.startswith("right").tolist()
+    assert figures(llmeval.compare(path)) == pytest.approx(figures(desk.work.pool.answer.difference()))
+
+
+def test_battles_come_in_either_order_and_count_for_the_right_side(saved):
+    texts = {"response": [f"right {it}" for it in range(40)], "opponent_response": "wrong"}
+    path = saved(pd.DataFrame({"item": range(40), "model": "new", "opponent": "old", **texts}))
+    first_won = [truth(it)[0] for it in work(desk_for(path))]
+    assert 8 < sum(first_won) < 32
+    assert llmeval.read_scores(path)["label"].tolist() == [1] * 40
+
+
+def test_a_new_column_and_further_criteria_on_a_graded_table(saved):
+    path = saved(responses(60, (0.5,)).assign(label=1))
+    with pytest.raises(llmeval.InputError, match="--label-column helpful"):
+        desk_for(path)
+    desk = desk_for(path, label_column="helpful", bounds=(1, 5), criteria=["safe:0-1"], budget=12)
+    with pytest.raises(llmeval.InputError, match="safe is a number from 0 to 1, not 2"):
+        desk.rate("one", desk.offer("one").view, [4, 2])
+    work(desk, answer=lambda _: [4, 0])
+    table = llmeval.read_scores(path, label_column="helpful")
+    assert table[["label", "safe"]].dropna().to_numpy().tolist() == [[4, 0]] * 12
+    assert llmeval.read_scores(path)["label"].tolist() == [1] * 60
+
+
+def test_it_serves_the_rows_that_select_drew(saved, cli, tmp_path):
+    path = saved(responses(300).assign(label=np.nan))
+    assert cli("select", path, "--n", 15, "--out", tmp_path / "sheet.csv").status == 0
+    seen = work(desk_for(path))
+    assert {it.texts["response"] for it in seen} == set(pd.read_csv(tmp_path / "sheet.csv")["response"])
+    assert llmeval.compare(path).n_labeled == 15
+
+
+def test_fixing_what_was_labeled_does_not_meet_the_same_draws(saved, caplog):
+    table = responses(600, (0.5, 0.5))
+    path = saved(table)
+    seen = work(desk_for(path, budget=30))
+    fixed = table["prompt"].isin([it.texts["question"] for it in seen]) & (table["model"] == "new")
+    saved(table.assign(response=table["response"].mask(fixed, "right now")))
+    assert llmeval.read_scores(path)["label"].count() == 0
+    assert "drew from other rows or responses" in caplog.text
+    again = work(desk_for(path, budget=30))
+    assert not {it.view for it in seen} & {it.view for it in again}
+    assert sum(it.texts["response"] == "right now" for it in again) < 8
+    assert llmeval.compare(path).verdict == "inconclusive"
+
+
+def test_users_are_drawn_whole_and_failed_requests_are_not_shown(saved):
+    table = responses(300).assign(user_id=lambda it: it["item"] // 3)
+    table["status"] = np.where((table["model"] == "new") & (table["item"] % 3 == 0), "failed", "ok")
+    path = saved(table)
+    assert len(work(desk_for(path, budget=4))) == 4 * 5
+    assert llmeval.compare(path).n_missing == 4
+
+
+@pytest.mark.parametrize(
+    ("change", "arguments", "message"),
+    [
+        (lambda it: it.drop(columns="response"), [], "--response-column"),
+        (lambda it: it[1:], ["--until", "verdict"], "no row for 1 item"),
+        (lambda it: it.assign(label=[3] + [None] * 19), [], "--bounds 1 5"),
+        (lambda it: it, ["--criterion", "tone:high"], "fluency:1-5"),
+        (lambda it: it, ["--criterion", "model"], "another use"),
+        (lambda it: it, ["--baseline", "older"], "no model 'older'"),
+    ],
+)
+def test_what_cannot_be_labeled_is_refused(saved, cli, change, arguments, message):
+    finished = cli("label", saved(change(responses(10))), *arguments)
+    assert (finished.status, finished.out) == (2, "")
+    assert message in finished.err
