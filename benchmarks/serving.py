@@ -128,9 +128,8 @@ def ingest(folder, seconds=8):
         }
         print(f"{clients} clients, {size:,} rows a post: {count * size / seconds:,.0f} rows a second")
         print(f"  A rating meanwhile: {spread(waits)}; {n_ratings} on disk")
-        print(
-            f"  Of {len(sent):,} acknowledged rows: {len(sent - set(stored))} lost, {stored.duplicated().sum()} doubled"
-        )
+        lost, doubled = len(sent - set(stored)), stored.duplicated().sum()
+        print(f"  Of {len(sent):,} acknowledged rows: {lost} lost, {doubled} doubled")
 
 
 def loop_once(path, gap, seed, items=12_500):
@@ -156,7 +155,8 @@ def loop(folder, runs=100):
         wins, items, agree = np.array(found).T
         print(
             f"Gap {gap}: better in {wins.mean():.3f} ± {monte_carlo_error(wins.mean(), runs):.3f}, after "
-            f"{items.mean():.0f} ± {items.std() / runs**0.5:.0f} items; compare agrees in {agree.sum()} of {runs}",
+            f"{items.mean():.0f} ± {items.std() / runs**0.5:.0f} items; "
+            f"compare agrees in {agree.sum()} of {runs}",
             flush=True,
         )
 
