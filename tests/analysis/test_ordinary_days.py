@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from llmeval import InputError, compare, estimate, mean
+from llmeval import InputError, compare, estimate, plan, mean
 
 PAIR = ("old", "new")
 BOTH_TESTS = pytest.mark.parametrize("sequential", [False, True])
@@ -87,6 +87,13 @@ def test_failures_that_count_as_wrong_take_their_exact_share():
     assert found["estimate"].tolist() == pytest.approx(expected.tolist())
     unknown = estimate(table, by="task")
     assert (unknown["low"] == found["low"]).all() and (unknown["high"] > found["high"] + 0.05).all()
+
+
+def test_a_plan_says_that_labels_cannot_make_up_for_failures():
+    table = equal_models()
+    fails = hard_for_new(table)
+    assert f"retry the {fails.sum()} failed requests" in str(plan(failing(table, fails), gap=0.05))
+    assert "retry" not in str(plan(failing(table, fails), width=0.1, model="old"))
 
 
 def test_failures_cannot_make_a_loss_either():

@@ -6,12 +6,13 @@ from dataclasses import replace
 from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.plan.basis import Basis, assumed, of_difference, of_models, positive
 from llmeval.analysis.plan.result import Mix, Plan
-from llmeval.analysis.table.opening import ScoreTable, open_table
+from llmeval.analysis.table.opening import ScoreTable, Table, open_table
 from llmeval.analysis.table.pair import Pair
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
 from llmeval.stats.options import Alternative, Options, Population
 from llmeval.stats.planning.sizing import MOST_LABELS, Sizer
+from llmeval.text import counted
 
 # The normal quantile at 0.9, for the 80% range of the need.
 _Z_OF_RANGE = 1.2816
@@ -120,6 +121,7 @@ def plan(
     else:
         opened = open_table(table, options, views=True)
         bases = [of_difference(Pair.of(opened))] if compares else of_models(opened, model)
+        bases = [replace(it, notes=(*_missing_notes(opened, it), *it.notes)) for it in bases]
         _check_scale(width, gap, opened.options.bounds, compares)
     if accuracy is not None or disagreement is not None:
         _check_scale(width, gap, (0, 1), bases[0].unit == "item")
@@ -130,6 +132,17 @@ def plan(
         return hardest
     note = f"Of the {len(plans)} models, {hardest.models[0]} needs most. Each needs labels of its own."
     return replace(hardest, notes=(note, *hardest.notes))
+
+
+def _missing_notes(table: Table, basis: Basis) -> list[str]:
+    """Labels cannot narrow the part of an interval that allows for missing values."""
+    own = table.having("model", basis.models)
+    skipped = own.count("model", where=lambda part: part.skipped).total()
+    failed = own.count("model", where=lambda part: part.failed).total()
+    first = [f"fill in the {counted(skipped, 'skipped label')}"] * bool(skipped)
+    first += [f"repeat the run to retry the {counted(failed, 'failed request')}"] * bool(failed)
+    note = f"This holds only once you {' and '.join(first)}. Until then the interval is wider than planned."
+    return [note] * bool(first)
 
 
 def _check_goal(width: float | None, gap: float | None, power: float, options: Options) -> None:
