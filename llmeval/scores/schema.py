@@ -23,7 +23,9 @@ USER_COLUMNS = (
     *("session", "session_id", "sessionid", "conversation_id", "thread_id", "chat_id", "dialogue_id"),
 )
 QUESTION_COLUMNS = ("question_hash", "question", "question_digest", "prompt", "prompt_digest")
-UNIT_COLUMNS = (*USER_COLUMNS, *QUESTION_COLUMNS)
+QUESTION_IDS = ("question_id", "prompt_id", "query_id", "problem_id")
+UNIT_IDS = (*USER_COLUMNS, *QUESTION_IDS)
+UNIT_COLUMNS = (*UNIT_IDS, *QUESTION_COLUMNS)
 ANALYSED = frozenset(
     (*IDS, *DIGESTS, *ROUND_COLUMNS, "sample", "label", "label_prob", "weight", "status", "question_hash")
 )

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from llmeval import InputError, compare, estimate, plan, mean
+from llmeval import InputError, compare, estimate, mean, plan
 
 PAIR = ("old", "new")
 BOTH_TESTS = pytest.mark.parametrize("sequential", [False, True])
@@ -131,6 +131,15 @@ def test_a_few_blanks_beside_labels_are_skipped_whatever_the_other_model_did(sha
     assert not compare(labeled(table, uniform(table, None) < 0.9), *PAIR).n_missing
 
 
+def test_a_few_blanks_of_one_model_are_skipped_in_split_traffic():
+    table = equal_models(3000).drop(columns="judge").assign(item=range(6000))
+    blank = hard_for_new(table)
+    result = compare(labeled(table, ~blank), *PAIR)
+    assert (result.verdict, result.n_missing) == ("inconclusive", blank.sum())
+    for rates in ({"old": 0.9, "new": 0.9}, {"old": 0.2, "new": 0.6}):
+        assert not compare(labeled(table, uniform(table) < table["model"].map(rates)), *PAIR).n_missing
+
+
 def test_single_samples_that_were_dropped_or_left_blank_count_as_missing():
     table = equal_models(1200, np.random.default_rng(3).beta(0.7, 0.3, 300).repeat(4)).drop(columns="judge")
     table = table.assign(item=table["item"] // 4, sample=table["item"] % 4)
@@ -179,7 +188,13 @@ def test_a_ramp_on_drifting_traffic_is_no_win():
 
 
 @pytest.mark.parametrize(
-    ("column", "unit"), [("prompt", "question"), ("user_id", "user_id"), ("Session ID", "Session ID")]
+    ("column", "unit"),
+    [
+        ("prompt", "question"),
+        ("question_id", "question_id"),
+        ("user_id", "user_id"),
+        ("Session ID", "Session ID"),
+    ],
 )
 def test_rows_of_one_question_or_user_are_one_unit(column, unit):
     table = equal_models(800, np.random.default_rng(3).beta(0.3, 0.3, 100).repeat(8))
@@ -194,6 +209,8 @@ def test_rows_of_one_question_or_user_are_one_unit(column, unit):
 def test_a_common_greeting_a_template_and_a_run_id_are_no_units():
     table = equal_models()
     greeting = table.assign(prompt=table["item"].astype(str).mask(uniform(table) < 0.05, "Hello"))
+    by_task = table.assign(task=table["item"] % 2)
+    assert compare(by_task.assign(question_id=table["item"] // 2), *PAIR) == compare(by_task, *PAIR)
     for rows in (greeting, table.assign(prompt=table["item"] % 3), table.assign(session_id=table["model"])):
         assert compare(rows, *PAIR) == compare(table, *PAIR)
 

@@ -18,13 +18,13 @@ from llmeval.text import counted
 
 # The share of tables with values absent at random in which some are taken for missing.
 _LEVEL = 0.005
-# What a model may lack: whole items or their labels, and single samples or theirs.
-_KINDS = ("item", "label", "sample", "label")
+# What a model may lack: items or their labels, single samples or theirs, and labels of unshared items.
+_KINDS = ("item", "label", "sample", "label", "label")
 # A model that lacks more than this share of a kind was given fewer on purpose.
-_MOST_ABSENT = np.array([1 / 2, 1 / 3, 1 / 3, 1 / 3])
+_MOST_ABSENT = np.array([1 / 2, 1 / 3, 1 / 3, 1 / 3, 0])
 # Under this share, blanks need no further evidence, unless one draw of rows from the whole table explains
 # them to within these standard errors.
-_FEW_BLANKS, _AS_DRAWN = np.array([0, 1 / 6, 0, 1 / 6]), 2.6
+_FEW_BLANKS, _AS_DRAWN = np.array([0, 1 / 6, 0, 1 / 6, 1 / 6]), 2.6
 # Absent items whose places spread less than this many times their share are one stretch: a shorter run.
 _SCATTERED = 1.2
 
@@ -42,11 +42,11 @@ def with_absences_marked(table: Table) -> Table:
     scattered = np.array([[_is_scattered(it[0]) for it in model] for model in sums])
     unusual = np.array([[_is_unusual(it[1:], len(sums)) for it in model] for model in sums])
     # A draw that takes some of each item's samples leaves a few items with none.
-    few = np.maximum(share, share[:, 3:]) < _FEW_BLANKS
+    few = np.maximum(share, share[:, [3]]) < _FEW_BLANKS
     passed_over = few & ~_as_drawn_by_row(table, present + absent, absent)
     suspect = scattered & (passed_over | unusual & (share < _MOST_ABSENT))
     # Where samples go missing, a few items lose all of theirs.
-    suspect[:, :2] |= suspect[:, 2:] & (share[:, :2] > 0) & (share[:, :2] < share[:, 2:])
+    suspect[:, :2] |= suspect[:, 2:4] & (share[:, :2] > 0) & (share[:, :2] < share[:, 2:4])
     notes = [
         _note(table.models[model], _KINDS[kind], int(absent[model, kind]))
         for model, kind in np.argwhere(suspect).tolist()
@@ -67,7 +67,7 @@ def _as_drawn_by_row(table: Table, due: Floats, absent: Floats) -> Bools:
 def _note(model: str, kind: str, count: int) -> str:
     why = "where the other models' results are unusual, so those count as failed requests"
     if kind == "label":
-        why = "where other responses to the same items have one, so those count as skipped"
+        why = "among rows that are otherwise labeled, so those count as skipped"
     return (
         f"{model} lacks {counted(count, kind)} {why}. If they were left out on purpose, pass "
         "--failures ignore."
@@ -101,10 +101,15 @@ def _absences(part: Coded, model: int, samples: int) -> list[tuple[Ints | Bools,
     )
     item_due, label_due = others_rows > 0, (others_labels > 0) & (rows > 0)
     all_blank = (labels == 0) & (blanks > 0)
-    found = [(item_due & (rows > 0), item_due & (rows == 0)), (label_due & ~all_blank, label_due & all_blank)]
-    if samples < 2:
-        return found + [(rows[:0], rows[:0])] * 2
-    return [*found, (rows, (samples - rows) * (rows > 0)), (labels, blanks * (labels > 0))]
+    found: list[tuple[Ints | Bools, Ints | Bools]] = [
+        (item_due & (rows > 0), item_due & (rows == 0)),
+        (label_due & ~all_blank, label_due & all_blank),
+    ]
+    if samples > 1:
+        found += [(rows, (samples - rows) * (rows > 0)), (labels, blanks * (labels > 0))]
+    else:
+        found += [(rows[:0], rows[:0])] * 2
+    return [*found, (~item_due & (labels > 0), ~item_due & all_blank)]
 
 
 def _sums(samples: Ints, part: Coded) -> Floats:

@@ -11,7 +11,8 @@ from pandas.util import hash_array
 from llmeval.analysis.table.coded import PLACE, item_codes
 from llmeval.arrays import Ints
 from llmeval.sampling.series import Parts
-from llmeval.scores.schema import QUESTION_COLUMNS, USER_COLUMNS, folded
+from llmeval.scores.schema import QUESTION_COLUMNS, QUESTION_IDS, USER_COLUMNS, folded
+from llmeval.scores.values import as_text
 
 # A question this many times commoner than the typical row's is a fixed part of the traffic, such as a
 # greeting. Any other sample would hold it too, so its rows are separate draws.
@@ -38,7 +39,7 @@ class Unit:
         if self.column == "item" or "cluster" in frame:
             return frame
         item = item_codes(frame)
-        key = _key_of_items(frame[self.column], item, self.on_dask)
+        key = _key_of_items(frame, self.column, item, self.on_dask)
         alone = (key == _NO_KEY) | np.isin(key, self.popular)
         first = np.full(len(key), _NO_KEY)
         np.minimum.at(first, item, frame[PLACE].to_numpy() if PLACE in frame else np.arange(len(frame)))
@@ -53,6 +54,7 @@ def find_unit(frames: Parts[pd.DataFrame], columns: Sequence[str], on_dask: bool
         copies = (it for it in names if not on_dask and all(frames.collect(partial(_is_cluster, it))))
         return Unit(next(copies, "cluster"))
     names += [name for name in QUESTION_COLUMNS if name in columns][:1]
+    names += sorted(name for name in columns if folded(name) in QUESTION_IDS)
     best, most_pairs = Unit("item"), 0.0
     if not names:
         return best
@@ -61,10 +63,10 @@ def find_unit(frames: Parts[pd.DataFrame], columns: Sequence[str], on_dask: bool
     for name, keys in zip(names, map(np.concatenate, by_name), strict=True):
         values, sizes = np.unique(keys[keys != _NO_KEY], return_counts=True)
         # One value for each model names a run or an account, not a user.
-        if len(values) < (_FEWEST_QUESTIONS if name.startswith("prompt") else len(models) + 1):
+        if len(values) < (_FEWEST_QUESTIONS if folded(name).startswith("prompt") else len(models) + 1):
             continue
         popular = np.zeros(len(sizes), bool)
-        if name in QUESTION_COLUMNS:
+        if folded(name) not in USER_COLUMNS:
             popular = sizes > _POPULAR * np.quantile(sizes, 0.5, weights=sizes, method="inverted_cdf")
         if (pairs := float(sizes[~popular] @ (sizes[~popular] - 1.0))) > most_pairs:
             best, most_pairs = Unit(name, values[popular].tolist(), on_dask), pairs
@@ -77,11 +79,14 @@ def _is_cluster(name: str, frame: pd.DataFrame) -> bool:
 
 def _keys_of_items(names: Sequence[str], on_dask: bool, frame: pd.DataFrame) -> list[Ints]:
     item = item_codes(frame)
-    return [_key_of_items(frame[name], item, on_dask) for name in names]
+    return [_key_of_items(frame, name, item, on_dask) for name in names]
 
 
-def _key_of_items(column: pd.Series, item: Ints, on_dask: bool) -> Ints:
+def _key_of_items(frame: pd.DataFrame, name: str, item: Ints, on_dask: bool) -> Ints:
     """A number for each item's value; the least, if its rows have several. Parts agree only on hashes."""
+    column = frame[name]
+    if folded(name) in QUESTION_IDS and "task" in frame:  # Each task may number its questions from 1.
+        column = as_text(frame["task"]) + "\n" + as_text(column)
     codes, values = column.factorize()
     numbers = np.arange(len(values))
     if on_dask:
