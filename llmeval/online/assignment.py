@@ -19,7 +19,7 @@ _MISMATCH_ODDS = 1000
 _MIXTURE_VARIANCE = 100  # Makes that test keenest at a few thousand rows.
 # A shortfall starts to count as lost rows at the first of these standard errors, and counts whole from the
 # second, so that no verdict comes before a mismatch is certain. Counting all would cost a sound split labels.
-_DOUBTFUL_SHORTFALL, _CLEAR_SHORTFALL = 1.75, 2.6
+_DOUBTFUL_SHORTFALL, _CLEAR_SHORTFALL = 1.5, 2.5
 
 
 def _surprisal_of_order(scores: Floats) -> float:
