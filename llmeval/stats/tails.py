@@ -6,7 +6,7 @@ Weissman's of a quantile past the largest value.
 """
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -30,7 +30,8 @@ _FURTHEST = 16.0
 _TOP, _CLOSE = 4, 1.5
 
 
-class _Tail(NamedTuple):
+@dataclass(frozen=True)
+class _Tail:
     """`index` is 1 or more for a law without a mean; it comes from `count` values."""
 
     index: float
@@ -64,7 +65,7 @@ def require_a_mean(labels: Floats) -> None:
 
 def is_scale(values: Floats) -> bool:
     """Whether there are so few distinct values that they are ratings."""
-    return len(np.unique(values)) <= np.clip(len(values) / 2, _SCALE_POINTS, _FINE_SCALE_POINTS)
+    return len(np.unique(values)) <= min(max(len(values) / 2, _SCALE_POINTS), _FINE_SCALE_POINTS)
 
 
 def _upper_tail(values: Floats) -> _Tail | None:

@@ -51,7 +51,7 @@ def copied_judges(
 def _score_sums(parts: Parts[Coded], judge: int, model: int) -> Floats:
     def sums(part: Coded) -> list[float]:
         scores = part.rows.x[part.codes["model"] == model, judge]
-        return [float(np.nansum(scores)), np.count_nonzero(~np.isnan(scores))]
+        return [float(np.nansum(scores)), float(np.count_nonzero(~np.isnan(scores)))]
 
     return np.asarray(np.sum(parts.collect(sums), axis=0))
 
