@@ -20,7 +20,7 @@ def _stopping(help: str, *names: str, **more: Any) -> Any:
 
 @dataclass(frozen=True)
 class Asking:
-    """None leaves an option as it was when the page was last started on this table."""
+    """The fields of `web.sessions.Asked`. None tells that an option was not given."""
 
     until: Annotated[
         Literal["verdict", "best", "width", "budget"] | None,

@@ -32,7 +32,7 @@ from llmeval.scores.load import load_tables
 from llmeval.scores.schema import KNOWN, KNOWN_LABEL, folded, is_judge_name
 from llmeval.scores.stopped import is_stopped
 from llmeval.stats.options import Alternative, Until
-from llmeval.text import counted, listing
+from llmeval.text import counted, decimal_style, figure, listing, span
 
 notes = logging.getLogger("llmeval")
 
@@ -59,7 +59,7 @@ class Asked:
 def open_session(
     paths: Sequence[Path], layout: Layout, options: Mapping[str, Any], labels: Path | None = None
 ) -> Session:
-    """Go on with the last session if its draws still fit. Options that are not given stay as they were."""
+    """Go on with the last session if its draws still fit. With no option but a budget, its options hold."""
     store = SessionStore(paths[0])
     sheets = [] if labels is None else [open_sheet(table_path(labels), layout.mapped)]
     sources, _ = load_tables(paths, replace(layout, rated=[layout.mapped.get("label", "label")]), sheets)
@@ -67,7 +67,8 @@ def open_session(
     _require_responses(table)
     last = store.last(label)
     stored = refitted(last, table) if last else None
-    options = {**(stored[0].settings.options if stored else {}), **options}
+    if stored and options.keys() <= {"budget"}:
+        options = {**stored[0].settings.options, **options}
     asked = Asked(**options)
     views = stored[1] if stored and stored[0].settings.show == asked.show else views_of(table, asked.show)
     joined = with_labels(table, sheets, paths, label)
@@ -90,7 +91,7 @@ def open_session(
 def _require_responses(table: pd.DataFrame) -> None:
     if "response" not in table and "answer" not in table:
         raise InputError("The table has no column 'response' to show. Name it with --response-column.")
-    if "opponent" in table and table["opponent"].notna().any() and "opponent_response" not in table:
+    if _holds_battles(table) and "opponent_response" not in table:
         raise InputError("The table holds battles, but no column 'opponent_response' to show. Add it.")
     if is_stopped(table):
         raise InputError(
@@ -116,9 +117,11 @@ def _settings(
     names = [folded(it.name) for it in criteria]
     if taken := [it for it in names[1:] if names.count(it) > 1 or it in KNOWN or is_judge_name(it)]:
         raise InputError(f"--criterion {taken[0]} names a column that has another use. Choose another name.")
-    models, until = _models(table, asked), asked.until or ("width" if asked.width is not None else None)
-    obstacle = _obstacle(table[table["model"].isin(models)], len(models))
-    if until is None and len(models) == 2 and not selected:
+    until, battles = asked.until or ("width" if asked.width is not None else None), _holds_battles(table)
+    names = table[["model", "opponent"] if battles else ["model"]].stack().dropna().unique().tolist()
+    models = _named(names, asked)
+    obstacle = _obstacle(table if battles else table[table["model"].isin(models)], len(models))
+    if until is None and len(models) == 2 and not selected and not battles:
         until = "budget" if obstacle else "verdict"
         if obstacle:
             notes.info(f"The page will not stop at a verdict, since {obstacle}.")
@@ -134,11 +137,14 @@ def _settings(
     return Settings(**common, goal=goal)
 
 
-def _models(table: pd.DataFrame, asked: Asked) -> list[str]:
-    """As in `compare`, the first of two is the baseline unless one is named."""
-    models, named = table["model"].unique().tolist(), [asked.baseline, asked.candidate]
-    if named == [None, None] or "opponent_response" in table:
-        return list(models)
+def _holds_battles(table: pd.DataFrame) -> bool:
+    return "opponent" in table and bool(table["opponent"].notna().any())
+
+
+def _named(models: list[str], asked: Asked) -> list[str]:
+    """All models, or the baseline and the candidate if either is named."""
+    if (named := [asked.baseline, asked.candidate]) == [None, None]:
+        return models
     if unknown := [it for it in named if it is not None and it not in models]:
         raise InputError(f"The table has no model {unknown[0]!r}. Its models are {listing(models, 20)}.")
     others = [it for it in models if it not in named]
@@ -151,8 +157,9 @@ def _obstacle(rows: pd.DataFrame, n_models: int) -> str | None:
     """Why the pool's loop cannot take these rows."""
     if "weight" in rows:
         return "the rows have weights"
-    if "opponent_response" in rows and n_models > 1:
-        return "the rows are battles of several models"
+    if _holds_battles(rows):
+        two = len({*rows["model"], *rows["opponent"]}) == 2 and (rows["model"] != rows["opponent"]).all()
+        return None if two else "the rows are not all battles of the same two models"
     item = item_codes(rows)
     answered = np.bincount(np.unique(item * n_models + rows["model"].factorize()[0]) // n_models)
     lacking = int(np.count_nonzero(answered < n_models))
@@ -191,7 +198,8 @@ def _new_record(table: pd.DataFrame, views: Views, settings: Settings, selected:
     if settings.selected:
         rows["known"], taking_part = table["label"], selected
     else:
-        taking_part = table["model"].isin(settings.models).to_numpy()
+        # Battles with other models tell of these too, through the ratings.
+        taking_part = table["model"].isin(settings.models).to_numpy() | _holds_battles(table)
     if not (np.isnan(rows["known"]) & taking_part & ~failed).any() and table["label"][~failed].notna().all():
         raise InputError(
             "Every response has a label already. To rate something else, name a new column for it, as in "
@@ -219,13 +227,27 @@ def _units(rows: pd.DataFrame, settings: Settings, seed: int) -> Ints:
 
 
 def results_of(settings: Settings, table: pd.DataFrame) -> list[object]:
-    """What the usual commands say of the session's `labeled` table."""
-    asked, until = Asked(**settings.options), settings.goal and settings.goal.until
-    models = [asked.baseline, asked.candidate] if "opponent_response" in table else settings.models
+    """What `compare`, `estimate` or `rank` says of the session's `labeled` table."""
+    asked, models = Asked(**settings.options), settings.models
     common: dict[str, Any] = {"alpha": asked.alpha, "bounds": tuple(asked.bounds)}
-    if until != "best" and len(models) == 2 and None not in models:
-        sides: dict[str, Any] = {"alternative": asked.alternative, "higher_is_better": asked.higher_is_better}
-        return [compare(table, models[0], models[1], margin=asked.margin, **sides, **common)]
-    if len(settings.models) == 1 and (until or "opponent_response" not in table):
-        return [estimate(table, alternative=asked.alternative, **common)]
-    return [rank(table, higher_is_better=asked.higher_is_better, **common)]
+    if len(models) > 2 or asked.until == "best":
+        return [rank(table, higher_is_better=asked.higher_is_better, **common)]
+    common["alternative"] = asked.alternative
+    if len(models) == 2:
+        return [
+            compare(
+                table,
+                models[0],
+                models[1],
+                margin=asked.margin,
+                higher_is_better=asked.higher_is_better,
+                **common,
+            )
+        ]
+    (found,) = estimate(table, **common).to_dict("records")
+    style = decimal_style(found["high"] - found["low"])
+    return [
+        f"{found['model']}: {figure(found['estimate'], style)}, {100 * (1 - asked.alpha):g}% interval "
+        f"{span(found['low'], found['high'], style)}, from {counted(found['n_labeled'], 'label')}. "
+        f"{found['note']}"
+    ]

@@ -173,6 +173,30 @@ def test_battles_come_in_either_order_and_count_for_the_right_side(saved):
     assert llmeval.read_scores(path)["label"].tolist() == [1] * 40
 
 
+def test_battles_of_two_models_can_stop_at_a_verdict(saved):
+    first, second = (responses(600, (0.15, 0.85))[part].reset_index() for part in np.s_[:600, 600:])
+    battles = first.assign(opponent="new", opponent_response=second["response"]).drop(columns="index")
+    sides = {"model": "opponent", "response": "opponent_response"}
+    turned = battles[300:].rename(columns=sides | {b: a for a, b in sides.items()})
+    path = saved(pd.concat([battles[:300], turned]))
+
+    def preference(offer):
+        return [(1 + truth(offer)[0] - offer.texts["opponent_response"].startswith("right")) / 2]
+
+    assert len(work(desk_for(path, until="verdict"), answer=preference)) < 80
+    found = llmeval.compare(path, "old", "new")
+    assert (found.verdict, found.low < 0.7 < found.high) == ("better", True)
+    assert llmeval.rank(path).models["model"].iloc[0] == "new"
+
+
+def test_other_models_keep_their_own_labels(saved):
+    table = responses(200, (0.1, 0.9, 0.5))
+    path = saved(table.assign(label=table["response"].str.contains("right").where(table["model"] == "third")))
+    work(desk_for(path, baseline="old", candidate="new"))
+    assert llmeval.compare(path, "old", "new").verdict == "better"
+    assert llmeval.read_scores(path).query("model == 'third'")["label"].count() == 200
+
+
 def test_a_new_column_and_further_criteria_on_a_graded_table(saved):
     path = saved(responses(60, (0.5,)).assign(label=1))
     with pytest.raises(llmeval.InputError, match="--label-column helpful"):

@@ -11,9 +11,8 @@ import pandas as pd
 from llmeval.labeling.sessions.record import SessionRecord, SessionStore
 from llmeval.labeling.sessions.session import Session, numbers_in
 from llmeval.labeling.sessions.shuffled import ShuffledSession
-from llmeval.labeling.sessions.stopping import StoppingSession
+from llmeval.labeling.sessions.stopping import HeadToHeadSession, StoppingSession
 from llmeval.labeling.views import Views, row_hashes, views_of
-from llmeval.text import listing
 
 notes = logging.getLogger("llmeval")
 
@@ -21,7 +20,8 @@ notes = logging.getLogger("llmeval")
 def session_of(table: pd.DataFrame, views: Views, record: SessionRecord, store: SessionStore) -> Session:
     if (goal := record.settings.goal) is None:
         return ShuffledSession(table, views, record, store)
-    return StoppingSession(table, views, record, store, goal)
+    both_sides = "opponent" in table and len(record.settings.models) == 2 and table["opponent"].notna().any()
+    return (HeadToHeadSession if both_sides else StoppingSession)(table, views, record, store, goal)
 
 
 def refitted(record: SessionRecord, table: pd.DataFrame) -> tuple[SessionRecord, Views] | None:
@@ -53,8 +53,5 @@ def with_session(table: pd.DataFrame, paths: Sequence[Path], label: str) -> pd.D
                     "again, which asks only for new views."
                 )
             continue
-        labeled = session_of(table, found[1], found[0], store).labeled()
-        if others := sorted({*table["model"].unique()} - {*labeled["model"].unique()}):
-            notes.warning(f"Left out {listing(others)}: the labeling page compared other models.")
-        return labeled
+        return session_of(table, found[1], found[0], store).labeled()
     return table

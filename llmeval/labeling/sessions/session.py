@@ -176,9 +176,9 @@ class Session(ABC):
     def _with_round(self, drawn: Bools, chance: Floats, passed_over: Bools | bool = False) -> pd.DataFrame:
         """The table as if one more round of select had `drawn` these rows, each with its `chance`."""
         had = ~np.isnan(self._cells[:, 0])
-        before = numbers_in(self.table, "label_prob")
+        before = numbers_in(self.table, "draw_prob" if "draw_prob" in self.table else "label_prob")
         share = pd.Series(had).groupby(self.table["model"].to_numpy()).transform("mean").to_numpy()
-        before = np.nan_to_num(before) if not np.isnan(before).all() else share
+        before = np.where(np.isnan(before), share, before)
         number = (
             np.nan_to_num(numbers_in(self.table, "draw_round")) if "draw_round" in self.table else 1.0 * had
         )

@@ -1,6 +1,7 @@
 """A session that draws through `betting.pool`, as a run does, and stops when the answer is known."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -142,15 +143,33 @@ class StoppingSession(Session):
             return self.table
         counted = np.isin(self._unit, [*self.pool.settled, *self.pool.draws["unit"][: answer.tally.count]])
         if answer.ending != "exhausted":
-            table = with_draws(
-                self._with_values(counted)[taking_part],
-                self._unit[taking_part],
-                self.settings.models,
-                self.pool,
-            )
-            return table.reset_index(drop=True)
+            return with_draws(self._with_values(counted), self._unit, self.settings.models, self.pool)
         equal = taking_part & self._same[self._unit]
         if not equal.any() and taking_part.all() and not np.isnan(self._values[~self._failed, 0]).any():
             return self._with_values(counted)
         table = self._with_round(counted & ~equal, 1.0 * (counted & ~equal), equal)
         return table.assign(**{DRAW_VIEW: pd.Series(self._views.keys(), table.index, "str").where(equal)})
+
+
+class HeadToHeadSession(StoppingSession):
+    """Battles between two models. Each is two rows of a paired table: one's win, and the other's loss."""
+
+    def __init__(
+        self, table: pd.DataFrame, views: Views, record: SessionRecord, store: SessionStore, goal: Goal
+    ) -> None:
+        sides = {"model": "opponent", "response": "opponent_response"}
+        mirrored, other_rows = (
+            table.rename(columns=sides | {b: a for a, b in sides.items()}),
+            record.rows.copy(),
+        )
+        other_rows["known"] = 1 - other_rows["known"]
+        for name in ["label", *judge_columns(table)]:
+            in_scale = table[name].dropna().between(0, 1).all()
+            mirrored[name] = (1 if in_scale else table[name].min() + table[name].max()) - table[name]
+        super().__init__(
+            pd.concat([table, mirrored], ignore_index=True).drop(columns="opponent"),
+            Views(np.tile(views.hashes, 2), np.r_[views.swapped, ~views.swapped], np.tile(views.seen, 2)),
+            replace(record, rows=np.concatenate([record.rows, other_rows])),
+            store,
+            goal,
+        )
