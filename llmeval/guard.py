@@ -25,7 +25,7 @@ def locked(*paths: Path) -> Iterator[None]:
             require_writable(path)
             try:
                 target.parent.mkdir(parents=True, exist_ok=True)
-                locks.enter_context(_holding(target.with_name(f".{target.name}.lock")))
+                locks.enter_context(holding(target.with_name(f".{target.name}.lock")))
             except TimeoutError:
                 raise InputError(f"Another command is changing {path}. Try again when it is done.") from None
             except OSError as error:
@@ -34,13 +34,13 @@ def locked(*paths: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _holding(path: Path) -> Iterator[None]:
+def holding(path: Path, wait: float = _WAIT_SECONDS) -> Iterator[None]:
     """Lock a file that is removed afterwards, so that none is left in the user's folder."""
     from filelock import FileLock
 
     lock = FileLock(path, is_singleton=True)
     while True:
-        with path.open("a") as before, lock.acquire(_WAIT_SECONDS):
+        with path.open("a") as before, lock.acquire(wait):
             try:
                 # A lock on the file that its last holder removed would keep nobody out.
                 if not os.path.samestat(os.fstat(before.fileno()), path.stat()):

@@ -116,14 +116,16 @@ def _deliver_again(db: sqlite3.Connection, records: list[Record], models: Sequen
         same = np.isclose(both[0], both[1], rtol=1e-9, atol=0) | np.isnan(both).any(axis=0)
         late += bool((np.isnan(both[0]) & ~np.isnan(both[1])).any())
         old, new = json.loads(stored[2]), json.loads(details)
-        if len({old.get("sample"), new.get("sample")} - {None}) > 1:
+        both_have = (name for name in old if old[name] is not None and new.get(name) is not None)
+        changed = {name for name in both_have if old[name] != new[name]}
+        if "sample" in changed:
             raise InputError(
                 f"Item {item!r} has several samples of model {models[model]!r}, and an experiment takes one "
                 "response from each, so nothing was added. Keep one, or give each an item id of its own."
             )
         columns = [name for name, agrees in zip(judges, same, strict=True) if not agrees]
         columns += [SPLIT] * (stored[0] != split)
-        columns += [name for name in _COMPARED if len({old.get(name), new.get(name)} - {None}) > 1]
+        columns += [name for name in _COMPARED if name in changed]
         if columns:
             raise InputError(
                 f"Item {item!r} of model {models[model]!r} conflicts in {columns[0]!r} with the row already "

@@ -197,6 +197,7 @@ def application(site: Site, access: Access, on_end: Callable[[], None], api: API
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # Addresses hold tokens.
         exception_handlers={InputError: _bad_input, OSError: _bad_input, RequestValidationError: _invalid},
     )
     if api:

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from llmeval.errors import InputError
 from llmeval.online.experiment import ABTest
 from llmeval.online.ledger import Ledger
 
@@ -48,7 +47,7 @@ class Ingest:
                 db.execute("SAVEPOINT delivery")
                 try:
                     outcomes.append(self._test.add(rows))
-                except InputError as error:
+                except Exception as error:  # It is raised to its own caller, and costs the others nothing.
                     db.execute("ROLLBACK TO delivery")
                     outcomes.append(error)
                 db.execute("RELEASE delivery")

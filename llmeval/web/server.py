@@ -5,7 +5,7 @@ import ipaddress
 import os
 import socket
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -13,9 +13,9 @@ from urllib.parse import quote
 
 import uvicorn
 from fastapi import APIRouter
-from filelock import FileLock, Timeout
 
 from llmeval.errors import InputError
+from llmeval.guard import holding
 from llmeval.labeling.ratings import RatingStore
 from llmeval.labeling.sessions.session import Session
 from llmeval.online.ledger import Ledger
@@ -80,15 +80,18 @@ def _only_server(source: Path, beside: Path) -> Iterator[None]:
     """Two servers would hand out the same views. The system frees the lock when its process dies."""
     if not source.exists():
         raise InputError(f"There is no table, run or experiment at {source}.")
-    lock = FileLock(beside.with_name(f".{beside.name}.server.lock"))
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"{source} is being served already. Use that page, or stop its server.") from None
-    try:
+    with ExitStack() as held:
+        try:
+            held.enter_context(holding(beside.with_name(f".{beside.name}.server.lock"), wait=0))
+        except TimeoutError:
+            raise InputError(
+                f"{source} is being served already. Use that page, or stop its server."
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"Cannot keep ratings beside {source}: {error.strerror}. Label a copy."
+            ) from None
         yield
-    finally:
-        lock.release()
 
 
 def serve_table(

@@ -102,6 +102,13 @@ def test_bad_input_is_named_and_nothing_is_stored(server, path, body, status, me
     assert llmeval.ABTest.open(server.path).table(every_row=True)["item"].isin(["x"]).sum() == 0
 
 
+def test_a_retried_chat_counts_once(server):
+    row = ROW | {"item": "chat", "prompt": [{"role": "user", "content": "Hi"}], "latency": 0.1}
+    client = Client(server.port, "ingest")
+    assert [client.ok("/api/rows", [it])["added"] for it in (row, row | {"latency": 0.2})] == [1, 0]
+    assert client.call("/api/rows", [row | {"prompt": [{}]}])[0] == 422
+
+
 def test_from_rows_to_a_verdict(server):
     client, rows = Client(server.port), responses(300, (0.0, 1.0)).sort_values("item").to_dict("records")
     assert [client.ok("/api/rows", rows)["added"] for _ in range(2)] == [600, 0]
