@@ -222,10 +222,12 @@ def savings(runs):
     for name in BENCHMARKS:
         for kind, count in (("real", runs), ("none", runs // 3)):
             print(f"{name}, {kind} history")
-            print("  verdict, random pairs:", verdicts(name, count, kind=kind))
+            # There, the few near ties make up most of the calls.
+            noisy = (name, kind) == ("mmlu_pro", "real")
+            print("  verdict, random pairs:", verdicts(name, count * (3 if noisy else 1), kind=kind))
             print("  verdict, 5 to 15 points apart:", verdicts(name, 2 * count // 3, 0.05, 0.15, kind))
             print("  verdict, within 5 points:", verdicts(name, count // 3, 0, 0.05, kind))
-            print("  best of 20:", races(name, 20 * runs // 150, kind))
+            print("  best of 20:", races(name, (80 if kind == "real" else 20) * runs // 150, kind))
             print("  width of a fifth:", widths(name, 2 * count, kind))
 
 
@@ -242,7 +244,13 @@ def errors(runs):
         print("  width, reversed history:", widths(name, count, "reversed", 64))
         print(
             "  width, best model, weaker history:",
-            widths(name, count, "weaker", 16, [results(name).mean(axis=0).argmax()]),
+            widths(
+                name,
+                8 * count if name == "mmlu_pro" else count,
+                "weaker",
+                16,
+                [results(name).mean(axis=0).argmax()],
+            ),
         )
     print("A slice of a stopped table:", slice_errors(runs // 2))
 
