@@ -44,4 +44,4 @@ with tempfile.TemporaryDirectory() as name:
             tab.resize(width, HEIGHT)
             tab.screenshot(folder / "part.png")
             picture.paste(Image.open(folder / "part.png"), (left, 0))
-    picture.quantize(128).save(Path(__file__).with_suffix(".png"), optimize=True)
+    picture.save(Path(__file__).with_suffix(".png"), optimize=True)

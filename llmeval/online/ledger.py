@@ -25,7 +25,7 @@ from llmeval.text import counted
 
 _LOGGED = ("rows", "retries", "draws", "labels")
 _LENGTHS = "SELECT " + ", ".join(f"(SELECT coalesce(max(id), 0) FROM {table})" for table in _LOGGED)
-_COUNTING = "FROM requests JOIN steps ON steps.id = step WHERE NOT written_off AND NOT failed"
+COUNTING = "FROM requests JOIN steps ON steps.id = step WHERE NOT written_off AND NOT failed"
 
 notes = logging.getLogger("llmeval")
 
@@ -130,7 +130,7 @@ class Ledger:
 
     def pending(self, unless_skipped_by: str | None = None) -> list[tuple[int, int]]:
         """The step and row of each request that lacks its label, in the order drawn."""
-        query = f"SELECT step, row {_COUNTING} AND label IS NULL ORDER BY requests.id"
+        query = f"SELECT step, row {COUNTING} AND label IS NULL ORDER BY requests.id"
         with self.store.reading() as db:
             found = db.execute(query).fetchall()
             logs = ratings.entries_of(db, [row for _, row in found] if unless_skipped_by is not None else [])
@@ -138,7 +138,7 @@ class Ledger:
 
     def require_requested(self, row: int) -> None:
         with self.store.reading() as db:
-            if not db.execute(f"SELECT 1 {_COUNTING} AND row = ?", [row]).fetchone():
+            if not db.execute(f"SELECT 1 {COUNTING} AND row = ?", [row]).fetchone():
                 raise InputError(f"No request has the id {row}. Take the id from the list of open requests.")
 
     def label(

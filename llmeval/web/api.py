@@ -1,5 +1,6 @@
 """The JSON API of an experiment."""
 
+import math
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request
@@ -106,8 +107,9 @@ def api_of(work: RequestWork) -> APIRouter:
     ) -> list[OpenRequest]:
         """The first `n` open requests that `rater` has not skipped. More are drawn only if fewer are open."""
         with work.ledger.store.writing():
-            while len(work.ledger.pending(rater)) < n and work.draw():
-                pass
+            while (lacking := n - len(work.ledger.pending(rater))) > 0:
+                if not work.draw(math.ceil(lacking / len(test.design.arms))):
+                    break
             return [OpenRequest(id=it.id, step=it.step, texts=it.texts) for it in test.queue(rater, n)]
 
     @api.post("/labels", **for_roles("rater"))

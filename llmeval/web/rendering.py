@@ -45,6 +45,8 @@ _MATHML_ATTRIBUTES = frozenset(
     {"accent", "columnalign", "display", "displaystyle", "fence", "form", "linethickness", "mathvariant"}
     | {"notation", "stretchy", "width"}
 )
+# References and extracted answers come without delimiters: one line, with a command, and without words.
+_BARE_FORMULA = re.compile(r"(?=.*\\[a-z]{2})(?!.*(?<![\\{A-Za-z])[A-Za-z]{3})(?!.*(?:\$|\\[(\[])).{1,300}")
 _ROLE_LINE = re.compile(r"(?:\A|\n\n)\[(system|developer|user|assistant|tool)\]\n")
 
 
@@ -61,6 +63,8 @@ def turns_of(text: str) -> list[Turn]:
     >>> [(role, str(html)) for role, html in turns_of('[{"role": "user", "content": "*Hi* <b>"}]')]
     [('user', '<p><em>Hi</em> &lt;b&gt;</p>\\n')]
     """
+    if len(text) <= _LONGEST_FORMULA and _BARE_FORMULA.fullmatch(text.strip()):
+        return [Turn("", Markup(f"<p>{_formula(text, text, False)}</p>"))]
     messages = _json_messages(text)
     if not messages and len(parts := _ROLE_LINE.split(text)) > 1 and not parts[0]:
         messages = list(zip(parts[1::2], parts[2::2], strict=True))

@@ -1,5 +1,6 @@
 """An experiment's requests, as work for the labeling page."""
 
+import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
@@ -8,13 +9,14 @@ from llmeval.labeling.criteria import Criterion
 from llmeval.labeling.sessions.session import Marks, Progress
 from llmeval.online import ratings
 from llmeval.online.experiment import ABTest
-from llmeval.online.ledger import Ledger
+from llmeval.online.ledger import COUNTING, Ledger
 from llmeval.online.requests import LabelRequest, in_blind_order, requests_for
 from llmeval.online.status import Status
 from llmeval.online.store import last_id
 from llmeval.scores.values import cell_text
 
-_COUNTING = "FROM requests JOIN steps ON steps.id = step WHERE NOT written_off AND NOT failed"
+# Traffic alone can settle an experiment or reopen it, as through a guardrail.
+_RECHECK_SECONDS = 10
 
 
 class RequestWork:
@@ -29,16 +31,14 @@ class RequestWork:
         self.criteria = [Criterion("label", *label_bounds(ledger.design))]
         self._rows: dict[int, list[int]] = {}
         self._view_of: dict[int, int] = {}
-        self._settled = (-1, False)  # After how many entries in the log of labels, and whether.
+        self._settled, self._as_of = False, (-1, 0.0)
 
     def statuses(self) -> list[Status]:
         return [self.test.status(name, path=False) for name in self.ledger.design.candidates]
 
     def items(self, after: int) -> dict[int, list[int]]:
         with self.ledger.store.reading() as db:
-            rows = in_blind_order(
-                db.execute(f"SELECT step, row {_COUNTING} AND step > ?", [after]).fetchall()
-            )
+            rows = in_blind_order(db.execute(f"SELECT step, row {COUNTING} AND step > ?", [after]).fetchall())
             requests = requests_for(db, self.ledger.design, rows)
         steps: dict[int, dict[object, int]] = defaultdict(dict)
         for it in requests:
@@ -49,12 +49,13 @@ class RequestWork:
                 self._rows.setdefault(view, []).append(it.id)
         return {step: list(views.values()) for step, views in steps.items()}
 
-    def draw(self) -> bool:
+    def draw(self, count: int = 1) -> bool:
         with self.ledger.store.reading() as db:
             drawn, now = last_id(db, "steps"), self.ledger.snapshot(db)
-            if not now.steps_left or not now.blocks_ready or drawn >= (self._budget or drawn + 1):
+            count = min(count, self._budget - drawn) if self._budget else count
+            if count < 1 or not now.steps_left or not now.blocks_ready:
                 return False
-        self.ledger.request(1)
+        self.ledger.request(count)
         with self.ledger.store.reading() as db:
             return last_id(db, "steps") > drawn
 
@@ -102,12 +103,12 @@ class RequestWork:
     def progress(self) -> Progress:
         with self.ledger.store.reading() as db:
             drawn, logged = last_id(db, "steps"), last_id(db, "labels")
-            (waiting,) = db.execute(f"SELECT count(DISTINCT step) {_COUNTING} AND label IS NULL").fetchone()
-        if logged != self._settled[0]:
-            self._settled = logged, all(map(_needs_no_labels, self.statuses()))
+            (waiting,) = db.execute(f"SELECT count(DISTINCT step) {COUNTING} AND label IS NULL").fetchone()
+        if (now := (logged, time.monotonic() // _RECHECK_SECONDS)) != self._as_of:
+            self._settled, self._as_of = all(map(_needs_no_labels, self.statuses())), now
         most = min(filter(None, (self._budget, self.ledger.design.most_steps)), default=None)
         spent = most is not None and drawn >= most and not waiting
-        return Progress(drawn - waiting, most, "budget" if spent else "reached" if self._settled[1] else None)
+        return Progress(drawn - waiting, most, "budget" if spent else "reached" if self._settled else None)
 
 
 def _needs_no_labels(status: Status) -> bool:

@@ -40,6 +40,7 @@ def test_no_text_can_run_fetch_or_restyle(text):
     "text",
     [
         "It costs $5 or $6, so $11.",
+        r"Open C:\users\me now",
         "2*3*4 and x**2 + y**2",
         "<think>Hm</think> &amp; <!-- hidden -->",
         "[1]: http://example.invalid and ![a](b)",
@@ -56,6 +57,7 @@ def test_what_formatting_would_hide_stays_as_typed(text):
     ("text", "tag"),
     [
         (r"so $\frac12$.", "mfrac"),
+        (r"-\frac{\sqrt{3}}{2}", "mfrac"),
         (r"so \(x^2\)", "msup"),
         ("a\n\\[\n1\n- \\sqrt2\n\\]\nb", "msqrt"),
         (r"\boxed{\frac{1}{2}}", "menclose"),
