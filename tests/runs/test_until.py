@@ -131,7 +131,8 @@ def test_a_race_stops_asking_the_losers(serve, tmp_path):
     assert ranking.models["estimate"].is_monotonic_decreasing
     assert "big won the race: it is within 0.01 of the best" in str(ranking)
     assert llmeval.write_report(table, tmp_path / "race.md").decision.startswith("big is within 1.0 points")
-    assert llmeval.compare(table[table["model"] != "new"], "old", "big").verdict == "better"
+    pair = llmeval.compare(table[table["model"] != "new"], "old", "big")
+    assert pair.low < 0.45 < pair.high == llmeval.compare(table, "old", "big").high
 
 
 def test_the_command_prints_what_estimate_gives_for_a_width(serve, tmp_path, capsys):
