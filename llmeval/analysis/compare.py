@@ -8,7 +8,7 @@ from operator import attrgetter
 from llmeval.analysis.bracket import bracket
 from llmeval.analysis.comparison import Comparison
 from llmeval.analysis.options import AnalysisOptions, listed
-from llmeval.analysis.slices import slice_table
+from llmeval.analysis.slices import with_slices
 from llmeval.analysis.stopped import stopped_comparison
 from llmeval.analysis.table.missing import missing_notes, n_missing
 from llmeval.analysis.table.opening import ScoreTable, open_table
@@ -139,8 +139,7 @@ def compare(
     if len(columns) > 1 or "model" in columns:
         raise InputError("by takes one column that describes the items, such as their category.")
     pair = Pair.of(open_table(table, options, columns, views=True, apart=True))
-    result = compare_pair(pair)
-    return replace(result, slices=slice_table(pair, columns[0], compare_pair)) if columns else result
+    return with_slices(pair, columns[0], compare_pair) if columns else compare_pair(pair)
 
 
 def compare_pair(pair: Pair) -> Comparison:

@@ -12,11 +12,13 @@ import numpy as np
 import pandas as pd
 
 from llmeval.analysis.comparison import Comparison
-from llmeval.analysis.table.coded import Coded, renumbered
+from llmeval.analysis.table.coded import NO_VALUE, Coded, any_of, renumbered
 from llmeval.analysis.table.missing import filled
 from llmeval.analysis.table.opening import Table
 from llmeval.analysis.table.pair import Pair
+from llmeval.arrays import Ints
 from llmeval.errors import InputError
+from llmeval.text import counted, listing
 
 Result = TypeVar("Result")
 # Each slice costs an analysis and a share of alpha, and nobody reads more than this many.
@@ -33,6 +35,41 @@ class Slice(Generic[Result]):
     table: Table
     result: Result | None
     refusal: str = ""
+
+
+def sliced_by_item(table: Table, column: str, baseline: str) -> Table:
+    """With one value of `column` for both models' rows of an item: the baseline's, if it has one.
+
+    Otherwise an item that was filed under another category between two runs would be compared in neither.
+    """
+    if "opponent" in table.levels:
+        return table
+    agreed = partial(_agreed_codes, column, baseline)
+    moved = sum(table.parts.collect(lambda it: len(np.unique(it.item[agreed(it) != it.codes[column]]))))
+    if not moved:
+        return table
+    parts = table.parts.map(lambda it: replace(it, codes={**it.codes, column: agreed(it).astype(np.int32)}))
+    note = (
+        f"The models differ in {column} on {counted(moved, 'item')}. Each counts under the value that "
+        f"{baseline} has, or else under the other's."
+    )
+    return replace(table, parts=parts.kept(), left_out=[*table.left_out, note])
+
+
+def _agreed_codes(column: str, baseline: str, part: Coded) -> Ints:
+    codes, item = part.codes[column], part.item
+    old, new = np.full((2, item.max(initial=-1) + 1), -1, dtype=codes.dtype)
+    old[item] = codes
+    if (old[item] == codes).all():
+        return codes  # type: ignore[return-value]
+    first = part.having("model", [baseline])
+    old[:] = -1
+    old[item[first]], new[item[~first]] = codes[first], codes[~first]
+    # A column that tells an item's samples apart, such as their temperature, says nothing of the item.
+    of_samples = any_of(item, codes != np.where(first, old[item], new[item]))
+    blank = np.array([level == NO_VALUE for level in part.levels[column]])
+    chosen = np.where((old < 0) | blank[old] & (new >= 0), new, old)
+    return np.where(of_samples[item], codes, chosen[item])
 
 
 def split_by(table: Table, column: str) -> list[tuple[object, Table]]:
@@ -85,10 +122,11 @@ def on_slice(analysis: Callable[[Table], Result], value: object, table: Table) -
         return Slice(value, table, None, str(error))
 
 
-def slice_table(pair: Pair, column: str, compare_pair: Callable[[Pair], Comparison]) -> pd.DataFrame:
-    """`Comparison.slices`. Each of m slices is tested at alpha / m, so that all intervals hold together."""
+def with_slices(pair: Pair, column: str, compare_pair: Callable[[Pair], Comparison]) -> Comparison:
+    """The comparison with its `slices`. Each of m is tested at alpha / m, so that all hold together."""
     asked, (baseline, candidate) = pair.relevant.asked, pair.models
-    tables = split_by(pair.relevant.asking(baseline=baseline, candidate=candidate), column)
+    result, whole = compare_pair(pair), sliced_by_item(pair.relevant, column, baseline)
+    tables = split_by(whole.asking(baseline=baseline, candidate=candidate), column)
     records: list[dict[str, Any]] = []
 
     def compare_within(table: Table) -> Comparison:
@@ -106,4 +144,13 @@ def slice_table(pair: Pair, column: str, compare_pair: Callable[[Pair], Comparis
     slices = pd.DataFrame(records)
     slices.insert(0, f"by_{column}" if column in slices else column, [value for value, _ in tables])
     gain = slices["estimate"] * (1 if asked.higher_is_better else -1)
-    return slices.iloc[np.lexsort([gain, slices["verdict"] != "worse"])].reset_index(drop=True)
+    notes = [*result.notes, *whole.left_out[len(pair.relevant.left_out) :]]
+    if blind := [(value, it["note"]) for (value, _), it in zip(tables, records, strict=True) if it["note"]]:
+        notes.append(uncompared_note(column, blind))
+    slices = slices.iloc[np.lexsort([gain, slices["verdict"] != "worse"])].reset_index(drop=True)
+    return replace(result, slices=slices, notes=tuple(notes))
+
+
+def uncompared_note(column: str, refusals: Sequence[tuple[object, str]]) -> str:
+    names = listing([str(value) for value, _ in refusals])
+    return f"{counted(len(refusals), 'slice')} could not be compared: {column} {names}. {refusals[0][1]}"

@@ -47,6 +47,7 @@ def command(
     from llmeval.analysis.select.select import select_from
     from llmeval.scores.columns import Layout
     from llmeval.scores.formats.files import format_of
+    from llmeval.text import listing
 
     asked = AnalysisOptions(baseline=baseline, candidate=candidate, seed=seed)
     options = source.options()
@@ -65,7 +66,8 @@ def command(
     if format_of(to.sheet) == "json":
         filled, step = "export.json", f"Label the tasks of {to.sheet} in Label Studio, export them as JSON"
     else:
-        filled, step = str(to.sheet), f"Fill in the label column of {to.sheet}"
+        columns = f"{listing(criterion or ['label'])} column{'s' * (len(criterion or ()) > 1)}"
+        filled, step = str(to.sheet), f"Fill in the {columns} of {to.sheet}"
     words = [filled]
     # A new table has the usual column names, and holds the joined labels.
     if not table:

@@ -1,6 +1,7 @@
 """Keep what people added to a run's table, such as labels, while what they saw stays the same.
 
-A model's labels and the record of their draw form a set, which is shown or set aside as a whole.
+A model's labels, of every criterion, and the record of their draw form a set, which is shown or set aside
+as a whole.
 """
 
 import hashlib
@@ -18,10 +19,11 @@ import pyarrow.parquet as pq
 
 from llmeval.errors import InputError
 from llmeval.labeling.match import still_random
+from llmeval.labeling.ratings import RatingStore
 from llmeval.runs.record import Record
 from llmeval.runs.store import RunStore
 from llmeval.runs.table import OWN_COLUMNS, RUN_CHANCE, RUN_LABEL
-from llmeval.scores.schema import ROUND_COLUMNS, ROW_KEY
+from llmeval.scores.schema import ROUND_COLUMNS, ROW_KEY, folded
 from llmeval.scores.values import as_text, cell_text
 from llmeval.text import counted
 
@@ -161,7 +163,7 @@ def _fitting(sets: Sets, rows: list[_Row]) -> dict[str, int]:
     contents = {row.ids: row.content for row in rows}
 
     def fits(members: dict[_Row, Cells]) -> bool:
-        drawn = [row for row, cells in members.items() if "label" in cells or cells.get("draw_round")]
+        drawn = [row for row, cells in members.items() if cells.keys() - _DRAW or cells.get("draw_round")]
         return still_random(sum(contents.get(it.ids, it.content) != it.content for it in drawn), len(drawn))
 
     numbers = {}
@@ -205,10 +207,12 @@ def _save_additions(
     if widened and not set(ROUND_COLUMNS) & set(cells.columns):
         cells = _as_a_round(cells, cells["label"].notna() & ~as_given, [row.model for row in rows])
     numbers, changes = _fitting(sets, rows), []
+    rated = set(RatingStore(path).history()["criterion"])
+    sampled = ["label", *_DRAW, *(name for name in foreign if folded(name) in rated)]
     records = cells.astype(object).where(cells.notna(), None).to_dict("records")
     for row, record, given in zip(rows, records, as_given.tolist(), strict=True):
         undrawn = {str(name): cell for name, cell in record.items() if cell is not None}
-        drawn = {name: undrawn.pop(name) for name in ("label", *_DRAW) if name in undrawn}
+        drawn = {name: undrawn.pop(name) for name in sampled if name in undrawn}
         # A person's label stays theirs when a grader comes to agree with it.
         if given and drawn["label"] != sets[row.model, numbers[row.model]].get(row, {}).get("label"):
             del drawn["label"]

@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 from llmeval import InputError, Model, compare, load_judge, run, select
+from llmeval.cli.main import main
 from llmeval.tasks.task import Item, Prompt, Task
 from tests.runs.fixtures import sums
 from tests.runs.mock_server import completion
@@ -187,3 +188,18 @@ def test_a_released_folder_is_migrated_by_a_run_and_not_by_a_dry_run(released):
     assert version() == 2
     assert table[["label", "tokens_added"]].to_numpy().tolist() == [[1, 5], [0, 6], [1, 7]]
     assert "latency" not in table
+
+
+def test_every_criterion_is_set_aside_with_the_labels(tmp_path):
+    task = replace(sums(20), grader=None)
+    fixed = Model("m", function=lambda chat: "No" if "1" in chat[-1]["content"] else "Yes", version="2")
+    rows = run(task, YES, out=tmp_path)
+    sheet = rows[["item"]].head(12).assign(label=1, polite=0)
+    sheet.to_csv(tmp_path / "sheet.csv", index=False)
+    with pytest.raises(SystemExit, match="0"):
+        main(["add-labels", str(tmp_path), str(tmp_path / "sheet.csv")])
+    for _ in range(2):
+        changed = run(task, fixed, out=tmp_path)
+        assert set(changed["response"].head(12)) == {"Yes", "No"}
+        assert not changed.reindex(columns=["label", "polite"]).count().any()
+    assert run(task, YES, out=tmp_path)[["label", "polite"]].count().tolist() == [12, 12]

@@ -14,7 +14,7 @@ from llmeval.analysis.stopped import stopped_comparison
 from llmeval.analysis.table.coded import Coded
 from llmeval.analysis.table.groups import groups, linked_groups, task_mix
 from llmeval.analysis.table.missing import n_missing
-from llmeval.analysis.table.opening import Table
+from llmeval.analysis.table.opening import Table, is_automatic
 from llmeval.analysis.table.pair import Pair, hypothesis_of
 from llmeval.analysis.table.passes import settled
 from llmeval.analysis.table.ties import Ties, view_codes
@@ -50,6 +50,8 @@ def change_in(check: Check, table: Table) -> Change:
         return Change(*figures, if_unlucky=(unlucky.low, unlucky.high) if unlucky else None)
     if not len(table.labels_seen) and not table.options.bounds:
         raise InputError(f"No row has a value of {check.metric}.")
+    if is_automatic(table.metric) and n_missing(table):
+        _require_values(check, table)
     if check.quantile is None and not check.relative and (found := _with_ties(check, table)):
         return found
     measure = partial(_change, check, table.label_range[1])
@@ -71,8 +73,18 @@ def change_in(check: Check, table: Table) -> Change:
         estimate=min(max(seen.estimate, lower.low), upper.high),
         low=lower.low,
         high=upper.high,
+        # Those of `seen` would say that the missing rows were left out.
+        notes=tuple(dict.fromkeys([*lower.notes, *upper.notes])),
         if_unlucky=(against.low, against.high),
     )
+
+
+def _require_values(check: Check, table: Table) -> None:
+    """One model's values say nothing of how large the other's may be."""
+    known = table.count("model", where=lambda part: ~np.isnan(part.rows.labels))
+    if lacking := [key for key in table.count("model", where=attrgetter("skipped")) if not known[key]]:
+        remedy = " Give its run --price." if check.metric == "cost" else ""
+        raise InputError(f"{lacking[0][0]} has no value of {check.metric}.{remedy}")
 
 
 def _with_ties(check: Check, table: Table) -> Change | None:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from difflib import get_close_matches
@@ -9,13 +10,17 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args
 
-from llmeval.analysis.options import FAILURE_RATE
+from llmeval.analysis.options import FAILURE_RATE, RESOURCES
 from llmeval.definitions import read_toml
 from llmeval.errors import InputError, require_choice, require_fraction, require_whole
 
 Requirement = Literal["better", "not worse", "not shown worse"]
-# Nobody wants more of these, so forgetting lower_is_better must not turn a check on its head.
-RESOURCES = ("cost", "latency", "tokens", "prompt_tokens", "completion_tokens")
+# A name with such a word may point either way, as latency_ms and tokens_per_second do. Forgetting
+# lower_is_better must not turn its check on its head.
+_MAYBE_HARM = re.compile(
+    r"(?<![a-z])(cost|price|usd|latency|ttft|time|duration|second|ms|token|error|failure|loss|toxic(ity)?"
+    r"|unsafe|harm(ful)?|hallucinat(ed|ion)|refus(ed|al))s?(?![a-z])"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +60,8 @@ class Check:
             if not isinstance(given[key], str) or not given[key].strip():
                 raise InputError(f"{key} must be one name in quotes, not {given[key]!r}.")
             given[key] = given[key].strip()
-        given.setdefault("lower_is_better", given.get("metric", "").casefold() in (FAILURE_RATE, *RESOURCES))
+        if "lower_is_better" not in given:
+            given["lower_is_better"] = _lower_is_better(given.get("metric", "label"))
         given["margin"], given["relative"] = _margin(given.get("margin", 0.0))
         if "bounds" in given:
             given["bounds"] = _bounds(given["bounds"])
@@ -142,6 +148,14 @@ def _require_known(given: Mapping[str, Any], keys: Sequence[str]) -> None:
         near = get_close_matches(str(stray[0]).casefold(), keys, 1)
         remedy = f"Did you mean {near[0]}?" if near else f"The keys are: {', '.join(keys)}."
         raise InputError(f"A check has no key {stray[0]!r}. {remedy}")
+
+
+def _lower_is_better(metric: str) -> bool:
+    if metric.casefold() in (FAILURE_RATE, *RESOURCES):
+        return True
+    if _MAYBE_HARM.search(re.sub("(?<=[a-z])(?=[A-Z])", "_", metric).casefold()):
+        raise InputError(f"Is less of {metric} better? Add lower_is_better = true, or false if more is.")
+    return False
 
 
 def _number(key: str, value: object, example: str) -> float:

@@ -51,7 +51,8 @@ class Decision(Displayed):
         pair = f"{self.candidate} against {self.baseline}"
         if self.verdict == "pass":
             total = self.checks["check"].nunique()
-            return f"Pass: {pair} meets {'the check' if total == 1 else f'all {total} checks'}."
+            checks = {1: "the check", 2: "both checks"}.get(total, f"all {total} checks")
+            return f"Pass: {pair} meets {checks}."
         rows = self.checks[self.checks["verdict"] == self.verdict].to_dict("records")
         names = listing(list(dict.fromkeys(map(_subject, rows))))
         if self.verdict == "fail":

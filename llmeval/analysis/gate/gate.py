@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from llmeval.analysis.gate.change import Change, change_in
-from llmeval.analysis.gate.checks import RESOURCES, Check, Checks, read_checks
+from llmeval.analysis.gate.checks import Check, Checks, read_checks
 from llmeval.analysis.gate.decision import Decision, Outcome
-from llmeval.analysis.options import FAILURE_RATE, AnalysisOptions
-from llmeval.analysis.slices import Slice, on_slice, split_by
+from llmeval.analysis.options import FAILURE_RATE, RESOURCES, AnalysisOptions
+from llmeval.analysis.slices import Slice, on_slice, sliced_by_item, split_by, uncompared_note
 from llmeval.analysis.table.coded import Coded
 from llmeval.analysis.table.missing import missing_notes, n_missing
 from llmeval.analysis.table.opening import ScoreTable, Table, open_table
@@ -25,7 +25,7 @@ from llmeval.read import read_scores
 from llmeval.scores.schema import is_judge_name, standard_name
 from llmeval.stats.estimator import MIN_LABELED
 from llmeval.stats.options import Failures
-from llmeval.text import counted, listing
+from llmeval.text import listing
 
 # A column that never comes nearer to 1 than this holds small amounts, such as dollars, and not rates.
 _SMALL = 0.1
@@ -62,6 +62,7 @@ def gate(
           alarm, which passes unless harm is shown.
         - `margin`: the loss that you accept, in the metric's units, or as a share of the baseline: "10%".
         - `lower_is_better`: by default True for failed, cost, latency and token counts, and else False.
+          It must be given for a name that only suggests a harm, such as "latency_ms" or "toxicity".
         - `quantile`, `pass_at` or `pass_all`: measure that quantile, pass@k or pass^k in place of the mean.
         - `by`: make the check within each value of this column.
         - `bounds`: the metric's range. `name`: what to call the check.
@@ -134,6 +135,10 @@ def decide(source: ScoreTable, checks: Sequence[Check], options: AnalysisOptions
     tables = [_asking(measuring(check.metric), check) for check in checks]
     if options.sequential:
         _require_sequential(checks, tables)
+    tables = [
+        sliced_by_item(table, standard_name(check.by), models[0]) if check.by else table
+        for check, table in zip(checks, tables, strict=True)
+    ]
     slices = [
         split_by(table, standard_name(check.by)) if check.by else [(None, table)]
         for check, table in zip(checks, tables, strict=True)
@@ -267,9 +272,8 @@ def _notes(check: Check, table: Table, found: Sequence[Slice[Change]]) -> Iterat
         yield from missing_notes(table)
     if check.by is None:
         yield from found[0].result.notes if found[0].result else [found[0].refusal]
-    elif blind := [it for it in found if it.result is None]:
-        names = listing([str(it.value) for it in blind])
-        yield f"{counted(len(blind), 'slice')} could not be compared: {check.by} {names}. {blind[0].refusal}"
+    elif blind := [(it.value, it.refusal) for it in found if it.result is None]:
+        yield uncompared_note(check.by, blind)
     if check.is_alarm and any(it.result and _verdict(check, it) == "undecided" for it in found):
         yield "The missing values could hide a loss that would raise the alarm."
 

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from llmeval.analysis.table.coded import Coded, any_of, group_codes
-from llmeval.analysis.table.opening import Table
+from llmeval.analysis.table.opening import Table, is_automatic
 from llmeval.arrays import Bounds, Floats, Ints
 from llmeval.sampling.series import totals
 from llmeval.scores.combine import describe_row
@@ -151,6 +151,11 @@ def skipped_note(table: Table, count: int, model: str) -> str:
         rows = table.whole.position[table.whole.skipped & table.whole.having("model", [model])]
         listed = "; ".join(describe_row(table.frame, row) for row in rows[:_LISTED].tolist())
         listed = f" ({listed}{'; ...' * (len(rows) > _LISTED)})"
+    if is_automatic(table.metric):
+        return (
+            f"{counted(count, 'value')} missing{listed}. Missing values count as {_worst(table)} for each "
+            "end of the interval."
+        )
     return (
         f"{counted(count, 'label')} skipped{listed}. Skipped labels count as {_worst(table)} for each end of "
         "the interval until they are filled in."

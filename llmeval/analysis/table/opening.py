@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 import pandas as pd
 
-from llmeval.analysis.options import FAILURE_RATE, AnalysisOptions
+from llmeval.analysis.options import FAILURE_RATE, RESOURCES, AnalysisOptions
 from llmeval.analysis.table.coded import SIDE, Coded, code_table, metric_values, with_both_sides
 from llmeval.analysis.table.copies import copied_judges, copy_notes
 from llmeval.analysis.table.rounds import as_drawn, has_rounds
@@ -21,7 +21,7 @@ from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.errors import InputError
 from llmeval.read import read_scores
 from llmeval.sampling.series import Column, Parts
-from llmeval.scores.schema import folded, is_judge_name, judge_columns, standard_name
+from llmeval.scores.schema import ROUND_COLUMNS, folded, is_judge_name, judge_columns, standard_name
 from llmeval.scores.source import Tables
 from llmeval.scores.stopped import is_stopped
 from llmeval.text import counted
@@ -87,20 +87,24 @@ class Table:
     def measuring(self, name: str) -> "Table":
         """The opened table with one of its `metrics` as the label, or with FAILURE_RATE. Call it first.
 
-        The bounds that were given for the label are dropped. A judge's missing score counts as skipped.
+        The bounds that were given for the label are dropped. A missing value counts as skipped where every
+        row should have one: a judge's score, or a cost that most of some model's rows have.
         """
         name = standard_name(name)
         if name == "label":
             return self
         table = replace(self, asked=replace(self.asked, bounds=None))
-        if self.reopen and name != FAILURE_RATE:
-            parts = (table := self.reopen(name, table.asked)).parts
+        if reopen := self.reopen if name != FAILURE_RATE else None:
+            table = reopen(name, table.asked)
         else:
-            parts = self.parts.map(partial(_with_metric, name))
-        if not any(parts.collect(lambda part: (np.isnan(part.rows.labels) & ~part.failed).any())):
+            table = replace(table, parts=self.parts.map(partial(_with_metric, name)))
+        parts = table.parts
+        if not any(parts.collect(lambda part: _blanks(part).any())):
             parts = parts.map(lambda part: replace(part, rows=replace(part.rows, label_prob=None)))
-        elif is_judge_name(name):
+        elif is_judge_name(name) or (is_automatic(name) and _is_mostly_filled(table)):
             parts = parts.map(_blanks_as_skipped)
+        elif not reopen:
+            parts = (table := _accounted(table)).parts
         seen = np.unique(np.concatenate(parts.collect(lambda part: _values_seen(part.rows.labels))))
         return replace(table, parts=parts, labels_seen=seen, metric=name)
 
@@ -265,8 +269,12 @@ def open_table(
         if stopped:
             table = coded_table(Parts([frame]), frame, options, by, metrics)
             return replace(table, left_out=notes, stopped=stopped, reopen=with_label, **names)
+        if is_automatic(name):
+            frame = frame.drop(columns=[*ROUND_COLUMNS, "label_prob"], errors="ignore")
         frame, left_out = as_drawn(frame)
         table = coded_table(Parts([frame]), frame, options, by, metrics)
+        if is_judge_name(name):  # It matches itself, which is no sign of a copy.
+            table = replace(table, left_out=(), copied={})
         table = _accounted(replace(table, left_out=[*left_out, *table.left_out]))
         again = (
             with_label
@@ -276,6 +284,11 @@ def open_table(
         return replace(table, reopen=again, **names)
 
     return with_label("label", options)
+
+
+def is_automatic(metric: str) -> bool:
+    """Whether a run fills this column, so that no draw for labeling chose its values."""
+    return is_judge_name(metric) or metric.casefold() in RESOURCES
 
 
 def _accounted(table: Table) -> Table:
@@ -294,9 +307,17 @@ def _with_metric(name: str, part: Coded) -> Coded:
     return replace(part, rows=replace(part.rows, label=part.metrics[name]), skipped=nothing)
 
 
+def _blanks(part: Coded) -> Bools:
+    return np.isnan(part.rows.labels) & ~part.failed
+
+
+def _is_mostly_filled(table: Table) -> bool:
+    blanks = table.count("model", where=_blanks)
+    return any(2 * blanks[model] < count for model, count in table.count("model").items())
+
+
 def _blanks_as_skipped(part: Coded) -> Coded:
-    skipped = np.isnan(part.rows.labels) & ~part.failed
-    return replace(part, rows=replace(part.rows, label_prob=None), skipped=skipped)
+    return replace(part, rows=replace(part.rows, label_prob=None), skipped=_blanks(part))
 
 
 def coded_table(

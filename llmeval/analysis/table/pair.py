@@ -51,6 +51,8 @@ class Pair:
         answered, failure_notes = relevant.answered()
         present = answered.count("model")
         if silent := [model for model in hypothesis.models if not present[model,]]:
+            if not relevant.count("model")[silent[0],]:
+                raise InputError(f"{silent[0]} has no rows there. Run both models on the same items.")
             raise InputError(
                 f"Every request of {silent[0]} failed, so there is nothing to compare. Resume the run."
             )

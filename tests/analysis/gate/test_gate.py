@@ -173,3 +173,75 @@ def test_score_cost_and_long_replies_by_category_on_real_data(data_dir):
     )
     assert llmeval.gate(path, *models, checks).verdict == "pass"
     assert llmeval.gate(path, *models[::-1], checks).checks["verdict"][:2].tolist() == ["fail", "fail"]
+
+
+@pytest.mark.parametrize("check", [{}, {"quantile": 0.9}])
+def test_a_latency_that_is_missing_when_slow_cannot_pass(check):
+    rows = table(dearer=1.5)
+    rows["latency"] = rows["latency"].mask((rows["model"] == "new") & (rows["latency"] > 1.5))
+    found = gate(rows, check | {"metric": "latency", "margin": "20%"})
+    assert found.verdict == "undecided" and "values missing" in str(found)
+
+
+def test_a_cost_on_a_random_few_items_still_decides():
+    rows = table(n=1000)
+    rows["cost"] = rows["cost"].where(rows["item"].isin(np.random.default_rng(0).choice(1000, 200)))
+    assert gate(rows.drop(columns="judge"), {"metric": "cost", "margin": "10%"}).verdict == "pass"
+
+
+def test_a_model_without_any_cost_cannot_pass():
+    rows = table()
+    rows["cost"] = np.where(rows["model"] == "old", 1e-3 + rows["cost"] / 100, np.nan)
+    found = gate(rows, {"metric": "cost", "margin": "10%"})
+    assert found.verdict == "undecided" and "new has no value of cost" in str(found)
+
+
+def test_blanks_in_a_second_metric_count_as_they_do_in_the_label():
+    rows = table().drop(columns="judge")
+    safe = rows["label"].mask((rows["model"] == "new") & (rows["label"] == 0) & (rows["item"] % 4 > 0))
+    row = gate(rows.assign(safe=safe), {"metric": "safe"}).checks.iloc[0]
+    result = llmeval.compare(rows.assign(label=safe), "old", "new")
+    assert result.n_missing and [row["low"], row["high"]] == pytest.approx([result.low, result.high])
+
+
+@pytest.mark.parametrize("metric", ["judge", "latency"])
+def test_a_draw_for_labeling_leaves_automatic_columns_alone(metric):
+    rows = table().assign(label=np.nan)
+    rows.loc[5, metric] = np.nan
+    drawn = llmeval.select(rows, 40).table
+    drawn["label"] = table()["label"].where(drawn["draw_round"] > 0)
+    before, after = (gate(it, {"metric": metric, "margin": 0.3}) for it in (rows, drawn))
+    pd.testing.assert_frame_equal(after.checks, before.checks)
+    assert after.verdict == "pass" and after.notes == before.notes
+
+
+@pytest.mark.parametrize("name", ["latency_ms", "totalCost", "tokens_per_second", "Toxicity"])
+def test_a_name_that_suggests_a_harm_must_give_its_direction(name):
+    rows = table(dearer=2).rename(columns={"latency": name})
+    with pytest.raises(InputError, match=f"Is less of {name} better"):
+        gate(rows, {"metric": name, "margin": "10%"})
+    assert gate(rows, {"metric": name, "margin": "10%", "lower_is_better": True}).verdict == "fail"
+
+
+@pytest.mark.parametrize(("model", "value"), [("new", "other"), ("new", None), ("old", None)])
+def test_items_that_changed_category_stay_in_their_slice(model, value):
+    rows = table()
+    broken = rows["category"] == "1"
+    rows.loc[broken & (rows["model"] == "new"), "label"] = 0.0
+    moved = rows.assign(category=rows["category"].mask(broken & (rows["model"] == model), value))
+    found = gate(moved, ALARM)
+    pd.testing.assert_frame_equal(*(it.checks.drop(columns="note") for it in (found, gate(rows, ALARM))))
+    assert found.verdict == "fail" and "differ in category on 100 items" in str(found)
+    result = llmeval.compare(moved, "old", "new", by="category")
+    assert result.worse_slices == ["1"] and "differ in category" in str(result)
+
+
+def test_a_column_that_tells_samples_apart_keeps_its_values():
+    rows = pd.concat([table(seed=it).assign(sample=it, heat=f"t{it}") for it in (0, 1)])
+    assert sorted(llmeval.compare(rows, "old", "new", by="heat").slices["heat"]) == ["t0", "t1"]
+
+
+def test_failed_requests_are_not_also_said_to_be_left_out():
+    rows = table()
+    said = str(gate(failing(rows, rows.index == 401), {"metric": "latency", "margin": "20%"}))
+    assert "1 request failed" in said and "left out" not in said
