@@ -71,6 +71,14 @@ class Ranking(Displayed):
     metric: str = "label"
     race: Race | None = None
 
+    def ahead_of(self, task: object = OVERALL) -> list[str]:
+        """For each model on a board, in order, the ranks of those that it is shown to beat: "2, 4-6"."""
+        board, pairs = (frame[frame["task"] == task] for frame in (self.models, self.differences))
+        rank_of = dict(zip(board["model"], board["rank"], strict=True))
+        separated = pairs[pairs["separated"]]
+        behind = separated["other"].map(rank_of).groupby(separated["model"]).agg(list)
+        return [_runs(behind.get(model, [])) for model in board["model"]]
+
     def __str__(self) -> str:
         level, rated = f"{100 * (1 - self.alpha):g}%", "rating" in self.models
         figures = ["rating", "win rate"] if rated else ["estimate"]
@@ -78,10 +86,8 @@ class Ranking(Displayed):
         separated, blocks = self.differences[self.differences["separated"]], []
         for task, board in self.models.groupby("task", sort=False):
             style = decimal_style(*(board["high"] - board["low"]))
-            rank_of = dict(zip(board["model"], board["rank"], strict=True))
-            own = separated[separated["task"] == task]
-            behind = own["other"].map(rank_of).groupby(own["model"]).agg(list)
-            lines = [_line(row, behind.get(row["model"], []), style) for row in board.to_dict("records")]
+            rows = zip(board.to_dict("records"), self.ahead_of(task), strict=True)
+            lines = [_line(row, behind, style) for row, behind in rows]
             title = f"{'Overall' if task == OVERALL else task!s}\n" * (self.models["task"].nunique() > 1)
             blocks.append(title + aligned(header, lines))
         closing = [
@@ -116,10 +122,10 @@ def _runs(ranks: Sequence[int]) -> str:
     return ", ".join(["...", *shown[-_MOST_RUNS:]] if len(shown) > _MOST_RUNS else shown) or "-"
 
 
-def _line(row: dict[Any, Any], behind: Sequence[int], style: str) -> list[str]:
+def _line(row: dict[Any, Any], behind: str, style: str) -> list[str]:
     rating = [f"{row['rating']:.0f}"] if "rating" in row else []
     own = figure(row["estimate"], style), span(row["low"], row["high"], style), f"{row['n_labeled']:,}"
-    return [row["model"], str(row["rank"]), rank_range(row), _runs(behind), *rating, *own]
+    return [row["model"], str(row["rank"]), rank_range(row), behind, *rating, *own]
 
 
 def rank(

@@ -2,29 +2,21 @@
 
 import base64
 import io
+import math
+import re
 import warnings
-from typing import Any
+from functools import partial
 
-import matplotlib.style
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
-from matplotlib.figure import Figure
 
-from llmeval.report.blocks import SIGNATURE, Chart, Page
-from llmeval.report.plots import GREY, INK
+from llmeval.report.blocks import SIGNATURE, Bars, Chart, Page
+from llmeval.report.direction import IN_AN_SVG, isolated, right_to_left
+from llmeval.report.plots import PAGE_STYLE
 from llmeval.text import printable
 
 # By the number of plots in a row. On a phone, a plot that has a row to itself is drawn again, narrower.
 _INCHES_WIDE = {1: 8.0, 2: 3.9, 3: 2.7}
-_STYLE: dict[str, Any] = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "llmeval",
-    "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
-    "font.size": 10.5,
-    "axes.edgecolor": GREY,
-    **dict.fromkeys(["text.color", "axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"], INK),
-    **dict.fromkeys(["xtick.color", "ytick.color"], GREY),
-}
 
 
 def as_html(page: Page) -> str:
@@ -36,18 +28,38 @@ def as_html(page: Page) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"kind": lambda block: type(block).__name__, "picture": _picture}
+    templates.filters |= {"kind": lambda block: type(block).__name__, "picture": _picture, "placed": _placed}
+    templates.filters["prose"] = partial(_prose, right_to_left(page.names))
     return templates.get_template("page.html.jinja").render(page=page, signature=Markup(SIGNATURE))
+
+
+def _prose(apart: re.Pattern[str], text: str) -> Markup:
+    pieces = enumerate(apart.split(printable(text)))
+    return Markup().join(Markup("<bdi>{}</bdi>").format(it) if place % 2 else it for place, it in pieces)
+
+
+def _placed(bars: Bars, row: int) -> list[str]:
+    """Where a row's bar starts, has its dot and ends, in percent of the scale; nothing without a range."""
+    left, right = bars.scale
+    if any(map(math.isnan, bars.ranges[row])):
+        return []
+    shares = sorted(min(max((it - left) / (right - left or 1), 0), 1) for it in bars.ranges[row])
+    return [f"{100 * share:.1f}" for share in shares]
 
 
 def _picture(chart: Chart, across: int) -> Markup:
     """A data URL. An SVG in an <img> can neither run nor fetch anything."""
-    svg = io.BytesIO()
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+    # Slow to load, and a leaderboard may have no plot.
+    import matplotlib.style
+    from matplotlib.figure import Figure
+
+    svg = io.StringIO()
+    with matplotlib.style.context(["default", PAGE_STYLE]), warnings.catch_warnings():
         # The browser draws the letters, with its own fonts.
         warnings.filterwarnings("ignore", r"Glyph \d+ .* missing from|Matplotlib currently does not support")
         figure = Figure((_INCHES_WIDE[across], chart.inches_high), layout="constrained")
         chart.draw(figure.subplots())
         blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])
         figure.savefig(svg, format="svg", transparent=True, metadata=blank)
-    return Markup(f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}")
+    drawn = isolated(IN_AN_SVG, svg.getvalue()).encode()
+    return Markup(f"data:image/svg+xml;base64,{base64.b64encode(drawn).decode()}")

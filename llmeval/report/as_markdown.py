@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from llmeval.report.blocks import SIGNATURE, Block, Bullets, Charts, Facts, Grid, Page, Paragraph, Quotation
+from llmeval.report.direction import isolated, right_to_left
 from llmeval.text import printable
 
 # A longer table would crowd out the rest of a pull request's comment, whose size is limited.
@@ -12,6 +13,7 @@ _MOST_ROWS = 100
 _ACTIVE = re.compile(
     r"[\\`*\[\]>&|~$@#]|<.|(?<![^\W_])_|_(?![^\W_])|(?<!\d):[\w+-]+:|://|www\.|GH-\d", re.IGNORECASE
 )
+_QUOTED = re.compile(r"^((`{3,})text\n.*?\n\2)$", re.MULTILINE | re.DOTALL)
 _OPENS_A_BLOCK = re.compile(r"[-+=]+|\d+[.)]")
 
 
@@ -20,7 +22,16 @@ def as_markdown(page: Page) -> str:
     for section in page.sections:
         body = "\n\n".join(filter(None, map(_block, section.blocks)))
         parts.append(_folded(section.title, body) if section.background else f"### {section.title}\n\n{body}")
-    return "\n\n".join([*filter(None, parts), f"{inline(page.title)}, {page.date}."]) + "\n"
+    text = "\n\n".join([*filter(None, parts), f"{inline(page.title)}, {page.date}."]) + "\n"
+    return _isolated(text, right_to_left(page.names))
+
+
+def _isolated(text: str, apart: re.Pattern[str]) -> str:
+    """With Unicode's isolates around right-to-left names, but not in quoted texts, which people copy."""
+    pieces = _QUOTED.split(text)
+    # The split gives prose, a quoted text and its fence, in turn.
+    prose = (isolated(apart, piece) for piece in pieces[::3])
+    return "".join(map(str.__add__, prose, [*pieces[1::3], ""]))
 
 
 def inline(text: str) -> str:

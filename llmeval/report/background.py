@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -11,61 +12,104 @@ import pandas as pd
 
 from llmeval import __version__
 from llmeval.analysis.comparison import Comparison
+from llmeval.analysis.rank import Ranking
+from llmeval.analysis.table.coded import Coded
+from llmeval.analysis.table.missing import n_missing
+from llmeval.arrays import Bools
 from llmeval.report.blocks import Bullets, Facts, Section
 from llmeval.report.findings import Findings
 from llmeval.runs.store import FORMAT_VERSION
 from llmeval.scores.formats.files import RUN_TABLE
 from llmeval.scores.schema import ANALYSED, judge_columns
-from llmeval.scores.stopped import is_stopped
 from llmeval.text import counted, listing
 
 # Addresses and prompts stay in run.json: a report travels further than a run's folder.
 _MODEL_SETTINGS = ("model", "version", "temperature", "top_p", "max_tokens", "max_completion_tokens", "seed")
+_FAILURES = {
+    "unknown": "A failed request may have been good or bad. It can delay a verdict, and cannot cause one.",
+    "wrong": "A failed request is as bad as the worst response.",
+    "ignore": "Failed requests are left out, as if failing had nothing to do with the item. If hard items "
+    "fail more often, the results are too good.",
+}
 
 
 def assumptions(findings: Findings) -> Section:
     options, table = findings.options, findings.table
     said = ["The labels are taken as the truth. Their own mistakes are not in any range."]
-    if findings.live:
-        said.append(
-            "The experiment drew the items to label. Labels and corrections were made blind to the model."
-        )
-        if isinstance(findings.comparison, Comparison) and not findings.comparison.paired:
-            said.append("Each request went to one of the two models at random.")
-    elif is_stopped(table):
-        said.append("The items were drawn at random, by chances that the table records.")
-    elif "label_prob" in table:
-        said.append("Each row was drawn for labeling with the probability in its label_prob column.")
-        said += findings.left_out
-    else:
-        said.append(
-            "The labeled items were drawn at random. Picking them by whether the response looked right would "
-            "bias the results, and cannot be detected."
-        )
-    if findings.live:
-        said.append("The difference is the average over the traffic so far. Later traffic may differ.")
-    elif options.population == "finite":
-        said.append("The results are about exactly these items, and say nothing of others.")
-    else:
-        unit = "Clusters" if "cluster" in table else "Items"
-        said.append(f"{unit} are independent draws, and the results are about items like them.")
+    said += [*_on_the_draw(findings), _on_the_scope(findings), *_on_missing_values(findings)]
     if "task" in table and table["task"].nunique() > 1:
         said.append(
             "Each task counts the same."
             if options.macro
             else "Each item counts the same, so larger tasks count for more."
         )
+    if isinstance(findings.ranking, Ranking) and "rating" in findings.ranking.models:
+        said.append(
+            "A rating gives each model one strength, so it cannot show a model that does unusually well "
+            "against one rival."
+        )
     if "opponent" in table:
         said.append("A win rate depends on the opponents that a model met. A tie counts as half of a win.")
     if judge_columns(table):
         said.append("The judge need not be accurate or fair. A poor one leaves the ranges wide.")
+    if findings.live and findings.checks:
+        said.append("The guardrails' ranges are approximate, and can be too narrow for rare, extreme values.")
+    chosen = "The checks" if findings.gate else "The models, the margin and the test"
     said.append(
-        "The models, the margin and the test were chosen before the results were seen."
-        if options.sequential or is_stopped(table)
-        else "The test and the number of labels were chosen before the results were seen. Adding labels "
-        "until a result appears needs the sequential test."
+        f"{chosen} were chosen before the results were seen."
+        if options.sequential or findings.stopped
+        else f"{'The checks' if findings.gate else 'The test'} and the number of labels were chosen before "
+        "the results were seen. Adding labels until a result appears needs the sequential test."
     )
     return Section("Assumptions", [Bullets(said)], background=True)
+
+
+def _on_the_draw(findings: Findings) -> list[str]:
+    result, opened = findings.comparison, findings.opened
+    split = isinstance(result, Comparison) and not result.paired
+    if findings.live:
+        drawn = "The experiment drew the items to label. Labels and corrections were made blind to the model."
+        return [drawn] + ["Chance alone decided which model served a request or a user."] * split
+    said = ["The models answered different items, assigned by chance and listed in time order."] * split
+    if findings.stopped:
+        return ["The items were drawn at random, by chances that the table records."]
+    if opened is None or not opened.count("model", where=_not_drawn).total():
+        return said
+    if "label_prob" in findings.table:
+        return ["Rows were drawn for labeling at random, by chances that the table records.", *said]
+    drawn = (
+        "The labeled items were drawn at random. Rates that differ by task or score are looked for and "
+        "corrected. Picking items by whether the response looked right would bias the results, and cannot "
+        "be detected."
+    )
+    return [drawn, *said]
+
+
+def _not_drawn(part: Coded) -> Bools:
+    return np.asarray(np.isnan(part.rows.labels) & ~part.failed & ~part.skipped)
+
+
+def _on_the_scope(findings: Findings) -> str:
+    if findings.live:
+        unit = findings.statuses[0].unit
+        mean = "the traffic" if unit == "item" else f"the users ({unit})"
+        return f"The difference is the average over {mean} so far. Later traffic may differ."
+    if findings.stopped:
+        return "The results stand for all of the items, and not only for those that were drawn."
+    if findings.options.population == "finite":
+        return "The results are about exactly these items, and say nothing of others."
+    unit = findings.opened.unit if findings.opened else "item"
+    return f"Each {unit} is an independent draw, and the results are about others like them."
+
+
+def _on_missing_values(findings: Findings) -> list[str]:
+    opened, table, said = findings.opened, findings.table, []
+    failed = "status" in table and (table["status"] == "failed").any()
+    if failed or (opened and opened.count("model", where=attrgetter("failed")).total()):
+        said.append(_FAILURES[findings.options.failures])
+    if opened and n_missing(opened) and opened.options.bounds is None:
+        said.append("A missing value is no more extreme than the most extreme one in the table.")
+    return said
 
 
 def provenance(findings: Findings, paths: Sequence[Path]) -> Section:
@@ -93,8 +137,9 @@ def _test(findings: Findings) -> str:
     result = findings.comparison
     if not isinstance(result, Comparison):
         return ""
-    kind = "sequential" if findings.options.sequential or is_stopped(findings.table) else "fixed-sample"
-    return f"{kind}, {'paired' if result.paired else 'unpaired'}, {result.method}"
+    kind = "sequential" if findings.options.sequential or findings.stopped else "fixed-sample"
+    design = f"{kind}, {'paired' if result.paired else 'unpaired'}"
+    return design if findings.live else f"{design}, {result.method}"
 
 
 def _name(path: Path) -> str:

@@ -1,8 +1,8 @@
 """What a report is made of. Every string is plain text, which each format escapes in its own way."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal
 
 from llmeval.text import listing
 
@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 SIGNATURE = "<!-- Written by llmeval report. -->"
+Tone = Literal["good", "bad", "open"]
 
 
 @dataclass(frozen=True)
@@ -24,13 +25,33 @@ class Bullets:
 
 
 @dataclass(frozen=True)
+class Bars:
+    """A range (low, estimate, high) for each row of a table, on a scale whose `ends` are named."""
+
+    ranges: Sequence[tuple[float, float, float]]
+    scale: tuple[float, float]
+    ends: tuple[str, str]
+
+
+@dataclass(frozen=True)
 class Grid:
-    """A table whose first `names` columns say what a row is. With a `folded` title, it opens on a click."""
+    """A table whose first `names` columns say what a row is. With a `folded` title, it opens on a click.
+
+    With `tones`, the column after the names holds each row's verdict. `bars` only illustrate its figures.
+    """
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     names: int = 1
     folded: str = ""
+    tones: Sequence[Tone] = ()
+    bars: Bars | None = None
+
+    @classmethod
+    def of(
+        cls, columns: dict[str, list[str]], names: int = 1, folded: str = "", bars: Bars | None = None
+    ) -> "Grid":
+        return cls(list(columns), list(zip(*columns.values(), strict=True)), names, folded, bars=bars)
 
 
 @dataclass(frozen=True)
@@ -70,21 +91,37 @@ Block = Paragraph | Bullets | Grid | Charts | Facts | Quotation
 
 @dataclass(frozen=True)
 class Section:
-    """A pull request folds the `background` away."""
+    """A pull request folds the `background` away. A decision has the `tone` of its verdict."""
 
     title: str
     blocks: Sequence[Block]
     background: bool = False
+    tone: Tone = "open"
 
 
 @dataclass(frozen=True)
 class Page:
-    """The title of `decision` is the decision."""
+    """The title of `decision` is the decision. `names` are the models', which sentences may hold."""
 
     title: str
     date: str
     decision: Section
     sections: Sequence[Section]
+    names: Sequence[str] = ()
+
+
+def each_note_once(sections: Iterable[Section]) -> list[Section]:
+    """Without the list items that the page has had already, perhaps after the name of a check."""
+    said: set[str] = set()
+
+    def fresh(block: Block) -> Block:
+        if not isinstance(block, Bullets):
+            return block
+        items = [it for it in block.items if it not in said]
+        said.update(items, (it.partition(": ")[2] for it in items))
+        return Bullets(items)
+
+    return [replace(section, blocks=list(map(fresh, section.blocks))) for section in sections]
 
 
 def remarks(notes: Sequence[tuple[str, str]]) -> list[Block]:

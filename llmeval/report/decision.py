@@ -9,17 +9,23 @@ from llmeval.analysis.comparison import Comparison
 from llmeval.analysis.rank import OVERALL, Ranking
 from llmeval.analysis.stopped import METHOD as STOPPED
 from llmeval.online.status import Status
-from llmeval.report.blocks import Block, Bullets, Chart, Charts, Facts, Paragraph, Section
+from llmeval.report import gating, live
+from llmeval.report.account import cautions
+from llmeval.report.blocks import Block, Bullets, Chart, Charts, Facts, Paragraph, Section, Tone
 from llmeval.report.findings import Findings
+from llmeval.report.lettering import brief
 from llmeval.report.plots import plot_difference
 from llmeval.report.units import Units
 from llmeval.text import counted, listing
 
 _UNDECIDED = "No decision yet."
+_TONES: dict[str, Tone] = {"better": "good", "not worse": "good", "worse": "bad"}
 
 
 def decision(findings: Findings, units: Units) -> Section:
     comparison, ranking = findings.comparison, findings.ranking
+    if findings.gate:
+        return gating.verdict(findings.gate, findings, units)
     if "status" in findings.table and set(findings.table["status"]) == {"failed"}:
         return Section("No decision yet: every request failed.", [Paragraph("Resume the run to retry them.")])
     if findings.table["label"].isna().all() and not findings.live:
@@ -41,50 +47,73 @@ def decision(findings: Findings, units: Units) -> Section:
 
 
 def _of_two(result: Comparison, findings: Findings, units: Units) -> Section:
-    new, old, level = result.candidate, result.baseline, findings.options.level
-    margin = units.gap(result.margin, sign="")
-    headline = result.decision_with(margin)
-    notes = [*result.notes, *_labeling(result)]
+    level, margin = findings.options.level, units.margin(result.margin)
+    headline, tone = result.decision_with(margin), _TONES.get(result.verdict, "open")
+    notes, opening = list(result.notes), []
+    if isinstance(result, Status):
+        tone, opening = live.STEP_TONES[result.next_step], [Paragraph(live.advice(findings.statuses))]
     if math.isnan(result.estimate):
-        return Section(headline, [Paragraph("No requested label has come back yet."), Bullets(notes)])
+        waiting = Paragraph("No requested label has come back yet.")
+        return Section(headline, [*opening, waiting, Bullets(notes)], tone=tone)
 
+    new, old = (brief(name) for name in (result.candidate, result.baseline))
     span = units.gap_span(result.low, result.high, result.alternative)
-    remedy = "filling in the missing values" if result.n_missing else "more labels"
-    meaning = {
-        "better": "That rules out a tie or a loss.",
-        "not worse": f"That rules out a loss of more than {margin}, but does not show a gain.",
-        "worse": f"The whole range is a loss{f' of more than {margin}' if result.margin else ''}.",
-    }.get(result.verdict, f"That is not evidence that they are equal: {remedy} would narrow the range.")
     size = units.gap(abs(result.estimate), sign="")
     lead = f"{size} {'above' if result.estimate > 0 else 'below'}" if result.estimate else "the same as"
     direction = "" if result.higher_is_better else ", and lower is better"
     story = (
         f"The candidate, {new}, scores {lead} the baseline, {old}{direction}. With {level} confidence, "
-        f"the true difference is {'from ' * (result.alternative == 'two-sided')}{span}. {meaning}"
+        f"the true difference is {'from ' * (result.alternative == 'two-sided')}{span}. "
+        f"{_meaning(result, margin)}"
     )
-    if findings.options.sequential or result.method == STOPPED:
+    if findings.stopped:
+        test = "Decided by drawing items until the answer was known. The range allows for that early stop."
+    elif findings.options.sequential:
         test = "Decided by the sequential test, which stays valid however often the results are checked."
-        test += " Rely on the range: an estimate taken at the first verdict tends to overstate the gap."
     else:
         test = (
             f"Decided by the fixed-sample test ({result.significance}), "
             "which is valid for one look at the results."
         )
-    figures = [
-        ("Difference", units.gap(result.estimate)),
-        (f"{level} range", span),
-        ("Labeled items", f"{result.n_labeled:,} of {result.n_labeled + result.n_unlabeled:,}"),
-    ]
+    if findings.stopped or findings.options.sequential:
+        test += " Rely on the range: an estimate taken at the first verdict tends to overstate the gap."
+    test += units.in_notes * bool(result.n_missing and not findings.live)
+    figures = [("Difference", units.gap(result.estimate)), (f"{level} range", span)]
+    figures += [("Accepted loss", margin)] * bool(result.margin)
+    figures.append(_effort(findings, "Labeled items", result.n_labeled, result.n_unlabeled))
     chart = Chart(partial(plot_difference, result, percent=units.percent), f"The difference: {span}.", 1.25)
-    blocks: list[Block] = [Paragraph(story), Facts(figures, prominent=True), Charts([chart])]
-    return Section(headline, [*blocks, Bullets(notes), Paragraph(test, aside=True)])
+    blocks: list[Block] = [*opening, Paragraph(story), Facts(figures, prominent=True), Charts([chart])]
+    return Section(headline, [*blocks, Bullets(notes), Paragraph(test, aside=True)], tone=tone)
 
 
-def _labeling(result: Comparison) -> list[str]:
-    """What an experiment's status adds to a comparison: labels still out, corrections, past verdicts."""
-    if not isinstance(result, Status):
-        return []
-    return str(result).split("\n")[Comparison.__str__(result).count("\n") + 1 :]
+def _meaning(result: Comparison, margin: str) -> str:
+    beyond = f" of more than {margin}" * bool(result.margin)
+    if isinstance(result, Status) and result.sample_ratio_mismatch:
+        return "Do not rely on that: the lost rows may be the ones that went badly."
+    if result.verdict != "inconclusive":
+        return {
+            "better": "That rules out a tie or a loss.",
+            "not worse": f"That rules out a loss{beyond}, but does not show a gain.",
+            "worse": f"The whole range is a loss{beyond}.",
+        }[result.verdict]
+    if result.high < 0 if result.higher_is_better else result.low > 0:
+        return f"The whole range is a loss, but it may be within the {margin} that is accepted."
+    if result.far_behind:
+        return "This test looks only for a gain, and more labels will not show one."
+    if result.method == STOPPED:
+        return "That is not evidence that they are equal."
+    remedy = "filling in the missing values" if result.n_missing else "more labels"
+    return f"That is not evidence that they are equal: {remedy} would narrow the range."
+
+
+def _effort(findings: Findings, title: str, n_labeled: int, n_unlabeled: int) -> tuple[str, str]:
+    if stopped := findings.stopped:
+        unit = "item" if findings.opened is None or findings.opened.unit == "item" else "group"
+        return (
+            "Stopped after",
+            f"{len(stopped.record.draws):,} of {counted(stopped.record.start.units, unit)}",
+        )
+    return title, f"{n_labeled:,} of {n_labeled + n_unlabeled:,}"
 
 
 def _of_many(ranking: Ranking, findings: Findings, units: Units) -> Section:
@@ -98,7 +127,7 @@ def _of_many(ranking: Ranking, findings: Findings, units: Units) -> Section:
     unranked = sorted(set(findings.models) - set(board["model"]))
     field = f"the {len(board):,} models" + " that can be ranked" * bool(unranked)
     if race := ranking.race:
-        near = f"within {units.gap(race.margin, sign='')} of " * bool(race.margin)
+        near = f"within {units.margin(race.margin)} of " * bool(race.margin)
         headline = f"{race.winner} is {near}the best of {field}."
         meaning = f"The run dropped each model that was beaten, until that held with {level} confidence."
     elif len(contenders) == 1:
@@ -106,18 +135,30 @@ def _of_many(ranking: Ranking, findings: Findings, units: Units) -> Section:
         meaning = f"With {level} confidence, it is ahead of each of the others."
     else:
         headline = f"No clear winner: {len(contenders):,} of {field} could be the best."
-        meaning = f"At {level} confidence, the labels leave first place open to {listing(contenders, 6)}."
-    story = f"{top['model']} ranks first, with an estimated {units.noun} of {units.level(top['estimate'])}."
-    story += f" {meaning}"
+        names = [brief(name) for name in contenders]
+        meaning = f"At {level} confidence, the labels leave first place open to {listing(names, 6)}."
+    first = f"{brief(top['model'])} ranks first"
+    story = f"{first}, with an estimated {units.noun} of {units.level(top['estimate'])}. {meaning}"
     figures = [
-        (f"The leader's estimated {units.noun}", units.level(top["estimate"])),
+        (f"The leader's {units.noun}", units.level(top["estimate"])),
         (f"Its {level} range", units.span(top["low"], top["high"])),
-    ] + [("Could be first", f"{len(contenders):,} of {len(board):,}")] * (not race)
+    ]
+    if "rating" in board:
+        story = f"{first}, with a rating of {top['rating']:,.0f}. {meaning}"
+        figures = [("The leader's rating", f"{top['rating']:,.0f}"), ("Its win rate", figures[0][1])]
+    pairs = ranking.differences[ranking.differences["task"] == OVERALL]
+    if race:
+        figures.append(_effort(findings, "", 0, 0))
+    else:
+        figures.append(("Could be first", f"{len(contenders):,} of {len(board):,}"))
+        figures.append(("Pairs with a clear winner", f"{pairs['separated'].sum():,} of {len(pairs):,}"))
     notes = [f"Not ranked, and so possibly better: {listing(unranked)}."] if unranked else []
+    notes += cautions(findings)
     test = "Decided by the leaderboard, which allows for all comparisons at once and is valid for one look."
     if race:
         test = "Decided by the race, on the task's items. The leaderboard covers every pair, and so is wider."
-    return Section(headline, [*_told(story, figures, notes), Paragraph(test, aside=True)])
+    tone: Tone = "good" if race or len(contenders) == 1 else "open"
+    return Section(headline, [*_told(story, figures, notes), Paragraph(test, aside=True)], tone=tone)
 
 
 def _told(story: str, figures: list[tuple[str, str]], notes: list[str]) -> list[Block]:
@@ -137,7 +178,7 @@ def _of_one(estimates: pd.DataFrame, findings: Findings, units: Units) -> Sectio
     figures = [
         ("Estimated score", units.level(row["estimate"])),
         (f"{level} range", span),
-        ("Labeled responses", f"{row['n_labeled']:,} of {row['n_labeled'] + row['n_unlabeled']:,}"),
+        _effort(findings, "Labeled responses", row["n_labeled"], row["n_unlabeled"]),
     ]
-    blocks = _told(story, figures, [row["note"]])
+    blocks = _told(story, figures, [row["note"], *(findings.opened.left_out if findings.opened else ())])
     return Section(f"{row['model']} scores about {units.level(row['estimate'])}.", blocks)

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 
 from llmeval.analysis.compare import compare_pair
@@ -17,39 +19,57 @@ from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.rank import Ranking, rank_table
 from llmeval.analysis.table.opening import Table, open_table
 from llmeval.analysis.table.pair import Pair, hypothesis_of
-from llmeval.analysis.table.rounds import as_drawn
+from llmeval.analysis.table.stopped import Stopped
 from llmeval.errors import InputError
 from llmeval.online.experiment import ABTest
-from llmeval.scores.schema import TEXTS, judge_columns
+from llmeval.online.status import Status
+from llmeval.scores.schema import judge_columns
+from llmeval.scores.stopped import is_stopped
 
 Result = TypeVar("Result")
-SHOWN_TEXTS = (*TEXTS, "opponent_response", "reference", "answer")
 _OF_A_PAIR = {"baseline", "candidate", "sequential", "margin", "alternative"}
 _OF_A_CHECK = {"margin", "alternative", "higher_is_better"}
-_NO_ESTIMATE_YET = "No model has an estimate yet. That takes the labels of the first blocks requested."
+_NO_ESTIMATE_YET = "No model has an estimate yet. That takes the labels that were requested first."
 
 
 @dataclass(frozen=True, kw_only=True)
 class Findings:
     """A `str` is the reason for a missing result, and None means that the analysis does not apply.
 
-    `gate` decides if there is one, and else `comparison`; `evidence` is the sequential test.
+    `gate` decides if there is one, and else `comparison`; `evidence` is the sequential test. `table` has all
+    rows, and `opened` those that count, as every command sorts them. `statuses` has an experiment's
+    candidates, with the one in `comparison` first.
     """
 
     options: AnalysisOptions
     table: pd.DataFrame
-    comparison: Comparison | str | None
-    evidence: Comparison | str | None
+    opened: Table | None = None
+    comparison: Comparison | str | None = None
+    evidence: Comparison | str | None = None
     estimates: pd.DataFrame | str
     labels_alone: pd.DataFrame | None = None
     by_task: pd.DataFrame | None = None
     diagnosis: pd.DataFrame | str | None = None
     ranking: Ranking | str | None = None
     gate: Decision | None = None
-    live: bool = False
-    left_out: Sequence[str] = ()
+    checks: Sequence[Check] = ()
+    statuses: Sequence[Status] = ()
 
     @property
+    def live(self) -> bool:
+        return bool(self.statuses)
+
+    @property
+    def stopped(self) -> Stopped | None:
+        return self.opened.stopped if self.opened else None
+
+    @property
+    def pair(self) -> tuple[str, str] | None:
+        """The baseline and the candidate, if the page is about two models."""
+        baseline, candidate = self.options.baseline, self.options.candidate
+        return None if baseline is None or candidate is None else (baseline, candidate)
+
+    @cached_property
     def models(self) -> list[str]:
         sides = [self.table[name].dropna().unique() for name in ("model", "opponent") if name in self.table]
         return list(dict.fromkeys(model for side in sides for model in side))
@@ -61,7 +81,6 @@ def findings_of_table(
     """`table` comes from `read_scores`."""
     if checks is not None:
         return _with_gate(table, options, checks)
-    table, left_out = as_drawn(table)
     # What opening refuses, such as an unknown column, no analysis could take.
     opened = open_table(table, options, views=True)
     comparison: Comparison | str | None = None
@@ -72,16 +91,10 @@ def findings_of_table(
         comparison = evidence = _attempt(_comparison, opened)
         if options.macro or options.population == "finite":
             evidence = "It weighs items equally and takes them as a sample, so it asks another question."
-        elif not options.sequential:
+        elif not options.sequential and not opened.stopped:
             evidence = _attempt(_comparison, opened.asking(sequential=True, method="auto", covariates=()))
-    return Findings(
-        options=opened.asked,
-        table=table,
-        comparison=comparison,
-        evidence=evidence,
-        left_out=left_out,
-        **_descriptions(table, opened),
-    )
+    described = _descriptions(table, opened)
+    return Findings(options=opened.asked, table=table, comparison=comparison, evidence=evidence, **described)
 
 
 def _with_gate(table: pd.DataFrame, options: AnalysisOptions, checks: Sequence[Check]) -> Findings:
@@ -91,28 +104,29 @@ def _with_gate(table: pd.DataFrame, options: AnalysisOptions, checks: Sequence[C
         )
     gate = decide(table, checks, options)
     lower = any(check.lower_is_better for check in checks if check.metric == "label")
-    table, left_out = as_drawn(table)
-    opened = open_table(table, replace(options, higher_is_better=not lower))
+    options = replace(options, baseline=gate.baseline, candidate=gate.candidate, higher_is_better=not lower)
+    opened = open_table(table, options)
     described = _descriptions(table, opened)
-    return Findings(
-        options=opened.asked,
-        table=table,
-        comparison=None,
-        evidence=None,
-        gate=gate,
-        left_out=left_out,
-        **described,
-    )
+    return Findings(options=opened.asked, table=table, gate=gate, checks=checks, **described)
 
 
 def findings_of_experiment(experiment: ABTest, asked: AnalysisOptions) -> Findings:
-    """The experiment's own test decides. The estimates describe the first blocks, whose labels are in."""
+    """The experiment's own test decides. The estimates describe the earliest traffic, whose labels are in."""
     names = [asked.candidate] if asked.candidate else experiment.design.candidates
     sign = 1 if experiment.design.higher_is_better else -1
-    # Of several candidates, show one that may ship, or else the one that leads.
-    status = max(map(experiment.status, names), key=lambda it: (it.next_step == "ship", sign * it.estimate))
-    design = Hypothesis.fields_of(status)
-    options = AnalysisOptions(**design, seed=experiment.design.seed, sequential=True)
+    # Of several candidates, show one that may ship, or else the leader of those still in the running.
+    statuses = sorted(
+        map(experiment.status, names),
+        key=lambda it: (
+            it.next_step != "ship",
+            it.next_step == "roll back",
+            -sign * np.nan_to_num(it.estimate),
+        ),
+    )
+    status, design = statuses[0], experiment.design
+    options = AnalysisOptions(
+        **Hypothesis.fields_of(status), failures=design.failures, seed=design.seed, sequential=True
+    )
     for name, value in asked.chosen().items():
         if value != getattr(options, name):
             raise InputError(
@@ -122,25 +136,36 @@ def findings_of_experiment(experiment: ABTest, asked: AnalysisOptions) -> Findin
     table, drawn = experiment.table(every_row=True), experiment.table()
     opened = _attempt(open_table, drawn, options) if len(drawn) else _NO_ESTIMATE_YET
     described: dict[str, Any] = (
-        {"estimates": opened} if isinstance(opened, str) else _descriptions(drawn, opened)
+        {"estimates": opened} if isinstance(opened, str) else _descriptions(drawn, opened, ranked=False)
     )
-    return Findings(options=options, table=table, comparison=status, evidence=status, live=True, **described)
+    return Findings(
+        options=options,
+        table=table,
+        comparison=status,
+        evidence=status,
+        statuses=statuses,
+        checks=design.checks,
+        **described,
+    )
 
 
 def _comparison(opened: Table) -> Comparison:
     return compare_pair(Pair.of(opened))
 
 
-def _descriptions(table: pd.DataFrame, opened: Table) -> dict[str, Any]:
+def _descriptions(table: pd.DataFrame, opened: Table, ranked: bool = True) -> dict[str, Any]:
     """The findings on each model. Their intervals have two ends and hold for one look, whatever decides."""
+    if is_stopped(table) and opened.asked.names_a_model:
+        # Naming a pair narrows a stopped table to the draws that both had, which `estimate` does not do.
+        opened = open_table(table, replace(opened.asked, baseline=None, candidate=None))
     opened = opened.asking(alternative="two-sided", sequential=False)
-    found: dict[str, Any] = {"estimates": estimate_table(opened)}
+    found: dict[str, Any] = {"opened": opened, "estimates": estimate_table(opened)}
     if judge_columns(table):
         found["labels_alone"] = estimate_table(opened.asking(method="labeled-only"))
         found["diagnosis"] = _attempt(_diagnosis, opened)
     if len(opened.levels.get("task", ())) > 1 and table["label"].notna().any():
         found["by_task"] = estimate_table(opened, ["task"])
-    if len(opened.models) > 2:
+    if ranked and len(opened.models) > 2:
         found["ranking"] = _attempt(rank_table, opened)
     return found
 

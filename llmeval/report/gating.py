@@ -1,50 +1,80 @@
-"""A gate's verdict at the top of a report, and the items that got worse."""
+"""A gate's verdict at the top of a report."""
 
-import pandas as pd
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 
-from llmeval.analysis.diff import SIDES, changes_in
-from llmeval.analysis.gate.decision import HEADER, Decision, table_line
-from llmeval.errors import InputError
-from llmeval.report.blocks import Block, Bullets, Grid, Paragraph, Quotation, Section
+from llmeval.analysis.gate.checks import Check
+from llmeval.analysis.gate.decision import Decision, table_line
+from llmeval.analysis.options import FAILURE_RATE
+from llmeval.report.account import cautions
+from llmeval.report.blocks import Block, Bullets, Grid, Paragraph, Section, Tone
 from llmeval.report.findings import Findings
-from llmeval.report.judging import abridged
-from llmeval.scores.schema import is_judge_name
+from llmeval.report.lettering import brief
+from llmeval.report.units import Units
+from llmeval.scores.schema import is_judge_name, standard_name
+from llmeval.text import counted, listing
+
+TONES: dict[str, Tone] = {"pass": "good", "fail": "bad", "undecided": "open"}
+_MEANINGS = {
+    "pass": "meets every requirement that was set for it.",
+    "fail": "misses a requirement, by more than chance explains.",
+    "undecided": "is not cleared yet: the data are too thin to show that it meets every requirement.",
+}
+# More notes would bury the table of checks, so they get a section of their own.
+_MOST_NOTES_AT_THE_TOP = 3
 
 
-def verdict(decision: Decision) -> Section:
-    header = [title.capitalize() for title in HEADER]
-    header[:2] = header[1::-1]
-
-    def grid(lines: list[list[str]], folded: str = "") -> Grid:
-        return Grid(header, [[subject, outcome, *rest] for outcome, subject, *rest in lines], 1, folded)
-
-    blocks: list[Block] = [grid(decision.lines), Bullets(decision.notes)]
-    if slices := decision.checks[decision.checks["by"].notna()].to_dict("records"):
-        blocks.append(grid([table_line(row) for row in slices], "Every slice"))
-    story = f"Changes are from {decision.baseline} to {decision.candidate}. {decision.validity}"
-    return Section(decision.headline, [*blocks, Paragraph(story, aside=True)])
-
-
-def losses(findings: Findings, most: int) -> Section | None:
-    try:
-        changes = changes_in(findings.table, findings.options)
-    except InputError:
+def notes(findings: Findings, units: Units) -> Section | None:
+    if findings.gate is None or len(findings.gate.notes) <= _MOST_NOTES_AT_THE_TOP:
         return None
-    worse = changes.rows[changes.rows["change"] == "worse"]
-    if worse.empty:
-        return None
-    blocks: list[Block] = [Paragraph(f"{changes.summary} The command llmeval diff lists them all.")]
-    for row in worse.head(most).to_dict("records"):
-        known = {str(name): value for name, value in row.items() if pd.isna(value) is not True}
-        texts = [(name.capitalize(), known.get(name)) for name in ("question", "prompt", "reference")]
-        texts = texts[:1] + texts[2:] if "question" in known else texts
-        for side in SIDES:
-            own = {name.removeprefix(f"{side}_"): it for name, it in known.items() if name.startswith(side)}
-            texts.append((side.capitalize(), own.get("response")))
-            reasons = [it for name, it in own.items() if is_judge_name(name) and isinstance(it, str)]
-            texts += [(f"Judge on the {side}", reason) for reason in reasons]
-        if shown := [(name, abridged(str(text))) for name, text in texts if text is not None]:
-            place = f"Item {row['item']}" + (f" of {known['task']}" if "task" in known else "")
-            labels = f"Label {row['baseline_label']:.4g}, then {row['candidate_label']:.4g}"
-            blocks.append(Quotation(place, labels, shown))
-    return Section("What got worse", blocks, background=True)
+    blocks: list[Block] = [Bullets(findings.gate.notes), Paragraph(units.in_notes.strip(), aside=True)]
+    return Section("Notes on the checks", blocks, background=True)
+
+
+def verdict(decision: Decision, findings: Findings, units: Units) -> Section:
+    lines, slices, outcomes = [], [], Counter[str]()
+    for check, (_, rows) in zip(findings.checks, decision.checks.groupby("check"), strict=True):
+        is_rate = check.metric == FAILURE_RATE or (check.metric == "label" and units.percent)
+        in_points = is_rate and not check.relative and check.quantile is None
+        if in_points:
+            rows = rows.assign(**{name: 100 * rows[name] for name in ("estimate", "low", "high")})
+            rows = rows.assign(required=_in_points(check))
+        lines += [_cells(line, in_points) for line in replace(decision, checks=rows).lines]
+        slices += [_cells(table_line(row), in_points) for row in rows.to_dict("records") if check.by]
+        outcomes[rows["verdict"].iloc[0]] += 1  # The worst slice comes first.
+    words = {"fail": "failed", "undecided": "undecided", "pass": "passed"}
+    tally = listing([f"{outcomes[name]:,} {word}" for name, word in words.items() if outcomes[name]])
+    story = f"The candidate, {brief(decision.candidate)}, {_MEANINGS[decision.verdict]}"
+    story += f" Of {counted(len(findings.checks), 'check')}: {tally}."
+    legend = ["A change is from the baseline to the candidate, and its range allows for chance."]
+    if any(check.title == "label" for check in findings.checks):
+        legend.append(f"“label” is the {units.noun} that the labels give the responses.")
+    if quantile := next((it.quantile for it in findings.checks if it.quantile and not it.name), None):
+        legend.append(f"p{100 * quantile:g} is the value that {100 * quantile:g}% of requests stay under.")
+    if any(check.is_alarm for check in findings.checks):
+        legend.append("“No clear” change is an alarm: it passes unless harm is shown.")
+    if any(is_judge_name(standard_name(check.metric)) for check in findings.checks):
+        legend.append("A check on a judge measures its opinion, which no labels have corrected.")
+    said = decision.notes if len(decision.notes) <= _MOST_NOTES_AT_THE_TOP else cautions(findings)
+    level = findings.options.level
+    blocks: list[Block] = [Paragraph(story), _grid(lines, level)]
+    blocks += [Paragraph(" ".join([*legend, decision.validity]), aside=True), Bullets(said)]
+    blocks += [_grid(slices, level, "Every slice")] if slices else []
+    return Section(decision.headline, blocks, tone=TONES[decision.verdict])
+
+
+def _in_points(check: Check) -> str:
+    unit = f" point{'s' * (check.margin != 0.01)}" if check.margin else ""
+    return replace(check, margin=100 * check.margin).requirement + unit
+
+
+def _cells(line: Sequence[str], in_points: bool) -> list[str]:
+    outcome, subject, required, *figures = line
+    shown = [it.replace("-", "−") + " points" * (in_points and it not in ("", "-")) for it in figures]
+    return [subject, outcome, required, *shown]
+
+
+def _grid(lines: list[list[str]], level: str, folded: str = "") -> Grid:
+    header = ["Check", "Verdict", "Required", "Change", f"{level} range"]
+    return Grid(header, lines, 1, folded, [TONES[line[1]] for line in lines])

@@ -8,20 +8,20 @@ import numpy as np
 import pandas as pd
 
 from llmeval.report.blocks import Block, Chart, Charts, Grid, Paragraph, Quotation, Section, remarks
-from llmeval.report.findings import SHOWN_TEXTS, Findings
+from llmeval.report.findings import Findings
 from llmeval.report.judge_choice import closest_judge, judges_by_correlation
 from llmeval.report.plots import plot_calibration
+from llmeval.report.quoting import Texts, item_texts, present, response_texts
 from llmeval.report.units import Units, number
 from llmeval.text import counted
 
-# Beyond these, a table of judges is folded, plots are left out and a text is abridged, for a short page.
+# Beyond these, a table of judges is folded and plots are left out, for a short page.
 _MOST_UNFOLDED = 12
 _MOST_PLOTTED = 24
-_LONGEST_TEXT = 900
 # Each figure's title, and the rest of the sentence that explains it.
 _MEANINGS = {
     "bias": ("Bias", "the judge's mean less the estimate"),
-    "correlation": ("Correlation", ""),
+    "correlation": ("Correlation", "how closely its scores follow the labels, from 0 for not at all to 1"),
     "false_accept_rate": ("False pass", "the share of failing responses that the judge passed"),
     "false_reject_rate": ("False fail", "the share of passing responses that it failed"),
     "failure_rate": ("No score", "the share of responses that got no verdict"),
@@ -41,9 +41,14 @@ def judges(findings: Findings, units: Units) -> Section | None:
     if findings.options.bounds is None and not findings.table["label"].dropna().between(0, 1).all():
         # A scale without known ends has no middle to pass.
         figures = [name for name in figures if not name.startswith("false_")]
-    legend = [f"{title} is {meaning}." for title, meaning in (_MEANINGS[it] for it in figures) if meaning]
+    legend = [f"{title} is {meaning}." for title, meaning in (_MEANINGS[it] for it in figures)]
     if not units.percent and "false_accept_rate" in figures:
         legend.append("A pass is a value above the middle of the scale.")
+    if (found["labels_saved"].round() < 0).any():
+        legend.append(
+            "Below zero, the judge told nothing about that model, and learning so from the labels cost a "
+            "little precision. Read it as none saved."
+        )
     blocks: list[Block] = [Paragraph(_summary(found, order, units))]
     keys = [key for key in ("judge", "model") if found[key].nunique() > 1] or ["judge"]
     full = partial(_grid, found, keys, figures, units)
@@ -123,7 +128,10 @@ def disagreements(findings: Findings, most: int) -> Section | None:
     if not isinstance(found, pd.DataFrame) or not most:
         return None
     judge = closest_judge(found)
-    rows = _with_gaps(findings.table, found[found["judge"] == judge], judge)
+    table = findings.table
+    if findings.pair:
+        table = table[table.filter(["model", "opponent"]).isin(findings.pair).any(axis=1)]
+    rows = _with_gaps(table, found[found["judge"] == judge], judge)
     if rows.empty:
         return None
     low, high = findings.options.bounds or (min(rows["label"]), max(rows["label"]))
@@ -136,6 +144,7 @@ def disagreements(findings: Findings, most: int) -> Section | None:
         f"{scale} score in the column “{judge}” is {how} the label for {len(wrong):,} of the "
         f"{counted(len(rows), 'labeled response')} that have one."
     )
+    story += " Only the two models that are compared count here." * (len(table) < len(findings.table))
     blocks = [] if wrong.empty else _clearest(wrong, judge, most)
     if blocks:
         story += " These are some of the clearest cases. Either side may be the wrong one."
@@ -186,16 +195,5 @@ def _player(row: dict[Any, Any]) -> str:
     return " against ".join(row[side] for side in ("model", "opponent") if isinstance(row.get(side), str))
 
 
-def _texts(row: dict[Any, Any]) -> list[tuple[str, str]]:
-    present = {name: str(row[name]) for name in SHOWN_TEXTS if name in row and pd.isna(row[name]) is not True}
-    if "question" in present:
-        present.pop("prompt", None)
-    return [(name.replace("_", " ").capitalize(), abridged(text)) for name, text in present.items()]
-
-
-def abridged(text: str) -> str:
-    """Keep both ends, since a final answer comes last."""
-    if len(text) <= _LONGEST_TEXT:
-        return text.strip().replace("\r\n", "\n") or "(empty)"
-    end = _LONGEST_TEXT // 2 - 50
-    return abridged(f"{text[:end]}\n[… {len(text) - 2 * end:,} characters left out …]\n{text[-end:]}")
+def _texts(row: dict[Any, Any]) -> Texts:
+    return item_texts(known := present(row)) + response_texts(known, "Model")

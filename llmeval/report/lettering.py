@@ -1,13 +1,18 @@
-"""Put users' names on matplotlib axes as they are written."""
+"""Put users' names in a sentence or on matplotlib axes, as they are written."""
 
 import unicodedata
 from functools import cache
 from itertools import accumulate
 from typing import Any
 
-from matplotlib import font_manager, rcParams
-
 from llmeval.text import printable
+
+# A headline has the whole name. Repeated in full, a long one would push the figures off the first screen.
+_LONGEST_IN_A_SENTENCE = 44
+
+
+def brief(name: str) -> str:
+    return shortened(name, _LONGEST_IN_A_SENTENCE)
 
 
 def shortened(name: object, columns: int) -> str:
@@ -17,11 +22,23 @@ def shortened(name: object, columns: int) -> str:
     'organisa…tep-1000'
     """
     text = " ".join(printable(name).replace("\ufffe", "").replace("\uffff", "").split())
-    widths = [2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text]
+    letters: list[str] = []
+    for letter in text:
+        # A vowel sign or a tone mark stays with its consonant.
+        if letters and unicodedata.category(letter).startswith("M"):
+            letters[-1] += letter
+        else:
+            letters.append(letter)
+    widths = list(map(_width, letters))
     if sum(widths) <= columns:
         return text
     head, tail = (sum(used <= (columns - 1) // 2 for used in accumulate(it)) for it in (widths, widths[::-1]))
-    return f"{text[:head]}…{text[len(text) - tail :]}"
+    return "".join([*letters[:head], "…", *letters[len(letters) - tail :]])
+
+
+def _width(letter: str) -> int:
+    spacing = sum(unicodedata.category(mark) == "Mc" for mark in letter)
+    return 1 + spacing + (unicodedata.east_asian_width(letter[0]) in "WF")
 
 
 def told_apart(names: list[str], columns: int) -> list[str]:
@@ -38,6 +55,8 @@ def told_apart(names: list[str], columns: int) -> list[str]:
 
 def literal(text: str) -> dict[str, Any]:
     """Text properties: no `$` starts a formula, and other fonts supply letters that the usual one lacks."""
+    from matplotlib import font_manager, rcParams
+
     families = list(rcParams["font.family"])
     # An SVG that keeps its text as text leaves the fonts to the browser.
     if not text.isascii() and rcParams["svg.fonttype"] != "none":
@@ -49,6 +68,8 @@ def literal(text: str) -> dict[str, Any]:
 
 @cache
 def _family_with(letter: str) -> str | None:
+    from matplotlib import font_manager
+
     for font in font_manager.fontManager.ttflist:
         upright = font.style == "normal" and font.weight in (400, "normal")
         if upright and not font.name.startswith("Last Resort"):

@@ -3,22 +3,34 @@
 Shapes, dashes and words tell things apart, so the plots also work in grey.
 """
 
+from __future__ import annotations
+
 import math
 from itertools import cycle
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from llmeval.analysis.comparison import Comparison
 from llmeval.errors import InputError, require_choice
 from llmeval.report.judge_choice import closest_judge
 from llmeval.report.lettering import literal, shortened, told_apart
 
+if TYPE_CHECKING:  # A report without pictures does not wait for matplotlib to load.
+    from matplotlib.axes import Axes
+
 BLUE, GREY, ORANGE, INK = "#1f5fa8", "#6b7480", "#b4500f", "#1c2430"
 _STYLES = ((BLUE, "o", "-"), (ORANGE, "s", "--"), (INK, "^", "-."), ("#2b7d5b", "D", ":"))
+PAGE_STYLE: dict[str, Any] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "llmeval",
+    "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
+    "font.size": 10.5,
+    "axes.edgecolor": GREY,
+    **dict.fromkeys(["text.color", "axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"], INK),
+    **dict.fromkeys(["xtick.color", "ytick.color"], GREY),
+}
 _SUPERSCRIPT = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -76,8 +88,9 @@ def plot_estimates(
             raw = estimates[keys].merge(own, "left")["judge_mean"]
             ax.plot(raw, y, "x", color=ORANGE, markersize=7, markeredgewidth=1.8, label="Raw judge", zorder=4)
     names = [", ".join(map(str, row)) for row in estimates[keys].itertuples(index=False)]
+    # Names stay out of the layout: letters that the font lacks measure far too wide, and would crush it.
     for place, name in enumerate(told_apart(names, _columns(ax))):
-        ax.text(0, place - 0.2, name, transform=ax.get_yaxis_transform(), **literal(name))
+        ax.text(0, place - 0.2, name, transform=ax.get_yaxis_transform(), in_layout=False, **literal(name))
         ax.axhline(place + 0.46, color="#e3e7ec", linewidth=0.8, zorder=0)
     ax.set_ylim(len(y) - 0.54, -0.6)
     _scale(ax.xaxis, percent, "%")
@@ -183,8 +196,8 @@ def plot_evidence(comparison: Comparison, ax: Axes | None = None) -> Axes:
     if comparison.first_crossing is not None:
         label = f"First reached at {comparison.first_crossing:,}"
         ax.plot(comparison.first_crossing, math.log10(goal), "D", color=ORANGE, markersize=6, label=label)
-    ax.yaxis.set_major_locator(MaxNLocator(6, integer=True))
-    ax.yaxis.set_major_formatter(FuncFormatter(_power_of_ten))
+    _ticks(ax.yaxis, 6, integer=True)
+    ax.yaxis.set_major_formatter(_power_of_ten)
     ax.set_ylabel("Evidence (e-value)")
     return _over_labels(ax, path)
 
@@ -227,7 +240,8 @@ def plot_calibration(diagnosis: pd.DataFrame, judge: str | None = None, ax: Axes
     if named and lines:
         names = told_apart(own["model"].tolist(), _columns(ax) * 2 // 3)
         # Set afterwards, since a legend drops a label that starts with an underscore.
-        legend = ax.legend(lines, ["model"] * len(lines), fontsize="small", frameon=False)
+        legend = ax.legend(lines, ["model"] * len(lines), loc="upper left", fontsize="small", frameon=False)
+        legend.set_in_layout(False)
         for text, name in zip(legend.get_texts(), names, strict=True):
             text.set(text=name, **literal(name))
     title = shortened(judge, _columns(ax) - 4)
@@ -276,8 +290,14 @@ def _scale(axis: Any, percent: bool, unit: str = "", sign: str = "") -> None:
         shown = float(f"{value * (100 if percent else 1):.10g}") if abs(value) > 1e-14 else 0
         return f"{shown:{sign if shown else ''},.10g}".replace("-", "−") + unit * percent
 
-    axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-    axis.set_major_formatter(FuncFormatter(tick))
+    _ticks(axis, 6)
+    axis.set_major_formatter(tick)
+
+
+def _ticks(axis: Any, most: int, integer: bool = False) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    axis.set_major_locator(MaxNLocator(most, integer=integer, steps=[1, 2, 5, 10]))
 
 
 def _legend(ax: Axes, columns: int) -> None:
@@ -311,7 +331,7 @@ def _path(comparison: Comparison) -> pd.DataFrame:
 
 def _over_labels(ax: Axes, path: pd.DataFrame) -> Axes:
     ax.set(xlim=(0, 1.02 * path["labels"].max()), xlabel="Labeled items")
-    ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+    _ticks(ax.xaxis, 5, integer=True)
     _legend(ax, 2)
     return ax
 

@@ -1,4 +1,4 @@
-"""The sections on the models: their scores, their ranks, their tasks and the evidence over time."""
+"""The sections on the models: their scores, their tasks and the evidence over time."""
 
 from functools import partial
 from typing import Any
@@ -7,23 +7,24 @@ import numpy as np
 import pandas as pd
 
 from llmeval.analysis.comparison import Comparison
-from llmeval.analysis.rank import OVERALL, Ranking, rank_range
+from llmeval.analysis.rank import Ranking, rank_range
 from llmeval.online.status import Status
 from llmeval.report import plots
-from llmeval.report.blocks import Block, Bullets, Chart, Charts, Grid, Paragraph, Section, remarks
+from llmeval.report.blocks import Bars, Block, Chart, Charts, Grid, Paragraph, Section, remarks
 from llmeval.report.findings import Findings
 from llmeval.report.judge_choice import closest_judge
 from llmeval.report.units import NOTHING, Units, e_value, number
 from llmeval.text import counted
 
-# More models than this make a plot too tall to take in, and more rows push the next section out of sight.
-_MOST_PLOTTED = 40
+# A plot of more models would not fit a printed page, so their table gets bars, which can run over several.
+_MOST_PLOTTED = 8
+# More rows would push the next section out of sight.
 _MOST_UNFOLDED = 60
 # The rows of the table that stands in for the plots of evidence in Markdown: enough to show the trend.
 _CHECKPOINTS = 5
 
 
-def scores(findings: Findings, units: Units) -> Section:
+def scores(findings: Findings, units: Units) -> Section | None:
     title, options = f"{units.noun.capitalize()}s", findings.options
     if isinstance(findings.estimates, str):
         return Section(title, [Paragraph(findings.estimates)])
@@ -46,25 +47,38 @@ def scores(findings: Findings, units: Units) -> Section:
         if (estimates["method"] != "labeled-only").any():
             story += " It combines the labels with the judge's scores, and corrects for the judge's errors."
 
-    shown = estimates.dropna(subset="estimate").head(_MOST_PLOTTED)
+    shown, bars, folded = estimates.dropna(subset="estimate"), None, ""
     if shown.empty:
         columns = {name: cells for name, cells in columns.items() if set(cells) != {NOTHING}}
         blocks: list[Block] = [Paragraph("No model has an estimate yet.")]
     else:
-        draw = partial(plots.plot_estimates, shown, alone, diagnosis, percent=units.percent)
-        chart = Chart(draw, "The estimates of the table below.", plots.height_of_estimates(len(shown)))
-        caption = f"The best {len(shown)} models." if len(shown) < estimates["estimate"].count() else ""
-        blocks = [Paragraph(story), Charts([chart], caption)]
+        blocks = [Paragraph(story)]
+        if len(shown) <= _MOST_PLOTTED:
+            draw = partial(plots.plot_estimates, shown, alone, diagnosis, percent=units.percent)
+            height = plots.height_of_estimates(len(shown))
+            blocks.append(Charts([Chart(draw, "The estimates of the table below.", height)]))
+        elif isinstance(findings.ranking, Ranking):
+            if alone is None and len(shown) == len(rows) and not estimates["note"].any():
+                return None  # The leaderboard has all of it.
+            folded = f"All {len(rows):,} models"
+        else:
+            bars = score_bars(estimates, units)
         has_worth = "Worth" in columns
         cautions = {
             "Worth is the number of labeled items that would be as precise without a judge.": has_worth,
-            "Whether two ranges overlap decides nothing: the decision tests the difference.": len(shown) > 1,
+            "Two models can differ although their ranges overlap.": len(shown) > 1,
             "Unlike the decision, these ranges do not allow for repeated looks.": options.sequential,
             "They cover the earliest traffic, as far as nearly all requested labels are in.": findings.live,
         }
         legend += [caution for caution, applies in cautions.items() if applies]
-    blocks += [_grid(columns), Paragraph(" ".join(legend), aside=True)]
+    blocks += [Grid.of(columns, 1, folded, bars), Paragraph(" ".join(legend), aside=True)]
     return Section(title, [*blocks, *remarks([(row["model"], row["note"]) for row in rows])])
+
+
+def score_bars(estimates: pd.DataFrame, units: Units) -> Bars:
+    values = estimates[["low", "estimate", "high"]].to_numpy(float)
+    left, right = np.nanmin(values[np.isfinite(values)]), np.nanmax(values[np.isfinite(values)])
+    return Bars(list(map(tuple, values.tolist())), (left, right), (units.level(left), units.level(right)))
 
 
 def _raw_judge(
@@ -80,31 +94,6 @@ def _raw_judge(
         f"The raw judge mean is the uncorrected average of the column “{judge}”{which}{weights}. "
         f"It is shown for contrast, and is not the model's {units.noun}."
     )
-
-
-def leaderboard(findings: Findings, units: Units) -> Section | None:
-    ranking = findings.ranking
-    if ranking is None or findings.table["label"].isna().all():
-        return None
-    if isinstance(ranking, str):
-        refusal = Section("Leaderboard", [Paragraph(f"The models cannot be ranked. {ranking}")])
-        # Without a pair, the decision has said so already.
-        return None if findings.comparison is None else refusal
-    rows = ranking.models[ranking.models["task"] == OVERALL].to_dict("records")
-    columns = {
-        "Model": [row["model"] for row in rows],
-        "Rank": [str(row["rank"]) for row in rows],
-        "Could be": list(map(rank_range, rows)),
-        "Estimate": [units.level(row["estimate"]) for row in rows],
-    }
-    if "rating" in ranking.models:
-        columns["Rating"] = [f"{row['rating']:.0f}" for row in rows]
-    story = (
-        f"All of the “could be” ranks hold together with {findings.options.level} confidence, for one look."
-    )
-    if findings.comparison is not None:
-        story += " The leaderboard takes no part in the decision."
-    return Section("Leaderboard", [Paragraph(story), _grid(columns), Bullets(ranking.notes)])
 
 
 def tasks(findings: Findings, units: Units) -> Section | None:
@@ -123,7 +112,7 @@ def tasks(findings: Findings, units: Units) -> Section | None:
     story = "Each task is estimated from its own labels. With many ranges, expect a few to miss by chance."
     folded = f"All {counted(found['task'].nunique(), 'task')}" * (len(rows) > _MOST_UNFOLDED)
     notes = remarks([(f"{row['model']} on {row['task']}", row["note"]) for row in rows])
-    return Section("By task", [Paragraph(story), _grid(columns, 2, folded), *notes])
+    return Section("By task", [Paragraph(story), Grid.of(columns, 2, folded), *notes])
 
 
 def evidence(findings: Findings, units: Units) -> Section | None:
@@ -183,7 +172,11 @@ def _estimate_columns(rows: list[dict[Any, Any]], findings: Findings, units: Uni
     return {
         "Estimate": [units.level(row["estimate"]) for row in rows],
         f"{findings.options.level} range": [units.span(row["low"], row["high"]) for row in rows],
-        "Labels": [f"{row['n_labeled']:,} of {row['n_labeled'] + row['n_unlabeled']:,}" for row in rows],
+        "Labels": [
+            f"{row['n_labeled']:,}"
+            + f" of {row['n_labeled'] + row['n_unlabeled']:,}" * (not findings.stopped)
+            for row in rows
+        ],
     }
 
 
@@ -191,7 +184,3 @@ def _with_range(row: dict[Any, Any], units: Units) -> str:
     if np.isnan(row["estimate"]):
         return NOTHING
     return f"{units.level(row['estimate'])} ({units.span(row['low'], row['high']).replace('%', '')})"
-
-
-def _grid(columns: dict[str, list[str]], names: int = 1, folded: str = "") -> Grid:
-    return Grid(list(columns), list(zip(*columns.values(), strict=True)), names, folded)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 import numpy as np
 
@@ -47,6 +48,17 @@ class Units:
             digits += 1
         return self._number(value, sign, digits) + " points" * (self.percent and unit)
 
+    def margin(self, value: float) -> str:
+        """As the user gave it, whatever the digits of the estimates."""
+        if not self.percent:
+            return f"{value:g}"
+        return f"{float(f'{100 * value:.6g}')} points"
+
+    @property
+    def in_notes(self) -> str:
+        """For the notes that a page shares with the commands, which know no percent."""
+        return " In the notes, a width of 0.01 is one point." * self.percent
+
     def gap_span(self, low: float, high: float, alternative: str = "two-sided") -> str:
         if alternative == "two-sided":
             return f"{self.gap(low, unit=False)} to {self.gap(high)}"
@@ -58,6 +70,15 @@ class Units:
 
 def number(value: float, style: str) -> str:
     return NOTHING if math.isnan(value) else format(value, style).replace("-", "−")
+
+
+def moment(time: datetime) -> str:
+    """
+    >>> moment(datetime(2026, 3, 4, 9, 5, tzinfo=UTC))
+    '4 March 2026, 09:05 UTC'
+    """
+    time = time.astimezone(UTC)
+    return f"{time.day} {time:%B %Y, %H:%M} UTC"
 
 
 def e_value(log_e: float) -> str:

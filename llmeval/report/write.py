@@ -14,13 +14,17 @@ from llmeval.arrays import Bounds
 from llmeval.errors import InputError
 from llmeval.online.experiment import ABTest
 from llmeval.read import read_scores
-from llmeval.report import background, gating, judging, results
+from llmeval.report import background, gating, judging, live, results
+from llmeval.report.account import account
 from llmeval.report.as_html import as_html
 from llmeval.report.as_markdown import as_markdown
-from llmeval.report.blocks import SIGNATURE, Page
+from llmeval.report.blocks import SIGNATURE, Page, each_note_once
 from llmeval.report.decision import decision
-from llmeval.report.findings import SHOWN_TEXTS, Findings, findings_of_experiment, findings_of_table
-from llmeval.report.units import Units
+from llmeval.report.findings import Findings, findings_of_experiment, findings_of_table
+from llmeval.report.leaderboard import leaderboard
+from llmeval.report.lettering import brief
+from llmeval.report.losses import losses
+from llmeval.report.units import Units, moment
 from llmeval.scores.formats.write import replacing
 from llmeval.scores.inputs import distinct_inputs
 from llmeval.scores.source import Tables
@@ -148,24 +152,34 @@ def write_report(
     if examples < 0:
         raise InputError(f"examples is the most responses to quote: give 0 or more, not {examples}.")
     findings, paths = _analyse(source, options, reading, None if checks is None else read_checks(checks))
+    page = _page(title, findings, paths, examples)
+    with replacing(path) as file:
+        file.write(render(page).encode())
+    return Report(path, page.decision.title)
+
+
+def _page(title: str, findings: Findings, paths: Sequence[Path], examples: int) -> Page:
     units = Units.of(findings)
+    on_the_models = [leaderboard(findings, units), results.scores(findings, units)]
     sections = [
-        gating.losses(findings, examples) if findings.gate else None,
-        results.scores(findings, units),
-        results.leaderboard(findings, units),
+        decision(findings, units),
+        gating.notes(findings, units),
+        live.candidates(findings, units),
+        live.guardrails(findings),
+        live.progress(findings),
+        *(on_the_models[::-1] if findings.pair else on_the_models),
+        losses(findings, examples),
         results.tasks(findings, units),
         results.evidence(findings, units),
         judging.judges(findings, units),
         judging.disagreements(findings, examples),
+        account(findings, units),
         background.assumptions(findings),
         background.provenance(findings, paths),
     ]
-    date = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
-    lead = gating.verdict(findings.gate) if findings.gate else decision(findings, units)
-    page = Page(title, date, lead, list(filter(None, sections)))
-    with replacing(path) as file:
-        file.write(render(page).encode())
-    return Report(path, page.decision.title)
+    lead, *rest = each_note_once(filter(None, sections))
+    names = [*findings.models, *(brief(name) for name in findings.models), *(findings.pair or ())]
+    return Page(title, moment(datetime.now(UTC)), lead, rest, names)
 
 
 def _format_for(path: Path) -> Callable[[Page], str]:
@@ -192,10 +206,8 @@ def _analyse(
     named = [Path(it).expanduser() for it in given if isinstance(it, str | PathLike)]
     stored = [path for path in named if _start_of(path).startswith(_SQLITE)]
     if not isinstance(source, ABTest) and not stored:
-        # The judges' reasoning, which a gate's report quotes, may be under any name.
-        keep = None if checks else [*SHOWN_TEXTS, *options.covariates]
         reading = {"apart": options.names_a_model, **reading}
-        table = read_scores(source, bounds=options.bounds, keep=keep, **reading)
+        table = read_scores(source, bounds=options.bounds, **reading)
         inputs = distinct_inputs([source, *([] if reading.get("labels") is None else [reading["labels"]])])
         return findings_of_table(table, options, checks), [it for it in inputs if isinstance(it, Path)]
     if checks is not None:

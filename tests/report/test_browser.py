@@ -31,6 +31,7 @@ onload = () => {
       overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
       fetched: view.performance.getEntriesByType("resource").map(entry => entry.name),
       scales: shown.map(image => image.naturalWidth && image.offsetWidth / image.naturalWidth),
+      bars: [...page.querySelectorAll("tbody .bar div")].map(bar => bar.offsetWidth),
       headlines: [...page.querySelectorAll("h1")].map(title => title.innerText),
       scripts: page.scripts.length,
       text: page.body.innerText,
@@ -81,7 +82,8 @@ def test_the_page_asks_for_nothing(visit):
 def test_it_fits_the_width_and_its_plots_can_be_read(visit, view):
     seen = visit[0][view]
     assert seen["overflow"] == 0
-    assert len(seen["scales"]) >= 4
+    assert len(seen["scales"]) >= 3
+    assert [width > 90 for width in seen["bars"]] == [True] * 20 * (view[0] == "crowded")
     assert min(seen["scales"]) > 0.55
 
 

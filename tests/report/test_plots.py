@@ -1,5 +1,6 @@
 import io
 import math
+import unicodedata
 import warnings
 
 import numpy as np
@@ -103,3 +104,13 @@ def test_a_small_difference_keeps_its_sign():
         "−0.02",
         "+12.3",
     ]
+
+
+@pytest.mark.parametrize("name", ["सहायक-मॉडल-बहुभाषी-" * 6, "แบบจำลองภาษาขนาดใหญ่" * 5])
+def test_a_long_name_in_another_script_leaves_a_narrow_plot_its_width(two, name):
+    figure = Figure((3.9, 2), layout="constrained")
+    ax = plots.plot_estimates(llmeval.estimate(two.assign(model=name + two["model"])), ax=figure.subplots())
+    with warnings.catch_warnings(action="ignore"):
+        figure.draw_without_rendering()
+    assert ax.get_position().width > 0.85
+    assert not unicodedata.category(ax.texts[0].get_text().partition("…")[2][0]).startswith("M")

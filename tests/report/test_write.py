@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -129,7 +130,8 @@ def test_failed_requests_are_named_as_the_cause(report, two):
 def test_examples_are_real_disagreements_on_different_items(report, two):
     table = two.assign(response=[f"text {row}." for row in two.index])
     page = report(table, examples=6)
-    quoted = table[[text in page.text for text in table["response"]]]
+    section = page.text.partition("Where judge and label disagree")[2]
+    quoted = table[[text in section for text in table["response"]]]
     assert quoted["item"].nunique() == len(quoted) == 6
     assert (quoted["label"] == 1 - quoted["judge"]).all()
     assert f"for {(table['label'] == 1 - table['judge']).sum()} of the 300" in page.text
@@ -168,7 +170,8 @@ def test_an_experiment_is_decided_by_its_own_test(report, tmp_path):
         assert page.decision == status.decision
         assert f"{100 * status.low:+.1f} to {100 * status.high:+.1f} points" in page.text
         assert "90% confidence" in page.text
-        assert f"Awaiting labels: {status.pending} item" in page.text
+        assert re.search(rf"Waiting for a label\W*{status.pending} item", page.text)
+        assert not re.search(r"\bblocks?\b|\d\dT\d\d:", page.text)
     with pytest.raises(InputError, match="margin was fixed"):
         report(experiment, margin=0.1)
     with pytest.raises(InputError, match="reported alone"):

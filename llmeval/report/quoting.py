@@ -1,0 +1,45 @@
+"""The texts of an example, under names that say whose they are."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from llmeval.scores.schema import is_judge_name
+
+# A longer text is abridged, for a short page.
+_LONGEST_TEXT = 900
+Texts = list[tuple[str, str]]
+
+
+def present(row: Mapping[Any, Any]) -> dict[str, Any]:
+    return {str(name): value for name, value in row.items() if pd.isna(value) is not True}
+
+
+def item_texts(row: Mapping[str, Any]) -> Texts:
+    """What was asked and what is right, from the `present` values of a row."""
+    asked = "question" if "question" in row else "prompt"
+    return _named(row, {asked: asked.capitalize(), "reference": "Reference answer"})
+
+
+def response_texts(row: Mapping[str, Any], whose: str) -> Texts:
+    """A response, the answer that was read from it, and any judge's reasoning."""
+    titles = {
+        "response": f"{whose}'s response",
+        "answer": f"{whose}'s answer",
+        "opponent_response": "Opponent's response",
+    }
+    reasons = [name for name, it in row.items() if is_judge_name(name) and isinstance(it, str)]
+    return _named(row, titles | dict.fromkeys(reasons, f"Judge on the {whose.lower()}"))
+
+
+def _named(row: Mapping[str, Any], titles: Mapping[str, str]) -> Texts:
+    return [(title, _abridged(str(row[name]))) for name, title in titles.items() if name in row]
+
+
+def _abridged(text: str) -> str:
+    """Keep both ends, since a final answer comes last."""
+    if len(text) <= _LONGEST_TEXT:
+        return text.strip().replace("\r\n", "\n") or "(empty)"
+    end = _LONGEST_TEXT // 2 - 50
+    return _abridged(f"{text[:end]}\n[… {len(text) - 2 * end:,} characters left out …]\n{text[-end:]}")
