@@ -64,12 +64,12 @@ def open_session(
     sheets = [] if labels is None else [open_sheet(table_path(labels), layout.mapped)]
     sources, _ = load_tables(paths, replace(layout, rated=[layout.mapped.get("label", "label")]), sheets)
     table, label = combine(sources), label_name(sources)
-    _require_responses(table)
     last = store.last(label)
     stored = refitted(last, table) if last else None
     if stored and options.keys() <= {"budget"}:
         options = {**stored[0].settings.options, **options}
     asked = Asked(**options)
+    _require_responses(table, asked.show)
     views = stored[1] if stored and stored[0].settings.show == asked.show else views_of(table, asked.show)
     joined = with_labels(table, sheets, paths, label)
     selected = (numbers_in(table, "draw_round") > 0) & joined["label"].isna().to_numpy() & ~failed_rows(table)
@@ -88,8 +88,8 @@ def open_session(
     return session_of(table, views, replace(record, number=store.keep(record)), store)
 
 
-def _require_responses(table: pd.DataFrame) -> None:
-    if "response" not in table and "answer" not in table:
+def _require_responses(table: pd.DataFrame, show: Show) -> None:
+    if "response" not in table and show == "response":
         raise InputError("The table has no column 'response' to show. Name it with --response-column.")
     if _holds_battles(table) and "opponent_response" not in table:
         raise InputError("The table holds battles, but no column 'opponent_response' to show. Add it.")
@@ -118,7 +118,7 @@ def _settings(
     if taken := [it for it in names[1:] if names.count(it) > 1 or it in KNOWN or is_judge_name(it)]:
         raise InputError(f"--criterion {taken[0]} names a column that has another use. Choose another name.")
     until, battles = asked.until or ("width" if asked.width is not None else None), _holds_battles(table)
-    names = table[["model", "opponent"] if battles else ["model"]].stack().dropna().unique().tolist()
+    names = pd.concat([table[it] for it in ("model", "opponent")[: 1 + battles]]).dropna().unique().tolist()
     models = _named(names, asked)
     obstacle = _obstacle(table if battles else table[table["model"].isin(models)], len(models))
     if until is None and len(models) == 2 and not selected and not battles:

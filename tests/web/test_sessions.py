@@ -218,6 +218,13 @@ def test_it_serves_the_rows_that_select_drew(saved, cli, tmp_path):
     assert llmeval.compare(path).n_labeled == 15
 
 
+def test_an_empty_response_that_select_drew_keeps_its_rating(saved, cli, tmp_path):
+    path = saved(responses(40, (0.5,)).assign(label=np.nan, response=["", "right"] * 20))
+    assert cli("select", path, "--n", 12, "--out", tmp_path / "sheet.csv").status == 0
+    assert len(work(desk_for(path), answer=lambda _: [0.0])) == 12
+    assert llmeval.read_scores(path)["label"].count() == 12
+
+
 def test_fixing_what_was_labeled_does_not_meet_the_same_draws(saved, caplog):
     table = responses(600, (0.5, 0.5))
     path = saved(table)

@@ -42,16 +42,16 @@ def with_session(table: pd.DataFrame, paths: Sequence[Path], label: str) -> pd.D
     """A cleaned table with the labels that the labeling page drew, if it drew any for this column."""
     for path in paths:
         store = SessionStore(path)
-        if (record := store.last(label)) is None or record.settings.selected:
+        if (record := store.last(label)) is None:
             continue
-        if (found := refitted(record, table)) is None:
-            # A later round of select takes the place of the session, and gets its labels free.
-            if np.count_nonzero(numbers_in(table, "draw_round") > 0) <= (record.rows["round"] > 0).sum():
-                notes.warning(
-                    "The labeling page drew from other rows or responses than these, so its labels in "
-                    f"{store.path} do not count here. Read the same files as then, or run llmeval label "
-                    "again, which asks only for new views."
-                )
-            continue
-        return session_of(table, found[1], found[0], store).labeled()
+        if found := refitted(record, table):
+            return session_of(table, found[1], found[0], store).labeled()
+        # Rows that select drew get their labels through `join`, with or without a session.
+        later_round = (numbers_in(table, "draw_round") > 0).sum() > (record.rows["round"] > 0).sum()
+        if not later_round and not record.settings.selected:
+            notes.warning(
+                "The labeling page drew from other rows or responses than these, so its labels in "
+                f"{store.path} do not count here. Read the same files as then, or run llmeval label again, "
+                "which asks only for new views."
+            )
     return table

@@ -29,11 +29,8 @@ class StoppingSession(Session):
         self._goal, self._entries = goal, list(record.draws)
         self._model = pd.Index(self.settings.models).get_indexer(pd.Index(table["model"]))
         ids = table.filter(["task", "item"])
-        self._item: Ints = (
-            ids.groupby(list(ids), dropna=False, sort=False).ngroup().to_numpy(np.int64)
-            if "item" in ids
-            else np.arange(len(table))
-        )
+        item = ids.groupby(list(ids), dropna=False, sort=False).ngroup() if "item" in ids else range(len(ids))
+        self._item: Ints = np.asarray(item, np.int64)
         rows, n_units = np.flatnonzero(self._unit >= 0), int(self._unit.max()) + 1
         self._shape = (n_units, len(self.settings.models))
         self._cell = self._unit * self._shape[1] + self._model

@@ -36,7 +36,7 @@ function show(next) {
   element("meter").hidden = element("dock").hidden = element("view").hidden = false;
   action("undo").disabled = !offer.last && !offer.view;
   for (const name of ["skip", "comment", "raw"]) action(name).hidden = !offer.view;
-  if (!offer.view) poll = setTimeout(() => ask("next"), POLL_MS * (offer.ending ? 5 : 1));
+  if (!offer.view && !offer.ending) poll = setTimeout(() => ask("next"), POLL_MS);
   if (!changed) return;
   const view = element("view");
   view.innerHTML = offer.html;
