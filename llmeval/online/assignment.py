@@ -1,7 +1,8 @@
 """Check that split traffic got its models at random, and in the shares that were declared."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -97,14 +98,32 @@ def declared_share(text: str) -> float | None:
     return share if 0 < share < 1 else None
 
 
-def sample_ratio(tallies: Iterable[tuple[int, str, int]], arm: int, design: Design) -> SampleRatio | None:
-    """From the counts by model and split. Several candidates divide their share evenly."""
-    n, expected, observed, variance = 0, 0.0, 0, 0.0
+def _chances(share: float, counts: Ints, dropped: Sequence[int]) -> list[float]:
+    """A candidate's chance against the baseline's. Several candidates divide their share evenly.
+
+    What a dropped one no longer serves may have gone to all the others, the baseline, or the candidates.
+    """
+    n_candidates = len(counts) - 1
+    own, baseline = share / n_candidates, 1 - share
+    freed = max(own * len(dropped) - counts[list(dropped)].sum() / counts.sum(), 0)
+    grown = own + freed / (n_candidates - len(dropped))
+    return [own / (own + baseline), own / (own + baseline + freed), grown / (grown + baseline)]
+
+
+def sample_ratio(
+    tallies: Iterable[tuple[int, str, int]], arm: int, design: Design, in_play: Sequence[int]
+) -> SampleRatio | None:
+    """From the counts by model and split."""
+    by_split: dict[str, Ints] = defaultdict(lambda: np.zeros(len(design.arms), int))
     for model, split, count in tallies:
-        share = declared_share(split) if split else design.candidate_share
-        if share is not None and model in (0, arm):
-            own = share / len(design.candidates)
-            chance = own / (own + 1 - share)
-            n, expected, observed = n + count, expected + count * chance, observed + count * (model == arm)
-            variance += count * chance * (1 - chance)
+        by_split[split][model] += count
+    dropped = [it for it in range(len(design.arms)) if it not in in_play]
+    n, expected, observed, variance = 0, 0.0, 0, 0.0
+    for split, counts in by_split.items():
+        share, both = declared_share(split) if split else design.candidate_share, int(counts[0] + counts[arm])
+        if share is not None and both:
+            chances = np.array(_chances(share, counts, dropped))
+            chance = float(chances[abs(chances - counts[arm] / both).argmin()])
+            n, expected, observed = n + both, expected + both * chance, observed + int(counts[arm])
+            variance += both * chance * (1 - chance)
     return SampleRatio(n, expected, observed - expected, variance) if n else None

@@ -18,7 +18,8 @@ from llmeval.online.design import Design
 from llmeval.online.ratings import Rating
 from llmeval.online.requests import SHOWN, LabelRequest
 from llmeval.online.snapshot import Snapshot
-from llmeval.online.traffic import SPLIT, STORED, Delivery, judge_names, unit_columns, unpack_scores
+from llmeval.online.traffic import SPLIT, STORED, Delivery, judge_names, unpack_scores
+from llmeval.online.units import unit_columns
 from llmeval.online.users import eligible_rows, even_chances
 from llmeval.scores.clean import check_bounds
 from llmeval.scores.formats.files import open_table

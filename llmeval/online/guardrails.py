@@ -107,7 +107,7 @@ def _interval(check: Check, old: _Arm, new: _Arm, factor: float, side_alpha: flo
 def _weighted_rows(now: Snapshot, arm: int) -> tuple[list[Ints], Floats, Ints]:
     """Each model's rows, and every row's weight and unit. Split traffic is balanced as for the labels."""
     columns, design = now.columns, now.design
-    unit = columns.user if now.unit else columns.item
+    unit = columns.user if now.user_column else columns.item
     if design.paired:
         rows, weight = list(columns.pairs(arm).T), np.ones(len(unit))
     else:
@@ -154,9 +154,13 @@ def _guardrail(check: Check, name: str | None, arms: list[_Arm], side_alpha: flo
 
 def guardrails_of(now: Snapshot, arm: int) -> tuple[Guardrail, ...]:
     """All checks, slices and candidates share alpha."""
-    design = now.design
-    if not design.checks:
+    if not now.design.checks:
         return ()
+    return now.columns.derived(("guardrails", arm, now.unit), lambda: _guardrails(now, arm))
+
+
+def _guardrails(now: Snapshot, arm: int) -> tuple[Guardrail, ...]:
+    design = now.design
     columns, (rows, weight, unit) = now.columns, _weighted_rows(now, arm)
     found = []
     for check in design.checks:

@@ -5,14 +5,15 @@ import sqlite3
 
 import numpy as np
 
+from llmeval.online.units import adopt_user_column, unit_columns
+
 FORMAT_1_TABLES = (
     *("settings", "judges", "rows", "pairs", "blocks", "bets", "requests", "labels", "events", "verdicts"),
 )
-# Format 1 had one candidate, no users, no failed rows and no raters. Its draws are those without `asked`.
+# Format 1 had one candidate, no failed rows and no raters. Its draws are those without `asked`.
 _COPIES = """
-INSERT INTO settings SELECT json, iif(EXISTS (SELECT 1 FROM old_rows), '', NULL) FROM old_settings;
+INSERT INTO settings SELECT json, NULL FROM old_settings;
 INSERT INTO judges SELECT * FROM old_judges;
-INSERT INTO rows SELECT *, '', 0 FROM old_rows;
 INSERT INTO tallies SELECT model, split, count(*), 0 FROM old_rows GROUP BY model, split;
 INSERT INTO pairs SELECT id, baseline FROM old_pairs;
 INSERT INTO requests
@@ -24,9 +25,24 @@ INSERT INTO verdicts SELECT *, 1 FROM old_verdicts
 """
 
 
+def _copy_rows(db: sqlite3.Connection) -> None:
+    """Format 1 kept a row's user among its other columns, where a whole number may read 7 or 7.0."""
+    user = """coalesce((
+        SELECT trim(iif(type = 'real' AND atom = CAST(atom AS INTEGER), CAST(atom AS INTEGER), atom))
+        FROM json_each(details) WHERE key = ?), '')"""
+    names = db.execute("SELECT DISTINCT key FROM old_rows, json_each(details)")
+    users = {
+        name: [value for (value,) in db.execute(f"SELECT {user} FROM old_rows", [name])]
+        for name in unit_columns(name for (name,) in names)
+    }
+    column = adopt_user_column(db, users, n_models=2)
+    db.execute(f"INSERT INTO rows SELECT *, {user}, 0 FROM old_rows", [column or None])
+
+
 def copy_format_1(db: sqlite3.Connection) -> None:
     for statement in _COPIES.split(";"):
         db.execute(statement)
+    _copy_rows(db)
     paired = json.loads(db.execute("SELECT json FROM settings").fetchone()[0])["paired"]
     pairs = np.array(db.execute("SELECT baseline, candidate FROM old_pairs ORDER BY id").fetchall(), int)
     blocks_with_bets, n_blocks = [], 0

@@ -114,7 +114,7 @@ def record(
         if same or (label in earlier and not revert):
             kinds["repeat" if same else "outdated"] += 1
             continue
-        kinds["second" if kind == "answer" and present else kind] += 1
+        kinds["second" if kind == "answer" and present and not named else kind] += 1
         news.append(Entry(row, label, kind, rater, comment))
         logs[row].append(news[-1])
     append(db, news)

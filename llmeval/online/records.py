@@ -10,7 +10,8 @@ import numpy as np
 
 from llmeval.errors import InputError
 from llmeval.online.design import Design
-from llmeval.online.traffic import SPLIT, Delivery, unit_columns
+from llmeval.online.traffic import SPLIT, Delivery
+from llmeval.online.units import unit_columns
 from llmeval.scores.schema import is_judge_name
 
 _NOT_DETAILS = frozenset(("task", "item", "model", SPLIT, "label", "label_prob"))

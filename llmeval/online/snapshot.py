@@ -2,9 +2,12 @@
 
 import json
 import sqlite3
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import count
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +21,13 @@ from llmeval.online.store import last_id
 from llmeval.online.traffic import DETAIL, models_in_play, unpack_scores
 
 _ROWS_AT_ONCE = 200_000  # Bounds the memory that rows take as Python objects.
+T = TypeVar("T")
+
+
+def _coded(values: list[Any], codes: dict[Any, int]) -> Ints:
+    """Each value's code. New values are added to `codes`."""
+    codes.update(zip([it for it in dict.fromkeys(values) if it not in codes], count(len(codes))))
+    return np.fromiter(map(codes.__getitem__, values), int, len(values))
 
 
 class Columns:
@@ -26,28 +36,37 @@ class Columns:
     Items, users and splits have codes that count up in order of arrival.
     """
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Design, with_users: bool = False) -> None:
+        self._paired, self.with_users = design.paired, with_users
         self._measures = sorted({it.metric for it in design.checks} - {FAILURE_RATE})
         self._slices = sorted({it.by for it in design.checks if it.by})
         self._codes: list[dict[Any, int]] = [{} for _ in range(3 + len(self._slices))]
         self._coded = np.empty((len(self._codes), 0), int)
         self._numbers = np.empty((2 + len(self._measures), 0))
         self.scores = np.empty((0, 0))
+        self._take_in([], 0)
 
     def catch_up(self, db: sqlite3.Connection) -> "Columns":
-        details = [*(it for it in self._slices if it != "task"), *self._measures]
-        slices = "".join("task, " if it == "task" else f"{DETAIL}, " for it in self._slices)
-        query = f"""SELECT task || char(31) || item, unit, split, {slices} model, failed,
-            {f"{DETAIL}, " * len(self._measures)} scores FROM rows WHERE id > ? ORDER BY id"""
-        cursor, n_judges = db.execute(query, [*details, len(self.scores)]), last_id(db, "judges")
+        n_judges = last_id(db, "judges")
+        if self.scores.shape != (last_id(db, "rows"), n_judges):
+            details = [*(it for it in self._slices if it != "task"), *self._measures]
+            slices = "".join("task, " if it == "task" else f"{DETAIL}, " for it in self._slices)
+            # A request of an unknown user stands for a user of its own.
+            user = "iif(unit = '', char(31) || task || char(31) || item, unit)" if self.with_users else "0"
+            query = f"""SELECT {"task || char(31) || item" if self._paired else "0"},
+                {user}, split, {slices} model,
+                failed, {f"{DETAIL}, " * len(self._measures)} scores FROM rows WHERE id > ? ORDER BY id"""
+            cursor = db.execute(query, [*details, len(self.scores)])
+            self._take_in(iter(lambda: cursor.fetchmany(_ROWS_AT_ONCE), []), n_judges)
+        return self
+
+    def _take_in(self, batches: Iterable[list[Any]], n_judges: int) -> None:
         later = ((0, 0), (0, n_judges - self.scores.shape[1]))
-        parts = [(self._coded, self._numbers, np.pad(self.scores, later, constant_values=np.nan))]
-        while records := cursor.fetchmany(_ROWS_AT_ONCE):
-            *columns, blobs = zip(*records, strict=True)
-            coded = [
-                [codes.setdefault(it, len(codes)) for it in column]
-                for codes, column in zip(self._codes, columns, strict=False)
-            ]
+        earlier = np.pad(self.scores, later, constant_values=np.nan) if later[1][1] else self.scores
+        parts = [(self._coded, self._numbers, earlier)]
+        for records in batches:
+            *columns, blobs = ([*map(itemgetter(it), records)] for it in range(len(records[0])))
+            coded = [_coded(column, codes) for codes, column in zip(self._codes, columns, strict=False)]
             parts.append(
                 (np.array(coded), np.array(columns[len(coded) :], float), unpack_scores(blobs, n_judges))
             )
@@ -57,10 +76,17 @@ class Columns:
             np.hstack(by_kind[1]),
             np.vstack(by_kind[2]),
         )
-        self.item, self.user, self.split = self._coded[:3]
+        item, self.user, self.split = self._coded[:3]
+        self.item = item if self._paired else np.arange(len(item))
         self.model, self.failed = self._numbers[0].astype(int), self._numbers[1] > 0
         self.splits: list[str] = list(self._codes[2])
-        return self
+        self._derived: dict[object, Any] = {}
+
+    def derived(self, key: object, work: Callable[[], T]) -> T:
+        """The result of `work`, which depends on the rows alone, and so is kept until more of them come."""
+        if key not in self._derived:
+            self._derived[key] = work()
+        return cast("T", self._derived[key])
 
     def measure(self, name: str) -> Floats:
         return np.asarray(self._numbers[1 if name == FAILURE_RATE else 2 + self._measures.index(name)])
@@ -77,17 +103,28 @@ class Columns:
             rows[self.item[own], side] = own
         return rows[(rows >= 0).all(axis=1)]
 
+    @property
+    def n_without_user(self) -> int:
+        def work() -> int:
+            unknown = np.fromiter((it.startswith("\x1f") for it in self._codes[1]), bool)
+            return int(unknown[self.user].sum())
+
+        return self.derived("without user", work)
+
     def first_rows(self) -> Ints:
         """Each user's first row."""
-        return np.unique(self.user, return_index=True)[1]
+        return self.derived(
+            "first rows", lambda: np.flatnonzero(np.diff(np.maximum.accumulate(self.user), prepend=-1))
+        )
 
     def as_first_assigned(self) -> Bools:
         """The rows that their user's first model served under the first split.
 
         Only that assignment is sure to be random. Users who are moved later take their habits along.
         """
-        first = self.first_rows()[self.user]
-        return np.asarray((self.model == self.model[first]) & (self.split == self.split[first]))
+        first = self.first_rows()
+        same = (it == it[first][self.user] for it in (self.model, self.split))
+        return self.derived("as first assigned", lambda: np.asarray(np.logical_and(*same)))
 
 
 @dataclass(frozen=True)
@@ -164,7 +201,9 @@ class Snapshot:
 
     def __init__(self, db: sqlite3.Connection, design: Design, memory: Memory) -> None:
         self.db, self.design, self._memory = db, design, memory
-        self.unit: str = db.execute("SELECT unit FROM settings").fetchone()[0] or ""  # the users' column
+        self.user_column: str = db.execute("SELECT unit FROM settings").fetchone()[0] or ""
+        # That column, if users are drawn. Once a block of requests has been drawn from, they never are.
+        self.unit = "" if last_id(db, "blocks") else self.user_column
         self.in_play = models_in_play(db, design)
         self.tallies: list[tuple[int, str, int]] = db.execute(
             "SELECT model, split, n FROM tallies"
@@ -174,6 +213,8 @@ class Snapshot:
 
     @cached_property
     def columns(self) -> Columns:
+        if self.user_column and not self._memory.columns.with_users:
+            self._memory.columns = Columns(self.design, with_users=True)
         return self._memory.columns.catch_up(self.db)
 
     @cached_property

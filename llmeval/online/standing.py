@@ -16,6 +16,7 @@ from llmeval.arrays import Floats, Ints
 from llmeval.betting.block import Bets
 from llmeval.betting.live import settle
 from llmeval.online.assignment import SampleRatio, sample_ratio
+from llmeval.online.clustering import design_effect
 from llmeval.online.guardrails import Guardrail, guardrails_of
 from llmeval.online.snapshot import Snapshot, Steps
 from llmeval.online.stretches import steady_rates
@@ -46,17 +47,18 @@ class Standing:
         now, design = self.now, self.design
         if design.paired or design.failures == "ignore" or self.arm not in now.in_play:
             return None
-        if not now.unit:
+        if not now.user_column:
             # Lost rows that come later in a heap mend the totals, but not the blocks that they belong in.
             compared = now.db.execute("SELECT model, split, in_steps FROM tallies")
-            ratios = filter(None, (sample_ratio(it, self.arm, design) for it in (now.tallies, compared)))
+            ratios = filter(
+                None, (sample_ratio(it, self.arm, design, now.in_play) for it in (now.tallies, compared))
+            )
             return max(ratios, key=lambda it: (it.mismatched, it.lost_share), default=None)
         columns, first = now.columns, now.columns.first_rows()
-        kinds, counts = np.unique([columns.model[first], columns.split[first]], axis=1, return_counts=True)
-        tallies = zip(
-            kinds[0].tolist(), (columns.splits[it] for it in kinds[1]), counts.tolist(), strict=True
-        )
-        return sample_ratio(list(tallies), self.arm, design)
+        n_arms = len(design.arms)
+        counts = np.bincount(columns.split[first] * n_arms + columns.model[first]).tolist()
+        tallies = [(kind % n_arms, columns.splits[kind // n_arms], n) for kind, n in enumerate(counts)]
+        return sample_ratio(tallies, self.arm, design, now.in_play)
 
     @cached_property
     def lost_share(self) -> float:
@@ -70,11 +72,24 @@ class Standing:
         lost = min(lost, now.unmatched) if self.arm in now.in_play else lost
         return lost / (lost + now.n_items)
 
+    @cached_property
+    def design_effect(self) -> float:
+        drawn_singly = self.now.user_column and not self.now.unit
+        return design_effect(self.now, self.arm, self.steps) if drawn_singly else 1.0
+
     def evidence_of(self, bets: Bets, scale: float = 1.0, weights: Floats | None = None) -> Evidence:
         horizon = None if self.now.unit else self.design.most_steps
         shared = len(self.design.candidates)
         bets = bets.beside_unknown(self.lost_share) if self.lost_share else bets
-        return Evidence(bets, self.design, scale, weights=weights, horizon=horizon, comparisons=shared)
+        return Evidence(
+            bets,
+            self.design,
+            scale,
+            weights=weights,
+            horizon=horizon,
+            comparisons=shared,
+            design_effect=self.design_effect,
+        )
 
     def _evidence_from(self, steps: Steps, weights: Floats | None = None) -> Evidence:
         if self.now.unit and len(steps) and (replayed := bets_on_users(self.now, self.arm, steps)):
@@ -100,7 +115,7 @@ class Standing:
     @cached_property
     def in_hand(self) -> Evidence:
         """The reading of every complete step."""
-        if self.unbroken == len(self.steps) and self._coverage[0] is None and not self.now.unit:
+        if self.unbroken == len(self.steps) and self._coverage[0] is None:
             return self.in_order
         return self._evidence_from(self.steps[self.complete], self._coverage[0])
 

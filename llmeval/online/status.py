@@ -13,7 +13,8 @@ from llmeval.online.guardrails import Guardrail
 from llmeval.online.snapshot import Snapshot
 from llmeval.online.standing import Standing
 from llmeval.online.store import last_id
-from llmeval.online.traffic import first_details, judge_names, unit_columns
+from llmeval.online.traffic import judge_names
+from llmeval.online.users import count_users
 from llmeval.text import counted
 
 if TYPE_CHECKING:
@@ -72,12 +73,14 @@ class Status(Comparison):
     n_labeled, n_unlabeled : int
         Items with and without their requested labels. A pair counts once both its labels are in.
     unit : str
-        "item", or the column that names users. The difference is then a mean over users, not over requests.
+        "item", or the column that names users. The difference is then a mean over users, unless requests
+        were drawn before the rows named any.
     n_missing : int
         Drawn requests that failed, and so have no response to label.
     next_step : {"ship", "roll back", "wait for traffic", "label more"}
         "ship" needs a verdict of "better" or "not worse", and every guardrail to hold. "roll back" follows
         "worse", a breached guardrail, a one-sided test that is far behind, or the end of `max_labels`.
+        `advice` says it in words, with the reason.
     guardrails : tuple of Guardrail
         Each check's `metric`, `requirement`, `slice`, `baseline`, `estimate`, `low`, `high` and `verdict`
         ("pass", "fail" or "undecided"). `checks` gives them as a DataFrame.
@@ -133,6 +136,22 @@ class Status(Comparison):
             return f"{self.candidate} breaches the guardrail on {', '.join(breached)}. {sentence}"
         return sentence
 
+    @property
+    def advice(self) -> str:
+        """`next_step`, with its reason where the verdict does not give that."""
+        if self.next_step == "roll back":
+            breached = any(it.verdict == "fail" for it in self.guardrails)
+            unsettled = self.verdict == "inconclusive" and not (breached or self.far_behind)
+            return "roll back" + ", since there is no verdict and no more labels will be drawn" * unsettled
+        if self.sample_ratio_mismatch:
+            return "find out why rows are missing, since more traffic or labels will not bring a verdict"
+        if self.next_step == "wait for traffic" and self.verdict != "inconclusive":
+            undecided = dict.fromkeys(it.metric for it in self.guardrails if it.verdict == "undecided")
+            return (
+                f"wait for traffic, until the guardrail on {' and that on '.join(undecided)} can be decided"
+            )
+        return self.next_step
+
     def __str__(self) -> str:
         summary = super().__str__().split("\n")
         if math.isnan(self.estimate):
@@ -163,7 +182,7 @@ class Status(Comparison):
             f"On record: {it.verdict} at {it.time}, with {counted(it.n_labeled, 'labeled item')}."
             for it in self.history
         ]
-        return "\n".join([*lines, f"Next: {self.next_step}."])
+        return "\n".join([*lines, f"Next: {self.advice}."])
 
 
 def _holding_back(standing: Standing) -> list[MissingLabel]:
@@ -212,7 +231,7 @@ def _notes_on_lost_rows(standing: Standing) -> list[str]:
     if ratio and standing.withheld:
         notes.append(
             f"{now.design.arms[standing.arm]} has {ratio.expected + ratio.excess:,.0f} of "
-            f"{counted(ratio.n, 'user' if now.unit else 'row')}, where the declared split gives it about "
+            f"{counted(ratio.n, 'user' if now.user_column else 'row')}, where the declared split gives about "
             f"{ratio.expected:,.0f}. Find the cause, and start a new experiment with all rows in the order "
             "served. A request that got no response belongs there too, with the status failed."
         )
@@ -238,6 +257,10 @@ def _notes_on_lost_rows(standing: Standing) -> list[str]:
 
 def _notes_on_scope(standing: Standing) -> list[str]:
     now, design, notes = standing.now, standing.design, []
+    if now.user_column and (unnamed := now.columns.n_without_user):
+        notes.append(
+            f"Without a {now.user_column}, and so each taken for a new user: {counted(unnamed, 'row')}."
+        )
     if design.other_candidates:
         notes.append(f"The error rate covers the {len(design.candidates)} candidates together.")
     if standing.arm not in now.in_play:
@@ -245,15 +268,22 @@ def _notes_on_scope(standing: Standing) -> list[str]:
     elif not now.steps_left:
         notes.append(f"All {design.max_labels:,} planned labels have been requested.")
     if now.unit:
-        n_users = counted(len(now.columns.first_rows()), "user")
-        notes.append(f"The difference is a mean over {n_users}, not over requests.")
+        users, unreached = count_users(now, standing.arm, standing.steps[standing.complete])
+        notes.append(
+            f"The difference is a mean over {counted(users or unreached, 'user')}, not over requests."
+        )
+        if users and unreached:
+            notes.append(f"Not counted yet: {counted(unreached, 'user')} from whom no labels have come.")
         if not design.paired and (moved := int((~now.columns.as_first_assigned()).sum())):
             notes.append(
                 f"Not counted: {counted(moved, 'row')} from after their user's model or split changed."
             )
         return notes
-    if columns := unit_columns(first_details(now.db)):
-        notes.append(f"Each request counts as one draw. If {columns[0]} ties them, start a new experiment.")
+    if now.user_column:
+        notes.append(
+            "The difference is a mean over requests, since they are drawn one by one. As users return, "
+            f"each label is worth {1 / standing.design_effect:.2g} of an independent one."
+        )
     if standing.blocks_counted and (later := (now.n_blocks - standing.blocks_counted) * design.block_length):
         notes.append(f"Not counted yet: {counted(later, 'item')} from which no labels have come.")
     if one_sided := now.n_blocks - now.blocks_ready - last_id(now.db, "steps"):
@@ -314,7 +344,7 @@ def status_of(now: Snapshot, arm: int, with_path: bool = True) -> Status:
         judges=tuple(sorted(judge_names(db))),
         notes=(*_notes_on_lost_rows(standing), *_notes_on_scope(standing), *design.direction_notes),
         path=path,
-        unit=now.unit or "item",
+        unit=now.user_column or "item",
         n_missing=int(standing.steps.failed.sum()),
         next_step=next_step,
         guardrails=standing.guardrails,

@@ -15,7 +15,7 @@ from llmeval.errors import InputError
 from llmeval.online.assignment import check_assignment
 from llmeval.online.design import Design
 from llmeval.online.store import last_id
-from llmeval.scores.schema import USER_COLUMNS, folded
+from llmeval.online.units import adopt_user_column
 from llmeval.text import counted
 
 SPLIT = "candidate_share"
@@ -29,8 +29,6 @@ _NAN = np.array(np.nan, "<f8").tobytes()
 _COMPARED = ("prompt", "question", "question_hash", "response")
 _SHORTEST_GROUP = 5  # A shorter run of one model at either end of a delivery may well be chance.
 _FEWEST_TO_CHECK = 10  # No order of fewer rows is surprising enough to refuse.
-_ROWS_TO_TELL = 1000  # If so many rows have one value for each model, it names an account and not a user.
-_UNITS = ("cluster", *USER_COLUMNS)
 
 # item, model, task, split, scores, details, unit, failed
 Record = tuple[str, int, str, str, bytes, str, str, bool]
@@ -53,22 +51,10 @@ class Delivery:
     failed: Sequence[bool] | None = None
 
 
-def unit_columns(names: Iterable[str]) -> list[str]:
-    """The columns that may name a row's user, the widest unit first."""
-    return sorted((it for it in names if folded(it) in _UNITS), key=lambda it: _UNITS.index(folded(it)))
-
-
 def models_in_play(db: sqlite3.Connection, design: Design) -> list[int]:
     """The baseline, and the candidates that have not been dropped."""
     latest = db.execute("SELECT models FROM draws ORDER BY id DESC LIMIT 1").fetchone()
     return list(json.loads(latest[0]) if latest else range(len(design.arms)))
-
-
-def first_details(db: sqlite3.Connection) -> list[str]:
-    """The names of the first row's other columns."""
-    return [
-        name for (text,) in db.execute("SELECT details FROM rows WHERE id = 1") for name in json.loads(text)
-    ]
 
 
 def judge_names(db: sqlite3.Connection) -> list[str]:
@@ -144,19 +130,10 @@ def _store_retries(db: sqlite3.Connection, retries: Sequence[tuple[int, bytes, s
 
 
 def _units(db: sqlite3.Connection, rows: Delivery, design: Design) -> Iterable[str]:
-    """Each row's user. The first delivery settles which column names them, if any does."""
-    named = [name for name, users in rows.users.items() if any(users)]
+    """Each row's user, or "" if unknown. The first rows that name users settle which column does."""
     (column,) = db.execute("SELECT unit FROM settings").fetchone()
-    if column is None:
-        few = len(design.arms) if len(rows.item) >= _ROWS_TO_TELL else 0
-        column = next((name for name in named if name == "cluster" or len(set(rows.users[name])) > few), "")
-        db.execute("UPDATE settings SET unit = ?", [column])
-    elif not column and (new := [name for name in named if name not in first_details(db)]):
-        raise InputError(
-            f"The column {new[0]!r} says which rows belong together, and the earlier rows lacked it. Nothing "
-            "was added. Start a new experiment with that column on all rows or, if each request is "
-            "independent of the others, rename it."
-        )
+    if not column and rows.users:
+        column = adopt_user_column(db, rows.users, len(design.arms))
     if not column:
         return repeat("")
     if column not in rows.users:
@@ -164,7 +141,7 @@ def _units(db: sqlite3.Connection, rows: Delivery, design: Design) -> Iterable[s
             f"Earlier rows had a column {column!r}, which names their user. Nothing was added. Give it here "
             "too, empty where the user is unknown."
         )
-    return [user or f"\x1f{item}" for user, item in zip(rows.users[column], rows.item, strict=True)]
+    return rows.users[column]
 
 
 def _require_same_ids(db: sqlite3.Connection, rows: Delivery) -> None:
@@ -266,5 +243,6 @@ def copy_rows(
     n_judges = len(rows[-1][5] if rows else retries[-1][1]) // 8
     judges = source.execute("SELECT * FROM judges WHERE id <= ?", [n_judges])
     target.executemany("INSERT OR IGNORE INTO judges VALUES (?, ?)", judges)
-    target.execute("UPDATE settings SET unit = ?", source.execute("SELECT unit FROM settings").fetchone())
+    if any(unit for *_, unit, _ in rows):
+        target.execute("UPDATE settings SET unit = ?", source.execute("SELECT unit FROM settings").fetchone())
     _count_in(target, before, design)

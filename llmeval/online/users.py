@@ -20,6 +20,10 @@ from llmeval.sampling.periods import balancing_weights
 
 def eligible_rows(now: Snapshot, models: Sequence[int]) -> list[Ints]:
     """For each of the models, the positions of the rows that count. Paired rows line up by item."""
+    return now.columns.derived(("eligible", *models), lambda: _eligible_rows(now, models))
+
+
+def _eligible_rows(now: Snapshot, models: Sequence[int]) -> list[Ints]:
     columns = now.columns
     if not now.design.paired:
         counted = columns.as_first_assigned()
@@ -73,14 +77,32 @@ def _masses(now: Snapshot, users: list[Ints]) -> list[Floats]:
     return np.split(mass, [len(users[0])])
 
 
+def _labeled_users(now: Snapshot, steps: Steps) -> Bools:
+    labeled = np.zeros(len(now.columns.first_rows()), bool)
+    labeled[now.columns.user[steps.rows - 1]] = True
+    return labeled
+
+
+def _users_of(now: Snapshot, arm: int) -> list[Ints]:
+    """The users of paired traffic, or those of each of the two models."""
+    parts = eligible_rows(now, [0, arm])[: 1 if now.design.paired else 2]
+    users = (np.flatnonzero(np.bincount(now.columns.user[rows])) for rows in parts)
+    return now.columns.derived(("users", arm), lambda: list(users))
+
+
+def count_users(now: Snapshot, arm: int, steps: Steps) -> tuple[int, int]:
+    """How many users the labels of these steps stand for, and how many came too late for that."""
+    labeled = _labeled_users(now, steps)
+    reached = np.concatenate([_label_chances(labeled, it) > 0 for it in _users_of(now, arm)])
+    return int(reached.sum()), int((~reached).sum())
+
+
 def bets_on_users(now: Snapshot, arm: int, steps: Steps) -> tuple[Bets, float] | None:
     """The bets that the labels of these steps give, and their scale; None if a model has no labeled user."""
     columns, eligible = now.columns, eligible_rows(now, [0, arm])
     parts = eligible[:1] if now.design.paired else eligible
-    labeled = np.zeros(len(columns.user), bool)
-    labeled[columns.user[steps.rows - 1]] = True
-    users = [np.unique(columns.user[rows]) for rows in parts]
-    users = [it[_label_chances(labeled, it) > 0] for it in users]
+    labeled = _labeled_users(now, steps)
+    users = [it[_label_chances(labeled, it) > 0] for it in _users_of(now, arm)]
     masses = _masses(now, users)
     if not all(labeled[it[mass > 0]].any() for it, mass in zip(users, masses, strict=True)):
         return None
@@ -89,8 +111,10 @@ def bets_on_users(now: Snapshot, arm: int, steps: Steps) -> tuple[Bets, float] |
         own, mass = users[term][masses[term] > 0], masses[term][masses[term] > 0]
         chance = _label_chances(labeled, own)
         own, mass, chance = own[chance > 0], mass[chance > 0], chance[chance > 0]
-        kept = np.isin(columns.user[parts[term]], own)
-        unit = own.searchsorted(columns.user[parts[term][kept]])
+        place = np.full(len(labeled), -1)
+        place[own] = np.arange(len(own))
+        unit = place[columns.user[parts[term]]]
+        unit = unit[kept := unit >= 0]
         share, label_prob = 1 / np.bincount(unit)[unit], chance if np.ptp(chance) else None
         return Sample(limits, unit, share, scores[kept], values[kept], mass, labeled[own], label_prob)
 

@@ -71,3 +71,12 @@ def test_a_guardrail_needs_its_column_and_is_stored(tmp_path):
             ab.add(rows)
     with pytest.raises(InputError, match="cannot be a guardrail"):
         ABTest("old", "new", checks=[{"metric": "label"}])
+
+
+def test_a_win_that_cannot_ship_yet_names_the_guardrail():
+    ab = ABTest("old", "new", items_per_label=1, checks=[{"metric": "failed", "margin": 0.001}])
+    ab.add([{"item": item, "model": model} for item in range(40) for model in ("old", "new")])
+    todo = ab.request(40)
+    ab.label(todo.assign(label=todo["model"] == "new"))
+    assert ab.status().verdict == "better"
+    assert str(ab.status()).endswith("wait for traffic, until the guardrail on failure rate can be decided.")

@@ -168,3 +168,14 @@ def test_nothing_is_remembered_from_a_transaction_that_failed():
         raise KeyboardInterrupt
     ab.label(todo.assign(label=[1, 0]))
     assert ab.status().estimate == -1
+
+
+def test_format_1_rows_get_their_users(format_1):
+    with closing(sqlite3.connect(format_1)) as db, db:
+        user = "(id - 1) / 2 % 7 * iif(id > 99, 1.0, 1)"  # A blank cell made later deliveries' ids floats.
+        db.execute(f"UPDATE rows SET details = json_set(details, '$.user_id', {user})")
+    ab = ABTest.open(format_1)
+    with ab._ledger.store.reading() as db:
+        assert [it for (it,) in db.execute("SELECT DISTINCT unit FROM rows ORDER BY 1")] == list("0123456")
+    assert ab.status().unit == "user_id" and "mean over requests" in str(ab.status())
+    assert ab.label(ab.request(5).assign(label=1)) == 10 and ab.replay().status() == ab.status()

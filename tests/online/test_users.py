@@ -61,13 +61,55 @@ def test_users_count_with_their_first_model_only():
     assert ab.status().verdict == "inconclusive" and f"Not counted: {len(moved):,} rows" in str(ab.status())
 
 
-def test_the_users_column_comes_with_every_delivery():
-    rows = by_user(0, True, n=20).drop(columns="label")
-    for first, second in ((rows, rows.drop(columns="user_id")), (rows.drop(columns="user_id"), rows)):
-        ab = ABTest("old", "new")
-        ab.add(first[:10])
-        with pytest.raises(InputError, match="'user_id'"):
-            ab.add(second[10:])
+def test_the_users_column_comes_with_every_later_delivery():
+    rows, ab = by_user(0, True, n=20).drop(columns="label"), ABTest("old", "new")
+    ab.add(rows[:10])
+    with pytest.raises(InputError, match="'user_id'"):
+        ab.add(rows[10:].drop(columns="user_id"))
+
+
+@pytest.mark.parametrize("first", [{}, {"user_id": None}])
+def test_a_first_request_without_a_user_does_not_make_requests_the_unit(first):
+    ab = ABTest("old", "new", paired=False)
+    ab.add([{"item": "first", "model": "old"} | first])
+    ab.add(by_user(0, False, n=400).drop(columns="label"))
+    ab.label(ab.request(5).assign(label=1))
+    text = str(ab.status())
+    assert "not over requests" in text and "new user: 1 row" in text and ab.replay().status() == ab.status()
+
+
+def test_an_account_is_not_taken_for_a_user_in_a_later_small_delivery():
+    ab = ABTest("old", "new", paired=False)
+    rows = by_user(0, False, n=1010).drop(columns="label").assign(user_id="service")
+    assert (ab.add(rows[:1000]), ab.add(rows[1000:]), ab.status().unit) == (1000, 10, "item")
+
+
+def as_format_1_left_it(rows, paired):
+    """Requests were drawn one by one, and the users lay among the rows' other columns."""
+    ab = run(rows.rename(columns={"user_id": "who"}), paired=paired)
+    with ab._ledger.store.writing() as db:
+        db.execute("UPDATE rows SET unit = json_extract(details, '$.who')")
+        before = ab.status()
+        db.execute("UPDATE settings SET unit = 'user_id'")
+    return before, ab.status()
+
+
+@pytest.mark.parametrize("paired", [True, False])
+def test_requests_drawn_singly_count_for_less_if_users_return(paired):
+    found = [as_format_1_left_it(by_user(seed, paired, n=3000, n_users=20), paired) for seed in range(4)]
+    before, after = ([it.verdict != "inconclusive" for it in side] for side in zip(*found, strict=True))
+    assert any(before) and not any(after) and all(it.e_value < 20 for _, it in found)
+    rows = by_user(0, paired, gap=0.3, n=1000)
+    before, after = as_format_1_left_it(rows.assign(user_id=rows["item"]), paired)
+    assert (after.low, after.high) == pytest.approx((before.low, before.high))
+
+
+def test_users_who_came_after_the_labels_are_named_as_not_counted():
+    rows = by_user(0, True)
+    ab = run(rows)
+    ab.add(rows.drop(columns="label").assign(item="later" + rows["item"], user_id=rows["user_id"] + 1000))
+    n = rows["user_id"].nunique()
+    assert f"mean over {n} users" in str(ab.status()) and f"Not counted yet: {n} users" in str(ab.status())
 
 
 def test_a_users_model_is_stable_and_stays_through_a_ramp_up():

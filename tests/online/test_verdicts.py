@@ -154,3 +154,23 @@ def test_traffic_goes_on_without_a_candidate_that_is_no_longer_served():
     ab.label(answers(ab.request(10**30), rows))
     ab.add(rows[900:].query("model != 'c'").drop(columns="label"))
     assert len(ab.request(60)) == 120 and ab.replay().status("b") == ab.status("b")
+
+
+@pytest.mark.parametrize(
+    ("after", "mismatch"),
+    [((0.8, 0.2, 0), False), ((0.6, 0.4, 0), False), ((0.75, 0.25, 0), False), ((0.85, 0.15, 0), True)],
+)
+def test_a_dropped_candidates_traffic_may_go_to_the_others(after, mismatch):
+    ab, rng = ABTest("old", ["b", "c"], paired=False, candidate_share=0.4), np.random.default_rng(0)
+
+    def serve(day, n, shares):
+        models = rng.choice(ab.design.arms, n, p=shares).tolist()
+        ab.add([{"item": f"{day}-{item}", "model": it} for item, it in enumerate(models)])
+
+    serve(0, 3000, (0.6, 0.2, 0.2))
+    todo = ab.request(50)
+    ab.label(todo.assign(label=todo["model"] != "c"))
+    ab.request(0)
+    serve(1, 10_000, after)
+    status = ab.status("b")
+    assert status.sample_ratio_mismatch == mismatch == ("Next: find out why rows are missing" in str(status))

@@ -34,7 +34,8 @@ class Evidence:
     """`bets` are on `scale` times the difference of labels that were mapped to [0, 1].
 
     `weights` make it evidence on a weighted mean of the steps, `horizon` suits the stakes to that many steps,
-    and alpha is shared among as many `comparisons`. `width` is the labels' range.
+    and alpha is shared among as many `comparisons`. If dependent steps make the variance `design_effect`
+    times as large, the log wealth counts that many times less. `width` is the labels' range.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Evidence:
         weights: Floats | None = None,
         horizon: int | None = None,
         comparisons: int = 1,
+        design_effect: float = 1.0,
     ) -> None:
         self.hypothesis = hypothesis
         low, high = label_bounds(hypothesis)
@@ -60,6 +62,8 @@ class Evidence:
         if horizon:
             staked = staked * mixture.planned_weights(bets, horizon, self._side_alpha)
             self._log_prior = mixture.LOG_PLANNED_PRIOR
+        self._design_effect, self._discount = design_effect, (design_effect - 1) * math.log(self._side_alpha)
+        self._log_prior = self._log_prior + self._discount  # So the wealth must reach a power of 1 / alpha.
         staked = staked / staked.max(initial=1)
         self._bets = bets.times(staked)
         self._scales = scale * staked.cumsum() / np.arange(1, len(staked) + 1)  # by run of first steps
@@ -70,7 +74,8 @@ class Evidence:
     def log_e(self) -> Floats:
         """Against a loss of exactly the margin, by side (rise, then fall) and step. 1 / alpha decides."""
         null = self._null if self.hypothesis.margin else 0.0
-        logs = mixture.log_wealth(self._bets, null, self._log_prior) - math.log(self._shares)
+        logs = mixture.log_wealth(self._bets, null, self._log_prior) - self._discount
+        logs = logs / self._design_effect - math.log(self._shares)
         logs[~self.sides] = -np.inf
         return logs
 
