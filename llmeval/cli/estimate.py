@@ -22,10 +22,13 @@ def command(
 ) -> None:
     """Estimate each model's mean label, with an interval."""
     from llmeval.analysis.estimate import estimate
+    from llmeval.analysis.options import AnalysisOptions
 
     with opened(source, asked, scheduler, by or []) as table:
         found = estimate(table, by, **vars(asked))
     if found["estimate"].isna().all():
         reasons = dict.fromkeys(found["model"] + ": " + found["note"])
         raise InputError("\n".join(["Nothing can be estimated.", *reasons]))
-    show(found if as_json else format_estimates(found, asked.alpha), as_json)
+    options = AnalysisOptions.among(vars(asked))
+    measure = options.pass_rate if options.k else "estimate"
+    show(found if as_json else format_estimates(found, asked.alpha, measure), as_json)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _ADDS_LITTLE = "The judge adds little here; `llmeval diagnose` says why."
 
 
-def format_estimates(estimates: "pd.DataFrame", alpha: float = 0.05) -> str:
+def format_estimates(estimates: "pd.DataFrame", alpha: float = 0.05, measure: str = "estimate") -> str:
     from llmeval.analysis.diagnostics import HELPFUL_GAIN
 
     keys = list(estimates.columns[: list(estimates.columns).index("estimate")])
@@ -30,7 +30,7 @@ def format_estimates(estimates: "pd.DataFrame", alpha: float = 0.05) -> str:
     if (unit := estimates["unit"].iloc[0]) != "item":
         notes.append(f"Rows with the same {unit} count as one draw.")
     level = f"{100 * (1 - alpha):g}%"
-    header = [*keys, "estimate", f"{level} interval", "labeled", "unlabeled", "worth", "method"]
+    header = [*keys, measure, f"{level} interval", "labeled", "unlabeled", "worth", "method"]
     judges = sorted({judge for used in estimates["judges"] for judge in used})
     legend = f'Judges: {", ".join(judges)}. "worth" is the number of labels that alone would be as precise.'
     return "\n".join(

@@ -155,8 +155,9 @@ def _mean_recorded_chance(series: Series) -> float:
     size, never, total = np.sum(series.collect(tally), axis=0)
     if never >= _SIZEABLE_SHARE * size:
         raise InputError(
-            f"{never / size:.0%} of the rows have a label_prob of 0, so no label speaks for them. Give them "
-            "a chance and label some: after a draw for a comparison, run `llmeval select --goal estimate`. "
+            f"{never / size:.0%} of the rows have a label_prob of 0, so no label speaks for them. A draw "
+            "to compare two models passes over the items on which they are the same. Run `llmeval select` "
+            "again: on the two models that you now compare, or with --goal estimate for a model's own score. "
             "If the chance is only unknown, leave those cells empty."
         )
     return float(total / size)

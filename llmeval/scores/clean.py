@@ -85,7 +85,7 @@ def check_bounds(source: Source, bounds: Bounds) -> None:
     )
 
 
-def _stray_labels(values: Floats) -> Floats:
+def stray_labels(values: Floats) -> Floats:
     """Those of the sorted, distinct `values` that look like a code for no label or a slip, beside a scale."""
     negative, scale = values[values < 0], values[values >= 0]
     if len(negative) > _MOST_CODES or (negative % 1).any() or np.array_equal(values, _FIVE_POINTS):
@@ -105,7 +105,7 @@ def refuse_stray_labels(sources: Sequence[Source]) -> None:
     if not any(((labels < 0) | (labels > 1)).any() for labels in columns):
         return
     values = np.unique(np.concatenate([labels[~np.isnan(labels)] for labels in columns]))
-    stray = _stray_labels(values)
+    stray = stray_labels(values)
     rest = np.setdiff1d(values, stray)
     for source, labels in zip(sources, columns, strict=True):
         source.refuse(

@@ -16,12 +16,13 @@ from llmeval.analysis.options import FAILURE_RATE, RESOURCES, AnalysisOptions
 from llmeval.analysis.slices import Slice, on_slice, sliced_by_item, split_by, uncompared_note
 from llmeval.analysis.table.coded import Coded
 from llmeval.analysis.table.missing import missing_notes, n_missing
-from llmeval.analysis.table.opening import ScoreTable, Table, open_table
+from llmeval.analysis.table.opening import ScoreTable, Table, is_automatic, open_table
 from llmeval.analysis.table.pair import hypothesis_of
 from llmeval.analysis.table.passes import per_item
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
 from llmeval.read import read_scores
+from llmeval.scores.clean import stray_labels
 from llmeval.scores.schema import is_judge_name, standard_name
 from llmeval.stats.estimator import MIN_LABELED
 from llmeval.stats.options import Failures
@@ -179,6 +180,12 @@ def _asking(table: Table, check: Check) -> Table:
         pass_all=check.pass_all,
     )
     try:
+        unchecked = check.metric != "label" and not is_automatic(table.metric) and not check.bounds
+        if unchecked and len(stray := stray_labels(table.labels_seen)):
+            raise InputError(
+                f"{stray[0]:g} stands apart from the other values of {check.metric}. If it is a slip or "
+                "means no value, correct it. If it is on the scale, give the check bounds = [LOW, HIGH]."
+            )
         if table.options.bounds and not check.relative:
             replace(hypothesis_of(table), margin=check.margin).require_margin_within(*table.options.bounds)
         if table.asked.k:

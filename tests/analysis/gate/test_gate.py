@@ -245,3 +245,11 @@ def test_failed_requests_are_not_also_said_to_be_left_out():
     rows = table()
     said = str(gate(failing(rows, rows.index == 401), {"metric": "latency", "margin": "20%"}))
     assert "1 request failed" in said and "left out" not in said
+
+
+@pytest.mark.parametrize("slip", [-1, 99])
+def test_a_slip_in_a_second_metric_is_refused(slip):
+    rows = table().assign(safe=lambda it: it["label"].mask(it.index == 7, slip))
+    with pytest.raises(InputError, match=f"{slip} stands apart from the other values of safe"):
+        gate(rows, {"metric": "safe"})
+    assert len(gate(rows, {"metric": "safe", "bounds": [-1, 99]}).checks) == 1
