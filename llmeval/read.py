@@ -9,8 +9,9 @@ import pandas as pd
 
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
-from llmeval.labeling.join import join, label_name, needed_columns, with_labels
+from llmeval.labeling.join import join, label_name, needed_columns
 from llmeval.labeling.sessions.record import SessionStore
+from llmeval.labeling.sessions.resume import last_session
 from llmeval.labeling.sheets import open_sheet
 from llmeval.labeling.views import VIEW_COLUMNS
 from llmeval.scores.clean import check_bounds, refuse_stray_labels
@@ -146,12 +147,11 @@ def read_scores(
         if folded(label_name([source])) != "label":  # They are the ratings of another column.
             source.frame = source.frame.drop(columns=RATINGS, errors="ignore")
     table = combine(tables)
-    if rated:
-        from llmeval.labeling.sessions.resume import with_session
-
-        table = with_session(table, paths, label_name(tables))
+    views = None
+    if rated and (session := last_session(table, paths, label_name(tables))):
+        table, views = session.labeled(), {session.settings.show: session.views}
     if sheets or needed:
-        table = with_labels(table, sheets, paths, label_name(tables))
+        table = join(table, sheets, paths, label_name(tables), views=views).table
         if bounds is not None and paths:
             check_bounds(from_frame(table, f"The ratings of {paths[0]}"), bounds)
     metrics = dict.fromkeys(source.metric for source in tables if source.metric)

@@ -19,7 +19,7 @@ from llmeval.labeling.criterion import Criterion, labels_of, own_pairs
 from llmeval.labeling.match import Rows, match
 from llmeval.labeling.ratings import RatingStore, as_frame, current
 from llmeval.labeling.sheets import Sheet, require_items
-from llmeval.labeling.views import VIEW_COLUMNS, row_hashes
+from llmeval.labeling.views import VIEW_COLUMNS, Show, Views, row_hashes
 from llmeval.scores.raters import adjudicated_rows
 from llmeval.scores.schema import KNOWN_LABEL, folded
 from llmeval.scores.source import Source
@@ -88,7 +88,9 @@ def join(
     paths: Sequence[Path] = (),
     label: str = "label",
     replace: bool = False,
+    views: dict[Show, Views] | None = None,
 ) -> Joined:
+    """`views` are the table's, if the caller has worked them out already."""
     stored = stored_ratings(paths)
     if folded(label) != "label" and KNOWN_LABEL in table:  # It holds the labels of another criterion.
         table = table.drop(columns=KNOWN_LABEL)
@@ -96,7 +98,7 @@ def join(
         return Joined(table, [], stored, stored, stored)
     if sheets:
         require_items(table)
-    pool, label = Rows(table), folded(label)
+    pool, label = Rows(table, views or {}), folded(label)
     given, asked = _of_sheets(pool, sheets, paths, label)
     ratings = pd.concat([stored.assign(sheet=-1, line=-1), given.assign(id=-1, store=-1)], ignore_index=True)
     spelled = {folded(it): it for it in [*(it for sheet in sheets for it in sheet.criteria), *table.columns]}

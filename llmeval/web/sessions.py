@@ -18,7 +18,7 @@ from llmeval.arrays import Bools, Bounds, Ints
 from llmeval.betting.pool.goal import Goal
 from llmeval.errors import InputError
 from llmeval.labeling.criteria import Criterion
-from llmeval.labeling.join import label_name, with_labels
+from llmeval.labeling.join import join, label_name
 from llmeval.labeling.sessions.record import ROW_FIELDS, SessionRecord, SessionStore, Settings
 from llmeval.labeling.sessions.resume import refitted, session_of
 from llmeval.labeling.sessions.session import Session, failed_rows, numbers_in
@@ -71,7 +71,7 @@ def open_session(
     asked = Asked(**options)
     _require_responses(table, asked.show)
     views = stored[1] if stored and stored[0].settings.show == asked.show else views_of(table, asked.show)
-    joined = with_labels(table, sheets, paths, label)
+    joined = join(table, sheets, paths, label, views={asked.show: views}).table
     selected = (numbers_in(table, "draw_round") > 0) & joined["label"].isna().to_numpy() & ~failed_rows(table)
     was_selected = stored is not None and stored[0].settings.selected
     settings = _settings(table, asked, label, bool(selected.any()) or was_selected, options)

@@ -38,14 +38,14 @@ def refitted(record: SessionRecord, table: pd.DataFrame) -> tuple[SessionRecord,
     return (replace(record, rows=rows), views) if fits else None
 
 
-def with_session(table: pd.DataFrame, paths: Sequence[Path], label: str) -> pd.DataFrame:
-    """A cleaned table with the labels that the labeling page drew, if it drew any for this column."""
+def last_session(table: pd.DataFrame, paths: Sequence[Path], label: str) -> Session | None:
+    """What the labeling page drew for this column of a cleaned table, if that still counts."""
     for path in paths:
         store = SessionStore(path)
         if (record := store.last(label)) is None:
             continue
         if found := refitted(record, table):
-            return session_of(table, found[1], found[0], store).labeled()
+            return session_of(table, found[1], found[0], store)
         # Rows that select drew get their labels through `join`, with or without a session.
         later_round = (numbers_in(table, "draw_round") > 0).sum() > (record.rows["round"] > 0).sum()
         if not later_round and not record.settings.selected:
@@ -54,4 +54,4 @@ def with_session(table: pd.DataFrame, paths: Sequence[Path], label: str) -> pd.D
                 f"{store.path} do not count here. Read the same files as then, or run llmeval label again, "
                 "which asks only for new views."
             )
-    return table
+    return None

@@ -60,7 +60,7 @@ class Session(ABC):
     """
 
     def __init__(self, table: pd.DataFrame, views: Views, record: SessionRecord, store: SessionStore) -> None:
-        self.table, self.record, self.store, self._views = table, record, store, views
+        self.table, self.record, self.store, self.views = table, record, store, views
         self.settings, self.criteria = record.settings, record.settings.criteria
         self._names = [folded(it.name) for it in self.criteria]
         spelled = {folded(it): it for it in table.columns}
@@ -111,7 +111,7 @@ class Session(ABC):
         row = self._rows_of(view)[:1]
         texts = shown_texts(self.table.take(row), self.settings.show).iloc[0].dropna()
         mirrored = {"response": "opponent_response", "opponent_response": "response"}
-        swap = mirrored if self._views.swapped[row[0]] else {}
+        swap = mirrored if self.views.swapped[row[0]] else {}
         return {swap.get(str(name), str(name)): text for name, text in texts.items()}
 
     def save(self, view: int, rater: str, values: Sequence[float] | None, comment: str) -> None:
@@ -148,7 +148,7 @@ class Session(ABC):
         for view in {*changed, *(it.view for it in ratings.values())}:
             rows = self._rows_of(view)
             labels = np.array([_label(self._ratings[view].values(), name) for name in self._names])
-            values = np.where(self._views.swapped[rows, None], 1 - labels, labels)
+            values = np.where(self.views.swapped[rows, None], 1 - labels, labels)
             values[:, 0] = np.where(np.isnan(values[:, 0]), self.record.rows["known"][rows], values[:, 0])
             self._values[rows] = np.where(np.isnan(self._cells[rows]), values, self._cells[rows])
 
@@ -158,7 +158,7 @@ class Session(ABC):
 
     def _add_unit(self, unit: int, rows: Ints) -> None:
         """Ask for the views of these rows, in an order that tells nothing of their models."""
-        self._drawn[unit] = np.unique(self._views.hashes[rows[self._to_rate[rows]]]).tolist()
+        self._drawn[unit] = np.unique(self.views.hashes[rows[self._to_rate[rows]]]).tolist()
         for view in self._drawn[unit]:
             self._units_of[view].append(unit)
         self._check_units([unit])

@@ -48,8 +48,8 @@ class StoppingSession(Session):
     def _equal_units(self, rows: Ints) -> Bools:
         """Where two models show the same views on the same items. A failed request equals nothing."""
         sums = np.zeros(self._shape, np.uint64)
-        odd = (4 * self._item + 2 * self._views.swapped + 1).astype(np.uint64)
-        np.add.at(sums.reshape(-1), self._cell[rows], (self._views.hashes * odd)[rows])
+        odd = (4 * self._item + 2 * self.views.swapped + 1).astype(np.uint64)
+        np.add.at(sums.reshape(-1), self._cell[rows], (self.views.hashes * odd)[rows])
         failed = np.bincount(self._unit[rows], self._failed[rows]) > 0
         return np.asarray((sums[:, 0] == sums[:, -1]) & ~failed & (self._shape[1] == 2))
 
@@ -145,7 +145,7 @@ class StoppingSession(Session):
         if not equal.any() and taking_part.all() and not np.isnan(self._values[~self._failed, 0]).any():
             return self._with_values(counted)
         table = self._with_round(counted & ~equal, 1.0 * (counted & ~equal), equal)
-        return table.assign(**{DRAW_VIEW: pd.Series(self._views.keys(), table.index, "str").where(equal)})
+        return table.assign(**{DRAW_VIEW: pd.Series(self.views.keys(), table.index, "str").where(equal)})
 
 
 class HeadToHeadSession(StoppingSession):
