@@ -11,7 +11,8 @@ import pandas as pd
 from llmeval.analysis.agreement import beside_people
 from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.table.groups import Group, groups
-from llmeval.analysis.table.opening import ScoreTable, Table, open_table, value_range
+from llmeval.analysis.table.opening import ScoreTable, open_table
+from llmeval.analysis.table.table import Table, value_range
 from llmeval.arrays import Bounds, Floats
 from llmeval.errors import InputError
 from llmeval.sampling.series import Rows, Series, correlation

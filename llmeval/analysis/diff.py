@@ -9,8 +9,9 @@ import pandas as pd
 
 from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.table.coded import SIDE, any_of, group_means, renumbered
-from llmeval.analysis.table.opening import Table, coded_table
+from llmeval.analysis.table.coding import coded_table
 from llmeval.analysis.table.pair import hypothesis_of
+from llmeval.analysis.table.table import Table
 from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.errors import InputError
 from llmeval.read import read_scores

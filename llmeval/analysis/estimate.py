@@ -10,8 +10,9 @@ from llmeval.analysis.options import AnalysisOptions, listed
 from llmeval.analysis.stopped import stopped_estimates
 from llmeval.analysis.table.groups import Group, groups
 from llmeval.analysis.table.missing import failure_note, n_missing, skipped_note
-from llmeval.analysis.table.opening import ScoreTable, Table, open_table
+from llmeval.analysis.table.opening import ScoreTable, open_table
 from llmeval.analysis.table.passes import disagreeing, disagreement_note, per_item, settled
+from llmeval.analysis.table.table import Table
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
 from llmeval.scores.schema import standard_name

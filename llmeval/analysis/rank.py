@@ -15,7 +15,8 @@ from llmeval.analysis.estimate import estimate_table
 from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.stopped import Race, board_of_stopped, race_result, record_for
 from llmeval.analysis.table.missing import missing_notes
-from llmeval.analysis.table.opening import ScoreTable, Table, open_table
+from llmeval.analysis.table.opening import ScoreTable, open_table
+from llmeval.analysis.table.table import Table
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
 from llmeval.stats.options import Failures, Method, Population, Regressor

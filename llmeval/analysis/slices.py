@@ -14,8 +14,8 @@ import pandas as pd
 from llmeval.analysis.comparison import Comparison
 from llmeval.analysis.table.coded import NO_VALUE, Coded, any_of, renumbered
 from llmeval.analysis.table.missing import filled
-from llmeval.analysis.table.opening import Table
 from llmeval.analysis.table.pair import Pair
+from llmeval.analysis.table.table import Table
 from llmeval.arrays import Ints
 from llmeval.errors import InputError
 from llmeval.text import counted, listing

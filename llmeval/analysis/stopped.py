@@ -11,8 +11,8 @@ import numpy as np
 from llmeval.analysis.boards.board import Board
 from llmeval.analysis.comparison import Comparison, Hypothesis
 from llmeval.analysis.options import FAILURE_RATE
-from llmeval.analysis.table.opening import Table
 from llmeval.analysis.table.stopped import Stopped
+from llmeval.analysis.table.table import Table
 from llmeval.betting.pool.answer import Answer
 from llmeval.text import counted
 

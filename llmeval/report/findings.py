@@ -17,9 +17,10 @@ from llmeval.analysis.gate.decision import Decision
 from llmeval.analysis.gate.gate import decide
 from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.rank import Ranking, rank_table
-from llmeval.analysis.table.opening import Table, open_table
+from llmeval.analysis.table.opening import open_table
 from llmeval.analysis.table.pair import Pair, hypothesis_of
 from llmeval.analysis.table.stopped import Stopped
+from llmeval.analysis.table.table import Table
 from llmeval.errors import InputError
 from llmeval.online.experiment import ABTest
 from llmeval.online.status import Status

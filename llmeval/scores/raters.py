@@ -46,7 +46,7 @@ def consensus(groups: Ints, values: Floats, adjudicated: Bools, size: int) -> Fl
     array([0.5, 0. , nan])
     """
     rated = ~np.isnan(values)
-    labels = pd.Series(values).groupby(groups).mean().reindex(range(size)).to_numpy(copy=True)
+    labels = np.array(pd.Series(values).groupby(groups).mean().reindex(range(size)), dtype=np.float64)
     labels[groups[rated & adjudicated]] = values[rated & adjudicated]
     return labels
 

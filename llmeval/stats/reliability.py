@@ -33,7 +33,7 @@ def krippendorff_alpha(
         varied = spread > 1e-12 * squares
         return np.where(varied, inside / count * (count - 1) / np.where(varied, spread, 1), 1.0)
 
-    ratio, n_clusters = disagreement(parts.sum(axis=1))[()], parts.shape[1]
+    ratio, n_clusters = float(disagreement(parts.sum(axis=1))), parts.shape[1]
     if n_clusters < 2:
         return 1 - ratio, np.nan, np.nan
     variance = (n_clusters - 1) * disagreement(parts.sum(axis=1)[:, None] - parts).var()
@@ -57,7 +57,7 @@ def rater_offsets(values: Floats, units: Ints, raters: Ints, n_raters: int) -> F
     """
     sizes = np.bincount(units)
     counts = sparse.csr_array((np.ones(len(values)), (units, raters)), (len(sizes), n_raters))
-    rated = counts.sum(axis=0)
+    rated: Floats = counts.sum(axis=0)
     normal = sparse.diags_array(rated) - counts.T @ sparse.diags_array(1 / sizes) @ counts
     excess = np.bincount(raters, values - (np.bincount(units, values) / sizes)[units], n_raters)
     return np.where(rated > 0, lsqr(normal, excess, atol=1e-12, btol=1e-12)[0], np.nan)

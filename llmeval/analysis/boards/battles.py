@@ -13,7 +13,7 @@ from llmeval.analysis.boards.board import Board, UnrankableError
 from llmeval.analysis.table.coded import NO_VALUE, SIDE, Coded
 from llmeval.analysis.table.groups import cores_and_rest, group_of
 from llmeval.analysis.table.missing import filled
-from llmeval.analysis.table.opening import Table
+from llmeval.analysis.table.table import Table
 from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.sampling.series import Column, Parts, Rows, Series
 from llmeval.stats.bradley_terry import fit_ratings

@@ -13,8 +13,8 @@ from llmeval.analysis.compare import compare_pair
 from llmeval.analysis.table.coded import Coded, renumbered
 from llmeval.analysis.table.groups import linked_groups, task_mix
 from llmeval.analysis.table.missing import filled
-from llmeval.analysis.table.opening import Table
 from llmeval.analysis.table.pair import Pair
+from llmeval.analysis.table.table import Table
 from llmeval.arrays import Bools, Floats
 from llmeval.errors import InputError
 from llmeval.stats.contrast import Joint

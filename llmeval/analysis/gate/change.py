@@ -13,10 +13,11 @@ from llmeval.analysis.gate.checks import Check
 from llmeval.analysis.stopped import stopped_comparison
 from llmeval.analysis.table.coded import Coded
 from llmeval.analysis.table.groups import groups, linked_groups, task_mix
+from llmeval.analysis.table.metrics import is_automatic
 from llmeval.analysis.table.missing import n_missing
-from llmeval.analysis.table.opening import Table, is_automatic
 from llmeval.analysis.table.pair import Pair, hypothesis_of
 from llmeval.analysis.table.passes import settled
+from llmeval.analysis.table.table import Table
 from llmeval.analysis.table.ties import Ties, view_codes
 from llmeval.analysis.tied import compare_with_ties
 from llmeval.arrays import Bounds, Floats

@@ -15,10 +15,12 @@ from llmeval.analysis.gate.decision import Decision, Outcome
 from llmeval.analysis.options import FAILURE_RATE, RESOURCES, AnalysisOptions
 from llmeval.analysis.slices import Slice, on_slice, sliced_by_item, split_by, uncompared_note
 from llmeval.analysis.table.coded import Coded
+from llmeval.analysis.table.metrics import is_automatic, measuring
 from llmeval.analysis.table.missing import missing_notes, n_missing
-from llmeval.analysis.table.opening import ScoreTable, Table, is_automatic, open_table
+from llmeval.analysis.table.opening import ScoreTable, open_table
 from llmeval.analysis.table.pair import hypothesis_of
 from llmeval.analysis.table.passes import per_item
+from llmeval.analysis.table.table import Table
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
 from llmeval.read import read_scores
@@ -132,8 +134,8 @@ def decide(source: ScoreTable, checks: Sequence[Check], options: AnalysisOptions
         )
     opened = open_table(source, options, by, [check.metric for check in checks], views=True)
     models = hypothesis_of(opened).models
-    measuring = cache(partial(_measuring, opened, models))
-    tables = [_asking(measuring(check.metric), check) for check in checks]
+    table_of = cache(partial(_measuring, opened, models))
+    tables = [_asking(table_of(check.metric), check) for check in checks]
     if options.sequential:
         _require_sequential(checks, tables)
     tables = [
@@ -158,7 +160,7 @@ def decide(source: ScoreTable, checks: Sequence[Check], options: AnalysisOptions
 
 def _measuring(opened: Table, models: tuple[str, str], metric: str) -> Table:
     """The two models' rows with `metric` as the label, and without the columns that it has no use for."""
-    table = opened.measuring(metric)
+    table = measuring(opened, metric)
     small = 0 < table.label_range[1] < _SMALL and metric != "label" and not is_judge_name(metric)
     table = replace(table, open_scale=small or metric.casefold() in RESOURCES)
     waiting = table.parts.collect(lambda part: (np.isnan(part.rows.labels) & ~part.failed).any())

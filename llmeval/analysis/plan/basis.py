@@ -7,8 +7,8 @@ import numpy as np
 
 from llmeval.analysis.plan.result import LabelUnit
 from llmeval.analysis.table.groups import Group, groups
-from llmeval.analysis.table.opening import Table
 from llmeval.analysis.table.pair import Pair
+from llmeval.analysis.table.table import Table
 from llmeval.analysis.table.ties import Ties, view_codes
 from llmeval.errors import InputError, require_fraction
 from llmeval.stats.estimator import MIN_LABELED, Fit

@@ -8,8 +8,9 @@ import pandas as pd
 
 from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.table.coded import SIDE, group_means, renumbered
-from llmeval.analysis.table.opening import Table, coded_table
+from llmeval.analysis.table.coding import coded_table
 from llmeval.analysis.table.rounds import label_pools
+from llmeval.analysis.table.table import Table
 from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.betting.forecast import DIFFERENCE, FEWEST_LABELS, first_guess, forecast
 from llmeval.betting.predictor import pair_scores

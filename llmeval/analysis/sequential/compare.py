@@ -9,8 +9,8 @@ from llmeval.analysis.comparison import Comparison
 from llmeval.analysis.sequential.evidence import METHOD, Evidence, label_bounds
 from llmeval.analysis.sequential.samples import Term, terms_of
 from llmeval.analysis.table.coded import Coded
-from llmeval.analysis.table.opening import Table
 from llmeval.analysis.table.pair import Pair
+from llmeval.analysis.table.table import Table
 from llmeval.arrays import Bounds, Ints
 from llmeval.betting.replay import replay
 from llmeval.errors import InputError

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -105,7 +105,12 @@ class Evidence:
         import pandas as pd
 
         n_steps = len(labels)
-        spaced = [1 + (n_steps - 1) * _SPACING, n_steps**_SPACING, also, [self.wealth.first_crossing or 1]]
+        spaced: list[Any] = [
+            1 + (n_steps - 1) * _SPACING,
+            n_steps**_SPACING,
+            also,
+            [self.wealth.first_crossing or 1],
+        ]
         steps = np.unique(np.concatenate(spaced).round()).astype(int)
         steps = steps[(steps >= 1) & (steps <= n_steps)]
         ends = np.where(self.sides[:, None], self.ends(steps), [[-self.width], [self.width]])

@@ -6,8 +6,8 @@ import numpy as np
 
 from llmeval.analysis.table.coded import renumbered
 from llmeval.analysis.table.groups import Group, naming
-from llmeval.analysis.table.opening import Table
 from llmeval.analysis.table.pair import Pair
+from llmeval.analysis.table.table import Table
 from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.betting.replay import Sample
 from llmeval.errors import InputError

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.shift.arguments import as_numbers
+from llmeval.analysis.table.coding import coded_table
 from llmeval.analysis.table.groups import groups, naming
-from llmeval.analysis.table.opening import coded_table
 from llmeval.arrays import Floats, Ints
 from llmeval.betting.shift.checks import log_evidence_of_difference
 from llmeval.betting.shift.counts import Counts

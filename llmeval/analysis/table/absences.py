@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from llmeval.analysis.table.coded import Coded, group_means
-from llmeval.analysis.table.opening import Table
+from llmeval.analysis.table.table import Table
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.sampling.series import totals
 from llmeval.text import counted

@@ -11,7 +11,7 @@ import numpy as np
 from pandas.util import hash_array
 
 from llmeval.analysis.table.coded import Coded, group_codes, group_means, renumbered
-from llmeval.analysis.table.opening import Table
+from llmeval.analysis.table.table import Table
 from llmeval.arrays import Floats, Ints
 from llmeval.errors import InputError
 from llmeval.sampling.series import Column, Parts, Rows, Series, totals

@@ -10,7 +10,8 @@ from functools import partial
 import numpy as np
 
 from llmeval.analysis.table.coded import Coded, any_of, group_codes
-from llmeval.analysis.table.opening import Table, is_automatic
+from llmeval.analysis.table.metrics import is_automatic
+from llmeval.analysis.table.table import Table
 from llmeval.arrays import Bounds, Floats, Ints
 from llmeval.sampling.series import totals
 from llmeval.scores.combine import describe_row

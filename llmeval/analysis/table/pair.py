@@ -12,8 +12,8 @@ from llmeval.analysis.comparison import Hypothesis
 from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.table.coded import SIDE, Coded, group_means, renumbered
 from llmeval.analysis.table.groups import Group, differences, linked_groups, task_mix
-from llmeval.analysis.table.opening import PAIRED_SHARE, Table, answerers
 from llmeval.analysis.table.periods import balanced
+from llmeval.analysis.table.table import PAIRED_SHARE, Table, answerers
 from llmeval.errors import InputError
 from llmeval.sampling.series import Parts, Rows
 from llmeval.scores.schema import USER_COLUMNS, folded

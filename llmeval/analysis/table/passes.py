@@ -11,7 +11,7 @@ from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.table.coded import Coded, any_of, group_codes, group_means, renumbered
 from llmeval.analysis.table.groups import groups
 from llmeval.analysis.table.missing import filled
-from llmeval.analysis.table.opening import Table
+from llmeval.analysis.table.table import Table
 from llmeval.arrays import Floats, Ints
 from llmeval.errors import InputError
 from llmeval.sampling.chances import find_chances

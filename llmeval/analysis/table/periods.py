@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from llmeval.analysis.table.coded import Coded, group_means, renumbered
-from llmeval.analysis.table.opening import Table, answerers
+from llmeval.analysis.table.table import Table, answerers
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.sampling.periods import balancing_weights, split_drift, weights_of_log
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from llmeval.analysis.table.coded import Coded
 from llmeval.analysis.table.groups import groups
-from llmeval.analysis.table.opening import Table
+from llmeval.analysis.table.table import Table
 from llmeval.arrays import Bools, Floats
 from llmeval.sampling.chances import GAP_LEVEL
 from llmeval.sampling.drift import drift_p_value

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from llmeval.analysis.table.coded import Coded, any_of, group_means, renumbered
-from llmeval.analysis.table.opening import Table
 from llmeval.analysis.table.pair import Pair
 from llmeval.analysis.table.rounds import Rounds, has_rounds
+from llmeval.analysis.table.table import Table
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.sampling.series import Parts, totals
 from llmeval.scores.digests import comparable
