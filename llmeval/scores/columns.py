@@ -16,6 +16,7 @@ from llmeval.scores.schema import (
     QUESTION_COLUMNS,
     RESPONSES,
     TEXTS,
+    TIME_COLUMNS,
     UNIT_IDS,
     folded,
     is_judge_name,
@@ -119,7 +120,7 @@ class Layout:
             return list(names)
         texts, kept = self.text_columns(names), set(map(folded, self.keep))
         mapped = [name for role, name in self.mapped.items() if role not in texts or role in kept]
-        asked = {*mapped, *(self.judges or ()), *self.keep, *UNIT_IDS}
+        asked = {*mapped, *(self.judges or ()), *self.keep, *UNIT_IDS, *TIME_COLUMNS}
         unlabeled = not self.labels_elsewhere and "label" not in (*names.values(), *self.mapped)
 
         def wanted(name: str, standard: str) -> bool:

@@ -18,7 +18,7 @@ from llmeval.scores.harnesses.recognise import as_sources, open_path
 from llmeval.scores.inputs import default_names, identify_rows, require_rows
 from llmeval.scores.nested import add_fields
 from llmeval.scores.reruns import name_reruns
-from llmeval.scores.schema import ANALYSED, RESPONSES, UNIT_IDS, folded
+from llmeval.scores.schema import ANALYSED, RESPONSES, TIME_COLUMNS, UNIT_IDS, folded
 from llmeval.scores.source import Source
 
 
@@ -105,7 +105,7 @@ def _clean(
             explain_missing_labels(source, judges, labeled, layout.keep or ())
         source.frame["label"] = np.nan
     if layout.keep is not None:
-        wanted = {*ANALYSED, *UNIT_IDS, *map(folded, (*judges, *layout.keep))}
+        wanted = {*ANALYSED, *UNIT_IDS, *TIME_COLUMNS, *map(folded, (*judges, *layout.keep))}
         source.keep_columns([name for name in source.frame.columns.tolist() if folded(name) in wanted])
     identify_rows(source, model, is_file)
     clean_scores(source, judges)

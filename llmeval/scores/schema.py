@@ -25,6 +25,8 @@ USER_COLUMNS = (
 QUESTION_COLUMNS = ("question_hash", "question", "question_digest", "prompt", "prompt_digest")
 QUESTION_IDS = ("question_id", "prompt_id", "query_id", "problem_id")
 UNIT_IDS = (*USER_COLUMNS, *QUESTION_IDS)
+# When a request was served. "time" is not among them, since it often holds a duration.
+TIME_COLUMNS = ("timestamp", "created_at", "datetime", "event_time", "start_time", "date")
 UNIT_COLUMNS = (*UNIT_IDS, *QUESTION_COLUMNS)
 ANALYSED = frozenset(
     (*IDS, *DIGESTS, *ROUND_COLUMNS, "sample", "label", "label_prob", "weight", "status", "question_hash")

@@ -282,3 +282,15 @@ def test_labels_alone_allow_for_an_unevenness_that_falls_just_short_of_proof():
         "",
     )
     assert found["high"] > plain.high + 0.04
+
+
+@BOTH_TESTS
+@pytest.mark.parametrize("clock", ["Timestamp", "date"])
+def test_times_restore_the_order_of_a_log_that_was_sorted_by_model(sequential, clock):
+    log = ramp()
+    times = pd.Timestamp("2027-01-01") + pd.to_timedelta(log["item"], unit="h") / 10
+    log = log.assign(**{clock: times.dt.strftime("%Y-%m-%d" if clock == "date" else "%Y-%m-%dT%H:%M:%SZ")})
+    by_model = log.sort_values("model", kind="stable")
+    result = compare(by_model, *PAIR, sequential=sequential)
+    assert result.low < 0 < result.high and "same periods" in " ".join(result.notes)
+    assert compare(by_model.drop(columns=clock), *PAIR, sequential=sequential).verdict == "better"

@@ -14,7 +14,7 @@ from llmeval.errors import InputError
 from llmeval.sampling.series import Rows, totals
 from llmeval.scores.combine import describe_row
 from llmeval.scores.duplicates import numbered
-from llmeval.scores.schema import judge_columns
+from llmeval.scores.schema import TIME_COLUMNS, folded, judge_columns
 from llmeval.scores.source import shown
 from llmeval.scores.values import parse_numbers
 
@@ -22,6 +22,7 @@ NO_VALUE = "(none)"
 SIDE = "side of the battle"
 # The rows' order in the file, where the frame's own is another. Duplicate rows may differ in such a column.
 PLACE = "Unnamed: row"
+TIME = "time of the request"
 SKIPPED = "skipped_label"
 
 
@@ -30,7 +31,7 @@ class Coded:
     """`rows.x` holds the judges' scores, then the numeric covariates. `codes` index `levels`, by column.
 
     `position` is each row's place in the frame that was coded. A `skipped` row was drawn and got no label.
-    `metrics` are the other columns that may serve as the label.
+    `metrics` are the other columns that may serve as the label, and the rows' TIME if known.
     """
 
     rows: Rows
@@ -102,7 +103,17 @@ def code_table(
     failed = (table["status"] == "failed").to_numpy() if "status" in table else np.zeros(len(table), bool)
     skipped = table[SKIPPED].to_numpy(bool) & ~failed if SKIPPED in table else np.zeros(len(table), bool)
     measures = {name: metric_values(table, name) for name in metrics}
+    if clock := next((it for name in TIME_COLUMNS for it in table.columns if folded(it) == name), None):
+        measures[TIME] = _seconds(table[clock])
     return Coded(rows, item, failed, skipped, position, codes, levels, measures)
+
+
+def _seconds(times: pd.Series) -> Floats:
+    """NaN for what is neither a number nor an ISO 8601 time: 01/02 could be either of two days."""
+    if pd.api.types.is_numeric_dtype(times):
+        return times.to_numpy(dtype=float, na_value=np.nan)
+    parsed = pd.to_datetime(times, format="ISO8601", utc=True, errors="coerce")
+    return (parsed - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(dtype=float, na_value=np.nan)
 
 
 def metric_values(table: pd.DataFrame, name: str) -> Floats:

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from llmeval.analysis.table.coded import Coded, group_means, renumbered
+from llmeval.analysis.table.coded import TIME, Coded, group_means, renumbered
 from llmeval.analysis.table.table import Table, answerers
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.sampling.periods import balancing_weights, split_drift, weights_of_log
@@ -24,16 +24,19 @@ def balanced(
     left out. The periods cost some precision, so one look uses them only if the split drifts.
     """
     facts = np.hstack(table.parts.collect(partial(_facts_by_unit, models, shared_weight is None)))
-    start, model, task, items, *outcomes = facts[:, np.lexsort(facts[1::-1])]
+    # The order is that of the times if every unit has one, and otherwise the file's.
+    order = np.lexsort(facts[: 2 if np.isnan(facts[2]).any() else 3])
+    model, start, _, task, items, *outcomes = facts[:, order]
     served, task = model.astype(int), task.astype(int)
     unit = np.arange(len(start)).repeat(1 if by_unit else items.astype(int))
     weight = steady = balancing_weights(task[unit], served[unit])
     drift = split_drift(served, np.bincount(unit, weight).astype(float))
     if drift > _LIKELY_DRIFT or table.asked.sequential:
-        weight = weights_of_log(served, task, start, np.array(outcomes).T, unit)
+        weight = weights_of_log(served, task, np.arange(len(start), dtype=float), np.array(outcomes).T, unit)
     # A file that holds one model after the other is one period, however its split looks.
     drifts = drift > _CERTAIN_DRIFT and not np.allclose(weight, steady)
-    of_unit, key = 2 * np.bincount(unit, weight) / np.bincount(unit), 2 * start + model
+    key, first = np.unique(2 * start + model, return_index=True)
+    of_unit = (2 * np.bincount(unit, weight) / np.bincount(unit))[first]
 
     def weighted(part: Coded) -> Coded:
         chosen, unit, served, start = _units(models, shared_weight is None, part)
@@ -55,7 +58,7 @@ def _units(models: tuple[str, str], all_items: bool, part: Coded) -> tuple[Bools
 
 
 def _facts_by_unit(models: tuple[str, str], all_items: bool, part: Coded) -> Floats:
-    """Each unit's first place, model, task, number of items, mean label and mean scores."""
+    """Each unit's model, first place, first time, task, number of items, mean label and mean scores."""
     chosen, unit, served, start = _units(models, all_items, part)
     own = part[chosen]
     model, task = np.zeros((2, len(start)))
@@ -63,4 +66,6 @@ def _facts_by_unit(models: tuple[str, str], all_items: bool, part: Coded) -> Flo
     np.maximum.at(task, unit, own.codes.get("task", 0))
     first = np.unique(2 * own.item + served, return_index=True)[1]
     outcomes = (group_means(unit, it, len(start)) for it in (own.rows.labels, *own.rows.x.T))
-    return np.array([start, model, task, np.bincount(unit[first], minlength=len(start)), *outcomes])
+    time = np.full(len(start), np.nan)
+    np.fmin.at(time, unit, own.metrics.get(TIME, np.nan))
+    return np.array([model, start, time, task, np.bincount(unit[first], minlength=len(start)), *outcomes])
