@@ -107,6 +107,49 @@ def margins(runs):
         print(check, "passes in", rate(flags), flush=True)
 
 
+def sequential(runs):
+    """How often a check passes at any of five looks: at its margin, and for a candidate that is as good."""
+    random, n = np.random.default_rng(5), 1600
+    checks = [
+        {"metric": "label", "margin": 0.05},
+        {"metric": "label", "margin": "6.25%"},
+        {"metric": "polite", "margin": 0.1},
+        {"metric": "cost", "margin": "10%", "bounds": [0, 0.005]},
+    ]
+    for loss in (1, 0):
+        passed = []
+        for _ in range(runs):
+            luck = np.where(
+                random.random((3, 2, n)) < 0.8, random.random((3, 1, n)), random.random((3, 2, n))
+            )
+            polite, drawn = luck[1] < [[0.8], [0.8 - 0.1 * loss]], random.random(n) < 0.2
+            rows = paired(
+                n,
+                label=(luck[0] < [[0.8], [0.8 - 0.05 * loss]]) * 1.0,
+                polite=np.where(drawn, polite, np.nan),
+                judge=polite + random.normal([[0], [0.3]], 0.5, (2, n)),
+                cost=luck[2] * [[0.004], [0.004 + 0.0004 * loss]],
+            )
+            outages = paired(
+                n, status=np.where(random.random((2, n)) < [[0.02], [0.02 + 0.03 * loss]], "failed", "ok")
+            )
+            tables = (rows, checks), (outages.assign(label=np.nan), [{"metric": "failed", "margin": 0.03}])
+            looks = [
+                [
+                    verdict == "pass"
+                    for table, own in tables
+                    for verdict in llmeval.gate(
+                        table[table["item"] < size], "old", "new", own, sequential=True
+                    ).checks["verdict"]
+                ]
+                for size in (100, 200, 400, 800, n)
+            ]
+            passed.append(np.any(looks, axis=0))
+        print(
+            "At the margin:" if loss else "As good:", " | ".join(map(rate, np.transpose(passed))), flush=True
+        )
+
+
 def alarms(runs):
     random, n, real = np.random.default_rng(2), 4000, router_arena()
     category = [np.arange(n) % 20] * 2
@@ -216,7 +259,7 @@ def speed(runs):
 
 if __name__ == "__main__":
     logging.getLogger("llmeval").setLevel(logging.ERROR)
-    parts = {it.__name__: it for it in (coverage, margins, alarms, passes, speed)}
+    parts = {it.__name__: it for it in (coverage, margins, sequential, alarms, passes, speed)}
     if len(sys.argv) != 3 or sys.argv[1] not in parts:
         sys.exit(f"Usage: python benchmarks/gate.py {'|'.join(parts)} RUNS")
     parts[sys.argv[1]](int(sys.argv[2]))

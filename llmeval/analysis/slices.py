@@ -10,13 +10,13 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from llmeval.analysis.comparison import Comparison
 from llmeval.analysis.table.coded import NO_VALUE, Coded, any_of, renumbered
 from llmeval.analysis.table.missing import filled
 from llmeval.analysis.table.pair import Pair
 from llmeval.analysis.table.table import Table
-from llmeval.arrays import Ints
 from llmeval.errors import InputError
 from llmeval.text import counted, listing
 
@@ -48,7 +48,7 @@ def sliced_by_item(table: Table, column: str, baseline: str) -> Table:
     moved = sum(table.parts.collect(lambda it: len(np.unique(it.item[agreed(it) != it.codes[column]]))))
     if not moved:
         return table
-    parts = table.parts.map(lambda it: replace(it, codes={**it.codes, column: agreed(it).astype(np.int32)}))
+    parts = table.parts.map(lambda it: replace(it, codes={**it.codes, column: agreed(it)}))
     note = (
         f"The models differ in {column} on {counted(moved, 'item')}. Each counts under the value that "
         f"{baseline} has, or else under the other's."
@@ -56,12 +56,12 @@ def sliced_by_item(table: Table, column: str, baseline: str) -> Table:
     return replace(table, parts=parts.kept(), left_out=[*table.left_out, note])
 
 
-def _agreed_codes(column: str, baseline: str, part: Coded) -> Ints:
+def _agreed_codes(column: str, baseline: str, part: Coded) -> NDArray[np.int32]:
     codes, item = part.codes[column], part.item
     old, new = np.full((2, item.max(initial=-1) + 1), -1, dtype=codes.dtype)
     old[item] = codes
     if (old[item] == codes).all():
-        return codes  # type: ignore[return-value]
+        return codes
     first = part.having("model", [baseline])
     old[:] = -1
     old[item[first]], new[item[~first]] = codes[first], codes[~first]

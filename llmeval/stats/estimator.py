@@ -292,6 +292,8 @@ def _cluster_error_fraction(known: Rows, residual: Floats, max_residual: Floats,
 
 
 def _require_labels(known: Rows, units: int, needed: int, range_matters: bool) -> None:
+    if not units and needed == 1:
+        raise InputError("0 labeled items. Label some, drawn at random.")
     if units < needed:
         clusters = "" if units == len(known) else " (a cluster, or an item's samples, counts once)"
         raise InputError(

@@ -118,7 +118,7 @@ def test_a_model_without_labels_gets_no_estimate(table):
     first, second = estimate(table).to_dict("records")
     assert 0 < first["estimate"] < 1
     assert math.isnan(second["estimate"])
-    assert "Label 1 more" in second["note"]
+    assert "Label some" in second["note"]
     with pytest.raises(InputError, match="m1: 0 labeled items"):
         compare(table)
     assert "m1 is not ranked" in rank(table).notes[0]
