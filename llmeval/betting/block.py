@@ -52,7 +52,7 @@ class Bets(NamedTuple):
         """The bets on each step's weight, which is at most 1, times z."""
         return Bets(*(weights * field for field in self))
 
-    def beside_unknown(self, share: float) -> "Bets":
+    def beside_unknown(self, share: Floats | float) -> "Bets":
         """The bets on a whole of which this `share` cannot be drawn, and so counts at each side's worst."""
         known = self.times(1 - share)
         return known._replace(worst=known.worst - share)

@@ -10,12 +10,19 @@ import numpy as np
 
 from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.betting.block import Bets, own_stream
-from llmeval.betting.predictor import pair_scores
+from llmeval.betting.predictor import LabelPredictor, pair_scores
 from llmeval.betting.replay import Sample, replay
 from llmeval.online.blocks import Step
 from llmeval.online.snapshot import Snapshot, Steps
 from llmeval.online.stretches import steady_rates, steady_stretches
 from llmeval.sampling.periods import balancing_weights
+
+_FEWEST_FOR_A_TREND = 20
+# A trend starts to count at the first of these standard errors, and counts whole from the second. Counting
+# every chance trend would cost steady traffic labels.
+_CLEAR_TREND = (1.5, 2.5)
+# The same for how much earlier the labels lie, in their standard deviations. Daily labeling gives about 0.5.
+_FAR_EARLIER = (0.6, 0.9)
 
 
 def eligible_rows(now: Snapshot, models: Sequence[int]) -> list[Ints]:
@@ -97,6 +104,33 @@ def count_users(now: Snapshot, arm: int, steps: Steps) -> tuple[int, int]:
     return int(reached.sum()), int((~reached).sum())
 
 
+def _drift_bias(samples: Sequence[Sample], arrivals: Sequence[Ints]) -> float:
+    """How much the estimate is too high because users' early requests have most of the labels.
+
+    It is the trend of the residuals over arrivals, times how much earlier the labels lie than the traffic up
+    to the last of them. Where they lie not much earlier, only a trend that is clear counts.
+    """
+    bias = variance = leverage = 0.0
+    for sample, arrival in zip(samples, arrivals, strict=True):
+        known = np.flatnonzero(~np.isnan(sample.values))
+        if len(known) < _FEWEST_FOR_A_TREND:
+            return 0.0
+        unit, time, scores, values = (
+            it[known] for it in (sample.unit, arrival, sample.scores, sample.values)
+        )
+        weight = sample.mass[unit] / np.bincount(unit)[unit]
+        weight /= 1 if sample.label_prob is None else sample.label_prob[unit]
+        weight /= weight.sum()
+        traffic = sample.mass[sample.unit] * sample.share * (arrival <= time.max())
+        earlier, time = weight @ time - traffic @ arrival / traffic.sum(), time - time.mean()
+        residual = values - LabelPredictor(scores, values, sample.limits).predict(scores)
+        terms = earlier * time * (residual - residual.mean()) / (time @ time)
+        bias, variance = bias + terms.sum(), variance + np.sum(np.bincount(unit, terms) ** 2)
+        leverage = max(leverage, abs(earlier) / time.std())
+    clear = np.interp(abs(bias), np.multiply(_CLEAR_TREND, np.sqrt(variance)), [0, 1])
+    return float(bias * max(clear, np.interp(leverage, _FAR_EARLIER, [0, 1])))
+
+
 def bets_on_users(now: Snapshot, arm: int, steps: Steps) -> tuple[Bets, float] | None:
     """The bets that the labels of these steps give, and their scale; None if a model has no labeled user."""
     columns, eligible = now.columns, eligible_rows(now, [0, arm])
@@ -107,7 +141,7 @@ def bets_on_users(now: Snapshot, arm: int, steps: Steps) -> tuple[Bets, float] |
     if not all(labeled[it[mass > 0]].any() for it, mass in zip(users, masses, strict=True)):
         return None
 
-    def sample(term: int, scores: Floats, values: Floats, limits: Bounds) -> Sample:
+    def sample(term: int, scores: Floats, values: Floats, limits: Bounds) -> tuple[Sample, Ints]:
         own, mass = users[term][masses[term] > 0], masses[term][masses[term] > 0]
         chance = _label_chances(labeled, own)
         own, mass, chance = own[chance > 0], mass[chance > 0], chance[chance > 0]
@@ -116,7 +150,8 @@ def bets_on_users(now: Snapshot, arm: int, steps: Steps) -> tuple[Bets, float] |
         unit = place[columns.user[parts[term]]]
         unit = unit[kept := unit >= 0]
         share, label_prob = 1 / np.bincount(unit)[unit], chance if np.ptp(chance) else None
-        return Sample(limits, unit, share, scores[kept], values[kept], mass, labeled[own], label_prob)
+        found = Sample(limits, unit, share, scores[kept], values[kept], mass, labeled[own], label_prob)
+        return found, parts[term][kept]
 
     def replayed(missing: list[int]) -> tuple[Bets, float]:
         labels = np.full(len(columns.user), np.nan)
@@ -127,7 +162,10 @@ def bets_on_users(now: Snapshot, arm: int, steps: Steps) -> tuple[Bets, float] |
             samples = [sample(0, pair_scores(*scores), new - old, (-1, 1))]
         else:
             samples = [sample(0, scores[0], -old, (-0.5, 0.5)), sample(1, scores[1], new, (-0.5, 0.5))]
-        return replay(samples, False, now.design.seed)[:2]
+        terms, arrivals = zip(*samples, strict=True)
+        (bets, scale, _), bias = replay(terms, False, now.design.seed), _drift_bias(terms, arrivals)
+        # The side that the bias favours gives it back.
+        return bets.beside_unknown(np.clip([[bias], [-bias]], 0, 1) * scale), scale
 
     for_rise, scale = replayed([1, 0])
     for_fall = replayed([0, 1])[0] if np.isnan(steps.labels).any() else for_rise
