@@ -138,7 +138,8 @@ def _of_many(ranking: Ranking, findings: Findings, units: Units) -> Section:
         names = [brief(name) for name in contenders]
         meaning = f"At {level} confidence, the labels leave first place open to {listing(names, 6)}."
     first = f"{brief(top['model'])} ranks first"
-    story = f"{first}, with an estimated {units.noun} of {units.level(top['estimate'])}. {meaning}"
+    story = f"{first}, with an estimated {units.noun} of {units.level(top['estimate'])}"
+    story += f"{'' if findings.options.higher_is_better else ', where lower is better'}. {meaning}"
     figures = [
         (f"The leader's {units.noun}", units.level(top["estimate"])),
         (f"Its {level} range", units.span(top["low"], top["high"])),

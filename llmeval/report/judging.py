@@ -1,6 +1,7 @@
 """The sections on the judges: how they err, what they save, and where they disagree with a label."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -61,7 +62,8 @@ def judges(findings: Findings, units: Units) -> Section | None:
         # A median would hide a judge that fails on a few of the models.
         medians["failure_rate"] = found.groupby("judge")["failure_rate"].mean()
         opening = f"Medians over the {found['model'].nunique():,} models; for no score, the mean."
-        blocks.append(_grid(medians.reset_index(), ["judge"], figures, units))
+        grid = _grid(medians.reset_index(), ["judge"], figures, units)
+        blocks.append(replace(grid, header=[it.replace("Bias", "Median bias") for it in grid.header]))
         blocks += [Paragraph(" ".join([opening, *legend]), aside=True), full("Each judge on each model")]
 
     return Section("Judges", [*blocks, *_calibration(found, "bias" in figures)], background=True)

@@ -54,7 +54,10 @@ def _pairs(ranking: Ranking, findings: Findings, units: Units, rated: bool) -> l
     story = (
         f"Separated pairs, in which one model is shown to beat the other: {len(apart):,} of {len(pairs):,}."
     )
-    story += " In the others, either model may be the better one." * (len(apart) < len(pairs))
+    if ranking.race:
+        story += " The run stopped once it knew the winner, which takes fewer items than to settle every pair."
+    elif len(apart) < len(pairs):
+        story += " In the others, either model may be the better one."
     if not 0 < len(apart) <= _MOST_PAIRS:
         return [Paragraph(story)]
     rows = []

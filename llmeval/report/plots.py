@@ -336,7 +336,7 @@ def _over_labels(ax: Axes, path: pd.DataFrame) -> Axes:
     return ax
 
 
-def _power_of_ten(exponent: float, _: int) -> str:
+def _power_of_ten(exponent: float, _: float) -> str:
     if abs(exponent) <= 3:
         return f"{10**exponent:,.4g}"
     return "10" + f"{exponent:.0f}".translate(_SUPERSCRIPT)

@@ -63,10 +63,12 @@ def scores(findings: Findings, units: Units) -> Section | None:
             folded = f"All {len(rows):,} models"
         else:
             bars = score_bars(estimates, units)
+        corrected = bool(findings.pair and len(shown) > 1 and estimates["n_unlabeled"].any())
         has_worth = "Worth" in columns
         cautions = {
             "Worth is the number of labeled items that would be as precise without a judge.": has_worth,
             "Two models can differ although their ranges overlap.": len(shown) > 1,
+            "The difference at the top is estimated directly, so it need not equal the gap here.": corrected,
             "Unlike the decision, these ranges do not allow for repeated looks.": options.sequential,
             "They cover the earliest traffic, as far as nearly all requested labels are in.": findings.live,
         }

@@ -57,7 +57,7 @@ class Units:
     @property
     def in_notes(self) -> str:
         """For the notes that a page shares with the commands, which know no percent."""
-        return " In the notes, a width of 0.01 is one point." * self.percent
+        return f" In a note on the {self.noun}, a width of 0.01 is one point." * self.percent
 
     def gap_span(self, low: float, high: float, alternative: str = "two-sided") -> str:
         if alternative == "two-sided":
