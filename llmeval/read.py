@@ -78,7 +78,7 @@ def read_scores(
     keep : collection of str, optional
         Read only the columns that analyses use and those named here, which saves memory. By default, all.
         A question or prompt that is not named comes as a 64-bit `question_digest` or `prompt_digest`, and
-        `response_digest` may be named too.
+        `response_digest` may be named too. `judge_reasoning` keeps the texts of all judges.
     apart : bool, default False
         Two runs of one model on the same items are always named after their folders or files. With `apart`,
         so are tables that hold only that model, whatever their items.

@@ -288,7 +288,7 @@ def _notes_on_scope(standing: Standing) -> list[str]:
         notes.append(f"Not counted yet: {counted(later, 'item')} from which no labels have come.")
     if one_sided := now.n_blocks - now.blocks_ready - last_id(now.db, "steps"):
         notes.append(
-            f"In {counted(one_sided, 'block')} the models never served side by side, so nothing was drawn. "
+            f"In {counted(one_sided, 'period')} the models never served side by side, so nothing was drawn. "
             "Add both models' rows together, in the order served."
         )
     return notes

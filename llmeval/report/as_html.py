@@ -51,14 +51,19 @@ def _picture(chart: Chart, across: int) -> Markup:
     """A data URL. An SVG in an <img> can neither run nor fetch anything."""
     # Slow to load, and a leaderboard may have no plot.
     import matplotlib.style
+    from matplotlib.backends.backend_svg import FigureCanvasSVG
     from matplotlib.figure import Figure
+    from matplotlib.layout_engine import ConstrainedLayoutEngine
 
     svg = io.StringIO()
     with matplotlib.style.context(["default", PAGE_STYLE]), warnings.catch_warnings():
         # The browser draws the letters, with its own fonts.
         warnings.filterwarnings("ignore", r"Glyph \d+ .* missing from|Matplotlib currently does not support")
-        figure = Figure((_INCHES_WIDE[across], chart.inches_high), layout="constrained")
+        figure = Figure((_INCHES_WIDE[across], chart.inches_high), dpi=72)
+        FigureCanvasSVG(figure)
         chart.draw(figure.subplots())
+        # A figure that owns its layout is drawn twice when it is saved.
+        ConstrainedLayoutEngine().execute(figure)
         blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])
         figure.savefig(svg, format="svg", transparent=True, metadata=blank)
     drawn = isolated(IN_AN_SVG, svg.getvalue()).encode()

@@ -55,7 +55,7 @@ def _pairs(ranking: Ranking, findings: Findings, units: Units, rated: bool) -> l
         f"Separated pairs, in which one model is shown to beat the other: {len(apart):,} of {len(pairs):,}."
     )
     if ranking.race:
-        story += " The run stopped once it knew the winner, which takes fewer items than to settle every pair."
+        story += " The run stopped once it knew the winner, long before it could settle every pair."
     elif len(apart) < len(pairs):
         story += " In the others, either model may be the better one."
     if not 0 < len(apart) <= _MOST_PAIRS:

@@ -5,8 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from llmeval.scores.schema import is_judge_name
+from llmeval.scores.columns import REASONING
+from llmeval.scores.schema import TEXTS, is_judge_name
 
+QUOTED = (*TEXTS, "opponent_response", "reference", "answer", REASONING)
 # A longer text is abridged, for a short page.
 _LONGEST_TEXT = 900
 Texts = list[tuple[str, str]]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from llmeval.analysis.gate.checks import Check, Checks, read_checks
+from llmeval.analysis.gate.gate import columns_of
 from llmeval.analysis.options import AnalysisOptions
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
@@ -24,9 +25,11 @@ from llmeval.report.findings import Findings, findings_of_experiment, findings_o
 from llmeval.report.leaderboard import leaderboard
 from llmeval.report.lettering import brief
 from llmeval.report.losses import losses
+from llmeval.report.quoting import QUOTED
 from llmeval.report.units import Units, moment
 from llmeval.scores.formats.write import replacing
 from llmeval.scores.inputs import distinct_inputs
+from llmeval.scores.schema import KNOWN_LABEL
 from llmeval.scores.source import Tables
 from llmeval.stats.options import Alternative, Failures, Method, Population, Regressor
 from llmeval.text import Displayed
@@ -151,7 +154,8 @@ def write_report(
     render = _format_for(path)
     if examples < 0:
         raise InputError(f"examples is the most responses to quote: give 0 or more, not {examples}.")
-    findings, paths = _analyse(source, options, reading, None if checks is None else read_checks(checks))
+    gate_checks = None if checks is None else read_checks(checks)
+    findings, paths = _analyse(source, options, reading, gate_checks, QUOTED if examples else ())
     page = _page(title, findings, paths, examples)
     with replacing(path) as file:
         file.write(render(page).encode())
@@ -200,14 +204,19 @@ def _start_of(path: Path) -> bytes:
 
 
 def _analyse(
-    source: Tables | ABTest, options: AnalysisOptions, reading: dict[str, Any], checks: Sequence[Check] | None
+    source: Tables | ABTest,
+    options: AnalysisOptions,
+    reading: dict[str, Any],
+    checks: Sequence[Check] | None,
+    texts: Sequence[str],
 ) -> tuple[Findings, list[Path]]:
     given = list(source) if isinstance(source, list | tuple) else [source]
     named = [Path(it).expanduser() for it in given if isinstance(it, str | PathLike)]
     stored = [path for path in named if _start_of(path).startswith(_SQLITE)]
     if not isinstance(source, ABTest) and not stored:
+        keep = [*options.covariates, *columns_of(checks or ()), "response_digest", KNOWN_LABEL, *texts]
         reading = {"apart": options.names_a_model, **reading}
-        table = read_scores(source, bounds=options.bounds, **reading)
+        table = read_scores(source, bounds=options.bounds, keep=keep, **reading)
         inputs = distinct_inputs([source, *([] if reading.get("labels") is None else [reading["labels"]])])
         return findings_of_table(table, options, checks), [it for it in inputs if isinstance(it, Path)]
     if checks is not None:

@@ -32,6 +32,8 @@ _PROSE_NAME = re.compile(
 _LABEL_NAME = re.compile(r"label|human|gold|truth|correct|rating|grade|annot|expert|verdict|passed")
 # A column with no more distinct texts than this holds verdicts, and not prose.
 _FEW_WORDS = 20
+# Among the columns to keep, this stands for every judge's texts, whatever their names.
+REASONING = "judge_reasoning"
 # A judge's column is prose if it has over this many distinct texts for each cell that reads as a score.
 _TEXTS_PER_SCORE = 4
 # Rows searched for labels under another name: labels are sparse, but parsing every column is slow.
@@ -128,7 +130,7 @@ class Layout:
                 return True
             if is_judge_name(standard):
                 cells = head[name]
-                return not (
+                return folded(REASONING) in kept or not (
                     cells.dtype.kind == "O" and holds_prose(standard, cells) and cells.nunique() > _FEW_WORDS
                 )
             # Any other column may be the labels under another name.

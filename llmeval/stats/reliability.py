@@ -1,8 +1,6 @@
 """How well raters agree, from one array of ratings with the number of each one's unit and rater."""
 
 import numpy as np
-from scipy import sparse, special
-from scipy.sparse.linalg import lsqr
 
 from llmeval.arrays import Floats, Ints
 
@@ -19,6 +17,8 @@ def krippendorff_alpha(
     >>> krippendorff_alpha(np.array([1.0, 1, 0, 0, 1, 0]), np.arange(6) // 2, np.arange(6) // 2)[0].round(4)
     np.float64(0.4444)
     """
+    from scipy import special  # Slow to load, and `diagnose` needs it only for several raters.
+
     if not np.ptp(values):
         return np.nan, np.nan, np.nan
     values = values - values.mean()
@@ -45,6 +45,8 @@ def krippendorff_alpha(
 
 
 def _gamma_quantile(mean: float, variance: float, level: float) -> float:
+    from scipy import special
+
     if not mean or not variance:
         return mean
     return float(special.gammaincinv(mean**2 / variance, level) * variance / mean)
@@ -55,6 +57,9 @@ def rater_offsets(values: Floats, units: Ints, raters: Ints, n_raters: int) -> F
 
     Unlike a rater's mean, it does not depend on which units fell to that rater.
     """
+    from scipy import sparse
+    from scipy.sparse.linalg import lsqr
+
     sizes = np.bincount(units)
     counts = sparse.csr_array((np.ones(len(values)), (units, raters)), (len(sizes), n_raters))
     rated: Floats = counts.sum(axis=0)

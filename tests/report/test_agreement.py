@@ -82,13 +82,25 @@ def test_the_rows_are_accounted_for_as_in_compare(report, untidy):
 
 def test_what_got_worse_is_what_diff_lists_and_examples_are_of_the_pair(report):
     table = tickets({"a": 0.6, "b": 0.7, "c": 0.5})
+    table["judge_reasoning"] = "The response to " + table["item"] + " follows the reference closely enough."
     page, changes = report(table, baseline="a", candidate="b", examples=5), llmeval.diff(table, "a", "b")
     count = changes["change"].value_counts()
     assert f"worse on {count['worse']} items and better on {count['better']}." in page.text
     assert re.findall(r"Item (t\d+)", page.text) == changes["item"].head(5).tolist()
     assert f"Reference answer:\nright on {changes['item'][0]}." in page.text
     assert "Candidate's answer:\nsaid by b." in page.text and "Model's answer:\nsaid by a." in page.text
+    assert f"Judge on the candidate:\nThe response to {changes['item'][0]} " in page.text
     assert "said by c" not in page.text
+
+
+@pytest.mark.parametrize("examples", [0, 4])
+def test_equal_responses_count_as_in_compare_whether_or_not_they_are_quoted(report, tmp_path, examples):
+    table = tickets({"a": 0.8, "b": 0.85})
+    table["response"] = table["item"] + table["label"].astype(str)
+    table.assign(label=table["label"].where(table.index % 8 < 2)).to_csv(tmp_path / "t.csv", index=False)
+    page, result = report(tmp_path / "t.csv", examples=examples), llmeval.compare(tmp_path / "t.csv")
+    assert any("are the same on" in note and note in page.text for note in result.notes)
+    assert page.rows[1][0] == f"{100 * result.estimate:+.1f} points".replace("-", "−")
 
 
 def test_the_separated_pairs_are_those_of_rank(report):
