@@ -2,8 +2,8 @@
 
     python benchmarks/online.py PART [RUNS, or ROWS for store] [CASE ...]
 
-PART is validity, labels, unpaired, savings, widths, store or ingest. All simulations but `labels`
-and `unpaired` drive `Ledger`, which is all of `ABTest` but its DataFrames, on a store in memory.
+PART is validity, losses, labels, unpaired, savings, widths, store, scale or ingest. All simulations but
+`losses`, `labels` and `unpaired` drive `Ledger`, which is `ABTest` without DataFrames, on a store in memory.
 """
 
 import logging
@@ -236,6 +236,31 @@ def by_user(seed, rng, **options):
     return a_week_of_users(seed, rng, **options).had("better")
 
 
+def users_known_late(seed, rng, paired):
+    """Requests are drawn one by one, as in release 0.1.0, since the first draw comes before any user."""
+    test, activity = Simulation(seed, paired=paired, items_per_label=5), rng.lognormal(0, 1.5, 400)
+    accuracy, arm = 0.7 * rng.random((400, 2)), rng.integers(2, size=400)
+    for n in (10, 1000, 1000, 1000, 1000):
+        user = rng.choice(400, n, p=activity / activity.sum())
+        test.add(
+            *equal_models(rng, n, accuracy[user]),
+            None if paired else arm[user],
+            user=user if n > 10 else None,
+        )
+        test.buy(100)
+    return test.had("better")
+
+
+def users_see_the_gap_turn(seed, rng, days):
+    """Each day has its items, gap and labels. The judge is noise. Only the last verdict is about all days."""
+    test, activity = Simulation(seed), rng.lognormal(0, 1.5, 400)
+    for n, gap, size in days:
+        user = rng.choice(400, n, p=activity / activity.sum())
+        test.add(with_gap(rng, n, gap)[0], rng.random((n, 2)), user=user)
+        test.buy(size)
+    return test.test.status(path=False).verdict == "better"
+
+
 def guardrail_at_its_margin(seed, rng, share=0.5, sigma=1.0, users=False, **check):
     """Latency is lognormal and a tenth higher, or errors are 2% against 1%. Any verdict is false."""
     errors = check.get("metric") == "errors"
@@ -266,6 +291,7 @@ CASES = {
     "reversal": a_win_is_followed_by_losses,
     "mismatch": wrong_rows_never_arrive,
     "small-mismatch": partial(wrong_rows_never_arrive, share=0.05, items_per_label=4),
+    "small-mismatch-default": partial(wrong_rows_never_arrive, share=0.05),
     "lost-partners": partial(wrong_rows_never_arrive, paired=True, items_per_label=4),
     "failed": wrong_answers_fail,
     "five-paired": five_equal_candidates,
@@ -275,6 +301,12 @@ CASES = {
     "users-paired": partial(by_user, paired=True),
     "users-split": partial(by_user, paired=False),
     "users-ramp": partial(by_user, paired=False, ramp=True),
+    "users-late-paired": partial(users_known_late, paired=True),
+    "users-late-split": partial(users_known_late, paired=False),
+    "users-behind": partial(users_see_the_gap_turn, days=[(1000, 0.15, 250), (3000, -0.31 / 3, 50)]),
+    "users-novelty": partial(
+        users_see_the_gap_turn, days=[(1000, it, 100) for it in (0.25, 0.15, 0, -0.1, -0.1, -0.15, -0.15)]
+    ),
     "guard-mean": guardrail_at_its_margin,
     "guard-skewed": partial(guardrail_at_its_margin, share=0.1, sigma=2.0),
     "guard-p95": partial(guardrail_at_its_margin, quantile=0.95),
@@ -287,7 +319,38 @@ def validity(runs=400, *cases):
     print(f"False verdicts, {runs} runs. Target <= {ALPHA} (error {monte_carlo_error(ALPHA, runs):.4f}).")
     for name in cases or CASES:
         rng = np.random.default_rng(0)
-        print(f"  {name:16} {np.mean([CASES[name](seed, rng) for seed in range(runs)]):.4f}", flush=True)
+        print(f"  {name:22} {np.mean([CASES[name](seed, rng) for seed in range(runs)]):.4f}", flush=True)
+
+
+def losses(runs=4000, accuracy=0.8, deviation=0.4):
+    """A normal model of split traffic, with a look every 50 of 5,000 steps. Each rule counts some loss."""
+    rng, n = np.random.default_rng(0), 50 * np.arange(1, 101)
+    noise = rng.normal(size=(2, runs, len(n))).cumsum(axis=-1) * 50**0.5 / n
+    half = deviation * np.sqrt((n + 100) * (np.log1p(n / 100) - 2 * np.log(ALPHA))) / n
+    rules = {
+        "none": lambda seen, error: 0,
+        "clear": lambda seen, error: np.interp(abs(seen) / error, [1.5, 2.5], [0, 1]) * abs(seen),
+        "seen": lambda seen, error: accuracy * seen.clip(0),
+        "possible": lambda seen, error: accuracy * (seen + 1.645 * error).clip(0),
+    }
+
+    def steps_to_a_win(rule, spread, gap=0.0, loss=0.0):
+        estimate = gap + accuracy * loss / (1 - loss) + deviation * noise[0]
+        won = estimate - half > rule(loss + spread * noise[1], spread / np.sqrt(n))
+        return np.where(won.any(axis=1), n[won.argmax(axis=1)], np.inf)
+
+    print("False wins with 5% of the candidate's rows lost, and more labels at a gap of 0.05 with none lost.")
+    for items_per_label, share in ((20, 0.5), (20, 0.1), (4, 0.5)):
+        spread = (2 * items_per_label * share * (1 - share)) ** -0.5
+        need = {
+            name: steps_to_a_win(it, spread, gap=0.05).clip(max=n[-1]).mean() for name, it in rules.items()
+        }
+        for name, rule in rules.items():
+            false, more = (
+                np.isfinite(steps_to_a_win(rule, spread, loss=0.05)).mean(),
+                need[name] / need["none"] - 1,
+            )
+            print(f"  1 in {items_per_label:2}, share {share}, {name:8} {false:6.1%} {more:+5.0%}")
 
 
 def labels_to_win(seed, traffic, most_steps, lost=0.0, **settings):
@@ -430,6 +493,40 @@ def store(n_rows=10_000_000, batch=100_000):
         test.close()
 
 
+def scale(n_rows=1_000_000):
+    print(f"Split traffic of {n_rows:,} rows with 2,000 labels; milliseconds of CPU.")
+    rng, checks = (
+        np.random.default_rng(0),
+        [{"metric": "latency", "quantile": 0.95, "margin": "20%"}, {"metric": "failed", "margin": 0.01}],
+    )
+    activity = rng.lognormal(0, 1.5, n_rows // 10)
+    user, arm = (
+        rng.choice(len(activity), n_rows, p=activity / activity.sum()),
+        rng.choice(["old", "new"], n_rows),
+    )
+    rows = pd.DataFrame(
+        {"item": range(n_rows), "judge": rng.random(n_rows), "latency": rng.lognormal(size=n_rows)}
+    )
+    for name, table, own in (
+        ("users", rows.assign(model=arm[user], user_id=user), ()),
+        ("guardrails", rows.assign(model=arm), checks),
+    ):
+        with tempfile.TemporaryDirectory() as folder:
+            test = ABTest(
+                "old", "new", paired=False, checks=own, candidate_share=0.5, path=Path(folder) / "ab.db"
+            )
+            test.add(table[1:])
+            test.label(test.request(1000).assign(label=rng.integers(2, size=2000)))
+            test.close()
+            test = ABTest.open(Path(folder) / "ab.db")
+            seconds = {"first status": timed(test.status), "status again": timed(test.status)}
+            seconds |= {"request": timed(test.request, 1), "rate": timed(test.rate, test.queue()[0].id, 1)}
+            test.add(table[:1])
+            seconds["status after add"] = timed(test.status)
+            print(f"  {name}:", ", ".join(f"{what} {1000 * it[0]:.0f}" for what, it in seconds.items()))
+            test.close()
+
+
 def ingest(n_rows=100_000):
     print("Dicts with 1 kB of text, on disk. Targets: 300 single rows a second, and 20,000 in batches.")
     texts = {"prompt": "What is it? " * 20, "response": "It is this. " * 60, "latency": 1.5, "judge": 0.5}
@@ -449,6 +546,8 @@ def ingest(n_rows=100_000):
 
 if __name__ == "__main__":
     logging.getLogger("llmeval").setLevel(logging.ERROR)
-    parts = {part.__name__: part for part in (validity, labels, unpaired, savings, widths, store, ingest)}
+    parts = {
+        it.__name__: it for it in (validity, losses, labels, unpaired, savings, widths, store, scale, ingest)
+    }
     for name in sys.argv[1:2] or parts:
         parts[name](*map(int, sys.argv[2:3]), *sys.argv[3:])

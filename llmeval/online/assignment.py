@@ -21,6 +21,7 @@ _MIXTURE_VARIANCE = 100  # Makes that test keenest at a few thousand rows.
 # A shortfall starts to count as lost rows at the first of these standard errors, and counts whole from the
 # second, so that no verdict comes before a mismatch is certain. Counting all would cost a sound split labels.
 _DOUBTFUL_SHORTFALL, _CLEAR_SHORTFALL = 1.5, 2.5
+_ONE_SIDED_Z = 1.645  # For 95% confidence.
 
 
 def _surprisal_of_order(scores: Floats) -> float:
@@ -74,6 +75,11 @@ class SampleRatio:
         """By Robbins' normal mixture, which may be looked at any time."""
         spread = self.variance + _MIXTURE_VARIANCE
         return self.excess**2 / spread - math.log(spread / _MIXTURE_VARIANCE) > 2 * math.log(_MISMATCH_ODDS)
+
+    @property
+    def possible_loss(self) -> float:
+        """The largest share of its rows that either model may have lost without the counts showing it."""
+        return min((abs(self.excess) + _ONE_SIDED_Z * math.sqrt(self.variance)) / self.variance, 1)
 
     @property
     def lost_share(self) -> float:

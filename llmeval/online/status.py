@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 NextStep = Literal["ship", "roll back", "wait for traffic", "label more"]
 _LARGEST_LOG_E = math.log(1e300)  # So that the e-value stays a finite float.
 _FEWEST_STEPS_TO_FORECAST = 20  # With fewer, the gap seen so far is mostly noise.
+_ONE_SIDED_BY_CHANCE = 0.05  # A share of blocks with one model only that suggests no fault in the order.
 _ROWS_SHOWN = 5  # Of the missing labels, so that they fit on a line or two.
 
 
@@ -240,6 +241,14 @@ def _notes_on_lost_rows(standing: Standing) -> list[str]:
             "One model has less traffic than the declared split gives it. "
             f"{standing.lost_share:.1%} of its rows count as lost, and so at their worst."
         )
+    if standing.verdict != "inconclusive" and not now.design.paired and now.design.failures != "ignore":
+        if ratio is None and standing.arm in now.in_play:
+            notes.append("No split was declared (--candidate-share), so lost rows would have gone unnoticed.")
+        elif ratio and ratio.possible_loss * standing.width > abs(standing.estimate) + now.design.margin:
+            notes.append(
+                f"The counts cannot yet rule out that a model lost {ratio.possible_loss:.1%} of its rows, "
+                "which could explain this verdict. Check that every request is logged, or add more traffic."
+            )
     if now.unmatched:
         notes.append(f"Waiting for another model's row of the same item: {counted(now.unmatched, 'row')}.")
         if not now.n_items:
@@ -284,9 +293,11 @@ def _notes_on_scope(standing: Standing) -> list[str]:
             "The difference is a mean over requests, since they are drawn one by one. As users return, "
             f"each label is worth {1 / standing.design_effect:.2g} of an independent one."
         )
-    if standing.blocks_counted and (later := (now.n_blocks - standing.blocks_counted) * design.block_length):
+    later = (now.n_blocks - standing.blocks_counted) * design.block_length
+    if standing.blocks_counted and later and standing.arm in now.in_play:
         notes.append(f"Not counted yet: {counted(later, 'item')} from which no labels have come.")
-    if one_sided := now.n_blocks - now.blocks_ready - last_id(now.db, "steps"):
+    one_sided = now.n_blocks - now.blocks_ready - last_id(now.db, "steps")
+    if one_sided > _ONE_SIDED_BY_CHANCE * (now.n_blocks - now.blocks_ready):
         notes.append(
             f"In {counted(one_sided, 'period')} the models never served side by side, so nothing was drawn. "
             "Add both models' rows together, in the order served."

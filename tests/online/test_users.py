@@ -123,3 +123,20 @@ def test_a_users_model_is_stable_and_stays_through_a_ramp_up():
 
 def test_chances_add_up_to_the_rows_drawn():
     assert even_chances(np.array([0, 1, 1, 2, 2, 2, 2, 2]), 6) == pytest.approx([1, 1, 1, *[0.6] * 5])
+
+
+def test_early_labels_do_not_stand_for_later_requests_that_differ():
+    """The candidate gains on the first quarter of the traffic, which has most labels, and loses overall."""
+    ab, rng = ABTest("old", "new", items_per_label=2), np.random.default_rng(0)
+    for day, (n, winner, size) in enumerate([(600, "new", 300), (1800, "old", 40)]):
+        users = rng.integers(200, size=n).tolist()
+        ab.add(
+            [
+                {"item": f"{day}-{i}", "model": it, "user_id": users[i]}
+                for i in range(n)
+                for it in ("old", "new")
+            ]
+        )
+        todo = ab.request(size)
+        ab.label(todo.assign(label=(todo["model"] == winner) & (rng.random(len(todo)) < 0.5)))
+        assert (ab.status().verdict == "better") == (day == 0)

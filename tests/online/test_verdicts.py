@@ -174,3 +174,16 @@ def test_a_dropped_candidates_traffic_may_go_to_the_others(after, mismatch):
     serve(1, 10_000, after)
     status = ab.status("b")
     assert status.sample_ratio_mismatch == mismatch == ("Next: find out why rows are missing" in str(status))
+
+
+@pytest.mark.parametrize(
+    ("share", "n", "note"),
+    [(None, 400, "No split was declared"), (0.5, 400, "cannot yet rule out"), (0.5, 8000, None)],
+)
+def test_a_verdict_on_split_traffic_says_whether_lost_rows_could_explain_it(share, n, note):
+    ab = ABTest("old", "new", paired=False, items_per_label=1, candidate_share=share)
+    ab.add([{"item": item, "model": ("old", "new")[item % 2]} for item in range(n)])
+    todo = ab.request(200)
+    ab.label(todo.assign(label=(todo["model"] == "new") & (np.arange(len(todo)) // 2 % 8 == 0)))
+    about_loss = [it for it in ab.status().notes if "lost" in it]
+    assert ab.status().verdict == "better" and [note in it for it in about_loss] == [True] * bool(note)
