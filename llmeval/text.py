@@ -8,6 +8,7 @@ from html import escape
 from typing import Any
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_LARGE_NUMBERS = ((1e9, " billion"), (1e6, " million"), (1, ""))
 
 
 def printable(text: object) -> str:
@@ -30,6 +31,25 @@ def listing(names: Sequence[str], most: int = 4) -> str:
 
 def figure(value: float, style: str = ".4f") -> str:
     return "-" if math.isnan(value) else format(value, style)
+
+
+def evidence(e_value: float, against: str) -> str:
+    """An e-value as betting odds, rounded down so that it never seems to reach a threshold that it misses.
+
+    >>> for e_value in (1.92e7, 157.3, 19.99, 0.4, math.inf):
+    ...     print(evidence(e_value, "a tie"))
+    Evidence: 19 million to 1 against a tie
+    Evidence: 157 to 1 against a tie
+    Evidence: 19 to 1 against a tie
+    Evidence: none so far against a tie
+    Evidence: over a trillion to 1 against a tie
+    """
+    if not e_value >= 1.1:
+        return f"Evidence: none so far against {against}"
+    size, word = next((size, word) for size, word in _LARGE_NUMBERS if e_value >= size)
+    count = min(e_value, 1e12) / size
+    odds = f"{math.floor(count * 10) / 10:g}" if count < 10 else f"{math.floor(count):,}"
+    return f"Evidence: {'over a trillion' if e_value > 1e12 else odds + word} to 1 against {against}"
 
 
 def span(low: float, high: float, style: str) -> str:

@@ -18,6 +18,7 @@ import sys
 import tempfile
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
+from string import Template
 
 import pytest
 import typer
@@ -182,10 +183,24 @@ def test_links_resolve(name):
 
 
 def test_no_example_escapes_by_its_fence():
-    known = {"python", "sh", "console", "text", "toml", "csv", "xml", "json"}
+    known = {"python", "sh", "console", "text", "toml", "csv", "xml", "json", "yaml"}
     for page in map(Page, PAGES):
         assert {block["language"] for block in FENCE.finditer(page.text)} <= known, page.name
         assert not re.search(r"^\s*```", page.prose, re.MULTILINE), page.name
+
+
+def test_the_commands_of_workflows_exist_with_their_options():
+    """A `yaml` block is a CI workflow, which cannot run here."""
+    blocks = [
+        it["code"] for name in PAGES for it in FENCE.finditer(Page(name).text) if it["language"] == "yaml"
+    ]
+    assert blocks
+    for code in blocks:
+        variables = dict(re.findall(r"^ +([A-Z_]+): (.*)", code, re.MULTILINE))
+        calls = re.findall(r"llmeval (\w+) (.*)", Template(code).safe_substitute(variables))
+        assert calls
+        for name, arguments in calls:
+            assert set(OPTION.findall(arguments)) <= commands()[name], name
 
 
 def test_the_manual_names_no_unknown_option():

@@ -157,7 +157,7 @@ def compare_pair(pair: Pair) -> Comparison:
 def _with_missing_at_their_worst(pair: Pair, share: float) -> Comparison:
     table, cautions = pair.relevant, pair.hypothesis.direction_notes
     if pair.hypothesis.margin:
-        cautions.append("The p-value tests a loss of exactly the margin, and not a tie.")
+        cautions.append("With a margin, p is measured against a loss of that size, and not against a tie.")
     missing, cost = n_missing(table), 0.0
     if not missing:
         altered = pair.options.k or table.count("model", where=attrgetter("failed"))

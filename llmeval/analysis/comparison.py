@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError, require_alpha, require_choice
 from llmeval.stats.options import ALTERNATIVES, Alternative, require_margin
-from llmeval.text import Displayed, aligned, counted, decimal_style, figure, listing, span
+from llmeval.text import Displayed, aligned, counted, decimal_style, evidence, figure, listing, span
 
 if TYPE_CHECKING:  # `ab status` does without pandas, which is slow to load.
     import pandas as pd
@@ -56,7 +56,7 @@ class Hypothesis:
     def direction_notes(self) -> list[str]:
         if self.alternative != ("less" if self.higher_is_better else "greater"):
             return []
-        return [f"With alternative {self.alternative!r}, the candidate can only be found worse."]
+        return [f"With --alternative {self.alternative}, the candidate can only be found worse."]
 
     def verdict_for(self, low: float, high: float) -> Verdict:
         least_gain, most_gain = (low, high) if self.higher_is_better else (-high, -low)
@@ -187,13 +187,14 @@ class Comparison(Displayed, Hypothesis):
     def __str__(self) -> str:
         sequential = self.e_value is not None
         sides = "" if self.alternative == "two-sided" else "one-sided "
-        kind = "confidence sequence" if sequential else "interval"
         style = "+" + decimal_style(self.high - self.low)
         measure = "Difference" if self.metric == "label" else f"Difference in {self.metric}"
         lines = [
             self.decision,
-            f"{measure} {self.estimate:{style}}, {sides}{100 * (1 - self.alpha):g}% {kind} "
-            f"{span(self.low, self.high, style)}, {self.significance}.",
+            f"{measure} {self.estimate:{style}}, {sides}{100 * (1 - self.alpha):g}% interval "
+            f"{span(self.low, self.high, style)}, {self.significance}."
+            + " This holds however often you look."
+            * sequential,
             f"{'Paired' if self.paired else 'Unpaired'}: {counted(self.n_labeled, 'labeled item')} and "
             f"{self.n_unlabeled:,} unlabeled; judges: {', '.join(self.judges) or 'none'}.",
         ]
@@ -201,15 +202,19 @@ class Comparison(Displayed, Hypothesis):
             lines.append(f"Rows with the same {self.unit} count as one draw.")
         if self.effective_labels is not None and self.judges and self.n_unlabeled:
             lines.append(f"As precise as {self.effective_labels:,.0f} labeled items without a judge.")
-        if sequential:
-            crossing = self.first_crossing
-            reached = (
-                "" if crossing is None else f"; first decisive after {counted(crossing, 'labeled item')}"
-            )
-            lines.append(f"E-value {self.e_value:.3g}{reached}.")
+        if self.e_value is not None:
+            lines.append(self._evidence_line(self.e_value))
         if self.assumption:
             lines.append(f"Assumes {self.assumption}.")
         return "\n".join([*lines, *self.notes, *self._slice_lines(style)])
+
+    def _evidence_line(self, e_value: float) -> str:
+        odds = evidence(e_value, f"a loss of exactly {self.margin:g}" if self.margin else "a tie")
+        # A shift test spends part of alpha elsewhere, and needs its labels' backing too.
+        needed = "" if self.assumption else f" ({1 / self.alpha:,.4g} to 1 decides)"
+        if self.first_crossing is None:
+            return f"{odds}{needed}."
+        return f"{odds}{needed}. It was first enough after {counted(self.first_crossing, 'labeled item')}."
 
     def _slice_lines(self, style: str) -> list[str]:
         if self.slices is None:

@@ -54,11 +54,10 @@ class AnalysisOptions(Options, Keywords):
         if any(hasattr(name, "columns") for name in (self.baseline, self.candidate)):
             raise InputError("baseline is a model's name. To compare two tables, pass them in one list.")
         if self.sequential and (unusable := [name for name in self.chosen() if name in _ONE_LOOK_ONLY]):
-            raise InputError(f"A sequential test takes no {' or '.join(unusable)}. Leave out either.")
+            named = " or ".join(f"--{name.replace('_', '-').removesuffix('s')}" for name in unusable)
+            raise InputError(f"A sequential test takes no {named}. Leave out that, or --sequential.")
         if self.assume is not None and not self.sequential:
-            raise InputError(
-                "The shift assumptions belong to sequential tests. Add --sequential (sequential=True)."
-            )
+            raise InputError("The shift assumptions belong to sequential tests. Add --sequential.")
 
     def chosen(self) -> dict[str, Any]:
         """The options that differ from their defaults."""

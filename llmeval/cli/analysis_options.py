@@ -16,9 +16,9 @@ def _estimator(help: str, *names: str, metavar: str | None = None) -> Any:
     return Option(*names, help=help, metavar=metavar, rich_help_panel="The estimator")
 
 
-def _one_of(names: Sequence[str]) -> Any:
+def _one_of(purpose: str, names: Sequence[str]) -> Any:
     """A long list of choices reads better in the help than in the column beside the option's name."""
-    return _estimator(f"{', '.join(names[:-1])} or {names[-1]}.", metavar="NAME")
+    return _estimator(f"{purpose}: {', '.join(names[:-1])} or {names[-1]}.", metavar="NAME")
 
 
 Population = Annotated[
@@ -26,10 +26,12 @@ Population = Annotated[
 ]
 FailedRequests = Annotated[
     Failures,
-    Option(help="How failed requests count: at their worst for each end of an interval, as wrong, or not."),
+    Option(help="A failed request could have been right or wrong (unknown), counts as wrong, or is ignored."),
 ]
 Macro = Annotated[bool, _estimator("Weigh tasks equally, not items.", "--macro")]
-Sequential = Annotated[bool, Option("--sequential", help="Stay valid however often you look.")]
+Sequential = Annotated[
+    bool, Option("--sequential", help="Keep the error rate however often you rerun this as labels arrive.")
+]
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Analysis:
     alpha: options.Alpha = 0.05
     bounds: options.LabelBounds = None
     seed: options.Seed = 0
-    method: Annotated[choices.Method, _one_of(choices.METHODS)] = "auto"
+    method: Annotated[choices.Method, _one_of("How judges predict labels", choices.METHODS)] = "auto"
     population: Population = "infinite"
     covariates: Annotated[
         list[str] | None, _estimator("Another column that predicts the label; repeatable.", "--covariate")
@@ -51,7 +53,7 @@ class Analysis:
 @dataclass(frozen=True)
 class Estimating(Analysis):
     alternative: options.Alternative = "two-sided"
-    interval: Annotated[choices.IntervalKind, _one_of(choices.INTERVALS)] = "score"
+    interval: Annotated[choices.IntervalKind, _one_of("The kind of interval", choices.INTERVALS)] = "score"
     min_bin_size: Annotated[int, _estimator("The fewest labels in a step of --method isotonic.")] = 1
     pass_at: Annotated[
         int | None, Option(min=1, metavar="K", help="Measure pass@k: at least one of K samples passes.")

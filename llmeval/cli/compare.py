@@ -22,7 +22,9 @@ class Comparing(Estimating, Deciding):
 def command(
     source: TableSource,
     asked: Comparing,
-    by: Annotated[str | None, Option(metavar="COLUMN", help="Also compare within each value.")] = None,
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Also compare within each value of this column.")
+    ] = None,
     scheduler: Scheduler = None,
     gate: Gate = False,
     as_json: Json = False,

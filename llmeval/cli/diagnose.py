@@ -15,6 +15,9 @@ _FIGURES = {
     "failure_rate": ("no score", ".1%"),
     "labels_saved": ("labels saved", "z,.0f"),
 }
+_LEGEND = """bias: the judge's mean score minus the true mean. corr.: its correlation with the labels.
+false pass: wrong answers that it accepts. false fail: right answers that it rejects.
+slope: near 1 if the correction learned from the labels also fits other rows."""
 
 
 @reads_table
@@ -35,7 +38,7 @@ def command(source: TableSource, bounds: LabelBounds = None, seed: Seed = 0, as_
     show(
         found
         if as_json
-        else "\n\n".join(filter(None, [table, notes, _beside_people(found), _summary(found)])),
+        else "\n\n".join(filter(None, [table, _LEGEND, notes, _beside_people(found), _summary(found)])),
         as_json,
     )
 

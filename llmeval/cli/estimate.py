@@ -8,7 +8,9 @@ from llmeval.cli.output import show
 from llmeval.cli.summary import format_estimates
 from llmeval.errors import InputError
 
-By = Annotated[list[str] | None, Option(metavar="COLUMN", help="A row for each value; repeatable.")]
+By = Annotated[
+    list[str] | None, Option(metavar="COLUMN", help="Give a row for each value of this column; repeatable.")
+]
 
 
 @reads_table

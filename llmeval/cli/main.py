@@ -43,15 +43,27 @@ class _Notes(logging.Handler):
 
 
 class _Command(TyperCommand):
-    """A command that refuses a repeated option, of which the parser would keep only the last value."""
+    """What all commands do alike."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuse a repeated option, of which the parser would keep only the last value."""
         given = self.make_parser(ctx).parse_args(list(args))[2]
         repeated = [it for it in given if given.count(it) > 1 and not it.multiple]
         if repeated:
             names = " or ".join([*repeated[0].opts, *repeated[0].secondary_opts])
             raise InputError(f"{names} is given more than once, but takes one value. Give it once.")
         return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            # The checks are shared with Python, and open with the keyword. Here the user typed an option.
+            keyword, _, rest = str(error).partition(" ")
+            option = f"--{keyword.replace('_', '-')}"
+            if rest.startswith(("must ", "cannot ")) and any(option in it.opts for it in self.params):
+                raise InputError(f"{option} {rest}") from None
+            raise
 
 
 def _show_version(asked: bool) -> None:

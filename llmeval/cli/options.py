@@ -22,8 +22,11 @@ LabelBounds = Annotated[
 ]
 Baseline = Annotated[str | None, Option(help="The model in use.")]
 Candidate = Annotated[str | None, Option(help="The new model.")]
-Margin = Annotated[float, Option(help="The loss that you accept, in label units.")]
-Alternative = Annotated[choices.Alternative, Option(help="greater or less bounds one end only.")]
+Margin = Annotated[float, Option(help="The loss that you accept: 0.02 is two points of accuracy.")]
+Alternative = Annotated[
+    choices.Alternative,
+    Option(help="greater or less looks for a change in that direction only, and needs fewer labels."),
+]
 # A panel of its own: beside other options, its two names are cut short at 80 columns.
 HigherIsBetter = Annotated[
     bool,
@@ -56,7 +59,9 @@ class TableSource:
     item_column: Annotated[str | None, _reading("The column of question ids.")] = None
     model_column: Annotated[str | None, _reading("The column of model names.")] = None
     task_column: Annotated[str | None, _reading("The column of benchmark names.")] = None
-    cluster_column: Annotated[str | None, _reading("A unit wider than the item, such as a dialogue.")] = None
+    cluster_column: Annotated[
+        str | None, _reading("The column that groups related items, such as a dialogue's id.")
+    ] = None
     prompt_column: Annotated[str | None, _reading("The column of prompts.")] = None
     response_column: Annotated[str | None, _reading("The column of responses.")] = None
     metric: Annotated[

@@ -45,7 +45,7 @@ def summarize(
     estimates = llmeval.estimate(table, alpha=alpha)
     blocks = [format_estimates(estimates, alpha)]
     if all(map(math.isnan, estimates["estimate"])):
-        blocks.append("`llmeval select` draws rows to label, and `llmeval add-labels` takes the labels back.")
+        blocks.append("Get labels in the browser with `llmeval label`, or on a sheet with `llmeval select`.")
     elif len(estimates) == 2:
         try:
             blocks.append(str(llmeval.compare(table, baseline, margin=margin, alpha=alpha)))

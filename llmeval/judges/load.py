@@ -115,7 +115,7 @@ def load_judge(
             raise InputError("Name the reference model of the agreement judge: agreement:MODEL.")
         return Agreement(name, against, model)
     if model is None:
-        raise InputError(f"The judge {name} needs a model: give --judge-model, or model= in Python.")
+        raise InputError(f"The judge {name} needs a model: give --judge-model.")
     scale = Scale(file.marker, file.verdicts)
     if file.kind == "pairwise":
         return Pairwise(name, model, file.prompt, scale, against)

@@ -121,7 +121,7 @@ class ExperimentStore:
     @classmethod
     def create(cls, path: Path | None, settings: str) -> "ExperimentStore":
         taken = InputError(
-            f"{path} already exists. Resume it (ABTest.open, `llmeval ab status`), or choose another path."
+            f"{path} already exists. Go on with it (see `llmeval ab status`), or choose another path."
         )
         if path is not None:
             if path.exists() and path.stat().st_size:

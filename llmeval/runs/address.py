@@ -80,7 +80,7 @@ class Address:
         key = os.environ.get(variable or _OPENAI_KEY, "").strip()
         if not key and variable is not None:
             # A key given in place of a variable's name must not be printed.
-            name = variable if re.fullmatch(r"[A-Z]+(_[A-Z0-9]+)*", variable) else "that api_key_env names"
+            name = variable if re.fullmatch(r"[A-Z]+(_[A-Z0-9]+)*", variable) else "named for the key"
             raise InputError(f"The environment variable {name} is not set. Export the key under that name.")
         if not key and self.url == _OPENAI_URL:
             raise InputError(f"Set {_OPENAI_KEY}, or give the base URL of another server.")

@@ -182,10 +182,7 @@ def _name_models(job: Job) -> None:
     job.names = [*recorded, *(model.label for model in job.models)]
     folded = [name.casefold() for name in job.names]
     if repeated := [name for at, name in enumerate(job.names) if folded.index(folded[at]) < at]:
-        raise InputError(
-            f"Two models are named {repeated[0]!r}. Give one an alias: --model ALIAS=NAME, "
-            "or alias= in Python."
-        )
+        raise InputError(f"Two models are named {repeated[0]!r}. Give one an alias: --model ALIAS=NAME.")
 
 
 def _add_judge(job: Job, judge: Judge) -> None:
@@ -261,7 +258,7 @@ def _find_reference(job: Job, judge: Agreement) -> None:
     elif judge.model is None:
         raise InputError(
             f"The reference model {judge.against!r} is not among the run's: {', '.join(job.names)}. "
-            "Name one of them, or ask it live with --judge-base-url (model= in Python)."
+            "Name one of them, or ask it live with --judge-base-url."
         )
     else:
         job.references.append(job.versioned(judge.model).for_generating(samples=1))

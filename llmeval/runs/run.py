@@ -150,7 +150,7 @@ def run(
     for name, least in {"limit": 1, "token_budget": 1, "shots": 0, "keep_labels": 0, "seed": 0}.items():
         require_range(name, settings[name], least, math.inf, whole=True)
     if out is None and not dry_run:
-        raise InputError("Name the run's folder, which keeps its replies and scores: --out DIR, or out=.")
+        raise InputError("Name the run's folder, which keeps its replies and scores: --out DIR.")
     goal = None if until is None else Goal(until=until, margin=margin, width=width, alpha=alpha)
     if goal and keep_labels is not None:
         raise InputError("--until decides from every label that it buys, so it takes no --keep-labels.")

@@ -79,8 +79,10 @@ class Options:
             len(self.bounds) == 2 and -math.inf < self.bounds[0] < self.bounds[1] < math.inf
         ):
             raise InputError(f"bounds must be two finite numbers, low then high, not {self.bounds}.")
-        if self.min_bin_size < 1 or self.seed < 0:
-            raise InputError("min_bin_size must be 1 or more, and seed 0 or more.")
+        if self.min_bin_size < 1:
+            raise InputError(f"min_bin_size must be 1 or more, not {self.min_bin_size}.")
+        if self.seed < 0:
+            raise InputError(f"seed must be 0 or more, not {self.seed}.")
         if self.resampled and self.population == "finite":
             raise InputError(
                 f"The {self.interval} treats the rows as a sample. Use the score or wald interval."

@@ -64,7 +64,7 @@ def hub_tables(origin: Origin, split: str) -> list[Source]:
     except Exception as error:  # datasets, its HTTP client and Arrow share no base class.
         raise InputError(
             f"Cannot load {origin.hub} ({split}) from the Hugging Face Hub: {str(error).rstrip('.')}. "
-            "To use a local copy, give its path with --data (data= in Python)."
+            "To use a local copy, give its path with --data."
         ) from error
     finally:
         datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = counted

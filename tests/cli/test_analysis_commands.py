@@ -63,7 +63,7 @@ def test_the_gate_sets_the_exit_status(cli, path, options, status):
     [
         (["compare", "--baseline", "nobody"], f"Its models are: {OLD}, {NEW}"),
         (["compare", "--assume", "label-shift"], "Add --sequential"),
-        (["compare", "--sequential", "--macro"], "takes no macro"),
+        (["compare", "--sequential", "--macro"], "takes no --macro"),
         (["compare", "--margin", "-1"], "0 or more"),
         (["estimate", "--by", "subject"], "no column 'subject'"),
         (["estimate", "--method", "best"], "is not one of"),

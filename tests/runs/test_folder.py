@@ -151,7 +151,9 @@ def test_labels_of_the_first_items_speak_for_no_others_when_the_limit_is_widened
     for _ in range(2):
         table = run(task, YES, out=tmp_path)
         assert table["label_prob"].fillna(0).tolist() == [0.75] * 40 + [0] * 160
-        assert "320 rows that no labels speak for" in compare(twins(table), "m", "twin").notes[0]
+        assert (
+            "320 rows that no labeled round could have drawn" in compare(twins(table), "m", "twin").notes[0]
+        )
     drawn = select(table, 30)
     assert drawn.table["label"].count() == 30 and drawn.table["label_prob"].min() > 0
 

@@ -85,8 +85,8 @@ class Plan(Displayed):
         if self.gap is not None:
             sides = "two-sided" if self.alternative == "two-sided" else "one-sided"
             return (
-                f"To detect a gap of {self.gap:g}{f' between {names}' * bool(names)} with "
-                f"{100 * (self.power or 0):g}% power ({sides}, alpha {self.alpha:g})"
+                f"To detect a gap of {self.gap:g}{f' between {names}' * bool(names)} in "
+                f"{100 * (self.power or 0):g}% of tries ({sides}, error rate {self.alpha:g})"
             )
         subject = f" on {names}" * bool(names)
         if self.unit != "response":
@@ -119,7 +119,7 @@ class Plan(Displayed):
             lines.append(f"The pilot has {self.n_labeled:,} labeled: {left}.")
             if more > 0:
                 lines[-1] += (
-                    f" A pilot this size puts the need at {self.labels_low:,} to {self.labels_high:,}."
+                    f" The true need may be anywhere from {self.labels_low:,} to {self.labels_high:,}."
                 )
         return lines
 

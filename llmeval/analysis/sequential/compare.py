@@ -46,7 +46,7 @@ def compare_sequentially(pair: Pair) -> Comparison:
         )
     verdict, first_crossing = hypothesis.verdict_for(low, high), evidence.first_crossing(labels)
     if first_crossing and verdict == "inconclusive":
-        notes.append("That earlier peak depends on the order of the replay. Only the final e-value counts.")
+        notes.append("The evidence has fallen since. Only that of all the labels counts.")
     return Comparison(
         **vars(hypothesis),
         estimate=estimate,

@@ -109,7 +109,7 @@ def _verdict(sides: dict[bool, OneSide], label_shift: bool) -> tuple[str, list[s
     """The verdict and what explains it. A side's key says whether it tests for an improvement."""
     if any(side.contradicted[-1] for side in sides.values()):
         how = "judge's scores go with the labels differently" if label_shift else "groups' shares differ"
-        reason = f"Between these models the {how}, so the e-value is no evidence. {USE_THE_DEFAULT}"
+        reason = f"Between these models the {how}, so this test's evidence does not count. {USE_THE_DEFAULT}"
         return CONTRADICTED, [reason]
     won = {improved for improved, side in sides.items() if side.won[-1]}
     if not won:
@@ -135,5 +135,5 @@ def _notes(coding: ScoreBins | Groups, rows: pd.DataFrame) -> list[str]:
     return [
         *notes,
         "The interval uses labels alone, so it can include 0 beside a win.",
-        "Half of alpha pays for estimating the baseline, so p never falls below that.",
+        "Estimating the baseline uses half of the error rate, so p never falls below that half.",
     ]

@@ -20,7 +20,7 @@ from llmeval.errors import InputError, require_fraction
 from llmeval.read import ANY_LABEL, read_scores
 from llmeval.scores.source import Tables
 from llmeval.stats.options import Regressor
-from llmeval.text import Displayed, counted
+from llmeval.text import Displayed, counted, evidence
 
 LABEL_SHIFT = "label shift: the judge scores right and wrong answers the same way for both models"
 CONCEPT_SHIFT = "concept shift: both models meet the groups of questions in the same proportions"
@@ -193,9 +193,10 @@ class ShiftTest(Displayed):
     def __str__(self) -> str:
         waiting = self.verdict == INCONCLUSIVE and self._wealth.rejected
         return (
-            f"{self.verdict.capitalize()}{': the labels do not back the e-value yet' if waiting else ''}.\n"
-            f"E-value {self.e_value:.3g} ({self.method}) after {counted(self.n_labeled, 'label')} and "
-            f"{counted(self.n_unlabeled, 'unlabeled row')}; a win needs {1 / self.alpha:g}.\n"
+            f"{self.verdict.capitalize()}{': the labels do not back the evidence yet' if waiting else ''}.\n"
+            f"{evidence(self.e_value, 'no change')} ({1 / self.alpha:,.4g} to 1 decides).\n"
+            f"Method: {self.method}, after {counted(self.n_labeled, 'label')} and "
+            f"{counted(self.n_unlabeled, 'unlabeled row')}.\n"
             f"Assumes {self.assumption}."
         )
 

@@ -150,8 +150,8 @@ def as_drawn(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
         )
     if undrawable.any():
         notes.append(
-            f"Left out: {counted(undrawable.sum(), 'row')} that no labels speak for yet. They count once a "
-            "later round of `llmeval select` is labeled."
+            f"Left out: {counted(undrawable.sum(), 'row')} that no labeled round could have drawn. "
+            "They count once a later round of `llmeval select` is labeled."
         )
     drawn = table.assign(label=table["label"].mask(stray | unreached), label_prob=chances)
     if (skipped := reached & ~labeled).any():
