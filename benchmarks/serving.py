@@ -35,6 +35,9 @@ addEventListener("keydown", event => window.pressed = event.timeStamp, true);
 new MutationObserver(() => requestAnimationFrame(() => waits.push(performance.now() - pressed)))
   .observe(document.getElementById("view"), { childList: true })
 """
+SERVER_WAITS = """
+performance.getEntriesByName(location.origin + "/page/rate").map(it => it.responseStart - it.requestStart)
+"""
 
 
 def spread(milliseconds):
@@ -63,6 +66,9 @@ def page(folder):
 
             turns = itertools.islice(itertools.cycle(tabs.values()), 150)
             print("Next view:", spread([timed(it, "01"["right" in it.text(".response")]) for it in turns]))
+            print(
+                "  The server's part:", spread([ms for it in tabs.values() for ms in it.value(SERVER_WAITS)])
+            )
             print("Undo:", spread([timed(tabs["one"], "u") for _ in range(10)]))
     start = time.perf_counter()
     llmeval.compare(folder / "scores.parquet")
@@ -148,15 +154,15 @@ def loop_once(path, gap, seed, items=12_500):
     return later == "better", offer.progress.done, on_page == later
 
 
-def loop(folder, runs=100):
+def loop(folder, runs=300):
     logging.disable()
-    for gap in (0.05, 0.0):
-        found = [loop_once(folder / f"{gap}-{seed}.parquet", gap, seed) for seed in range(runs)]
+    for gap, count in ((0.05, runs), (0.0, runs // 3)):
+        found = [loop_once(folder / f"{gap}-{seed}.parquet", gap, seed) for seed in range(count)]
         wins, items, agree = np.array(found).T
         print(
-            f"Gap {gap}: better in {wins.mean():.3f} ± {monte_carlo_error(wins.mean(), runs):.3f}, after "
-            f"{items.mean():.0f} ± {items.std() / runs**0.5:.0f} items; "
-            f"compare agrees in {agree.sum()} of {runs}",
+            f"Gap {gap}: better in {wins.mean():.3f} ± {monte_carlo_error(wins.mean(), count):.3f}, after "
+            f"{items.mean():.0f} ± {items.std() / count**0.5:.0f} items; "
+            f"compare agrees in {agree.sum()} of {count}",
             flush=True,
         )
 
