@@ -18,6 +18,7 @@ from llmeval.read import read_scores
 from llmeval.sampling.series import Parts, Rows
 from llmeval.scores.schema import KNOWN_LABEL, is_judge_name, judge_columns
 from llmeval.scores.source import Tables
+from llmeval.scores.stopped import drawn_for, is_stopped
 from llmeval.stats.calibration.calibrator import Calibrator
 from llmeval.stats.estimator import MIN_LABELED
 from llmeval.stats.options import Options
@@ -28,6 +29,10 @@ _OF_THE_ITEM = ("question", "prompt", "reference")
 _OF_A_RESPONSE = ("response", "answer", "status", "error")
 # Means of the same labels in another order differ by about this much.
 _ROUNDING = 1e-12
+_STOPPED = (
+    "The draws stopped early, and favoured the items on which the models were likely to differ. So these "
+    "counts do not scale up to all items: `llmeval compare` gives the difference on those."
+)
 
 
 @dataclass(frozen=True)
@@ -147,6 +152,8 @@ def changes_in(source: Tables, options: AnalysisOptions) -> Changes:
         rows[f"{title}_label"] = group_means(item[side], labels[side], size)[order]
         for name in (name for name in map(str, frame) if name in _OF_A_RESPONSE or is_judge_name(name)):
             rows[f"{title}_{name}"] = frame[name].iloc[places].reset_index(drop=True)
+    if is_stopped(frame) and drawn_for(frame).any():
+        notes.append(_STOPPED)
     if rows["predicted"].any():
         basis = "as the judges predict it" if calibrated else "in the judges' own scores, which is opinion"
         notes.append(
@@ -207,7 +214,13 @@ def _predictions(opened: Table, labels: Floats) -> tuple[Floats, bool]:
 
 def _responses_differ(frame: pd.DataFrame, failed: Bools, item: Ints, new: Bools, size: int) -> Bools:
     """Whether one model gave a response that the other never did. Without texts, the scores stand in."""
-    telling = [name for name in ("response", "answer") if name in frame][:1] or judge_columns(frame)
+    # A baseline that comes from a table of results may have no texts, which is no sign of a change.
+    shared = [
+        name
+        for name in ("response", "answer", *judge_columns(frame))
+        if name in frame and all((frame[name].notna() | failed)[side].any() for side in (new, ~new))
+    ]
+    telling = [name for name in shared if not is_judge_name(name)][:1] or shared
     seen = frame[telling].assign(item=item, failed=failed)
     response: Ints = (
         seen.groupby(list(seen.columns), dropna=False, sort=False).ngroup().to_numpy().astype(np.int64)

@@ -1,6 +1,8 @@
 """Each model's mean label, with an interval."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Sequence, Set
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
@@ -13,14 +15,24 @@ from llmeval.analysis.table.missing import failure_note, n_missing, skipped_note
 from llmeval.analysis.table.opening import ScoreTable, open_table
 from llmeval.analysis.table.passes import disagreeing, disagreement_note, per_item, settled
 from llmeval.analysis.table.table import Table
+from llmeval.analysis.table.ties import has_passed_over, passed_over
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
 from llmeval.scores.schema import standard_name
 from llmeval.stats.mean import estimate_series
 from llmeval.stats.options import Alternative, Failures, IntervalKind, Method, Options, Population, Regressor
+from llmeval.text import counted
 
 _FIELDS = ("estimate", "se", "low", "high", "n_labeled", "n_unlabeled", "effective_labels", "method", "note")
 _Figures = dict[str, Any]
+_Key = tuple[Any, ...]
+_ByGroup = dict[_Key, _Figures]
+# Models agree mostly where both are right, so the other rows' mean is off by up to the share that is equal.
+_MOST_PASSED_OVER = 0.1
+_EQUAL_VIEWS = (
+    "The comparison needed no label for {} on which the models are the same, so the interval allows any "
+    "value there. For each model's own score, label a round of `llmeval select --goal estimate`."
+)
 _NO_ESTIMATE: _Figures = {"n_labeled": 0, "n_unlabeled": 0, "method": "none", "note": ""}
 
 
@@ -131,12 +143,9 @@ def estimate_table(opened: Table, keys: Sequence[str] = ()) -> pd.DataFrame:
     recorded = None if keys else stopped_estimates(opened)
     found = recorded or _estimate_groups(per_item(opened, (), keys).answered()[0], keys)
     if n_missing(opened) and not recorded:
-        lower, upper = (
-            _estimate_groups(settled(opened, raised, keys), keys) for raised in ((), opened.models)
-        )
-        as_filled = opened.options.failures == "wrong" or opened.options.k > 0
-        for key in found.keys() & (failed.keys() | skipped.keys()):
-            found[key] = _bracket(found[key], lower[key], upper[key], as_filled)
+        found |= _with_missing_values(opened, keys, found, failed.keys() | skipped.keys())
+    if has_passed_over(opened) and opened.options.bounds and not opened.options.k:
+        found |= _with_equal_views(opened, keys)
     fields = [*_FIELDS[:-1], "judges", "unit", "n_failed", "note"]
     mixed = disagreeing(opened, keys) if opened.options.k else {}
     fields += ["disagreeing"] * bool(opened.options.k)
@@ -156,6 +165,29 @@ def estimate_table(opened: Table, keys: Sequence[str] = ()) -> pd.DataFrame:
     return pd.DataFrame(records, columns=[*titles, *fields])
 
 
+def _with_missing_values(table: Table, keys: Sequence[str], seen: _ByGroup, lacking: Set[_Key]) -> _ByGroup:
+    lower, upper = (_estimate_groups(settled(table, raised, keys), keys) for raised in ((), table.models))
+    as_filled = table.options.failures == "wrong" or table.options.k > 0
+    return {key: _bracket(seen[key], lower[key], upper[key], as_filled) for key in seen.keys() & lacking}
+
+
+def _with_equal_views(table: Table, keys: Sequence[str]) -> _ByGroup:
+    """For the groups with rows that a comparison passed over. Like failed ones, those may have any value."""
+    passed, rows = table.count("model", *keys, where=passed_over), table.count("model", *keys)
+    table = table.answered()[0] if table.asked.failures == "ignore" else table
+    parts = table.parts.map(lambda part: replace(part, failed=part.failed | passed_over(part)))
+    table = replace(table.asking(failures="unknown", sequential=False), parts=parts)
+    found = _with_missing_values(table, keys, _estimate_groups(table.answered()[0], keys), passed.keys())
+    for key, figures in found.items():
+        figures["n_unlabeled"] += passed[key]
+        if "estimate" in figures:
+            figures["effective_labels"] = math.nan
+            figures["note"] = f"{figures['note']} {_EQUAL_VIEWS.format(counted(passed[key], 'response'))}"
+            if passed[key] > _MOST_PASSED_OVER * rows[key]:
+                figures["estimate"] = figures["se"] = math.nan
+    return found
+
+
 def _bracket(seen: _Figures, lower: _Figures, upper: _Figures, as_filled: bool) -> _Figures:
     """Each end from the case that is worst for it. Failed rows do not make up for too few labels."""
     if refused := [it for it in (seen, lower, upper) if "estimate" not in it]:
@@ -165,7 +197,7 @@ def _bracket(seen: _Figures, lower: _Figures, upper: _Figures, as_filled: bool) 
     return seen | {"estimate": min(max(middle, low), high), "se": lower["se"], "low": low, "high": high}
 
 
-def _estimate_groups(table: Table, keys: Sequence[str]) -> dict[tuple[Any, ...], _Figures]:
+def _estimate_groups(table: Table, keys: Sequence[str]) -> _ByGroup:
     found = groups(table, keys, "equal" if table.options.macro else None)
     return {group.key: _estimate_group(group, table.options) for group in found}
 

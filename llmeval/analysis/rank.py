@@ -17,6 +17,7 @@ from llmeval.analysis.stopped import Race, board_of_stopped, race_result, record
 from llmeval.analysis.table.missing import missing_notes
 from llmeval.analysis.table.opening import ScoreTable, open_table
 from llmeval.analysis.table.table import Table
+from llmeval.analysis.table.ties import has_passed_over
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
 from llmeval.stats.options import Failures, Method, Population, Regressor
@@ -251,6 +252,8 @@ def _leaderboard(table: Table, alpha: float) -> tuple[list[pd.DataFrame], list[s
         else:
             own = estimate_table(table).set_index("model").loc[models].reset_index()
             notes = _order_notes(board, own["estimate"].to_numpy()) * (build is board_of_means)
+            if has_passed_over(table):
+                notes += dict.fromkeys(own["note"])
         if build is board_of_battles:
             own["rating"] = board.values
         return _frames(board, own, table.options.higher_is_better), [*unranked.values(), *board.notes, *notes]
@@ -258,7 +261,7 @@ def _leaderboard(table: Table, alpha: float) -> tuple[list[pd.DataFrame], list[s
 
 
 def _order_notes(board: Board, estimates: Any) -> list[str]:
-    if (np.diff(estimates[np.argsort(board.values)]) >= -1e-12).all():
+    if not (np.diff(estimates[np.argsort(board.values)]) < -1e-12).any():
         return []
     return ["The ranks compare like with like, and so differ from the order of the models' own estimates."]
 

@@ -65,10 +65,12 @@ class Pipeline:
         places = {name: place for place, name in enumerate(job.names)}
         return sorted(self._rows, key=lambda row: (row.position, places[row.model], row.sample))
 
-    async def _in_parallel(self, work: Callable[[], Coroutine[None, None, None]]) -> None:
+    async def _in_parallel(
+        self, work: Callable[[], Coroutine[None, None, None]], alone: bool = False
+    ) -> None:
         # Twice the places, so that an item being graded or waiting to retry leaves none idle.
         count = min(len(self._job.items), max(2 * self._calls.concurrency, _LEAST_WORKERS))
-        workers = [asyncio.create_task(work()) for _ in range(count)]
+        workers = [asyncio.create_task(work()) for _ in range(1 if alone else count)]
         for finished in asyncio.as_completed(workers):
             await finished
             if self._calls.stopped:
@@ -96,7 +98,10 @@ class Pipeline:
         # The stored replies may reach the goal again, and then nothing is sent.
         await self._in_parallel(partial(self._buy_all, stopper, iter(stored)))
         calls.needless = stopper.pool.answer.ending is not None
-        await self._in_parallel(partial(self._draw_and_buy, stopper, iter(unanswered), asyncio.Condition()))
+        # A draw is steered by the replies that have come. Taken one at a time, they leave nothing to timing.
+        alone = all(model.concurrency == 1 for model in job.models)
+        buy = partial(self._draw_and_buy, stopper, iter(unanswered), asyncio.Condition())
+        await self._in_parallel(buy, alone)
         self._advance(0, stopper)
 
     async def _buy_all(self, stopper: Stopper, units: Iterator[int]) -> None:

@@ -8,17 +8,20 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from llmeval.analysis.table.units import find_unit
 from llmeval.arrays import Floats, Ints
 from llmeval.betting.pool.goal import Goal
 from llmeval.betting.pool.loop import Pool
 from llmeval.betting.pool.predict import steering
 from llmeval.errors import InputError
+from llmeval.read import read_scores
 from llmeval.runs.history import History
 from llmeval.runs.job import Job, Row
 from llmeval.runs.record import Record
 from llmeval.runs.recorded import POSITION
 from llmeval.runs.store import RunStore
-from llmeval.scores.schema import USER_COLUMNS, folded, question_hash
+from llmeval.sampling.series import Parts
+from llmeval.scores.schema import UNIT_IDS, folded, question_hash, standard_name
 from llmeval.scores.stopped import unit_values, with_draws
 from llmeval.text import counted
 
@@ -63,7 +66,7 @@ class Stopper:
         store: RunStore,
     ) -> None:
         self._job, self.models, self._store = job, list(models), store
-        positions, units = list(job.items), _units(job)
+        positions, units = list(job.items), _units(job, models)
         self._unit_of = dict(zip(positions, units.tolist(), strict=True))
         sizes = np.bincount(units)
         self.members: list[list[int]] = [[] for _ in sizes]
@@ -176,17 +179,18 @@ def _digest(data: object) -> int:
     return int.from_bytes(hashlib.sha256(json.dumps(data).encode()).digest())
 
 
-def _units(job: Job) -> Ints:
+def _units(job: Job, models: Sequence[str]) -> Ints:
+    """Each item's unit, as an analysis of the whole run would find it."""
     items = list(job.items.values())
     names = {name for item in items for name in item.columns}
-    shared = [name for name in sorted(names) if name == "cluster"] or sorted(
-        it for it in names if folded(it) in USER_COLUMNS
-    )
-    choices = [[item.columns.get(name) or (item.id,) for item in items] for name in shared]
-    if "cluster" not in names:
-        choices.append([question_hash(item.after_history(item.question)) for item in items])
-    codes = [pd.Series(keys, dtype=object).factorize()[0] for keys in choices]
-    # One value throughout names an account or a template, and ties nothing together.
-    return np.asarray(
-        min((it for it in codes if it.max() > 1), key=np.max, default=np.arange(len(items))), np.int64
-    )
+    columns = {
+        name: [item.columns.get(name) or None for item in items]
+        for name in sorted(names)
+        if standard_name(name) == "cluster" or folded(name) in UNIT_IDS
+    }
+    hashes = [question_hash(item.after_history(item.question)) for item in items]
+    # Of the models, only their number matters.
+    ids = {"item": list(job.items), "model": np.resize(models, len(items)), "question_hash": hashes}
+    table = read_scores(pd.DataFrame(columns | ids).assign(label=0.0))
+    table = find_unit(Parts([table]), table.columns.tolist()).assign(table)
+    return np.asarray(table.get("cluster", table["item"]).factorize()[0], np.int64)

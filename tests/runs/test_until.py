@@ -2,6 +2,7 @@ import asyncio
 import json
 import logging
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -124,7 +125,8 @@ def test_slow_or_failed_wrong_answers_make_no_winner(serve, tmp_path):
 
 def test_a_race_stops_asking_the_losers(serve, tmp_path):
     server = serve()
-    table = llmeval.run(TASK, live(server, "old", "new", "big"), out=tmp_path, until="best", margin=0.01)
+    models = live(server, "old", "new", "big", concurrency=1)
+    table = llmeval.run(TASK, models, out=tmp_path, until="best", margin=0.01)
     asked, ranking = table["model"].value_counts(), llmeval.rank(tmp_path)
     assert asked["old"] < asked["new"] < SIZE
     assert ranking.models["model"].tolist() == ["big", "new", "old"]
@@ -133,6 +135,36 @@ def test_a_race_stops_asking_the_losers(serve, tmp_path):
     assert llmeval.write_report(table, tmp_path / "race.md").decision.startswith("big is within 1.0 points")
     pair = llmeval.compare(table[table["model"] != "new"], "old", "big")
     assert pair.low < 0.45 < pair.high == llmeval.compare(table, "old", "big").high
+
+
+def test_at_a_concurrency_of_one_the_draws_do_not_depend_on_timing(serve, tmp_path):
+    async def slow_on_some(body):
+        await asyncio.sleep(
+            0.02 * (int(re.search(r"What is (\d+)", body["messages"][-1]["content"])[1]) % 5 == 0)
+        )
+        return answer(body)
+
+    quick, slow = (
+        llmeval.run(TASK, live(server, "old", "big", concurrency=1), out=tmp_path / name, until="best")
+        for name, server in {"quick": serve(), "slow": serve(slow_on_some)}.items()
+    )
+    pd.testing.assert_frame_equal(quick[["item", *STOP_COLUMNS]], slow[["item", *STOP_COLUMNS]])
+
+
+def test_items_are_drawn_in_the_units_that_compare_finds(serve, tmp_path):
+    items = [replace(it, columns={"problem_id": str(at // 3)}) for at, it in enumerate(TASK.items)]
+    task = replace(TASK, items=tuple(items))
+    table = llmeval.run(
+        task, live(serve(), "new"), out=tmp_path, until="verdict", baseline="old", history=OLD
+    )
+    assert (table.query("model == 'new'").dropna(subset="stop_draw")["problem_id"].value_counts() == 3).all()
+    assert "of 100 independent units" in str(llmeval.compare(table))
+
+
+def test_diff_says_that_the_draws_were_uneven_and_takes_no_missing_text_for_a_change(serve, tmp_path, caplog):
+    changes = llmeval.diff(stopped_run(serve(), tmp_path))
+    assert set(changes["change"]) <= {"better", "worse"}
+    assert "do not scale up" in caplog.text
 
 
 def test_the_command_prints_what_estimate_gives_for_a_width(serve, tmp_path, capsys):

@@ -15,6 +15,7 @@ from llmeval.analysis.table.groups import linked_groups, task_mix
 from llmeval.analysis.table.missing import filled
 from llmeval.analysis.table.pair import Pair
 from llmeval.analysis.table.table import Table
+from llmeval.analysis.table.ties import drawn_by_views
 from llmeval.arrays import Bools, Floats
 from llmeval.errors import InputError
 from llmeval.stats.contrast import Joint
@@ -39,7 +40,10 @@ def board_of_means(table: Table, models: Sequence[str], alpha: float) -> Board:
         raise UnrankableError(stragglers)
     common, paired, notes = table.on_common_ground(models, own, shared)
     if not paired and _split_drifts(common):
-        return _pair_by_pair(table, models, alpha)
+        return _drifting(table, models, alpha)
+    # Labels that were drawn to compare two models give their gap far better than they give their means.
+    if drawn_by_views(common) and len(_labeled_models(common)) == 2:
+        return _pair_by_pair(table, models, alpha, [])
 
     unsure = [model for (model,) in common.count("model", where=_is_missing)]
     if unsure:
@@ -121,18 +125,26 @@ def _split_drifts(table: Table) -> bool:
     return bool(statistic.max() > math.sqrt(math.log(2 * (len(sizes) - 1) / _DRIFT_LEVEL) / 2))
 
 
-def _pair_by_pair(table: Table, models: Sequence[str], alpha: float) -> Board:
-    """Each two models as `compare` sees them, over the periods in which both served."""
+def _drifting(table: Table, models: Sequence[str], alpha: float) -> Board:
     if len(models) > _MOST_DRIFTING:
         raise InputError(
             f"The shares of {len(models):,} models change along the file, and a leaderboard takes "
             f"{_MOST_DRIFTING} such. Rank fewer or, if the file is not in order of time, sort it by model."
         )
+    note = "The models' shares change along the file, so each two are compared over the same periods."
+    return _pair_by_pair(table, models, alpha, [note])
+
+
+def _labeled_models(table: Table) -> set[str]:
+    return {model for (model,) in table.count("model", where=lambda part: ~np.isnan(part.rows.labels))}
+
+
+def _pair_by_pair(table: Table, models: Sequence[str], alpha: float, notes: list[str]) -> Board:
+    """Each two models as `compare` sees them."""
     pairs = list(combinations(range(len(models)), 2))
     gaps, floors = np.zeros((2, len(models), len(models)))
-    if bare := set(models) - {it for (it,) in table.count("model", where=lambda p: ~np.isnan(p.rows.labels))}:
+    if bare := set(models) - _labeled_models(table):
         raise UnrankableError(dict.fromkeys(sorted(bare), "it has no labels."))
-    notes = ["The models' shares change along the file, so each two are compared over the same periods."]
     for a, b in pairs:
         question = table.asking(baseline=models[b], candidate=models[a], alpha=alpha / len(pairs), margin=0.0)
         try:

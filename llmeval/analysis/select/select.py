@@ -124,7 +124,10 @@ class Selection(Displayed):
             f"drawn {how}. That leaves {self.n_left:,}."
         ]
         if self.n_tied:
-            lines.append(f"On {counted(self.n_tied, 'item')} the models are the same, which needs no label.")
+            lines.append(
+                f"On {counted(self.n_tied, 'item')} the models are the same, which needs no label. To learn "
+                "each model's own score too, select with --goal estimate."
+            )
         if self.n_known:
             lines.append(f"{self.n_known:,} of the drawn responses have a label already.")
         if self.n_skipped:

@@ -38,6 +38,21 @@ def started_together(number: Ints, labeled: Bools, sides: Sequence[Bools]) -> bo
     )
 
 
+def passed_over(part: Coded) -> Bools:
+    """The rows that a comparison's draw gave no chance of a label, since their views are equal."""
+    chance = part.rows.label_prob
+    return np.zeros(len(part), bool) if chance is None else (chance == 0) & np.isnan(part.rows.labels)
+
+
+def drawn_by_views(table: Table) -> bool:
+    """Whether some round passed over equal views. A later one may have covered them."""
+    return table.frame is not None and DRAW_VIEW in table.frame
+
+
+def has_passed_over(table: Table) -> bool:
+    return drawn_by_views(table) and bool(passed_over(table.whole).any())
+
+
 def view_codes(table: Table) -> Ints | None:
     """By row, a number that an item's rows share if their views are equal; None if the table does not say."""
     frame = table.frame
@@ -81,8 +96,8 @@ class Ties:
         tied, shared = tied_rows(item, sides, view), (any_of(item, sides[0]) & any_of(item, sides[1]))[item]
         if not np.isnan(labels[tied]).any():
             return None
-        passed_over = part.rows.label_prob is not None and bool((part.rows.label_prob[tied] == 0).any())
-        if not passed_over and (not pair.all_shared or _contradicted(item[tied], view[tied], labels[tied])):
+        undrawn = bool(passed_over(part)[tied].any())
+        if not undrawn and (not pair.all_shared or _contradicted(item[tied], view[tied], labels[tied])):
             return None
         if not _fair_on_unequal(table, item, sides, shared & ~tied):
             return None
@@ -101,7 +116,7 @@ class Ties:
             replace(table, parts=Parts([part[shared & ~tied]])),
             replace(share, n=math.inf) if options.population == "finite" else share,
             *(n_tied, n_labeled, n_unequal, n_unshared),
-            passed_over,
+            undrawn,
         )
 
 
