@@ -189,14 +189,16 @@ class Comparison(Displayed, Hypothesis):
         sides = "" if self.alternative == "two-sided" else "one-sided "
         style = "+" + decimal_style(self.high - self.low)
         measure = "Difference" if self.metric == "label" else f"Difference in {self.metric}"
+        rest = f" and {self.n_unlabeled:,} unlabeled" * bool(self.n_unlabeled)
+        if self.judges or self.n_unlabeled:
+            rest += f"; judges: {', '.join(self.judges) or 'none'}"
         lines = [
             self.decision,
             f"{measure} {self.estimate:{style}}, {sides}{100 * (1 - self.alpha):g}% interval "
             f"{span(self.low, self.high, style)}, {self.significance}."
             + " This holds however often you look."
             * sequential,
-            f"{'Paired' if self.paired else 'Unpaired'}: {counted(self.n_labeled, 'labeled item')} and "
-            f"{self.n_unlabeled:,} unlabeled; judges: {', '.join(self.judges) or 'none'}.",
+            f"{'Paired' if self.paired else 'Unpaired'}: {counted(self.n_labeled, 'labeled item')}{rest}.",
         ]
         if self.unit != "item":
             lines.append(f"Rows with the same {self.unit} count as one draw.")

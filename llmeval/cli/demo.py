@@ -21,24 +21,35 @@ _ITEMS, _LABELED = 4000, 200
 
 
 def command(
-    out: Annotated[Path, Option(metavar="DIR", help="The folder for the table.")] = Path("llmeval-demo"),
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for its files.")] = Path("llmeval-demo"),
 ) -> None:
-    """See it work, offline, on a table whose truth is known."""
+    """See it work, offline, on a table whose truth is known, and get data to practise on."""
     from llmeval.analysis.demo import draw_table
+    from llmeval.analysis.practice import GATE, practice_table
 
+    # A name that starts with a dash would be read as an option.
+    folder = out.absolute() if str(out).startswith("-") else out.expanduser()
     table = draw_table(_ITEMS, _LABELED)
-    path = _save(table.to_csv(index=False, float_format="%g", lineterminator="\n").encode(), out.expanduser())
+    scores = _save(_as_csv(table), folder / "scores.csv")
+    practice = _save(_as_csv(practice_table().assign(label=math.nan)), folder / "practice.csv")
+    gate = _save(GATE, folder / "gate.toml")
     opening = (
         f"Two models answer {_ITEMS:,} questions of each of three tasks. A cheap judge scores every answer,\n"
         f"but only {_LABELED} questions a task have trusted labels. The table is drawn at random from the\n"
         "frequencies of real labels and verdicts (the data of arXiv 2605.28533), so the truth is known."
     )
-    show("\n\n".join([opening, _accuracies(table), _comparisons(table), _things_to_try(path)]), as_json=False)
+    parts = [opening, _accuracies(table), _comparisons(table), _things_to_try(scores, practice, gate)]
+    show("\n\n".join(parts), as_json=False)
 
 
-def _save(content: bytes, folder: Path) -> Path:
-    """Under the first name that is free, or that holds this very table."""
-    names = (folder / f"scores{f'-{number}' * (number > 1)}.csv" for number in count(1))
+def _as_csv(table: "pd.DataFrame") -> str:
+    return table.to_csv(index=False, float_format="%g", lineterminator="\n")
+
+
+def _save(text: str, wanted: Path) -> Path:
+    """Under the first name that is free, or that holds this very text."""
+    content, folder = text.encode(), wanted.parent
+    names = (wanted.with_stem(wanted.stem + f"-{number}" * (number > 1)) for number in count(1))
     try:
         folder.mkdir(parents=True, exist_ok=True)
         while os.path.lexists(path := next(names)):
@@ -98,18 +109,31 @@ def _comparisons(table: "pd.DataFrame") -> str:
     )
 
 
-def _things_to_try(path: Path) -> str:
+def _things_to_try(scores: Path, practice: Path, gate: Path) -> str:
+    pair = ["--baseline", "old", "--candidate", "new"]
+    return "\n\n".join(
+        [
+            "The table is saved. Try:",
+            _commands(
+                ["estimate", scores, "--by", "task"],
+                ["compare", scores, "--sequential"],
+                ["report", scores, "--out", scores.with_name("report.html")],
+            ),
+            f"Then be the labeler. {practice.name} has made-up answers of two models to word problems,\n"
+            "and no labels yet. Label in your browser until the page stops asking, read what got worse, and\n"
+            "decide whether the new model ships:",
+            _commands(
+                ["label", practice, *pair, "--ask", "Is it right?"],
+                ["diff", practice, *pair],
+                ["gate", practice, *pair, "--config", gate],
+            ),
+        ]
+    )
+
+
+def _commands(*commands: list[str | Path]) -> str:
     join = subprocess.list2cmdline if os.name == "nt" else shlex.join
-    # A name that starts with a dash would be read as an option.
-    path = path.absolute() if str(path).startswith("-") else path
-    tries = (
-        ["estimate", str(path), "--by", "task"],
-        ["compare", str(path), "--sequential"],
-        ["report", str(path), "--out", str(path.with_name("report.html"))],
-    )
-    return "\n".join(
-        ["The table is saved. Try:", "", *(f"  {join([*_program(), *words])}" for words in tries)]
-    )
+    return "\n".join(f"  {join([*_program(), *map(str, words)])}" for words in commands)
 
 
 def _program() -> list[str]:

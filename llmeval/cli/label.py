@@ -30,10 +30,11 @@ class Asking:
     width: Annotated[float | None, _stopping("Stop when the interval is this wide.")] = None
     baseline: options.Baseline = None
     candidate: options.Candidate = None
-    margin: Annotated[float | None, _stopping("The loss that you accept, in label units.")] = None
+    margin: Annotated[float | None, _stopping("The loss that you accept: 0.02 is two points.")] = None
     alpha: Annotated[float | None, _stopping("Error rate; by default 0.05.")] = None
     alternative: Annotated[
-        Alternative | None, _stopping("greater or less bounds one end only.", metavar="NAME")
+        Alternative | None,
+        _stopping("greater or less looks for a change in that direction only.", metavar="NAME"),
     ] = None
     higher_is_better: Annotated[
         bool | None,

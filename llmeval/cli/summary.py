@@ -34,7 +34,7 @@ def format_estimates(estimates: "pd.DataFrame", alpha: float = 0.05, measure: st
     judges = sorted({judge for used in estimates["judges"] for judge in used})
     legend = f'Judges: {", ".join(judges)}. "worth" is the number of labels that alone would be as precise.'
     return "\n".join(
-        [aligned(header, lines, len(keys)), "", legend if judges else "No judge scores.", *notes]
+        [aligned(header, lines, len(keys)), "", legend if judges else "No judge's scores were used.", *notes]
     )
 
 
