@@ -20,7 +20,7 @@ from llmeval.report.blocks import Bullets, Facts, Section
 from llmeval.report.findings import Findings
 from llmeval.runs.store import FORMAT_VERSION
 from llmeval.scores.formats.files import RUN_TABLE
-from llmeval.scores.schema import ANALYSED, judge_columns
+from llmeval.scores.schema import ANALYSED, DIGESTS, judge_columns
 from llmeval.text import counted, listing
 
 # Addresses and prompts stay in run.json: a report travels further than a run's folder.
@@ -150,7 +150,7 @@ def _name(path: Path) -> str:
 
 def _fingerprint(table: pd.DataFrame) -> str:
     """The same for the same ids, labels and scores, in any order."""
-    names = sorted(ANALYSED.intersection(table.columns)) + judge_columns(table)
+    names = sorted(ANALYSED.intersection(table.columns) - {*DIGESTS}) + judge_columns(table)
     rows = np.sort(pd.util.hash_pandas_object(table[names], index=False).to_numpy())
     return hashlib.sha256(rows.tobytes()).hexdigest()[:16]
 

@@ -77,6 +77,11 @@ def _of_two(result: Comparison, findings: Findings, units: Units) -> Section:
         )
     if findings.stopped or findings.options.sequential:
         test += " Rely on the range: an estimate taken at the first verdict tends to overstate the gap."
+    if result.margin:
+        test = f"The accepted loss, or margin, is how much worse the candidate may be and still pass. {test}"
+    # What the p-value tests belongs in the small print beside it.
+    test = " ".join([test, *(it for it in notes if "p-value" in it)])
+    notes = [it for it in notes if "p-value" not in it]
     test += units.in_notes * bool(result.n_missing and not findings.live)
     figures = [("Difference", units.gap(result.estimate)), (f"{level} range", span)]
     figures += [("Accepted loss", margin)] * bool(result.margin)

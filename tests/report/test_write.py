@@ -212,11 +212,13 @@ def test_a_run_shows_its_record_but_not_where_it_is(report, cli, tmp_path):
 
 
 def test_the_fingerprint_ignores_order_and_notices_a_label(report, two):
-    def fingerprint(table):
-        return report(table).text.split("Fingerprint of the scores: ")[1][:16]
+    def fingerprint(table, **options):
+        return report(table, **options).text.split("Fingerprint of the scores: ")[1][:16]
 
     changed = two.assign(label=two["label"].mask(np.arange(len(two)) == two["label"].idxmax(), 0))
     assert fingerprint(two) == fingerprint(two.iloc[::-1, ::-1]) != fingerprint(changed)
+    asked = two.assign(question=two["item"].astype(str), response="yes")
+    assert fingerprint(asked) == fingerprint(asked, examples=0)
 
 
 @pytest.mark.parametrize(
