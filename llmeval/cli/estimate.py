@@ -28,7 +28,7 @@ def command(
 
     with opened(source, asked, scheduler, by or []) as table:
         found = estimate(table, by, **vars(asked))
-    if found["estimate"].isna().all():
+    if found["low"].isna().all():
         reasons = dict.fromkeys(found["model"] + ": " + found["note"])
         raise InputError("\n".join(["Nothing can be estimated.", *reasons]))
     options = AnalysisOptions.among(vars(asked))

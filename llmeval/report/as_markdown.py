@@ -14,6 +14,8 @@ _ACTIVE = re.compile(
     r"[\\`*\[\]>&|~$@#]|<.|(?<![^\W_])_|_(?![^\W_])|(?<!\d):[\w+-]+:|://|www\.|GH-\d", re.IGNORECASE
 )
 _QUOTED = re.compile(r"^((`{3,})text\n.*?\n\2)$", re.MULTILINE | re.DOTALL)
+# Notes name our commands in backticks, which is code already.
+_COMMAND_OR_WORD = re.compile(r"(`llmeval [\w -]+`[.,:;]?(?!\S))|(\S+)")
 _OPENS_A_BLOCK = re.compile(r"[-+=]+|\d+[.)]")
 
 
@@ -39,11 +41,14 @@ def inline(text: str) -> str:
 
     >>> inline("my_model beats <b>x</b> for $5, @all")
     'my_model beats `<b>x</b>` for `$5,` `@all`'
+    >>> inline("Run `llmeval select --n 5`, not `rm x`")
+    'Run `llmeval select --n 5`, not `` `rm `` `` x` ``'
     """
-    words = printable(text).split()
     return " ".join(
-        _code(word) if _ACTIVE.search(word) or (place == 0 and _OPENS_A_BLOCK.fullmatch(word)) else word
-        for place, word in enumerate(words)
+        _code(word)
+        if _ACTIVE.search(word) or (place == 0 and _OPENS_A_BLOCK.fullmatch(word))
+        else command or word
+        for place, (command, word) in enumerate(_COMMAND_OR_WORD.findall(printable(text)))
     )
 
 

@@ -41,6 +41,24 @@ def test_ties_that_were_passed_over_give_no_estimate_until_they_are_drawn():
     assert ((found["low"] < 0.77) & (found["high"] > 0.77)).all()
 
 
+@pytest.mark.parametrize("changed", [0.1, 0.95])
+def test_a_models_own_interval_allows_any_value_on_the_ties_that_were_passed_over(changed):
+    done = after_round(answers(changed=changed), 1000)
+    found, own = llmeval.estimate(done, population="finite"), done.groupby("model")["label"]
+    least, most = (own.sum() / 1000).to_numpy(), (1 - (own.count() - own.sum()) / 1000).to_numpy()
+    assert found[["low", "high"]].to_numpy() == pytest.approx(np.c_[least, most], abs=0.005)
+    assert found["estimate"].notna().all() == (changed > 0.9)
+    assert (found["n_labeled"] + found["n_unlabeled"] == 1000).all()
+
+
+def test_rank_gives_the_gap_that_compare_finds_on_equal_views():
+    compared = after_round(answers(gain=0.3), 60)
+    for done in (compared, after_round(compared, 50, goal="estimate")):
+        gap, result = llmeval.rank(done).differences.iloc[0], llmeval.compare(done)
+        assert (gap["model"], gap["separated"]) == ("new", True)
+        assert gap[["estimate", "low", "high"]].tolist() == [result.estimate, result.low, result.high]
+
+
 def test_labeling_every_unequal_item_gives_the_result_of_labeling_all():
     table = answers(gain=0.2)
     found, whole = llmeval.compare(after_round(table, 1000)), llmeval.compare(table.eval("label = truth"))
