@@ -127,6 +127,8 @@ def _settings(
             notes.info(f"The page will not stop at a verdict, since {obstacle}.")
     common: dict[str, Any] = {"criteria": criteria, "budget": asked.budget, "show": asked.show}
     common |= {"models": models, "seed": asked.seed, "options": options}
+    if until == "budget" and asked.width is not None:
+        raise InputError("--until budget does not stop at a width. Remove one of the two; --budget can stay.")
     if until is None or until == "budget":
         return Settings(**common, selected=selected and until is None)
     if obstacle:

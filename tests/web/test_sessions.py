@@ -255,6 +255,7 @@ def test_users_are_drawn_whole_and_failed_requests_are_not_shown(saved):
         (lambda it: it.assign(label=[3] + [None] * 19), [], "--bounds 1 5"),
         (lambda it: it, ["--criterion", "tone:high"], "fluency:1-5"),
         (lambda it: it, ["--criterion", "model"], "another use"),
+        (lambda it: it, ["--until", "budget", "--width", 0.1], "does not stop at a width"),
         (lambda it: it, ["--baseline", "older"], "no model 'older'"),
     ],
 )
