@@ -42,6 +42,7 @@ def read_scores(
     bounds: Bounds | None = None,
     keep: Collection[str] | None = None,
     apart: bool = False,
+    expect_labels: bool = True,
 ) -> pd.DataFrame:
     """Read files, run folders, other harnesses' logs or DataFrames as one checked score table.
 
@@ -82,6 +83,8 @@ def read_scores(
     apart : bool, default False
         Two runs of one model on the same items are always named after their folders or files. With `apart`,
         so are tables that hold only that model, whatever their items.
+    expect_labels : bool, default True
+        Whether to point out that a table with a judge's scores has no column of labels.
 
     Returns
     -------
@@ -130,7 +133,7 @@ def read_scores(
     paths = [it for it in inputs if isinstance(it, Path)]
     rated = [name for path in paths for name in SessionStore(path).criteria()]
     needed = [*needed_columns(sheets, paths, layout.keep), *VIEW_COLUMNS * bool(rated)]
-    layout = dataclasses.replace(layout, rated=rated)
+    layout = dataclasses.replace(layout, rated=rated, expect_labels=expect_labels)
     widened = layout if layout.keep is None else dataclasses.replace(layout, keep=[*layout.keep, *needed])
     tables, _ = load_tables(inputs, widened, sheets, apart)
     # A table that was read with bounds remembers them, since each analysis reads it again.

@@ -65,7 +65,8 @@ def new(experiment: Experiment, asked: Designing, as_json: options.Json = False)
 @options.reads_table
 def add(experiment: Experiment, source: options.TableSource, as_json: options.Json = False) -> None:
     """Add rows with their judge scores, in the order served."""
-    n_new = llmeval.ABTest.open(experiment).add(source.read())
+    test = llmeval.ABTest.open(experiment)
+    n_new = test.add(llmeval.read_scores(*source.files or (), expect_labels=False, **source.options()))
     show({"added": n_new} if as_json else f"Added {counted(n_new, 'new row')}.", as_json)
 
 

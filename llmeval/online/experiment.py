@@ -213,8 +213,9 @@ class ABTest:
         if isinstance(rows, pd.DataFrame):
             if not len(rows):
                 return 0
-            rows = rows if "label" in map(folded, rows.columns) else rows.assign(label=float("nan"))
-        table = read_scores(rows, bounds=label_bounds(self.design))
+            if not {"judge", "label"} & set(map(folded, rows.columns)):
+                rows = rows.assign(label=float("nan"))  # Rows need no judge either.
+        table = read_scores(rows, bounds=label_bounds(self.design), expect_labels=False)
         delivery = frames.delivery_of(table, self.design)
         with self._ledger.store.writing() as db:
             n_new = self._ledger.add(delivery)

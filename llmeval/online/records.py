@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from llmeval.arrays import Floats
 from llmeval.errors import InputError
 from llmeval.online.design import Design
 from llmeval.online.traffic import SPLIT, Delivery
 from llmeval.online.units import unit_columns
-from llmeval.scores.schema import is_judge_name
+from llmeval.scores.schema import is_error_status, is_judge_name
 
 _NOT_DETAILS = frozenset(("task", "item", "model", SPLIT, "label", "label_prob"))
 _NUMBER: Any = (float, int, Real, np.bool_)  # The plain types come first, being quicker to check.
@@ -58,6 +59,13 @@ def _details(number: int, row: Mapping[str, Any], others: Collection[str]) -> st
     return text
 
 
+def _failed(rows: Sequence[Mapping[str, Any]], scores: Floats) -> list[bool]:
+    """As in a table, an error that a judge has scored is an answer."""
+    statuses = [it.lower() for it in _ids(rows, "status", required=False)]
+    errors, unscored = set(filter(is_error_status, set(statuses))), np.isnan(scores).all(axis=1).tolist()
+    return [it == "failed" or (it in errors and blank) for it, blank in zip(statuses, unscored, strict=True)]
+
+
 def delivery_of_records(
     rows: Sequence[Mapping[str, Any]], design: Design, known_judges: Collection[str]
 ) -> Delivery:
@@ -82,16 +90,15 @@ def delivery_of_records(
     ]
     others = fields.keys() - _NOT_DETAILS - set(judges)
     shares = _numbers(rows, SPLIT) if SPLIT in fields else None
+    scores = np.array([_numbers(rows, name) for name in judges]).reshape(len(judges), len(rows)).T
     return Delivery(
         item=_ids(rows, "item"),
         model=np.array([arms[name] for name in models]),
         judges=judges,
-        scores=np.array([_numbers(rows, name) for name in judges]).reshape(len(judges), len(rows)).T,
+        scores=scores,
         task=_ids(rows, "task") if any(row.get("task") is not None for row in rows) else None,
         split=["" if math.isnan(it) else str(it) for it in shares] if shares else None,
         details=[_details(number, row, others) for number, row in enumerate(rows)] if others else None,
         users={name: _ids(rows, name, required=False) for name in unit_columns(fields)},
-        failed=[it.lower() == "failed" for it in _ids(rows, "status", required=False)]
-        if "status" in fields
-        else None,
+        failed=_failed(rows, scores) if "status" in fields else None,
     )

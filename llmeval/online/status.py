@@ -24,7 +24,7 @@ NextStep = Literal["ship", "roll back", "wait for traffic", "label more"]
 _LARGEST_LOG_E = math.log(1e300)  # So that the e-value stays a finite float.
 _FEWEST_STEPS_TO_FORECAST = 20  # With fewer, the gap seen so far is mostly noise.
 _ONE_SIDED_BY_CHANCE = 0.05  # A share of blocks with one model only that suggests no fault in the order.
-_ROWS_SHOWN = 5  # Of the missing labels, so that they fit on a line or two.
+_ROWS_SHOWN = 5  # Of the missing labels and of the history, so that the summary stays short.
 
 
 @dataclass(frozen=True)
@@ -179,10 +179,13 @@ class Status(Comparison):
             lines.append(f"Kept but not counted: {counted(self.unrequested_labels, 'unrequested label')}.")
         if self.written_off:
             lines.append(f"Written off unseen: {counted(self.written_off, 'item')}.")
-        lines += [
+        record = [
             f"On record: {it.verdict} at {it.time}, with {counted(it.n_labeled, 'labeled item')}."
             for it in self.history
         ]
+        if len(record) > _ROWS_SHOWN:
+            record[1:-1] = [f"The verdict then changed {len(record) - 2:,} times."]
+        lines += record
         return "\n".join([*lines, f"Next: {self.advice}."])
 
 

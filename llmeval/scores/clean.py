@@ -1,20 +1,17 @@
 """Give the columns of one table their types, and check their values."""
 
 import logging
-import re
 from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
 
 from llmeval.arrays import Bools, Bounds, Floats
-from llmeval.scores.schema import IDS, KNOWN, ROUND_COLUMNS, TEXTS, is_judge_name
+from llmeval.scores.schema import IDS, KNOWN, ROUND_COLUMNS, TEXTS, is_error_status, is_judge_name
 from llmeval.scores.source import Source
 from llmeval.scores.values import BLANKS, as_text, natural_type, parse_numbers, read_ids, read_numbers
 from llmeval.text import counted
 
-# What other tools call a failed request.
-_ERRORS = r"error|exception|failure|time[d _-]*out|rate.?limit"
 # Codes for no label, such as -1, 9 or 98 and 99: how many there may be on each side, and the lowest above.
 _MOST_CODES = 2
 _LOWEST_CODE = 9
@@ -131,9 +128,7 @@ def _refuse_status_as_verdict(source: Source, failed: Bools, labels: Floats) -> 
 
 
 def _are_errors(status: "pd.Series[str]") -> Bools:
-    """Statuses such as "Error: 500" or "APITimeoutError". A bare "fail" is a verdict."""
-    words = [it for it in status.unique() if re.search(_ERRORS, it) and not re.match("no[ _-]?err", it)]
-    return status.isin(words).to_numpy()
+    return status.isin([*filter(is_error_status, status.unique())]).to_numpy()
 
 
 def clean_scores(source: Source, judges: Collection[str]) -> None:

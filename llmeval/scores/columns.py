@@ -71,6 +71,7 @@ class Layout:
     keep: Collection[str] | None = None
     metrics: Sequence[str] = ()
     labels_elsewhere: bool = False
+    expect_labels: bool = True
     rated: Collection[str] = ()  # Columns of labels that may be absent, since the labeling page fills them.
 
     @classmethod

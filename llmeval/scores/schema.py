@@ -46,6 +46,16 @@ SUMMARY = (
 )
 
 
+def is_error_status(status: str) -> bool:
+    """Whether this lower-case status is another tool's word for a failed request. A bare "fail" is a verdict.
+
+    >>> [is_error_status(it) for it in ("error: 500", "apitimeouterror", "no error", "fail")]
+    [True, True, False, False]
+    """
+    words = r"error|exception|failure|time[d _-]*out|rate.?limit"
+    return bool(re.search(words, status)) and not re.match("no[ _-]?err", status)
+
+
 def is_judge_name(name: object) -> bool:
     return isinstance(name, str) and (name == "judge" or name.startswith("judge_"))
 

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from llmeval import ABTest, InputError
@@ -80,3 +81,21 @@ def test_a_win_that_cannot_ship_yet_names_the_guardrail():
     ab.label(todo.assign(label=todo["model"] == "new"))
     assert ab.status().verdict == "better"
     assert str(ab.status()).endswith("wait for traffic, until the guardrail on failure rate can be decided.")
+
+
+@pytest.mark.parametrize("form", [list, pd.DataFrame])
+def test_other_words_for_a_failure_count_in_dicts_as_in_tables(form):
+    ab = ABTest("old", "new", items_per_label=1)
+    statuses = [("Timeout", None), ("Error: 500", None), ("error", 0.0), ("no error", None), ("ok", 1.0)]
+    rows = [
+        {"item": n, "model": "new", "status": it, "judge": score} for n, (it, score) in enumerate(statuses)
+    ]
+    ab.add(form(rows + [{"item": n, "model": "old", "status": "ok", "judge": 1.0} for n in range(5)]))
+    assert sorted(ab.request(5).query("model == 'new'")["item"]) == ["2", "3", "4"]
+
+
+def test_a_file_of_traffic_needs_no_column_of_labels(tmp_path, caplog):
+    (tmp_path / "day.csv").write_text(
+        "item,model,judge,latency,is_correct_locale\n1,old,0.5,1.5,1\n1,new,0.7,2.5,0\n"
+    )
+    assert ABTest("old", "new").add(tmp_path / "day.csv") == 2 and not caplog.text
