@@ -7,7 +7,7 @@ from typing import get_args
 
 from llmeval.analysis.comparison import Hypothesis
 from llmeval.analysis.gate.checks import Check
-from llmeval.analysis.options import Keywords
+from llmeval.analysis.options import FAILURE_RATE, Keywords
 from llmeval.analysis.sequential.evidence import label_bounds
 from llmeval.errors import InputError, require_choice, require_fraction, require_whole
 from llmeval.stats.options import Failures
@@ -46,6 +46,11 @@ class Design(Hypothesis, Keywords):
             require_fraction("candidate_share", self.candidate_share)
             if self.paired:
                 raise InputError("A candidate's share belongs to split traffic. Add --unpaired, or drop it.")
+        if self.failures == "ignore" and any(it.metric == FAILURE_RATE for it in self.checks):
+            raise InputError(
+                "--failures ignore leaves failed requests out, so the guardrail on them would always hold. "
+                "Drop one of the two."
+            )
         for check in self.checks:
             if check.metric.partition("_")[0] in ("label", "judge") or check.pass_at or check.pass_all:
                 raise InputError(
@@ -89,13 +94,15 @@ class Design(Hypothesis, Keywords):
             raise InputError(f"Name one of the candidates with --candidate: {', '.join(self.candidates)}.")
         return self.arms.index(candidate)
 
-    def assign(self, user: object) -> str:
+    def assign(self, user: object, share: float | None = None) -> str:
         """The model for this user. A larger candidate share keeps those who had a candidate with it."""
         if self.paired:
             raise InputError("In a paired experiment every model answers every user. Start one --unpaired.")
         key = json.dumps([int(self.seed), self.arms, str(user).strip()])
         digest = hashlib.blake2b(key.encode(), digest_size=16).digest()
-        share = self.candidate_share or len(self.candidates) / len(self.arms)
+        if share is None:
+            share = self.candidate_share or len(self.candidates) / len(self.arms)
+        require_fraction("candidate_share", share)
         if int.from_bytes(digest[:8]) >= share * 2**64:
             return self.baseline
         return self.candidates[int.from_bytes(digest[8:]) % len(self.candidates)]

@@ -158,13 +158,16 @@ class ABTest:
         """The settings that were fixed at creation, as fields named like the parameters."""
         return self._ledger.design
 
-    def assign(self, user: str | int) -> str:
+    def assign(self, user: str | int, candidate_share: float | None = None) -> str:
         """Choose a user's model for split traffic: at random, but the same every time and on every machine.
 
         Parameters
         ----------
         user : str or int
             The user's id. Give it in the rows too, in a column `user_id`.
+        candidate_share : float, optional
+            The split now in force, as during a ramp-up. Give it in the rows too. Raising it moves users from
+            the baseline to the candidates, and no others.
 
         Returns
         -------
@@ -172,7 +175,7 @@ class ABTest:
             The model's name. The candidates get `candidate_share` of the users, or by default as many each
             as the baseline.
         """
-        return self.design.assign(user)
+        return self.design.assign(user, candidate_share)
 
     def add(self, rows: "Tables | Sequence[Mapping[str, Any]]") -> int:
         """Store rows with their judge scores, in the order served. They are on disk when this returns.

@@ -99,3 +99,8 @@ def test_a_file_of_traffic_needs_no_column_of_labels(tmp_path, caplog):
         "item,model,judge,latency,is_correct_locale\n1,old,0.5,1.5,1\n1,new,0.7,2.5,0\n"
     )
     assert ABTest("old", "new").add(tmp_path / "day.csv") == 2 and not caplog.text
+
+
+def test_failures_cannot_be_both_ignored_and_guarded():
+    with pytest.raises(InputError, match="would always hold"):
+        ABTest("old", "new", failures="ignore", checks=[{"metric": "failed", "margin": 0.02}])

@@ -119,6 +119,7 @@ def test_a_users_model_is_stable_and_stays_through_a_ramp_up():
         {"old": 0.4, "b": 0.3, "c": 0.3}, abs=0.03
     )
     assert after[before != "old"].equals(before[before != "old"]) and large.assign("7") == after[7]
+    assert [small.assign(user, candidate_share=0.6) for user in range(3000)] == after.tolist()
 
 
 def test_chances_add_up_to_the_rows_drawn():
