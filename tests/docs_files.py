@@ -36,6 +36,23 @@ def fill_in_sheets():
             sheet.assign(label=sheet["response"].str.contains("right")).to_csv(path, index=False)
 
 
+def label_as_a_person_would(arguments):
+    """Serve a labeling page on practice data, and label to its end. Returns the number of responses read."""
+    from tests.web.serving import Client, Server
+
+    with Server(*arguments) as server:
+        client, count = Client(server.port), 0
+        offer = client.ok("/page/next", {"rater": "me"})
+        while offer["view"]:
+            text = re.sub("<[^>]*>", " ", offer["html"])
+            reference, answer = (
+                re.search(rf"{word}\s+(\d+)", text)[1] for word in ("Reference", "answer is")
+            )
+            rating = {"rater": "me", "view": offer["view"], "values": [int(reference == answer)]}
+            offer, count = client.ok("/page/rate", rating), count + 1
+    return count
+
+
 def _demo(_):
     from llmeval.analysis.demo import draw_table
 

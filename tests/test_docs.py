@@ -2,6 +2,7 @@
 
 Each page runs from top to bottom in a folder of its own: `python` blocks, the `llmeval` commands of `sh`
 blocks, and `console` blocks, which must show their real output, the time of day apart.
+A labeling page is started and labeled to its end.
 A `toml` block that opens with a file's name is saved under it.
 `python tests/test_docs.py [PAGE...]` writes that output into the pages.
 """
@@ -93,6 +94,11 @@ def run_command(line):
     """What a terminal would show."""
     program, *arguments = shlex.split(line, comments=True)
     assert program == "llmeval", f"Only llmeval's output can be checked: {line}"
+    if arguments[0] == "label" or arguments[:2] == ["ab", "serve"]:
+        from tests.docs_files import label_as_a_person_would
+
+        assert label_as_a_person_would(arguments), f"{line}\nasked for no label."
+        return ""
     shown = io.StringIO()
     with redirect_stdout(shown), redirect_stderr(shown), pytest.raises(SystemExit) as stopped:
         main(arguments)

@@ -1,11 +1,10 @@
-import re
 import shlex
 
 import pytest
 
 import llmeval
 from llmeval.analysis.practice import practice_table
-from tests.web.serving import Client, Server
+from tests.docs_files import label_as_a_person_would
 
 
 @pytest.fixture(autouse=True)
@@ -16,21 +15,6 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 def suggested(out):
     return [shlex.split(line) for line in out.splitlines() if line.startswith("  ")]
-
-
-def label_as_a_person_would(arguments):
-    """Compare each answer on the page with its reference. Returns the number of responses read."""
-    with Server(*arguments) as server:
-        client, count = Client(server.port), 0
-        offer = client.ok("/page/next", {"rater": "me"})
-        while offer["view"]:
-            text = re.sub("<[^>]*>", " ", offer["html"])
-            reference, answer = (
-                re.search(rf"{word}\s+(\d+)", text)[1] for word in ("Reference", "answer is")
-            )
-            rating = {"rater": "me", "view": offer["view"], "values": [int(reference == answer)]}
-            offer, count = client.ok("/page/rate", rating), count + 1
-    return count
 
 
 def test_it_prints_the_results_of_the_table_that_it_saves(cli):
