@@ -5,7 +5,7 @@ Item j of a block has a weight a, a prediction f and a chance q of being drawn. 
     z = sum(a * f) + (a_j / q_j) * (v_j - f_j)
 
 has expectation sum(a * v), whatever f and q are. Arrays with a leading axis of 2 hold the side that bets
-on a high value, then the side that bets on a low one. docs/sequential.md has the proof.
+on a high value, then the side that bets on a low one. docs/internals/sequential.md has the proof.
 """
 
 from typing import NamedTuple

@@ -87,7 +87,7 @@ class ABTest:
         z = mean(f) + (dⱼ − fⱼ) / (B·qⱼ)
 
     averages to the block's true difference, whatever f is. The e-value is the wealth Π(1 + λz) of a bet on z,
-    averaged over stakes λ. docs/sequential.md has the proof and its conditions.
+    averaged over stakes λ. docs/internals/sequential.md has the proof and its conditions.
 
     If the rows name users, in `cluster`, `user_id` or the like, each user is one draw, and the difference is
     a mean over users.

@@ -1,1 +1,1 @@
-"""Buy values from a finite pool until the answer is known. docs/stopping.md has the method."""
+"""Buy values from a finite pool until the answer is known. See docs/internals/stopping.md."""
