@@ -18,7 +18,7 @@ from llmeval.read import read_scores
 from llmeval.sampling.series import Parts, Rows
 from llmeval.scores.schema import KNOWN_LABEL, is_judge_name, judge_columns
 from llmeval.scores.source import Tables
-from llmeval.scores.stopped import drawn_for, is_stopped
+from llmeval.scores.stopped import stopped_early
 from llmeval.stats.calibration.calibrator import Calibrator
 from llmeval.stats.estimator import MIN_LABELED
 from llmeval.stats.options import Options
@@ -152,7 +152,7 @@ def changes_in(source: Tables, options: AnalysisOptions) -> Changes:
         rows[f"{title}_label"] = group_means(item[side], labels[side], size)[order]
         for name in (name for name in map(str, frame) if name in _OF_A_RESPONSE or is_judge_name(name)):
             rows[f"{title}_{name}"] = frame[name].iloc[places].reset_index(drop=True)
-    if is_stopped(frame) and drawn_for(frame).any():
+    if stopped_early(frame):
         notes.append(_STOPPED)
     if rows["predicted"].any():
         basis = "as the judges predict it" if calibrated else "in the judges' own scores, which is opinion"

@@ -11,10 +11,10 @@ import numpy as np
 from llmeval.analysis.boards.board import Board
 from llmeval.analysis.comparison import Comparison, Hypothesis
 from llmeval.analysis.options import FAILURE_RATE
+from llmeval.analysis.table.missing import missing_notes
 from llmeval.analysis.table.stopped import Stopped
 from llmeval.analysis.table.table import Table
 from llmeval.betting.pool.answer import Answer
-from llmeval.text import counted
 
 METHOD = "stopped"
 
@@ -54,12 +54,15 @@ def stopped_comparison(table: Table, hypothesis: Hypothesis, raised: str | None 
         changes = {}
     answer = stopped.answer(models, table.asked, paired=True, raised=raised, **changes)
     found, missing = answer.difference(), sum(map(stopped.n_missing, models))
-    if missing:
-        notes.append(f"{counted(missing, 'value')} never came, and each end takes the worst case.")
     if len(table.models) == 2 and (race := race_result(table)):
         notes.append(str(race))
+    elif goal.until == "best" and hypothesis.verdict_for(found.low, found.high) == "inconclusive":
+        notes.append("The race stopped once it had a winner, which takes fewer items than this verdict.")
+    if goal.alpha > table.asked.alpha:
+        notes.append(f"They stopped at --alpha {goal.alpha:g}, so a stricter one may need more of them.")
     if answer.verdict == "inconclusive":
         notes.append("All the items together would not settle it either.")
+    notes += missing_notes(table)
     return Comparison(
         **vars(hypothesis),
         **vars(found),

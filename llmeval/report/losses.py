@@ -8,6 +8,7 @@ from llmeval.report.blocks import Block, Grid, Paragraph, Quotation, Section
 from llmeval.report.findings import Findings
 from llmeval.report.quoting import Texts, item_texts, present, response_texts
 from llmeval.scores.schema import KNOWN_LABEL
+from llmeval.scores.stopped import stopped_early
 from llmeval.text import counted
 
 
@@ -28,6 +29,7 @@ def losses(findings: Findings, most: int) -> Section | None:
         f"Where both models have a label, the candidate did worse on {counted(len(worse), 'item')} and "
         f"better on {(rows['change'] == 'better').sum():,}. Single items prove nothing, but can show why."
     )
+    story += " The draws favoured items on which the models were likely to differ." * stopped_early(table)
     story += " These fell most." * (0 < most < len(worse))
     story += " The command llmeval diff lists them all." * (not findings.live)
     chosen = [present(row) for row in worse.head(most).to_dict("records")]

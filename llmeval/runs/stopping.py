@@ -130,7 +130,8 @@ class Stopper:
 
     def recorded_in(self, table: pd.DataFrame) -> pd.DataFrame:
         unit_of = {self._job.items[position].id: unit for position, unit in self._unit_of.items()}
-        return with_draws(table, table["item"].map(unit_of).to_numpy(np.int64), self.models, self.pool)
+        units = table["item"].map(unit_of).to_numpy(np.int64)
+        return with_draws(table, units, self.models, self.pool, graded=True)
 
     def describe(self, rows: Sequence[Row]) -> Record:
         """For run.json. The tokens that were saved are estimated from each model's mean."""

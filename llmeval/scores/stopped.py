@@ -4,6 +4,7 @@
 pool before the first draw.
 `stop_draw` holds the number of the draw that counted the row, and that draw's figures for the row's model.
 The values are the table's own labels, so a label that is corrected later changes the answer as it should.
+A run that reached its last item is an ordinary table, whose `stop_rule` keeps only the run's question.
 """
 
 import json
@@ -23,19 +24,24 @@ from llmeval.scores.schema import STOP_COLUMNS
 RULE, DRAW = STOP_COLUMNS
 # In `stop_draw`, a row whose value, or difference, was known without a draw.
 _SETTLED = "known"
+_EXHAUSTED = "exhausted"
 SETTLED, UNDRAWN = -1, -2
 COMPLETE = "get the remaining values: for a run, repeat it without --until"
 
 
-def with_draws(table: pd.DataFrame, units: Ints, models: Sequence[str], pool: Pool) -> pd.DataFrame:
-    """The table with the record of the draws that `pool` has counted; as it is, if those are all.
+def with_draws(
+    table: pd.DataFrame, units: Ints, models: Sequence[str], pool: Pool, graded: bool = False
+) -> pd.DataFrame:
+    """The table with the record of the draws that `pool` has counted, unless those are all.
 
     `models` are in the pool's order, and `units` holds each of their rows' unit in the pool. The table needs
-    the rows of every counted draw. It may have the undrawn ones, and other models' rows.
+    the rows of every counted draw. It may have the undrawn ones, and other models' rows. If it is
+    `graded`, the values are those of the column `label`, and of no other that is read in its place.
     """
     answer = pool.answer
     if answer.ending == "exhausted":
-        return table
+        question = json.dumps({_EXHAUSTED: True, "goal": vars(pool.goal), "models": list(models)})
+        return table.assign(**{RULE: question}) if graded and _compares(pool.goal, models) else table
     draws, model = pool.draws[: answer.tally.count], pd.Index(models).get_indexer(pd.Index(table["model"]))
     number = np.full(answer.start.units, UNDRAWN)
     number[pool.settled], number[draws["unit"]] = SETTLED, np.arange(len(draws))
@@ -53,6 +59,7 @@ def with_draws(table: pd.DataFrame, units: Ints, models: Sequence[str], pool: Po
         "goal": vars(pool.goal),
         "start": vars(answer.start),
         "models": list(models),
+        "graded": graded,
         "rows": np.bincount(model[rows[asked]], minlength=len(models)).tolist(),
         "whole_pool": len(np.unique((units * len(models) + model)[ours])) == answer.start.units * len(models),
     }
@@ -67,8 +74,32 @@ def is_stopped(table: pd.DataFrame) -> bool:
 
 def drawn_for(table: pd.DataFrame) -> Bools:
     """The rows of the models that the draws were made for."""
-    ours = table[RULE].notna() if RULE in table else table[DRAW].notna()
+    ours = table[RULE].notna() & ~_ran_out(table) if RULE in table else table[DRAW].notna()
     return table["model"].isin(table["model"][ours]).to_numpy()
+
+
+def stopped_early(table: pd.DataFrame) -> bool:
+    return is_stopped(table) and bool(drawn_for(table).any())
+
+
+def _ran_out(table: pd.DataFrame) -> "pd.Series[bool]":
+    return table[RULE].astype("str").str.startswith(f'{{"{_EXHAUSTED}"')
+
+
+def _compares(goal: Goal, models: Sequence[str]) -> bool:
+    return goal.until != "best" and len(models) == 2
+
+
+def question_of(table: pd.DataFrame) -> tuple[str, float] | None:
+    """The baseline and the margin, if the table's only models were run or labeled to be compared."""
+    try:
+        [text] = table[RULE].unique()
+        rule = json.loads(text)
+        goal, models = Goal(**rule["goal"]), rule["models"]
+        asked = _compares(goal, models) and set(models) == set(table["model"].unique())
+    except (ValueError, LookupError, TypeError):
+        return None
+    return (models[0], goal.margin) if asked else None
 
 
 @dataclass(frozen=True)
@@ -85,6 +116,7 @@ class DrawRecord:
     draws: Draws
     model: Ints
     number: Ints
+    graded: bool = False
 
     @classmethod
     def of(cls, table: pd.DataFrame) -> "DrawRecord":
@@ -133,9 +165,8 @@ class DrawRecord:
             draws[name][number[rows], model[rows]] = columns[name]
         if not (draws["chance"] > 0).all() or not np.isfinite(figures).all():
             raise ValueError
-        return cls(
-            Goal(**rule["goal"]), Start(**rule["start"]), models, rule["whole_pool"], draws, model, number
-        )
+        goal, start = Goal(**rule["goal"]), Start(**rule["start"])
+        return cls(goal, start, models, rule["whole_pool"], draws, model, number, rule.get("graded", False))
 
     def of_models(self, names: Sequence[str]) -> "DrawRecord":
         """For these models alone, up to the last draw that asked any of them."""

@@ -30,7 +30,7 @@ from llmeval.scores.combine import combine
 from llmeval.scores.formats.files import table_path
 from llmeval.scores.load import load_tables
 from llmeval.scores.schema import KNOWN, KNOWN_LABEL, folded, is_judge_name
-from llmeval.scores.stopped import is_stopped
+from llmeval.scores.stopped import stopped_early
 from llmeval.stats.options import Alternative, Until
 from llmeval.text import counted, decimal_style, figure, listing, span
 
@@ -93,7 +93,7 @@ def _require_responses(table: pd.DataFrame, show: Show) -> None:
         raise InputError("The table has no column 'response' to show. Name it with --response-column.")
     if _holds_battles(table) and "opponent_response" not in table:
         raise InputError("The table holds battles, but no column 'opponent_response' to show. Add it.")
-    if is_stopped(table):
+    if stopped_early(table):
         raise InputError(
             "This run stopped early, so its items are no fair sample to label. Complete it by repeating it "
             "without --until."

@@ -96,6 +96,28 @@ def test_compare_keeps_the_margin_at_which_the_run_stopped(serve, tmp_path):
     assert llmeval.compare(tmp_path).decision == "new is not worse than old by more than 0.35."
 
 
+@pytest.mark.parametrize("size", [20, SIZE])
+def test_compare_keeps_the_runs_baseline_and_margin_also_if_it_went_through_every_item(serve, tmp_path, size):
+    goal = {"until": "verdict", "baseline": "old", "margin": 0.5}
+    table = llmeval.run(sums(size), live(serve(), "new", "old", concurrency=1), out=tmp_path, **goal)
+    result = llmeval.compare(tmp_path)
+    assert (result.baseline, result.margin, result.method == "stopped") == ("old", 0.5, size > 20)
+    assert llmeval.compare(tmp_path, "new").baseline == "new"
+    assert llmeval.write_report(tmp_path, tmp_path / "report.md").decision.startswith("new is")
+    if size == 20:
+        plain, check = table.drop(columns="stop_rule"), [{"metric": "label", "margin": 0.01}]
+        assert str(llmeval.gate(table, "old", "new", check)) == str(llmeval.gate(plain, "old", "new", check))
+        assert len(llmeval.estimate([table[:30], table.assign(model=table["model"] + "2")])) == 4
+
+
+def test_another_column_read_as_the_label_is_not_taken_for_the_one_that_was_bet_on(serve, tmp_path):
+    stopped_run(serve(), tmp_path, history=OLD.assign(cost=0.2 + ITEMS / 3000), margin=0.1)
+    table = llmeval.read_scores(tmp_path, label_column="cost")
+    result = llmeval.compare(table)
+    assert (result.verdict, result.margin) == ("worse", 0)
+    assert result.estimate == pytest.approx(-0.25, abs=0.02)
+
+
 def test_a_run_cut_short_is_valid_and_resumes_with_its_draws(serve, tmp_path):
     server = serve()
     first = stopped_run(server, tmp_path, token_budget=30 * 10)

@@ -17,7 +17,7 @@ from llmeval.arrays import Bools, Floats, Ints
 from llmeval.betting.pool.answer import Answer
 from llmeval.errors import InputError
 from llmeval.scores.schema import ROUND_COLUMNS, STOP_COLUMNS
-from llmeval.scores.stopped import COMPLETE, SETTLED, UNDRAWN, DrawRecord, drawn_for, unit_values
+from llmeval.scores.stopped import COMPLETE, SETTLED, UNDRAWN, DrawRecord, drawn_for, question_of, unit_values
 from llmeval.text import counted, listing
 
 # A normal interval at alpha / 40 holds at every size from n to 400 n at once, except with a chance of about
@@ -76,6 +76,13 @@ def as_sampled(
     The record is None if the rows are ordinary: all have values, or the question is about other models.
     """
     ours, whole = drawn_for(frame), frame.drop(columns=list(STOP_COLUMNS), errors="ignore")
+    # With --label-column, another column stands where the one that was drawn for stood.
+    read_as = str(frame.attrs.get("metric", "label")) if metric == "label" else metric
+    if question := question_of(frame):
+        baseline, margin = question
+        options = options if options.names_a_model else replace(options, baseline=baseline)
+        if read_as == "label" and not ours.any():
+            options = replace(options, margin=options.margin or margin)
     others = frame["model"][~ours].unique().tolist()
     asked_others = [name for name in (options.baseline, options.candidate) if name in others]
     if len(asked_others) == 2 or not ours.any():
@@ -94,6 +101,7 @@ def as_sampled(
         )
     if not len(record.draws):
         raise InputError("The draws stopped before the first of them had its values. Continue them.")
+    metric = read_as if record.graded else metric
     if metric == "label":
         fixed: dict[str, Any] = {"higher_is_better": goal.higher_is_better, "bounds": goal.bounds}
         options = replace(options, **{name: it for name, it in fixed.items() if name not in options.chosen()})
