@@ -155,7 +155,7 @@ def changes_in(source: Tables, options: AnalysisOptions) -> Changes:
     if stopped_early(frame):
         notes.append(_STOPPED)
     if rows["predicted"].any():
-        basis = "as the judges predict it" if calibrated else "in the judges' own scores, which is opinion"
+        basis = "as the judges predict it" if calibrated else "in the judges' own, uncorrected scores"
         notes.append(
             f"{counted(rows['predicted'].sum(), 'changed item')} without labels for both models: "
             f"ranked by predicted loss, {basis}."

@@ -44,8 +44,8 @@ class Guardrail:
             return f"Guardrail on {name} ({self.requirement}) {state}: too little traffic yet."
         style = decimal_style(self.high - self.low)
         return (
-            f"Guardrail on {name} ({self.requirement}) {state}: {self.estimate:+{style}} "
-            f"{span(self.low, self.high, '+' + style)} from {self.baseline:{style}}."
+            f"Guardrail on {name} ({self.requirement}) {state}. The baseline has {self.baseline:{style}}; "
+            f"difference {self.estimate:+{style}}, interval {span(self.low, self.high, '+' + style)}."
         )
 
 

@@ -161,7 +161,7 @@ class Status(Comparison):
             *summary,
             *map(str, self.guardrails),
             f"Awaiting labels: {counted(self.pending, 'item')}. "
-            f"Ready to request: {counted(self.blocks_ready, 'block')}.",
+            f"Ready to request: {counted(self.blocks_ready, 'block')} of traffic.",
         ]
         if self.holding_back:
             others = len(self.holding_back) - _ROWS_SHOWN

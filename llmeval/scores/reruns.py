@@ -50,4 +50,4 @@ def name_reruns(sources: Sequence[Source], names: Sequence[str], apart: bool) ->
                 models = source.frame["model"]
                 source.frame["model"] = pd.Series(models.mask(models == model, name), dtype="str")
                 source.renamed[name] = model
-            notes.info(f"Kept {len(runs)} runs of {model} apart: {', '.join(name for _, name in runs)}.")
+            notes.info(f"The {len(runs)} runs of {model} are called {', '.join(name for _, name in runs)}.")

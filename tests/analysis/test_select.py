@@ -39,7 +39,7 @@ def test_the_first_round_is_uniform_and_leaves_its_input_alone():
     chosen = llmeval.select(table, 60)
     assert len(chosen.rows) == 60 and not chosen.uses_judges and "label_prob" not in table
     assert chosen.table["label_prob"].to_numpy() == pytest.approx(0.1)
-    assert str(chosen).startswith("Round 1: 60 responses to estimate m, drawn at random. That leaves 540.")
+    assert str(chosen).startswith("Round 1: 60 responses to estimate m, drawn at random. That leaves 540 ")
     with pytest.raises(AttributeError):
         chosen.n_drawn = 1
 

@@ -80,7 +80,7 @@ class Decision(Displayed):
     def validity(self) -> str:
         looks = "however often you look" if self.sequential else "for one look at the data"
         wider = (
-            " Those that look for a clear change are wider, to limit false alarms."
+            " Those of 'no clear' checks are wider, to limit false alarms."
             * self.checks["required"].str.startswith("no clear").any().item()
         )
         return f"Intervals have {100 * (1 - self.alpha):g}% confidence, {looks}.{wider}"

@@ -121,7 +121,7 @@ class Selection(Displayed):
         how = "favouring those where the judges are unsure" if self.uses_judges else "at random"
         lines = [
             f"Round {self.round}: {counted(self.n_drawn, self.unit)}{responses} to {self.goal} {names}, "
-            f"drawn {how}. That leaves {self.n_left:,}."
+            f"drawn {how}. That leaves {self.n_left:,} unlabeled."
         ]
         if self.n_tied:
             lines.append(

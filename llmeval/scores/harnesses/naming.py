@@ -83,7 +83,7 @@ def _rename(groups: Sequence[Sequence[Log]], names: Sequence[str], kind: str) ->
     for number, (name, group) in enumerate(zip(names, groups, strict=True), 1):
         for log in group:
             log.model = name if names.count(name) == 1 else f"{name}#{number}"
-    notes.info(f"Kept {len(groups)} {kind} of {model} apart: {', '.join(it[0].model for it in groups)}.")
+    notes.info(f"The {len(groups)} {kind} of {model} are called {', '.join(it[0].model for it in groups)}.")
 
 
 def keep_apart(logs: Sequence[Log]) -> None:
