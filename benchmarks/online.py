@@ -236,6 +236,18 @@ def by_user(seed, rng, **options):
     return a_week_of_users(seed, rng, **options).had("better")
 
 
+def users_under_constant_watch(seed, _):
+    """Split by user, with a look after every four of 600 labels. Each look deals the users afresh."""
+    rng, test = np.random.default_rng(seed), Simulation(seed, paired=False, items_per_label=5)
+    activity, accuracy = rng.lognormal(0, 1.5, 400), 0.1 + 0.75 * rng.beta(2, 2, (400, 2))
+    arm, user = rng.integers(2, size=400), rng.choice(400, 3000, p=activity / activity.sum())
+    test.add(*equal_models(rng, 3000, accuracy[user]), arm[user], user=user)
+    rows = test.ledger.request(300)
+    for start in range(0, len(rows), 4):
+        test.label(rows[start : start + 4])
+    return test.had("better")
+
+
 def users_known_late(seed, rng, paired):
     """Requests are drawn one by one, as in release 0.1.0, since the first draw comes before any user."""
     test, activity = Simulation(seed, paired=paired, items_per_label=5), rng.lognormal(0, 1.5, 400)
@@ -301,6 +313,7 @@ CASES = {
     "users-paired": partial(by_user, paired=True),
     "users-split": partial(by_user, paired=False),
     "users-ramp": partial(by_user, paired=False, ramp=True),
+    "users-watched": users_under_constant_watch,
     "users-late-paired": partial(users_known_late, paired=True),
     "users-late-split": partial(users_known_late, paired=False),
     "users-behind": partial(users_see_the_gap_turn, days=[(1000, 0.15, 250), (3000, -0.31 / 3, 50)]),

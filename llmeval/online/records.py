@@ -62,8 +62,8 @@ def _details(number: int, row: Mapping[str, Any], others: Collection[str]) -> st
 def _failed(rows: Sequence[Mapping[str, Any]], scores: Floats) -> list[bool]:
     """As in a table, an error that a judge has scored is an answer."""
     statuses = [it.lower() for it in _ids(rows, "status", required=False)]
-    errors, unscored = set(filter(is_error_status, set(statuses))), np.isnan(scores).all(axis=1).tolist()
-    return [it == "failed" or (it in errors and blank) for it, blank in zip(statuses, unscored, strict=True)]
+    errors, unscored = set(filter(is_error_status, set(statuses))), np.asarray(np.isnan(scores).all(axis=1))
+    return [it == "failed" or (it in errors and bool(unscored[row])) for row, it in enumerate(statuses)]
 
 
 def delivery_of_records(

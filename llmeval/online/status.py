@@ -252,6 +252,10 @@ def _notes_on_lost_rows(standing: Standing) -> list[str]:
                 f"The counts cannot yet rule out that a model lost {ratio.possible_loss:.1%} of its rows, "
                 "which could explain this verdict. Check that every request is logged, or add more traffic."
             )
+        elif ratio and now.user_column:
+            notes.append(
+                "The split is checked by user, so rows lost from users who have others go unnoticed."
+            )
     if now.unmatched:
         notes.append(f"Waiting for another model's row of the same item: {counted(now.unmatched, 'row')}.")
         if not now.n_items:

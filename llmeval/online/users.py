@@ -115,9 +115,8 @@ def _drift_bias(samples: Sequence[Sample], arrivals: Sequence[Ints]) -> float:
         known = np.flatnonzero(~np.isnan(sample.values))
         if len(known) < _FEWEST_FOR_A_TREND:
             return 0.0
-        unit, time, scores, values = (
-            it[known] for it in (sample.unit, arrival, sample.scores, sample.values)
-        )
+        unit, time = sample.unit[known], arrival[known].astype(float)
+        scores, values = sample.scores[known], sample.values[known]
         weight = sample.mass[unit] / np.bincount(unit)[unit]
         weight /= 1 if sample.label_prob is None else sample.label_prob[unit]
         weight /= weight.sum()
