@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from llmeval import InputError, compare, estimate, mean, plan
+from llmeval import InputError, compare, estimate, gate, mean, plan, rank
 
 PAIR = ("old", "new")
 BOTH_TESTS = pytest.mark.parametrize("sequential", [False, True])
@@ -294,3 +294,5 @@ def test_times_restore_the_order_of_a_log_that_was_sorted_by_model(sequential, c
     result = compare(by_model, *PAIR, sequential=sequential)
     assert result.low < 0 < result.high and "same periods" in " ".join(result.notes)
     assert compare(by_model.drop(columns=clock), *PAIR, sequential=sequential).verdict == "better"
+    assert gate(by_model, *PAIR, [{"must_be": "better"}], sequential=sequential).verdict == "undecided"
+    assert not rank(by_model).differences["separated"].any()

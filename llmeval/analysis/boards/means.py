@@ -10,7 +10,7 @@ import numpy as np
 
 from llmeval.analysis.boards.board import Board, UnrankableError
 from llmeval.analysis.compare import compare_pair
-from llmeval.analysis.table.coded import Coded, renumbered
+from llmeval.analysis.table.coded import TIME, Coded, renumbered
 from llmeval.analysis.table.groups import linked_groups, task_mix
 from llmeval.analysis.table.missing import filled
 from llmeval.analysis.table.pair import Pair
@@ -102,18 +102,21 @@ def _with_copies(table: Table, models: Sequence[str], names: Sequence[str]) -> T
 
 
 def _first_places(count: int, part: Coded) -> Floats:
-    """The place in the file, the model and the task of each model's first row of each unit."""
+    """The place in the file, the time, the task and the model of each model's first row of each unit."""
     order = np.argsort(part.rows.places, kind="stable")
     unit = renumbered(part.rows.units * count + part.codes["model"])
     first = order[np.unique(unit[order], return_index=True)[1]]
     task = part.codes.get("task", np.zeros(len(part)))
-    return np.array([part.rows.places[first], part.codes["model"][first], task[first]], dtype=float)
+    time = part.metrics.get(TIME, np.full(len(part), np.nan))
+    return np.array([it[first] for it in (part.rows.places, time, task, part.codes["model"])], dtype=float)
 
 
 def _split_drifts(table: Table) -> bool:
-    """Whether some model's share of a task changes along the file, by Kolmogorov and Smirnov's test."""
+    """Whether some model's share of a task changes over time, by Kolmogorov and Smirnov's test."""
     facts = np.hstack(table.parts.collect(partial(_first_places, len(table.models))))
-    model, task = (renumbered(it.astype(int)) for it in facts[1:, np.lexsort(facts[[0, 2]])])
+    # Within a task, the order is that of the times if every unit has one, and otherwise the file's.
+    order = np.lexsort(facts[[0, 2]] if np.isnan(facts[1]).any() else facts[:3])
+    task, model = (renumbered(it.astype(int)) for it in facts[2:, order])
     cell, sizes = task * (model.max() + 1) + model, np.bincount(model)
     if np.count_nonzero(np.diff(cell)) < len(np.unique(cell)):
         return False  # A file that holds one model after the other says nothing of time.
@@ -129,7 +132,8 @@ def _drifting(table: Table, models: Sequence[str], alpha: float) -> Board:
     if len(models) > _MOST_DRIFTING:
         raise InputError(
             f"The shares of {len(models):,} models change along the file, and a leaderboard takes "
-            f"{_MOST_DRIFTING} such. Rank fewer or, if the file is not in order of time, sort it by model."
+            f"{_MOST_DRIFTING} such. Rank fewer or, if the order means nothing, sort the file by model and "
+            "remove its column of times."
         )
     note = "The models' shares change along the file, so each two are compared over the same periods."
     return _pair_by_pair(table, models, alpha, [note])
