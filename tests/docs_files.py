@@ -54,10 +54,9 @@ def label_as_a_person_would(arguments):
 
 
 def _demo(_):
-    from llmeval.analysis.demo import draw_table
+    from llmeval.cli.demo import command
 
-    Path("llmeval-demo").mkdir()
-    draw_table().to_csv("llmeval-demo/scores.csv", index=False, float_format="%g")
+    command()
 
 
 def _two_runs(_):

@@ -179,13 +179,19 @@ def test_examples_run_and_print_what_is_shown(name, tmp_path):
 @pytest.mark.parametrize("name", PAGES)
 def test_links_resolve(name):
     page, broken = Page(name), []
-    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.prose):
+    for link in re.findall(r'(?:\]\(|<img src=")(?!https?:)([^)"\s]+)[)"]', page.prose):
         file, _, anchor = link.partition("#")
         target = page.path.parent / file if file else page.path
         if not target.exists() or (anchor and anchor not in Page(target).anchors()):
             broken.append(link)
     broken += [path for path in re.findall(r"benchmarks/\w+\.py", page.text) if not (ROOT / path).exists()]
     assert not broken
+
+
+def test_the_readme_lists_every_page():
+    """A folder of pages is listed by its own README."""
+    listed = set(re.findall(r"\]\((docs/.*?)\)", str(Page("README.md").rows("Manual"))))
+    assert listed == {name for name in PAGES if re.fullmatch(r"docs/([^/]+|\w+/README\.md)", name)}
 
 
 def test_no_example_escapes_by_its_fence():
