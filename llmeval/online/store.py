@@ -1,4 +1,4 @@
-"""The SQLite database of an experiment. docs/guide-online.md describes its tables.
+"""The SQLite database of an experiment. docs/internals/stores.md describes its tables.
 
 Before SQLite 3.51.3, a connection that writes to a WAL database while another checkpoints it can corrupt it
 (the "WAL-reset bug"). SQLite checkpoints just after a commit, when it has let the next writer in. So writers
