@@ -11,6 +11,7 @@ from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.table.coded import SIDE, any_of, group_means, renumbered
 from llmeval.analysis.table.coding import coded_table
 from llmeval.analysis.table.pair import hypothesis_of
+from llmeval.analysis.table.stopped import with_own_baseline
 from llmeval.analysis.table.table import Table
 from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.errors import InputError
@@ -117,7 +118,7 @@ def changes_in(source: Tables, options: AnalysisOptions) -> Changes:
         raise InputError("diff matches responses by item. Name the column of ids with --item-column.")
     if KNOWN_LABEL in scores:
         scores = scores.assign(label=scores["label"].fillna(scores[KNOWN_LABEL]))
-    opened = coded_table(Parts([scores]), scores, options)
+    opened = coded_table(Parts([scores]), scores, with_own_baseline(scores, options))
     models = hypothesis_of(opened).models
     opened, notes = _shared_items(opened, models)
     coded, frame = opened.whole, _own_responses(opened)

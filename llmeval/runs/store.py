@@ -15,8 +15,8 @@ from llmeval.errors import InputError
 from llmeval.judges.protocol import Reply
 from llmeval.runs.faults import Stop
 from llmeval.runs.model import Model, Request
+from llmeval.scores.formats.files import RUN_STORE
 
-FILE_NAME = "run.sqlite"
 LOCK_NAME = "run.lock"
 # Each step leads to the next format version, so a new store and an old one end up alike.
 _MIGRATIONS = (
@@ -141,7 +141,7 @@ def _settings(model: Model) -> bytes:
 @contextmanager
 def open_store(folder: Path | None, write: bool = True) -> Iterator[RunStore]:
     """The folder's store, with one writer at a time. Without `write`, nothing on disk changes."""
-    path = (folder or Path()) / FILE_NAME
+    path = (folder or Path()) / RUN_STORE
     on_disk = folder is not None and (write or path.exists())
     with ExitStack() as stack:
         if write:

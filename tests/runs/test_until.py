@@ -103,6 +103,7 @@ def test_compare_keeps_the_runs_baseline_and_margin_also_if_it_went_through_ever
     result = llmeval.compare(tmp_path)
     assert (result.baseline, result.margin, result.method == "stopped") == ("old", 0.5, size > 20)
     assert llmeval.compare(tmp_path, "new").baseline == "new"
+    assert llmeval.diff(tmp_path).equals(llmeval.diff(tmp_path, "old", "new"))
     assert llmeval.write_report(tmp_path, tmp_path / "report.md").decision.startswith("new is")
     if size == 20:
         plain, check = table.drop(columns="stop_rule"), [{"metric": "label", "margin": 0.01}]
@@ -116,6 +117,13 @@ def test_another_column_read_as_the_label_is_not_taken_for_the_one_that_was_bet_
     result = llmeval.compare(table)
     assert (result.verdict, result.margin) == ("worse", 0)
     assert result.estimate == pytest.approx(-0.25, abs=0.02)
+
+
+def test_a_folder_without_its_table_says_to_resume_the_run(serve, tmp_path):
+    with pytest.raises(InputError, match="budget ran out|Every request"):
+        stopped_run(serve(lambda body: error(400, "Bad request")), tmp_path)
+    with pytest.raises(InputError, match="Repeat its command"):
+        llmeval.compare(tmp_path)
 
 
 def test_a_run_cut_short_is_valid_and_resumes_with_its_draws(serve, tmp_path):

@@ -68,6 +68,12 @@ class Stopped:
         return int((counted_rows & np.isnan(self.labels)).sum())
 
 
+def with_own_baseline(frame: pd.DataFrame, options: AnalysisOptions) -> AnalysisOptions:
+    """Unless a model is named, the baseline is the one that the draws were made against."""
+    question = None if options.names_a_model else question_of(frame)
+    return replace(options, baseline=question[0]) if question else options
+
+
 def as_sampled(
     frame: pd.DataFrame, options: AnalysisOptions, metric: str
 ) -> tuple[pd.DataFrame, AnalysisOptions, Stopped | None, list[str]]:
@@ -78,11 +84,9 @@ def as_sampled(
     ours, whole = drawn_for(frame), frame.drop(columns=list(STOP_COLUMNS), errors="ignore")
     # With --label-column, another column stands where the one that was drawn for stood.
     read_as = str(frame.attrs.get("metric", "label")) if metric == "label" else metric
-    if question := question_of(frame):
-        baseline, margin = question
-        options = options if options.names_a_model else replace(options, baseline=baseline)
-        if read_as == "label" and not ours.any():
-            options = replace(options, margin=options.margin or margin)
+    options = with_own_baseline(frame, options)
+    if read_as == "label" and not ours.any() and (question := question_of(frame)):
+        options = replace(options, margin=options.margin or question[1])
     others = frame["model"][~ours].unique().tolist()
     asked_others = [name for name in (options.baseline, options.candidate) if name in others]
     if len(asked_others) == 2 or not ours.any():

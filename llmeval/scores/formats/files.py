@@ -19,7 +19,7 @@ from llmeval.scores.formats.workbooks import read_workbook
 from llmeval.scores.source import HEAD_ROWS, Chooser, Source, TableLike
 from llmeval.scores.values import cell_text
 
-RUN_TABLE = "scores.parquet"
+RUN_TABLE, RUN_STORE = "scores.parquet", "run.sqlite"
 Format = Literal["csv", "tsv", "json", "jsonl", "parquet", "xlsx"]
 _FORMATS: dict[str, Format] = {
     ".csv": "csv",

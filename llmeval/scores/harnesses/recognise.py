@@ -14,6 +14,7 @@ import pandas as pd
 from llmeval.errors import InputError
 from llmeval.scores.columns import Layout
 from llmeval.scores.formats.files import (
+    RUN_STORE,
     bare_path,
     first_records,
     format_of,
@@ -75,6 +76,10 @@ def _read_folder(folder: Path) -> list[Log]:
         elif suffix in (".json", ".jsonl"):
             logs += _recognise(path, read_json(path)[0]) or []
     if not logs and not parquet_parts(folder):
+        if (folder / RUN_STORE).exists():
+            raise InputError(
+                f"The run in {folder} has not written its table. Repeat its command to resume it."
+            )
         raise InputError(
             f"{folder} holds no Parquet files, and no samples of lm-eval (--log_samples), Inspect or "
             "promptfoo. Name the files to read."
