@@ -120,7 +120,7 @@ def test_another_column_read_as_the_label_is_not_taken_for_the_one_that_was_bet_
 
 
 def test_a_folder_without_its_table_says_to_resume_the_run(serve, tmp_path):
-    with pytest.raises(InputError, match="budget ran out|Every request"):
+    with pytest.raises(InputError, match="Bad request"):
         stopped_run(serve(lambda body: error(400, "Bad request")), tmp_path)
     with pytest.raises(InputError, match="Repeat its command"):
         llmeval.compare(tmp_path)
