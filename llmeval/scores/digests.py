@@ -7,6 +7,8 @@ import pandas as pd
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
+from llmeval.arrays import Ints
+from llmeval.scores.schema import DIGESTS
 from llmeval.scores.values import as_text
 
 _ASCII_SPACE = bytes(code for code in range(128) if chr(code).isspace())
@@ -28,6 +30,17 @@ def digest(texts: pd.Series, ignore_space: bool = False) -> pd.Series:
     hashes = map(xxh3_64_intdigest, map(_without_space, cells) if ignore_space else cells)
     numbers = np.fromiter(hashes, np.uint64, len(cells))
     return pd.Series(pd.arrays.IntegerArray(numbers, texts.isna().to_numpy()), texts.index)
+
+
+def is_digest(column: pd.Series) -> bool:
+    return column.name in DIGESTS and column.dtype == "UInt64"
+
+
+def digest_codes(digests: pd.Series) -> Ints:
+    """Numbers of 0 or more that tell the texts apart, and -1 for a null. They need no hash table."""
+    codes = (digests.to_numpy(np.uint64, na_value=0) >> np.uint64(2)).view(np.int64)
+    codes[digests.isna().to_numpy()] = -1
+    return codes
 
 
 def comparable(table: pd.DataFrame, text: str) -> pd.Series | None:

@@ -53,3 +53,20 @@ def first_rows(codes: Ints, among: Bools | None = None) -> Ints:
     chosen = slice(None) if among is None else among
     np.minimum.at(first, codes[chosen], positions[chosen])
     return first[codes]
+
+
+def first_alike(group: Ints, values: Ints) -> Ints:
+    """For each row, the position of the first one with its group and its value.
+
+    Most groups hold one or two values, and are settled without the cost of a hash table.
+
+    >>> first_alike(np.array([0, 1, 0, 1, 1, 1]), np.array([7, 7, 8, 9, 7, 9])).tolist()
+    [0, 1, 2, 3, 1, 3]
+    """
+    first = first_rows(group).astype(np.int64)
+    others = np.flatnonzero(values != values[first])
+    first[others] = others
+    others = others[np.bincount(group[others])[group[others]] > 1]
+    pairs = group[others].astype(np.int64) * len(others) + pd.factorize(values[others])[0]
+    first[others] = others[first_rows(pd.factorize(pairs)[0])]
+    return first

@@ -11,6 +11,7 @@ from llmeval.analysis.table.pair import Pair
 from llmeval.analysis.table.table import Table
 from llmeval.analysis.table.ties import Ties, view_codes
 from llmeval.errors import InputError, require_fraction
+from llmeval.scores.duplicates import first_alike
 from llmeval.stats.estimator import MIN_LABELED, Fit
 from llmeval.stats.options import Options
 from llmeval.stats.planning import pilot
@@ -82,7 +83,7 @@ def _views_per_row(table: Table) -> float | None:
     """None unless some rows share a view."""
     if (view := view_codes(table)) is None:
         return None
-    distinct = len(np.unique(table.whole.item * (view.max() + 1) + view))
+    distinct = int(np.count_nonzero(first_alike(table.whole.item, view) == np.arange(len(view))))
     return distinct / len(view) if distinct < len(view) else None
 
 

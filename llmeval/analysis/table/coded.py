@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,22 @@ NO_VALUE = "(none)"
 SIDE = "side of the battle"
 # The rows' order in the file, where the frame's own is another. Duplicate rows may differ in such a column.
 PLACE = "Unnamed: row"
-TIME = "time of the request"
 SKIPPED = "skipped_label"
+
+
+@dataclass(frozen=True, eq=False)
+class Clock:
+    """A frame's column of times. Only unshared items need it, so it is parsed on first use."""
+
+    times: pd.Series
+
+    @cached_property
+    def seconds(self) -> Floats:
+        """NaN for what is neither a number nor an ISO 8601 time: 01/02 could be either of two days."""
+        if pd.api.types.is_numeric_dtype(self.times):
+            return self.times.to_numpy(dtype=float, na_value=np.nan)
+        parsed = pd.to_datetime(self.times, format="ISO8601", utc=True, errors="coerce")
+        return (parsed - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(dtype=float, na_value=np.nan)
 
 
 @dataclass(frozen=True)
@@ -31,7 +46,7 @@ class Coded:
     """`rows.x` holds the judges' scores, then the numeric covariates. `codes` index `levels`, by column.
 
     `position` is each row's place in the frame that was coded. A `skipped` row was drawn and got no label.
-    `metrics` are the other columns that may serve as the label, and the rows' TIME if known.
+    `metrics` are the other columns that may serve as the label.
     """
 
     rows: Rows
@@ -42,6 +57,7 @@ class Coded:
     codes: Mapping[str, NDArray[np.int32]]
     levels: Mapping[str, Sequence[object]]
     metrics: Mapping[str, Floats]
+    clock: Clock | None = None
 
     def __len__(self) -> int:
         return len(self.item)
@@ -51,10 +67,8 @@ class Coded:
             return self
         codes = {name: values[chosen] for name, values in self.codes.items()}
         metrics = {name: values[chosen] for name, values in self.metrics.items()}
-        flags = self.failed[chosen], self.skipped[chosen]
-        return Coded(
-            self.rows[chosen], self.item[chosen], *flags, self.position[chosen], codes, self.levels, metrics
-        )
+        by_row = self.item[chosen], self.failed[chosen], self.skipped[chosen], self.position[chosen]
+        return Coded(self.rows[chosen], *by_row, codes, self.levels, metrics, self.clock)
 
     def having(self, column: str, values: Sequence[object]) -> Bools:
         wanted = np.array([level in values for level in self.levels[column]], dtype=bool)
@@ -103,17 +117,8 @@ def code_table(
     failed = (table["status"] == "failed").to_numpy() if "status" in table else np.zeros(len(table), bool)
     skipped = table[SKIPPED].to_numpy(bool) & ~failed if SKIPPED in table else np.zeros(len(table), bool)
     measures = {name: metric_values(table, name) for name in metrics}
-    if clock := next((it for name in TIME_COLUMNS for it in table.columns if folded(it) == name), None):
-        measures[TIME] = _seconds(table[clock])
-    return Coded(rows, item, failed, skipped, position, codes, levels, measures)
-
-
-def _seconds(times: pd.Series) -> Floats:
-    """NaN for what is neither a number nor an ISO 8601 time: 01/02 could be either of two days."""
-    if pd.api.types.is_numeric_dtype(times):
-        return times.to_numpy(dtype=float, na_value=np.nan)
-    parsed = pd.to_datetime(times, format="ISO8601", utc=True, errors="coerce")
-    return (parsed - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(dtype=float, na_value=np.nan)
+    clocks = (Clock(table[it]) for name in TIME_COLUMNS for it in table.columns if folded(it) == name)
+    return Coded(rows, item, failed, skipped, position, codes, levels, measures, next(clocks, None))
 
 
 def metric_values(table: pd.DataFrame, name: str) -> Floats:

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from llmeval.analysis.table.coded import TIME, Coded, group_means, renumbered
+from llmeval.analysis.table.coded import Coded, group_means, renumbered
 from llmeval.analysis.table.table import Table, answerers
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.sampling.periods import balancing_weights, split_drift, weights_of_log
@@ -67,5 +67,6 @@ def _facts_by_unit(models: tuple[str, str], all_items: bool, part: Coded) -> Flo
     first = np.unique(2 * own.item + served, return_index=True)[1]
     outcomes = (group_means(unit, it, len(start)) for it in (own.rows.labels, *own.rows.x.T))
     time = np.full(len(start), np.nan)
-    np.fmin.at(time, unit, own.metrics.get(TIME, np.nan))
+    if own.clock:
+        np.fmin.at(time, unit, own.clock.seconds[own.position])
     return np.array([model, start, time, task, np.bincount(unit[first], minlength=len(start)), *outcomes])

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 
 from llmeval.analysis.table.coded import Coded, any_of, group_means, renumbered
 from llmeval.analysis.table.pair import Pair
@@ -13,7 +12,8 @@ from llmeval.analysis.table.rounds import Rounds, has_rounds
 from llmeval.analysis.table.table import Table
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.sampling.series import Parts, totals
-from llmeval.scores.digests import comparable
+from llmeval.scores.digests import comparable, digest_codes, is_digest
+from llmeval.scores.duplicates import first_alike, numbered
 from llmeval.scores.schema import DRAW_VIEW
 from llmeval.stats.share import Share
 
@@ -21,7 +21,7 @@ from llmeval.stats.share import Share
 def tied_rows(item: Ints, sides: Sequence[Bools], view: Ints) -> Bools:
     """The rows of the items on which each view makes up the same share of both sides' samples."""
     old, new = (totals(item, side.astype(float))[item] for side in sides)
-    own_view = pd.factorize(item * (view.max() + 1) + view)[0]
+    own_view = first_alike(item, view)
     surplus = totals(own_view, sides[1] * old - sides[0] * new)[own_view]
     return np.asarray((sides[0] | sides[1]) & (old * new > 0) & ~any_of(item, surplus != 0)[item])
 
@@ -61,9 +61,9 @@ def view_codes(table: Table) -> Ints | None:
     texts = frame[DRAW_VIEW] if DRAW_VIEW in frame else comparable(frame, "response")
     if texts is None:
         return None
-    view = texts.factorize()[0][table.whole.position]
-    unknown = (view < 0) | table.whole.failed
-    return np.where(unknown, view.max() + 1 + np.arange(len(view)), view)
+    rows = table.whole.position
+    view = digest_codes(texts.take(rows)) if is_digest(texts) else numbered(texts)[rows]
+    return np.where((view < 0) | table.whole.failed, -1 - np.arange(len(view)), view)
 
 
 @dataclass(frozen=True)
@@ -93,9 +93,10 @@ class Ties:
             return None
         part, labels = table.whole, table.whole.rows.labels
         item, sides = renumbered(part.item), [part.having("model", [model]) for model in pair.models]
-        tied, shared = tied_rows(item, sides, view), (any_of(item, sides[0]) & any_of(item, sides[1]))[item]
+        tied = tied_rows(item, sides, view)
         if not np.isnan(labels[tied]).any():
             return None
+        shared = (any_of(item, sides[0]) & any_of(item, sides[1]))[item]
         undrawn = bool(passed_over(part)[tied].any())
         if not undrawn and (not pair.all_shared or _contradicted(item[tied], view[tied], labels[tied])):
             return None
@@ -134,7 +135,7 @@ def _fair_on_unequal(table: Table, item: Ints, sides: Sequence[Bools], unequal: 
 
 def _contradicted(item: Ints, view: Ints, labels: Floats) -> bool:
     """Whether equal views have different labels, as they may if the label is a cost, or raters disagree."""
-    own_view = pd.factorize(item * (view.max() + 1) + view)[0]
+    own_view = first_alike(item, view)
     usual = group_means(own_view, labels, own_view.max() + 1)[own_view]
     return bool((~np.isclose(labels, usual, atol=0) & ~np.isnan(labels)).any())
 

@@ -11,6 +11,8 @@ from pandas.util import hash_array
 from llmeval.analysis.table.coded import PLACE, item_codes
 from llmeval.arrays import Ints
 from llmeval.sampling.series import Parts
+from llmeval.scores.digests import digest_codes, is_digest
+from llmeval.scores.duplicates import numbered
 from llmeval.scores.schema import QUESTION_COLUMNS, QUESTION_IDS, USER_COLUMNS, folded
 from llmeval.scores.values import as_text
 
@@ -74,7 +76,7 @@ def find_unit(frames: Parts[pd.DataFrame], columns: Sequence[str], on_dask: bool
 
 
 def _is_cluster(name: str, frame: pd.DataFrame) -> bool:
-    return bool(np.array_equal(frame[name].factorize()[0], frame["cluster"].factorize()[0]))
+    return bool(np.array_equal(numbered(frame[name]), numbered(frame["cluster"])))
 
 
 def _keys_of_items(names: Sequence[str], on_dask: bool, frame: pd.DataFrame) -> list[Ints]:
@@ -87,10 +89,19 @@ def _key_of_items(frame: pd.DataFrame, name: str, item: Ints, on_dask: bool) -> 
     column = frame[name]
     if folded(name) in QUESTION_IDS and "task" in frame:  # Each task may number its questions from 1.
         column = as_text(frame["task"]) + "\n" + as_text(column)
-    codes, values = column.factorize()
-    numbers = np.arange(len(values))
     if on_dask:
-        numbers = (hash_array(np.asarray(values.astype("str"), dtype=object)) >> 2).astype(np.int64)
+        codes, values = column.factorize()
+        hashes = (hash_array(np.asarray(values.astype("str"), dtype=object)) >> 2).astype(np.int64)
+        return _least_of_items(np.append(hashes, -1)[codes], item)
+    if is_digest(column):
+        key = _least_of_items(codes := digest_codes(column), item)
+        # Among several values of an item, the one that comes first in the table must win.
+        if ((key[item] == codes) | (codes < 0)).all():
+            return key
+    return _least_of_items(numbered(column).astype(np.int64), item)
+
+
+def _least_of_items(codes: Ints, item: Ints) -> Ints:
     key = np.full(item.max(initial=-1) + 1, _NO_KEY)
-    np.minimum.at(key, item, np.append(numbers, _NO_KEY)[codes])
+    np.minimum.at(key, item, np.where(codes < 0, _NO_KEY, codes))
     return key
