@@ -10,7 +10,7 @@ import numpy as np
 
 from llmeval.analysis.boards.board import Board, UnrankableError
 from llmeval.analysis.compare import compare_pair
-from llmeval.analysis.table.coded import TIME, Coded, renumbered
+from llmeval.analysis.table.coded import Coded, renumbered
 from llmeval.analysis.table.groups import linked_groups, task_mix
 from llmeval.analysis.table.missing import filled
 from llmeval.analysis.table.pair import Pair
@@ -107,7 +107,7 @@ def _first_places(count: int, part: Coded) -> Floats:
     unit = renumbered(part.rows.units * count + part.codes["model"])
     first = order[np.unique(unit[order], return_index=True)[1]]
     task = part.codes.get("task", np.zeros(len(part)))
-    time = part.metrics.get(TIME, np.full(len(part), np.nan))
+    time = part.clock.seconds[part.position] if part.clock else np.full(len(part), np.nan)
     return np.array([it[first] for it in (part.rows.places, time, task, part.codes["model"])], dtype=float)
 
 
