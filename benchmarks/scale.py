@@ -14,12 +14,19 @@ import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from common import synthetic_scores
 
 PAIR = ["--baseline", "m0", "--candidate", "m1"]
+CHECKS = """check = [
+    { metric = "label", must_be = "better" },
+    { metric = "cost", margin = "10%" },
+    { metric = "failed", margin = 0.01 },
+    { metric = "label", by = "category", must_be = "not shown worse" },
+]"""
 
 
 def command(*arguments):
@@ -33,7 +40,7 @@ def command(*arguments):
     done = subprocess.run(
         [sys.executable, "-c", script, *map(str, arguments)], capture_output=True, text=True
     )
-    if done.returncode:
+    if done.returncode not in (0, 3, 4):  # A gate may fail, or be undecided.
         sys.exit(done.stderr)
     return time.perf_counter() - start, peak_gigabytes(done.stderr), done.stdout
 
@@ -50,14 +57,40 @@ def peak_gigabytes(status):
     return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e9
 
 
-def write_parquet(path, rows, labels=2000):
+def start_of_label(path):
+    """CPU seconds until the labeling page's address is printed."""
+    arguments = [sys.executable, "-m", "llmeval", "label", path, *PAIR, "--port", "0"]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
+        if not server.stdout.readline().startswith("http://"):
+            sys.exit("The labeling page did not start.")
+        server.terminate()
+        used = os.wait4(server.pid, 0)[2]
+    return used.ru_utime + used.ru_stime
+
+
+def as_logged(rows):
+    """With the other columns of a real log, and one failed request in a thousand."""
+    random, item = np.random.default_rng(0), rows["item"].astype(int)
+    failed = random.random(len(rows)) < 0.001
+    return rows.assign(
+        user_id="user " + (item // 4).astype("str"),
+        timestamp=np.datetime_as_string(np.datetime64("2026-01-01T00:00:00") + item.to_numpy()),
+        category="kind " + (item % 10).astype("str"),
+        cost=random.lognormal(size=len(rows)),
+        status=np.where(failed, "failed", "ok"),
+        **{name: rows[name].mask(failed) for name in ("label", "judge", "response")},
+    )
+
+
+def write_parquet(path, rows, labels=2000, logged=False):
     """Written a million rows at a time, with each model's rows together, as a log would have them."""
     items, writer = min(rows, 1_000_000) // 2, None
     for first in range(0, rows // 2, items):
         part = synthetic_scores(items, labeled=labels * 2 * items // rows, first_item=first)
         prompt = "Question " + part["item"] + ". What follows? " * 6
         response = part["model"] + " on " + part["item"] + ". An answer. " * 15
-        part = pa.Table.from_pandas(part.assign(prompt=prompt, response=response))
+        part = part.assign(prompt=prompt, response=response)
+        part = pa.Table.from_pandas(as_logged(part) if logged else part)
         writer = writer or pq.ParquetWriter(path, part.schema)
         writer.write_table(part, row_group_size=250_000)
     writer.close()
@@ -66,23 +99,33 @@ def write_parquet(path, rows, labels=2000):
 
 def growth(folder):
     seconds = {}
+    (checks := folder / "gate.toml").write_text(CHECKS)
     for rows in (200_000, 2_000_000):
-        path = write_parquet(folder / f"{rows}.parquet", rows, labels=rows // 200)
+        path = write_parquet(folder / f"{rows}.parquet", rows, labels=rows // 200, logged=True)
+        sheet = folder / f"drawn{rows}.csv"
         jobs = {
             "estimate": [],
             "compare": PAIR,
             "compare --sequential": PAIR,
+            "compare --by category": PAIR,
+            "gate": [*PAIR, "--config", checks],
+            "diff": PAIR,
             "rank": [],
             "diagnose": [],
             "plan": ["--width", "0.02"],
             "report": ["--out", folder / "report.html"],
-            "select": ["--n", "100", "--out", folder / f"drawn{rows}.csv"],
-            "add-labels": [folder / f"drawn{rows}.csv"],
+            "select": ["--n", "100", "--out", sheet],
+            "add-labels": [sheet],
+            "agreement": [],
         }
         for name, options in jobs.items():
             if name == "add-labels":
-                pd.read_csv(options[0]).assign(label=1).to_csv(options[0], index=False)
+                drawn, random = pd.read_csv(sheet), np.random.default_rng(0)
+                rated = [drawn.assign(rater=it, label=random.integers(2, size=len(drawn))) for it in "AB"]
+                pd.concat(rated).to_csv(sheet, index=False)
             seconds.setdefault(name, []).append(cpu_command(*name.split(), path, *options)[0])
+        seconds.setdefault("label, its start", []).append(start_of_label(path))
+        seconds.setdefault("compare, with ratings", []).append(cpu_command("compare", path, *PAIR)[0])
     for name, (small, large) in seconds.items():
         print(
             f"{name:22} {small:5.1f} s; ten times the rows {large:5.1f} s: {large / small:4.1f}x; target 12"

@@ -10,7 +10,7 @@ import pandas as pd
 from llmeval.arrays import Bools, Ints
 from llmeval.errors import InputError
 from llmeval.guard import locked, require_replaceable
-from llmeval.labeling.edit import Changes, edit_cells, numbers_by_row, with_numbers
+from llmeval.labeling.edit import Changes, edit_cells, with_numbers
 from llmeval.labeling.join import Joined, join, label_name
 from llmeval.labeling.ratings import RatingStore, as_ratings
 from llmeval.labeling.sheets import is_drawn_sheet, is_score_table, open_sheet
@@ -112,7 +112,7 @@ def _in_place(
         store = RatingStore(path)
         ids = store.add(as_ratings(added), outdated) if len(added) or len(outdated) else []
         try:
-            if any(changes.values()):
+            if any(map(len, changes.values())):
                 edit_cells(path, layout, changes)
         except InputError:
             if ids:
@@ -145,7 +145,7 @@ def _changes(source: Source, at: Ints, table: pd.DataFrame, joined: Joined) -> C
     for column in joined.columns:
         changed = _changed(table, joined, column)[at]
         values = joined.table[column].to_numpy()[at][changed]
-        changes[source.written_as.get(column, column)] = numbers_by_row(source.frame.index[changed], values)
+        changes[source.written_as.get(column, column)] = pd.Series(values, source.frame.index[changed])
     return changes
 
 

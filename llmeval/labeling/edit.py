@@ -12,7 +12,6 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 
-from llmeval.arrays import Floats
 from llmeval.errors import InputError
 from llmeval.scores.columns import Layout
 from llmeval.scores.formats.columnar import open_parquet
@@ -22,22 +21,22 @@ from llmeval.scores.formats.write import replacing, write_records
 from llmeval.scores.schema import ANALYSED, IDS, folded, is_judge_name
 from llmeval.scores.values import THOUSANDS, as_text
 
-# By the file's own column names and row numbers, the cells to write.
-Changes = Mapping[str, Mapping[int, float]]
+# By the file's own column names, the numbers to write, indexed by its row numbers.
+Changes = Mapping[str, pd.Series]
 _DECIMAL = re.compile(r"\s*[+-]?[0-9]*([.,])[0-9]+(?:[eE][+-]?[0-9]+)?\s*%?\s*")
 _LIKE_THOUSANDS = re.compile(rf"\s*{THOUSANDS}\s*")
 
 
-def numbers_by_row(rows: pd.Index, values: Floats) -> dict[int, float]:
-    """One column's changes, in which whole numbers have no decimals."""
-    cells = zip(rows.tolist(), values.tolist(), strict=True)
+def _as_written(new: pd.Series) -> dict[int, float]:
+    """One column's changes for a file of text, in which whole numbers have no decimals."""
+    cells = zip(new.index.tolist(), new.astype(float).tolist(), strict=True)
     return {row: int(it) if it.is_integer() else it for row, it in cells}
 
 
 def edit_cells(path: Path, layout: Layout, changes: Changes) -> None:
     """Rewrite the file once, whole or not at all. A column that it lacks is added at the end.
 
-    >>> edit_cells(Path("scores.csv"), Layout({}), {"label": {2: 1, 5: 0.5}})  # doctest: +SKIP
+    >>> edit_cells(Path("scores.csv"), Layout({}), {"label": pd.Series({2: 1, 5: 0.5})})  # doctest: +SKIP
     """
     kind = format_of(path)
     if kind == "parquet":
@@ -50,13 +49,14 @@ def edit_cells(path: Path, layout: Layout, changes: Changes) -> None:
         )
 
 
-def with_numbers(cells: pd.Series, new: Mapping[int, float]) -> pd.Series:
+def with_numbers(cells: pd.Series, new: pd.Series) -> pd.Series:
     """A column with new values, in its own type if that can hold them."""
-    values = pd.Series(new, dtype=object)
     if cells.dtype.kind in "fiub" or cells.isna().all() or pd.api.types.infer_dtype(cells) == "boolean":
-        cells, values = cells.astype(float), values.astype(float)
-    elif cells.dtype != object:
-        cells, values = as_text(cells), as_text(values)
+        cells, values = cells.astype(float), new.astype(float)
+    else:
+        values = pd.Series(_as_written(new), dtype=object)
+        if cells.dtype != object:
+            cells, values = as_text(cells), as_text(values)
     return cells.mask(cells.index.isin(values.index), values)
 
 
@@ -91,8 +91,8 @@ def _edit_delimited(path: Path, layout: Layout, changes: Changes) -> None:
     spell = _with_comma if _has_decimal_commas(header, ahead, layout) else str
     names = [cell.strip() for cell in header]
     added = [name for name in changes if name not in names]
-    places = [([*names, *added].index(name), new) for name, new in changes.items()]
-    changed = set[int]().union(*changes.values())
+    places = [([*names, *added].index(name), _as_written(new)) for name, new in changes.items()]
+    changed = set[int]().union(*(new for _, new in places))
     records, start = [mark], 0
     writer = csv.writer(SimpleNamespace(write=records.append), delimiter=dialect.separator)
     for number, row in enumerate(reader, 1):
@@ -132,8 +132,9 @@ def _edit_json(path: Path, changes: Changes) -> bool:
     records, numbers = read_json(path)
     if not isinstance(records, list):
         return False
+    written = {column: _as_written(new) for column, new in changes.items()}
     for number, record in zip(numbers or range(1, len(records) + 1), records, strict=True):
-        for column, new in changes.items():
+        for column, new in written.items():
             if number in new:
                 record[column] = new[number]
     with replacing(path) as out:

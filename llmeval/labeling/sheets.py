@@ -73,7 +73,7 @@ def row_keys(table: pd.DataFrame) -> pd.Series:
     require_items(ids)
     usual = dict.fromkeys(ROW_KEY, "") | {"sample": "0", "model": "model"}
     parts = [
-        as_text(ids[name]).fillna("").tolist() if name in ids.columns else [usual[name]] * len(ids)
+        as_text(ids[name]).fillna("").to_numpy() if name in ids.columns else [usual[name]] * len(ids)
         for name in ROW_KEY
     ]
     keys = [

@@ -6,7 +6,7 @@ if they differ only in line endings, Unicode composition and the white space aro
 
 import hashlib
 from dataclasses import dataclass
-from typing import Literal, cast, get_args
+from typing import Literal, get_args
 from unicodedata import normalize
 
 import numpy as np
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.errors import InputError, require_choice
 from llmeval.scores.schema import ROW_KEY
+from llmeval.scores.source import BATCH_ROWS
 from llmeval.scores.values import as_text
 
 Show = Literal["response", "answer"]
@@ -121,9 +122,14 @@ def _as_typed(column: pd.Series) -> pd.Series:
 def _hashed(table: pd.DataFrame, name: str) -> Hashes:
     if name not in table:
         return np.full(len(table), _ABSENT)
-    codes, distinct = as_text(table[name]).factorize()
-    texts = (normalize("NFC", it).strip().replace("\r\n", "\n") for it in cast(list[str], distinct.tolist()))
-    digests = b"".join(hashlib.sha256(text.encode()).digest()[:8] for text in texts)
+    texts, starts = as_text(table[name]), range(0, len(table) or 1, BATCH_ROWS)
+    return np.concatenate([_hashed_batch(texts.iloc[start : start + BATCH_ROWS]) for start in starts])
+
+
+def _hashed_batch(cells: pd.Series) -> Hashes:
+    codes, distinct = cells.factorize()
+    texts = (normalize("NFC", it).strip().replace("\r\n", "\n") for it in distinct.to_numpy())
+    digests = b"".join([hashlib.sha256(text.encode()).digest()[:8] for text in texts])
     hashes = np.append(np.frombuffer(digests, "<u8"), _ABSENT)
     # CSV cannot tell an empty text from none, and a view must outlast a change of format.
     hashes[hashes == np.frombuffer(hashlib.sha256().digest(), "<u8")[0]] = _ABSENT

@@ -1,3 +1,4 @@
+import pandas as pd
 import pytest
 
 from llmeval import read_scores
@@ -13,7 +14,7 @@ def test_all_columns_are_written_at_once(tmp_path, table, monkeypatch, suffix):
     monkeypatch.setattr(edit, "replacing", lambda path: writes.append(path) or replacing(path))
     top = int(suffix.endswith("sv"))
     changes = {"label": {top + 2: 0}, "label_prob": {top + row: row / 4 for row in (1, 2, 3, 4)}, "more": {}}
-    edit.edit_cells(path, Layout({}), changes)
+    edit.edit_cells(path, Layout({}), {name: pd.Series(new) for name, new in changes.items()})
     read = read_scores(path)
     assert read["label"].fillna(-1).tolist() == [1, 0, -1, -1]
     assert read["label_prob"].tolist() == [0.25, 0.5, 0.75, 1]
@@ -33,7 +34,9 @@ def test_all_columns_are_written_at_once(tmp_path, table, monkeypatch, suffix):
 )
 def test_a_file_keeps_its_decimal_mark(saved, before, after):
     path = saved(before)
-    edit.edit_cells(path, Layout({}), {"label": {2: 1.125}, "label_prob": {2: 0.125, 3: 1.5e-5}})
+    edit.edit_cells(
+        path, Layout({}), {"label": pd.Series({2: 1.125}), "label_prob": pd.Series({2: 0.125, 3: 1.5e-5})}
+    )
     assert path.read_text() == after
     read = read_scores(path)
     assert read["label"][0] == 1.125 and read["label_prob"].tolist() == [0.125, 1.5e-5]

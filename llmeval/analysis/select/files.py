@@ -13,7 +13,7 @@ import pandas as pd
 from llmeval.analysis.select.select import Selection
 from llmeval.errors import InputError
 from llmeval.guard import locked, require_replaceable
-from llmeval.labeling.edit import Changes, edit_cells, numbers_by_row
+from llmeval.labeling.edit import Changes, edit_cells
 from llmeval.labeling.join import label_name, with_labels
 from llmeval.labeling.sheets import check_sheet_path, open_sheet, row_keys
 from llmeval.scores.columns import Layout
@@ -108,17 +108,17 @@ def _by_source(table: pd.DataFrame, frames: Sequence[pd.DataFrame]) -> list[pd.D
 
 
 def _changes(source: Source, frame: pd.DataFrame, record: pd.DataFrame, layout: Layout) -> Changes:
-    changes: dict[str, dict[int, float]] = {}
+    changes: dict[str, pd.Series] = {}
     # Without a column of labels, the readers would take the new columns for labels under another name.
     if "label" not in layout.mapped and source.written_as.get("label", "label") not in source.header:
-        changes["label"] = {}
+        changes["label"] = pd.Series(dtype=float)
     for name in record.columns:
         new = record[name].to_numpy(float)
         changed = ~np.isnan(new)
         if name in frame:
             changed &= new != parse_numbers(frame[name])[0]
         if changed.any():
-            changes[source.written_as.get(name, name)] = numbers_by_row(frame.index[changed], new[changed])
+            changes[source.written_as.get(name, name)] = pd.Series(new[changed], frame.index[changed])
     return changes
 
 
