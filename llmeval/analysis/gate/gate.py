@@ -14,7 +14,7 @@ from llmeval.analysis.gate.checks import Check, Checks, read_checks
 from llmeval.analysis.gate.decision import Decision, Outcome
 from llmeval.analysis.options import FAILURE_RATE, RESOURCES, AnalysisOptions
 from llmeval.analysis.slices import Slice, on_slice, sliced_by_item, split_by, uncompared_note
-from llmeval.analysis.table.coded import TIME, Coded
+from llmeval.analysis.table.coded import Coded
 from llmeval.analysis.table.metrics import is_automatic, measuring
 from llmeval.analysis.table.missing import missing_notes, n_missing
 from llmeval.analysis.table.opening import ScoreTable, open_table
@@ -167,8 +167,7 @@ def _measuring(opened: Table, models: tuple[str, str], metric: str) -> Table:
     judges = 0 if any(waiting) else sum(column.kind == "judge" for column in table.columns)
 
     def trimmed(part: Coded) -> Coded:
-        times = {TIME: part.metrics[TIME]} if TIME in part.metrics else {}
-        return replace(part, metrics=times, rows=replace(part.rows, x=part.rows.x[:, judges:]))
+        return replace(part, metrics={}, rows=replace(part.rows, x=part.rows.x[:, judges:]))
 
     table = replace(table, parts=table.parts.map(trimmed), columns=table.columns[judges:])
     table = table.having("model", models)
