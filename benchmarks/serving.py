@@ -154,15 +154,15 @@ def loop_once(path, gap, seed, items=12_500):
     return later == "better", offer.progress.done, on_page == later
 
 
-def loop(folder, runs=300):
+def loop(folder, runs=100):
     logging.disable()
-    for gap, count in ((0.05, runs), (0.0, runs // 3)):
-        found = [loop_once(folder / f"{gap}-{seed}.parquet", gap, seed) for seed in range(count)]
+    for gap in (0.05, 0.0):
+        found = [loop_once(folder / f"{gap}-{seed}.parquet", gap, seed) for seed in range(runs)]
         wins, items, agree = np.array(found).T
         print(
-            f"Gap {gap}: better in {wins.mean():.3f} ± {monte_carlo_error(wins.mean(), count):.3f}, after "
-            f"{items.mean():.0f} ± {items.std() / count**0.5:.0f} items; "
-            f"compare agrees in {agree.sum()} of {count}",
+            f"Gap {gap}: better in {wins.mean():.3f} ± {monte_carlo_error(wins.mean(), runs):.3f}, after "
+            f"{items.mean():.0f} ± {items.std() / runs**0.5:.0f} items; "
+            f"compare agrees in {agree.sum()} of {runs}",
             flush=True,
         )
 
