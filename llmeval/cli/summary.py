@@ -26,15 +26,17 @@ def format_estimates(estimates: "pd.DataFrame", alpha: float = 0.05, measure: st
         judged = row["judges"] and row["n_unlabeled"]
         adds_little = judged and row["effective_labels"] < HELPFUL_GAIN * row["n_labeled"]
         if row["note"] or adds_little:
-            notes.append(f"{', '.join(names)}: {row['note'] or _ADDS_LITTLE}")
+            notes.append((", ".join(names), row["note"] or _ADDS_LITTLE))
+    shared = len(notes) == len(lines) > 1 and len({note for _, note in notes}) == 1
+    said = [f"Every row: {notes[0][1]}"] if shared else [f"{name}: {note}" for name, note in notes]
     if (unit := estimates["unit"].iloc[0]) != "item":
-        notes.append(f"Rows with the same {unit} count as one draw.")
+        said.append(f"Rows with the same {unit} count as one draw.")
     level = f"{100 * (1 - alpha):g}%"
     header = [*keys, measure, f"{level} interval", "labeled", "unlabeled", "worth", "method"]
     judges = sorted({judge for used in estimates["judges"] for judge in used})
     legend = f'Judges: {", ".join(judges)}. "worth" is the number of labels that alone would be as precise.'
     return "\n".join(
-        [aligned(header, lines, len(keys)), "", legend if judges else "No judge's scores were used.", *notes]
+        [aligned(header, lines, len(keys)), "", legend if judges else "No judge's scores were used.", *said]
     )
 
 

@@ -44,6 +44,11 @@ def contenders(job: Job, goal: Goal, baseline: str | None) -> list[str]:
             "--until verdict needs --baseline: the model in use, from the run or from --history."
         )
     models = list(dict.fromkeys([baseline, *job.names] if baseline else job.names))
+    if goal.until == "verdict" and len(models) == 1:
+        raise InputError(
+            f"The baseline {baseline!r} is the run's only model. Add the candidate with --model. If it is "
+            "the same model with another prompt, give it a name of its own: --model ALIAS=NAME."
+        )
     goal.require_models(len(models))
     if goal.until == "width" and len(models) > 1 and not baseline:
         raise InputError("--until width takes one model. For the width of a difference, name the --baseline.")

@@ -127,7 +127,8 @@ class DrawRecord:
         except (ValueError, LookupError, TypeError, AttributeError):
             raise InputError(
                 f"The columns {RULE} and {DRAW} record how the items were drawn, and have been "
-                f"changed. Use the table as it was written, or {COMPLETE}."
+                f"changed. Use the table as it was written, or {COMPLETE}. A stopped run holds its "
+                "baseline's rows, so give it without its history."
             ) from None
 
     @classmethod

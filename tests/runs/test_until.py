@@ -239,6 +239,7 @@ def test_a_history_with_questions_is_matched_by_them(serve, tmp_path):
         ({"history": OLD.assign(question=ITEMS.astype(str))}, "another question"),
         ({"history": [OLD, OLD.assign(label=1)]}, "several files"),
         ({"until": "width"}, "go together"),
+        ({"baseline": "new"}, "a name of its own"),
         ({"keep_labels": 10}, "takes no --keep-labels"),
     ],
 )
