@@ -14,6 +14,7 @@ from llmeval.analysis.boards.means import board_of_means
 from llmeval.analysis.estimate import estimate_table
 from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.stopped import Race, board_of_stopped, race_result, record_for
+from llmeval.analysis.table.coded import SIDE
 from llmeval.analysis.table.missing import missing_notes
 from llmeval.analysis.table.opening import ScoreTable, open_table
 from llmeval.analysis.table.table import Table
@@ -220,7 +221,9 @@ def rank_table(table: Table) -> Ranking:
         if frames:
             boards.append([frame.assign(task=task)[["task", *frame]] for frame in frames])
         notes += [remark if task == OVERALL else f"{task}: {remark}" for remark in remarks]
-    notes += [*table.left_out, *missing_notes(table)]
+    # A battle's mirror image is no second failure.
+    listed = table.having(SIDE, ["listed"]) if has_battles(table) else table
+    notes += [*table.left_out, *missing_notes(listed)]
     if not boards:
         raise InputError(" ".join(notes))
     if has_battles(table):

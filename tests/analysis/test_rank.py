@@ -208,3 +208,11 @@ def test_diagnose_shows_near_ties_as_ties_and_limits_the_judges():
     assert diagnose(table.drop(columns="judge_b"))["standing"][0] == "best"
     with pytest.raises(InputError, match="limit is 300"):
         diagnose(pd.DataFrame({"label": [0, 1], **{f"judge_{at}": [0, 1] for at in range(301)}}))
+
+
+def test_battles_name_only_the_model_that_failed_and_ask_for_labels_if_they_have_none():
+    table = pd.DataFrame({"model": ["a", "b"] * 20, "opponent": ["b", "a"] * 20, "label": [1, 1, 0, 0] * 10})
+    notes = rank(table.assign(status=["failed"] + ["ok"] * 39)).notes
+    assert [note.split(":")[0] for note in notes if "failed" in note] == ["a"]
+    with pytest.raises(InputError, match="No battle has a label"):
+        rank(table.assign(judge=table["label"], label=np.nan))

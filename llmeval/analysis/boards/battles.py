@@ -15,6 +15,7 @@ from llmeval.analysis.table.groups import cores_and_rest, group_of
 from llmeval.analysis.table.missing import filled
 from llmeval.analysis.table.table import Table
 from llmeval.arrays import Bools, Bounds, Floats, Ints
+from llmeval.errors import InputError
 from llmeval.sampling.series import Column, Parts, Rows, Series
 from llmeval.stats.bradley_terry import fit_ratings
 from llmeval.stats.estimator import fit_series
@@ -73,9 +74,12 @@ def _require_links(battles: Table, codes: Sequence[Ints], models: Sequence[str])
         links[tuple(side[labeled] for side in _sides(codes, part))] = 1
         return links
 
-    league = connected_components(np.sum(battles.parts.collect(met), axis=0), directed=False)[1]
+    links = np.sum(battles.parts.collect(met), axis=0)
+    if not links.any():
+        raise InputError("No battle has a label, so there are no ratings. Draw some with `llmeval select`.")
+    league = connected_components(links, directed=False)[1]
     sizes = np.bincount(league)
-    outside = (league != sizes.argmax()) | (sizes.max() < 2)
+    outside = league != sizes.argmax()
     if outside.any():
         reason = "no chain of labeled battles links it to the others."
         raise UnrankableError({models[at]: reason for at in np.flatnonzero(outside).tolist()})

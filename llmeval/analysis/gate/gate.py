@@ -177,6 +177,7 @@ def _measuring(opened: Table, models: tuple[str, str], metric: str) -> Table:
 def _asking(table: Table, check: Check) -> Table:
     table = table.asking(
         higher_is_better=not check.lower_is_better,
+        margin=0.0,  # A run's table may bring its own, and the check's is applied to the interval.
         bounds=check.bounds or table.asked.bounds,
         pass_at=check.pass_at,
         pass_all=check.pass_all,
