@@ -11,7 +11,8 @@ _ACCURACY = {"old": 0.5, "new": 0.9}
 # The judge's mean score for a wrong and a right answer, and its spread: it passes many wrong ones.
 _JUDGE_MEANS, _JUDGE_SPREAD = (0.45, 0.85), 0.15
 _SECONDS, _PRICE = {"old": 1.2, "new": 1.25}, {"old": 0.00040, "new": 0.00042}
-_ENDINGS = {"old": "The answer is {}.", "new": "So the answer is **{}**."}
+# The two answers to a problem end differently, in random order, so that the wording gives no model away.
+_ENDINGS = ("The answer is {}.", "So the answer is **{}**.")
 
 GATE = """\
 # The new model ships only if every check passes.
@@ -98,7 +99,7 @@ def practice_table(n_items: int = 400, seed: int = 0) -> pd.DataFrame:
     for item, (kind, a, b, c) in enumerate((np.transpose(chosen) + np.array([0, 12, 3, 2])).tolist()):
         topic, problem = list(_PROBLEMS.items())[kind]
         size = rng.lognormal(0, 0.3)
-        for model, accuracy in _ACCURACY.items():
+        for (model, accuracy), ending in zip(_ACCURACY.items(), rng.permutation(_ENDINGS), strict=True):
             right = bool(rng.random() < accuracy)
             slip = _SLIPS[rng.integers(len(_SLIPS))]
             product, sign = (a * b, problem.sign) if right else slip(a, b, problem.sign)
@@ -114,7 +115,7 @@ def practice_table(n_items: int = 400, seed: int = 0) -> pd.DataFrame:
                     "topic": topic,
                     "prompt": problem.question.format(a=a, b=b, c=c),
                     "reference": str(a * b + problem.sign * c),
-                    "response": "\n".join([*steps, "", _ENDINGS[model].format(answer)]),
+                    "response": "\n".join([*steps, "", ending.format(answer)]),
                     "judge": round(min(max(rng.normal(_JUDGE_MEANS[right], _JUDGE_SPREAD), 0), 1), 2),
                     "cost": round(_PRICE[model] * size * rng.lognormal(0, 0.1), 6),
                     "latency": round(_SECONDS[model] * size * rng.lognormal(0, 0.1), 2),

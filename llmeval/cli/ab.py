@@ -147,7 +147,7 @@ def write_off(
 def status(
     experiment: Experiment,
     candidate: Annotated[str | None, Option(help="One of several candidates; by default all.")] = None,
-    gate: options.Gate = False,
+    gate: Annotated[bool, Option("--gate", help="Exit with 0 to ship, 3 to roll back, else 4.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Show the verdict, the guardrails, the labels still out and what to do next."""

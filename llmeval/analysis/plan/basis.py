@@ -145,8 +145,8 @@ def assumed(
             )
         disagreement = accuracy + other - 2 * accuracy * other
         notes.append(
-            f"This takes the models to err independently, and so to differ on {disagreement:.0%} of the "
-            "items. Most differ on fewer, and need fewer labels: give the disagreement, or a pilot."
+            f"This assumes that the models err independently, and so differ on {disagreement:.0%} of the "
+            "items. Most differ on fewer, and need fewer labels: give --disagreement, or a labeled table."
         )
     if disagreement is not None:
         require_fraction("disagreement", disagreement)
