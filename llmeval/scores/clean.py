@@ -30,7 +30,8 @@ def clean_ids(source: Source) -> None:
         # R and databases write a word for a missing opponent, which would become a model.
         names = as_text(frame["opponent"])
         models = frame["model"].unique() if "model" in frame.columns else ()
-        frame["opponent"] = names.mask(names.str.lower().isin(BLANKS) & ~names.isin(models))
+        blanks = [it for it in names.dropna().unique() if it.lower() in BLANKS and it not in list(models)]
+        frame["opponent"] = names.mask(names.isin(blanks)) if blanks else names
     for name in [name for name in (*IDS, "question_hash") if name in frame.columns]:
         blank = read_ids(source, name).isna().to_numpy()
         if len(blank) and blank.all():

@@ -149,7 +149,8 @@ def read_ids(source: Source, name: str) -> pd.Series:
         if numbered and (np.isnan(values) | (values == np.rint(values))).all():
             column = column.astype("Int64")
     ids = as_text(column)
-    if ids.str.contains(_UNTIDY).any():
+    # A few models fill many rows, so their names are checked once each.
+    if (ids if numbered else ids.drop_duplicates()).str.contains(_UNTIDY).any():
         ids = ids.str.strip()
         if not ids.dropna().str.isascii().all():
             ids = ids.str.normalize("NFC").str.translate(_WIDE_DIGITS)

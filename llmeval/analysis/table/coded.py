@@ -208,7 +208,7 @@ def with_both_sides(scales: Mapping[str, Bounds], table: pd.DataFrame) -> pd.Dat
             "For another scale, give its bounds."
         )
     if "item" not in table:
-        table = table.assign(item=pd.RangeIndex(len(table)).astype("str"))
+        table = table.assign(item=np.arange(len(table)))
     if PLACE not in table:
         table = table.assign(**{PLACE: np.arange(len(table))})
     mirror = table[battles].rename(columns={"model": "opponent", "opponent": "model"})
