@@ -3,6 +3,7 @@
 Usage: python benchmarks/speed.py [mean] [commands] [large]
 """
 
+import resource
 import subprocess
 import sys
 import tempfile
@@ -101,10 +102,16 @@ def mean():
     report("default, 100 and 3,000", best_seconds(partial(llmeval.mean, *data)), theirs, 2)
 
 
-def process_seconds(*arguments):
-    return best_seconds(
-        partial(subprocess.run, [sys.executable, *arguments], check=True, capture_output=True)
-    )
+def process_seconds(programs, repeats=5):
+    """The least CPU time of each Python process. They take turns, so that other work weighs on all alike."""
+
+    def once(arguments):
+        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+    rounds = [{name: once(arguments) for name, arguments in programs.items()} for _ in range(repeats)]
+    return {name: min(it[name] for it in rounds) for name in programs}
 
 
 def commands():
@@ -117,8 +124,9 @@ def commands():
                 peer: f"import sys, pandas\n{interval}\ntable = pandas.read_csv(sys.argv[1])\n{job}"
                 for peer, interval in PEER_INTERVALS.items()
             }
-            rivals = {peer: process_seconds("-c", script, path) for peer, script in scripts.items()}
-            report(f"llmeval {command}", process_seconds("-m", "llmeval", command, path), rivals, 1)
+            programs = {peer: ["-c", script, path] for peer, script in scripts.items()}
+            seconds = process_seconds(programs | {"llmeval": ["-m", "llmeval", command, path]})
+            report(f"llmeval {command}", seconds.pop("llmeval"), seconds, 1)
 
 
 def large():

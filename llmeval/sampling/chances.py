@@ -7,7 +7,7 @@ on which the real labels stray furthest, by more than chance, is cut into strata
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from llmeval.arrays import Floats, Ints
 from llmeval.errors import InputError
 from llmeval.sampling.axes import POSITION, Axis, find_axes
 from llmeval.sampling.drift import drift_p_value
-from llmeval.sampling.series import Rows, Series
+from llmeval.sampling.series import Parts, Rows, Series, totals
 
 # People combine few criteria when they choose what to label, and each round finds one.
 _ROUNDS = 4
@@ -37,6 +37,8 @@ _SIZEABLE_SHARE = 0.02
 # A range without labels is refused at these p-values: overall, and given the nearest labels on each side.
 GAP_LEVEL, _LOCAL_GAP_LEVEL, _NEIGHBOURS = 1e-5, 1e-3, 15
 
+# By axis, the rows' cells; and their chances before any factor.
+_Placed = tuple[list[Ints], Floats]
 _Factors = Sequence[tuple[Axis, Floats]]
 
 
@@ -105,9 +107,9 @@ def find_chances(series: Series) -> Chances:
         worth = (1 / recorded).sum() / (1 / recorded**2).sum() / recorded
     observed = [axis.count(axis.read(core)[labeled], per_label * worth) for axis in axes]
     factors: list[tuple[Axis, Floats]] = []
-    p_value = 1.0
+    p_value, counter = 1.0, _Counter(series, axes, everywhere)
     for _ in range(_ROUNDS if len(axes) > 1 else len(axes)):
-        counts = series.collect(partial(_expected_counts, axes, factors, everywhere))
+        counts = counter.expected(factors)
         expected = list(map(_as_labels, axes, observed, zip(*counts, strict=True)))
         found = [_best_strata(*cells, per_label) for cells in zip(axes, observed, expected, strict=True)]
         best = max(range(len(axes)), key=lambda index: round(found[index].evidence, 6))
@@ -163,9 +165,40 @@ def _mean_recorded_chance(series: Series) -> float:
     return float(total / size)
 
 
-def _expected_counts(axes: Sequence[Axis], factors: _Factors, recorded: bool, rows: Rows) -> list[Floats]:
-    chance = _with_rates(factors, rows, rows.label_prob if recorded else None)
-    return [axis.count(axis.read(rows), chance) for axis in axes]
+@dataclass(frozen=True)
+class _Counter:
+    """Sums the rows' chances in the cells of each axis. Their label_prob counts if it is `recorded`."""
+
+    series: Series
+    axes: Sequence[Axis]
+    recorded: bool
+
+    def expected(self, factors: _Factors) -> list[list[Floats]]:
+        """For each part of the series, the sums along each axis."""
+        axes = self.axes
+        if not factors and not self.recorded:
+            return self.series.collect(lambda rows: [axis.count(axis.read(rows), None) for axis in axes])
+        places = [next(at for at, axis in enumerate(axes) if axis is chosen) for chosen, _ in factors]
+
+        def sums(part: _Placed) -> list[Floats]:
+            cells, chance = part
+            for at, (_, rates) in zip(places, factors, strict=True):
+                chance = chance * rates[cells[at]]
+            return [totals(own, chance, axis.size) for axis, own in zip(axes, cells, strict=True)]
+
+        core, rest = self._placed
+        return [sums(core), *rest.collect(sums)]
+
+    @cached_property
+    def _placed(self) -> tuple[_Placed, Parts[_Placed]]:
+        """Looking up the rows' cells takes most of a round's time, and all rounds have the same ones."""
+        axes, recorded = self.axes, self.recorded
+
+        def place(rows: Rows) -> _Placed:
+            cells = [axis.cells(axis.read(rows)).astype(np.min_scalar_type(axis.size)) for axis in axes]
+            return cells, rows.label_prob if recorded and rows.label_prob is not None else np.ones(len(rows))
+
+        return place(self.series.core), self.series.rest.map(place).kept()
 
 
 def _gap(axis: Axis, observed: Floats, expected: Floats, axis_count: int) -> int | None:

@@ -44,7 +44,7 @@ def plausible_range(labels: Floats) -> Bounds:
     """A scale that nobody stated may go a step beyond the values seen, or as far as a long tail reaches."""
     values = np.unique(labels)
     step = np.ptp(values) / max(len(values) - 1, 1)
-    below, above = (None if is_scale(labels) else _upper_tail(it) for it in (-labels, labels))
+    below, above = (None if _are_few(len(values), len(it)) else _upper_tail(it) for it in (-labels, labels))
     return (
         min(values[0] - step, -below.reach if below else math.inf),
         max(values[-1] + step, above.reach if above else -math.inf),
@@ -65,7 +65,11 @@ def require_a_mean(labels: Floats) -> None:
 
 def is_scale(values: Floats) -> bool:
     """Whether there are so few distinct values that they are ratings."""
-    return len(np.unique(values)) <= min(max(len(values) / 2, _SCALE_POINTS), _FINE_SCALE_POINTS)
+    return _are_few(len(np.unique(values)), len(values))
+
+
+def _are_few(distinct: int, count: int) -> bool:
+    return distinct <= min(max(count / 2, _SCALE_POINTS), _FINE_SCALE_POINTS)
 
 
 def _upper_tail(values: Floats) -> _Tail | None:
