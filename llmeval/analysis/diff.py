@@ -17,6 +17,8 @@ from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.errors import InputError
 from llmeval.read import read_scores
 from llmeval.sampling.series import Parts, Rows
+from llmeval.scores.digests import digest, digest_codes
+from llmeval.scores.duplicates import first_alike, numbered
 from llmeval.scores.schema import KNOWN_LABEL, is_judge_name, judge_columns
 from llmeval.scores.source import Tables
 from llmeval.scores.stopped import stopped_early
@@ -222,10 +224,10 @@ def _responses_differ(frame: pd.DataFrame, failed: Bools, item: Ints, new: Bools
         if name in frame and all((frame[name].notna() | failed)[side].any() for side in (new, ~new))
     ]
     telling = [name for name in shared if not is_judge_name(name)][:1] or shared
-    seen = frame[telling].assign(item=item, failed=failed)
-    response: Ints = (
-        seen.groupby(list(seen.columns), dropna=False, sort=False).ngroup().to_numpy().astype(np.int64)
-    )
+    response = 2 * item + failed
+    for name in telling:
+        values = numbered(frame[name]) if is_judge_name(name) else digest_codes(digest(frame[name]))
+        response = first_alike(response, values)
     one_sided = (any_of(response, new) != any_of(response, ~new))[response]
     return np.bincount(item, one_sided, size) > 0
 

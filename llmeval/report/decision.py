@@ -26,7 +26,7 @@ def decision(findings: Findings, units: Units) -> Section:
     comparison, ranking = findings.comparison, findings.ranking
     if findings.gate:
         return gating.verdict(findings.gate, findings, units)
-    if "status" in findings.table and set(findings.table["status"]) == {"failed"}:
+    if "status" in findings.table and set(findings.table["status"].unique()) == {"failed"}:
         return Section("No decision yet: every request failed.", [Paragraph("Resume the run to retry them.")])
     if findings.table["label"].isna().all() and not findings.live:
         advice = (

@@ -1,6 +1,7 @@
 """Stand-ins for long texts that are only compared: 64-bit digests, equal when the texts are."""
 
 import unicodedata
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from llmeval.arrays import Ints
 from llmeval.scores.schema import DIGESTS
+from llmeval.scores.source import BATCH_ROWS
 from llmeval.scores.values import as_text
 
 _ASCII_SPACE = bytes(code for code in range(128) if chr(code).isspace())
@@ -26,9 +28,11 @@ def digest(texts: pd.Series, ignore_space: bool = False) -> pd.Series:
     >>> digest(pd.Series(["2 + 2", "2+2", "3", None]), ignore_space=True).factorize()[0].tolist()
     [0, 0, 1, -1]
     """
-    cells = pa.array(as_text(texts)).cast(pa.large_binary()).fill_null(b"").to_numpy(zero_copy_only=False)
+    encoded = pa.array(as_text(texts)).cast(pa.large_binary())
+    batches = (encoded.slice(start, BATCH_ROWS).fill_null(b"") for start in range(0, len(texts), BATCH_ROWS))
+    cells = chain.from_iterable(batch.to_numpy(zero_copy_only=False) for batch in batches)
     hashes = map(xxh3_64_intdigest, map(_without_space, cells) if ignore_space else cells)
-    numbers = np.fromiter(hashes, np.uint64, len(cells))
+    numbers = np.fromiter(hashes, np.uint64, len(texts))
     return pd.Series(pd.arrays.IntegerArray(numbers, texts.isna().to_numpy()), texts.index)
 
 

@@ -41,7 +41,11 @@ def balanced(
     def weighted(part: Coded) -> Coded:
         chosen, unit, served, start = _units(models, shared_weight is None, part)
         factor = np.full(len(part), shared_weight or 0.0)
-        factor[chosen] = of_unit[np.searchsorted(key, 2 * start[unit] + served)]
+        own = np.empty(len(start))
+        own[unit] = 2 * start[unit] + served
+        order = np.argsort(own)  # Sorted keys are looked up several times faster.
+        own[order] = of_unit[np.searchsorted(key, own[order])]
+        factor[chosen] = own[unit]
         return replace(part, rows=replace(part.rows, weight=part.rows.weights * factor))[factor > 0]
 
     return replace(table, parts=table.parts.map(weighted).kept()), drifts
