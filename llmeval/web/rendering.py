@@ -5,6 +5,7 @@ HTML, links and images stay as they were typed, so a rater sees all that the mod
 
 import json
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from html import escape, unescape
 from typing import Any, NamedTuple
@@ -12,8 +13,9 @@ from xml.etree.ElementTree import Element
 
 from latex2mathml.converter import convert_to_element
 from markdown_it import MarkdownIt
-from markdown_it.rules_block import StateBlock
+from markdown_it.rules_block import StateBlock, table
 from markdown_it.rules_inline import StateInline
+from markdown_it.token import Token
 from markupsafe import Markup
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
@@ -33,8 +35,9 @@ _IN_LINE = (
     r"|(?P<boxed>\\boxed\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\})"
 )
 _BLOCK, _FORMULA = re.compile(_DISPLAYED, re.DOTALL), re.compile(f"{_DISPLAYED}|{_IN_LINE}", re.DOTALL)
-# Markdown would take the signs of 2*3*4 for emphasis, and drop them.
-_TIMES = re.compile(r"(?<=[\w)\]%])\*{1,2}(?=[\w(\[$])", re.ASCII)
+# Markdown would take the signs of 2*3*4 and __init__ for emphasis, and drop them.
+_NO_EMPHASIS = re.compile(r"(?<=[\w)\]%])\*{1,2}(?=[\w(\[$])|__[a-z]\w{0,40}__", re.ASCII)
+_CELL_BORDER = re.compile(r"(?<!\\)\|")
 # A macro can expand without end, and a phantom or a comment can hide a part of the answer.
 _LEFT_AS_TYPED = re.compile(r"\\(?:(?:re)?new[a-z]+|def\b|Declare|[hv]?phantom|href)|(?<!\\)%")
 _MATHML_TAGS = frozenset(
@@ -114,6 +117,8 @@ def _formula(typed: str, latex: str, displayed: bool) -> str:
 
 def _written(element: Element) -> str:
     """The converter's own writer would pass on any HTML in a formula's text."""
+    if element.tag == "mfrac" and len(element) != 2:
+        raise ValueError("A browser would hide that this fraction is broken.")
     tag = element.tag if element.tag in _MATHML_TAGS else "mrow"
     kept = (f' {name}="{escape(it)}"' for name, it in element.items() if name in _MATHML_ATTRIBUTES)
     inside = escape(unescape(element.text or "")) + "".join(map(_written, element))
@@ -126,9 +131,9 @@ def _mathml(found: re.Match[str]) -> str:
 
 
 def _inline_math(state: StateInline, silent: bool) -> bool:
-    if times := _TIMES.match(state.src, state.pos, state.posMax):
-        state.pending += "" if silent else times[0]
-        state.pos = times.end()
+    if signs := _NO_EMPHASIS.match(state.src, state.pos, state.posMax):
+        state.pending += "" if silent else signs[0]
+        state.pos = signs.end()
         return True
     if not (found := _FORMULA.match(state.src, state.pos, state.posMax)):
         return False
@@ -150,6 +155,25 @@ def _block_math(state: StateBlock, line: int, end: int, silent: bool) -> bool:
     return True
 
 
+def _whole_table(state: StateBlock, line: int, end: int, silent: bool) -> bool:
+    """Markdown drops the cells that a row has beyond the header's, so such a table is shown as typed."""
+    first = len(state.tokens)
+    if not (found := table(state, line, end, silent)) or silent:
+        return found
+    columns = sum(it.type == "th_open" for it in state.tokens[first:])
+    typed = state.getLines(line, state.line, state.blkIndent, False)
+    rows = (it.strip().removeprefix("|").removesuffix("|") for it in typed.split("\n"))
+    if any(len(_CELL_BORDER.split(it)) > columns for it in rows):
+        del state.tokens[first:]
+        state.push("html_block", "", 0).content = f"<pre>{escape(typed)}</pre>"
+    return True
+
+
+def _list_item(_renderer: object, tokens: Sequence[Token], at: int, *_: object) -> str:
+    """A browser would number the items afresh, and so mend a model's miscount."""
+    return f'<li value="{int(tokens[at].info)}">' if tokens[at].info else "<li>"
+
+
 def _highlighted(code: str, language: str, _attributes: str) -> str:
     """An empty result leaves the escaping to the Markdown library."""
     try:
@@ -163,5 +187,7 @@ _MARKDOWN = MarkdownIt("commonmark", {"html": False, "breaks": True, "highlight"
 _MARKDOWN.enable("table").disable(["link", "image", "autolink", "reference", "entity", "code", "lheading"])
 _MARKDOWN.inline.ruler.before("escape", "math", _inline_math)
 _MARKDOWN.block.ruler.before("fence", "math", _block_math, {"alt": ["paragraph", "list"]})
+_MARKDOWN.block.ruler.at("table", _whole_table, {"alt": ["paragraph", "reference"]})
+_MARKDOWN.add_render_rule("list_item_open", _list_item)
 _MARKDOWN.add_render_rule("th_open", lambda *_: "<th>")  # Its own has a style, which the page forbids.
 _MARKDOWN.add_render_rule("td_open", lambda *_: "<td>")

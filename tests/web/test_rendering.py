@@ -42,6 +42,9 @@ def test_no_text_can_run_fetch_or_restyle(text):
         "It costs $5 or $6, so $11.",
         r"Open C:\users\me now",
         "2*3*4 and x**2 + y**2",
+        "Define __init__ and __post_init__.",
+        "| event | chance |\n|-|-|\n| P(A|B) | <0.3 |",
+        r"It is $\frac{1}$",
         "<think>Hm</think> &amp; <!-- hidden -->",
         "[1]: http://example.invalid and ![a](b)",
         r"$1\phantom{0}$ and $5% 6$ and $\def\a{\a\a}\a$ and $\frac{$",
@@ -77,3 +80,7 @@ def test_chats_are_shown_turn_by_turn():
     assert "look_up" in turns[1].html
     assert [it.role for it in turns_of("[system]\nBe brief.\n\n[user]\nHi")] == ["system", "user"]
     assert [it.role for it in turns_of("[1, 2]")] == [""]
+
+
+def test_a_list_keeps_the_numbers_that_the_model_wrote():
+    assert '<li value="9">' in turns_of("1. one\n9. nine")[0].html
