@@ -28,6 +28,7 @@ class Row(BaseModel):
     task: str | None = None
     judge: float | None = Field(None, description="A judge's score.")
     user_id: str | int | None = Field(None, description="Give it on every row if users are the unit.")
+    candidate_share: float | None = Field(None, description="During a ramp-up, the split then in force.")
     status: str | None = Field(None, description='"failed" for a request that got no response.')
     prompt: Any = Field(None, description="Text, or a list of messages with `role` and `content`.")
     reference: Any = None
@@ -70,6 +71,7 @@ class CandidateStatus(BaseModel):
     baseline: str
     candidate: str
     next_step: NextStep
+    advice: str = Field(description="The next step, with its reason where the verdict does not give that.")
     verdict: Literal["better", "not worse", "worse", "inconclusive"]
     decision: str
     estimate: float | None
@@ -97,9 +99,14 @@ def api_of(work: RequestWork) -> APIRouter:
         return Added(received=len(rows), added=await ingest.add(rows))
 
     @api.get("/assignment", **for_roles("ingest"))
-    async def assign(user: Annotated[str, Query(min_length=1)]) -> Assignment:
-        """The model for a user of split traffic. It is the same every time."""
-        return Assignment(model=test.assign(user))
+    async def assign(
+        user: Annotated[str, Query(min_length=1)],
+        candidate_share: Annotated[
+            float | None, Query(gt=0, lt=1, description="During a ramp-up, the split now in force.")
+        ] = None,
+    ) -> Assignment:
+        """The model for a user of split traffic. It is the same every time, for the same share."""
+        return Assignment(model=test.assign(user, candidate_share))
 
     @api.post("/requests", **for_roles("rater"))
     def fetch_requests(
@@ -134,6 +141,9 @@ def api_of(work: RequestWork) -> APIRouter:
     @api.get("/status", **for_roles())
     def read_status() -> list[CandidateStatus]:
         """Where each candidate stands. Looking costs nothing, however often you do."""
-        return [CandidateStatus(**plain(it), decision=it.decision) for it in work.statuses()]
+        return [
+            CandidateStatus(**plain(it) | {"decision": it.decision, "advice": it.advice})
+            for it in work.statuses()
+        ]
 
     return api
