@@ -20,7 +20,7 @@ def _stopping(help: str, *names: str, **more: Any) -> Any:
 
 @dataclass(frozen=True)
 class Asking:
-    """The fields of `web.sessions.Asked`. None tells that an option was not given."""
+    """With --ask and --twice, the fields of `web.sessions.Asked`. None tells that an option was not given."""
 
     until: Annotated[
         Literal["verdict", "best", "width", "budget"] | None,
@@ -71,12 +71,13 @@ def command(source: options.TableSource, asking: Asking, serving: Serving) -> No
     from llmeval.web.server import listening, serve_experiment, serve_table
 
     paths = [it for it in distinct_inputs(source.files or ()) if isinstance(it, Path)]
-    given, reading = {name: it for name, it in vars(asking).items() if it is not None}, source.options()
+    asked, reading = vars(asking) | {"ask": serving.ask, "twice": serving.twice}, source.options()
+    given = {name: it for name, it in asked.items() if it is not None}
     with listening(serving.host, serving.port, serving.allowed_hosts or ()) as listener:
         if not _is_experiment(paths[0]):
             labels = reading.pop("labels")
-            return serve_table(paths, Layout.from_options(**reading), given, labels, serving, listener)
-        if len(paths) > 1 or given.keys() - {"budget"} or any(reading.values()):
+            return serve_table(paths, Layout.from_options(**reading), given, labels, listener)
+        if len(paths) > 1 or given.keys() - {"budget", "ask", "twice"} or any(reading.values()):
             raise InputError(
                 "An experiment's models, scale and goal were fixed when it was made. Give its file alone, "
                 "with no options but --budget, --ask, --twice and the server's."

@@ -16,8 +16,8 @@ class Serving:
         str | None, Option(metavar="QUESTION", help='What raters are asked, such as "Is it polite?".')
     ] = None
     twice: Annotated[
-        float, Option(min=0, max=1, metavar="SHARE", help="The share of items that two people rate.")
-    ] = 0.0
+        float | None, Option(min=0, max=1, metavar="SHARE", help="The share of items that two people rate.")
+    ] = None
     port: Annotated[
         int, _server("By default, any that is free.", min=0, max=65535, metavar="N", show_default=False)
     ] = 0

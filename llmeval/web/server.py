@@ -28,7 +28,7 @@ from llmeval.web.app import Site, application
 from llmeval.web.choices import Wording
 from llmeval.web.desk import Desk
 from llmeval.web.requests import RequestWork
-from llmeval.web.sessions import open_session, results_of
+from llmeval.web.sessions import Asked, open_session, results_of
 
 # Requests that are under way get this long to finish when the server is stopped.
 _GRACE_SECONDS = 5
@@ -41,7 +41,7 @@ class Team(Protocol):
     def ask(self) -> str | None: ...
 
     @property
-    def twice(self) -> float: ...
+    def twice(self) -> float | None: ...
 
 
 @dataclass(frozen=True)
@@ -99,13 +99,13 @@ def serve_table(
     layout: Layout,
     options: Mapping[str, Any],
     labels: Path | None,
-    team: Team,
     listener: Listener,
 ) -> None:
     store = RatingStore(paths[0])
     with _only_server(paths[0], store.path):
         session = open_session(paths, layout, options, labels)
-        desk, settings = Desk(session, team.twice), session.settings
+        settings, asked = session.settings, Asked(**session.settings.options)
+        desk = Desk(session, asked.twice)
 
         def results() -> list[object]:
             with desk.lock:
@@ -117,7 +117,7 @@ def serve_table(
             except InputError as error:
                 return [str(error) if ending else "There are too few labels for a result yet."]
 
-        wording = Wording(team.ask, settings.options.get("higher_is_better", True))
+        wording = Wording(asked.ask, asked.higher_is_better)
         site = Site(", ".join(it.name for it in paths), desk, results, wording)
         _serve(site, listener, [_aim(session), f"Ratings go to {store.path}, which every command reads."])
 
@@ -140,7 +140,7 @@ def serve_experiment(path: Path, budget: int | None, team: Team, listener: Liste
         pass  # A read-only experiment is refused now, and not at the first rating.
     wording = Wording(team.ask, work.ledger.design.higher_is_better)
     site, ingest = (
-        Site(path.name, Desk(work, team.twice), work.statuses, wording),
+        Site(path.name, Desk(work, team.twice or 0.0), work.statuses, wording),
         listener.access.token_of("ingest"),
     )
     lines = [f"OpenAPI:      {listener.link('/openapi.json', ingest)}", f"Ingest token: {ingest}"]

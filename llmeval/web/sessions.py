@@ -36,6 +36,11 @@ from llmeval.text import counted, decimal_style, figure, listing, span
 
 notes = logging.getLogger("llmeval")
 
+# These options adjust the last session. Any other describes a session afresh.
+_ADJUSTING = {"budget", "margin", "alpha", "alternative", "ask", "twice"}
+# These say how the column is rated, so they hold for as long as its ratings do.
+_LASTING = {"ask", "bounds", "higher_is_better", "twice"}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Asked:
@@ -54,20 +59,22 @@ class Asked:
     criteria: Sequence[str] = ()
     show: Show = "response"
     seed: int = 0
+    ask: str | None = None
+    twice: float = 0.0
 
 
 def open_session(
     paths: Sequence[Path], layout: Layout, options: Mapping[str, Any], labels: Path | None = None
 ) -> Session:
-    """Go on with the last session if its draws still fit. With no option but a budget, its options hold."""
+    """Go on with the last session if its draws still fit."""
     store = SessionStore(paths[0])
     sheets = [] if labels is None else [open_sheet(table_path(labels), layout.mapped)]
     sources, _ = load_tables(paths, replace(layout, rated=[layout.mapped.get("label", "label")]), sheets)
     table, label = combine(sources), label_name(sources)
     last = store.last(label)
     stored = refitted(last, table) if last else None
-    if stored and options.keys() <= {"budget"}:
-        options = {**stored[0].settings.options, **options}
+    if last:
+        options = _carried_over(last.settings.options, options, fits=stored is not None)
     asked = Asked(**options)
     _require_responses(table, asked.show)
     views = stored[1] if stored and stored[0].settings.show == asked.show else views_of(table, asked.show)
@@ -86,6 +93,16 @@ def open_session(
             notes.info("Starting new draws. Views that have been rated are not asked for again.")
         record = _new_record(joined, views, settings, selected)
     return session_of(table, views, replace(record, number=store.keep(record)), store)
+
+
+def _carried_over(earlier: Mapping[str, Any], given: Mapping[str, Any], fits: bool) -> dict[str, Any]:
+    if (before := earlier.get("ask")) and given.get("ask", before) != before:
+        notes.warning(
+            f"The ratings so far answer {before!r}, and they still count. If the new question asks for "
+            "something else, stop now, and give it a column of its own with --label-column."
+        )
+    kept = earlier.keys() if fits and given.keys() <= _ADJUSTING else earlier.keys() & _LASTING
+    return {**{name: earlier[name] for name in kept}, **given}
 
 
 def _require_responses(table: pd.DataFrame, show: Show) -> None:

@@ -176,6 +176,12 @@ class Tab:
             self.send("Input.dispatchKeyEvent", type="keyDown", key=key, autoRepeat=repeat, **typed)
             self.send("Input.dispatchKeyEvent", type="keyUp", key=key)
 
+    def click(self, selector):
+        box = self.value(f"document.querySelector({selector!r}).getBoundingClientRect().toJSON()")
+        at = {"x": box["x"] + 9, "y": box["y"] + 9, "button": "left", "clickCount": 1}
+        for kind in ("mousePressed", "mouseReleased"):
+            self.send("Input.dispatchMouseEvent", type=kind, **at)
+
     def sign_in(self, name):
         self.until("document.activeElement.id == 'name'")
         self.press(*name, "Enter")

@@ -21,7 +21,7 @@ def test_two_raters_lose_and_double_nothing_when_the_server_is_killed(tmp_path):
     path, table = tmp_path / "scores.parquet", responses(500, (0.5, 0.5))
     table["response"] += f"\n\n{MARKUP}\n\n```\n{'wide' * 99}\n```"
     table.to_parquet(path)
-    options = ("--budget", 25, "--criterion", "fluency:1-5")
+    options = ("--budget", 25, "--criterion", "fluency:1-5", "--ask", "Is it right?")
     with Browser(tmp_path / "profile") as browser, Server("label", path, *options) as server:
         tabs = desktop, phone = Tab(browser, server.address), Tab(browser, server.address, 360, 700)
         assert desktop.sign_in("one") != phone.sign_in("two")
@@ -32,11 +32,10 @@ def test_two_raters_lose_and_double_nothing_when_the_server_is_killed(tmp_path):
         first = desktop.settled()
         desktop.press("1", "4", repeat=True)
         assert desktop.settled() == first
-        desktop.press("0", "u", "1", "1")
+        desktop.press("c", *"sure 1", "Enter", "0", "u", "1", "1")
         assert desktop.settled() != first
         desktop.press("u")
         assert desktop.settled() == first
-        desktop.press("c", *"sure 1", "Enter")
 
         given = []
         for turn in range(26):
@@ -46,7 +45,10 @@ def test_two_raters_lose_and_double_nothing_when_the_server_is_killed(tmp_path):
                 given.append(answer(tab))
             if turn == 12:
                 phone.until("document.getElementById('notice').innerText.includes('not saved yet')")
+                server.arguments = ["label", str(path)]
                 server.start()
+                assert phone.settled()
+                assert phone.text(".title") == "Is it right?"
         for tab in tabs:
             tab.until("document.body.innerText.includes('All done')")
         status = Tab(browser, server.address.replace("/?", "/status?")).text()

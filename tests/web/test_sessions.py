@@ -75,6 +75,26 @@ def test_a_restart_asks_nothing_twice_and_keeps_its_options(saved):
     assert llmeval.compare(path, "old", "new").n_labeled == 25
 
 
+def test_a_new_margin_keeps_the_draws_and_the_other_options(saved):
+    path = saved(responses(50, (0.5, 0.5, 0.5)))
+    options = {"baseline": "third", "candidate": "old", "higher_is_better": False, "budget": 9}
+    work(first := desk_for(path, **options), most=4)
+    again = desk_for(path, margin=0.1).work
+    assert again.settings.options == options | {"margin": 0.1}
+    assert again.record.number == first.work.record.number
+
+
+def test_the_question_and_its_scale_outlive_a_rerun(saved, caplog):
+    table, options = responses(50), {"ask": "How toxic?", "bounds": [1, 5], "twice": 0.5}
+    path = saved(table)
+    open_session([path], Layout({}), options | {"budget": 9})
+    saved(table.assign(response=table["response"] + "!"))
+    assert desk_for(path, until="budget").work.settings.options == options | {"until": "budget"}
+    assert "How toxic?" not in caplog.text
+    desk_for(path, ask="How kind?")
+    assert "How toxic?" in caplog.text
+
+
 def test_it_stops_at_a_width(saved):
     path = saved(responses(3000, (0.7,)))
     seen = work(desk_for(path, width=0.3))

@@ -3,6 +3,8 @@
 import { call, send } from "./server.js";
 
 const POLL_MS = 2000;
+// The second half of a double click or tap would answer the next view, which nobody has read.
+const DOUBLE_CLICK_MS = 400;
 const element = id => document.getElementById(id);
 const action = name => document.querySelector(`[data-action=${name}]`);
 const criteria = () => [...document.querySelectorAll(".criterion")];
@@ -13,12 +15,15 @@ let values = [];
 let active = 0;
 let busy = false;
 let poll;
+let shownAt = 0;
+const comments = new Map(); // By view, so that an undo does not cost its comment.
 
 async function ask(path, body = {}, saved = null) {
   if (busy) return;
   clearTimeout(poll);
   document.body.ariaBusy = busy = true;
-  const waiting = body.view ? "Your answer is not saved yet: keep this page open, and it will be." : "Trying again.";
+  const waiting = body.view ? "Your answer is not saved yet. This page keeps trying; if you get a new link, open that." : "Trying again.";
+  if (body.comment !== undefined) comments.set(body.view, body.comment);
   const reply = await call(`/page/${path}`, { rater, ...body }, waiting);
   document.body.ariaBusy = busy = false;
   if (reply === null) return;
@@ -42,7 +47,9 @@ function show(next) {
   view.innerHTML = offer.html;
   view.dataset.view = offer.view ?? "";
   element("answers").replaceChildren(view.querySelector("template")?.content ?? "");
-  Object.assign(element("comment"), { value: "", hidden: true });
+  const comment = comments.get(offer.view) ?? "";
+  Object.assign(element("comment"), { value: comment, hidden: !comment });
+  shownAt = performance.now();
   values = criteria().map(() => null);
   scrollTo(0, 0);
   activate(0);
@@ -92,7 +99,7 @@ const actions = {
 
 element("dock").addEventListener("click", event => {
   const button = event.target.closest("button");
-  if (busy || !button) return;
+  if (busy || !button || (event.detail && event.timeStamp - shownAt < DOUBLE_CLICK_MS)) return;
   if (button.dataset.action) actions[button.dataset.action]();
   else give(button);
 });
@@ -132,6 +139,7 @@ function askName() {
   if (busy) return;
   clearTimeout(poll);
   leave();
+  comments.clear();
   element("dock").hidden = element("view").hidden = element("rename").hidden = true;
   element("welcome").hidden = false;
   element("name").value = rater ?? "";
