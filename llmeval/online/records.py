@@ -101,4 +101,5 @@ def delivery_of_records(
         details=[_details(number, row, others) for number, row in enumerate(rows)] if others else None,
         users={name: _ids(rows, name, required=False) for name in unit_columns(fields)},
         failed=_failed(rows, scores) if "status" in fields else None,
+        numbered=True,
     )

@@ -49,6 +49,15 @@ class Delivery:
     details: Sequence[str] | None = None  # The other columns, as JSON objects.
     users: Mapping[str, Sequence[str]] = field(default_factory=dict)  # The `unit_columns`; "" if blank.
     failed: Sequence[bool] | None = None
+    numbered: bool = False  # Whether the sender knows the rows by their places here, unlike those of files.
+
+
+class _RowError(InputError):
+    """A row is refused for one of its columns. `key` is the start of its `Record`."""
+
+    def __init__(self, key: tuple[object, ...], column: str, message: str) -> None:
+        super().__init__(message)
+        self.key, self.column = key, column
 
 
 def models_in_play(db: sqlite3.Connection, design: Design) -> list[int]:
@@ -90,7 +99,8 @@ def _deliver_again(db: sqlite3.Connection, records: list[Record], models: Sequen
     query = (
         f"SELECT split, scores, details, failed, id FROM {STORED} WHERE item = ? AND model = ? AND task = ?"
     )
-    for item, model, task, split, scores, details, _, failed in records:
+    for record in records:
+        item, model, task, split, scores, details, _, failed = record
         *stored, had_failed, row = db.execute(query, (item, model, task)).fetchone()
         if failed or stored == [split, scores, details]:
             continue
@@ -105,17 +115,21 @@ def _deliver_again(db: sqlite3.Connection, records: list[Record], models: Sequen
         both_have = (name for name in old if old[name] is not None and new.get(name) is not None)
         changed = {name for name in both_have if old[name] != new[name]}
         if "sample" in changed:
-            raise InputError(
+            raise _RowError(
+                record,
+                "sample",
                 f"Item {item!r} has several samples of model {models[model]!r}, and an experiment takes one "
-                "response from each, so nothing was added. Keep one, or give each an item id of its own."
+                "response from each, so nothing was added. Keep one, or give each an item id of its own.",
             )
         columns = [name for name, agrees in zip(judges, same, strict=True) if not agrees]
         columns += [SPLIT] * (stored[0] != split)
         columns += [name for name in _COMPARED if name in changed]
         if columns:
-            raise InputError(
+            raise _RowError(
+                record,
+                columns[0],
                 f"Item {item!r} of model {models[model]!r} conflicts in {columns[0]!r} with the row already "
-                "stored, so nothing was added. Remove that row, or give each request an item id of its own."
+                "stored, so nothing was added. Remove that row, or give each request an item id of its own.",
             )
     if late:
         notes.warning(
@@ -152,21 +166,25 @@ def _require_same_ids(db: sqlite3.Connection, rows: Delivery) -> None:
 
 
 def _require_measures(db: sqlite3.Connection, after: int, design: Design) -> None:
-    query = f"""SELECT item, model FROM (SELECT *, {DETAIL} AS measure FROM rows WHERE id > ?)
+    query = f"""SELECT item, model, task FROM (SELECT *, {DETAIL} AS measure FROM rows WHERE id > ?)
         WHERE NOT iif(measure IS NULL, failed, measure BETWEEN -1e150 AND 1e150)"""
     for metric in sorted({it.metric for it in design.checks} - {FAILURE_RATE}):
         if lacking := db.execute(query, [metric, after]).fetchone():
-            raise InputError(
+            raise _RowError(
+                lacking,
+                metric,
                 f"Item {lacking[0]!r} of model {design.arms[lacking[1]]!r} has no number in the column "
-                f"{metric!r}, which a guardrail checks. Nothing was added. Give it on every answered row."
+                f"{metric!r}, which a guardrail checks. Nothing was added. Give it on every answered row.",
             )
     for name in sorted({it.by for it in design.checks if it.by}):
         value, names = ("nullif(task, '')", []) if name == "task" else (DETAIL, [name])
-        query = f"SELECT item FROM rows WHERE id > ? AND {value} IS NULL"
+        query = f"SELECT item, model, task FROM rows WHERE id > ? AND {value} IS NULL"
         if lacking := db.execute(query, [after, *names]).fetchone():
-            raise InputError(
+            raise _RowError(
+                lacking,
+                name,
                 f"Item {lacking[0]!r} has no value in the column {name!r}, by which a guardrail slices the "
-                "traffic. Nothing was added. Give it on every row."
+                "traffic. Nothing was added. Give it on every row.",
             )
 
 
@@ -182,7 +200,8 @@ def insert(db: sqlite3.Connection, rows: Delivery, design: Design) -> int:
     blobs = scores.view(f"V{8 * len(judges)}").ravel().tolist() if judges else repeat(b"")
     columns = (rows.task or repeat(""), rows.split or repeat(""), blobs, rows.details or repeat("{}"))
     marks = (_units(db, rows, design), rows.failed or repeat(False))
-    records: list[Record] = list(zip(rows.item, rows.model.tolist(), *columns, *marks, strict=False))
+    delivered: list[Record] = list(zip(rows.item, rows.model.tolist(), *columns, *marks, strict=False))
+    records = delivered
     if not design.paired and len(records) > _SHORTEST_GROUP:
         records = [records[position] for position in _arrival_order(rows).tolist()]
     if design.failures == "ignore":
@@ -190,9 +209,14 @@ def insert(db: sqlite3.Connection, rows: Delivery, design: Design) -> int:
     before, retried = last_id(db, "rows"), last_id(db, "retries")
     db.executemany("INSERT OR IGNORE INTO rows VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", records)
     n_new = last_id(db, "rows") - before
-    if n_new < len(records):
-        _deliver_again(db, records, design.arms)
-    _require_measures(db, before, design)
+    try:
+        if n_new < len(records):
+            _deliver_again(db, records, design.arms)
+        _require_measures(db, before, design)
+    except _RowError as error:
+        places = (number for number, it in enumerate(delivered, 1) if it[: len(error.key)] == error.key)
+        where = f"Row {next(places)}, field {error.column!r}: " if rows.numbered else ""
+        raise InputError(f"{where}{error}") from None
     _count_in(db, before, design)
     if not design.paired and n_new >= _FEWEST_TO_CHECK:
         # Only a user's first row in the delivery is a fresh assignment.

@@ -85,7 +85,8 @@ def test_a_body_of_unstated_length_is_limited_too(server):
     [
         ("rows", [ROW | {"item": "x"}, ROW | {"judge": "high"}], 422, "Row 2, field 'judge'"),
         ("rows", [ROW | {"item": "x"}, ROW | {"model": "other"}], 422, "Row 2, field 'model'"),
-        ("rows", [ROW | {"item": "x"}, ROW | {"judge": 0.1}], 422, "first"),
+        ("rows", [ROW | {"item": "x"}, ROW | {"judge": 0.1}], 422, "Row 2, field 'judge'"),
+        ("rows", [ROW | {"item": "x", "judge": it} for it in (0, 0, 1)], 422, "Row 3, field 'judge'"),
         ("rows", [ROW, 3], 422, "Row 2"),
         ("rows", ROW, 422, "array"),
         ("rows", b"[" * 100_000, 400, "not JSON"),
@@ -151,6 +152,20 @@ def test_every_acknowledged_row_outlives_a_kill(server):
     items = llmeval.ABTest.open(server.path).table(every_row=True)["item"]
     assert items.isin(acknowledged).sum() == len(acknowledged) > 200
     assert not items.str.startswith("k0-").any()
+
+
+def test_split_traffic_is_ramped_up_and_its_faults_are_named(tmp_path):
+    llmeval.ABTest("old", "new", paired=False, candidate_share=0.5, path=tmp_path / "ab.db").close()
+    with Server("ab", "serve", tmp_path / "ab.db") as server:
+        client = Client(server.port)
+        found = [client.ok(f"/api/assignment?user=u&candidate_share={it}") for it in (1e-9, 1 - 1e-9)]
+        assert found == [{"model": "old"}, {"model": "new"}]
+        rows = responses(900).sample(frac=1, random_state=0).assign(item=range(1800))
+        client.ok("/api/rows", rows.query("model == 'old' or item % 2 == 0").to_dict("records"))
+        requests = client.ok("/api/requests", b"")
+        client.ok("/api/labels", [{"id": it["id"], "label": 1, "rater": "a"} for it in requests])
+        assert "<h1>Check the traffic</h1>" in client.ok("/status")
+        assert "rows are missing" in client.ok("/api/status")[0]["advice"]
 
 
 def test_the_page_asks_once_for_equal_responses_and_passes_a_skip_on(tmp_path):
