@@ -33,6 +33,7 @@ HELPFUL_GAIN = 1.1
 _STRAY_SHARE, _STRAY_DISTANCE = 0.1, 0.75
 # With this correlation a judge can add about a fifth to the labels, so a lesser gain has another cause.
 _USEFUL_CORRELATION = 0.4
+_STOPPED_NOTE = "The labels that it saves cannot be measured on draws that stopped early."
 
 
 def diagnose(table: ScoreTable, *, bounds: Bounds | None = None, seed: int = 0) -> pd.DataFrame:
@@ -92,6 +93,11 @@ def diagnose_table(table: Table) -> pd.DataFrame:
     found = pd.DataFrame(records, columns=[*_COLUMNS, "on_scale", "variances"])
     # A judge that shares the labels' scale on one model does on all, even where its scores stray or bunch.
     on_scale = found["on_scale"].eq(True).groupby(found["judge"]).transform("any")
+    if table.stopped:
+        # Only the drawn rows are at hand, and what a judge saves lies in the others.
+        measured = found["labels_saved"].notna()
+        found.loc[measured, ["labels_saved", "variances"]] = np.nan
+        found.loc[measured & (found["note"] != copy_note("It")), "note"] = _STOPPED_NOTE
     found = found.assign(bias=found["bias"].where(on_scale), standing=found["judge"].map(_standings(found)))
     if opened.frame is not None and RATINGS in opened.frame:
         people = beside_people(opened.frame, judges).set_index(["model", "judge"])

@@ -35,9 +35,10 @@ def format_estimates(estimates: "pd.DataFrame", alpha: float = 0.05, measure: st
     header = [*keys, measure, f"{level} interval", "labeled", "unlabeled", "worth", "method"]
     judges = sorted({judge for used in estimates["judges"] for judge in used})
     legend = f'Judges: {", ".join(judges)}. "worth" is the number of labels that alone would be as precise.'
-    return "\n".join(
-        [aligned(header, lines, len(keys)), "", legend if judges else "No judge's scores were used.", *said]
-    )
+    # Draws that stopped early may have leant on judges, of which the estimate keeps no list.
+    if judges or (estimates["method"] != "stopped").all():
+        said.insert(0, legend if judges else "No judge's scores were used.")
+    return "\n".join([aligned(header, lines, len(keys)), "", *said])
 
 
 def summarize(

@@ -91,7 +91,7 @@ def _said_already(findings: Findings, found: pd.DataFrame) -> "pd.Series[Any]":
 
 
 def _summary(found: pd.DataFrame, order: list[str], units: Units) -> str:
-    if found["labels_saved"].isna().all():
+    if found[["labels_saved", "correlation"]].isna().all(axis=None):
         return "There are too few labels to check a judge against."
     opening = f"The column “{order[0]}” holds the judge's scores."
     if len(order) > 1:

@@ -127,6 +127,8 @@ def _kind(settings: Settings) -> tuple[object, ...]:
 def _settings(
     table: pd.DataFrame, asked: Asked, label: str, selected: bool, options: Mapping[str, Any]
 ) -> Settings:
+    if not asked.bounds[0] < asked.bounds[1]:
+        raise InputError("--bounds takes the lowest label and then the highest, as in --bounds 1 5.")
     criteria = [
         Criterion(label, *asked.bounds),
         *(Criterion.parse(it, asked.bounds) for it in asked.criteria),

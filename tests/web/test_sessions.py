@@ -56,6 +56,10 @@ def test_it_stops_at_the_verdict_which_every_command_then_gives(saved, cli, tmp_
     assert (later["verdict"], later["low"], later["high"]) == ("better", shown.low, shown.high)
     means = llmeval.estimate(path).set_index("model")
     assert means.loc["old", "low"] < 0.3 < means.loc["old", "high"] < 1
+    judged = llmeval.diagnose(path)
+    assert judged[["labels_saved", "standing"]].isna().all(axis=None)
+    assert judged["note"].str.contains("stopped early").all()
+    assert "No judge" not in cli("estimate", path).out
     assert shown.decision in llmeval.write_report(path, tmp_path / "report.md").path.read_text()
 
 
