@@ -106,7 +106,7 @@ def growth(folder):
         jobs = {
             "estimate": [],
             "compare": PAIR,
-            "compare --sequential": PAIR,
+            "compare --sequential": [*PAIR, "--failures", "ignore"],
             "compare --by category": PAIR,
             "gate": [*PAIR, "--config", checks],
             "diff": PAIR,

@@ -227,7 +227,7 @@ def _responses_differ(frame: pd.DataFrame, failed: Bools, item: Ints, new: Bools
     response = 2 * item + failed
     for name in telling:
         values = numbered(frame[name]) if is_judge_name(name) else digest_codes(digest(frame[name]))
-        response = first_alike(response, values)
+        response = first_alike(response, values.astype(np.int64))
     one_sided = (any_of(response, new) != any_of(response, ~new))[response]
     return np.bincount(item, one_sided, size) > 0
 

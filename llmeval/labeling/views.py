@@ -128,7 +128,7 @@ def _hashed(table: pd.DataFrame, name: str) -> Hashes:
 
 def _hashed_batch(cells: pd.Series) -> Hashes:
     codes, distinct = cells.factorize()
-    texts = (normalize("NFC", it).strip().replace("\r\n", "\n") for it in distinct.to_numpy())
+    texts = (normalize("NFC", it).strip().replace("\r\n", "\n") for it in np.asarray(distinct))
     digests = b"".join([hashlib.sha256(text.encode()).digest()[:8] for text in texts])
     hashes = np.append(np.frombuffer(digests, "<u8"), _ABSENT)
     # CSV cannot tell an empty text from none, and a view must outlast a change of format.

@@ -38,7 +38,7 @@ class Clock:
         if pd.api.types.is_numeric_dtype(self.times):
             return self.times.to_numpy(dtype=float, na_value=np.nan)
         parsed = pd.to_datetime(self.times, format="ISO8601", utc=True, errors="coerce")
-        return (parsed - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(dtype=float, na_value=np.nan)
+        return np.asarray((parsed - pd.Timestamp(0, tz="UTC")).dt.total_seconds(), dtype=np.float64)
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,10 @@ class Coded:
         return len(self.item)
 
     def __getitem__(self, chosen: Bools | Ints) -> "Coded":
-        if chosen.dtype == bool and chosen.all():
-            return self
+        if chosen.dtype == bool:
+            if chosen.all():
+                return self
+            chosen = np.flatnonzero(chosen)  # or each array would scan the flags again
         codes = {name: values[chosen] for name, values in self.codes.items()}
         metrics = {name: values[chosen] for name, values in self.metrics.items()}
         by_row = self.item[chosen], self.failed[chosen], self.skipped[chosen], self.position[chosen]
@@ -174,11 +176,19 @@ def renumbered(codes: Ints) -> Ints:
     """The same grouping, numbered from 0 without gaps."""
     if codes.max(initial=0) > 8 * len(codes):
         return np.asarray(pd.factorize(codes)[0], dtype=np.int64)
+    used = in_use(codes)
+    if used.all():
+        return codes.astype(np.int64)
+    number = np.empty(len(used), np.int64)
+    number[used] = np.arange(np.count_nonzero(used))
+    return number[codes]
+
+
+def in_use(codes: Ints) -> Bools:
+    """For each number up to the greatest code, whether it is among them."""
     used = np.zeros(codes.max(initial=0) + 1, dtype=bool)
     used[codes] = True
-    number = np.cumsum(used)
-    number -= 1
-    return number[codes]
+    return used
 
 
 def any_of(group: Ints, flags: Bools) -> Bools:

@@ -277,8 +277,8 @@ def _split(linked: Sequence[Rows]) -> tuple[list[Rows], list[Rows]]:
     for rows, own in zip(linked, units, strict=True):
         rows = replace(rows, unit=None if number is None else number[own])
         inside = in_core[own]
-        cores.append(rows if inside.all() else rows[inside])
-        rests.append(replace(rows, label=None)[~inside])
+        cores.append(rows if inside.all() else rows[np.flatnonzero(inside)])
+        rests.append(replace(rows, label=None)[np.flatnonzero(~inside)])
     return cores, rests
 
 

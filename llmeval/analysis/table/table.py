@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from llmeval.analysis.options import AnalysisOptions
-from llmeval.analysis.table.coded import Coded
+from llmeval.analysis.table.coded import Coded, in_use
 from llmeval.analysis.table.stopped import Stopped
 from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.errors import InputError
@@ -171,7 +171,7 @@ def value_range(values: Floats) -> Bounds:
 
 
 def _distinct(codes: Ints) -> int:
-    return int(np.count_nonzero(np.bincount(codes)))
+    return int(np.count_nonzero(in_use(codes)))
 
 
 def answerers(models: Sequence[str], part: Coded) -> tuple[list[int], Any]:
