@@ -113,6 +113,13 @@ FAULTS = {
 }
 
 
+async def once(condition, reply):
+    """The reply, held back until the condition holds."""
+    while not condition():
+        await asyncio.sleep(0.001)
+    return reply
+
+
 class MockServer:
     """`reply(body)` gives a completion or a response. A share `fault_rate` of requests meet a fault."""
 
@@ -160,8 +167,8 @@ class MockServer:
                 reply = FAULTS[self.faults[-1]](request)
             else:
                 reply = self.reply(body)
-            await asyncio.sleep(self.latency)
             reply = await reply if asyncio.iscoroutine(reply) else reply
+            await asyncio.sleep(self.latency)
             return web.json_response(reply) if isinstance(reply, dict) else reply
         finally:
             self.in_flight -= 1

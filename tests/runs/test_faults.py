@@ -8,7 +8,7 @@ import pytest
 from llmeval import InputError, Model, load_judge, run
 from llmeval.runs.throttle import Throttle
 from tests.runs.fixtures import sums
-from tests.runs.mock_server import FAULTS, MockServer, answer, answer_or_decline, completion, error
+from tests.runs.mock_server import FAULTS, MockServer, answer, answer_or_decline, completion, error, once
 
 
 def test_a_fifth_of_the_replies_faulty_gives_the_same_table(serve, tmp_path):
@@ -80,7 +80,8 @@ def test_a_server_that_is_gone_stops_the_run(tmp_path):
 
 
 def test_replies_in_flight_are_kept_when_another_model_stops_the_run(serve, tmp_path):
-    good, bad = serve(latency=0.1), serve(lambda body: error(401, "Who are you?"))
+    good = serve(latency=0.1)
+    bad = serve(lambda body: once(lambda: good.bodies, error(401, "Who are you?")))
     with pytest.raises(InputError, match="key was refused"):
         run(sums(40), [Model("old", good.url), Model("new", bad.url)], out=tmp_path)
     assert good.bodies
@@ -181,11 +182,11 @@ def test_backs_off_under_429s(serve, tmp_path):
 def test_waits_as_long_as_the_server_asks(serve, tmp_path):
     times = []
 
-    def once(body):
+    def refuse_first(body):
         times.append(time.monotonic())
         return error(429, "Wait", {"Retry-After": "0.3"}) if len(times) == 1 else answer(body)
 
-    run(sums(3), Model("new", serve(once).url, concurrency=1), out=tmp_path)
+    run(sums(3), Model("new", serve(refuse_first).url, concurrency=1), out=tmp_path)
     assert times[1] - times[0] >= 0.29
 
 

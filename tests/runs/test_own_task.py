@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 
 import pandas as pd
 import pytest
@@ -119,13 +120,18 @@ def test_a_judge_sees_each_recorded_responses_own_cell(tmp_path):
 
 
 def test_latency_leaves_out_queueing_and_retries_and_is_kept(serve, tmp_path):
+    arrivals = []
+
     async def reply(body):
+        arrivals.append(time.monotonic())
         await asyncio.sleep(0.03)
         return error(429, "Wait", {"Retry-After": "0.6"}) if len(server.bodies) == 1 else answer(body)
 
     server = serve(reply)
     first = run(sums(4), Model("m", server.url, concurrency=1), out=tmp_path)
-    assert first["latency"].between(0.03, 0.6).all()
+    assert first["latency"].min() >= 0.03
+    # One request at a time: their own times cannot add up to more than what passed outside the wait.
+    assert first["latency"].sum() <= time.monotonic() - arrivals[0] - 0.6
     assert "cost" not in first
     priced = run(sums(4), Model("m", server.url, input_price=2, output_price=10), out=tmp_path)
     assert priced["latency"].equals(first["latency"])

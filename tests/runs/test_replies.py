@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import time
 
 import pytest
 from aiohttp import web
@@ -129,10 +128,10 @@ def test_a_server_that_hangs_stops_the_run_within_a_few_timeouts(serve, tmp_path
     run(sums(1), Model("new", server.url), out=tmp_path / "warm")
     server.reply = lambda body: answer(body) if len(server.bodies) <= answered else hang()
     for _ in range(2):
-        started = time.monotonic()
+        sent = len(server.bodies)
         with pytest.raises(InputError, match="no reply"):
-            run(sums(500), Model("new", server.url, timeout=0.2), out=tmp_path)
-        assert time.monotonic() - started < 10 * 0.2
+            run(sums(500), Model("new", server.url, timeout=0.2, concurrency=16), out=tmp_path)
+        assert len(server.bodies) - sent <= answered + 3 * 16
 
 
 def test_prompts_that_hang_do_not_cost_the_run_its_table(serve, tmp_path):

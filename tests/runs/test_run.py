@@ -8,7 +8,7 @@ import pytest
 from llmeval import InputError, Model, load_judge, read_scores, run
 from llmeval.tasks.task import Item, Prompt, Task
 from tests.runs.fixtures import sums
-from tests.runs.mock_server import answer, answer_or_decline, completion
+from tests.runs.mock_server import answer, answer_or_decline, completion, once
 
 
 def pair(server, **settings):
@@ -35,7 +35,7 @@ def test_generates_grades_and_judges(serve, tmp_path):
 
 
 def test_judging_overlaps_generation_within_the_bound(serve, tmp_path):
-    server = serve(latency=0.005)
+    server = serve(lambda body: once(lambda: server.most_in_flight >= 4, answer(body)), latency=0.005)
     run(sums(60), pair(server, concurrency=4), [judge(server)], tmp_path)
     asked = [body["model"] for body in server.bodies]
     assert "new" in asked[asked.index("judge") + 40 :]

@@ -21,9 +21,10 @@ ITEMS = np.arange(SIZE)
 OLD = pd.DataFrame({"item": ITEMS, "model": "old", "label": ITEMS % 2, "cost": 1.0})
 
 
-def live(server, *names, concurrency=4):
+def live(server, *names):
+    """One request in flight, since otherwise the order of the replies steers the draws."""
     return [
-        Model(name, base_url=server.url, concurrency=concurrency, retries=0, input_price=1, output_price=1)
+        Model(name, base_url=server.url, concurrency=1, retries=0, input_price=1, output_price=1)
         for name in names
     ]
 
@@ -43,7 +44,7 @@ def test_a_run_stops_repeats_for_free_and_completes_without_asking_twice(serve, 
     table = stopped_run(server, tmp_path)
     sent, result = len(server.bodies), llmeval.compare(tmp_path)
     assert (result.baseline, result.verdict, result.method) == ("old", "better", "stopped")
-    assert result.n_labeled <= sent <= result.n_labeled + 2 * 4 < SIZE / 2
+    assert result.n_labeled == sent < SIZE / 2
     assert f"saved {SIZE - sent} calls and about {30 * (SIZE - sent):,} tokens" in caplog.text
     assert json.loads((tmp_path / "run.json").read_text())["stopping"]["verdict"] == "better"
 
@@ -99,7 +100,7 @@ def test_compare_keeps_the_margin_at_which_the_run_stopped(serve, tmp_path):
 @pytest.mark.parametrize("size", [20, SIZE])
 def test_compare_keeps_the_runs_baseline_and_margin_also_if_it_went_through_every_item(serve, tmp_path, size):
     goal = {"until": "verdict", "baseline": "old", "margin": 0.5}
-    table = llmeval.run(sums(size), live(serve(), "new", "old", concurrency=1), out=tmp_path, **goal)
+    table = llmeval.run(sums(size), live(serve(), "new", "old"), out=tmp_path, **goal)
     result = llmeval.compare(tmp_path)
     assert (result.baseline, result.margin, result.method == "stopped") == ("old", 0.5, size > 20)
     assert llmeval.compare(tmp_path, "new").baseline == "new"
@@ -135,27 +136,55 @@ def test_a_run_cut_short_is_valid_and_resumes_with_its_draws(serve, tmp_path):
     assert (llmeval.compare(resumed).verdict, server.repeats) == ("better", 0)
 
 
-def test_slow_or_failed_wrong_answers_make_no_winner(serve, tmp_path):
-    async def reply(body):
-        first = int(re.search(r"What is (\d+)", body["messages"][-1]["content"])[1])
-        if first % 2:
-            return answer(body | {"model": "big"})
-        await asyncio.sleep(0.01)
-        return (
-            error(400, "Bad request")
-            if first % 4
-            else answer(body | {"messages": [{"content": "What is 0 + 0"}]})
-        )
+@pytest.fixture
+def no_threads(monkeypatch):
+    """Grade on the event loop, so that no thread's timing changes the order of the results."""
 
-    table = llmeval.run(
-        sums(80), live(serve(reply), "new"), out=tmp_path, until="verdict", baseline="old", history=OLD
-    )
+    async def at_once(loop, threads, function, *arguments):
+        return function(*arguments)
+
+    monkeypatch.setattr(asyncio.BaseEventLoop, "run_in_executor", at_once)
+
+
+def in_turns(turns, reply):
+    """Four requests in flight. Each takes so many turns of the event loop, which fixes their order."""
+    asked = []
+
+    async def function(messages):
+        first, second = map(int, re.search(r"What is (\d+) \+ (\d+)", messages[-1]["content"]).groups())
+        asked.append(first)
+        for _ in range(turns(first)):
+            await asyncio.sleep(0)
+        return reply(first, first + second)
+
+    return Model("new", function=function, version="1", concurrency=4, retries=0), asked
+
+
+def test_few_requests_go_past_the_stop_and_none_is_repeated_to_complete_the_run(no_threads, tmp_path):
+    model, asked = in_turns(lambda item: 10 + item % 7, lambda item, total: f"#### {total}")
+    options = {"out": tmp_path, "baseline": "old", "history": OLD}
+    result = llmeval.compare(llmeval.run(TASK, model, until="verdict", **options))
+    assert result.verdict == "better"
+    assert result.n_labeled < len(asked) <= result.n_labeled + 2 * 4 < SIZE / 2
+    llmeval.run(TASK, model, **options)
+    assert len(asked) == len(set(asked)) == SIZE
+
+
+def test_slow_or_failed_wrong_answers_make_no_winner(no_threads, tmp_path):
+    def reply(item, total):
+        if item % 4 == 2:
+            raise RuntimeError("No reply.")
+        return f"#### {total if item % 2 else -1}"
+
+    model, _ = in_turns(lambda item: 0 if item % 2 else 200, reply)
+    table = llmeval.run(sums(80), model, out=tmp_path, until="verdict", baseline="old", history=OLD)
+    assert set(table["status"]) == {"ok", "failed"}
     assert llmeval.compare(table).verdict == "inconclusive"
 
 
 def test_a_race_stops_asking_the_losers(serve, tmp_path):
     server = serve()
-    models = live(server, "old", "new", "big", concurrency=1)
+    models = live(server, "old", "new", "big")
     table = llmeval.run(TASK, models, out=tmp_path, until="best", margin=0.01)
     asked, ranking = table["model"].value_counts(), llmeval.rank(tmp_path)
     assert asked["old"] < asked["new"] < SIZE
@@ -175,7 +204,7 @@ def test_at_a_concurrency_of_one_the_draws_do_not_depend_on_timing(serve, tmp_pa
         return answer(body)
 
     quick, slow = (
-        llmeval.run(TASK, live(server, "old", "big", concurrency=1), out=tmp_path / name, until="best")
+        llmeval.run(TASK, live(server, "old", "big"), out=tmp_path / name, until="best")
         for name, server in {"quick": serve(), "slow": serve(slow_on_some)}.items()
     )
     pd.testing.assert_frame_equal(quick[["item", *STOP_COLUMNS]], slow[["item", *STOP_COLUMNS]])
@@ -199,7 +228,7 @@ def test_diff_says_that_the_draws_were_uneven_and_takes_no_missing_text_for_a_ch
 
 def test_the_command_prints_what_estimate_gives_for_a_width(serve, tmp_path, capsys):
     data, out = write_sums(tmp_path / "sums.jsonl", SIZE), str(tmp_path / "run")
-    options = ["--model", "new", "--base-url", serve().url, "--concurrency", "4", "--samples", "2"]
+    options = ["--model", "new", "--base-url", serve().url, "--concurrency", "1", "--samples", "2"]
     with pytest.raises(SystemExit, match=r"^0$"):
         main(
             [
