@@ -99,6 +99,21 @@ def test_the_question_and_its_scale_outlive_a_rerun(saved, caplog):
     assert "How toxic?" in caplog.text
 
 
+@pytest.mark.parametrize("by_select", [False, True])
+def test_a_new_column_is_not_weighted_by_the_chances_of_another(saved, cli, tmp_path, by_select):
+    table = responses(1000, (0.5,)).drop(columns="judge")
+    right = table["response"].str.startswith("right")
+    chance = np.where(right, 0.5, 0.02)
+    drawn = np.random.default_rng(0).random(len(table)) < chance
+    path = saved(table.assign(label=right.astype(float).where(drawn), label_prob=chance))
+    if by_select:
+        cli("select", path, "--n", 20, "--out", tmp_path / "sheet.csv")
+    seen = work(desk_for(path, label_column="helpful", until="budget", budget=60))
+    (found,) = llmeval.estimate(llmeval.read_scores(path, label_column="helpful")).itertuples()
+    assert found.estimate == pytest.approx(np.mean([truth(it) for it in seen]))
+    assert found.high - found.low < 0.3
+
+
 def test_it_stops_at_a_width(saved):
     path = saved(responses(3000, (0.7,)))
     seen = work(desk_for(path, width=0.3))

@@ -16,7 +16,7 @@ from llmeval.betting.pool.answer import Ending
 from llmeval.labeling.ratings import Rating, as_ratings
 from llmeval.labeling.sessions.record import SessionRecord, SessionStore
 from llmeval.labeling.views import Views, shown_texts
-from llmeval.scores.schema import ROUND_COLUMNS, folded
+from llmeval.scores.schema import DRAW_VIEW, ROUND_COLUMNS, folded
 from llmeval.scores.values import parse_numbers
 
 # By rater: True for a rating, False for a skip.
@@ -176,17 +176,18 @@ class Session(ABC):
     def _with_round(self, drawn: Bools, chance: Floats, passed_over: Bools | bool = False) -> pd.DataFrame:
         """The table as if one more round of select had `drawn` these rows, each with its `chance`."""
         had = ~np.isnan(self._cells[:, 0])
-        before = numbers_in(self.table, "draw_prob" if "draw_prob" in self.table else "label_prob")
+        # Chances that brought this column no label belong to another, and would misweigh the page's rows.
+        earlier = self.table if had.any() else self.table[[]]
+        before = numbers_in(earlier, "draw_prob" if "draw_prob" in earlier else "label_prob")
         share = pd.Series(had).groupby(self.table["model"].to_numpy()).transform("mean").to_numpy()
         before = np.where(np.isnan(before), share, before)
-        number = (
-            np.nan_to_num(numbers_in(self.table, "draw_round")) if "draw_round" in self.table else 1.0 * had
-        )
+        number = np.nan_to_num(numbers_in(earlier, "draw_round")) if "draw_round" in earlier else 1.0 * had
         latest = np.abs(number).max() + 1
         number = np.where(number > 0, number, np.where(passed_over, -latest, latest * drawn))
         after = before + (1 - before) * chance
         record: dict[str, Any] = dict(zip(ROUND_COLUMNS, (number, before, after, 0.0), strict=True))
-        return self._with_values(drawn).assign(**record, label_prob=after)
+        table = self._with_values(drawn).drop(columns=[] if had.any() else DRAW_VIEW, errors="ignore")
+        return table.assign(**record, label_prob=after)
 
 
 def _label(ratings: Collection[Rating], criterion: str) -> float:
