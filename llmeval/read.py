@@ -135,7 +135,7 @@ def read_scores(
     needed = [*needed_columns(sheets, paths, layout.keep), *VIEW_COLUMNS * bool(rated)]
     layout = dataclasses.replace(layout, rated=rated, expect_labels=expect_labels)
     widened = layout if layout.keep is None else dataclasses.replace(layout, keep=[*layout.keep, *needed])
-    tables, _ = load_tables(inputs, widened, sheets, apart)
+    tables, _ = load_tables(inputs, widened, sheets, apart, to_analyse=True)
     # A table that was read with bounds remembers them, since each analysis reads it again.
     earlier = (
         inputs[0].attrs.get("bounds") if isinstance(inputs[0], pd.DataFrame) and not label_column else None

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from llmeval.analysis.options import AnalysisOptions, listed
-from llmeval.analysis.stopped import stopped_estimates
+from llmeval.analysis.stopped import record_for, stopped_estimates
 from llmeval.analysis.table.groups import Group, groups
 from llmeval.analysis.table.missing import failure_note, n_missing, skipped_note
 from llmeval.analysis.table.opening import ScoreTable, open_table
@@ -162,7 +162,16 @@ def estimate_table(opened: Table, keys: Sequence[str] = ()) -> pd.DataFrame:
             notes.append(disagreement_note(mixed[key]))
         record |= {"disagreeing": mixed.get(key, []), "unit": opened.unit, "note": " ".join(notes).strip()}
         records.append(record | dict(zip(titles, key, strict=True)))
-    return pd.DataFrame(records, columns=[*titles, *fields])
+    estimates = pd.DataFrame(records, columns=[*titles, *fields])
+    if not opened.open_known or not record_for(opened, opened.models):
+        return estimates
+    # The stop took nothing from a model whose every value is known.
+    known = estimate_table(opened.open_known(replace(opened.asked, baseline=None, candidate=None)), keys)
+    both = pd.concat(
+        [known[known["model"].isin(opened.models)], estimates[~estimates["model"].isin(known["model"])]]
+    )
+    order = pd.Index(estimates["model"].unique()).get_indexer(pd.Index(both["model"]))
+    return both.take(order.argsort(kind="stable")).reset_index(drop=True)
 
 
 def _with_missing_values(table: Table, keys: Sequence[str], seen: _ByGroup, lacking: Set[_Key]) -> _ByGroup:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from llmeval.errors import InputError
 from llmeval.read import read_scores
 from llmeval.runs.job import Job
 from llmeval.runs.recorded import POSITION, question_hashes
-from llmeval.runs.table import RUN_LABEL
+from llmeval.runs.table import RUN_LABEL, item_table
 from llmeval.scores.inputs import distinct_inputs
 from llmeval.scores.schema import question_hash
 from llmeval.scores.source import Tables, shown
@@ -24,7 +25,6 @@ _FOUND, _UNSTATED, _FOREIGN = "found", "unstated", "foreign"
 _MATCH = "_match"
 # What a baseline's rows bring into the run's table, besides their item.
 _BASELINE_COLUMNS = ("model", "sample", "label", "status", "answer", "response")
-_ITEM_COLUMNS = ("task", "item", "question", "reference", "question_hash")
 _BASELINE_FIGURES = ("latency", "prompt_tokens", "tokens", "cost")
 
 notes = logging.getLogger("llmeval")
@@ -115,10 +115,14 @@ def _matched(rows: pd.DataFrame, task: Task) -> pd.DataFrame:
     return rows.astype({POSITION: np.int64})
 
 
-def with_baseline(table: pd.DataFrame, job: Job, baseline: pd.DataFrame) -> pd.DataFrame:
-    """The run's table, in which each item's rows are preceded by the baseline's."""
-    of_item = [*_ITEM_COLUMNS, *(name for item in job.items.values() for name in item.columns)]
-    items = table[table.columns.intersection(of_item)].drop_duplicates("item")
+def with_baseline(table: pd.DataFrame, job: Job, baseline: pd.DataFrame, every_item: bool) -> pd.DataFrame:
+    """The run's table, in which each item's rows are preceded by the baseline's.
+
+    With `every_item`, the baseline also has its rows for the items that were not asked.
+    """
+    items = item_table(job, cast(Task, job.task)).filter(table.columns)
+    if not every_item:
+        items = items[items["item"].isin(table["item"])]
     own = baseline.assign(item=[job.items[position].id for position in baseline[POSITION].tolist()])
     own = own.drop(columns=[POSITION, *["sample"] * (not own["sample"].any())])
     own = items.drop(columns=own.columns.drop("item"), errors="ignore").merge(own, on="item")

@@ -219,7 +219,7 @@ class _Evaluation:
         path = request.out / (re.sub(r"[^\w.-]+", "_", f"{self._task.name}_{self._name}") + ".parquet")
         request.out.mkdir(parents=True, exist_ok=True)
         write_table(
-            with_draws(rows, units, [*filter(None, [request.baseline]), self._name], self._pool, graded=True),
+            with_draws(rows, units, [*filter(None, [request.baseline]), self._name], self._pool, run=True),
             path,
         )
         found = {"verdict": answer.verdict, **vars(answer.headline())} if answer.ending == "reached" else {}

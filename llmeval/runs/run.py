@@ -106,7 +106,8 @@ def run(
         Stop asking once the answer is known. "verdict" ends with the verdict that `compare` would give on
         the whole run. "best" drops the models that lose, and ends with one that is within `margin` of the
         best. "width" ends when the model's score on all items is known to that `width`. The table records
-        the draws, so that every analysis of it stays valid. Without `until`, the same call completes it.
+        the draws, so that every analysis of it stays valid. Without `until`, the same call completes it,
+        and warns that `baseline`, `history`, `margin` and `width` then stop nothing.
     baseline : str, optional
         The model in use: one of the run's, or else one in `history`, whose rows then join the table.
     history : DataFrame, path, or a list of them
@@ -154,6 +155,8 @@ def run(
     goal = None if until is None else Goal(until=until, margin=margin, width=width, alpha=alpha)
     if goal and keep_labels is not None:
         raise InputError("--until decides from every label that it buys, so it takes no --keep-labels.")
+    if goal is None:
+        _note_unused(baseline, bool(_listed(history)), margin, width)
     folder = None if out is None else Path(out).expanduser()
     loaded_judges = [judge if isinstance(judge, Judge) else load_judge(judge) for judge in _listed(judges)]
     loaded = task if task is None or isinstance(task, Task) else load_task(task)
@@ -194,7 +197,7 @@ def run(
         table = build_table(job, rows, keep_labels, seed)
         record = describe_run(job, rows, calls.usage, settings, timeouts)
         if given is not None:
-            table = with_baseline(table, job, given)
+            table = with_baseline(table, job, given, every_item=bool(stopper))
         if stopper:
             table, record["stopping"] = stopper.recorded_in(table), stopper.describe(rows)
         del rows
@@ -217,6 +220,18 @@ def run(
             f"answered. The same command continues{_if_versioned(job)}."
         )
     return table
+
+
+def _note_unused(baseline: str | None, has_history: bool, margin: float, width: float | None) -> None:
+    """These are not refused, since a stopped run is completed by its own command without --until."""
+    idle = ["--width"] * (width is not None) + ["--history"] * (has_history and baseline is None)
+    unkept = ["--baseline"] * (baseline is not None) + ["--margin"] * bool(margin)
+    if idle or unkept:
+        notes.warning(
+            "Without --until, every item is asked."
+            + f" Nothing uses {' or '.join(idle)}." * bool(idle)
+            + f" The table does not record {' or '.join(unkept)} for later analyses." * bool(unkept)
+        )
 
 
 def _read_history(

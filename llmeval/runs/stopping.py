@@ -136,7 +136,7 @@ class Stopper:
     def recorded_in(self, table: pd.DataFrame) -> pd.DataFrame:
         unit_of = {self._job.items[position].id: unit for position, unit in self._unit_of.items()}
         units = table["item"].map(unit_of).to_numpy(np.int64)
-        return with_draws(table, units, self.models, self.pool, graded=True)
+        return with_draws(table, units, self.models, self.pool, run=True)
 
     def describe(self, rows: Sequence[Row]) -> Record:
         """For run.json. The tokens that were saved are estimated from each model's mean."""

@@ -82,6 +82,20 @@ def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: in
     return table.drop(columns=[name for name, dropped in unused.items() if dropped])
 
 
+def item_table(job: Job, task: Task) -> pd.DataFrame:
+    """What `build_table` says of an item whatever the response, for every item of the run."""
+    items = list(job.items.values())
+    columns: dict[str, list[Any]] = {
+        "task": [task.name] * len(items),
+        "item": [item.id for item in items],
+        "reference": [item.reference_text for item in items],
+        "question_hash": [question_hash(item.after_history(item.question)) for item in items],
+    }
+    table = pd.DataFrame({name: _text(cells) for name, cells in columns.items()})
+    _add_task_columns(table, task, items)
+    return table
+
+
 def _figures(job: Job, rows: Sequence[Row]) -> dict[str, np.ndarray]:
     """What each live response took. A reply that an early version stored has no latency."""
     models = {model.label: model for model in job.models}

@@ -17,7 +17,7 @@ from llmeval.scores.harnesses.log import Log
 from llmeval.scores.harnesses.recognise import as_sources, open_path
 from llmeval.scores.inputs import default_names, identify_rows, require_rows
 from llmeval.scores.nested import add_fields
-from llmeval.scores.reruns import name_reruns
+from llmeval.scores.reruns import is_copied_baseline, name_reruns
 from llmeval.scores.schema import ANALYSED, RESPONSES, TIME_COLUMNS, UNIT_IDS, folded
 from llmeval.scores.source import Source
 
@@ -29,11 +29,16 @@ def texts_for_checks(sheets: Sequence[Source]) -> list[str]:
 
 
 def load_tables(
-    inputs: Sequence[Path | pd.DataFrame], layout: Layout, sheets: Sequence[Source], apart: bool = False
+    inputs: Sequence[Path | pd.DataFrame],
+    layout: Layout,
+    sheets: Sequence[Source],
+    apart: bool = False,
+    to_analyse: bool = False,
 ) -> tuple[list[Source], bool]:
     """Each table, cleaned but not yet checked against the others; and whether any cannot be edited in place.
 
-    Logs and folders of Parquet parts cannot. For `apart`, see `read_scores`.
+    Logs and folders of Parquet parts cannot. For `apart`, see `read_scores`. With `to_analyse`, a table is
+    left out if a stopped run holds it as its baseline.
     """
     if layout.keep is not None:
         layout = replace(layout, keep=[*layout.keep, *texts_for_checks(sheets)])
@@ -62,6 +67,9 @@ def load_tables(
     for source, name, is_file in (*tables, *((source, "", False) for source in imported)):
         _clean(source, layout, sheets, labeled, name, is_file)
     sources = [source for source, _, _ in tables]
+    if to_analyse and len(sources) > 1:
+        tables = [it for it in tables if not is_copied_baseline(it[0], sources)]
+        sources = [source for source, _, _ in tables]
     if len(sources) > 1:
         name_reruns(sources, [name for _, name, _ in tables], apart and not logs)
     return [*sources, *imported], bool(logs) or any(isinstance(it, Path) and it.is_dir() for it in inputs)

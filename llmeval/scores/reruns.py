@@ -9,6 +9,7 @@ import pandas as pd
 
 from llmeval.scores.schema import ROW_KEY, judge_columns
 from llmeval.scores.source import Source
+from llmeval.scores.stopped import is_stopped, question_of
 
 notes = logging.getLogger("llmeval")
 
@@ -29,6 +30,20 @@ def _is_rerun(model: str, one: Source, other: Source) -> bool:
     )
     shared = len(left[key].merge(right[key]))
     return 2 * shared > min(len(left), len(right)) and (both_runs or len(left.merge(right)) < shared)
+
+
+def is_copied_baseline(source: Source, sources: Sequence[Source]) -> bool:
+    """Whether this table has only the baseline of a run that could stop early, which holds a copy of it."""
+    rows = source.frame
+    if is_stopped(rows) or "item" not in rows:
+        return False
+    for run in (it.frame for it in sources if is_stopped(it.frame) and "item" in it.frame):
+        if (question := question_of(run)) and (rows["model"] == question[0]).all():
+            key = [name for name in ("task", "item", "label") if name in rows and name in run]
+            copy = run[run["model"] == question[0]][key]
+            if len(copy.merge(rows[key].drop_duplicates())) == len(copy):
+                return True
+    return False
 
 
 def name_reruns(sources: Sequence[Source], names: Sequence[str], apart: bool) -> None:

@@ -30,18 +30,24 @@ COMPLETE = "get the remaining values: for a run, repeat it without --until"
 
 
 def with_draws(
-    table: pd.DataFrame, units: Ints, models: Sequence[str], pool: Pool, graded: bool = False
+    table: pd.DataFrame,
+    units: Ints,
+    models: Sequence[str],
+    pool: Pool,
+    column: str = "label",
+    run: bool = False,
 ) -> pd.DataFrame:
     """The table with the record of the draws that `pool` has counted, unless those are all.
 
     `models` are in the pool's order, and `units` holds each of their rows' unit in the pool. The table needs
-    the rows of every counted draw. It may have the undrawn ones, and other models' rows. If it is
-    `graded`, the values are those of the column `label`, and of no other that is read in its place.
+    the rows of every counted draw. It may have the undrawn ones, and other models' rows. The values
+    are those of `column`, and of no other that is read as the label. A `run` keeps its question even if the
+    draws are all.
     """
     answer = pool.answer
     if answer.ending == "exhausted":
         question = json.dumps({_EXHAUSTED: True, "goal": vars(pool.goal), "models": list(models)})
-        return table.assign(**{RULE: question}) if graded and _compares(pool.goal, models) else table
+        return table.assign(**{RULE: question}) if run and _compares(pool.goal, models) else table
     draws, model = pool.draws[: answer.tally.count], pd.Index(models).get_indexer(pd.Index(table["model"]))
     number = np.full(answer.start.units, UNDRAWN)
     number[pool.settled], number[draws["unit"]] = SETTLED, np.arange(len(draws))
@@ -54,13 +60,16 @@ def with_draws(
     asked = ~np.isnan(of_model[0])
     cells = np.where(number == SETTLED, _SETTLED, "").astype(object)
     cells[rows[asked]] = [" ".join(map(repr, row)) for row in figures[asked].tolist()]
+    has = np.zeros((answer.start.units, len(models)), dtype=bool)
+    has[units[ours & (units >= 0)], model[ours & (units >= 0)]] = True
     rule = {
         "format": FORMAT,
         "goal": vars(pool.goal),
         "start": vars(answer.start),
         "models": list(models),
-        "graded": graded,
+        "column": column,
         "rows": np.bincount(model[rows[asked]], minlength=len(models)).tolist(),
+        "whole_rows": (np.bincount(model[ours], minlength=len(models)) * has.all(axis=0)).tolist(),
         "whole_pool": len(np.unique((units * len(models) + model)[ours])) == answer.start.units * len(models),
     }
     table = table.assign(**{RULE: pd.Series(json.dumps(rule), table.index, "str").where(ours)})
@@ -106,7 +115,8 @@ def question_of(table: pd.DataFrame) -> tuple[str, float] | None:
 class DrawRecord:
     """By row of the table, `model` indexes `models`, and `number` indexes `draws` or is SETTLED or UNDRAWN.
 
-    With `whole_pool`, the table also has the rows of every unit that was not drawn.
+    With `whole_pool`, the table also has the rows of every unit that was not drawn. It has those of
+    the `whole_models` in any case. `column` names the values that were drawn for.
     """
 
     goal: Goal
@@ -116,7 +126,8 @@ class DrawRecord:
     draws: Draws
     model: Ints
     number: Ints
-    graded: bool = False
+    column: str = "label"
+    whole_models: Sequence[str] = ()
 
     @classmethod
     def of(cls, table: pd.DataFrame) -> "DrawRecord":
@@ -128,7 +139,7 @@ class DrawRecord:
             raise InputError(
                 f"The columns {RULE} and {DRAW} record how the items were drawn, and have been "
                 f"changed. Use the table as it was written, or {COMPLETE}. A stopped run holds its "
-                "baseline's rows, so give it without its history."
+                "baseline's rows, so give it alone."
             ) from None
 
     @classmethod
@@ -167,7 +178,11 @@ class DrawRecord:
         if not (draws["chance"] > 0).all() or not np.isfinite(figures).all():
             raise ValueError
         goal, start = Goal(**rule["goal"]), Start(**rule["start"])
-        return cls(goal, start, models, rule["whole_pool"], draws, model, number, rule.get("graded", False))
+        sizes = np.bincount(model, minlength=len(models))
+        whole = [
+            name for name, due, size in zip(models, rule["whole_rows"], sizes, strict=True) if 0 < due == size
+        ]
+        return cls(goal, start, models, rule["whole_pool"], draws, model, number, rule["column"], whole)
 
     def of_models(self, names: Sequence[str]) -> "DrawRecord":
         """For these models alone, up to the last draw that asked any of them."""

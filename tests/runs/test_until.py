@@ -82,6 +82,52 @@ def test_every_analysis_agrees_with_the_run(serve, tmp_path):
         llmeval.compare(table.assign(stop_draw=table["stop_draw"].str[:9]))
 
 
+@pytest.mark.parametrize("size", [20, SIZE])
+def test_a_run_beside_its_history_is_analysed_as_it_is_alone(serve, tmp_path, cli, size):
+    server, mon, tue = serve(), tmp_path / "mon", tmp_path / "tue"
+    llmeval.run(sums(size), live(server, "old"), out=mon)
+    llmeval.run(
+        sums(size), live(server, "new"), out=tue, until="verdict", baseline="old", history=mon, margin=0.05
+    )
+    assert str(llmeval.compare([mon, tue])) == str(llmeval.compare([tue, mon])) == str(llmeval.compare(tue))
+    (checks := tmp_path / "gate.toml").write_text('[[check]]\nmetric = "label"\nmargin = 0.05\n')
+    gate = ["gate", "--config", checks, "--baseline", "old", "--candidate", "new"]
+    for command, *options in (["compare"], gate, ["diff"]):
+        both, alone = cli(command, mon, tue, *options), cli(command, tue, *options)
+        assert (both.status, both.out) == (alone.status, alone.out)
+        assert "new" in both.out
+    if size == SIZE:
+        other = llmeval.read_scores(mon).assign(label=1.0)
+        with pytest.raises(InputError):
+            llmeval.compare([other, tue])
+
+
+def test_a_baseline_from_the_history_gets_the_figures_of_its_own_table(serve, tmp_path):
+    table = stopped_run(serve(), tmp_path)
+    figures = ["estimate", "low", "high", "n_labeled"]
+    for options in ({}, {"alpha": 0.2}):
+        own = llmeval.estimate(OLD, **options).set_index("model").loc["old", figures].tolist()
+        for found in (llmeval.estimate(tmp_path, **options), llmeval.rank(tmp_path, **options).models):
+            assert found.set_index("model").loc["old", figures].tolist() == own
+    llmeval.write_report(tmp_path, tmp_path / "report.md")
+    assert f"{100 * llmeval.estimate(OLD)['low'][0]:.1f}" in (tmp_path / "report.md").read_text()
+    sliced = llmeval.estimate(table.assign(odd=table["item"].astype(int) % 2), by="odd").query(
+        "model == 'old'"
+    )
+    assert sliced["n_labeled"].tolist() == [SIZE / 2] * 2
+    # Rows that were taken out may have been chosen by their values.
+    pruned = table[table["stop_draw"].notna() | (table["label"] == 1)]
+    assert set(llmeval.estimate(pruned)["method"]) == {"stopped"}
+
+
+@pytest.mark.parametrize("option", [{"width": 0.1}, {"margin": 0.1}, {"baseline": "new"}, {"history": OLD}])
+def test_an_option_of_stopping_is_pointed_out_without_until(serve, caplog, option):
+    llmeval.run(TASK, live(serve(), "new"), dry_run=True)
+    assert "--until" not in caplog.text
+    llmeval.run(TASK, live(serve(), "new"), dry_run=True, **option)
+    assert re.search(f"Without --until, every item is asked. .*--{next(iter(option))}", caplog.text)
+
+
 def test_a_changed_model_gets_fresh_draws_and_a_moved_one_the_same(serve, tmp_path):
     def first_drawn(name, **settings):
         model = Model("new", base_url=serve().url, concurrency=1, **settings)

@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Protocol, TypeAlias
+
+import pandas as pd
 
 from llmeval.analysis.options import FAILURE_RATE, AnalysisOptions
 from llmeval.analysis.table.coded import metric_values
@@ -85,7 +88,13 @@ def open_table(
             frame, options, stopped, notes = as_sampled(frame, options, name)
         if stopped:
             table = coded_table(Parts([frame]), frame, options, by, metrics)
-            return replace(table, left_out=notes, stopped=stopped, reopen=with_label, **names)
+            known = partial(ordinary, stopped.known, name) if len(stopped.known) else None
+            return replace(
+                table, left_out=notes, stopped=stopped, open_known=known, reopen=with_label, **names
+            )
+        return ordinary(frame, name, options)
+
+    def ordinary(frame: pd.DataFrame, name: str, options: AnalysisOptions) -> Table:
         if is_automatic(name):
             frame = frame.drop(columns=[*ROUND_COLUMNS, "label_prob"], errors="ignore")
         frame, left_out = as_drawn(frame)

@@ -16,7 +16,7 @@ from llmeval.analysis.table.coded import SKIPPED, item_codes
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.betting.pool.answer import Answer
 from llmeval.errors import InputError
-from llmeval.scores.schema import ROUND_COLUMNS, STOP_COLUMNS
+from llmeval.scores.schema import ROUND_COLUMNS, STOP_COLUMNS, folded
 from llmeval.scores.stopped import COMPLETE, SETTLED, UNDRAWN, DrawRecord, drawn_for, question_of, unit_values
 from llmeval.text import counted, listing
 
@@ -27,7 +27,10 @@ _ANY_STOP = 40
 
 @dataclass(frozen=True)
 class Stopped:
-    """`item`, `labels` and `failed` go with the record's rows. `n_rows` counts the rows kept, by model."""
+    """`item`, `labels` and `failed` go with the record's rows. `n_rows` counts the rows kept, by model.
+
+    `known` holds all rows of the models that have a value for every item, as an ordinary table.
+    """
 
     record: DrawRecord
     item: Ints
@@ -35,6 +38,7 @@ class Stopped:
     failed: Bools
     n_rows: Mapping[str, int]
     metric: str
+    known: pd.DataFrame
 
     @property
     def alpha_share(self) -> float:
@@ -105,7 +109,7 @@ def as_sampled(
         )
     if not len(record.draws):
         raise InputError("The draws stopped before the first of them had its values. Continue them.")
-    metric = read_as if record.graded else metric
+    metric = "label" if metric == "label" and folded(read_as) in ("label", folded(record.column)) else read_as
     if metric == "label":
         fixed: dict[str, Any] = {"higher_is_better": goal.higher_is_better, "bounds": goal.bounds}
         options = replace(options, **{name: it for name, it in fixed.items() if name not in options.chosen()})
@@ -119,7 +123,9 @@ def as_sampled(
     kept = (record.number != UNDRAWN) & (record.number < counts[record.model])
     weight = _weights(record, counts[record.model]) * frame.get("weight", 1.0)
     sample = frame.assign(weight=weight, **{SKIPPED: np.isnan(labels) & ~failed})[kept].reset_index(drop=True)
-    stopped = Stopped(record, item, labels, failed, sample["model"].value_counts().to_dict(), metric)
+    lacking = frame["model"][np.isnan(labels) & ~failed].unique()
+    known = whole[whole["model"].isin({*record.whole_models} - {*lacking})].reset_index(drop=True)
+    stopped = Stopped(record, item, labels, failed, sample["model"].value_counts().to_dict(), metric, known)
     unit = "item" if len(record.draws) == len(np.unique(item[drawn])) else "independent unit"
     note = (
         f"The draws stopped after {len(record.draws):,} of {counted(record.start.units, unit)}, and the "

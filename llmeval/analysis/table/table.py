@@ -31,7 +31,8 @@ class Table:
     set aside on opening. `unit` and `metric` name the independent unit and the label's column. `reopen`
     starts again from another column, where the label decides which rows count. Values on an `open_scale`,
     such as dollars, are not taken to end at 1 just because all of them lie below it. `copied` lists, by
-    judge, the models whose labels its scores copy.
+    judge, the models whose labels its scores copy. In a stopped table, `open_known` opens the models that
+    have a value for every item as an ordinary table.
     """
 
     parts: Parts[Coded]
@@ -47,6 +48,7 @@ class Table:
     open_scale: bool = False
     reopen: "Callable[[str, AnalysisOptions], Table] | None" = None
     stopped: Stopped | None = None
+    open_known: "Callable[[AnalysisOptions], Table] | None" = None
     copied: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @cached_property

@@ -140,7 +140,8 @@ class StoppingSession(Session):
             return self.table
         counted = np.isin(self._unit, [*self.pool.settled, *self.pool.draws["unit"][: answer.tally.count]])
         if answer.ending != "exhausted":
-            return with_draws(self._with_values(counted), self._unit, self.settings.models, self.pool)
+            models, column = self.settings.models, self.settings.criteria[0].name
+            return with_draws(self._with_values(counted), self._unit, models, self.pool, column)
         equal = taking_part & self._same[self._unit]
         if not equal.any() and taking_part.all() and not np.isnan(self._values[~self._failed, 0]).any():
             return self._with_values(counted)
