@@ -106,7 +106,7 @@ def growth(folder):
         jobs = {
             "estimate": [],
             "compare": PAIR,
-            "compare --sequential": [*PAIR, "--failures", "ignore"],
+            "compare --sequential --failures ignore": PAIR,
             "compare --by category": PAIR,
             "gate": [*PAIR, "--config", checks],
             "diff": PAIR,
@@ -128,7 +128,7 @@ def growth(folder):
         seconds.setdefault("compare, with ratings", []).append(cpu_command("compare", path, *PAIR)[0])
     for name, (small, large) in seconds.items():
         print(
-            f"{name:22} {small:5.1f} s; ten times the rows {large:5.1f} s: {large / small:4.1f}x; target 12"
+            f"{name:38} {small:5.1f} s; ten times the rows {large:5.1f} s: {large / small:4.1f}x; target 12"
         )
 
 
