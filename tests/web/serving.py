@@ -176,9 +176,9 @@ class Tab:
             self.send("Input.dispatchKeyEvent", type="keyDown", key=key, autoRepeat=repeat, **typed)
             self.send("Input.dispatchKeyEvent", type="keyUp", key=key)
 
-    def click(self, selector):
+    def click(self, selector, when):
         box = self.value(f"document.querySelector({selector!r}).getBoundingClientRect().toJSON()")
-        at = {"x": box["x"] + 9, "y": box["y"] + 9, "button": "left", "clickCount": 1}
+        at = {"x": box["x"] + 9, "y": box["y"] + 9, "button": "left", "clickCount": 1, "timestamp": when}
         for kind in ("mousePressed", "mouseReleased"):
             self.send("Input.dispatchMouseEvent", type=kind, **at)
 

@@ -1,5 +1,7 @@
 """The labeling page in headless Chromium, used by keyboard alone."""
 
+import time
+
 import pytest
 
 import llmeval
@@ -34,8 +36,16 @@ def test_two_raters_lose_and_double_nothing_when_the_server_is_killed(tmp_path):
         assert desktop.settled() == first
         desktop.press("c", *"sure 1", "Enter", "0", "u", "1", "1")
         assert desktop.settled() != first
+        before = time.time()
         desktop.press("u")
         assert desktop.settled() == first
+        for when, pressed in ((before, None), (time.time() + 1, "1Yes")):  # The first is a double click's.
+            desktop.click(".choices button", when)
+            assert (
+                desktop.value("document.querySelector('#answers [aria-pressed=true]')?.textContent")
+                == pressed
+            )
+        desktop.press("u")
 
         given = []
         for turn in range(26):

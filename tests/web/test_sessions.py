@@ -257,6 +257,13 @@ def test_it_serves_the_rows_that_select_drew(saved, cli, tmp_path):
     assert llmeval.compare(path).n_labeled == 15
 
 
+def test_a_later_select_says_what_became_of_the_pages_labels(saved, cli, tmp_path):
+    path = saved(responses(100))
+    work(desk_for(path, budget=5))
+    cli("select", path, "--n", 15, "--out", tmp_path / "sheet.csv")
+    assert "only on the rows that select has drawn" in cli("compare", path).err
+
+
 def test_an_empty_response_that_select_drew_keeps_its_rating(saved, cli, tmp_path):
     path = saved(responses(40, (0.5,)).assign(label=np.nan, response=["", "right"] * 20))
     assert cli("select", path, "--n", 12, "--out", tmp_path / "sheet.csv").status == 0

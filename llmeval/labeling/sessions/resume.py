@@ -48,7 +48,11 @@ def last_session(table: pd.DataFrame, paths: Sequence[Path], label: str) -> Sess
             return session_of(table, found[1], found[0], store)
         # Rows that select drew get their labels through `join`, with or without a session.
         later_round = (numbers_in(table, "draw_round") > 0).sum() > (record.rows["round"] > 0).sum()
-        if not later_round and not record.settings.selected:
+        if record.settings.selected:
+            continue
+        if later_round:
+            notes.info("The labeling page's labels count only on the rows that select has drawn since.")
+        else:
             notes.warning(
                 "The labeling page drew from other rows or responses than these, so its labels in "
                 f"{store.path} do not count here. Read the same files as then, or run llmeval label again, "
