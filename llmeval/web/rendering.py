@@ -188,6 +188,8 @@ _MARKDOWN.enable("table").disable(["link", "image", "autolink", "reference", "en
 _MARKDOWN.inline.ruler.before("escape", "math", _inline_math)
 _MARKDOWN.block.ruler.before("fence", "math", _block_math, {"alt": ["paragraph", "list"]})
 _MARKDOWN.block.ruler.at("table", _whole_table, {"alt": ["paragraph", "reference"]})
+_MARKDOWN.add_render_rule("bullet_list_open", lambda *_: '<ul dir="auto">')
+_MARKDOWN.add_render_rule("ordered_list_open", lambda *_: '<ol dir="auto">')
 _MARKDOWN.add_render_rule("list_item_open", _list_item)
 _MARKDOWN.add_render_rule("th_open", lambda *_: "<th>")  # Its own has a style, which the page forbids.
 _MARKDOWN.add_render_rule("td_open", lambda *_: "<td>")
