@@ -155,7 +155,7 @@ def estimate_table(opened: Table, keys: Sequence[str] = ()) -> pd.DataFrame:
         record = {**_NO_ESTIMATE, "judges": [], **found.get(key, {}), "n_failed": failed[key]}
         notes = [record["note"]]
         if failed[key]:
-            notes.append(failure_note(opened, failed[key]))
+            notes.append(failure_note(opened, failed[key], key[0]))
         if skipped[key]:
             notes.append(skipped_note(opened, skipped[key], key[0]))
         if key in mixed:

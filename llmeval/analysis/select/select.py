@@ -34,7 +34,9 @@ _ALL_LABELED = (
 )
 _AFRESH = (
     "One model was labeled before the other, which may have been changed to fix those very rows. So the draw "
-    "starts afresh. Earlier labels stay in the table, and are used wherever it lands on them."
+    "starts afresh. Earlier labels stay in the table, and are used wherever it lands on them. If they "
+    "were drawn to compare it with another model, that comparison will need one more round, unless this draw "
+    "goes to a --table of its own."
 )
 _EQUAL = (
     "The models are the same on every item that has no label, so a comparison needs no more labels. To "

@@ -47,11 +47,15 @@ def with_absences_marked(table: Table) -> Table:
     suspect = scattered & (passed_over | unusual & (share < _MOST_ABSENT))
     # Where samples go missing, a few items lose all of theirs.
     suspect[:, :2] |= suspect[:, 2:4] & (share[:, :2] > 0) & (share[:, :2] < share[:, 2:4])
+    # Which rows await a round depends on the responses, so the items that remain are no fair sample.
+    awaiting = np.isin(table.models, list(table.awaiting))
+    suspect[awaiting, 0] = absent[awaiting, 0] > 0
     notes = [
         _note(table.models[model], _KINDS[kind], int(absent[model, kind]))
         for model, kind in np.argwhere(suspect).tolist()
+        if kind or not awaiting[model]
     ]
-    if not notes:
+    if not suspect.any():
         return table
     parts = table.parts.map(partial(_marked, samples, suspect)).kept()
     return replace(table, parts=parts, left_out=[*table.left_out, *notes])

@@ -6,8 +6,10 @@ They count at their worst for each end of an interval, so they can delay a verdi
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import numpy as np
+import pandas as pd
 
 from llmeval.analysis.table.coded import Coded, any_of, group_codes
 from llmeval.analysis.table.metrics import is_automatic
@@ -128,15 +130,23 @@ def missing_notes(table: Table, cost: float | None = None) -> list[str]:
         table.count("model", where=lambda part, flag=flag: getattr(part, flag))  # type: ignore[misc]
         for flag in ("failed", "skipped")
     )
-    notes = [f"{model}: {failure_note(table, count)}" for (model,), count in sorted(failed.items())]
+    notes = [f"{model}: {failure_note(table, count, model)}" for (model,), count in sorted(failed.items())]
     notes += [f"{model}: {skipped_note(table, count, model)}" for (model,), count in sorted(skipped.items())]
     if cost and cost > 0:
         notes.append(f"The missing values make the interval {float(f'{cost:.2g}'):,g} wider.")
     return notes
 
 
-def failure_note(table: Table, count: int) -> str:
+def failure_note(table: Table, count: int, model: str) -> str:
     they = "It counts" if count == 1 else "They count"
+    if model in table.awaiting and table.asked.failures != "ignore":
+        frame = cast(pd.DataFrame, table.frame)
+        any_failed = "status" in frame and ((frame["status"] == "failed") & (frame["model"] == model)).any()
+        others = " or without a response" * bool(any_failed or count > table.awaiting[model])
+        return (
+            f"{counted(count, 'row')} awaiting labels{others}. {they} as {_worst(table)} until a round of "
+            "`llmeval select` on these models is labeled."
+        )
     how = {
         "unknown": f"{they} as {_worst(table)} for each end of the interval. Repeat the run to retry, or "
         "choose --failures wrong or --failures ignore.",

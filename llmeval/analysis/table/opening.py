@@ -1,5 +1,6 @@
 """Read a score table for analysis, and settle which of its rows and labels count."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,7 +19,7 @@ from llmeval.analysis.table.units import find_unit
 from llmeval.errors import InputError
 from llmeval.read import read_scores
 from llmeval.sampling.series import Parts
-from llmeval.scores.schema import ROUND_COLUMNS, folded, is_judge_name, standard_name
+from llmeval.scores.schema import DRAW_VIEW, ROUND_COLUMNS, folded, is_judge_name, standard_name
 from llmeval.scores.source import Tables
 from llmeval.scores.stopped import is_stopped
 
@@ -97,8 +98,11 @@ def open_table(
     def ordinary(frame: pd.DataFrame, name: str, options: AnalysisOptions) -> Table:
         if is_automatic(name):
             frame = frame.drop(columns=[*ROUND_COLUMNS, "label_prob"], errors="ignore")
-        frame, left_out = as_drawn(frame)
+        given = frame
+        frame, left_out = as_drawn(given)
         table = coded_table(Parts([frame]), frame, options, by, metrics)
+        if len(frame) < len(given) and DRAW_VIEW in frame:
+            table = replace(table, awaiting=Counter(given["model"]) - Counter(frame["model"]))
         if is_judge_name(name):  # It matches itself, which is no sign of a copy.
             table = replace(table, left_out=(), copied={})
         table = accounted(replace(table, left_out=[*left_out, *table.left_out]))

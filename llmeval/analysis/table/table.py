@@ -32,7 +32,8 @@ class Table:
     starts again from another column, where the label decides which rows count. Values on an `open_scale`,
     such as dollars, are not taken to end at 1 just because all of them lie below it. `copied` lists, by
     judge, the models whose labels its scores copy. In a stopped table, `open_known` opens the models that
-    have a value for every item as an ordinary table.
+    have a value for every item as an ordinary table. `awaiting` counts, by model, the rows that were set
+    aside until a round is labeled, where a draw has passed over equal views.
     """
 
     parts: Parts[Coded]
@@ -49,6 +50,7 @@ class Table:
     reopen: "Callable[[str, AnalysisOptions], Table] | None" = None
     stopped: Stopped | None = None
     open_known: "Callable[[AnalysisOptions], Table] | None" = None
+    awaiting: Mapping[str, int] = field(default_factory=dict)
     copied: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @cached_property
