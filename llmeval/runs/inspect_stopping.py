@@ -211,7 +211,7 @@ class _Evaluation:
         own = pd.DataFrame(
             {POSITION: unit, "model": self._name, "sample": sample, "label": self._labels[unit, sample]}
         )
-        earlier = [self._baseline[self._baseline[POSITION] < count]] if request.baseline else []
+        earlier = [self._baseline] if request.baseline else []
         rows = pd.concat([*earlier, own], ignore_index=True)[own.columns]
         units = rows.pop(POSITION).to_numpy()
         rows.insert(0, "item", [self._task.items[at].id for at in units.tolist()])
