@@ -14,7 +14,7 @@ from llmeval.analysis.options import FAILURE_RATE
 from llmeval.analysis.table.missing import missing_notes
 from llmeval.analysis.table.stopped import Stopped
 from llmeval.analysis.table.table import Table
-from llmeval.betting.pool.answer import Answer
+from llmeval.betting.pool.outcome import Answer
 
 METHOD = "stopped"
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, get_args
 
 from llmeval.errors import require_choice
-from llmeval.grading.equivalence.compare import MAX_ANSWER, Equivalence, members, plain_words
+from llmeval.grading.equivalence.equality import MAX_ANSWER, Equivalence, members, plain_words
 from llmeval.grading.equivalence.latex import normalize
 from llmeval.grading.equivalence.symbolic import Worker
 from llmeval.grading.extract.answer import final_answer
 from llmeval.grading.extract.choices import ChoiceReader, same_option
-from llmeval.grading.extract.options import option_letter, option_texts
+from llmeval.grading.extract.letters import option_letter, option_texts
 from llmeval.grading.extract.readers import MathReader, NumberReader, Reader, TextReader, bare_number
 
 GraderName = Literal["number", "math", "choice", "text"]

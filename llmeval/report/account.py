@@ -5,9 +5,9 @@ from operator import attrgetter
 import numpy as np
 
 from llmeval.analysis.table.missing import missing_notes, n_missing
-from llmeval.report.blocks import Block, Bullets, Facts, Grid, Section
+from llmeval.report.elements import Block, Bullets, Facts, Grid, Section
+from llmeval.report.figures import Units
 from llmeval.report.findings import Findings
-from llmeval.report.units import Units
 
 
 def cautions(findings: Findings) -> list[str]:

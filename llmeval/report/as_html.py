@@ -10,8 +10,8 @@ from functools import partial
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from llmeval.report.blocks import SIGNATURE, Bars, Chart, Page
 from llmeval.report.direction import IN_AN_SVG, isolated, right_to_left
+from llmeval.report.elements import SIGNATURE, Bars, Chart, Page
 from llmeval.report.plots import PAGE_STYLE
 from llmeval.text import printable
 

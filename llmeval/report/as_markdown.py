@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from llmeval.report.blocks import SIGNATURE, Block, Bullets, Charts, Facts, Grid, Page, Paragraph, Quotation
 from llmeval.report.direction import isolated, right_to_left
+from llmeval.report.elements import SIGNATURE, Block, Bullets, Charts, Facts, Grid, Page, Paragraph, Quotation
 from llmeval.text import printable
 
 # A longer table would crowd out the rest of a pull request's comment, whose size is limited.

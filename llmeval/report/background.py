@@ -16,7 +16,7 @@ from llmeval.analysis.rank import Ranking
 from llmeval.analysis.table.coded import Coded
 from llmeval.analysis.table.missing import n_missing
 from llmeval.arrays import Bools
-from llmeval.report.blocks import Bullets, Facts, Section
+from llmeval.report.elements import Bullets, Facts, Section
 from llmeval.report.findings import Findings
 from llmeval.runs.store import FORMAT_VERSION
 from llmeval.scores.formats.files import RUN_TABLE

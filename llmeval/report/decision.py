@@ -11,11 +11,11 @@ from llmeval.analysis.stopped import METHOD as STOPPED
 from llmeval.online.status import Status
 from llmeval.report import gating, live
 from llmeval.report.account import cautions
-from llmeval.report.blocks import Block, Bullets, Chart, Charts, Facts, Paragraph, Section, Tone
+from llmeval.report.elements import Block, Bullets, Chart, Charts, Facts, Paragraph, Section, Tone
+from llmeval.report.figures import Units
 from llmeval.report.findings import Findings
 from llmeval.report.lettering import brief
 from llmeval.report.plots import plot_difference
-from llmeval.report.units import Units
 from llmeval.text import counted, listing
 
 _UNDECIDED = "No decision yet."

@@ -8,10 +8,10 @@ from llmeval.analysis.gate.checks import Check
 from llmeval.analysis.gate.decision import Decision, table_line
 from llmeval.analysis.options import FAILURE_RATE
 from llmeval.report.account import cautions
-from llmeval.report.blocks import Block, Bullets, Grid, Paragraph, Section, Tone
+from llmeval.report.elements import Block, Bullets, Grid, Paragraph, Section, Tone
+from llmeval.report.figures import Units
 from llmeval.report.findings import Findings
 from llmeval.report.lettering import brief
-from llmeval.report.units import Units
 from llmeval.scores.schema import is_judge_name, standard_name
 from llmeval.text import counted, listing
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from llmeval.report.blocks import Block, Chart, Charts, Grid, Paragraph, Quotation, Section, remarks
+from llmeval.report.elements import Block, Chart, Charts, Grid, Paragraph, Quotation, Section, remarks
+from llmeval.report.figures import Units, number
 from llmeval.report.findings import Findings
 from llmeval.report.judge_choice import closest_judge, judges_by_correlation
 from llmeval.report.plots import plot_calibration
 from llmeval.report.quoting import Texts, item_texts, present, response_texts
-from llmeval.report.units import Units, number
 from llmeval.text import counted
 
 # Beyond these, a table of judges is folded and plots are left out, for a short page.

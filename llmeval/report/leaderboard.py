@@ -3,10 +3,10 @@
 import pandas as pd
 
 from llmeval.analysis.rank import OVERALL, Ranking, rank_range
-from llmeval.report.blocks import Bars, Block, Bullets, Grid, Paragraph, Section
+from llmeval.report.elements import Bars, Block, Bullets, Grid, Paragraph, Section
+from llmeval.report.figures import Units, number
 from llmeval.report.findings import Findings
 from llmeval.report.results import score_bars
-from llmeval.report.units import Units, number
 
 # A few pairs are listed in the open. Many are folded, and past the limit the column "Ahead of" has to do.
 _MOST_UNFOLDED, _MOST_PAIRS = 10, 1_000

@@ -7,10 +7,10 @@ from datetime import datetime
 
 from llmeval.online.guardrails import Guardrail
 from llmeval.online.status import Status
-from llmeval.report.blocks import Block, Facts, Grid, Paragraph, Section, Tone, remarks
+from llmeval.report.elements import Block, Facts, Grid, Paragraph, Section, Tone, remarks
+from llmeval.report.figures import NOTHING, Units, moment, number
 from llmeval.report.findings import Findings
 from llmeval.report.gating import TONES
-from llmeval.report.units import NOTHING, Units, moment, number
 from llmeval.text import counted, listing
 
 STEP_TONES: dict[str, Tone] = {

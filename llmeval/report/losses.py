@@ -4,7 +4,7 @@ from typing import Any
 
 from llmeval.analysis.diff import SIDES, changes_in
 from llmeval.errors import InputError
-from llmeval.report.blocks import Block, Grid, Paragraph, Quotation, Section
+from llmeval.report.elements import Block, Grid, Paragraph, Quotation, Section
 from llmeval.report.findings import Findings
 from llmeval.report.quoting import Texts, item_texts, present, response_texts
 from llmeval.scores.schema import KNOWN_LABEL

@@ -10,10 +10,10 @@ from llmeval.analysis.comparison import Comparison
 from llmeval.analysis.rank import Ranking, rank_range
 from llmeval.online.status import Status
 from llmeval.report import plots
-from llmeval.report.blocks import Bars, Block, Chart, Charts, Grid, Paragraph, Section, remarks
+from llmeval.report.elements import Bars, Block, Chart, Charts, Grid, Paragraph, Section, remarks
+from llmeval.report.figures import NOTHING, Units, e_value, number
 from llmeval.report.findings import Findings
 from llmeval.report.judge_choice import closest_judge
-from llmeval.report.units import NOTHING, Units, e_value, number
 from llmeval.text import counted
 
 # A plot of more models would not fit a printed page, so their table gets bars, which can run over several.

@@ -19,14 +19,14 @@ from llmeval.report import background, gating, judging, live, results
 from llmeval.report.account import account
 from llmeval.report.as_html import as_html
 from llmeval.report.as_markdown import as_markdown
-from llmeval.report.blocks import SIGNATURE, Page, each_note_once
 from llmeval.report.decision import decision
+from llmeval.report.elements import SIGNATURE, Page, each_note_once
+from llmeval.report.figures import Units, moment
 from llmeval.report.findings import Findings, findings_of_experiment, findings_of_table
 from llmeval.report.leaderboard import leaderboard
 from llmeval.report.lettering import brief
 from llmeval.report.losses import losses
 from llmeval.report.quoting import QUOTED
-from llmeval.report.units import Units, moment
 from llmeval.scores.formats.write import replacing
 from llmeval.scores.inputs import distinct_inputs
 from llmeval.scores.schema import KNOWN_LABEL

@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 from llmeval.errors import InputError
 from llmeval.labeling.match import still_random
 from llmeval.labeling.ratings import RatingStore
-from llmeval.runs.record import Record
+from llmeval.runs.provenance import Record
 from llmeval.runs.store import RunStore
 from llmeval.runs.table import OWN_COLUMNS, RUN_CHANCE, RUN_LABEL
 from llmeval.scores.schema import ROUND_COLUMNS, ROW_KEY, folded

@@ -17,14 +17,21 @@ from llmeval.judges.load import load_judge
 from llmeval.judges.protocol import Judge
 from llmeval.runs.annotations import carry_over, previous_columns
 from llmeval.runs.calls import Calls
+from llmeval.runs.event_loop import run_to_end
 from llmeval.runs.faults import Stop
 from llmeval.runs.history import History, with_baseline
 from llmeval.runs.job import Job, Row, plan_job
-from llmeval.runs.loop import run_to_end
 from llmeval.runs.model import Model, require_range
 from llmeval.runs.pipeline import Pipeline
 from llmeval.runs.preview import preview
-from llmeval.runs.record import RECORD, describe_run, first_items_limit, read_record, tell_user, write_record
+from llmeval.runs.provenance import (
+    RECORD,
+    describe_run,
+    first_items_limit,
+    read_record,
+    tell_user,
+    write_record,
+)
 from llmeval.runs.recorded import read_recorded
 from llmeval.runs.stopping import Stopper, contenders, saving_note
 from llmeval.runs.store import open_store

@@ -17,7 +17,7 @@ from llmeval.errors import InputError
 from llmeval.read import read_scores
 from llmeval.runs.history import History
 from llmeval.runs.job import Job, Row
-from llmeval.runs.record import Record
+from llmeval.runs.provenance import Record
 from llmeval.runs.recorded import POSITION
 from llmeval.runs.store import RunStore
 from llmeval.sampling.series import Parts

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from llmeval.errors import InputError
-from llmeval.grading.extract.options import option_letter
+from llmeval.grading.extract.letters import option_letter
 from llmeval.grading.extract.references import solution_answers
 from llmeval.grading.grader import GRADERS, Grader, GraderName
 from llmeval.tasks.task import Task

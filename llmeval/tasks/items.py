@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from llmeval.errors import InputError
-from llmeval.grading.equivalence.compare import MAX_ANSWER
+from llmeval.grading.equivalence.equality import MAX_ANSWER
 from llmeval.grading.equivalence.latex import normalize
-from llmeval.grading.extract.options import option_letter
+from llmeval.grading.extract.letters import option_letter
 from llmeval.grading.extract.readers import bare_number, is_number
 from llmeval.grading.extract.references import solution_answers
 from llmeval.scores.schema import folded, question_hash

@@ -8,7 +8,7 @@ from hashlib import sha256
 from typing import Literal
 
 from llmeval.errors import InputError
-from llmeval.grading.extract.options import option_texts
+from llmeval.grading.extract.letters import option_texts
 from llmeval.grading.grader import GraderName
 from llmeval.text import Displayed, counted
 

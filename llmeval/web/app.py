@@ -21,7 +21,7 @@ from llmeval import __version__
 from llmeval.errors import InputError
 from llmeval.text import decimal_style, printable
 from llmeval.web.access import BODY_LIMIT, Access, Guard, Role
-from llmeval.web.choices import Wording, choices_for
+from llmeval.web.buttons import Wording, choices_for
 from llmeval.web.desk import Desk, Offer
 from llmeval.web.rendering import turns_of
 

@@ -25,7 +25,7 @@ from llmeval.text import counted, printable
 from llmeval.web.access import TOKEN_VARIABLE, Access
 from llmeval.web.api import api_of
 from llmeval.web.app import Site, application
-from llmeval.web.choices import Wording
+from llmeval.web.buttons import Wording
 from llmeval.web.desk import Desk
 from llmeval.web.requests import RequestWork
 from llmeval.web.sessions import Asked, open_session, results_of

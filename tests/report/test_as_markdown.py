@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from llmeval.report.as_markdown import as_markdown, inline
-from llmeval.report.blocks import Bullets, Grid, Page, Paragraph, Quotation, Section
+from llmeval.report.elements import Bullets, Grid, Page, Paragraph, Quotation, Section
 
 PIECES = [*"\\`*_[]()<>&|~$#!-+=.1a \n通", "```", "&amp;", "<b>", "<!--", "---", "1. "]
 MARKDOWN = MarkdownIt().enable(["table", "strikethrough"])

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 import llmeval
 from llmeval import InputError
 from llmeval.report import plots
+from llmeval.report.figures import Units
 from llmeval.report.lettering import told_apart
-from llmeval.report.units import Units
 
 
 @pytest.fixture

@@ -18,8 +18,8 @@ from llmeval.analysis.shift.counting import (
 )
 from llmeval.analysis.shift.streaming import CONCEPT_SHIFT, CONTRADICTED, INCONCLUSIVE, LABEL_SHIFT
 from llmeval.analysis.table.pair import Pair
-from llmeval.betting.shift.checks import estimated_accuracy
 from llmeval.betting.shift.finished import OneSide, difference_limits, judge_totals, running_totals
+from llmeval.betting.shift.winning import estimated_accuracy
 from llmeval.betting.wealth import Wealth
 from llmeval.errors import InputError, require_choice
 from llmeval.scores.schema import judge_columns

@@ -12,8 +12,8 @@ from llmeval.analysis.shift.arguments import as_numbers
 from llmeval.analysis.table.coding import coded_table
 from llmeval.analysis.table.groups import groups, naming
 from llmeval.arrays import Floats, Ints
-from llmeval.betting.shift.checks import log_evidence_of_difference
 from llmeval.betting.shift.counts import Counts
+from llmeval.betting.shift.winning import log_evidence_of_difference
 from llmeval.errors import InputError, require_choice
 from llmeval.sampling.chances import find_chances
 from llmeval.sampling.series import Parts

@@ -14,7 +14,7 @@ import pandas as pd
 from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.table.coded import SKIPPED, item_codes
 from llmeval.arrays import Bools, Floats, Ints
-from llmeval.betting.pool.answer import Answer
+from llmeval.betting.pool.outcome import Answer
 from llmeval.errors import InputError
 from llmeval.scores.schema import ROUND_COLUMNS, STOP_COLUMNS, folded
 from llmeval.scores.stopped import COMPLETE, SETTLED, UNDRAWN, DrawRecord, drawn_for, question_of, unit_values

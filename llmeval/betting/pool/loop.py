@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from llmeval.arrays import Floats, Ints
-from llmeval.betting.pool.answer import Answer
 from llmeval.betting.pool.goal import Goal
+from llmeval.betting.pool.outcome import Answer
 from llmeval.betting.pool.predict import Logistic, centred, chances, dispersion, filled
 from llmeval.betting.pool.record import FORMAT, Draws, Start, as_entries, blank_draws, from_entries
 from llmeval.errors import InputError

@@ -7,11 +7,11 @@ import numpy as np
 from scipy.special import ndtri
 
 from llmeval.arrays import Floats
-from llmeval.betting.shift.checks import WinCheck
 from llmeval.betting.shift.counts import Bet, Counts
 from llmeval.betting.shift.joint import JointBet
 from llmeval.betting.shift.nulls import LabelShiftNull, Null, bound_concept_shift, bound_label_shift
 from llmeval.betting.shift.paper import ImputedBet, Imputer, Portfolio, PPIBet, RatioBet, impute_counts
+from llmeval.betting.shift.winning import WinCheck
 from llmeval.errors import require_alpha, require_choice
 
 TWO_SIDED = "ppi-two-sided"

@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Callable
 from functools import lru_cache
 
+from llmeval.grading.equivalence.measures import FUNCTION
 from llmeval.grading.equivalence.numerals import SPELLED, spelled_value
-from llmeval.grading.equivalence.units import FUNCTION
 
 
 def nested(opening: str, closing: str, depth: int = 6) -> str:

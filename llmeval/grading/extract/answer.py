@@ -8,7 +8,7 @@ import re
 from itertools import islice
 from typing import NamedTuple
 
-from llmeval.grading.equivalence.compare import MAX_ANSWER
+from llmeval.grading.equivalence.equality import MAX_ANSWER
 from llmeval.grading.extract.closing import closing_answer, headline, sentences
 from llmeval.grading.extract.marks import CHECKING, Mark, find_marks
 from llmeval.grading.extract.prose import HEDGE, UNDECIDED

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Callable, Sequence
 
-from llmeval.grading.equivalence.compare import members
+from llmeval.grading.equivalence.equality import members
 from llmeval.grading.equivalence.latex import TEXT, normalize
 from llmeval.grading.equivalence.numerals import exact_value
-from llmeval.grading.extract.options import option_texts
+from llmeval.grading.extract.letters import option_texts
 from llmeval.grading.extract.prose import HEDGE, UNDECIDED, concluding_value, opening_value, unmarked
 
 _DECORATION = re.compile(rf"{TEXT}|\\(?:mathbf|boxed|quad)|\\[()\[\],;! ]|[{{}}]|(?<!\\)\$(?![\d.])")

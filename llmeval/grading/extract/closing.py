@@ -2,7 +2,7 @@
 
 import re
 
-from llmeval.grading.equivalence.compare import MAX_ANSWER
+from llmeval.grading.equivalence.equality import MAX_ANSWER
 from llmeval.grading.extract.prose import SPAN, UNDECIDED, unmarked
 from llmeval.grading.extract.readers import Reader
 

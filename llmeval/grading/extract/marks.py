@@ -8,7 +8,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Literal
 
-from llmeval.grading.equivalence.compare import MAX_ANSWER
+from llmeval.grading.equivalence.equality import MAX_ANSWER
 
 # The last mark decides, so a response that loops need not be read in full.
 MAX_MARKS = 64

@@ -7,8 +7,8 @@ import re
 from dataclasses import dataclass
 
 from llmeval.grading.equivalence.latex import BRACES, TEXT, nested, normalize
+from llmeval.grading.equivalence.measures import FUNCTION, MAGNITUDE, UNIT, split_unit
 from llmeval.grading.equivalence.numerals import SPELLED
-from llmeval.grading.equivalence.units import FUNCTION, MAGNITUDE, UNIT, split_unit
 
 UNDECIDED = ""
 HEDGE = r"(?:maybe|perhaps|possibly|alternatively|either|else|even|also|it (?:could|might|may)(?: also)? be)"

@@ -4,10 +4,10 @@ import re
 from functools import lru_cache
 from typing import Protocol
 
-from llmeval.grading.equivalence.compare import members, sides
+from llmeval.grading.equivalence.equality import members, sides
 from llmeval.grading.equivalence.latex import normalize
+from llmeval.grading.equivalence.measures import FUNCTION, split_unit
 from llmeval.grading.equivalence.numerals import exact_value
-from llmeval.grading.equivalence.units import FUNCTION, split_unit
 from llmeval.grading.extract.prose import SPAN, UNDECIDED, concluding_value, opening_value, unmarked
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from llmeval.arrays import Bools, Floats, Ints
-from llmeval.betting.pool.answer import Ending
+from llmeval.betting.pool.outcome import Ending
 from llmeval.labeling.ratings import Rating, as_ratings
 from llmeval.labeling.sessions.record import SessionRecord, SessionStore
 from llmeval.labeling.views import Views, shown_texts

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from llmeval.grading.equivalence.latex import normalize, split_outside_brackets
+from llmeval.grading.equivalence.measures import split_unit
 from llmeval.grading.equivalence.numerals import exact_value, rounding_error
 from llmeval.grading.equivalence.regions import HOLES, INEQUALITY, as_intervals, ascending
-from llmeval.grading.equivalence.units import split_unit
 
 # Characters. Real answers are far shorter, and the bound keeps every pattern's work small.
 MAX_ANSWER = 1000
