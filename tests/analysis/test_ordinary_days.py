@@ -296,3 +296,13 @@ def test_times_restore_the_order_of_a_log_that_was_sorted_by_model(sequential, c
     assert compare(by_model.drop(columns=clock), *PAIR, sequential=sequential).verdict == "better"
     assert gate(by_model, *PAIR, [{"must_be": "better"}], sequential=sequential).verdict == "undecided"
     assert not rank(by_model).differences["separated"].any()
+
+
+@pytest.mark.parametrize("by", ["item", "user_id"])
+def test_failures_within_users_count_as_often_as_other_rows_in_a_sequential_test(by):
+    table = equal_models(12_000).assign(user_id=lambda it: it["item"] // 10)
+    fails = hard_for_new(table, 0.2)
+    table = labeled(table, uniform(table, by) < 0.15)
+    as_wrong = compare(failing(table, fails), *PAIR, sequential=True, failures="wrong")
+    known = compare(table, *PAIR, sequential=True)
+    assert ends(as_wrong) == pytest.approx(ends(known), abs=0.025) and "unevenly" not in str(as_wrong)

@@ -91,30 +91,37 @@ def _as_certain(names: Sequence[str], counts: Floats, value: Floats, part: Coded
 
 
 def _as_if_drawn(counts: Floats, value: Floats, unknown: Floats, seed: int, part: Coded) -> Coded:
-    """Failed rows with a label wherever the draw reached their unit, as a sequential test needs.
+    """Failed rows with a label as often as their item's other rows have one, as a sequential test needs.
 
     People pass over the items on which a model gave no answer. So more of those are drawn here, until they
     have their share, and whatever else is unknown on them counts at its worst too.
     """
-    unit, model, label = part.rows.units, part.codes["model"].astype(np.int64), part.rows.labels
-    drawn, size = any_of(unit, ~np.isnan(label)), unit.max() + 1
+    item, unit, label = part.item, part.rows.units, part.rows.labels
+    model, random = part.codes["model"].astype(np.int64), np.random.default_rng([seed, len(part)])
     chance = np.where(part.failed, np.nan, _chances(part, model, counts))
-    of_unit = np.full(size, np.nan)
+    of_unit = np.full(unit.max() + 1, np.nan)
     np.fmax.at(of_unit, unit, chance)
     usual = (counts[1] / counts[0].clip(1))[model]
     chance = np.where(part.failed, np.where(np.isnan(of_unit[unit]), usual, of_unit[unit]), chance)
 
-    own = unit * len(value) + model
-    silent = np.flatnonzero(~any_of(own, ~part.failed)[own])
-    units, first = np.unique(unit[silent], return_index=True)
-    random, due = np.random.default_rng([seed, size]), chance[silent[first]]
-    short = max(int(due.sum() + random.random()) - int(drawn[units].sum()), 0)
-    waiting = ~drawn[units]
-    order = np.argsort(random.exponential(size=int(waiting.sum())) / due[waiting].clip(1e-12))
-    added = np.isin(unit, units[waiting][order[:short]])
-    label = np.where(
-        part.failed & (drawn[unit] | added), value[model], np.where(added, unknown[model], label)
+    flags = ~np.isnan(label), ~part.failed
+    (labeled, answered), in_unit = (
+        np.array([np.bincount(by, it)[by] for it in flags]) for by in (item, unit)
     )
+    drawn = random.random(item.max() + 1)[item] * answered < labeled
+    # An item's share is that of its unit's other items, since units may have been drawn whole.
+    others_labeled, others = in_unit - [labeled, answered]
+    share = np.where(others > 0, others_labeled / others.clip(1), chance)
+
+    own = item * len(value) + model
+    silent = np.flatnonzero(~any_of(own, ~part.failed)[own])
+    silent = silent[np.unique(item[silent], return_index=True)[1]]
+    short = max(int(share[silent].sum() + random.random()) - int(drawn[silent].sum()), 0)
+    waiting = silent[~drawn[silent]]
+    order = np.argsort(random.exponential(size=len(waiting)) / share[waiting].clip(1e-12))
+    added = np.isin(item, item[waiting[order[:short]]])
+    label = np.where(added & np.isnan(label), unknown[model], label)
+    label = np.where(part.failed & (drawn | added), value[model], label)
     return _answered(part, label, chance if counts[2].any() else None)
 
 
