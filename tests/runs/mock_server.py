@@ -127,6 +127,7 @@ class MockServer:
         self.reply, self.latency, self.fault_rate = reply, latency, fault_rate
         self.bodies, self.headers, self.queries, self.faults = [], [], [], []
         self.in_flight = self.most_in_flight = 0
+        self._stalled = []
         self._random = random.Random(0)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -162,8 +163,10 @@ class MockServer:
         self.in_flight += 1
         self.most_in_flight = max(self.most_in_flight, self.in_flight)
         try:
-            if self._random.random() < self.fault_rate:
+            # Whether a run gives up a request that stalls twice depends on the other replies' timing.
+            if self._random.random() < self.fault_rate and body not in self._stalled:
                 self.faults.append(list(FAULTS)[len(self.faults) % len(FAULTS)])
+                self._stalled += [body] * self.faults[-1].startswith("stall")
                 reply = FAULTS[self.faults[-1]](request)
             else:
                 reply = self.reply(body)

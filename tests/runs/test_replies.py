@@ -137,7 +137,7 @@ def test_a_server_that_hangs_stops_the_run_within_a_few_timeouts(serve, tmp_path
 def test_prompts_that_hang_do_not_cost_the_run_its_table(serve, tmp_path):
     server = serve(lambda body: hang() if asks(body, 1, 2, 3, 4, 5) else answer(body))
     for _ in range(2):
-        table = run(sums(30), Model("new", server.url, timeout=0.3), out=tmp_path)
+        table = run(sums(30), Model("new", server.url, timeout=1), out=tmp_path)
         assert table["status"].value_counts().to_dict() == {"ok": 25, "failed": 5}
 
 

@@ -128,6 +128,14 @@ def test_an_option_of_stopping_is_pointed_out_without_until(serve, caplog, optio
     assert re.search(f"Without --until, every item is asked. .*--{next(iter(option))}", caplog.text)
 
 
+def test_the_command_and_a_run_file_say_so_too(serve, tmp_path, cli):
+    (file := tmp_path / "run.toml").write_text("width = 0.1\n")
+    command = ["run", "gsm8k", "--data", write_sums(tmp_path / "sums.jsonl", 3), "--out", tmp_path / "run"]
+    command += ["--model", "new", "--base-url", serve().url]
+    for given in (["--width", "0.1"], ["--config", file]):
+        assert "Without --until, every item is asked. Nothing uses --width." in cli(*command, *given).err
+
+
 def test_a_changed_model_gets_fresh_draws_and_a_moved_one_the_same(serve, tmp_path):
     def first_drawn(name, **settings):
         model = Model("new", base_url=serve().url, concurrency=1, **settings)
