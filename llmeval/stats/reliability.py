@@ -14,8 +14,8 @@ def krippendorff_alpha(
     error comes from leaving out one cluster at a time. Disagreements can be rare, so the interval is a gamma
     interval that allows for one more of the largest, as for a weighted count.
 
-    >>> krippendorff_alpha(np.array([1.0, 1, 0, 0, 1, 0]), np.arange(6) // 2, np.arange(6) // 2)[0].round(4)
-    np.float64(0.4444)
+    >>> round(krippendorff_alpha(np.array([1.0, 1, 0, 0, 1, 0]), np.arange(6) // 2, np.arange(6) // 2)[0], 4)
+    0.4444
     """
     from scipy import special  # Slow to load, and `diagnose` needs it only for several raters.
 
