@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter, methodcaller
 from typing import Any, Protocol, TypeAlias
 
 import pandas as pd
@@ -73,11 +74,16 @@ def open_table(
             raise InputError("The table has no rows.")
         unit = find_unit(Parts([example]), example.columns.tolist())
         example = unit.assign(example)
-    for name in wanted:
-        if name not in example:
-            near = [column for column in example.columns if folded(column) == folded(name)]
+    for name in [name for name in wanted if name not in example]:
+        near = [column for column in example.columns if folded(column) == folded(name)]
+        if len(near) != 1 or name in covariates:
             remedy = f"Write it as {near[0]!r}." if near else "Check its spelling."
             raise InputError(f"The table has no column {name!r}. {remedy}")
+        # One gate file serves many tables, whose headers may differ in letter case.
+        copy = methodcaller("assign", **{name: itemgetter(near[0])})
+        example = copy(example)
+        if on_dask:
+            frames = frames.map(copy)
     names: dict[str, Any] = {"unit": unit.name, "metric": str(example.attrs.get("metric", "label"))}
     if on_dask:
         return replace(accounted(coded_table(frames, example, options, by, metrics, on_dask=True)), **names)
