@@ -103,9 +103,9 @@ def agreement(table: Tables, *, alpha: float = 0.05) -> Agreement:
     Notes
     -----
     Alpha is 1 − D_o / D_e on the interval scale: D_o is the mean squared gap between two ratings of one
-    view, and D_e that between any two ratings. Responses to one item that read
-    the same are one view, on which a rater counts once. Adjudications are left out. The interval treats
-    clusters, or else items, as independent.
+    view, and D_e that between any two ratings. Responses to one item that read the same are one view, on
+    which a rater counts once. Adjudications are left out. The interval treats clusters, or else items, as
+    independent.
 
     Examples
     --------

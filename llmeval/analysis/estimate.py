@@ -103,8 +103,8 @@ def estimate(
         A row for each `model` and value of `by`. `estimate` has the standard error `se` and the interval
         `low` to `high`. `n_labeled`, `n_unlabeled` and `n_failed` count responses, and `effective_labels` is
         the number of labels that alone would be as precise. `method` and `judges` are those used, and
-        `unit` names what was taken as one independent draw. Where the
-        labels allow no estimate it is NaN, and `note` says what is needed.
+        `unit` names what was taken as one independent draw. Where the labels allow no estimate it is NaN,
+        and `note` says what is needed.
 
     Raises
     ------

@@ -23,6 +23,7 @@ Test = Callable[[Pair, float], Comparison]
 _ALPHA_FOR_SHARE = 0.02
 # Without labels, an interval this wide settles nothing, and the plain request for labels is of more use.
 _MOST_UNLABELED_SHARE = 0.5
+# Where the search for a p-value ends: far below any in use, and its inverse is still a finite float.
 _LEAST_LOG_ALPHA = -300.0
 
 

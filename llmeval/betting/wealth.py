@@ -87,11 +87,6 @@ class Wealth:
         return _capped_exp(self._log_now + self._log_start)
 
     @property
-    def peak_e_value(self) -> float:
-        """The greatest e-value so far."""
-        return _capped_exp(self._log_peak + self._log_start)
-
-    @property
     def p_value(self) -> float:
         """From the greatest wealth so far: valid at any stopping time."""
         return min(1.0, self.spent + 1 / _capped_exp(self._log_peak))

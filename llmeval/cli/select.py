@@ -21,7 +21,8 @@ def command(
     ],
     out: Annotated[Path, Option(metavar="SHEET", help="The sheet: .csv, .xlsx, or .json for Label Studio.")],
     goal: Annotated[
-        Literal["estimate", "compare"] | None, Option(help="With two models, or two named, it is compare.")
+        Literal["estimate", "compare"] | None,
+        Option(help="What the labels are for. By default compare, if there are two models or you name one."),
     ] = None,
     baseline: Baseline = None,
     candidate: Candidate = None,

@@ -1,1 +1,1 @@
-"""Sheets on which people label responses, and the way of their labels into a score table."""
+"""Sheets on which people label responses, and how their labels reach a score table."""

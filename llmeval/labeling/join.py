@@ -14,9 +14,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from llmeval.arrays import Floats
-from llmeval.labeling.criterion import Criterion, labels_of, own_pairs
-from llmeval.labeling.match import Rows, match
+from llmeval.labeling.label_column import LabelColumn, labels_of, own_pairs
+from llmeval.labeling.match import CleanedTable, match
 from llmeval.labeling.ratings import RatingStore, as_frame, current
 from llmeval.labeling.sheets import Sheet, require_items
 from llmeval.labeling.views import VIEW_COLUMNS, Show, Views, row_hashes
@@ -53,11 +52,6 @@ def with_labels(
     `label` comes from `label_name`, so that a rating stays with its criterion under --label-column.
     """
     return join(table, sheets, paths, label).table
-
-
-def joined_labels(table: pd.DataFrame, sheets: Sequence[Sheet], replace: bool = False) -> Floats:
-    """The labels of a cleaned table, with those of the sheets added."""
-    return join(table, sheets, replace=replace).table["label"].to_numpy()
 
 
 def stored_ratings(paths: Sequence[Path]) -> pd.DataFrame:
@@ -98,8 +92,8 @@ def join(
         return Joined(table, [], stored, stored, stored)
     if sheets:
         require_items(table)
-    pool, label = Rows(table, views or {}), folded(label)
-    given, asked = _of_sheets(pool, sheets, paths, label)
+    cleaned, label = CleanedTable(table, views or {}), folded(label)
+    given, asked = _of_sheets(cleaned, sheets, paths, label)
     ratings = pd.concat([stored.assign(sheet=-1, line=-1), given.assign(id=-1, store=-1)], ignore_index=True)
     spelled = {folded(it): it for it in [*(it for sheet in sheets for it in sheet.criteria), *table.columns]}
     table, columns, added, outdated = table.copy(deep=False), list[str](), [ratings.head(0)], list[int]()
@@ -107,7 +101,7 @@ def join(
         column = "label" if criterion == label else spelled.get(str(criterion), str(criterion))
         # With --label-column, the ratings of `label` are for a column that was set aside.
         if column != "label" or criterion == label:
-            new, old = Criterion(pool, sheets, column, replace).fill(table, own, asked)
+            new, old = LabelColumn(cleaned, sheets, column, replace).fill(table, own, asked)
             added, outdated = [*added, new], outdated + old
             if column in table and (own["sheet"] >= 0).any():
                 columns.append(column)
@@ -116,7 +110,7 @@ def join(
 
 
 def _of_sheets(
-    pool: Rows, sheets: Sequence[Sheet], paths: Sequence[Path], label: str
+    cleaned: CleanedTable, sheets: Sequence[Sheet], paths: Sequence[Path], label: str
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The ratings, each with its `sheet` and `line`; and the rows, `at`, that each line was asked for."""
     given = [as_frame().assign(sheet=0, line=0)]
@@ -128,18 +122,18 @@ def _of_sheets(
             name = os.path.relpath(sheet.path.resolve(), paths[0].resolve().parent) if paths else sheet.name
             name = "/".join(part for part in Path(name).parts if part not in ("..", os.sep))
         if sheet.earlier:
-            given.append(_of_earlier(pool, sheet, name, label).assign(sheet=number, line=-1))
+            given.append(_of_earlier(cleaned, sheet, name, label).assign(sheet=number, line=-1))
         elif sheet.frame.empty:
             notes.warning(f"{sheet.name} holds no labels yet.")
         else:
-            matched = match(pool, sheet)
+            matched = match(cleaned, sheet)
             asked.append(matched.asked.assign(sheet=number))
             given += [
-                _of_column(pool, sheet, matched.lines, column, name).assign(
+                _of_column(cleaned, sheet, matched.lines, column, name).assign(
                     criterion=label if column == "label" else folded(column), sheet=number
                 )
                 for column in sheet.criteria
-                if column == "label" or not _is_copied(pool.table, sheet, column)
+                if column == "label" or not _is_copied(cleaned.table, sheet, column)
             ]
     ratings = pd.concat(given, ignore_index=True).assign(merged=True)
     return ratings, pd.concat(asked, ignore_index=True)
@@ -153,9 +147,11 @@ def _is_copied(table: pd.DataFrame, sheet: Sheet, column: str) -> bool:
     return bool(filled.all() or (sheet.frame["label"].count() and filled[unlabeled].mean() > 0.5))
 
 
-def _of_column(pool: Rows, sheet: Sheet, lines: pd.DataFrame, column: str, rater: str) -> pd.DataFrame:
+def _of_column(
+    cleaned: CleanedTable, sheet: Sheet, lines: pd.DataFrame, column: str, rater: str
+) -> pd.DataFrame:
     values = sheet.frame[column].to_numpy()
-    if "opponent_response" in pool.table and pool.views("response").swapped.any():
+    if "opponent_response" in cleaned.table and cleaned.views("response").swapped.any():
         sheet.refuse(
             (values < 0) | (values > 1),
             column,
@@ -172,11 +168,11 @@ def _of_column(pool: Rows, sheet: Sheet, lines: pd.DataFrame, column: str, rater
     return ratings.dropna(subset="value")
 
 
-def _of_earlier(pool: Rows, sheet: Sheet, rater: str, label: str) -> pd.DataFrame:
+def _of_earlier(cleaned: CleanedTable, sheet: Sheet, rater: str, label: str) -> pd.DataFrame:
     """An earlier table's stored ratings, and the labels in its cells that these do not account for."""
     paths = [sheet.path] if sheet.path else []
     source = folded(sheet.written_as.get("label", "label"))
-    earlier = Rows(with_labels(sheet.frame.reset_index(drop=True), [], paths, source))
+    earlier = CleanedTable(with_labels(sheet.frame.reset_index(drop=True), [], paths, source))
     stored = current(stored_ratings(paths)).drop(columns=["id", "store"])
     pairs = own_pairs(earlier, stored[stored["criterion"] == source])
     rated, views = labels_of(pairs, len(earlier.table)), earlier.views("response")
@@ -192,7 +188,7 @@ def _of_earlier(pool: Rows, sheet: Sheet, rater: str, label: str) -> pd.DataFram
     ratings["criterion"] = (
         ratings["criterion"].replace(source, label) if source != "label" else ratings["criterion"]
     )
-    held = [pool.views(show).hashes[pool.views(show).seen] for show in ratings["show"].unique()]
+    held = [cleaned.views(show).hashes[cleaned.views(show).seen] for show in ratings["show"].unique()]
     fitting = ratings["view"].isin(np.concatenate([np.zeros(0, np.uint64), *held]))
     notes.info(
         f"{sheet.name} has labels for {counted(ratings['view'][fitting].nunique(), 'view')} of this table. "

@@ -15,7 +15,7 @@ from llmeval.labeling.views import Hashes, Show, Views, row_hashes, shown_texts,
 from llmeval.scores.combine import describe_row
 from llmeval.scores.raters import adjudicated_rows
 from llmeval.scores.schema import RESPONSES, ROW_KEY
-from llmeval.scores.values import NUMBER, as_text, parse_numbers
+from llmeval.scores.values import NUMBER, as_text, failed_rows, numbers_in, parse_numbers
 from llmeval.text import counted
 
 # Unmatched labels that a message lists.
@@ -25,7 +25,7 @@ notes = logging.getLogger("llmeval")
 
 
 @dataclass
-class Rows:
+class CleanedTable:
     """A cleaned table, with what is worked out from it at most once."""
 
     table: pd.DataFrame
@@ -49,13 +49,11 @@ class Rows:
 
     @cached_property
     def drawn(self) -> Bools:
-        if "draw_round" not in self.table:
-            return np.zeros(len(self.table), bool)
-        return parse_numbers(self.table["draw_round"])[0] > 0
+        return numbers_in(self.table, "draw_round") > 0
 
     @cached_property
     def failed(self) -> Bools:
-        return (self.table.reindex(columns=["status"])["status"] == "failed").to_numpy()
+        return failed_rows(self.table)
 
 
 @dataclass
@@ -81,34 +79,34 @@ def still_random(changed: int, labeled: int) -> bool:
     return 100 * changed**2 <= labeled
 
 
-def match(pool: Rows, sheet: Sheet) -> Matched:
+def match(cleaned: CleanedTable, sheet: Sheet) -> Matched:
     """Check each line against the table. A label of a response that has changed goes to no row."""
-    named = _by_ids(pool, sheet)
+    named = _by_ids(cleaned, sheet)
     line, at = named["line"].to_numpy(), named["row"].to_numpy()
     lines = _as_marked(sheet)
-    stale = _is_stale(pool, sheet, lines, line, at)
-    _refuse_shortened_ids(pool.table, sheet, line, at)
+    stale = _is_stale(cleaned, sheet, lines, line, at)
+    _refuse_shortened_ids(cleaned.table, sheet, line, at)
     # A line without a view of its own takes that of its row.
     plain = ~stale & ~lines["marked"].to_numpy()[line]
-    views = pool.views("response")
+    views = cleaned.views("response")
     lines.loc[line[plain], "view"] = views.hashes[at[plain]]
     lines.loc[line[plain], "swapped"] = views.swapped[at[plain]]
     alone = ~stale & ~lines["shared"].to_numpy()[line]
-    lines.loc[line[alone], "row"] = pool.hashes(at[alone])
+    lines.loc[line[alone], "row"] = cleaned.hashes(at[alone])
 
     asked = [pd.DataFrame({"line": line[~stale], "at": at[~stale]})]
     known, unrecorded = np.isin(lines["line"], line[~stale]), False
     for show in lines["show"].unique():
-        held = pd.DataFrame({"view": pool.views(show).hashes, "at": np.arange(len(pool.table))})
+        held = pd.DataFrame({"view": cleaned.views(show).hashes, "at": np.arange(len(cleaned.table))})
         known |= lines["view"].isin(held["view"]).to_numpy()
         sharing = lines[lines["shared"] & (lines["show"] == show)].merge(held, on="view")[["line", "at"]]
-        asked.append(sharing[pool.drawn[sharing["at"]]])
-        unrecorded |= not pool.drawn.any() and sharing["line"].duplicated().any()
+        asked.append(sharing[cleaned.drawn[sharing["at"]]])
+        unrecorded |= not cleaned.drawn.any() and sharing["line"].duplicated().any()
     found = pd.concat(asked).drop_duplicates()
     useful = bool(known.any())
-    _report_lost(pool.table, sheet, np.setdiff1d(lines["line"][~known], line), useful or len(line) > 0)
+    _report_lost(cleaned.table, sheet, np.setdiff1d(lines["line"][~known], line), useful or len(line) > 0)
     if stale.any():
-        found = found[~_biased_rows(pool.table, sheet, line, at, stale, useful)[found["at"]]]
+        found = found[~_biased_rows(cleaned.table, sheet, line, at, stale, useful)[found["at"]]]
     if unrecorded and not adjudicated_rows(sheet.frame).all():
         notes.warning(
             f"{sheet.name} stands for rows that select drew, and the table has no record of that draw, so "
@@ -145,12 +143,12 @@ def _as_marked(sheet: Sheet) -> pd.DataFrame:
     )
 
 
-def _by_ids(pool: Rows, sheet: Sheet) -> pd.DataFrame:
+def _by_ids(cleaned: CleanedTable, sheet: Sheet) -> pd.DataFrame:
     """For each label that names a row: its `line` in the sheet, and the `row` in the table."""
-    table = pool.table
+    table = cleaned.table
     ids = [name for name in ROW_KEY if name in table.columns]
     if "key" in sheet.frame.columns:
-        on, rows = ["key"], pd.DataFrame({"key": pool.keys})
+        on, rows = ["key"], pd.DataFrame({"key": cleaned.keys})
     else:
         on, rows = [name for name in ids if name in sheet.frame.columns], table[ids]
     for name in sheet.frame.columns.intersection(list(ROW_KEY)).difference(ids):
@@ -200,9 +198,9 @@ def _refuse_shortened_ids(table: pd.DataFrame, sheet: Sheet, line: Ints, at: Int
         )
 
 
-def _is_stale(pool: Rows, sheet: Sheet, lines: pd.DataFrame, line: Ints, at: Ints) -> Bools:
+def _is_stale(cleaned: CleanedTable, sheet: Sheet, lines: pd.DataFrame, line: Ints, at: Ints) -> Bools:
     """Which of the named rows have other texts now. A line whose texts belie its key refuses the sheet."""
-    given, held = sheet.frame.take(line), pool.table.take(at)
+    given, held = sheet.frame.take(line), cleaned.table.take(at)
     marked = lines["marked"].to_numpy()[line]
     stale, belied = np.zeros(len(line), bool), np.zeros(len(line), bool)
     if "response_hash" in given and "response" in held and not marked.all():
@@ -212,10 +210,10 @@ def _is_stale(pool: Rows, sheet: Sheet, lines: pd.DataFrame, line: Ints, at: Int
         stale = stale & ~marked
     for show in lines["show"].unique():
         these = lines["show"].to_numpy()[line] == show
-        views = pool.views(show).take(at)
+        views = cleaned.views(show).take(at)
         if "response" in held:
             stale |= these & marked & (views.hashes != lines["view"].to_numpy()[line])
-        texts = shown_texts(held, pool.shown(show))
+        texts = shown_texts(held, cleaned.shown(show))
         if (swapped := views.swapped & marked).any():
             texts.loc[swapped, list(RESPONSES)] = texts.loc[swapped, list(RESPONSES[::-1])].to_numpy()
         # A table with both a question and its prompt is checked by whichever the sheet shows.

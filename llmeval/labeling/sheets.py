@@ -23,7 +23,7 @@ from llmeval.scores.formats.write import write_table
 from llmeval.scores.raters import is_criterion_name
 from llmeval.scores.schema import RESPONSES, ROW_KEY, folded, question_hash
 from llmeval.scores.source import Source, TableLike
-from llmeval.scores.values import as_text, parse_numbers, read_numbers
+from llmeval.scores.values import as_text, numbers_in, parse_numbers, read_numbers
 
 _KEY = r"k[0-9a-f]{16}"
 # After the row's key come a letter and the view's hash. The letter says what the line showed, and whether it
@@ -212,7 +212,7 @@ def is_drawn_sheet(frame: pd.DataFrame) -> bool:
 
 def is_score_table(frame: pd.DataFrame) -> bool:
     """Whether these rows are a run's, or all that `select` drew from, and so no sheet."""
-    undrawn = "draw_round" in frame.columns and (parse_numbers(frame["draw_round"])[0] == 0).any()
+    undrawn = (numbers_in(frame, "draw_round") == 0).any()
     return not is_drawn_sheet(frame) and bool("run_label" in frame.columns or undrawn)
 
 

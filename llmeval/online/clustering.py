@@ -1,4 +1,4 @@
-"""Allow for returning users where requests are drawn one by one, as they were before any row named a user."""
+"""Allow for returning users in an experiment that began to draw requests before any row named a user."""
 
 import json
 

@@ -11,7 +11,7 @@ import pandas as pd
 from llmeval.analysis.sequential.evidence import label_bounds
 from llmeval.betting.live import pair_weights, runs_of
 from llmeval.errors import InputError
-from llmeval.labeling.join import joined_labels
+from llmeval.labeling.join import with_labels
 from llmeval.labeling.sheets import open_sheet, row_keys
 from llmeval.labeling.views import VIEW_COLUMNS
 from llmeval.online.design import Design
@@ -160,7 +160,7 @@ def ratings_in(
     ratings = []
     for name in dict.fromkeys(raters.tolist()) or [""]:
         sheet.frame = frame[raters == name]
-        labels = joined_labels(rows.assign(label=np.nan).reset_index(drop=True), [sheet])
+        labels = with_labels(rows.assign(label=np.nan).reset_index(drop=True), [sheet])["label"].to_numpy()
         labeled = zip(rows.index[~np.isnan(labels)].tolist(), labels[~np.isnan(labels)].tolist(), strict=True)
         ratings += [Rating(row, label, *((name, True) if name else unnamed)) for row, label in labeled]
     return ratings

@@ -11,13 +11,12 @@ import numpy as np
 from llmeval.arrays import Floats
 from llmeval.errors import InputError
 from llmeval.online.design import Design
-from llmeval.online.traffic import SPLIT, Delivery
+from llmeval.online.traffic import LARGEST_NUMBER, SPLIT, Delivery
 from llmeval.online.units import unit_columns
 from llmeval.scores.schema import is_error_status, is_judge_name
 
 _NOT_DETAILS = frozenset(("task", "item", "model", SPLIT, "label", "label_prob"))
 _NUMBER: Any = (float, int, Real, np.bool_)  # The plain types come first, being quicker to check.
-_LARGEST = 1e150  # A larger score's square would overflow.
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
@@ -42,7 +41,7 @@ def _ids(rows: Sequence[Mapping[str, Any]], field: str, required: bool = True) -
 def _numbers(rows: Sequence[Mapping[str, Any]], field: str) -> list[float]:
     values = [math.nan if row.get(field) is None else row[field] for row in rows]
     for number, value in enumerate(values):
-        if not isinstance(value, _NUMBER) or abs(value) > _LARGEST:
+        if not isinstance(value, _NUMBER) or abs(value) > LARGEST_NUMBER:
             raise _refused(number, field, "give a finite number, or null if there is none.")
     return list(map(float, values))
 

@@ -24,6 +24,7 @@ DETAIL = "(SELECT atom FROM json_each(details) WHERE key = ?)"  # SQL for one of
 STORED = """(SELECT rows.id, item, model, task, split, coalesce(retries.scores, rows.scores) AS scores,
     coalesce(retries.details, rows.details) AS details, failed AND row IS NULL AS failed
     FROM rows LEFT JOIN retries ON row = rows.id)"""
+LARGEST_NUMBER = 1e150  # The square of a much larger score or measure would overflow.
 _NAN = np.array(np.nan, "<f8").tobytes()
 # Other columns, such as the time of an export, may differ between two deliveries of a row.
 _COMPARED = ("prompt", "question", "question_hash", "response")
@@ -167,7 +168,7 @@ def _require_same_ids(db: sqlite3.Connection, rows: Delivery) -> None:
 
 def _require_measures(db: sqlite3.Connection, after: int, design: Design) -> None:
     query = f"""SELECT item, model, task FROM (SELECT *, {DETAIL} AS measure FROM rows WHERE id > ?)
-        WHERE NOT iif(measure IS NULL, failed, measure BETWEEN -1e150 AND 1e150)"""
+        WHERE NOT iif(measure IS NULL, failed, measure BETWEEN -{LARGEST_NUMBER} AND {LARGEST_NUMBER})"""
     for metric in sorted({it.metric for it in design.checks} - {FAILURE_RATE}):
         if lacking := db.execute(query, [metric, after]).fetchone():
             raise _RowError(

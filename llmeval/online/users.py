@@ -17,7 +17,7 @@ from llmeval.online.snapshot import Snapshot, Steps
 from llmeval.online.stretches import steady_rates, steady_stretches
 from llmeval.sampling.periods import balancing_weights
 
-_FEWEST_FOR_A_TREND = 20
+_FEWEST_FOR_A_TREND = 20  # Labels. A slope fitted to fewer is mostly noise.
 # A trend starts to count at the first of these standard errors, and counts whole from the second. Counting
 # every chance trend would cost steady traffic labels.
 _CLEAR_TREND = (1.5, 2.5)

@@ -27,6 +27,8 @@ _GRADING_THREADS = 2
 _GRACE_SECONDS = 2
 # Keeps the grading threads fed when few requests, or none, are in flight.
 _LEAST_WORKERS = 16
+# Seconds between updates of the progress bar. A log keeps every one of them.
+_ON_SCREEN, _IN_A_LOG = 0.2, 30
 _NOT_ASKED = Reply("not asked", "failed")
 
 
@@ -49,7 +51,10 @@ class Pipeline:
         job, calls = self._job, self._calls
         live = "ipykernel" in sys.modules or sys.stderr.isatty()
         self._bar = tqdm(
-            total=len(job.items), unit="item", disable=not job.asked, mininterval=0.2 if live else 30
+            total=len(job.items),
+            unit="item",
+            disable=not job.asked,
+            mininterval=_ON_SCREEN if live else _IN_A_LOG,
         )
         try:
             if stopper is None:

@@ -20,8 +20,9 @@ from llmeval.runs.job import Job, Row
 from llmeval.runs.provenance import Record
 from llmeval.runs.recorded import POSITION
 from llmeval.runs.store import RunStore
+from llmeval.runs.table import item_hash
 from llmeval.sampling.series import Parts
-from llmeval.scores.schema import UNIT_IDS, folded, question_hash, standard_name
+from llmeval.scores.schema import UNIT_IDS, folded, standard_name
 from llmeval.scores.stopped import unit_values, with_draws
 from llmeval.text import counted
 
@@ -194,7 +195,7 @@ def _units(job: Job, models: Sequence[str]) -> Ints:
         for name in sorted(names)
         if standard_name(name) == "cluster" or folded(name) in UNIT_IDS
     }
-    hashes = [question_hash(item.after_history(item.question)) for item in items]
+    hashes = [item_hash(item) for item in items]
     # Of the models, only their number matters.
     ids = {"item": list(job.items), "model": np.resize(models, len(items)), "question_hash": hashes}
     table = read_scores(pd.DataFrame(columns | ids).assign(label=0.0))

@@ -40,7 +40,7 @@ def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: in
     positions = [row.position for row in rows]
     items = {position: job.items[position] for position in set(positions)}
     prompts = {position: job.question(item) for position, item in items.items()}
-    hashes = {position: question_hash(item.after_history(item.question)) for position, item in items.items()}
+    hashes = {position: item_hash(item) for position, item in items.items()}
     reasoned = [it.name for it in job.judges if isinstance(it.judge, Pointwise)]
     columns: dict[str, Any] = {
         "item": _text([items[position].id for position in positions]),
@@ -82,6 +82,11 @@ def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: in
     return table.drop(columns=[name for name, dropped in unused.items() if dropped])
 
 
+def item_hash(item: Item) -> str:
+    """The column `question_hash`, which leaves out the task's template, so that two prompts can be paired."""
+    return question_hash(item.after_history(item.question))
+
+
 def item_table(job: Job, task: Task) -> pd.DataFrame:
     """What `build_table` says of an item whatever the response, for every item of the run."""
     items = list(job.items.values())
@@ -89,7 +94,7 @@ def item_table(job: Job, task: Task) -> pd.DataFrame:
         "task": [task.name] * len(items),
         "item": [item.id for item in items],
         "reference": [item.reference_text for item in items],
-        "question_hash": [question_hash(item.after_history(item.question)) for item in items],
+        "question_hash": [item_hash(item) for item in items],
     }
     table = pd.DataFrame({name: _text(cells) for name, cells in columns.items()})
     _add_task_columns(table, task, items)
@@ -97,7 +102,7 @@ def item_table(job: Job, task: Task) -> pd.DataFrame:
 
 
 def _figures(job: Job, rows: Sequence[Row]) -> dict[str, np.ndarray]:
-    """What each live response took. A reply that an early version stored has no latency."""
+    """What each live response took. A reply that release 0.1.0 stored has no latency."""
     models = {model.label: model for model in job.models}
     costs = [
         None if row.tokens is None else models[row.model].cost(row.prompt_tokens or 0, row.tokens)

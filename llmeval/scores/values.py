@@ -191,3 +191,13 @@ def natural_type(column: pd.Series) -> pd.Series:
     if len(cells) and decimal.all() and len(np.unique(_floats(cells))) == len(cells):
         return pd.Series(parse_numbers(column)[0], column.index)
     return column
+
+
+def numbers_in(table: pd.DataFrame, column: str) -> Floats:
+    """NaN where a cell holds no number, and throughout if the table lacks the column."""
+    return parse_numbers(table[column])[0] if column in table else np.full(len(table), np.nan)
+
+
+def failed_rows(table: pd.DataFrame) -> Bools:
+    """The requests that got no response, in a cleaned table."""
+    return (table["status"] == "failed").to_numpy() if "status" in table else np.zeros(len(table), bool)

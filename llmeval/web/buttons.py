@@ -34,7 +34,7 @@ class Choice(NamedTuple):
 
 
 def choices_for(criterion: Criterion, battle: bool) -> list[Choice]:
-    """None if the scale has too many steps for the digits, so that the value must be typed.
+    """Empty if the scale has too many steps for the digits, so that the value must be typed.
 
     >>> [it.keys[0] for it in choices_for(Criterion("fluency", 1, 10), battle=False)][-2:]
     ['9', '0']

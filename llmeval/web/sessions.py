@@ -21,7 +21,7 @@ from llmeval.labeling.criteria import Criterion
 from llmeval.labeling.join import join, label_name
 from llmeval.labeling.sessions.record import ROW_FIELDS, SessionRecord, SessionStore, Settings
 from llmeval.labeling.sessions.resume import refitted, session_of
-from llmeval.labeling.sessions.session import Session, failed_rows, numbers_in
+from llmeval.labeling.sessions.session import Session
 from llmeval.labeling.sheets import open_sheet
 from llmeval.labeling.views import Show, Views, row_hashes, views_of
 from llmeval.sampling.series import Parts
@@ -31,6 +31,7 @@ from llmeval.scores.formats.files import table_path
 from llmeval.scores.load import load_tables
 from llmeval.scores.schema import KNOWN, KNOWN_LABEL, folded, is_judge_name
 from llmeval.scores.stopped import stopped_early
+from llmeval.scores.values import failed_rows, numbers_in
 from llmeval.stats.options import Alternative, Until
 from llmeval.text import counted, decimal_style, figure, listing, span
 

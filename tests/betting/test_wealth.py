@@ -40,5 +40,5 @@ def test_alpha_spent_on_the_null_raises_the_goal_and_the_p_value():
     wealth = Wealth(0.05, spent=0.025).extend(np.log([30, 50, 10]))
     assert (wealth.first_crossing, wealth.decisive.tolist()) == (2, [False, True, False])
     assert np.exp(wealth.path) == pytest.approx([15, 25, 5])
-    assert (wealth.e_value, wealth.peak_e_value) == pytest.approx((5, 25))
+    assert wealth.e_value == pytest.approx(5)
     assert (wealth.p_value, wealth.final_p_value) == pytest.approx((0.025 + 1 / 50, 0.025 + 1 / 10))

@@ -14,7 +14,7 @@ GoalName = Literal["estimate", "compare"]
 
 
 @dataclass(frozen=True)
-class Goal:
+class RoundGoal:
     """Every row in `scope` gets a chance, so that no estimate is biased. The `counted` ones get most.
 
     A `paired` comparison draws whole items.
@@ -31,7 +31,7 @@ class Goal:
         return "item" if self.paired else "response"
 
 
-def settle_goal(rows: Candidates, goal: GoalName | None) -> Goal:
+def settle_goal(rows: Candidates, goal: GoalName | None) -> RoundGoal:
     models, named = tuple(rows.opened.models), rows.opened.asked.names_a_model
     goal = ("compare" if named or len(models) == 2 else "estimate") if goal is None else goal
     require_choice("goal", goal, get_args(GoalName))
@@ -41,8 +41,8 @@ def settle_goal(rows: Candidates, goal: GoalName | None) -> Goal:
             raise InputError(
                 "A baseline and a candidate belong to the goal compare. Leave out one or the other."
             )
-        return Goal(goal, models, everything, everything)
+        return RoundGoal(goal, models, everything, everything)
     pair = Pair.of(rows.opened)
     if "opponent" in rows.table:
-        return Goal(goal, pair.models, everything, rows.within(pair.relevant))
-    return Goal(goal, pair.models, rows.within(pair.relevant), rows.within(pair.common), pair.paired)
+        return RoundGoal(goal, pair.models, everything, rows.within(pair.relevant))
+    return RoundGoal(goal, pair.models, rows.within(pair.relevant), rows.within(pair.common), pair.paired)

@@ -23,6 +23,7 @@ from llmeval.stats.options import Options
 
 # Tasks beyond the largest few hold too few labels to show how the judges err on them.
 _MOST_LEVELS = 12
+# A labeled row's chance comes from the other folds' labels. Five keep most of those, for few fits.
 _FOLDS = 5
 
 

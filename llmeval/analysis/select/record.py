@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from llmeval.analysis.select.goal import Goal
+from llmeval.analysis.select.goal import RoundGoal
 from llmeval.analysis.select.known import Known
 from llmeval.analysis.select.priority import Candidates
 from llmeval.analysis.table.coded import any_of, group_means, renumbered
@@ -17,7 +17,7 @@ from llmeval.sampling.drawing import draw, floored, round_chances
 _STREAM = 0x5E1EC7
 
 
-def adopt_labels(rows: Candidates, rounds: Rounds, aim: Goal) -> None:
+def adopt_labels(rows: Candidates, rounds: Rounds, aim: RoundGoal) -> None:
     """Enter in the record, as round 1, the labels of models that have had no round."""
     labeled = rows.labeled
     first = ~rounds.recorded(rows.pool) & any_of(rows.pool, labeled)[rows.pool]
@@ -46,7 +46,7 @@ class NextRound:
 
     rows: Candidates
     rounds: Rounds
-    aim: Goal
+    aim: RoundGoal
     known: Known
     taken: Bools
     tied: Bools

@@ -20,7 +20,7 @@ from llmeval.analysis.table.ties import started_together, tied_rows
 from llmeval.analysis.table.units import find_unit
 from llmeval.arrays import Bools, Ints
 from llmeval.errors import InputError, require_whole
-from llmeval.labeling.sheets import write_sheet
+from llmeval.labeling.sheets import require_items, write_sheet
 from llmeval.labeling.views import Show
 from llmeval.read import ANY_LABEL, read_scores
 from llmeval.sampling.series import Parts
@@ -288,10 +288,7 @@ def _taken(answered: pd.DataFrame, rounds: Rounds) -> Bools:
 
 def _answered_in_order(table: pd.DataFrame) -> Ints:
     """The positions of the rows that have a response, sorted by their ids."""
-    if "item" not in table:
-        raise InputError(
-            "Labels find their rows by item, and the table has none. Add one, or pass --item-column."
-        )
+    require_items(table)
     ids = table[[name for name in ROW_KEY if name in table]].reset_index(drop=True)
     if "status" in table:
         ids = ids[(table["status"] != "failed").to_numpy()]

@@ -17,13 +17,15 @@ from llmeval.scores.combine import describe_row
 from llmeval.scores.duplicates import numbered
 from llmeval.scores.schema import TIME_COLUMNS, folded, judge_columns
 from llmeval.scores.source import shown
-from llmeval.scores.values import parse_numbers
+from llmeval.scores.values import failed_rows, parse_numbers
 
 NO_VALUE = "(none)"
 SIDE = "side of the battle"
 # The rows' order in the file, where the frame's own is another. Duplicate rows may differ in such a column.
 PLACE = "Unnamed: row"
 SKIPPED = "skipped_label"
+# Codes that run to this many times their number are hashed, since a flag for each would waste memory.
+_SPARSE = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +118,7 @@ def code_table(
     position = np.arange(len(table), dtype=np.int32)
     place = table[PLACE].to_numpy() if PLACE in table else position
     rows = Rows(x, floats("label"), unit_codes(table, item), floats("weight"), floats("label_prob"), place)
-    failed = (table["status"] == "failed").to_numpy() if "status" in table else np.zeros(len(table), bool)
+    failed = failed_rows(table)
     skipped = table[SKIPPED].to_numpy(bool) & ~failed if SKIPPED in table else np.zeros(len(table), bool)
     measures = {name: metric_values(table, name) for name in metrics}
     clocks = (Clock(table[it]) for name in TIME_COLUMNS for it in table.columns if folded(it) == name)
@@ -174,7 +176,7 @@ def unit_codes(table: pd.DataFrame, item: Ints) -> Ints:
 
 def renumbered(codes: Ints) -> Ints:
     """The same grouping, numbered from 0 without gaps."""
-    if codes.max(initial=0) > 8 * len(codes):
+    if codes.max(initial=0) > _SPARSE * len(codes):
         return np.asarray(pd.factorize(codes)[0], dtype=np.int64)
     used = in_use(codes)
     if used.all():

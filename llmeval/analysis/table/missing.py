@@ -17,6 +17,7 @@ from llmeval.analysis.table.table import Table
 from llmeval.arrays import Bounds, Floats, Ints
 from llmeval.sampling.series import totals
 from llmeval.scores.combine import describe_row
+from llmeval.scores.values import failed_rows
 from llmeval.text import counted
 
 # Enough to see what kind of row was skipped; `select` asks for all of them again.
@@ -148,7 +149,7 @@ def failure_note(table: Table, count: int, model: str) -> str:
     they = "It counts" if count == 1 else "They count"
     if model in table.awaiting and table.asked.failures != "ignore":
         frame = cast(pd.DataFrame, table.frame)
-        any_failed = "status" in frame and ((frame["status"] == "failed") & (frame["model"] == model)).any()
+        any_failed = (failed_rows(frame) & (frame["model"] == model)).any()
         others = " or without a response" * bool(any_failed or count > table.awaiting[model])
         return (
             f"{counted(count, 'row')} awaiting labels{others}. {they} as {_worst(table)} until a round of "

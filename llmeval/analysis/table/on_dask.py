@@ -32,6 +32,8 @@ except ImportError:
 _CONNECT_SECONDS = 10
 # Parquet grows severalfold in memory, and a worker holds a few partitions at a time.
 _PARTITION_BYTES = "32MiB"
+# Dask must be told the cleaned columns and their types beforehand, and these first rows show them quickly.
+_EXAMPLE_ROWS = 1000
 
 
 class _DaskParts(Parts[Part]):
@@ -124,7 +126,7 @@ def _cleaned(
     def read(part: pd.DataFrame) -> pd.DataFrame:
         return read_scores(part.assign(model=name) if unnamed else part, bounds=bounds, keep=keep, **options)
 
-    example = read(frame.partitions[0].map_partitions(pd.DataFrame.head, 1000).compute()).iloc[:0]
+    example = read(frame.partitions[0].map_partitions(pd.DataFrame.head, _EXAMPLE_ROWS).compute()).iloc[:0]
     return frame.map_partitions(lambda part: read(part).reindex(columns=example.columns), meta=example)
 
 

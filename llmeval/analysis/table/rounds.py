@@ -12,7 +12,7 @@ from llmeval.sampling.returns import lopsided, reached_places
 from llmeval.sampling.series import totals
 from llmeval.scores.combine import describe_row
 from llmeval.scores.schema import ROUND_COLUMNS
-from llmeval.scores.values import parse_numbers
+from llmeval.scores.values import failed_rows, parse_numbers
 from llmeval.text import counted
 
 # Tables from version 0.1.0 lack the last column, the order.
@@ -126,7 +126,7 @@ def as_drawn(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     if not has_rounds(table) or table.empty:
         return table, []
     rounds, pool, labeled = Rounds.of(table), label_pools(table), table["label"].notna().to_numpy()
-    usable = (table["status"] != "failed").to_numpy() if "status" in table else np.ones(len(table), bool)
+    usable = ~failed_rows(table)
     item, complete = item_codes(table), ~any_of(pool, usable & ~labeled)[pool]
     reached = rounds.reached(labeled, item, pool, usable)
     now = np.where(complete, 1.0, rounds.chances_now(reached, pool, usable))

@@ -18,6 +18,7 @@ from llmeval.betting.pool.outcome import Answer
 from llmeval.errors import InputError
 from llmeval.scores.schema import ROUND_COLUMNS, STOP_COLUMNS, folded
 from llmeval.scores.stopped import COMPLETE, SETTLED, UNDRAWN, DrawRecord, drawn_for, question_of, unit_values
+from llmeval.scores.values import failed_rows
 from llmeval.text import counted, listing
 
 # A normal interval at alpha / 40 holds at every size from n to 400 n at once, except with a chance of about
@@ -97,7 +98,7 @@ def as_sampled(
         return whole[~ours].reset_index(drop=True), options, None, []
     frame = frame[ours].reset_index(drop=True)
     record, labels = DrawRecord.of(frame), frame["label"].to_numpy(float)
-    failed = (frame["status"] == "failed").to_numpy() if "status" in frame else np.zeros(len(frame), bool)
+    failed = failed_rows(frame)
     item, goal = item_codes(frame), record.goal
     frame = frame.drop(columns=[*STOP_COLUMNS, *ROUND_COLUMNS, "label_prob"], errors="ignore")
     if record.whole_pool and not (np.isnan(labels) & ~failed).any():

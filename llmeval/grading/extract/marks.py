@@ -68,10 +68,10 @@ _NOT_ASSERTED = re.compile(
 )
 
 
-def boxes(text: str, first: int = 0) -> list[Mark]:
-    """The outermost boxes that close, from position `first`. One that does not has empty text."""
+def boxes(text: str) -> list[Mark]:
+    """The outermost boxes that close. One that does not has empty text."""
     found: list[Mark] = []
-    for start, opening in deque((match.span() for match in _BOX.finditer(text, first)), MAX_MARKS):
+    for start, opening in deque((match.span() for match in _BOX.finditer(text)), MAX_MARKS):
         if found and found[-1].text and start < found[-1].end:
             continue
         content, end = None, opening

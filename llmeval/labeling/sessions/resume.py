@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from llmeval.labeling.sessions.record import SessionRecord, SessionStore
-from llmeval.labeling.sessions.session import Session, numbers_in
+from llmeval.labeling.sessions.session import Session
 from llmeval.labeling.sessions.shuffled import ShuffledSession
 from llmeval.labeling.sessions.stopping import HeadToHeadSession, StoppingSession
 from llmeval.labeling.views import Views, row_hashes, views_of
+from llmeval.scores.values import numbers_in
 
 notes = logging.getLogger("llmeval")
 

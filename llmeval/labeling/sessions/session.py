@@ -17,7 +17,7 @@ from llmeval.labeling.ratings import Rating, as_ratings
 from llmeval.labeling.sessions.record import SessionRecord, SessionStore
 from llmeval.labeling.views import Views, shown_texts
 from llmeval.scores.schema import DRAW_VIEW, ROUND_COLUMNS, folded
-from llmeval.scores.values import parse_numbers
+from llmeval.scores.values import failed_rows, numbers_in
 
 # By rater: True for a rating, False for a skip.
 Marks = Mapping[str, bool]
@@ -30,14 +30,6 @@ class Progress:
     done: int
     most: int | None
     ending: Ending | None
-
-
-def numbers_in(table: pd.DataFrame, column: str) -> Floats:
-    return parse_numbers(table[column])[0] if column in table else np.full(len(table), np.nan)
-
-
-def failed_rows(table: pd.DataFrame) -> Bools:
-    return (table["status"] == "failed").to_numpy() if "status" in table else np.zeros(len(table), bool)
 
 
 class Grouped:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from llmeval.arrays import Bools, Floats
 from llmeval.errors import InputError
-from llmeval.labeling.match import Rows
+from llmeval.labeling.match import CleanedTable
 from llmeval.labeling.ratings import IDENTITY, current
 from llmeval.labeling.sheets import Sheet
 from llmeval.scores.combine import describe_row
@@ -21,25 +21,25 @@ from llmeval.text import counted
 notes = logging.getLogger("llmeval")
 
 
-def _pairs(pool: Rows, ratings: pd.DataFrame, on: list[str]) -> pd.DataFrame:
+def _pairs(cleaned: CleanedTable, ratings: pd.DataFrame, on: list[str]) -> pd.DataFrame:
     """Each rating with each row, `at`, that agrees with it `on` these columns, and its `label` there."""
     found = [ratings.head(0).assign(rating=0, at=0, swapped=False, seen=False)]
     for show in ratings["show"].unique():
-        views = pool.views(show)
-        near = np.flatnonzero(pd.Series(views.hashes).isin(ratings["view"]) & ~pool.failed)
+        views = cleaned.views(show)
+        near = np.flatnonzero(pd.Series(views.hashes).isin(ratings["view"]) & ~cleaned.failed)
         rows = pd.DataFrame({"at": near} | {"view": views.hashes[near]})
         rows = rows.assign(swapped=views.swapped[near], seen=views.seen[near])
         if "row" in on:
-            rows["row"] = pool.hashes(near)
+            rows["row"] = cleaned.hashes(near)
         found.append(ratings[ratings["show"] == show].rename_axis("rating").reset_index().merge(rows, on=on))
     pairs = pd.concat(found, ignore_index=True)
     return pairs.assign(label=pairs["value"].mask(pairs["swapped"], 1 - pairs["value"]))
 
 
-def own_pairs(pool: Rows, ratings: pd.DataFrame) -> pd.DataFrame:
+def own_pairs(cleaned: CleanedTable, ratings: pd.DataFrame) -> pd.DataFrame:
     """Each rating with each row that it is for, oldest first."""
     shared = ratings["row"] == 0
-    pairs = [_pairs(pool, ratings[shared], ["view"]), _pairs(pool, ratings[~shared], ["view", "row"])]
+    pairs = [_pairs(cleaned, ratings[shared], ["view"]), _pairs(cleaned, ratings[~shared], ["view", "row"])]
     return pd.concat(pairs).sort_values("rating", kind="stable", ignore_index=True)
 
 
@@ -56,10 +56,10 @@ def labels_of(pairs: pd.DataFrame, size: int) -> Floats:
 
 
 @dataclass
-class Criterion:
-    """The way of one criterion's ratings into its column."""
+class LabelColumn:
+    """One criterion's column of labels, which `fill` works out from the ratings."""
 
-    pool: Rows
+    cleaned: CleanedTable
     sheets: Sequence[Sheet]
     column: str
     replace: bool
@@ -70,13 +70,13 @@ class Criterion:
         """Set the columns in `table`. Returns the new ratings, and the index of the outdated ones."""
         held = self._held()
         self._refuse_contradictions(ratings[ratings["line"] >= 0])
-        old = own_pairs(self.pool, ratings[ratings["sheet"] < 0])
+        old = own_pairs(self.cleaned, ratings[ratings["sheet"] < 0])
         ours = self._follow_ratings(old, held) | self._overruled(old)
         # Without texts, only the label in the cell shows that the row is still the one that was rated.
         outdated = old[~old["seen"] & ~ours[old["at"]]]
         old, ratings = old.drop(outdated.index), ratings.drop(outdated["rating"])
         ratings = self._with_corrections(ratings, old)
-        pairs = own_pairs(self.pool, ratings)
+        pairs = own_pairs(self.cleaned, ratings)
         labels = labels_of(pairs, len(table))
 
         ours |= self._overruled(pairs)
@@ -85,13 +85,13 @@ class Criterion:
         self._note_failed(asked.merge(ratings[["sheet", "line"]]))
         filled = self._marks(wanted["at"])
         last = pairs.drop_duplicates("at", keep="last")
-        direct = self._marks(pairs["at"][~pairs["merged"]]) & self.pool.drawn & np.isnan(held)
+        direct = self._marks(pairs["at"][~pairs["merged"]]) & self.cleaned.drawn & np.isnan(held)
         updated = self._marks(last["at"][~last["merged"] | (last["sheet"] >= 0)]) & ours
         filled = (filled | direct | updated) & ~np.isnan(labels)
         values, known = np.where(filled, labels, held), self._known(ratings, labels)
         if self.sheets and self.column != "label":
             # Select leaves a drawn row off the sheet if its label is known, so its other criteria follow.
-            answered = self.pool.drawn & self.pool.table["label"].notna().to_numpy()
+            answered = self.cleaned.drawn & self.cleaned.table["label"].notna().to_numpy()
             values = np.where(answered & np.isnan(values), known, values)
         if self.column in table or not np.isnan(values).all():
             table[self.column] = values
@@ -107,7 +107,7 @@ class Criterion:
         return self._unstored(ratings), outdated["rating"].tolist()
 
     def _held(self) -> Floats:
-        table = self.pool.table
+        table = self.cleaned.table
         if self.column not in table:
             return np.full(len(table), np.nan)
         values, unreadable = parse_numbers(table[self.column])
@@ -119,7 +119,7 @@ class Criterion:
         return values
 
     def _marks(self, rows: pd.Series) -> Bools:
-        marks = np.zeros(len(self.pool.table), bool)
+        marks = np.zeros(len(self.cleaned.table), bool)
         marks[rows.to_numpy()] = True
         return marks
 
@@ -132,15 +132,15 @@ class Criterion:
 
     def _overruled(self, pairs: pd.DataFrame) -> Bools:
         """The adjudicated rows among those whose label is the mean of ratings that the table itself holds."""
-        pooled = self.pool.table.reindex(columns=[RATINGS])[RATINGS].notna().to_numpy()
+        pooled = self.cleaned.table.reindex(columns=[RATINGS])[RATINGS].notna().to_numpy()
         return self._marks(pairs["at"][pairs["adjudicated"]]) & pooled
 
     def _with_corrections(self, ratings: pd.DataFrame, old: pd.DataFrame) -> pd.DataFrame:
         """With `replace`, a differing label overrules the stored ratings, unless it mends its rater's own."""
         if not self.replace or old.empty:
             return ratings
-        new = own_pairs(self.pool, ratings[ratings["line"] >= 0])
-        differs = ~np.isclose(new["label"], (before := labels_of(old, len(self.pool.table))[new["at"]]))
+        new = own_pairs(self.cleaned, ratings[ratings["line"] >= 0])
+        differs = ~np.isclose(new["label"], (before := labels_of(old, len(self.cleaned.table))[new["at"]]))
         mends = pd.MultiIndex.from_frame(new[["at", "rater"]]).isin(
             pd.MultiIndex.from_frame(old[["at", "rater"]])
         )
@@ -164,7 +164,7 @@ class Criterion:
     def _check(
         self, wanted: pd.DataFrame, old: pd.DataFrame, held: Floats, ours: Bools, labels: Floats
     ) -> None:
-        table, at = self.pool.table, wanted["at"].to_numpy()
+        table, at = self.cleaned.table, wanted["at"].to_numpy()
         before = old.drop_duplicates(["at", "rater", "adjudicated"], keep="last")
         own = wanted.merge(before, "left", ["at", "rater", "adjudicated"], suffixes=("", "_before"))
         retracted = (own["label_before"].notna() & (own["label_before"] != own["label"])).to_numpy()
@@ -190,20 +190,20 @@ class Criterion:
             )
 
     def _note_failed(self, asked: pd.DataFrame) -> None:
-        if failed := int(self.pool.failed[asked["at"]].sum()):
+        if failed := int(self.cleaned.failed[asked["at"]].sum()):
             notes.warning(f"Left out {counted(failed, 'label')} of failed requests, which have no response.")
 
     def _known(self, ratings: pd.DataFrame, labels: Floats) -> Floats:
         """Each row's label, or else that of the other rows with its view."""
         known = labels.copy()
         for show in sorted(ratings["show"].unique(), reverse=True):
-            own, views = current(ratings[ratings["show"] == show]), self.pool.views(show)
+            own, views = current(ratings[ratings["show"] == show]), self.cleaned.views(show)
             codes, distinct = pd.factorize(own["view"].to_numpy())
             means = consensus(codes, own["value"].to_numpy(), own["adjudicated"].to_numpy(), len(distinct))
             cached = views.oriented(
                 np.append(means, np.nan)[pd.Index(distinct).get_indexer(pd.Index(views.hashes))]
             )
-            known = np.where(np.isnan(known) & views.seen & ~self.pool.failed, cached, known)
+            known = np.where(np.isnan(known) & views.seen & ~self.cleaned.failed, cached, known)
         return known
 
     def _unstored(self, ratings: pd.DataFrame) -> pd.DataFrame:
