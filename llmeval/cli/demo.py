@@ -17,6 +17,7 @@ from llmeval.text import aligned
 if TYPE_CHECKING:
     import pandas as pd
 
+# For each task: one item in twenty is labeled, so that the judge has room to help.
 _ITEMS, _LABELED = 4000, 200
 
 

@@ -11,8 +11,6 @@ from llmeval.cli.serving import Serving
 from llmeval.errors import InputError
 from llmeval.stats.options import Alternative
 
-_SQLITE = b"SQLite format 3\0"
-
 
 def _stopping(help: str, *names: str, **more: Any) -> Any:
     return Option(*names, help=help, rich_help_panel="When to stop", **more)
@@ -54,18 +52,12 @@ class Asking:
     seed: Annotated[int | None, Option(min=0, metavar="N", help="Seed of the draws.")] = None
 
 
-def _is_experiment(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(len(_SQLITE)) == _SQLITE
-
-
 @options.reads_table
 @options.option_group("asking", Asking)
 @options.option_group("serving", Serving)
 def command(source: options.TableSource, asking: Asking, serving: Serving) -> None:
     """Label a table, a run or an experiment in the browser, until the answer is known."""
+    from llmeval.online.store import is_database
     from llmeval.scores.columns import Layout
     from llmeval.scores.inputs import distinct_inputs
     from llmeval.web.server import listening, serve_experiment, serve_table
@@ -74,7 +66,7 @@ def command(source: options.TableSource, asking: Asking, serving: Serving) -> No
     asked, reading = vars(asking) | {"ask": serving.ask, "twice": serving.twice}, source.options()
     given = {name: it for name, it in asked.items() if it is not None}
     with listening(serving.host, serving.port, serving.allowed_hosts or ()) as listener:
-        if not _is_experiment(paths[0]):
+        if not is_database(paths[0]):
             labels = reading.pop("labels")
             return serve_table(paths, Layout.from_options(**reading), given, labels, listener)
         if len(paths) > 1 or given.keys() - {"budget", "ask", "twice"} or any(reading.values()):

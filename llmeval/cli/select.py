@@ -34,10 +34,10 @@ def command(
         Option(help="What labelers see. With the extracted answer alone, more responses share a label."),
     ] = "response",
     criterion: Annotated[
-        list[str] | None, Option(metavar="NAME", help="A column to fill in place of label. Repeatable.")
+        list[str] | None, Option(metavar="NAME", help="A column to fill in place of label; repeatable.")
     ] = None,
     rater: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Give this person a part of the sheet. Repeatable.")
+        list[str] | None, Option(metavar="NAME", help="Give this person a part of the sheet; repeatable.")
     ] = None,
     seed: Seed = 0,
     as_json: Json = False,

@@ -23,6 +23,7 @@ from llmeval.online.migration import FORMAT_1_TABLES, copy_format_1
 FORMAT_VERSION = 2
 LARGEST_ID = 2**63 - 1
 _APPLICATION_ID = int.from_bytes(b"llAB")
+_SQLITE_HEADER = b"SQLite format 3\0"
 _WAIT_SECONDS = 600  # Another process may hold the lock for minutes while it adds millions of rows.
 _CACHE_KIB = 262_144  # Random ids touch the whole index of rows, so it should stay in memory.
 _TABLES = f"""
@@ -71,6 +72,14 @@ PRAGMA user_version = {FORMAT_VERSION}
 """
 
 notes = logging.getLogger("llmeval")
+
+
+def is_database(path: Path) -> bool:
+    """Tells an experiment's file from a score table, whatever its name."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER
 
 
 def _make_tables(db: sqlite3.Connection) -> None:

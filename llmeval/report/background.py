@@ -21,6 +21,7 @@ from llmeval.report.findings import Findings
 from llmeval.runs.store import FORMAT_VERSION
 from llmeval.scores.formats.files import RUN_TABLE
 from llmeval.scores.schema import ANALYSED, DIGESTS, judge_columns
+from llmeval.scores.values import failed_rows
 from llmeval.text import counted, listing
 
 # Addresses and prompts stay in run.json: a report travels further than a run's folder.
@@ -104,8 +105,7 @@ def _on_the_scope(findings: Findings) -> str:
 
 def _on_missing_values(findings: Findings) -> list[str]:
     opened, table, said = findings.opened, findings.table, []
-    failed = "status" in table and (table["status"] == "failed").any()
-    if failed or (opened and opened.count("model", where=attrgetter("failed")).total()):
+    if failed_rows(table).any() or (opened and opened.count("model", where=attrgetter("failed")).total()):
         said.append(_FAILURES[findings.options.failures])
     if opened and n_missing(opened) and opened.options.bounds is None:
         said.append("A missing value is no more extreme than the most extreme one in the table.")

@@ -14,6 +14,7 @@ from llmeval.report.findings import Findings
 from llmeval.report.judge_choice import closest_judge, judges_by_correlation
 from llmeval.report.plots import plot_calibration
 from llmeval.report.quoting import Texts, item_texts, present, response_texts
+from llmeval.scores.values import failed_rows
 from llmeval.text import counted
 
 # Beyond these, a table of judges is folded and plots are left out, for a short page.
@@ -172,9 +173,7 @@ def _quotation(row: dict[Any, Any], judge: str) -> Quotation:
 
 
 def _with_gaps(table: pd.DataFrame, diagnosis: pd.DataFrame, judge: str) -> pd.DataFrame:
-    usable = table["label"].notna() & table[judge].notna()
-    if "status" in table:
-        usable &= table["status"] != "failed"
+    usable = table["label"].notna() & table[judge].notna() & ~failed_rows(table)
     parts, by_model = [], diagnosis.set_index("model").to_dict("index")
     rescaled = bool(diagnosis["bias"].isna().all())
     for model, own in table[usable].groupby("model"):

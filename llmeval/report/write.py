@@ -14,6 +14,7 @@ from llmeval.analysis.options import AnalysisOptions
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
 from llmeval.online.experiment import ABTest
+from llmeval.online.store import is_database
 from llmeval.read import read_scores
 from llmeval.report import background, gating, judging, live, results
 from llmeval.report.account import account
@@ -35,7 +36,6 @@ from llmeval.stats.options import Alternative, Failures, Method, Population, Reg
 from llmeval.text import Displayed
 
 _FORMATS = {".html": as_html, ".htm": as_html, ".md": as_markdown, ".markdown": as_markdown}
-_SQLITE = b"SQLite format 3\0"
 
 
 @dataclass(frozen=True, repr=False)
@@ -212,7 +212,7 @@ def _analyse(
 ) -> tuple[Findings, list[Path]]:
     given = list(source) if isinstance(source, list | tuple) else [source]
     named = [Path(it).expanduser() for it in given if isinstance(it, str | PathLike)]
-    stored = [path for path in named if _start_of(path).startswith(_SQLITE)]
+    stored = list(filter(is_database, named))
     if not isinstance(source, ABTest) and not stored:
         keep = [*options.covariates, *columns_of(checks or ()), "response_digest", KNOWN_LABEL, *texts]
         reading = {"apart": options.names_a_model, **reading}
