@@ -6,7 +6,7 @@ from dataclasses import replace
 from operator import attrgetter
 
 from llmeval.analysis.bracket import bracket
-from llmeval.analysis.comparison import Comparison
+from llmeval.analysis.comparison import MARGIN_NOTE, Comparison
 from llmeval.analysis.options import AnalysisOptions, listed
 from llmeval.analysis.slices import with_slices
 from llmeval.analysis.stopped import stopped_comparison
@@ -157,7 +157,7 @@ def compare_pair(pair: Pair) -> Comparison:
 def _with_missing_at_their_worst(pair: Pair, share: float) -> Comparison:
     table, cautions = pair.relevant, pair.hypothesis.direction_notes
     if pair.hypothesis.margin:
-        cautions.append("With a margin, p is measured against a loss of that size, and not against a tie.")
+        cautions.append(MARGIN_NOTE)
     missing, cost = n_missing(table), 0.0
     if not missing:
         altered = pair.options.k or table.count("model", where=attrgetter("failed"))

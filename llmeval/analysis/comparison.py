@@ -11,6 +11,7 @@ from llmeval.text import Displayed, aligned, counted, decimal_style, evidence, f
 if TYPE_CHECKING:  # `ab status` does without pandas, which is slow to load.
     import pandas as pd
 
+MARGIN_NOTE = "With a margin, p is measured against a loss of that size, and not against a tie."
 Verdict = Literal["better", "not worse", "worse", "inconclusive"]
 
 

@@ -9,7 +9,7 @@ from llmeval.judges.protocol import Case, Messages, Reply, Response, Score
 
 
 @dataclass(frozen=True)
-class Agreement:
+class AnswerAgreement:
     """1 when the answer equals that of the reference model's first sample (arXiv 2605.28533).
 
     A response with no answer scores 0. The score is missing where the reference model has no answer,

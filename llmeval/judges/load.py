@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, FiniteFloat, model_validator
 
 from llmeval.definitions import find_definition, read_definition
 from llmeval.errors import InputError
-from llmeval.judges.answers import Agreement, SelfConsistency
+from llmeval.judges.answers import AnswerAgreement, SelfConsistency
 from llmeval.judges.prompted import PLACEHOLDER, FunctionJudge, Pairwise, Pointwise
 from llmeval.judges.protocol import Judge, function_name
 from llmeval.judges.verdicts import Scale
@@ -113,7 +113,7 @@ def load_judge(
             against = function_name(model) if callable(model) else model.label
         if not against:
             raise InputError("Name the reference model of the agreement judge: agreement:MODEL.")
-        return Agreement(name, against, model)
+        return AnswerAgreement(name, against, model)
     if model is None:
         raise InputError(f"The judge {name} needs a model: give --judge-model.")
     scale = Scale(file.marker, file.verdicts)

@@ -5,7 +5,7 @@ from functools import partial
 
 import pandas as pd
 
-from llmeval.analysis.comparison import Comparison
+from llmeval.analysis.comparison import MARGIN_NOTE, Comparison
 from llmeval.analysis.rank import OVERALL, Ranking
 from llmeval.analysis.stopped import METHOD as STOPPED
 from llmeval.online.status import Status
@@ -80,8 +80,8 @@ def _of_two(result: Comparison, findings: Findings, units: Units) -> Section:
     if result.margin:
         test = f"The accepted loss, or margin, is how much worse the candidate may be and still pass. {test}"
     # What the p-value tests belongs in the small print beside it.
-    test = " ".join([test, *(it for it in notes if "p-value" in it)])
-    notes = [it for it in notes if "p-value" not in it]
+    test = " ".join([test, *(it for it in notes if it == MARGIN_NOTE)])
+    notes = [it for it in notes if it != MARGIN_NOTE]
     test += units.in_notes * bool(result.n_missing and not findings.live)
     figures = [("Difference", units.gap(result.estimate)), (f"{level} range", span)]
     figures += [("Accepted loss", margin)] * bool(result.margin)

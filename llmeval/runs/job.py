@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from llmeval.errors import InputError
-from llmeval.judges.answers import Agreement, SelfConsistency
+from llmeval.judges.answers import AnswerAgreement, SelfConsistency
 from llmeval.judges.prompted import FunctionJudge, Pairwise, Pointwise
 from llmeval.judges.protocol import Case, Judge, Response, Score, Status
 from llmeval.runs.model import Model, Request, as_model, new_version, require_range
@@ -186,10 +186,10 @@ def _name_models(job: Job) -> None:
 
 
 def _add_judge(job: Job, judge: Judge) -> None:
-    if isinstance(judge, Agreement | SelfConsistency) and not (job.task and job.task.grader):
+    if isinstance(judge, AnswerAgreement | SelfConsistency) and not (job.task and job.task.grader):
         raise InputError(f"The judge {judge.name} compares final answers, so it needs a task's grader.")
     model = None
-    if isinstance(judge, Agreement):
+    if isinstance(judge, AnswerAgreement):
         _find_reference(job, judge)
     elif isinstance(judge, SelfConsistency):
         repeats = (len(given) > len({row.model for row in given}) for given in job.given.values())
@@ -249,7 +249,7 @@ def _show_column(job: Job, judge: Judge, name: str) -> None:
             )
 
 
-def _find_reference(job: Job, judge: Agreement) -> None:
+def _find_reference(job: Job, judge: AnswerAgreement) -> None:
     if judge.against in (*job.names, *(model.label for model in job.references)):
         if job.names == [judge.against]:
             raise InputError(

@@ -18,7 +18,7 @@ from llmeval.web.requests import RequestWork
 MOST_ROWS, MOST_REQUESTS = 50_000, 1_000
 
 
-class Row(BaseModel):
+class TrafficRow(BaseModel):
     """One response as it was served. Further fields are kept: `judge_*` scores, `latency`, or any JSON."""
 
     model_config = ConfigDict(extra="allow")
@@ -83,7 +83,7 @@ def api_of(work: RequestWork) -> APIRouter:
     api, test, ingest = APIRouter(prefix="/api"), work.test, Ingest(work.ledger)
     # The experiment checks the fields itself, and much faster than a model for each row would.
     parse = TypeAdapter(Annotated[list[dict[str, Any]], Field(max_length=MOST_ROWS)]).validate_json
-    row = Row.model_json_schema()
+    row = TrafficRow.model_json_schema()
     row["properties"]["model"]["enum"] = list(test.design.arms)
     content = {"application/json": {"schema": {"type": "array", "items": row, "maxItems": MOST_ROWS}}}
 

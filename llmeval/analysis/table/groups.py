@@ -315,5 +315,12 @@ def _numbered_by_content(linked: Sequence[Rows]) -> list[Rows]:
             mixed = hash_array(mixed ^ hash_array(np.where(np.isnan(column), np.inf, column)))
         np.add.at(signature, rows.units, mixed)
     number = np.empty(len(signature), dtype=np.int64)
-    number[np.argsort(signature)] = np.arange(len(signature))
+    # Units that look alike may still differ in their weights or their chances.
+    ties = [
+        rows.by_unit(np.nan_to_num(values), len(signature))
+        for rows in linked
+        for values in (rows.weight, rows.label_prob)
+        if values is not None
+    ]
+    number[np.lexsort([*ties, signature])] = np.arange(len(signature))
     return [replace(rows, unit=number[rows.units]) for rows in linked]
