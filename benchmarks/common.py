@@ -1,5 +1,7 @@
 """What the benchmarks share: the real data, timing, and Monte Carlo error."""
 
+import argparse
+import logging
 import math
 import os
 import sys
@@ -14,6 +16,17 @@ def data_dir():
     if not os.environ.get("LLMEVAL_DATA"):
         sys.exit("Set LLMEVAL_DATA to the folder of real data.")
     return Path(os.environ["LLMEVAL_DATA"])
+
+
+def run_scaled(parts, usage):
+    """Run the parts that the command line names, or all, each with its runs multiplied by --scale."""
+    parser = argparse.ArgumentParser(description=usage)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("--scale", type=float, default=1.0)
+    arguments = parser.parse_args()
+    logging.getLogger("llmeval").setLevel(logging.ERROR)
+    for part in arguments.parts:
+        parts[part](arguments.scale)
 
 
 def best_seconds(work, repeats=5):

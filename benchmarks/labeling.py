@@ -3,14 +3,12 @@
 python benchmarks/labeling.py [select] [workflows] [plan] [--scale SHARE_OF_THE_RUNS]
 """
 
-import argparse
-import logging
 import math
 from functools import cache
 
 import numpy as np
 import pandas as pd
-from common import data_dir, monte_carlo_error
+from common import data_dir, monte_carlo_error, run_scaled
 from scipy.optimize import minimize
 from scipy.special import log_ndtr, ndtri
 
@@ -243,10 +241,4 @@ def measure_plan(scale):
 
 if __name__ == "__main__":
     parts = {"select": measure_select, "workflows": measure_workflows, "plan": measure_plan}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--scale", type=float, default=1.0)
-    arguments = parser.parse_args()
-    logging.getLogger("llmeval").setLevel(logging.ERROR)
-    for part in arguments.parts:
-        parts[part](arguments.scale)
+    run_scaled(parts, __doc__)

@@ -3,13 +3,11 @@
 python benchmarks/views.py [skips] [pairs] [boards] [judges] [raters] [yesterday] [--scale SHARE_OF_THE_RUNS]
 """
 
-import argparse
-import logging
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from common import data_dir, monte_carlo_error
+from common import data_dir, monte_carlo_error, run_scaled
 from labeling import NEW, OLD, judged, pair, reveal
 
 import llmeval
@@ -228,10 +226,4 @@ if __name__ == "__main__":
     parts = {
         name.removeprefix("measure_"): it for name, it in globals().items() if name.startswith("measure_")
     }
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--scale", type=float, default=1.0)
-    arguments = parser.parse_args()
-    logging.getLogger("llmeval").setLevel(logging.ERROR)
-    for part in arguments.parts:
-        parts[part](arguments.scale)
+    run_scaled(parts, __doc__)
