@@ -6,6 +6,7 @@ They count at their worst for each end of an interval, so they can delay a verdi
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import cast
 
 import numpy as np
@@ -134,10 +135,7 @@ def _answered(part: Coded, label: Floats, chance: Floats | None) -> Coded:
 
 def missing_notes(table: Table, cost: float | None = None) -> list[str]:
     """What is missing, how it counts and what to do. `cost` is the width that it adds to the interval."""
-    failed, skipped = (
-        table.count("model", where=lambda part, flag=flag: getattr(part, flag))  # type: ignore[misc]
-        for flag in ("failed", "skipped")
-    )
+    failed, skipped = (table.count("model", where=attrgetter(flag)) for flag in ("failed", "skipped"))
     notes = [f"{model}: {failure_note(table, count, model)}" for (model,), count in sorted(failed.items())]
     notes += [f"{model}: {skipped_note(table, count, model)}" for (model,), count in sorted(skipped.items())]
     if cost and cost > 0:
