@@ -18,7 +18,7 @@ def bracket(lower: Comparison, upper: Comparison, seen: Comparison | None) -> Co
     if verdict not in ("better", "not worse") and verdict != favoured.verdict:
         verdict = "inconclusive"
 
-    null, two_sided = lower.margin * (-1 if lower.higher_is_better else 1), lower.alternative == "two-sided"
+    null, two_sided = lower.null_difference, lower.alternative == "two-sided"
     above = lower.alternative == "greater" or (two_sided and lower.estimate > null)
     tested = lower if above else upper
     open_question = two_sided and lower.estimate <= null <= upper.estimate

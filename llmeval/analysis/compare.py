@@ -205,7 +205,7 @@ def _compare_once(pair: Pair) -> Comparison:
         se=difference.se,
         low=low,
         high=high,
-        p_value=difference.p_value(hypothesis.margin * (-1 if hypothesis.higher_is_better else 1)),
+        p_value=difference.p_value(hypothesis.null_difference),
         verdict=hypothesis.verdict_for(low, high),
         method=" and ".join(dict.fromkeys(fit.calibration.method for fit in fits)),
         paired=pair.paired,

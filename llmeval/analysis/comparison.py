@@ -46,6 +46,11 @@ class Hypothesis:
     def models(self) -> tuple[str, str]:
         return self.baseline, self.candidate
 
+    @property
+    def null_difference(self) -> float:
+        """The difference at which the candidate loses exactly the margin."""
+        return -self.margin if self.higher_is_better else self.margin
+
     def require_margin_within(self, low: float, high: float) -> None:
         if self.margin >= high - low:
             raise InputError(

@@ -66,7 +66,7 @@ def stopped_comparison(table: Table, hypothesis: Hypothesis, raised: str | None 
     return Comparison(
         **vars(hypothesis),
         **vars(found),
-        p_value=answer.p_value(hypothesis.margin * (-1 if hypothesis.higher_is_better else 1)),
+        p_value=answer.p_value(hypothesis.null_difference),
         verdict=hypothesis.verdict_for(found.low, found.high),
         method=METHOD,
         paired=True,

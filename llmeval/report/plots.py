@@ -123,7 +123,7 @@ def plot_difference(comparison: Comparison, ax: Axes | None = None, *, percent: 
     ax = _axes(ax, 1.3, rows=True)
     low, high, middle = comparison.low, comparison.high, comparison.estimate
     ends = {"two-sided": [low, high], "greater": [low], "less": [high]}[comparison.alternative]
-    shown = [*ends, middle, 0.0, _accepted_loss(comparison)]
+    shown = [*ends, middle, 0.0, comparison.null_difference]
     room = 0.15 * (np.nanmax(shown) - np.nanmin(shown)) or 0.1
     left, right = np.nanmin(shown) - room, np.nanmax(shown) + room
     ax.plot([max(low, left), min(high, right)], [0, 0], color=BLUE, linewidth=3.5, solid_capstyle="butt")
@@ -307,14 +307,10 @@ def _legend(ax: Axes, columns: int) -> None:
     )
 
 
-def _accepted_loss(comparison: Comparison) -> float:
-    return -comparison.margin if comparison.higher_is_better else comparison.margin
-
-
 def _references(line: Any, comparison: Comparison) -> None:
     line(0, color=INK, linewidth=1, linestyle="--", label="No difference")
     if comparison.margin:
-        line(_accepted_loss(comparison), color=ORANGE, linewidth=1.6, linestyle=":", label="Accepted loss")
+        line(comparison.null_difference, color=ORANGE, linewidth=1.6, linestyle=":", label="Accepted loss")
 
 
 def _difference_label(percent: bool) -> str:
