@@ -18,8 +18,8 @@ from scipy.special import expit
 
 import llmeval
 from llmeval.analysis.boards.battles import board_of_battles
-from llmeval.analysis.options import AnalysisOptions
-from llmeval.analysis.table.opening import open_table
+from llmeval.rows.opening import open_table
+from llmeval.rows.options import AnalysisOptions
 
 POINTS = 400 / math.log(10)
 

@@ -32,8 +32,8 @@ from sequential import (
 
 import llmeval
 from llmeval import ABTest
-from llmeval.analysis.sequential.evidence import Evidence
 from llmeval.betting.live import FROZEN, draw_paired, draw_unpaired, runs_of, settle
+from llmeval.checks.sequential.evidence import Evidence
 from llmeval.online.ratings import Rating
 from llmeval.online.traffic import Delivery
 

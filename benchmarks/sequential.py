@@ -11,10 +11,10 @@ import pandas as pd
 from common import best_seconds, data_dir, monte_carlo_error
 
 import llmeval
-from llmeval.analysis.comparison import Hypothesis
-from llmeval.analysis.sequential.evidence import Evidence
 from llmeval.betting.predictor import pair_scores
 from llmeval.betting.replay import Sample, replay
+from llmeval.checks.sequential.evidence import Evidence
+from llmeval.rows.hypothesis import Hypothesis
 
 ALPHA = 0.05
 TWO_SIDED = Hypothesis(baseline="old", candidate="new")

@@ -1,6 +1,5 @@
 from .analysis.agreement import agreement as agreement
 from .analysis.compare import compare as compare
-from .analysis.comparison import Comparison as Comparison
 from .analysis.diagnostics import diagnose as diagnose
 from .analysis.diff import diff as diff
 from .analysis.estimate import estimate as estimate
@@ -10,6 +9,7 @@ from .analysis.rank import rank as rank
 from .analysis.select.select import select as select
 from .analysis.shift.streaming import ConceptShiftTest as ConceptShiftTest
 from .analysis.shift.streaming import LabelShiftTest as LabelShiftTest
+from .checks.comparison import Comparison as Comparison
 from .errors import InputError as InputError
 from .judges.load import load_judge as load_judge
 from .online.experiment import ABTest as ABTest

@@ -9,11 +9,11 @@ import pandas as pd
 
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
-from llmeval.labeling.join import join, label_name, needed_columns
-from llmeval.labeling.sessions.record import SessionStore
-from llmeval.labeling.sessions.resume import last_session
-from llmeval.labeling.sheets import open_sheet
-from llmeval.labeling.views import VIEW_COLUMNS
+from llmeval.labels.join import join, label_name, needed_columns
+from llmeval.labels.sessions.record import SessionStore
+from llmeval.labels.sessions.resume import last_session
+from llmeval.labels.sheets import open_sheet
+from llmeval.labels.views import VIEW_COLUMNS
 from llmeval.scores.clean import check_bounds, refuse_stray_labels
 from llmeval.scores.columns import Layout
 from llmeval.scores.combine import combine

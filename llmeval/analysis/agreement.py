@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from llmeval.errors import InputError, require_alpha
-from llmeval.labeling.views import VIEW_COLUMNS, views_of
+from llmeval.labels.views import VIEW_COLUMNS, views_of
 from llmeval.read import read_scores
 from llmeval.scores.combine import describe_row
 from llmeval.scores.schema import RATINGS, ROW_KEY

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from llmeval.analysis.comparison import Comparison
+from llmeval.checks.comparison import Comparison
 
 
 def bracket(lower: Comparison, upper: Comparison, seen: Comparison | None) -> Comparison:

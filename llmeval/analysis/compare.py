@@ -6,17 +6,24 @@ from dataclasses import replace
 from operator import attrgetter
 
 from llmeval.analysis.bracket import bracket
-from llmeval.analysis.comparison import MARGIN_NOTE, Comparison
-from llmeval.analysis.options import AnalysisOptions, listed
 from llmeval.analysis.slices import with_slices
 from llmeval.analysis.stopped import stopped_comparison
-from llmeval.analysis.table.missing import missing_notes, n_missing
-from llmeval.analysis.table.opening import ScoreTable, open_table
-from llmeval.analysis.table.pair import Pair
-from llmeval.analysis.table.passes import disagreeing, disagreement_note, settled
 from llmeval.analysis.tied import compare_with_ties
 from llmeval.arrays import Bounds
+from llmeval.checks.comparison import MARGIN_NOTE, Comparison
 from llmeval.errors import InputError
+from llmeval.rows import (
+    AnalysisOptions,
+    Pair,
+    ScoreTable,
+    disagreeing,
+    disagreement_note,
+    listed,
+    missing_notes,
+    n_missing,
+    open_table,
+    settled,
+)
 from llmeval.scores.schema import standard_name
 from llmeval.stats.contrast import Joint
 from llmeval.stats.mean import summarise
@@ -183,7 +190,7 @@ def compare_known(pair: Pair) -> Comparison:
 
         result = compare_assuming(pair, pair.options.assume)
     elif pair.options.sequential:
-        from llmeval.analysis.sequential.compare import compare_sequentially
+        from llmeval.checks.sequential.compare import compare_sequentially
 
         result = compare_sequentially(pair)
     else:

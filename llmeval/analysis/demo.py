@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from llmeval.analysis.estimate import estimate
-from llmeval.analysis.options import listed
 from llmeval.errors import InputError, require_choice
+from llmeval.rows import listed
 
 MODELS = ("r1-llama-8b", "r1-qwen-7b")
 # Items by outcome. In binary, an outcome's index spells the two models' labels and then their verdicts.

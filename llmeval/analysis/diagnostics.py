@@ -9,12 +9,9 @@ import numpy as np
 import pandas as pd
 
 from llmeval.analysis.agreement import beside_people
-from llmeval.analysis.options import AnalysisOptions
-from llmeval.analysis.table.groups import Group, groups
-from llmeval.analysis.table.opening import ScoreTable, open_table
-from llmeval.analysis.table.table import Table, value_range
 from llmeval.arrays import Bounds, Floats
 from llmeval.errors import InputError
+from llmeval.rows import AnalysisOptions, Group, ScoreTable, Table, groups, open_table, value_range
 from llmeval.sampling.series import Rows, Series, correlation
 from llmeval.scores.schema import RATINGS
 from llmeval.stats.contrast import Joint

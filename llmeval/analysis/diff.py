@@ -7,16 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from llmeval.analysis.options import AnalysisOptions
-from llmeval.analysis.table.coded import SIDE, any_of, group_means, renumbered
-from llmeval.analysis.table.coding import coded_table
-from llmeval.analysis.table.pair import hypothesis_of
-from llmeval.analysis.table.stopped import with_own_baseline
-from llmeval.analysis.table.table import Table
 from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.errors import InputError
 from llmeval.read import read_scores
+from llmeval.rows import SIDE, AnalysisOptions, Table, coded_table, hypothesis_of, with_own_baseline
 from llmeval.sampling.series import Parts, Rows
+from llmeval.scores.codes import any_of, group_means, renumbered
 from llmeval.scores.digests import digest, digest_codes
 from llmeval.scores.duplicates import first_alike, numbered
 from llmeval.scores.schema import KNOWN_LABEL, is_judge_name, judge_columns

@@ -8,16 +8,27 @@ from typing import Any
 
 import pandas as pd
 
-from llmeval.analysis.options import AnalysisOptions, listed
 from llmeval.analysis.stopped import record_for, stopped_estimates
-from llmeval.analysis.table.groups import Group, groups
-from llmeval.analysis.table.missing import failure_note, n_missing, skipped_note
-from llmeval.analysis.table.opening import ScoreTable, open_table
-from llmeval.analysis.table.passes import disagreeing, disagreement_note, per_item, settled
-from llmeval.analysis.table.table import Table
-from llmeval.analysis.table.ties import has_passed_over, passed_over
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
+from llmeval.rows import (
+    AnalysisOptions,
+    Group,
+    ScoreTable,
+    Table,
+    disagreeing,
+    disagreement_note,
+    failure_note,
+    groups,
+    has_passed_over,
+    listed,
+    n_missing,
+    open_table,
+    passed_over,
+    per_item,
+    settled,
+    skipped_note,
+)
 from llmeval.scores.schema import standard_name
 from llmeval.stats.mean import estimate_series
 from llmeval.stats.options import Alternative, Failures, IntervalKind, Method, Options, Population, Regressor

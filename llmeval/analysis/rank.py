@@ -12,15 +12,10 @@ from llmeval.analysis.boards.battles import board_of_battles, has_battles
 from llmeval.analysis.boards.board import Board, UnrankableError
 from llmeval.analysis.boards.means import board_of_means
 from llmeval.analysis.estimate import estimate_table
-from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.stopped import Race, board_of_stopped, race_result, record_for
-from llmeval.analysis.table.coded import SIDE
-from llmeval.analysis.table.missing import missing_notes
-from llmeval.analysis.table.opening import ScoreTable, open_table
-from llmeval.analysis.table.table import Table
-from llmeval.analysis.table.ties import has_passed_over
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
+from llmeval.rows import SIDE, AnalysisOptions, ScoreTable, Table, has_passed_over, missing_notes, open_table
 from llmeval.stats.options import Failures, Method, Population, Regressor
 from llmeval.stats.simultaneous import rank_ranges
 from llmeval.text import Displayed, aligned, decimal_style, figure, span

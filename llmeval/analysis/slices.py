@@ -12,12 +12,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from llmeval.analysis.comparison import Comparison
-from llmeval.analysis.table.coded import NO_VALUE, Coded, any_of, renumbered
-from llmeval.analysis.table.missing import filled
-from llmeval.analysis.table.pair import Pair
-from llmeval.analysis.table.table import Table
+from llmeval.checks.comparison import Comparison
 from llmeval.errors import InputError
+from llmeval.rows import NO_VALUE, Coded, Pair, Table, filled
+from llmeval.scores.codes import any_of, renumbered
 from llmeval.text import counted, listing
 
 Result = TypeVar("Result")

@@ -9,12 +9,9 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from llmeval.analysis.boards.board import Board
-from llmeval.analysis.comparison import Comparison, Hypothesis
-from llmeval.analysis.options import FAILURE_RATE
-from llmeval.analysis.table.missing import missing_notes
-from llmeval.analysis.table.stopped import Stopped
-from llmeval.analysis.table.table import Table
 from llmeval.betting.pool.outcome import Answer
+from llmeval.checks.comparison import Comparison
+from llmeval.rows import FAILURE_RATE, Hypothesis, Stopped, Table, missing_notes
 
 METHOD = "stopped"
 

@@ -10,10 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from llmeval.analysis.comparison import Comparison
-from llmeval.analysis.table.pair import Pair
-from llmeval.analysis.table.ties import Ties
 from llmeval.arrays import Bounds
+from llmeval.checks.comparison import Comparison
+from llmeval.rows import Pair, Ties
 from llmeval.stats.estimator import MIN_LABELED
 from llmeval.text import counted
 

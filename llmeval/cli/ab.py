@@ -83,7 +83,7 @@ def request(
     as_json: options.Json = False,
 ) -> None:
     """Draw the next rows to label, and write them to a blind sheet."""
-    from llmeval.labeling.sheets import check_sheet_path, write_sheet
+    from llmeval.labels.sheets import check_sheet_path, write_sheet
     from llmeval.online.frames import frame_of_requests
 
     if again == (n is not None):

@@ -21,7 +21,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Merge filled sheets into a score table: name the table or the runs, then the sheets."""
-    from llmeval.labeling.amend import amend_labels, split_arguments
+    from llmeval.labels.amend import amend_labels, split_arguments
     from llmeval.scores.columns import Layout
 
     options = source.options()

@@ -23,8 +23,8 @@ def command(
 ) -> None:
     """Show how well raters agree, how harsh each is, and where they differ."""
     from llmeval.analysis.agreement import agreement
-    from llmeval.labeling.sheets import write_sheet
-    from llmeval.labeling.views import VIEW_COLUMNS
+    from llmeval.labels.sheets import write_sheet
+    from llmeval.labels.views import VIEW_COLUMNS
 
     found = agreement(source.read(keep=VIEW_COLUMNS), alpha=alpha)
     if out is not None and len(found.disputed):

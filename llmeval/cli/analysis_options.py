@@ -85,7 +85,7 @@ def opened(
     if scheduler is None:
         yield source.read(analysis.bounds, keep, apart=isinstance(analysis, Deciding))
         return
-    from llmeval.analysis.table.on_dask import parquet_on_cluster
+    from llmeval.rows import parquet_on_cluster
 
     with parquet_on_cluster(scheduler, source.files or [], source.options()) as table:
         yield table

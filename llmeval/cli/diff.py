@@ -33,8 +33,8 @@ def command(
 ) -> None:
     """Show the items that got worse, got better or changed."""
     from llmeval.analysis.diff import changes_in
-    from llmeval.analysis.options import AnalysisOptions
     from llmeval.guard import require_replaceable
+    from llmeval.rows import AnalysisOptions
     from llmeval.scores.formats.write import write_table
 
     if out:

@@ -24,7 +24,7 @@ def command(
 ) -> None:
     """Estimate each model's mean label, with an interval."""
     from llmeval.analysis.estimate import estimate
-    from llmeval.analysis.options import AnalysisOptions
+    from llmeval.rows import AnalysisOptions
 
     with opened(source, asked, scheduler, by or []) as table:
         found = estimate(table, by, **vars(asked))

@@ -33,7 +33,7 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Give one verdict on several checks. Exit with 0 for pass, 3 for fail and 4 for undecided."""
-    from llmeval.analysis.gate.checks import read_checks
+    from llmeval.checks.check import read_checks
 
     checks = read_checks(config)
     from llmeval.analysis.gate.gate import columns_of, gate

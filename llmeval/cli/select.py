@@ -43,9 +43,9 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Draw the next rows to label: write a blind sheet, and record their chances in the table."""
-    from llmeval.analysis.options import AnalysisOptions
     from llmeval.analysis.select.on_disk import Destination, select_in_files
     from llmeval.analysis.select.select import select_from
+    from llmeval.rows import AnalysisOptions
     from llmeval.scores.columns import Layout
     from llmeval.scores.formats.files import format_of
     from llmeval.text import listing

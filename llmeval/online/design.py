@@ -5,11 +5,10 @@ import json
 from dataclasses import asdict, dataclass
 from typing import get_args
 
-from llmeval.analysis.comparison import Hypothesis
-from llmeval.analysis.gate.checks import Check
-from llmeval.analysis.options import FAILURE_RATE, Keywords
-from llmeval.analysis.sequential.evidence import label_bounds
+from llmeval.checks.check import Check
+from llmeval.checks.sequential.evidence import label_bounds
 from llmeval.errors import InputError, require_choice, require_fraction, require_whole
+from llmeval.rows import FAILURE_RATE, Hypothesis, Keywords
 from llmeval.stats.options import Failures
 
 _LARGEST_BLOCK = 1_000_000  # A block is read whole, so it must fit in memory.

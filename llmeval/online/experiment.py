@@ -7,9 +7,9 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from llmeval.analysis.gate.checks import Checks, read_checks
-from llmeval.analysis.sequential.evidence import label_bounds
 from llmeval.arrays import Bounds
+from llmeval.checks.check import Checks, read_checks
+from llmeval.checks.sequential.evidence import label_bounds
 from llmeval.errors import InputError, require_whole
 from llmeval.online.design import Design
 from llmeval.online.ledger import Ledger

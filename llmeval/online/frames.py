@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from llmeval.analysis.sequential.evidence import label_bounds
 from llmeval.betting.live import pair_weights, runs_of
+from llmeval.checks.sequential.evidence import label_bounds
 from llmeval.errors import InputError
-from llmeval.labeling.join import with_labels
-from llmeval.labeling.sheets import open_sheet, row_keys
-from llmeval.labeling.views import VIEW_COLUMNS
+from llmeval.labels.join import with_labels
+from llmeval.labels.sheets import open_sheet, row_keys
+from llmeval.labels.views import VIEW_COLUMNS
 from llmeval.online.design import Design
 from llmeval.online.ratings import Rating
 from llmeval.online.requests import SHOWN, LabelRequest

@@ -10,9 +10,9 @@ from typing import Literal
 
 import numpy as np
 
-from llmeval.analysis.gate.checks import Check
 from llmeval.arrays import Floats, Ints
 from llmeval.betting.live import pair_weights, runs_of
+from llmeval.checks.check import Check
 from llmeval.online.snapshot import Snapshot
 from llmeval.text import decimal_style, span
 

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from llmeval.analysis.options import FAILURE_RATE
-from llmeval.analysis.sequential.evidence import label_bounds
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.betting.live import FROZEN, Frozen
+from llmeval.checks.sequential.evidence import label_bounds
 from llmeval.online.design import Design
 from llmeval.online.store import last_id
 from llmeval.online.traffic import DETAIL, models_in_play, unpack_scores
+from llmeval.rows import FAILURE_RATE
 
 _ROWS_AT_ONCE = 200_000  # Bounds the memory that rows take as Python objects.
 T = TypeVar("T")

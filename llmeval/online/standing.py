@@ -10,17 +10,17 @@ from functools import cached_property
 
 import numpy as np
 
-from llmeval.analysis.comparison import Verdict
-from llmeval.analysis.sequential.evidence import Evidence, label_bounds
 from llmeval.arrays import Floats, Ints
 from llmeval.betting.block import Bets
 from llmeval.betting.live import settle
+from llmeval.checks.sequential.evidence import Evidence, label_bounds
 from llmeval.online.assignment import SampleRatio, sample_ratio
 from llmeval.online.clustering import design_effect
 from llmeval.online.guardrails import Guardrail, guardrails_of
 from llmeval.online.snapshot import Snapshot, Steps
 from llmeval.online.stretches import steady_rates
 from llmeval.online.users import bets_on_users
+from llmeval.rows import Verdict
 
 _STOPS_TRIED = 40  # Places at which the first reading may stop, beyond the first missing label.
 

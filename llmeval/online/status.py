@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from llmeval.analysis.comparison import Comparison, Hypothesis
-from llmeval.analysis.sequential.evidence import METHOD
 from llmeval.betting.live import settle
+from llmeval.checks.comparison import Comparison
+from llmeval.checks.sequential.evidence import METHOD
 from llmeval.online.guardrails import Guardrail
 from llmeval.online.snapshot import Snapshot
 from llmeval.online.standing import Standing
 from llmeval.online.store import last_id
 from llmeval.online.traffic import judge_names
 from llmeval.online.users import count_users
+from llmeval.rows import Hypothesis
 from llmeval.text import counted
 
 if TYPE_CHECKING:

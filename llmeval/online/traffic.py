@@ -9,13 +9,13 @@ from itertools import repeat
 
 import numpy as np
 
-from llmeval.analysis.options import FAILURE_RATE
 from llmeval.arrays import Floats, Ints
 from llmeval.errors import InputError
 from llmeval.online.assignment import check_assignment
 from llmeval.online.design import Design
 from llmeval.online.store import last_id
 from llmeval.online.units import adopt_user_column
+from llmeval.rows import FAILURE_RATE
 from llmeval.text import counted
 
 SPLIT = "candidate_share"

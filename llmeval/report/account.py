@@ -4,10 +4,10 @@ from operator import attrgetter
 
 import numpy as np
 
-from llmeval.analysis.table.missing import missing_notes, n_missing
 from llmeval.report.elements import Block, Bullets, Facts, Grid, Section
 from llmeval.report.figures import Units
 from llmeval.report.findings import Findings
+from llmeval.rows import missing_notes, n_missing
 
 
 def cautions(findings: Findings) -> list[str]:

@@ -11,13 +11,12 @@ import numpy as np
 import pandas as pd
 
 from llmeval import __version__
-from llmeval.analysis.comparison import Comparison
 from llmeval.analysis.rank import Ranking
-from llmeval.analysis.table.coded import Coded
-from llmeval.analysis.table.missing import n_missing
 from llmeval.arrays import Bools
+from llmeval.checks.comparison import Comparison
 from llmeval.report.elements import Bullets, Facts, Section
 from llmeval.report.findings import Findings
+from llmeval.rows import Coded, n_missing
 from llmeval.runs.store import FORMAT_VERSION
 from llmeval.scores.formats.files import RUN_TABLE
 from llmeval.scores.schema import ANALYSED, DIGESTS, judge_columns

@@ -5,9 +5,9 @@ from functools import partial
 
 import pandas as pd
 
-from llmeval.analysis.comparison import MARGIN_NOTE, Comparison
 from llmeval.analysis.rank import OVERALL, Ranking
 from llmeval.analysis.stopped import METHOD as STOPPED
+from llmeval.checks.comparison import MARGIN_NOTE, Comparison
 from llmeval.online.status import Status
 from llmeval.report import gating, live
 from llmeval.report.account import cautions

@@ -9,21 +9,17 @@ import numpy as np
 import pandas as pd
 
 from llmeval.analysis.compare import compare_pair
-from llmeval.analysis.comparison import Comparison, Hypothesis
 from llmeval.analysis.diagnostics import diagnose_table
 from llmeval.analysis.estimate import estimate_table
-from llmeval.analysis.gate.checks import Check
 from llmeval.analysis.gate.decision import Decision
 from llmeval.analysis.gate.gate import decide
-from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.rank import Ranking, rank_table
-from llmeval.analysis.table.opening import open_table
-from llmeval.analysis.table.pair import Pair, hypothesis_of
-from llmeval.analysis.table.stopped import Stopped
-from llmeval.analysis.table.table import Table
+from llmeval.checks.check import Check
+from llmeval.checks.comparison import Comparison
 from llmeval.errors import InputError
 from llmeval.online.experiment import ABTest
 from llmeval.online.status import Status
+from llmeval.rows import AnalysisOptions, Hypothesis, Pair, Stopped, Table, hypothesis_of, open_table
 from llmeval.scores.schema import judge_columns
 from llmeval.scores.stopped import is_stopped
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from llmeval.analysis.comparison import Comparison
+from llmeval.checks.comparison import Comparison
 from llmeval.errors import InputError, require_choice
 from llmeval.report.judge_choice import closest_judge
 from llmeval.report.lettering import literal, shortened, told_apart

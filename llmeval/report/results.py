@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from llmeval.analysis.comparison import Comparison
 from llmeval.analysis.rank import Ranking, rank_range
+from llmeval.checks.comparison import Comparison
 from llmeval.online.status import Status
 from llmeval.report import plots
 from llmeval.report.elements import Bars, Block, Chart, Charts, Grid, Paragraph, Section, remarks

@@ -8,10 +8,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from llmeval.analysis.gate.checks import Check, Checks, read_checks
 from llmeval.analysis.gate.gate import columns_of
-from llmeval.analysis.options import AnalysisOptions
 from llmeval.arrays import Bounds
+from llmeval.checks.check import Check, Checks, read_checks
 from llmeval.errors import InputError
 from llmeval.online.experiment import ABTest
 from llmeval.online.store import is_database
@@ -28,6 +27,7 @@ from llmeval.report.leaderboard import leaderboard
 from llmeval.report.lettering import brief
 from llmeval.report.losses import losses
 from llmeval.report.quoting import QUOTED
+from llmeval.rows import AnalysisOptions
 from llmeval.scores.formats.write import replacing
 from llmeval.scores.inputs import distinct_inputs
 from llmeval.scores.schema import KNOWN_LABEL

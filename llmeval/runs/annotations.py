@@ -18,8 +18,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from llmeval.errors import InputError
-from llmeval.labeling.match import still_random
-from llmeval.labeling.ratings import RatingStore
+from llmeval.labels.match import still_random
+from llmeval.labels.ratings import RatingStore
 from llmeval.runs.provenance import Record
 from llmeval.runs.store import RunStore
 from llmeval.runs.table import OWN_COLUMNS, RUN_CHANCE, RUN_LABEL

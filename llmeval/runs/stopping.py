@@ -8,13 +8,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from llmeval.analysis.table.units import find_unit
 from llmeval.arrays import Floats, Ints
 from llmeval.betting.pool.goal import Goal
 from llmeval.betting.pool.loop import Pool
 from llmeval.betting.pool.predict import steering
 from llmeval.errors import InputError
 from llmeval.read import read_scores
+from llmeval.rows import find_unit
 from llmeval.runs.history import History
 from llmeval.runs.job import Job, Row
 from llmeval.runs.provenance import Record

@@ -33,6 +33,8 @@ ANALYSED = frozenset(
 )
 # A JSON object of each rater's rating, beside the label that is their mean.
 RATINGS = "ratings_by_rater"
+# Marks the rows that were drawn and that a rater passed over.
+SKIPPED = "skipped_label"
 KNOWN_LABEL = "known_label"
 ANALYSED |= {"rater", "adjudicated", RATINGS, KNOWN_LABEL, DRAW_VIEW}
 # How a table whose draws stopped early was drawn; see stopped.py.

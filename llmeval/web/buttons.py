@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from llmeval.labeling.criteria import Criterion
+from llmeval.labels.criteria import Criterion
 
 
 class Wording(NamedTuple):

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from llmeval.errors import InputError
-from llmeval.labeling.criteria import Criterion
-from llmeval.labeling.sessions.session import Marks, Progress
+from llmeval.labels.criteria import Criterion
+from llmeval.labels.sessions.session import Marks, Progress
 
 # A rater who has not answered for so long has left, and the item goes to whoever asks next.
 LEASE_SECONDS = 300

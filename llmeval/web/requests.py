@@ -4,9 +4,9 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from llmeval.analysis.sequential.evidence import label_bounds
-from llmeval.labeling.criteria import Criterion
-from llmeval.labeling.sessions.session import Marks, Progress
+from llmeval.checks.sequential.evidence import label_bounds
+from llmeval.labels.criteria import Criterion
+from llmeval.labels.sessions.session import Marks, Progress
 from llmeval.online import ratings
 from llmeval.online.experiment import ABTest
 from llmeval.online.ledger import COUNTING, Ledger

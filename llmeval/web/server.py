@@ -16,8 +16,8 @@ from fastapi import APIRouter
 
 from llmeval.errors import InputError
 from llmeval.guard import holding
-from llmeval.labeling.ratings import RatingStore
-from llmeval.labeling.sessions.session import Session
+from llmeval.labels.ratings import RatingStore
+from llmeval.labels.sessions.session import Session
 from llmeval.online.ledger import Ledger
 from llmeval.online.store import ExperimentStore
 from llmeval.scores.columns import Layout

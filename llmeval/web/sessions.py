@@ -12,19 +12,19 @@ import pandas as pd
 from llmeval.analysis.compare import compare
 from llmeval.analysis.estimate import estimate
 from llmeval.analysis.rank import rank
-from llmeval.analysis.table.coded import item_codes, unit_codes
-from llmeval.analysis.table.units import find_unit
 from llmeval.arrays import Bools, Bounds, Ints
 from llmeval.betting.pool.goal import Goal
 from llmeval.errors import InputError
-from llmeval.labeling.criteria import Criterion
-from llmeval.labeling.join import join, label_name
-from llmeval.labeling.sessions.record import ROW_FIELDS, SessionRecord, SessionStore, Settings
-from llmeval.labeling.sessions.resume import refitted, session_of
-from llmeval.labeling.sessions.session import Session
-from llmeval.labeling.sheets import open_sheet
-from llmeval.labeling.views import Show, Views, row_hashes, views_of
+from llmeval.labels.criteria import Criterion
+from llmeval.labels.join import join, label_name
+from llmeval.labels.sessions.record import ROW_FIELDS, SessionRecord, SessionStore, Settings
+from llmeval.labels.sessions.resume import refitted, session_of
+from llmeval.labels.sessions.session import Session
+from llmeval.labels.sheets import open_sheet
+from llmeval.labels.views import Show, Views, row_hashes, views_of
+from llmeval.rows import find_unit
 from llmeval.sampling.series import Parts
+from llmeval.scores.codes import item_codes, unit_codes
 from llmeval.scores.columns import Layout
 from llmeval.scores.combine import combine
 from llmeval.scores.formats.files import table_path

@@ -9,7 +9,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import llmeval
-from llmeval.analysis.table import on_dask as cluster_module
+from llmeval.rows import on_dask as cluster_module
 
 
 def traffic(items=1500, samples=2, seed=0):

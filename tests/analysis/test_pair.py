@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 
 import llmeval
-from llmeval.analysis.options import AnalysisOptions
-from llmeval.analysis.table.opening import open_table
-from llmeval.analysis.table.pair import Pair
+from llmeval.rows.opening import open_table
+from llmeval.rows.options import AnalysisOptions
+from llmeval.rows.pair import Pair
 
 ROWS = pd.DataFrame(
     [

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import llmeval
-from llmeval.analysis.table.rounds import as_drawn
+from llmeval.labels.rounds import as_drawn
 
 
 def responses(size=600, models=("m",), seed=0, samples=1):

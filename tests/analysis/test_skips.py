@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 
 import llmeval
-from llmeval.analysis.table.coded import SKIPPED
-from llmeval.analysis.table.rounds import as_drawn
+from llmeval.labels.rounds import as_drawn
 from llmeval.sampling.returns import reached_places
+from llmeval.scores.schema import SKIPPED
 
 
 def equal_models(size=1500, seed=0):

@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 import llmeval
-from llmeval.analysis.table.stopped import _weights
 from llmeval.betting.pool.goal import Goal
 from llmeval.betting.pool.loop import Pool
 from llmeval.betting.pool.record import Start, blank_draws
+from llmeval.rows.stopped import _weights
 from llmeval.scores.stopped import DrawRecord, with_draws
 from tests.betting.test_pool import finish, results, unknown
 

@@ -10,12 +10,9 @@ import numpy as np
 import pandas as pd
 
 from llmeval.analysis.boards.board import Board, UnrankableError
-from llmeval.analysis.table.coded import NO_VALUE, SIDE, Coded
-from llmeval.analysis.table.groups import cores_and_rest, group_of
-from llmeval.analysis.table.missing import filled
-from llmeval.analysis.table.table import Table
 from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.errors import InputError
+from llmeval.rows import NO_VALUE, SIDE, Coded, Table, cores_and_rest, filled, group_of
 from llmeval.sampling.series import Column, Parts, Rows, Series
 from llmeval.stats.bradley_terry import fit_ratings
 from llmeval.stats.estimator import fit_series

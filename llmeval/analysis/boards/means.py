@@ -10,14 +10,10 @@ import numpy as np
 
 from llmeval.analysis.boards.board import Board, UnrankableError
 from llmeval.analysis.compare import compare_pair
-from llmeval.analysis.table.coded import Coded, renumbered
-from llmeval.analysis.table.groups import linked_groups, task_mix
-from llmeval.analysis.table.missing import filled
-from llmeval.analysis.table.pair import Pair
-from llmeval.analysis.table.table import Table
-from llmeval.analysis.table.ties import drawn_by_views
 from llmeval.arrays import Bools, Floats
 from llmeval.errors import InputError
+from llmeval.rows import Coded, Pair, Table, drawn_by_views, filled, linked_groups, task_mix
+from llmeval.scores.codes import renumbered
 from llmeval.stats.contrast import Joint
 from llmeval.stats.estimator import fit_series
 from llmeval.stats.mean import summarise

@@ -9,19 +9,25 @@ from operator import attrgetter
 import numpy as np
 
 from llmeval.analysis.compare import compare_known, compare_pair
-from llmeval.analysis.gate.checks import Check
 from llmeval.analysis.stopped import stopped_comparison
-from llmeval.analysis.table.coded import Coded
-from llmeval.analysis.table.groups import groups, linked_groups, task_mix
-from llmeval.analysis.table.metrics import is_automatic
-from llmeval.analysis.table.missing import n_missing
-from llmeval.analysis.table.pair import Pair, hypothesis_of
-from llmeval.analysis.table.passes import settled
-from llmeval.analysis.table.table import Table
-from llmeval.analysis.table.ties import Ties, view_codes
 from llmeval.analysis.tied import compare_with_ties
 from llmeval.arrays import Bounds, Floats
+from llmeval.checks.check import Check
 from llmeval.errors import InputError
+from llmeval.rows import (
+    Coded,
+    Pair,
+    Table,
+    Ties,
+    groups,
+    hypothesis_of,
+    is_automatic,
+    linked_groups,
+    n_missing,
+    settled,
+    task_mix,
+    view_codes,
+)
 from llmeval.stats.mean import estimate_series
 from llmeval.stats.quantile import quantile_change
 

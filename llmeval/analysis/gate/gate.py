@@ -10,20 +10,27 @@ import numpy as np
 import pandas as pd
 
 from llmeval.analysis.gate.change import Change, change_in
-from llmeval.analysis.gate.checks import Check, Checks, read_checks
 from llmeval.analysis.gate.decision import Decision, Outcome
-from llmeval.analysis.options import FAILURE_RATE, RESOURCES, AnalysisOptions
 from llmeval.analysis.slices import Slice, on_slice, sliced_by_item, split_by, uncompared_note
-from llmeval.analysis.table.coded import Coded
-from llmeval.analysis.table.metrics import is_automatic, measuring
-from llmeval.analysis.table.missing import missing_notes, n_missing
-from llmeval.analysis.table.opening import ScoreTable, open_table
-from llmeval.analysis.table.pair import hypothesis_of
-from llmeval.analysis.table.passes import per_item
-from llmeval.analysis.table.table import Table
 from llmeval.arrays import Bounds
+from llmeval.checks.check import Check, Checks, read_checks
 from llmeval.errors import InputError
 from llmeval.read import read_scores
+from llmeval.rows import (
+    FAILURE_RATE,
+    RESOURCES,
+    AnalysisOptions,
+    Coded,
+    ScoreTable,
+    Table,
+    hypothesis_of,
+    is_automatic,
+    measuring,
+    missing_notes,
+    n_missing,
+    open_table,
+    per_item,
+)
 from llmeval.scores.clean import stray_labels
 from llmeval.scores.schema import is_judge_name, standard_name
 from llmeval.stats.estimator import MIN_LABELED

@@ -6,11 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from llmeval.analysis.plan.result import LabelUnit
-from llmeval.analysis.table.groups import Group, groups
-from llmeval.analysis.table.pair import Pair
-from llmeval.analysis.table.table import Table
-from llmeval.analysis.table.ties import Ties, view_codes
 from llmeval.errors import InputError, require_fraction
+from llmeval.rows import Group, Pair, Table, Ties, groups, view_codes
 from llmeval.scores.duplicates import first_alike
 from llmeval.stats.estimator import MIN_LABELED, Fit
 from llmeval.stats.options import Options

@@ -3,14 +3,11 @@
 import math
 from dataclasses import replace
 
-from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.plan.basis import Basis, assumed, of_difference, of_models, positive
 from llmeval.analysis.plan.result import Mix, Plan
-from llmeval.analysis.table.opening import ScoreTable, open_table
-from llmeval.analysis.table.pair import Pair
-from llmeval.analysis.table.table import Table
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
+from llmeval.rows import AnalysisOptions, Pair, ScoreTable, Table, open_table
 from llmeval.stats.options import Alternative, Options, Population
 from llmeval.stats.planning.sizing import MOST_LABELS, Sizer
 from llmeval.text import counted

@@ -6,9 +6,9 @@ from typing import Literal, get_args
 import numpy as np
 
 from llmeval.analysis.select.priority import Candidates
-from llmeval.analysis.table.pair import Pair
 from llmeval.arrays import Bools
 from llmeval.errors import InputError, require_choice
+from llmeval.rows import Pair
 
 GoalName = Literal["estimate", "compare"]
 

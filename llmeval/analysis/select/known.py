@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from llmeval.analysis.table.coded import group_means
 from llmeval.arrays import Floats, Ints
-from llmeval.labeling.views import Show, views_of
+from llmeval.labels.views import Show, views_of
+from llmeval.scores.codes import group_means
 from llmeval.scores.schema import KNOWN_LABEL
 
 # Twelve digits are few enough for a spreadsheet to keep, and enough to tell an item's views apart.

@@ -13,9 +13,9 @@ import pandas as pd
 from llmeval.analysis.select.select import Selection
 from llmeval.errors import InputError
 from llmeval.guard import locked, require_replaceable
-from llmeval.labeling.edit import Changes, edit_cells
-from llmeval.labeling.join import label_name, with_labels
-from llmeval.labeling.sheets import check_sheet_path, open_sheet, row_keys
+from llmeval.labels.edit import Changes, edit_cells
+from llmeval.labels.join import label_name, with_labels
+from llmeval.labels.sheets import check_sheet_path, open_sheet, row_keys
 from llmeval.scores.columns import Layout
 from llmeval.scores.combine import combine
 from llmeval.scores.formats.files import format_of, table_path

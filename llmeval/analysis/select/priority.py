@@ -6,16 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from llmeval.analysis.options import AnalysisOptions
-from llmeval.analysis.table.coded import SIDE, group_means, renumbered
-from llmeval.analysis.table.coding import coded_table
-from llmeval.analysis.table.rounds import label_pools
-from llmeval.analysis.table.table import Table
 from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.betting.forecast import DIFFERENCE, FEWEST_LABELS, first_guess, forecast
 from llmeval.betting.predictor import pair_scores
 from llmeval.errors import InputError
+from llmeval.labels.rounds import label_pools
+from llmeval.rows import SIDE, AnalysisOptions, Table, coded_table
 from llmeval.sampling.series import Column, Parts, Rows, Series, totals
+from llmeval.scores.codes import group_means, renumbered
 from llmeval.scores.combine import describe_row
 from llmeval.stats.allocation import evened, past_chances
 from llmeval.stats.estimator import MIN_LABELED, Fit, fit_series

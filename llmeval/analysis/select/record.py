@@ -8,10 +8,10 @@ import pandas as pd
 from llmeval.analysis.select.goal import RoundGoal
 from llmeval.analysis.select.known import Known
 from llmeval.analysis.select.priority import Candidates
-from llmeval.analysis.table.coded import any_of, group_means, renumbered
-from llmeval.analysis.table.rounds import Rounds
 from llmeval.arrays import Bools, Floats, Ints
+from llmeval.labels.rounds import Rounds
 from llmeval.sampling.drawing import draw, floored, round_chances
+from llmeval.scores.codes import any_of, group_means, renumbered
 
 # Keeps the draws apart from those of other commands that are given the same seed.
 _STREAM = 0x5E1EC7

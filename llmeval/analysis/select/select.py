@@ -9,21 +9,19 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.select.goal import GoalName, settle_goal
 from llmeval.analysis.select.known import Known
 from llmeval.analysis.select.priority import Candidates
 from llmeval.analysis.select.record import NextRound, adopt_labels
-from llmeval.analysis.table.coded import any_of, item_codes
-from llmeval.analysis.table.rounds import Rounds, label_pools
-from llmeval.analysis.table.ties import started_together, tied_rows
-from llmeval.analysis.table.units import find_unit
 from llmeval.arrays import Bools, Ints
 from llmeval.errors import InputError, require_whole
-from llmeval.labeling.sheets import require_items, write_sheet
-from llmeval.labeling.views import Show
+from llmeval.labels.rounds import Rounds, label_pools
+from llmeval.labels.sheets import require_items, write_sheet
+from llmeval.labels.views import Show
 from llmeval.read import ANY_LABEL, read_scores
+from llmeval.rows import AnalysisOptions, find_unit, started_together, tied_rows
 from llmeval.sampling.series import Parts
+from llmeval.scores.codes import any_of, item_codes
 from llmeval.scores.schema import ANALYSED, DRAW_VIEW, ROW_KEY, judge_columns
 from llmeval.scores.source import Tables
 from llmeval.text import Displayed, counted

@@ -6,7 +6,6 @@ from typing import get_args
 import numpy as np
 import pandas as pd
 
-from llmeval.analysis.comparison import Comparison, Hypothesis
 from llmeval.analysis.shift.counting import (
     USE_THE_DEFAULT,
     Groups,
@@ -17,11 +16,12 @@ from llmeval.analysis.shift.counting import (
     rows_of,
 )
 from llmeval.analysis.shift.streaming import CONCEPT_SHIFT, CONTRADICTED, INCONCLUSIVE, LABEL_SHIFT
-from llmeval.analysis.table.pair import Pair
 from llmeval.betting.shift.finished import OneSide, difference_limits, judge_totals, running_totals
 from llmeval.betting.shift.winning import estimated_accuracy
 from llmeval.betting.wealth import Wealth
+from llmeval.checks.comparison import Comparison
 from llmeval.errors import InputError, require_choice
+from llmeval.rows import Hypothesis, Pair
 from llmeval.scores.schema import judge_columns
 from llmeval.stats.options import Assumption
 from llmeval.text import counted

@@ -7,14 +7,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from llmeval.analysis.options import AnalysisOptions
 from llmeval.analysis.shift.arguments import as_numbers
-from llmeval.analysis.table.coding import coded_table
-from llmeval.analysis.table.groups import groups, naming
 from llmeval.arrays import Floats, Ints
 from llmeval.betting.shift.counts import Counts
 from llmeval.betting.shift.winning import log_evidence_of_difference
 from llmeval.errors import InputError, require_choice
+from llmeval.rows import AnalysisOptions, coded_table, groups, naming
 from llmeval.sampling.chances import find_chances
 from llmeval.sampling.series import Parts
 from llmeval.scores.schema import judge_columns

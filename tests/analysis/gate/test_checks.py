@@ -1,7 +1,7 @@
 import pytest
 
 from llmeval import InputError
-from llmeval.analysis.gate.checks import Check, read_checks
+from llmeval.checks.check import Check, read_checks
 
 
 def test_a_file_and_dicts_give_the_same_checks(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 
 import llmeval
 from llmeval import InputError, LabelShiftTest, read_scores
-from llmeval.analysis.comparison import Hypothesis
+from llmeval.rows.hypothesis import Hypothesis
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

@@ -1,1 +1,0 @@
-"""Prepare a score table for analysis."""

@@ -1,0 +1,186 @@
+"""What a check may say, in a dict or in a TOML file."""
+
+import math
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from difflib import get_close_matches
+from numbers import Real
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, get_args
+
+from llmeval.definitions import read_toml
+from llmeval.errors import InputError, require_choice, require_fraction, require_whole
+from llmeval.rows import FAILURE_RATE, RESOURCES
+
+Requirement = Literal["better", "not worse", "not shown worse"]
+# A name with such a word may point either way, as latency_ms and tokens_per_second do. Forgetting
+# lower_is_better must not turn its check on its head.
+_MAYBE_HARM = re.compile(
+    r"(?<![a-z])(cost|price|usd|latency|ttft|time|duration|second|ms|token|error|failure|loss|toxic(ity)?"
+    r"|unsafe|harm(ful)?|hallucinat(ed|ion)|refus(ed|al))s?(?![a-z])"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    """One column and what it must show. `llmeval.gate` describes the fields.
+
+    If `relative`, `margin` is a fraction of the baseline's value: 0.1 for "10%".
+    """
+
+    metric: str = "label"
+    must_be: Requirement = "not worse"
+    lower_is_better: bool = False
+    margin: float = 0.0
+    relative: bool = False
+    quantile: float | None = None
+    pass_at: int | None = None
+    pass_all: int | None = None
+    by: str | None = None
+    bounds: tuple[float, float] | None = None
+    name: str | None = None
+
+    @classmethod
+    def of(cls, written: object) -> "Check":
+        """Validate a check as a user wrote it.
+
+        >>> check = Check.of({"metric": "latency", "quantile": 0.95, "margin": "20%"})
+        >>> check.title, check.requirement
+        ('p95 latency', 'rises by under 20%')
+        """
+        if isinstance(written, Check):
+            return written
+        if not isinstance(written, Mapping):
+            raise InputError(f'A check is a dict such as {{"metric": "label"}}, not {written!r}.')
+        given: dict[str, Any] = {key: value for key, value in written.items() if value is not None}
+        _require_known(given, [it.name for it in fields(cls) if it.name != "relative"])
+        for key in given.keys() & {"metric", "by", "name"}:
+            if not isinstance(given[key], str) or not given[key].strip():
+                raise InputError(f"{key} must be one name in quotes, not {given[key]!r}.")
+            given[key] = given[key].strip()
+        if "lower_is_better" not in given:
+            given["lower_is_better"] = _lower_is_better(given.get("metric", "label"))
+        given["margin"], given["relative"] = _margin(given.get("margin", 0.0))
+        if "bounds" in given:
+            given["bounds"] = _bounds(given["bounds"])
+        return cls(**given)
+
+    def __post_init__(self) -> None:
+        require_choice("must_be", self.must_be, get_args(Requirement))
+        if self.lower_is_better not in (True, False):
+            raise InputError(f"lower_is_better is true or false, unquoted, not {self.lower_is_better!r}.")
+        if self.quantile is not None:
+            require_fraction("quantile", _number("quantile", self.quantile, "0.95"))
+        summaries = [key for key in ("quantile", "pass_at", "pass_all") if getattr(self, key) is not None]
+        if len(summaries) > 1:
+            raise InputError(f"{' and '.join(summaries)} exclude each other. Write a check for each.")
+        if summaries and self.quantile is None:
+            require_whole(summaries[0], getattr(self, summaries[0]), 1)
+        if self.must_be == "better" and self.margin:
+            raise InputError('A margin is a loss that you accept, so must_be = "better" takes none.')
+        if self.relative and self.margin >= 1 and not self.lower_is_better:
+            raise InputError(
+                f"A fall of {self.margin_text} would pass any candidate. Give a smaller margin, or "
+                "lower_is_better = true if a rise is the harm."
+            )
+        if self.by == self.metric:
+            raise InputError(f"{self.by!r} cannot be both the metric and by. Slice by another column.")
+
+    @property
+    def is_alarm(self) -> bool:
+        """Whether the check passes unless harm is shown. Any other passes only once it is shown to hold."""
+        return self.must_be == "not shown worse"
+
+    @property
+    def margin_text(self) -> str:
+        return f"{100 * self.margin:g}%" if self.relative else f"{self.margin:g}"
+
+    @property
+    def title(self) -> str:
+        """What is measured."""
+        if self.name:
+            return self.name
+        metric = "failure rate" if self.metric == FAILURE_RATE else self.metric
+        if self.quantile is not None:
+            return f"p{100 * self.quantile:g} {metric}"
+        if self.pass_at or self.pass_all:
+            rate = f"pass@{self.pass_at}" if self.pass_at else f"pass^{self.pass_all}"
+            return rate if metric == "label" else f"{rate} {metric}"
+        return metric
+
+    @property
+    def requirement(self) -> str:
+        """What must be shown, in words that give the direction."""
+        good, bad = ("fall", "rise") if self.lower_is_better else ("rise", "fall")
+        if self.is_alarm:
+            return f"no clear {bad}" + (f" over {self.margin_text}" if self.margin else "")
+        return f"{bad}s by under {self.margin_text}" if self.margin else f"{good}s"
+
+
+Checks: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any] | Check]
+
+
+def read_checks(source: Checks) -> tuple[Check, ...]:
+    """The checks in a list of dicts, or in a TOML file of [[check]] tables, which must hold one."""
+    if not isinstance(source, str | os.PathLike):
+        return _validated(source, "Check")
+    document = read_toml(Path(source))
+    if document.keys() != {"check"} or not document["check"]:
+        stray = "".join(f" It has no use for {key!r}." for key in document if key != "check")
+        raise InputError(f"{source} must hold checks, each under a line [[check]].{stray}")
+    return _validated(document["check"], f"{source}, check")
+
+
+def _validated(written: object, place: str) -> tuple[Check, ...]:
+    checks = []
+    for number, one in enumerate(written if isinstance(written, list | tuple) else [written], 1):
+        try:
+            checks.append(Check.of(one))
+        except InputError as error:
+            raise InputError(f"{place} {number}: {error}") from None
+    return tuple(checks)
+
+
+def _require_known(given: Mapping[str, Any], keys: Sequence[str]) -> None:
+    if stray := [key for key in given if key not in keys]:
+        near = get_close_matches(str(stray[0]).casefold(), keys, 1)
+        remedy = f"Did you mean {near[0]}?" if near else f"The keys are: {', '.join(keys)}."
+        raise InputError(f"A check has no key {stray[0]!r}. {remedy}")
+
+
+def _lower_is_better(metric: str) -> bool:
+    if metric.casefold() in (FAILURE_RATE, *RESOURCES):
+        return True
+    if _MAYBE_HARM.search(re.sub("(?<=[a-z])(?=[A-Z])", "_", metric).casefold()):
+        raise InputError(f"Is less of {metric} better? Add lower_is_better = true, or false if more is.")
+    return False
+
+
+def _number(key: str, value: object, example: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise InputError(f"{key} must be a number such as {example}, not {value!r}.")
+    return float(value)
+
+
+def _margin(written: object) -> tuple[float, bool]:
+    """The margin, and whether it is relative."""
+    relative, value = False, written
+    if isinstance(written, str) and written.strip().endswith("%"):
+        try:
+            relative, value = True, float(written.strip()[:-1]) / 100
+        except ValueError:
+            value = written
+    margin = _number("margin", value, '0.02, or a share of the baseline such as "10%"')
+    if margin < 0:
+        raise InputError(f"margin is the loss that you accept: give 0 or more, not {written}.")
+    return margin, relative
+
+
+def _bounds(written: object) -> tuple[float, float]:
+    if isinstance(written, list | tuple) and len(written) == 2:
+        low, high = (_number("Each of the bounds", end, "0") for end in written)
+        if low < high:
+            return low, high
+    raise InputError(f"bounds must be two numbers, low then high, such as [0, 10], not {written!r}.")

@@ -1,0 +1,102 @@
+"""The sequential comparison of a table, which assumes nothing about the judges."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from llmeval.arrays import Bounds, Ints
+from llmeval.betting.replay import replay
+from llmeval.checks.comparison import Comparison
+from llmeval.checks.sequential.evidence import METHOD, Evidence, label_bounds
+from llmeval.checks.sequential.samples import Term, terms_of
+from llmeval.errors import InputError
+from llmeval.rows import Coded, Pair, Table
+from llmeval.sampling.series import Parts
+from llmeval.scores.combine import describe_row
+from llmeval.scores.schema import ROW_KEY
+from llmeval.text import counted
+
+
+def compare_sequentially(pair: Pair) -> Comparison:
+    """Replay two models' rows as block bets in a seeded random order.
+
+    A table's order cannot be trusted and its user may rerun this as it grows, so the verdict, interval and
+    p-value all come from the final wealth. `first_crossing` and `path` only describe the replay.
+    """
+    hypothesis, bounds = pair.hypothesis, label_bounds(pair.hypothesis)
+    table = _in_order_of_ids(pair, bounds)
+    n_labels = int(np.sum(~np.isnan(table.whole.rows.labels)))
+    labeled = table.count("model", where=lambda part: ~np.isnan(part.rows.labels))
+    if bare := [model for model in pair.models if not labeled[model,]]:
+        raise InputError(f"{bare[0]} has no labels on the items compared. Draw some with `llmeval select`.")
+    terms, together = terms_of(replace(pair, common=table), bounds)
+    bets, scale, steps = replay([term.sample for term in terms], together, pair.options.seed)
+
+    labels, n_counted = _labels_counted(table.whole, terms, steps)
+    evidence = Evidence(bets, hypothesis, scale)
+    path = evidence.path(labels, np.ones(len(labels), bool)).reset_index(drop=True)
+    estimate, low, high = path[["estimate", "low", "high"]].iloc[-1].tolist()
+    notes = list(dict.fromkeys(filter(None, (term.chances.note for term in terms))))
+    if unused := n_labels - n_counted:
+        notes.append(
+            f"Not counted: {counted(unused, 'label')}, since the other model has none on their items."
+        )
+    verdict, first_crossing = hypothesis.verdict_for(low, high), evidence.first_crossing(labels)
+    if first_crossing and verdict == "inconclusive":
+        notes.append("The evidence has fallen since. Only that of all the labels counts.")
+    return Comparison(
+        **vars(hypothesis),
+        estimate=estimate,
+        low=low,
+        high=high,
+        p_value=evidence.wealth.final_p_value,
+        e_value=evidence.wealth.e_value,
+        first_crossing=first_crossing,
+        verdict=verdict,
+        method=METHOD,
+        paired=pair.paired,
+        n_labeled=int(labels.sum()),
+        n_unlabeled=table.items_labeled()[1] - int(labels.sum()),
+        judges=tuple(sorted({judge for term in terms for judge in term.group.judges})),
+        notes=tuple(notes),
+        path=path,
+    )
+
+
+def _in_order_of_ids(pair: Pair, bounds: Bounds) -> Table:
+    """The rows that can be compared, checked, and numbered in an order that does not depend on the file's."""
+    frame, coded = pair.frame, pair.common.whole
+    rows = coded.rows
+    if (outside := (rows.labels < bounds[0]) | (rows.labels > bounds[1])).any():
+        raise InputError(
+            f"The label {rows.labels[outside][0]:g} ({describe_row(frame, int(outside.argmax()))}) lies "
+            f"outside {bounds[0]:g} to {bounds[1]:g}. A sequential comparison never infers the range: give "
+            "it with --bounds LOW HIGH."
+        )
+    if rows.label_prob is not None and pd.Series(rows.label_prob).nunique() <= 1:
+        rows = replace(rows, label_prob=None)
+    if rows.label_prob is not None and (blank := ~(rows.label_prob > 0)).any():
+        raise InputError(
+            f"label_prob is empty or 0 for {describe_row(frame, int(blank.argmax()))}. A sequential "
+            "comparison needs every row's chance of being labeled, above 0, also where it was not drawn. "
+            "Fill it in, or label a round of `llmeval select`, which does."
+        )
+    coded = replace(coded, rows=rows)
+    if "item" in frame:
+        coded = coded[
+            np.lexsort([frame[key].factorize(sort=True)[0] for key in ROW_KEY[::-1] if key in frame])
+        ]
+    item, unit = (pd.factorize(codes)[0] for codes in (coded.item, coded.rows.units))
+    return replace(pair.common, parts=Parts([replace(coded, item=item, rows=replace(coded.rows, unit=unit))]))
+
+
+def _labels_counted(coded: Coded, terms: list[Term], steps: list[Ints]) -> tuple[Ints, int]:
+    """The labeled items in each step, and the labeled rows in all."""
+    unit = coded.rows.units
+    step_of_unit = np.full(unit.max() + 1, -1)
+    for term, step in zip(terms, steps, strict=True):
+        step_of_unit[term.units[term.sample.labeled]] = step[term.sample.labeled]
+    used = ~np.isnan(coded.rows.labels) & (step_of_unit[unit] >= 0)
+    first = np.unique(coded.item[used], return_index=True)[1]
+    return np.bincount(step_of_unit[unit[used][first]], minlength=steps[0].max() + 1), int(used.sum())

@@ -1,0 +1,277 @@
+"""Find the views and the rows that a sheet's lines belong to."""
+
+import logging
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from llmeval.arrays import Bools, Ints
+from llmeval.errors import InputError
+from llmeval.labels.sheets import MARKS, Sheet, response_hashes, row_keys
+from llmeval.labels.texts import differing
+from llmeval.labels.views import Hashes, Show, Views, row_hashes, shown_texts, views_of
+from llmeval.scores.combine import describe_row
+from llmeval.scores.raters import adjudicated_rows
+from llmeval.scores.schema import RESPONSES, ROW_KEY
+from llmeval.scores.values import NUMBER, as_text, failed_rows, numbers_in, parse_numbers
+from llmeval.text import counted
+
+# Unmatched labels that a message lists.
+_EXAMPLES = 3
+
+notes = logging.getLogger("llmeval")
+
+
+@dataclass
+class CleanedTable:
+    """A cleaned table, with what is worked out from it at most once."""
+
+    table: pd.DataFrame
+    _views: dict[Show, Views] = field(default_factory=dict)
+
+    def shown(self, show: Show) -> Show:
+        """A table without answers can only have shown its responses."""
+        return show if "answer" in self.table and "opponent_response" not in self.table else "response"
+
+    def views(self, show: Show) -> Views:
+        if show not in self._views:
+            self._views[show] = views_of(self.table, self.shown(show))
+        return self._views[show]
+
+    @cached_property
+    def keys(self) -> pd.Series:
+        return row_keys(self.table)
+
+    def hashes(self, at: Ints) -> Hashes:
+        return row_hashes(self.table.filter(ROW_KEY).take(at))
+
+    @cached_property
+    def drawn(self) -> Bools:
+        return numbers_in(self.table, "draw_round") > 0
+
+    @cached_property
+    def failed(self) -> Bools:
+        return failed_rows(self.table)
+
+
+@dataclass
+class Matched:
+    """`lines` has the `line`, `view`, `show`, `row` hash and `swapped` of each line that fits the table.
+
+    `asked` pairs a `line` with the position, `at`, of each row for which its label is part of the sample.
+    """
+
+    lines: pd.DataFrame
+    asked: pd.DataFrame
+
+
+def still_random(changed: int, labeled: int) -> bool:
+    """Whether a model's labels are still a fair sample without those whose responses changed.
+
+    The responses that a rerun leaves the same are the easy or the short ones. Dropping k of n labels can
+    move a rate by k / n, which is held to a fifth of its largest standard error, 0.5 / √n.
+
+    >>> still_random(1, 200), still_random(2, 200)
+    (True, False)
+    """
+    return 100 * changed**2 <= labeled
+
+
+def match(cleaned: CleanedTable, sheet: Sheet) -> Matched:
+    """Check each line against the table. A label of a response that has changed goes to no row."""
+    named = _by_ids(cleaned, sheet)
+    line, at = named["line"].to_numpy(), named["row"].to_numpy()
+    lines = _as_marked(sheet)
+    stale = _is_stale(cleaned, sheet, lines, line, at)
+    _refuse_shortened_ids(cleaned.table, sheet, line, at)
+    # A line without a view of its own takes that of its row.
+    plain = ~stale & ~lines["marked"].to_numpy()[line]
+    views = cleaned.views("response")
+    lines.loc[line[plain], "view"] = views.hashes[at[plain]]
+    lines.loc[line[plain], "swapped"] = views.swapped[at[plain]]
+    alone = ~stale & ~lines["shared"].to_numpy()[line]
+    lines.loc[line[alone], "row"] = cleaned.hashes(at[alone])
+
+    asked = [pd.DataFrame({"line": line[~stale], "at": at[~stale]})]
+    known, unrecorded = np.isin(lines["line"], line[~stale]), False
+    for show in lines["show"].unique():
+        held = pd.DataFrame({"view": cleaned.views(show).hashes, "at": np.arange(len(cleaned.table))})
+        known |= lines["view"].isin(held["view"]).to_numpy()
+        sharing = lines[lines["shared"] & (lines["show"] == show)].merge(held, on="view")[["line", "at"]]
+        asked.append(sharing[cleaned.drawn[sharing["at"]]])
+        unrecorded |= not cleaned.drawn.any() and sharing["line"].duplicated().any()
+    found = pd.concat(asked).drop_duplicates()
+    useful = bool(known.any())
+    _report_lost(cleaned.table, sheet, np.setdiff1d(lines["line"][~known], line), useful or len(line) > 0)
+    if stale.any():
+        found = found[~_biased_rows(cleaned.table, sheet, line, at, stale, useful)[found["at"]]]
+    if unrecorded and not adjudicated_rows(sheet.frame).all():
+        notes.warning(
+            f"{sheet.name} stands for rows that select drew, and the table has no record of that draw, so "
+            "its labels only serve later draws. To count them, use the table in which select recorded it."
+        )
+        found = found.head(0)
+    return Matched(lines[known], found)
+
+
+def _as_marked(sheet: Sheet) -> pd.DataFrame:
+    """What each line says of its view: by its key, or else by its texts."""
+    size = len(sheet.frame)
+    suffixes = sheet.frame.reindex(columns=["response_hash"])["response_hash"].astype("str").fillna("")
+    marked = suffixes.str.fullmatch(f"[{''.join(MARKS)}][0-9a-f]{{16}}").to_numpy(bool)
+    view, swapped = np.zeros(size, np.uint64), np.zeros(size, bool)
+    if "response" in sheet.frame.columns and "key" not in sheet.frame.columns:
+        own = views_of(sheet.frame)
+        view, swapped = own.hashes * own.seen, own.swapped
+    view[marked] = np.array([int(it[1:], 16) for it in suffixes[marked].tolist()], np.uint64)
+    meanings = [MARKS[it] for it in suffixes.str[0].where(marked, "r").tolist()]
+    shared = np.array([it for _, it in meanings], bool)
+    # A line for one row keeps an identity of its own, even if the table lacks that row.
+    ids = pd.util.hash_pandas_object(sheet.frame.filter(["key", *ROW_KEY]), index=False).to_numpy()
+    return pd.DataFrame(
+        {
+            "line": np.arange(size),
+            "view": view,
+            "row": ids * ~shared,
+            "swapped": swapped,
+            "marked": marked,
+            "show": pd.array([show for show, _ in meanings], "str"),
+            "shared": shared,
+        }
+    )
+
+
+def _by_ids(cleaned: CleanedTable, sheet: Sheet) -> pd.DataFrame:
+    """For each label that names a row: its `line` in the sheet, and the `row` in the table."""
+    table = cleaned.table
+    ids = [name for name in ROW_KEY if name in table.columns]
+    if "key" in sheet.frame.columns:
+        on, rows = ["key"], pd.DataFrame({"key": cleaned.keys})
+    else:
+        on, rows = [name for name in ids if name in sheet.frame.columns], table[ids]
+    for name in sheet.frame.columns.intersection(list(ROW_KEY)).difference(ids):
+        if sheet.frame[name].nunique() > 1:
+            raise InputError(
+                f"{sheet.name} tells its rows apart by {name}, and the table has no such column. "
+                "Add it to the table, or remove it from the sheet."
+            )
+    wanted = sheet.frame[on].apply(as_text).assign(line=range(len(sheet.frame)))
+    lead = "key" if on == ["key"] else "item"
+    near = np.flatnonzero(rows[lead].isin(wanted[lead]))
+    found = wanted.merge(
+        pd.DataFrame({name: as_text(rows[name].take(near)) for name in rows}).assign(row=near), on=on
+    )
+    distinct = found.drop_duplicates(["line", *rows.columns])
+    if (ambiguous := distinct["line"].duplicated()).any():
+        line = distinct["line"][ambiguous].iloc[0]
+        fitting = distinct[distinct["line"] == line]
+        lacking = [name for name in ids if fitting[name].nunique(dropna=False) > 1]
+        raise InputError(
+            f"{sheet.row(line)} is ambiguous: {describe_row(sheet.frame, line)} fits {len(fitting):,} rows "
+            f"of the table. Add {' and '.join(lacking)} to the sheet's columns."
+        )
+    return found[["line", "row"]]
+
+
+def _refuse_shortened_ids(table: pd.DataFrame, sheet: Sheet, line: Ints, at: Ints) -> None:
+    """A spreadsheet saves 1.10 as 1.1, and 00123 as 123, which may be the ids of other items."""
+    if not sheet.shortened or len(
+        table.columns.intersection(sheet.frame.filter(["prompt", "question"]).columns)
+    ):
+        return
+    items = as_text(table["item"]).drop_duplicates()
+    longer = items[items.str.fullmatch(NUMBER) & items.str.contains(r"^\+|^-?0[0-9]|\.[0-9]*0$|[eE]")]
+    # One such id that has come through shows that none was shortened.
+    if longer.empty or sheet.frame["item"].isin(longer).any():
+        return
+    numbers = parse_numbers(longer)[0]
+    given = as_text(table["item"]).take(at)
+    values = parse_numbers(given.where(given.str.fullmatch(NUMBER)))[0]
+    if (doubtful := np.isin(values, numbers)).any():
+        first = int(doubtful.argmax())
+        raise InputError(
+            f"{sheet.row(line[first])}: item {given.iloc[first]!r} may be "
+            f"{longer[numbers == values[first]].iloc[0]!r}, shortened by a spreadsheet, and the table "
+            "has both. Add the prompt to the sheet, or save it as .xlsx or .jsonl with the ids as text."
+        )
+
+
+def _is_stale(cleaned: CleanedTable, sheet: Sheet, lines: pd.DataFrame, line: Ints, at: Ints) -> Bools:
+    """Which of the named rows have other texts now. A line whose texts belie its key refuses the sheet."""
+    given, held = sheet.frame.take(line), cleaned.table.take(at)
+    marked = lines["marked"].to_numpy()[line]
+    stale, belied = np.zeros(len(line), bool), np.zeros(len(line), bool)
+    if "response_hash" in given and "response" in held and not marked.all():
+        stale = (
+            given["response_hash"].notna() & (given["response_hash"] != response_hashes(held))
+        ).to_numpy()
+        stale = stale & ~marked
+    for show in lines["show"].unique():
+        these = lines["show"].to_numpy()[line] == show
+        views = cleaned.views(show).take(at)
+        if "response" in held:
+            stale |= these & marked & (views.hashes != lines["view"].to_numpy()[line])
+        texts = shown_texts(held, cleaned.shown(show))
+        if (swapped := views.swapped & marked).any():
+            texts.loc[swapped, list(RESPONSES)] = texts.loc[swapped, list(RESPONSES[::-1])].to_numpy()
+        # A table with both a question and its prompt is checked by whichever the sheet shows.
+        if "prompt" in held and not ("question" in given and "question" in held):
+            texts["prompt"] = held["prompt"]
+        for name in texts.columns.intersection(given.columns):
+            belied |= these & differing(given[name], texts[name])
+    belied &= ~stale
+    if (shifted := belied & marked).any():
+        raise InputError(
+            f"{sheet.row(line[shifted.argmax()])} shows other texts than its key stands for "
+            f"({counted(int(shifted.sum()), 'row')} in all). Undo the sorting or shifting of a single "
+            "column, and any change to the texts."
+        )
+    return stale | belied
+
+
+def _report_lost(table: pd.DataFrame, sheet: Sheet, lost: Ints, others_fit: bool) -> None:
+    if not len(lost):
+        return
+    examples = "; ".join(
+        f"row {sheet.frame.index[it]} ({describe_row(sheet.frame, it) or sheet.frame['key'].iloc[it]})"
+        for it in lost[:_EXAMPLES]
+    )
+    report = (
+        f"{sheet.name}: no row of the table matches {len(lost):,} of {counted(len(sheet.frame), 'label')}: "
+        f"{examples}{'; ...' if len(lost) > _EXAMPLES else ''}."
+    )
+    if not others_fit:
+        start = f", which starts with {describe_row(table, 0)}" if len(table) else ""
+        raise InputError(f"{report} Check that the sheet was made for this table{start}.")
+    notes.warning(report)
+
+
+def _biased_rows(
+    table: pd.DataFrame, sheet: Sheet, line: Ints, at: Ints, stale: Bools, useful: bool
+) -> Bools:
+    """The rows of the models whose remaining labels are no random sample, with a note on what changed."""
+    lines = pd.unique(line[stale])
+    report = (
+        f"{sheet.name}: {len(lines):,} of {counted(len(sheet.frame), 'label')} belong to other responses or "
+        f"questions than the table has now, as in row {sheet.frame.index[lines[0]]} "
+        f"({describe_row(table, at[stale.argmax()])})."
+    )
+    remedy = "Label the new responses on a new sheet"
+    if "response_hash" not in sheet.frame or not sheet.frame["response_hash"].count():
+        remedy += "; if the sheet only rewords the texts, remove their columns"
+    if not useful:
+        raise InputError(f"{report} The sheet is of another run. {remedy}.")
+    models = table.get("model", pd.Series("", table.index))
+    counts = pd.Series(stale).groupby(models.to_numpy()[at]).agg(["sum", "size"])
+    names = [model for model, changed, labeled in counts.itertuples() if not still_random(changed, labeled)]
+    biased = models.isin(names).to_numpy()
+    report += " These were left out."
+    if others := int((biased[at] & ~stale).sum()):
+        report += (
+            f" The same model's other {counted(others, 'label')} would be no random sample, and will count "
+            "only where a new draw lands."
+        )
+    notes.warning(f"{report} {remedy}.")
+    return biased

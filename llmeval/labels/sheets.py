@@ -1,0 +1,280 @@
+"""Sheets on which people label responses, blind to the model and the judge."""
+
+import hashlib
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from llmeval.arrays import Ints
+from llmeval.errors import InputError
+from llmeval.guard import locked, require_replaceable
+from llmeval.labels import label_studio
+from llmeval.labels.views import VIEW_COLUMNS, Show, shown_texts, views_of
+from llmeval.scores.clean import clean_ids
+from llmeval.scores.columns import Layout
+from llmeval.scores.formats.files import format_of, from_frame, open_table, table_path
+from llmeval.scores.formats.workbooks import EXCEL_CELL
+from llmeval.scores.formats.write import write_table
+from llmeval.scores.raters import is_criterion_name
+from llmeval.scores.schema import RESPONSES, ROW_KEY, folded, question_hash
+from llmeval.scores.source import Source, TableLike
+from llmeval.scores.values import as_text, numbers_in, parse_numbers, read_numbers
+
+_KEY = r"k[0-9a-f]{16}"
+# After the row's key come a letter and the view's hash. The letter says what the line showed, and whether it
+# stands for every drawn row with that view or for its own row only.
+MARKS: dict[str, tuple[Show, bool]] = {
+    "v": ("response", True),
+    "a": ("answer", True),
+    "r": ("response", False),
+    "s": ("answer", False),
+}
+_ABOUT_RATING = ("rater", "adjudicated", "comment")
+# Excel counts some characters twice.
+_PART = EXCEL_CELL // 2
+
+notes = logging.getLogger("llmeval")
+
+
+@dataclass
+class Sheet(Source):
+    """The labeled rows of a filled sheet, a plain table, a Label Studio export or an earlier run."""
+
+    criteria: list[str] = field(default_factory=list)  # The columns of labels, `label` first.
+    path: Path | None = None
+    earlier: bool = False  # A score table, whose labels were drawn for itself.
+    shortened: bool = False  # A spreadsheet or a reader may have taken its ids for numbers.
+
+
+def require_items(table: pd.DataFrame) -> None:
+    if "item" not in table.columns:
+        raise InputError(
+            "Labels find their rows by item, and the table has none. Add one, or pass --item-column."
+        )
+
+
+def row_keys(table: pd.DataFrame) -> pd.Series:
+    """An opaque key for each row, from its task, item, model, sample and opponent.
+
+    It starts with a letter, so no spreadsheet takes it for a number or a date.
+
+    >>> row_keys(pd.DataFrame({"item": [1, "1.0"], "model": "new"})).nunique()
+    1
+    """
+    source = from_frame(table)
+    source.frame = source.frame.filter(ROW_KEY)
+    clean_ids(source)
+    ids = source.frame
+    require_items(ids)
+    usual = dict.fromkeys(ROW_KEY, "") | {"sample": "0", "model": "model"}
+    parts = [
+        as_text(ids[name]).fillna("").to_numpy() if name in ids.columns else [usual[name]] * len(ids)
+        for name in ROW_KEY
+    ]
+    keys = [
+        "k" + hashlib.blake2b("\x1f".join(row).encode(), digest_size=8).hexdigest()
+        for row in zip(*parts, strict=True)
+    ]
+    return pd.Series(keys, table.index, "str", "key")
+
+
+def response_hashes(rows: pd.DataFrame) -> list[str]:
+    """A fingerprint of each row's responses, whatever their white space.
+
+    Sheets of version 0.1.0 carry it after the key, where today's carry the view's hash.
+
+    >>> len(set(response_hashes(pd.DataFrame({"response": ["It is 4.", "It is 4.\\r\\n", "It is 5."]}))))
+    2
+    """
+    texts = [as_text(cells).fillna("").tolist() for _, cells in rows.reindex(columns=RESPONSES).items()]
+    return [question_hash("\0".join(pair))[-8:] for pair in zip(*texts, strict=True)]
+
+
+def check_sheet_path(path: str | PathLike[str]) -> None:
+    """Refuse a path at which writing a sheet would fail, or destroy anything but an unfilled sheet."""
+    format_of(Path(path))
+    require_replaceable(
+        Path(path), "already holds labels or other data. Choose another name for the new sheet.", _is_unfilled
+    )
+
+
+def _is_unfilled(path: Path) -> bool:
+    source = open_table(path, ["key"])
+    label_studio.flatten(source)
+    ours = {"key", "rater", "adjudicated", *VIEW_COLUMNS, *ROW_KEY}
+    others = [name for name in source.frame.columns if name.partition("_part_")[0] not in ours]
+    return is_drawn_sheet(source.frame) and not source.frame[others].count().any()
+
+
+def write_sheet(
+    rows: pd.DataFrame,
+    path: str | PathLike[str],
+    seed: int = 0,
+    *,
+    show: Show = "response",
+    criteria: Sequence[str] = (),
+    raters: Sequence[str] = (),
+    ordered: bool = False,
+    adjudicating: bool = False,
+) -> int:
+    """Write score-table rows for labeling: a key, the texts and an empty column for each criterion.
+
+    The order is random, unless `ordered` keeps that of the rows. Rows that record their draw get one line for
+    each view. `raters` each get a run of items. With `adjudicating`, its labels overrule other ratings. A
+    `.json` path gets Label Studio tasks. A file that holds labels is never overwritten. Returns its length.
+
+    >>> write_sheet(rows, "to_label.xlsx")  # doctest: +SKIP
+    """
+    path = Path(path)
+    criteria = list(dict.fromkeys(criteria or ["label"]))
+    if taken := [name for name in criteria if name != "label" and not is_criterion_name(name)]:
+        raise InputError(f"A criterion cannot be called {taken[0]!r}, which means something else. Rename it.")
+    rows = rows if ordered else rows.iloc[_random_order(rows, seed)]
+    views, texts = views_of(rows, show), _texts_on_sheet(rows, show)
+    keys, shared = row_keys(rows), adjudicating or "draw_round" in rows.columns
+    if "response" in texts:
+        mark = next(it for it, meaning in MARKS.items() if meaning == (show, shared))
+        keys += [f"-{mark}{it:016x}" for it in views.hashes.tolist()]
+    ids = _ids_to_look_up(rows, texts)
+    if "model" in ids:
+        notes.warning(f"The table has no response column, so {path} names each row's model and is not blind.")
+    sheet = pd.DataFrame(
+        {"key": keys.array} | {name: as_text(it).fillna("").array for name, it in (ids | texts).items()}
+    )
+    if views.swapped.any():
+        sheet.loc[views.swapped, list(RESPONSES)] = sheet.loc[views.swapped, list(RESPONSES[::-1])].to_numpy()
+    first = ~pd.Series(views.hashes if shared else keys.array).duplicated().to_numpy()
+    sheet = sheet[first]
+    if raters:
+        # A harsh rater then lowers both sides of a comparison alike.
+        # With a run each, the rows that a slow rater has not reached do not look skipped.
+        item = _item_numbers(rows[first])
+        sheet = sheet.assign(rater=np.array(raters)[item * len(raters) // (item.max(initial=0) + 1)])
+    if adjudicating:
+        sheet = sheet.assign(adjudicated="yes")
+    kind = format_of(path)
+    with locked(path):
+        check_sheet_path(path)
+        if kind == "json":
+            write_table(pd.DataFrame({"data": sheet.to_dict("records")}), path)
+        else:
+            sheet = _split_long_texts(sheet) if kind == "xlsx" else sheet
+            write_table(sheet.assign(**dict.fromkeys(criteria, np.nan)), path)
+    return len(sheet)
+
+
+def _item_numbers(rows: pd.DataFrame) -> Ints:
+    require_items(rows)
+    items = rows.groupby([it for it in ("task", "item") if it in rows], sort=False)
+    return np.asarray(items.ngroup(), np.int64)
+
+
+def _random_order(rows: pd.DataFrame, seed: int) -> Ints:
+    """An item's rows stay together, so that half of a sheet holds whole pairs."""
+    order = np.argsort(row_keys(rows).to_numpy())[np.random.default_rng(seed).permutation(len(rows))]
+    places = np.random.default_rng([seed, 1]).permutation(len(rows))
+    return order[np.argsort(places[_item_numbers(rows.iloc[order])], kind="stable")]
+
+
+def _texts_on_sheet(rows: pd.DataFrame, show: Show) -> dict[str, pd.Series]:
+    names = {} if "question" in rows.columns else {"question": "prompt"}
+    texts = shown_texts(rows, show).rename(columns=names)
+    return {name: texts[name] for name in texts.columns if texts[name].notna().any()}
+
+
+def _ids_to_look_up(rows: pd.DataFrame, texts: Mapping[str, pd.Series]) -> dict[str, pd.Series]:
+    """Without the texts, the labeler needs the ids."""
+    if "response" in texts and ("prompt" in texts or "question" in texts):
+        return {}
+    hidden = ("model", "opponent", "sample") if "response" in texts else ()
+    ids = [name for name in ROW_KEY if name in rows.columns and name not in hidden]
+    return {name: rows[name] for name in ids if name == "item" or rows[name].nunique() > 1}
+
+
+def _split_long_texts(sheet: pd.DataFrame) -> pd.DataFrame:
+    """Continue a text that is too long for one cell in the next columns."""
+    parts = {}
+    for name, text in sheet.items():
+        for number, start in enumerate(range(0, max([1, *text.str.len()]), _PART), 1):
+            parts[f"{name}_part_{number}" if start else name] = text.str.slice(start, start + _PART)
+    return pd.DataFrame(parts)
+
+
+def is_drawn_sheet(frame: pd.DataFrame) -> bool:
+    """Whether `write_sheet` made these rows."""
+    return "key" in frame.columns and bool(as_text(frame["key"]).str.match(_KEY).any())
+
+
+def is_score_table(frame: pd.DataFrame) -> bool:
+    """Whether these rows are a run's, or all that `select` drew from, and so no sheet."""
+    undrawn = (numbers_in(frame, "draw_round") == 0).any()
+    return not is_drawn_sheet(frame) and bool("run_label" in frame.columns or undrawn)
+
+
+def open_sheet(given: TableLike, mapped: Mapping[str, str] | None = None) -> Sheet:
+    """Read the rows that have a label.
+
+    They have the criteria; either `key` and `response_hash`, or `item` and the other ids; and any texts,
+    `rater`, `adjudicated` and `comment`. `mapped` holds the user's names for columns, which the sheet may or
+    may not use. An earlier table keeps all its rows and columns.
+    """
+    mapped = mapped or {}
+    sheet = Sheet(**vars(open_table(given, ["key", *mapped.values()])))
+    if isinstance(given, pd.DataFrame):
+        sheet.name = "the sheet"
+    else:
+        sheet.path = table_path(given)
+    controls = label_studio.flatten(sheet)
+    present = {folded(name): name for name in sheet.frame.columns}
+    used = {role: name for role, name in mapped.items() if folded(name) in present}
+    if "label" not in used and "label" not in present and controls is not None and len(controls) == 1:
+        used["label"] = controls[0]
+    Layout(used).apply(sheet)
+    frame = sheet.frame
+    if "key" in present and present["key"] in frame.columns:
+        keys = as_text(frame.pop(present["key"])).str.strip().str.lower()
+        # Beside an item, a column of that name may be the user's own.
+        if "item" not in frame.columns or keys.str.match(_KEY).any():
+            parts = keys.str.extract(rf"(?s)^({_KEY}|.*)(?:-(\w+))?$")
+            frame[["key", "response_hash"]] = parts.fillna({0: keys})
+    if "comment" in present and present["comment"] in frame.columns:
+        frame["comment"] = frame.pop(present["comment"])
+    sheet.earlier = "response" in frame.columns and is_score_table(frame)
+    sheet.criteria = ["label"] if sheet.earlier else _criteria(sheet, controls)
+    if "key" not in frame.columns and "item" not in frame.columns:
+        raise sheet.lacks("key", "Labels find their rows by the sheet's key, or by item and model.")
+    if "label" not in frame.columns:
+        frame["label"] = np.nan
+    labeled = np.any([~np.isnan(read_numbers(sheet, name)) for name in sheet.criteria], axis=0)
+    ids = ["key", "response_hash"] if "key" in frame.columns else [it for it in ROW_KEY if it in frame]
+    sheet.shortened = "item" in ids and (sheet.untyped or pd.api.types.infer_dtype(frame["item"]) != "string")
+    if not sheet.earlier:
+        sheet.frame = frame[labeled].filter([*ids, *sheet.criteria, *_ABOUT_RATING, *VIEW_COLUMNS])
+    for name in {"key", "item"}.intersection(ids):
+        sheet.refuse(sheet.frame[name].isna().to_numpy(), name, "a label has no row to go to. Fill this in.")
+    clean_ids(sheet)
+    return sheet
+
+
+def _criteria(sheet: Sheet, controls: Sequence[str] | None) -> list[str]:
+    """`label`, and the further columns that hold scores. On a sheet of ours, a few slips are no excuse."""
+    frame, keyed = sheet.frame, "key" in sheet.frame.columns
+    unlabeled = frame["label"].isna() if "label" in frame.columns else pd.Series(False, frame.index)
+    # In a copy of a table with a few labels, numbers on the unlabeled rows are data, such as a cost.
+    sparse = not keyed and 0.5 < unlabeled.mean() < 1
+    further = []
+    for name in filter(is_criterion_name, frame.columns if controls is None else controls):
+        if name in frame.columns and not (sparse and frame[name][unlabeled].notna().mean() > 0.5):
+            values, unreadable = parse_numbers(frame[name])
+            readable = np.count_nonzero(~np.isnan(values))
+            if unreadable.sum() <= readable * keyed and (readable or "label" not in frame.columns):
+                further.append(name)
+    # One column of scores in a plain table is more likely the label under another name.
+    if "label" not in frame.columns and len(further) < (1 if keyed else 2):
+        raise sheet.lacks("label", "Give that name to the column of labels, or name it with --label-column.")
+    return ["label", *further]

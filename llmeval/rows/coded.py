@@ -1,0 +1,161 @@
+"""A score table, or one part of it, as arrays."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from llmeval.arrays import Bools, Bounds, Floats, Ints
+from llmeval.errors import InputError
+from llmeval.sampling.series import Rows
+from llmeval.scores.codes import item_codes, unit_codes
+from llmeval.scores.combine import describe_row
+from llmeval.scores.schema import SKIPPED, TIME_COLUMNS, folded, judge_columns
+from llmeval.scores.source import shown
+from llmeval.scores.values import failed_rows, parse_numbers
+
+NO_VALUE = "(none)"
+SIDE = "side of the battle"
+# The rows' order in the file, where the frame's own is another. Duplicate rows may differ in such a column.
+PLACE = "Unnamed: row"
+
+
+@dataclass(frozen=True, eq=False)
+class Clock:
+    """A frame's column of times. Only unshared items need it, so it is parsed on first use."""
+
+    times: pd.Series
+
+    @cached_property
+    def seconds(self) -> Floats:
+        """NaN for what is neither a number nor an ISO 8601 time: 01/02 could be either of two days."""
+        if pd.api.types.is_numeric_dtype(self.times):
+            return self.times.to_numpy(dtype=float, na_value=np.nan)
+        parsed = pd.to_datetime(self.times, format="ISO8601", utc=True, errors="coerce")
+        return np.asarray((parsed - pd.Timestamp(0, tz="UTC")).dt.total_seconds(), dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class Coded:
+    """`rows.x` holds the judges' scores, then the numeric covariates. `codes` index `levels`, by column.
+
+    `position` is each row's place in the frame that was coded. A `skipped` row was drawn and got no label.
+    `metrics` are the other columns that may serve as the label.
+    """
+
+    rows: Rows
+    item: Ints
+    failed: Bools
+    skipped: Bools
+    position: NDArray[np.int32]
+    codes: Mapping[str, NDArray[np.int32]]
+    levels: Mapping[str, Sequence[object]]
+    metrics: Mapping[str, Floats]
+    clock: Clock | None = None
+
+    def __len__(self) -> int:
+        return len(self.item)
+
+    def __getitem__(self, chosen: Bools | Ints) -> "Coded":
+        if chosen.dtype == bool:
+            if chosen.all():
+                return self
+            chosen = np.flatnonzero(chosen)  # or each array would scan the flags again
+        codes = {name: values[chosen] for name, values in self.codes.items()}
+        metrics = {name: values[chosen] for name, values in self.metrics.items()}
+        by_row = self.item[chosen], self.failed[chosen], self.skipped[chosen], self.position[chosen]
+        return Coded(self.rows[chosen], *by_row, codes, self.levels, metrics, self.clock)
+
+    def having(self, column: str, values: Sequence[object]) -> Bools:
+        wanted = np.array([level in values for level in self.levels[column]], dtype=bool)
+        if wanted.all():
+            return np.ones(len(self), dtype=bool)
+        codes = self.codes[column]
+        return np.asarray(codes == int(wanted.argmax())) if wanted.sum() == 1 else wanted[codes]
+
+    def with_levels(self, levels: Mapping[str, Sequence[object]]) -> "Coded":
+        """The same rows, coded by levels that all parts share."""
+        codes = {}
+        for name, own in self.levels.items():
+            place = {level: index for index, level in enumerate(levels[name])}
+            codes[name] = np.array([place[level] for level in own], dtype=np.int32)[self.codes[name]]
+        return replace(self, codes=codes, levels=levels)
+
+
+def code_table(
+    table: pd.DataFrame, categories: Sequence[str], numbers: Sequence[str] = (), metrics: Sequence[str] = ()
+) -> Coded:
+    def floats(name: str) -> Floats | None:
+        return table[name].to_numpy(dtype=float, na_value=np.nan) if name in table else None
+
+    codes, levels = {}, {}
+    for name in categories:
+        try:
+            values, found = table[name].factorize()
+        except (TypeError, pa.ArrowException):
+            raise InputError(
+                f"Column {name!r} holds lists or objects. Group by one with plain values."
+            ) from None
+        missing = values < 0
+        levels[name] = [*found.tolist(), *[NO_VALUE] * bool(missing.any())]
+        codes[name] = np.where(missing, len(found), values).astype(np.int32)
+    predictors = [*judge_columns(table), *numbers]
+    x = np.empty((len(table), len(predictors)))
+    for index, name in enumerate(predictors):
+        x[:, index] = floats(name)
+        if name in numbers and np.isinf(x[:, index]).any():
+            raise InputError(f"Column {name!r} holds an infinite value. Correct it, or leave the cell empty.")
+    item = item_codes(table)
+    pa.default_memory_pool().release_unused()  # the table of ids that numbering built is larger than the data
+    position = np.arange(len(table), dtype=np.int32)
+    place = table[PLACE].to_numpy() if PLACE in table else position
+    rows = Rows(x, floats("label"), unit_codes(table, item), floats("weight"), floats("label_prob"), place)
+    failed = failed_rows(table)
+    skipped = table[SKIPPED].to_numpy(bool) & ~failed if SKIPPED in table else np.zeros(len(table), bool)
+    measures = {name: metric_values(table, name) for name in metrics}
+    clocks = (Clock(table[it]) for name in TIME_COLUMNS for it in table.columns if folded(it) == name)
+    return Coded(rows, item, failed, skipped, position, codes, levels, measures, next(clocks, None))
+
+
+def metric_values(table: pd.DataFrame, name: str) -> Floats:
+    values, unreadable = parse_numbers(table[name])
+    if (unusable := unreadable | np.isinf(values)).any():
+        row = int(unusable.argmax())
+        raise InputError(
+            f"Column {name!r} holds {shown(table[name].iloc[row])} for {describe_row(table, row)}. A metric "
+            "needs a number in each cell, or nothing."
+        )
+    return values
+
+
+def group_codes(part: Coded, names: Sequence[str]) -> NDArray[Any]:
+    """One number for each combination of the columns' values."""
+    if len(names) == 1:
+        return part.codes[names[0]]
+    shape = [len(part.levels[name]) for name in names]
+    return np.asarray(np.ravel_multi_index([part.codes[name] for name in names], shape))
+
+
+def with_both_sides(scales: Mapping[str, Bounds], table: pd.DataFrame) -> pd.DataFrame:
+    """Give each pairwise row its mirror image, the opponent's result, on the `scales` of label and judges."""
+    low, high = scales["label"]
+    battles = table["opponent"].notna().to_numpy()
+    if ((table["label"][battles] < low) | (table["label"][battles] > high)).any():
+        raise InputError(
+            "A row with an opponent holds a preference: 1 for a win, 0.5 for a tie and 0 for a loss. "
+            "For another scale, give its bounds."
+        )
+    if "item" not in table:
+        table = table.assign(item=np.arange(len(table)))
+    if PLACE not in table:
+        table = table.assign(**{PLACE: np.arange(len(table))})
+    mirror = table[battles].rename(columns={"model": "opponent", "opponent": "model"})
+    # A judge's liking for one side is a constant, which the calibrator learns from SIDE.
+    flipped = {name: sum(scale) - mirror[name] for name, scale in scales.items()}
+    both = pd.concat([table.assign(**{SIDE: "listed"}), mirror.assign(**flipped, **{SIDE: "mirrored"})])
+    return both.reset_index(drop=True)

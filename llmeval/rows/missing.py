@@ -1,0 +1,184 @@
+"""Rows whose value is missing for a reason that may depend on it: failed requests and skipped labels.
+
+They count at their worst for each end of an interval, so they can delay a verdict and never cause one.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import partial
+from operator import attrgetter
+from typing import cast
+
+import numpy as np
+import pandas as pd
+
+from llmeval.arrays import Bounds, Floats, Ints
+from llmeval.rows.coded import Coded, group_codes
+from llmeval.rows.metrics import is_automatic
+from llmeval.rows.table import Table
+from llmeval.sampling.series import totals
+from llmeval.scores.codes import any_of
+from llmeval.scores.combine import describe_row
+from llmeval.scores.values import failed_rows
+from llmeval.text import counted
+
+# Enough to see what kind of row was skipped; `select` asks for all of them again.
+_LISTED = 3
+
+
+def n_missing(table: Table) -> int:
+    """The rows that `filled` gives a value."""
+    ignored = table.asked.failures == "ignore"
+    return sum(table.parts.collect(lambda part: int((part.skipped | part.failed & (not ignored)).sum())))
+
+
+def value_limits(table: Table) -> Bounds:
+    """What a missing value may be: anywhere in the bounds or, without any, in the range of those seen."""
+    return table.options.bounds or table.label_range
+
+
+def filled(table: Table, raised: Collection[str], by: Sequence[str] = ()) -> Table:
+    """With the highest value on the missing rows of the `raised` models, and the lowest on the others'.
+
+    A skipped row was drawn like any labeled one. A failed row is known without being drawn, in each model
+    and each group of `by`.
+    """
+    options, (low, high) = table.options, value_limits(table)
+    if options.failures == "ignore":
+        table = table.where(lambda part: ~part.failed)
+    unknown = np.array([high if model in raised else low for model in table.models])
+    worst = np.full(len(unknown), low if options.higher_is_better else high)
+    for_failed = worst if options.failures == "wrong" else unknown
+
+    def fill_skipped(part: Coded) -> Coded:
+        label = np.where(part.skipped, unknown[part.codes["model"]], part.rows.labels)
+        label[part.failed] = np.nan
+        return replace(part, rows=replace(part.rows, label=label), skipped=np.zeros(len(part), bool))
+
+    parts, names = table.parts.map(fill_skipped), ["model", *by]
+    if any(parts.collect(lambda part: part.failed.any())):
+        size = int(np.prod([len(table.levels[name]) for name in names]))
+        counts = np.sum(parts.collect(partial(_label_counts, names, size)), axis=0)
+        if options.sequential and (counts[0] > counts[1]).any():
+            parts = parts.map(partial(_as_if_drawn, counts, for_failed, unknown, options.seed))
+        else:
+            parts = parts.map(partial(_as_certain, names, counts, for_failed))
+    return replace(table, parts=parts.kept())
+
+
+def _label_counts(names: Sequence[str], size: int, part: Coded) -> Floats:
+    """By group: the answered rows, those with a label, and the rows that recorded chances make of those."""
+    group, labeled = group_codes(part, names), ~np.isnan(part.rows.labels)
+    chance = np.full(len(part), np.nan) if part.rows.label_prob is None else part.rows.label_prob
+    stands_for = np.divide(1, chance, out=np.zeros(len(part)), where=labeled & (chance > 0))
+    return np.array([totals(group, it.astype(float), size) for it in (~part.failed, labeled, stands_for)])
+
+
+def _chances(part: Coded, group: Ints, counts: Floats) -> Floats:
+    """Each answered row's chance of a label: as recorded, or else the same throughout its group."""
+    answered, labeled, stand_for = counts
+    uniform = (labeled / answered.clip(1))[group]
+    return (
+        uniform if part.rows.label_prob is None else np.where(stand_for[group], part.rows.label_prob, uniform)
+    )
+
+
+def _as_certain(names: Sequence[str], counts: Floats, value: Floats, part: Coded) -> Coded:
+    """Failed rows as a stratum that is labeled throughout."""
+    group, (answered, labeled, stand_for) = group_codes(part, names), counts
+    chance = None
+    if (labeled < answered).any() or stand_for.any():
+        certain = np.divide(answered, stand_for, out=np.ones(len(answered)), where=stand_for > 0)
+        chance = np.where(part.failed, certain[group], _chances(part, group, counts))
+    return _answered(part, np.where(part.failed, value[part.codes["model"]], part.rows.labels), chance)
+
+
+def _as_if_drawn(counts: Floats, value: Floats, unknown: Floats, seed: int, part: Coded) -> Coded:
+    """Failed rows with a label as often as their item's other rows have one, as a sequential test needs.
+
+    People pass over the items on which a model gave no answer. So more of those are drawn here, until they
+    have their share, and whatever else is unknown on them counts at its worst too.
+    """
+    item, unit, label = part.item, part.rows.units, part.rows.labels
+    model, random = part.codes["model"].astype(np.int64), np.random.default_rng([seed, len(part)])
+    chance = np.where(part.failed, np.nan, _chances(part, model, counts))
+    of_unit = np.full(unit.max() + 1, np.nan)
+    np.fmax.at(of_unit, unit, chance)
+    usual = (counts[1] / counts[0].clip(1))[model]
+    chance = np.where(part.failed, np.where(np.isnan(of_unit[unit]), usual, of_unit[unit]), chance)
+
+    flags = ~np.isnan(label), ~part.failed
+    (labeled, answered), in_unit = (
+        np.array([np.bincount(by, it)[by] for it in flags]) for by in (item, unit)
+    )
+    drawn = random.random(item.max() + 1)[item] * answered < labeled
+    # An item's share is that of its unit's other items, since units may have been drawn whole.
+    others_labeled, others = in_unit - [labeled, answered]
+    share = np.where(others > 0, others_labeled / others.clip(1), chance)
+
+    own = item * len(value) + model
+    silent = np.flatnonzero(~any_of(own, ~part.failed)[own])
+    silent = silent[np.unique(item[silent], return_index=True)[1]]
+    short = max(int(share[silent].sum() + random.random()) - int(drawn[silent].sum()), 0)
+    waiting = silent[~drawn[silent]]
+    order = np.argsort(random.exponential(size=len(waiting)) / share[waiting].clip(1e-12))
+    added = np.isin(item, item[waiting[order[:short]]])
+    label = np.where(added & np.isnan(label), unknown[model], label)
+    label = np.where(part.failed & (drawn | added), value[model], label)
+    return _answered(part, label, chance if counts[2].any() else None)
+
+
+def _answered(part: Coded, label: Floats, chance: Floats | None) -> Coded:
+    x = np.where(part.failed[:, None], np.nan, part.rows.x)
+    rows = replace(part.rows, x=x, label=label, label_prob=chance)
+    return replace(part, rows=rows, failed=np.zeros(len(part), bool))
+
+
+def missing_notes(table: Table, cost: float | None = None) -> list[str]:
+    """What is missing, how it counts and what to do. `cost` is the width that it adds to the interval."""
+    failed, skipped = (table.count("model", where=attrgetter(flag)) for flag in ("failed", "skipped"))
+    notes = [f"{model}: {failure_note(table, count, model)}" for (model,), count in sorted(failed.items())]
+    notes += [f"{model}: {skipped_note(table, count, model)}" for (model,), count in sorted(skipped.items())]
+    if cost and cost > 0:
+        notes.append(f"The missing values make the interval {float(f'{cost:.2g}'):,g} wider.")
+    return notes
+
+
+def failure_note(table: Table, count: int, model: str) -> str:
+    they = "It counts" if count == 1 else "They count"
+    if model in table.awaiting and table.asked.failures != "ignore":
+        frame = cast(pd.DataFrame, table.frame)
+        any_failed = (failed_rows(frame) & (frame["model"] == model)).any()
+        others = " or without a response" * bool(any_failed or count > table.awaiting[model])
+        return (
+            f"{counted(count, 'row')} awaiting labels{others}. {they} as {_worst(table)} until a round of "
+            "`llmeval select` on these models is labeled."
+        )
+    how = {
+        "unknown": f"{they} as {_worst(table)} for each end of the interval. Repeat the run to retry, or "
+        "choose --failures wrong or --failures ignore.",
+        "wrong": f"{they} as {_worst(table)}.",
+        "ignore": "The result is about the answered requests only.",
+    }
+    return f"{counted(count, 'request')} failed. {how[table.asked.failures]}"
+
+
+def skipped_note(table: Table, count: int, model: str) -> str:
+    listed = ""
+    if table.frame is not None:
+        rows = table.whole.position[table.whole.skipped & table.whole.having("model", [model])]
+        listed = "; ".join(describe_row(table.frame, row) for row in rows[:_LISTED].tolist())
+        listed = f" ({listed}{'; ...' * (len(rows) > _LISTED)})"
+    if is_automatic(table.metric):
+        return (
+            f"{counted(count, 'value')} missing{listed}. Missing values count as {_worst(table)} for each "
+            "end of the interval."
+        )
+    return (
+        f"{counted(count, 'label')} skipped{listed}. Skipped labels count as {_worst(table)} for each end of "
+        "the interval until they are filled in."
+    )
+
+
+def _worst(table: Table) -> str:
+    return "the worst possible value" if table.options.bounds else "the worst value seen"

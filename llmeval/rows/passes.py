@@ -1,0 +1,142 @@
+"""pass@k and pass^k: an item's samples become one row, whose label estimates them without bias."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from llmeval.arrays import Floats, Ints
+from llmeval.errors import InputError
+from llmeval.rows.coded import Coded, group_codes
+from llmeval.rows.groups import groups
+from llmeval.rows.missing import filled
+from llmeval.rows.options import AnalysisOptions
+from llmeval.rows.table import Table
+from llmeval.sampling.chances import find_chances
+from llmeval.sampling.series import totals
+from llmeval.scores.codes import any_of, group_means, renumbered
+from llmeval.text import counted
+
+# As many ids as fit a line. `estimate` returns them all.
+_LISTED = 8
+
+
+def chance_of_all(hits: Floats, samples: Floats, k: int) -> Floats:
+    """C(hits, k) / C(samples, k): the share of the sets of k samples that hold only hits.
+
+    >>> chance_of_all(np.array([3.0, 1.0]), np.array([4.0, 4.0]), 2).tolist()
+    [0.5, 0.0]
+    """
+    share = np.ones(len(hits))
+    for taken in range(k):
+        share *= (hits - taken).clip(0) / (samples - taken).clip(1)
+    return share
+
+
+def settled(table: Table, raised: Collection[str], by: Sequence[str] = ()) -> Table:
+    """`filled`, with a row for each item if the options ask for pass@k or pass^k."""
+    return filled(per_item(table, raised, by), raised, by)
+
+
+def per_item(table: Table, raised: Collection[str] = (), by: Sequence[str] = ()) -> Table:
+    """A missing sample counts as 1 for the `raised` models, else as 0. An item with no answer fails."""
+    options = table.asked
+    if not options.k:
+        return table
+    if not np.isin(table.labels_seen, (0, 1)).all():
+        raise InputError(f"{options.pass_rate} needs labels of 0 or 1, and {table.metric} has other values.")
+    names = ["model", *by, *["opponent"] * ("opponent" in table.levels)]
+    fewest, partly = np.array(table.parts.collect(partial(_sample_counts, names))).T
+    if fewest.min() < options.k:
+        raise InputError(
+            f"{options.pass_rate} needs {options.k:,} samples of every item, and one has "
+            f"{fewest.min():,.0f}. Run with --samples {options.k} or more, or choose a smaller number."
+        )
+    if partly.any():
+        _require_even_chances(table, by)
+    unknown = np.array([float(model in raised) for model in table.models])
+    parts = table.parts.map(partial(_item_rows, table.asked, names, unknown)).kept()
+    return replace(table, parts=parts, asked=replace(options, bounds=(0.0, 1.0)))
+
+
+def disagreeing(table: Table, by: Sequence[str] = ()) -> dict[tuple[Any, ...], list[str]]:
+    """By model and group, the items with both a pass and a fail. On a cluster their ids are not at hand."""
+    if table.frame is None or "item" not in table.frame:
+        return {}
+    part, names = table.whole, ["model", *by]
+    own, label = _own_item(part, names), np.where(part.failed, np.nan, part.rows.labels)
+    first = np.unique(own, return_index=True)[1][any_of(own, label == 0) & any_of(own, label == 1)]
+    first.sort()
+    rows = table.frame.iloc[part.position[first]]
+    ids = rows["task"] + "/" + rows["item"] if len(table.levels.get("task", ())) > 1 else rows["item"]
+    found: dict[tuple[Any, ...], list[str]] = {}
+    for row, item in zip(first, ids, strict=True):
+        found.setdefault(tuple(table.levels[name][part.codes[name][row]] for name in names), []).append(item)
+    return found
+
+
+def disagreement_note(items: Sequence[str]) -> str:
+    more = " and more" * (len(items) > _LISTED)
+    return f"The samples disagree on {counted(len(items), 'item')}: {', '.join(items[:_LISTED])}{more}."
+
+
+def _own_item(part: Coded, names: Sequence[str]) -> Ints:
+    group = renumbered(group_codes(part, names).astype(np.int64))
+    return renumbered(part.item * (group.max(initial=0) + 1) + group)
+
+
+def _sample_counts(names: Sequence[str], part: Coded) -> tuple[float, float]:
+    """The fewest samples of an item, and the number of items with labels on some samples only."""
+    own, labeled = _own_item(part, names), ~np.isnan(part.rows.labels) & ~part.failed
+    partly = any_of(own, labeled) & any_of(own, ~labeled & ~part.failed & ~part.skipped)
+    return float(np.bincount(own).astype(float).min(initial=np.inf)), float(partly.sum())
+
+
+def _require_even_chances(table: Table, by: Sequence[str]) -> None:
+    """Some of an item's samples stand for all of them only if no sample was likelier to get a label."""
+    for group in groups(table.answered()[0], by):
+        chances = find_chances(group.series.doubted or group.series).fitted if group.n_labeled else None
+        if chances is not None and np.nanmax(chances) > np.nanmin(chances):
+            raise InputError(
+                f"{group.key[0]}: single samples were labeled, with unequal chances, which would bias "
+                f"{table.asked.pass_rate}. Label the other samples of those items too."
+            )
+
+
+def _item_rows(options: AnalysisOptions, names: Sequence[str], unknown: Floats, part: Coded) -> Coded:
+    own, value = _own_item(part, names), unknown[part.codes["model"]]
+    size = own.max(initial=-1) + 1
+    for_failed: dict[str, Any] = {
+        "unknown": value,
+        "wrong": float(not options.higher_is_better),
+        "ignore": np.nan,
+    }
+    label = np.where(
+        part.failed, for_failed[options.failures], np.where(part.skipped, value, part.rows.labels)
+    )
+    known, answered = ~np.isnan(label), ~part.failed
+    samples, passes = totals(own, known * 1.0, size), totals(own, (label == 1) * 1.0, size)
+    # A failed sample is known without being drawn, so beside a few drawn ones it would count too often.
+    # Such an item counts as skipped.
+    waiting = any_of(own, ~known & answered) & any_of(own, part.failed & known)
+    hits = samples - passes if options.pass_at else passes
+    rate = chance_of_all(hits, samples, options.k)
+    rate = 1 - rate if options.pass_at else rate
+    drawn = np.bincount(own, known & answered, size)
+    usable = np.where(waiting, drawn, samples) >= options.k
+    rate = np.where(usable & ~waiting, rate, np.nan)
+
+    first = np.zeros(size, dtype=np.int64)
+    first[own[::-1]] = np.arange(len(part))[::-1]
+    items, n_answered = part[first], np.bincount(own, answered, size)
+    x = np.empty_like(items.rows.x)
+    for index, column in enumerate(part.rows.x.T):
+        x[:, index] = group_means(own, np.where(answered, column, np.nan), size)
+    chance = part.rows.label_prob
+    if chance is not None:
+        chance = group_means(own, np.where(answered, chance, np.nan), size)
+    failed = n_answered < (options.k if options.failures == "ignore" else 1)
+    rows = replace(items.rows, x=x, label=np.where(failed, np.nan, rate), label_prob=chance)
+    return replace(items, rows=rows, failed=failed, skipped=usable & waiting)

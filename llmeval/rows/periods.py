@@ -1,0 +1,77 @@
+"""Weight the items that only one of two models answered, so that both stand on the same tasks and times."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from llmeval.arrays import Bools, Floats, Ints
+from llmeval.rows.coded import Coded
+from llmeval.rows.table import Table, answerers
+from llmeval.sampling.periods import balancing_weights, split_drift, weights_of_log
+from llmeval.scores.codes import group_means, renumbered
+
+# The drift, a Kolmogorov-Smirnov statistic, that a steady split exceeds in one log in 20, and in 1,000.
+_LIKELY_DRIFT, _CERTAIN_DRIFT = 1.36, 1.95
+
+
+def balanced(
+    table: Table, models: tuple[str, str], shared_weight: float | None, by_unit: bool
+) -> tuple[Table, bool]:
+    """The weighted table, and whether the split between the models surely drifts along the file.
+
+    Shared items get `shared_weight`, or with None are weighted like the others. Where the split is even an
+    item weighs 1, or with `by_unit` a unit does. Rows of a task or period in which only one model served are
+    left out. The periods cost some precision, so one look uses them only if the split drifts.
+    """
+    facts = np.hstack(table.parts.collect(partial(_facts_by_unit, models, shared_weight is None)))
+    # The order is that of the times if every unit has one, and otherwise the file's.
+    order = np.lexsort(facts[: 2 if np.isnan(facts[2]).any() else 3])
+    model, start, _, task, items, *outcomes = facts[:, order]
+    served, task = model.astype(int), task.astype(int)
+    unit = np.arange(len(start)).repeat(1 if by_unit else items.astype(int))
+    weight = steady = balancing_weights(task[unit], served[unit])
+    drift = split_drift(served, np.bincount(unit, weight).astype(float))
+    if drift > _LIKELY_DRIFT or table.asked.sequential:
+        weight = weights_of_log(served, task, np.arange(len(start), dtype=float), np.array(outcomes).T, unit)
+    # A file that holds one model after the other is one period, however its split looks.
+    drifts = drift > _CERTAIN_DRIFT and not np.allclose(weight, steady)
+    key, first = np.unique(2 * start + model, return_index=True)
+    of_unit = (2 * np.bincount(unit, weight) / np.bincount(unit))[first]
+
+    def weighted(part: Coded) -> Coded:
+        chosen, unit, served, start = _units(models, shared_weight is None, part)
+        factor = np.full(len(part), shared_weight or 0.0)
+        own = np.empty(len(start))
+        own[unit] = 2 * start[unit] + served
+        order = np.argsort(own)  # Sorted keys are looked up several times faster.
+        own[order] = of_unit[np.searchsorted(key, own[order])]
+        factor[chosen] = own[unit]
+        return replace(part, rows=replace(part.rows, weight=part.rows.weights * factor))[factor > 0]
+
+    return replace(table, parts=table.parts.map(weighted).kept()), drifts
+
+
+def _units(models: tuple[str, str], all_items: bool, part: Coded) -> tuple[Bools, Ints, Ints, Floats]:
+    """The rows to balance; their units and models; and each unit's first place in the file."""
+    chosen = all_items | (answerers(models, part)[1] == 1)[part.item]
+    served = part.having("model", models[1:])[chosen].astype(int)
+    unit = renumbered(2 * part.rows.units[chosen] + served)
+    start = np.full(unit.max(initial=-1) + 1, np.inf)
+    np.minimum.at(start, unit, part.rows.places[chosen].astype(float))
+    return chosen, unit, served, start
+
+
+def _facts_by_unit(models: tuple[str, str], all_items: bool, part: Coded) -> Floats:
+    """Each unit's model, first place, first time, task, number of items, mean label and mean scores."""
+    chosen, unit, served, start = _units(models, all_items, part)
+    own = part[chosen]
+    model, task = np.zeros((2, len(start)))
+    model[unit] = served
+    np.maximum.at(task, unit, own.codes.get("task", 0))
+    first = np.unique(2 * own.item + served, return_index=True)[1]
+    outcomes = (group_means(unit, it, len(start)) for it in (own.rows.labels, *own.rows.x.T))
+    time = np.full(len(start), np.nan)
+    if own.clock:
+        np.fmin.at(time, unit, own.clock.seconds[own.position])
+    return np.array([model, start, time, task, np.bincount(unit[first], minlength=len(start)), *outcomes])

@@ -1,0 +1,151 @@
+"""A table whose draws stopped when the answer was known, as every analysis must read it.
+
+Its models' means and differences come from the bets that stopped it. For anything else, such as a slice or
+a cost, its rows are a weighted sample, and the error rate is divided to allow for the choice of when to stop.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from llmeval.arrays import Bools, Floats, Ints
+from llmeval.betting.pool.outcome import Answer
+from llmeval.errors import InputError
+from llmeval.rows.options import AnalysisOptions
+from llmeval.scores.codes import item_codes
+from llmeval.scores.schema import ROUND_COLUMNS, SKIPPED, STOP_COLUMNS, folded
+from llmeval.scores.stopped import COMPLETE, SETTLED, UNDRAWN, DrawRecord, drawn_for, question_of, unit_values
+from llmeval.scores.values import failed_rows
+from llmeval.text import counted, listing
+
+# A normal interval at alpha / 40 holds at every size from n to 400 n at once, except with a chance of about
+# alpha: that chance is near z * density(z) * log(400), as for any repeated test.
+_ANY_STOP = 40
+
+
+@dataclass(frozen=True)
+class Stopped:
+    """`item`, `labels` and `failed` go with the record's rows. `n_rows` counts the rows kept, by model.
+
+    `known` holds all rows of the models that have a value for every item, as an ordinary table.
+    """
+
+    record: DrawRecord
+    item: Ints
+    labels: Floats
+    failed: Bools
+    n_rows: Mapping[str, int]
+    metric: str
+    known: pd.DataFrame
+
+    @property
+    def alpha_share(self) -> float:
+        """Of the error rate, for a fixed-sample interval. A width does not stop on the estimate."""
+        return 1.0 if self.record.goal.until == "width" else 1 / _ANY_STOP
+
+    def answer(
+        self,
+        models: Sequence[str],
+        options: AnalysisOptions,
+        paired: bool = False,
+        raised: str | None = None,
+        **goal: Any,
+    ) -> Answer:
+        """What the draws say of `models`, with changes to the `goal`; if `paired`, those that asked all."""
+        record = self.record.of_models(models)
+        asked = replace(record.goal, alpha=options.alpha, alternative=options.alternative, **goal)
+        rows, (least, most) = record.number >= 0, asked.bounds
+        worst = least if options.higher_is_better else most
+        labels = np.where(self.failed & (options.failures == "wrong"), worst, self.labels)[rows]
+        if raised is not None:
+            ends_by_row = np.where(record.model[rows] == models.index(raised), most, least)
+            labels = np.where(np.isnan(labels), ends_by_row, labels)
+        cell, shape = (record.number * len(models) + record.model)[rows], (len(record.draws), len(models))
+        ends = (unit_values(cell, self.item[rows], labels, shape, end) for end in (least, most))
+        count = int((~np.isnan(record.draws["rest"])).all(axis=1).sum()) if paired else None
+        return Answer.after(asked, record.start, record.draws[:count], *asked.scaled_range(*ends))
+
+    def n_missing(self, model: str) -> int:
+        counted_rows = (self.record.model == self.record.models.index(model)) & (self.record.number >= 0)
+        return int((counted_rows & np.isnan(self.labels)).sum())
+
+
+def with_own_baseline(frame: pd.DataFrame, options: AnalysisOptions) -> AnalysisOptions:
+    """Unless a model is named, the baseline is the one that the draws were made against."""
+    question = None if options.names_a_model else question_of(frame)
+    return replace(options, baseline=question[0]) if question else options
+
+
+def as_sampled(
+    frame: pd.DataFrame, options: AnalysisOptions, metric: str
+) -> tuple[pd.DataFrame, AnalysisOptions, Stopped | None, list[str]]:
+    """The rows that count with their weights, the options that the draws fixed, the record, and notes.
+
+    The record is None if the rows are ordinary: all have values, or the question is about other models.
+    """
+    ours, whole = drawn_for(frame), frame.drop(columns=list(STOP_COLUMNS), errors="ignore")
+    # With --label-column, another column stands where the one that was drawn for stood.
+    read_as = str(frame.attrs.get("metric", "label")) if metric == "label" else metric
+    options = with_own_baseline(frame, options)
+    if read_as == "label" and not ours.any() and (question := question_of(frame)):
+        options = replace(options, margin=options.margin or question[1])
+    others = frame["model"][~ours].unique().tolist()
+    asked_others = [name for name in (options.baseline, options.candidate) if name in others]
+    if len(asked_others) == 2 or not ours.any():
+        return whole[~ours].reset_index(drop=True), options, None, []
+    frame = frame[ours].reset_index(drop=True)
+    record, labels = DrawRecord.of(frame), frame["label"].to_numpy(float)
+    failed = failed_rows(frame)
+    item, goal = item_codes(frame), record.goal
+    frame = frame.drop(columns=[*STOP_COLUMNS, *ROUND_COLUMNS, "label_prob"], errors="ignore")
+    if record.whole_pool and not (np.isnan(labels) & ~failed).any():
+        return whole, options, None, []
+    if asked_others:
+        raise InputError(
+            f"The draws were made for {listing(record.models)} and stopped early, so they cannot be set "
+            f"against {asked_others[0]}. Compare those that they were made for, or {COMPLETE}."
+        )
+    if not len(record.draws):
+        raise InputError("The draws stopped before the first of them had its values. Continue them.")
+    metric = "label" if metric == "label" and folded(read_as) in ("label", folded(record.column)) else read_as
+    if metric == "label":
+        fixed: dict[str, Any] = {"higher_is_better": goal.higher_is_better, "bounds": goal.bounds}
+        options = replace(options, **{name: it for name, it in fixed.items() if name not in options.chosen()})
+
+    drawn = record.number >= 0
+    counts = np.zeros(len(record.models), dtype=np.int64)
+    np.maximum.at(counts, record.model[drawn], record.number[drawn] + 1)
+    named = [record.models.index(it) for it in (options.baseline, options.candidate) if it in record.models]
+    # Two models of a race are compared on the draws that asked both.
+    counts[named] = counts[named].min(initial=len(record.draws))
+    kept = (record.number != UNDRAWN) & (record.number < counts[record.model])
+    weight = _weights(record, counts[record.model]) * frame.get("weight", 1.0)
+    sample = frame.assign(weight=weight, **{SKIPPED: np.isnan(labels) & ~failed})[kept].reset_index(drop=True)
+    lacking = frame["model"][np.isnan(labels) & ~failed].unique()
+    known = whole[whole["model"].isin({*record.whole_models} - {*lacking})].reset_index(drop=True)
+    stopped = Stopped(record, item, labels, failed, sample["model"].value_counts().to_dict(), metric, known)
+    unit = "item" if len(record.draws) == len(np.unique(item[drawn])) else "independent unit"
+    note = (
+        f"The draws stopped after {len(record.draws):,} of {counted(record.start.units, unit)}, and the "
+        "intervals allow for that."
+    )
+    left_out = [f"Left out, since the draws were not made for them: {listing(others)}."] if others else []
+    return sample, options, stopped, [note, *left_out]
+
+
+def _weights(record: DrawRecord, n_draws: Ints) -> Floats:
+    """By row, the number of units that it stands for.
+
+    These make a mean of the z's of `betting.pool.tally`, without predictions, a weighted sum of the values.
+    The z's are weighted so that even chances give equal weights.
+    """
+    drawn, size = record.number >= 0, record.start.open_units
+    number, count = record.number[drawn], n_draws[drawn]
+    left = size - number
+    weights = np.asarray(record.number == SETTLED, dtype=float)
+    uneven = 1 / (left * record.draws["chance"][number]) - 1
+    weights[drawn] = (1 + (size - count) / (left - 1).clip(1) * uneven) * size / count.clip(1)
+    return weights
