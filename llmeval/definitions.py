@@ -4,6 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
+from llmeval.databases import refuse_database
 from llmeval.errors import InputError
 
 if TYPE_CHECKING:  # A gate's file is read without pydantic, which is slow to load.
@@ -35,6 +36,7 @@ def find_definition(kind: Kind, name: str | Path) -> Path:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    refuse_database(path)
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:

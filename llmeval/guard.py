@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from llmeval.databases import refuse_database
 from llmeval.errors import InputError
 
 # Another command may need minutes to rewrite a table of millions of rows.
@@ -71,6 +72,7 @@ def require_replaceable(path: Path, problem: str, disposable: Callable[[Path], b
     """
     file = path.expanduser()
     require_writable(path)
+    refuse_database(path)
     if not file.exists() or (file.is_file() and not file.stat().st_size):
         return
     try:

@@ -57,7 +57,7 @@ class Asking:
 @options.option_group("serving", Serving)
 def command(source: options.TableSource, asking: Asking, serving: Serving) -> None:
     """Label a table, a run or an experiment in the browser, until the answer is known."""
-    from llmeval.online.store import is_database
+    from llmeval.databases import is_database
     from llmeval.scores.columns import Layout
     from llmeval.scores.inputs import distinct_inputs
     from llmeval.web.server import listening, serve_experiment, serve_table

@@ -5,10 +5,8 @@ Before SQLite 3.51.3, a connection that writes to a WAL database while another c
 also hold a lock of our own until their commit has returned.
 """
 
-import itertools
 import logging
 import os
-import shutil
 import sqlite3
 import threading
 import weakref
@@ -16,6 +14,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
+from llmeval.databases import keep_copy
 from llmeval.errors import InputError
 from llmeval.guard import locked
 from llmeval.online.migration import FORMAT_1_TABLES, copy_format_1
@@ -23,7 +22,6 @@ from llmeval.online.migration import FORMAT_1_TABLES, copy_format_1
 FORMAT_VERSION = 2
 LARGEST_ID = 2**63 - 1
 _APPLICATION_ID = int.from_bytes(b"llAB")
-_SQLITE_HEADER = b"SQLite format 3\0"
 _WAIT_SECONDS = 600  # Another process may hold the lock for minutes while it adds millions of rows.
 _CACHE_KIB = 262_144  # Random ids touch the whole index of rows, so it should stay in memory.
 _TABLES = f"""
@@ -74,14 +72,6 @@ PRAGMA user_version = {FORMAT_VERSION}
 notes = logging.getLogger("llmeval")
 
 
-def is_database(path: Path) -> bool:
-    """Tells an experiment's file from a score table, whatever its name."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER
-
-
 def _make_tables(db: sqlite3.Connection) -> None:
     for statement in _TABLES.split(";"):
         db.execute(statement)
@@ -89,16 +79,6 @@ def _make_tables(db: sqlite3.Connection) -> None:
 
 def _writable(path: Path) -> bool:
     return os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK)
-
-
-def _keep_copy(path: Path) -> Path:
-    """Copy through SQLite, since closing the file by other means would drop this process's locks on it."""
-    names = (Path(f"{path}.format1{f'-{number}' * (number > 1)}") for number in itertools.count(1))
-    copy = next(name for name in names if not name.exists())
-    with closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(copy)) as target:
-        shutil.copymode(path, copy)
-        source.backup(target)
-    return copy
 
 
 class ExperimentStore:
@@ -181,7 +161,8 @@ class ExperimentStore:
             if db.execute("PRAGMA user_version").fetchone()[0] == FORMAT_VERSION:
                 return  # Another process came first.
             if path is not None:
-                notes.warning(f"Converting {path} to format 2. The old file is kept as {_keep_copy(path)}.")
+                copy = keep_copy(path, ".format1")
+                notes.warning(f"Converting {path} to format 2. The old file is kept as {copy}.")
             for table in FORMAT_1_TABLES:
                 db.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
             _make_tables(db)

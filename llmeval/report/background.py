@@ -14,6 +14,7 @@ from llmeval import __version__
 from llmeval.analysis.rank import Ranking
 from llmeval.arrays import Bools
 from llmeval.checks.comparison import Comparison
+from llmeval.databases import refuse_database
 from llmeval.report.elements import Bullets, Facts, Section
 from llmeval.report.findings import Findings
 from llmeval.rows import Coded, n_missing
@@ -168,6 +169,7 @@ def _settings(values: dict[str, Any]) -> str:
 def _run_facts(folder: Path) -> list[tuple[str, str]]:
     name = folder.resolve().name
     try:
+        refuse_database(folder / "run.json")
         record = json.loads((folder / "run.json").read_bytes())
         if record["format_version"] > FORMAT_VERSION:
             return [("Run", f"{name}: its run.json comes from a newer llmeval. Upgrade to show it.")]

@@ -11,9 +11,9 @@ from typing import Any
 from llmeval.analysis.gate.gate import columns_of
 from llmeval.arrays import Bounds
 from llmeval.checks.check import Check, Checks, read_checks
+from llmeval.databases import is_database, refuse_database
 from llmeval.errors import InputError
 from llmeval.online.experiment import ABTest
-from llmeval.online.store import is_database
 from llmeval.read import read_scores
 from llmeval.report import background, gating, judging, live, results
 from llmeval.report.account import account
@@ -199,6 +199,7 @@ def _format_for(path: Path) -> Callable[[Page], str]:
 def _start_of(path: Path) -> bytes:
     if not path.is_file():
         return b""
+    refuse_database(path)
     with path.open("rb") as file:
         return file.read(100)
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from llmeval.arrays import Bounds
+from llmeval.databases import refuse_database
 from llmeval.errors import InputError
 from llmeval.read import ANY_LABEL, read_scores
 from llmeval.rows.coded import PLACE
@@ -74,6 +75,8 @@ def parquet_on_cluster(address: str, paths: Sequence[Path], options: Mapping[str
         )
     frames = []
     for path, name in zip(paths, default_names(paths), strict=True):
+        for part in path.rglob("*.parquet"):
+            refuse_database(part)
         with reading(path):
             frames.append((dd.read_parquet(table_path(path).resolve(), blocksize=_PARTITION_BYTES), name))
     try:

@@ -17,6 +17,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from llmeval.databases import refuse_database
 from llmeval.errors import InputError
 from llmeval.labels.match import still_random
 from llmeval.labels.ratings import RatingStore
@@ -55,6 +56,7 @@ def previous_columns(path: Path) -> list[str]:
     """The columns of the table that the run would replace, which must be an earlier run's."""
     if not path.exists():
         return []
+    refuse_database(path)
     try:
         names: list[str] = pq.read_schema(path).names
     except (pa.ArrowException, OSError):

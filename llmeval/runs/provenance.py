@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from llmeval import __version__
+from llmeval.databases import refuse_database
 from llmeval.errors import InputError
 from llmeval.runs.calls import Usage
 from llmeval.runs.job import Job, Row
@@ -81,6 +82,7 @@ def read_record(path: Path) -> Record:
     """The record that a run would replace, which must be an earlier run's. Empty if there is none."""
     if not path.exists():
         return {}
+    refuse_database(path)
     with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
         last: Record = json.loads(path.read_bytes())
         if last["format_version"] and last["versions"]["llmeval"] and isinstance(last["settings"], dict):

@@ -66,7 +66,7 @@ def read_parquet(path: Path, choose: Chooser | None, parts: Sequence[Path] = ())
     """A Parquet file, or a folder with its `parts`, which may differ in their columns."""
     columns = {}
     for part in parts or [path]:
-        with open_parquet(part) as file:
+        with reading(part), open_parquet(part) as file:
             columns[part] = [
                 name for name in file.schema_arrow.names if not name.startswith("__index_level_")
             ]

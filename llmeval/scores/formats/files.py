@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
+from llmeval.databases import is_database
 from llmeval.errors import InputError
 from llmeval.scores.formats.columnar import is_zipped, read_parquet, read_uniform_lines
 from llmeval.scores.formats.grids import open_text, read_delimited
@@ -69,6 +70,7 @@ def parquet_parts(folder: Path) -> list[Path]:
         for path in folder.rglob("*")
         if _FORMATS.get(path.suffix.lower()) == "parquet"
         and path.is_file()
+        and not is_database(path)
         and not any(name.startswith((".", "_")) for name in path.relative_to(folder).parts)
     ]
     if any(path.name == RUN_TABLE and "=" not in path.parent.name for path in parts):

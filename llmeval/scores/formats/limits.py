@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from llmeval.databases import refuse_database
 from llmeval.errors import InputError
 
 # A packed file may always unpack to this many bytes, and beyond that to this multiple of its size.
@@ -25,6 +26,7 @@ _DAMAGED = (OSError, EOFError, zipfile.BadZipFile, zlib.error, pa.ArrowException
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Name the file whose bytes cannot be decoded."""
+    refuse_database(path)
     try:
         yield
     except UnicodeDecodeError:

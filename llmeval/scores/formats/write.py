@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from llmeval.databases import refuse_database
 from llmeval.errors import InputError
 from llmeval.scores.formats.columnar import is_zipped
 from llmeval.scores.formats.files import format_of
@@ -27,6 +28,7 @@ from llmeval.scores.values import NUMBER, as_text, cell_text, plain_rows
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` once it is complete and on disk."""
+    refuse_database(path)
     target = path.expanduser().resolve()
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from llmeval.databases import is_database
 from llmeval.errors import InputError
 from llmeval.scores.columns import Layout
 from llmeval.scores.formats.files import (
@@ -71,9 +72,11 @@ def _read_folder(folder: Path) -> list[Log]:
             for part in path.relative_to(folder).parts
         )
         suffix = "" if hidden or not path.is_file() else bare_path(path).suffix.lower()
+        if suffix not in (".eval", ".json", ".jsonl") or is_database(path):
+            continue
         if suffix == ".eval":
             logs.append(_read_archive(path))
-        elif suffix in (".json", ".jsonl"):
+        else:
             logs += _recognise(path, read_json(path)[0]) or []
     if not logs and not parquet_parts(folder):
         if (folder / RUN_STORE).exists():
