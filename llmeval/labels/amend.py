@@ -12,7 +12,7 @@ from llmeval.errors import InputError
 from llmeval.guard import locked, require_replaceable
 from llmeval.labels.edit import Changes, edit_cells, with_numbers
 from llmeval.labels.join import Joined, join, label_name
-from llmeval.labels.ratings import RatingStore, as_ratings
+from llmeval.labels.old_store import RatingStore, as_ratings
 from llmeval.labels.sheets import is_drawn_sheet, is_score_table, open_sheet
 from llmeval.labels.views import row_hashes, views_of
 from llmeval.scores.columns import Layout

@@ -1,22 +1,33 @@
-"""What raters are asked about each view."""
+"""What raters are asked about each view. In a project, a name has one question, scale and direction."""
 
+import json
 import math
 import re
+import secrets
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any, TypedDict, cast
 
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
+from llmeval.labels.folder import Folder
+from llmeval.labels.ratings import ProjectRatings
+from llmeval.project import Project
+from llmeval.scores.schema import folded
 
 _WITH_SCALE = re.compile(r"(.*):\s*(-?[0-9.]+)\s*(?:-|\.\.)\s*(-?[0-9.]+)\s*")
 
 
 @dataclass(frozen=True)
 class Criterion:
-    """The name of a column of labels, and the ends of its scale."""
+    """The name of a column of labels, the ends of its scale, and the question, if it has one of its own."""
 
     name: str
     low: float = 0.0
     high: float = 1.0
+    ask: str = ""
+    rubric: str = ""
+    lower_is_better: bool = False
 
     def __post_init__(self) -> None:
         if not self.name or not -math.inf < self.low < self.high < math.inf:
@@ -27,19 +38,200 @@ class Criterion:
 
     @classmethod
     def parse(cls, text: str, bounds: Bounds) -> "Criterion":
-        """
-        >>> Criterion.parse("tone:-2..2", (0, 1)).low, Criterion.parse("safe", (0, 1)).high
-        (-2.0, 1)
-        """
-        if ":" not in text:
-            return cls(text.strip(), *bounds)
-        try:
-            name, low, high = found.groups() if (found := _WITH_SCALE.fullmatch(text)) else ("", "", "")
-            ends = float(low), float(high)
-        except ValueError:
-            raise InputError(f"Cannot read the scale in {text!r}. Write it as in fluency:1-5.") from None
-        return cls(name.strip(), *ends)
+        name, scale = name_and_scale(text)
+        return cls(name, *(scale or bounds))
 
     def check(self, value: float) -> None:
         if not self.low <= value <= self.high:
             raise InputError(f"{self.name} is a number from {self.low:g} to {self.high:g}, not {value:g}.")
+
+
+class Facts(TypedDict, total=False):
+    """What has been stated of a criterion. An empty `ask` is the labeling page's own question."""
+
+    ask: str
+    rubric: str
+    bounds: list[float]
+    lower_is_better: bool
+
+
+def name_and_scale(text: str) -> tuple[str, Bounds | None]:
+    """The two parts of an option such as `--criterion fluency:1-5`.
+
+    >>> name_and_scale("tone:-2..2"), name_and_scale("safe")
+    (('tone', (-2.0, 2.0)), ('safe', None))
+    """
+    if ":" not in text:
+        return text.strip(), None
+    try:
+        name, low, high = found.groups() if (found := _WITH_SCALE.fullmatch(text)) else ("", "", "")
+        return name.strip(), (float(low), float(high))
+    except ValueError:
+        raise InputError(f"Cannot read the scale in {text!r}. Write it as in fluency:1-5.") from None
+
+
+def settle_criterion(
+    project: Project,
+    name: str,
+    *,
+    ask: str | None = None,
+    rubric: str | None = None,
+    bounds: Bounds | None = None,
+    lower_is_better: bool | None = None,
+    on_page: bool = False,
+) -> Criterion:
+    """The criterion of this name, from the options, `llmeval.toml` and the folder, where it is then recorded.
+
+    Parameters
+    ----------
+    project : Project
+    name : str
+        The column's name. Its ratings go by `folded(name)`.
+    ask, rubric, bounds, lower_is_better : optional
+        The command's options; None where one was not given.
+    on_page : bool, default False
+        Raters will see the question and the scale, so the defaults are recorded too. A sheet shows neither.
+
+    Raises
+    ------
+    InputError
+        If the criterion has ratings, and these answer another question or lie on another scale.
+    """
+    options = {"ask": ask, "rubric": rubric, "lower_is_better": lower_is_better}
+    options = {key: value for key, value in options.items() if value is not None}
+    given = cast(Facts, options | ({} if bounds is None else {"bounds": [float(end) for end in bounds]}))
+    criteria = ProjectCriteria(project)
+    facts: Facts = {**criteria.facts(name), **given}
+    if on_page:
+        facts = {"ask": "", "bounds": [0.0, 1.0], **facts}
+        if not facts["ask"]:  # The page then asks whether it is good, or whether it is bad.
+            facts.setdefault("lower_is_better", False)
+    low, high = facts.get("bounds", (0.0, 1.0))
+    wording = facts.get("ask", ""), facts.get("rubric", "")
+    criterion = Criterion(name, float(low), float(high), *wording, facts.get("lower_is_better", False))
+    criteria.require_unchanged(name, given)
+    criteria.record(name, facts)
+    return criterion
+
+
+class ProjectCriteria:
+    """The criteria that a project's `llmeval.toml` declares, and those that its folder has recorded."""
+
+    def __init__(self, project: Project) -> None:
+        self._project, self._folder = project, Folder(project.labels_folder)
+        if not isinstance(project.criteria, Mapping):
+            raise InputError(f"{project.settings_file}: write each criterion under [criterion.NAME].")
+        self._declared = {
+            folded(name): _checked(entry, f"{project.settings_file}, [criterion.{name}]")
+            for name, entry in project.criteria.items()
+        }
+        records = self._folder.read("criteria")
+        # Two branches may each have recorded a name, so there can be several records that none replaces.
+        replaced = {earlier for record in records for earlier in record.get("replaces", ())}
+        self._records: dict[str, list[dict[str, Any]]] = {}
+        for record in records:
+            facts = {key: value for key, value in record.items() if key not in ("id", "name", "replaces")}
+            _checked(facts, f"A record in {self._folder.path / 'criteria'}")
+            if record.get("id") not in replaced:
+                self._records.setdefault(str(record.get("name")), []).append(record)
+
+    @property
+    def declared(self) -> list[str]:
+        return list(self._declared)
+
+    @property
+    def recorded(self) -> list[str]:
+        return list(self._records)
+
+    def facts(self, name: str) -> Facts:
+        """What is declared or recorded of a criterion. Refuses one whose ratings answer two questions."""
+        declared = self._declared.get(folded(name), {})
+        facts = dict(declared)
+        for record in self._records.get(folded(name), ()):
+            for key in Facts.__annotations__.keys() & record.keys():
+                before, now = record[key], facts.setdefault(key, record[key])
+                if key in declared and self._may_declare(name, key, before):
+                    continue
+                if key != "rubric" and before != now and self._is_rated(name):
+                    raise self._changed(name, key, before, now)
+        facts.pop("same_as", None)
+        return cast(Facts, facts)
+
+    def require_unchanged(self, name: str, given: Facts) -> None:
+        """Refuse options under which the criterion's ratings would mean something else."""
+        # Nothing tells what the raters of a sheet were asked, unless the user declares it.
+        facts: dict[str, Any] = {"ask": "", **self.facts(name)}
+        for key, now in given.items():
+            differs = key != "rubric" and facts.get(key, now) != now
+            if differs and (key in self._declared.get(folded(name), ()) or self._is_rated(name)):
+                raise self._changed(name, key, facts[key], now)
+
+    def record(self, name: str, facts: Facts) -> None:
+        """Keep the facts in the folder, unless it has them."""
+        records = self._records.get(folded(name), [])
+        held = [{key: record[key] for key in record.keys() & Facts.__annotations__} for record in records]
+        if facts and held != [facts]:
+            replaces = [record.get("id") for record in records]
+            record = {"name": folded(name), **facts, "id": secrets.token_hex(8), "replaces": replaces}
+            self._folder.append("criteria", [record])
+            self._records[folded(name)] = [record]
+
+    def _may_declare(self, name: str, key: str, recorded: object) -> bool:
+        """Whether a declaration can take the place of a record, since the ratings keep their meaning."""
+        if key == "ask":
+            return not recorded or recorded in self._declared[folded(name)].get("same_as", ())
+        return key != "bounds"
+
+    def _is_rated(self, name: str) -> bool:
+        return bool((ProjectRatings(self._folder).frame()["criterion"] == folded(name)).any())
+
+    def _changed(self, name: str, key: str, before: Any, now: Any) -> InputError:
+        where = f"under [criterion.{name}] in {self._project.settings_file}"
+        other = "To rate something else, give it a name of its own, as in --label-column polite."
+        if key == "bounds":
+            return InputError(
+                f"In this project, {name} is rated from {before[0]:g} to {before[1]:g}, and not from "
+                f"{now[0]:g} to {now[1]:g}. {other}"
+            )
+        if key == "lower_is_better":
+            return InputError(
+                f"In this project, a {'lower' if before else 'higher'} {name} is better. {other} "
+                f"If the direction is wrong, write lower_is_better = {str(now).lower()} {where}."
+            )
+        same = f"ask = {json.dumps(now or before, ensure_ascii=False)}"
+        if before and now:
+            same += f" and same_as = [{json.dumps(before, ensure_ascii=False)}]"
+        asked = f"answers {before!r}" if before else "has been rated without a question of its own"
+        instead = repr(now) if now else "the page's own question"
+        return InputError(
+            f"In this project, {name} {asked}, so it cannot answer {instead}. "
+            f"{other} If both mean the same, write {same} {where}."
+        )
+
+
+def _checked(entry: object, place: str) -> dict[str, Any]:
+    """A criterion's keys and values, if they are of the right kinds."""
+
+    def is_scale(ends: Any) -> bool:
+        numbers = isinstance(ends, list) and [type(end) in (int, float) for end in ends] == [True, True]
+        return numbers and -math.inf < ends[0] < ends[1] < math.inf
+
+    def is_texts(texts: Any) -> bool:
+        return isinstance(texts, list) and all(isinstance(text, str) for text in texts)
+
+    kinds: dict[str, tuple[Callable[[Any], bool], str]] = {
+        "ask": (lambda value: isinstance(value, str), "a text in quotes"),
+        "rubric": (lambda value: isinstance(value, str), "a text in quotes"),
+        "bounds": (is_scale, "a low and a higher number, as in [1, 5]"),
+        "lower_is_better": (lambda value: isinstance(value, bool), "true or false"),
+        "same_as": (is_texts, 'a list of earlier wordings, as in ["Is it rude?"]'),
+    }
+    if not isinstance(entry, Mapping):
+        raise InputError(f"{place} must be a table with some of the keys {', '.join(kinds)}.")
+    for key, value in entry.items():
+        if key not in kinds:
+            raise InputError(f"{place} has the key {key!r}. The keys are {', '.join(kinds)}.")
+        is_right, kind = kinds[key]
+        if not is_right(value):
+            raise InputError(f"{place}: {key} must be {kind}, not {value!r}.")
+    return dict(entry)

@@ -3,19 +3,22 @@
 Each file has one writer, so the folder can be committed, and two branches merge without a conflict.
 """
 
+import codecs
 import json
 import os
 import secrets
 import threading
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
 from llmeval.errors import InputError
 
 FORMAT_VERSION = 1
-Kind = Literal["ratings", "draws", "criteria"]
+Kind = Literal["ratings", "draws", "criteria", "converted"]
+_HEADER = json.dumps({"format": FORMAT_VERSION}).encode() + b"\n"
 
 
 class Folder:
@@ -23,49 +26,124 @@ class Folder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._own_files: dict[Kind, tuple[Path, int]] = {}  # Each with the size at which we left it.
+        self._own_files: dict[Kind, tuple[Path, tuple[int, int, int]]] = {}  # Each as we left it.
         self._lock = threading.Lock()
 
     def append(self, kind: Kind, records: Iterable[Mapping[str, Any]]) -> None:
         """Add records, which are on disk when this returns."""
-        lines = "".join(json.dumps(record, allow_nan=False) + "\n" for record in records)
+        lines = "".join(json.dumps(record, allow_nan=False) + "\n" for record in records).encode()
         if not lines:
             return
         with self._lock:
-            file, size = self._own_files.pop(kind, (None, 0))
-            # If git has replaced or removed our file, two branches must not both add to it.
-            if file is None or not file.is_file() or file.stat().st_size != size:
-                file = self.path / kind / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}.jsonl"
-                lines = json.dumps({"format": FORMAT_VERSION}) + "\n" + lines
             try:
-                file.parent.mkdir(parents=True, exist_ok=True)
-                with file.open("ab") as stream:
-                    stream.write(lines.encode())
-                    stream.flush()
-                    os.fsync(stream.fileno())
-                    self._own_files[kind] = file, stream.tell()
+                if not self._continue_file(kind, lines):
+                    self._start_file(kind, lines)
             except OSError as error:
                 raise InputError(
                     f"Cannot write to {self.path}: {error.strerror}. Check its permissions and free space."
                 ) from None
 
+    def _continue_file(self, kind: Kind, lines: bytes) -> bool:
+        """Whether our file took the lines. Once git has replaced it, two branches must not both add to it."""
+        if kind not in self._own_files:
+            return False
+        file, state = self._own_files.pop(kind)
+        with suppress(FileNotFoundError), file.open("r+b") as stream:
+            if _state(os.fstat(stream.fileno())) != state:
+                return False
+            stream.seek(0, os.SEEK_END)
+            stream.write(lines)
+            stream.flush()
+            os.fsync(stream.fileno())
+            if (state := _state(os.fstat(stream.fileno()))) == _state(file.stat()):
+                self._own_files[kind] = file, state
+                return True
+        return False
+
+    def _start_file(self, kind: Kind, lines: bytes) -> None:
+        file = self.path / kind / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}.jsonl"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("xb") as stream:
+            stream.write(_HEADER + lines)
+            stream.flush()
+            os.fsync(stream.fileno())
+            self._own_files[kind] = file, _state(os.fstat(stream.fileno()))
+        # A new file outlasts a power cut only with its entry in the folder. Windows cannot sync that.
+        for folder in (file.parent, self.path, self.path.parent):
+            with suppress(OSError):
+                descriptor = os.open(folder, os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
+
+    def states(self, kind: Kind) -> dict[Path, tuple[int, int, int]]:
+        """The files in the order of their names, each with numbers that change whenever it does."""
+        folder, found = self.path / kind, {}
+        try:
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        except OSError as error:
+            raise InputError(f"Cannot read {folder}: {error.strerror}. Check its permissions.") from None
+        for entry in entries:
+            # Editors and macOS leave hidden files of their own beside ours.
+            if entry.name.endswith(".jsonl") and not entry.name.startswith("."):
+                with suppress(FileNotFoundError):
+                    found[folder / entry.name] = _state(entry.stat())
+        return found
+
     def files(self, kind: Kind) -> list[Path]:
-        return sorted((self.path / kind).glob("*.jsonl"))
+        return list(self.states(kind))
 
     def read(self, kind: Kind) -> list[dict[str, Any]]:
-        """Every writer's records. A last line that a crash cut short was never acknowledged."""
+        """Every writer's records."""
         return [record for file in self.files(kind) for record in _records(file)]
+
+
+def _state(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def damaged(file: Path, line: int) -> InputError:
+    return InputError(f"{file}, line {line}, is damaged. Restore the file from git or a copy.")
+
+
+def whole_lines(file: Path) -> bytes:
+    """A file's lines after the first, which gives its format. One that a crash cut short is left out."""
+    try:
+        text = file.read_bytes().removeprefix(codecs.BOM_UTF8)
+    except FileNotFoundError:
+        return b""
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}. Check its permissions.") from None
+    end = text.rfind(b"\n") + 1
+    # An editor may have taken the last line's ending, and nothing else.
+    text = text + b"\n" if end < len(text) and _record(text[end:]) is not None else text[:end]
+    if text.startswith(_HEADER):
+        return text[len(_HEADER) :]
+    header, _, lines = text.partition(b"\n")
+    version = (_record(header) or {}).get("format")
+    if text and not isinstance(version, int):
+        raise damaged(file, 1)
+    if text and version != FORMAT_VERSION:
+        raise InputError(f"{file} was written by a later version. Upgrade llmeval to read it.")
+    return lines
+
+
+def _record(line: bytes) -> dict[str, Any] | None:
+    try:
+        record = json.loads(line)
+    except ValueError:
+        return None
+    return record if isinstance(record, dict) else None
 
 
 def _records(file: Path) -> list[dict[str, Any]]:
     records = []
-    for number, line in enumerate(file.read_bytes().split(b"\n")[:-1], 1):
-        try:
-            records.append(json.loads(line))
-        except ValueError:
-            raise InputError(
-                f"{file}, line {number}, is damaged. Restore the file from git or a copy."
-            ) from None
-    if records and records[0].get("format") != FORMAT_VERSION:
-        raise InputError(f"{file} was written by a later version. Upgrade llmeval to read it.")
-    return records[1:]
+    for number, line in enumerate(whole_lines(file).split(b"\n"), 2):
+        if line.strip():
+            if (record := _record(line)) is None:
+                raise damaged(file, number)
+            records.append(record)
+    return records

@@ -16,7 +16,7 @@ import pandas as pd
 
 from llmeval.labels.label_column import LabelColumn, labels_of, own_pairs
 from llmeval.labels.match import CleanedTable, match
-from llmeval.labels.ratings import RatingStore, as_frame, current
+from llmeval.labels.old_store import RatingStore, as_frame, current
 from llmeval.labels.sheets import Sheet, require_items
 from llmeval.labels.views import VIEW_COLUMNS, Show, Views, row_hashes
 from llmeval.scores.raters import adjudicated_rows

@@ -10,7 +10,7 @@ import pandas as pd
 from llmeval.arrays import Bools, Floats
 from llmeval.errors import InputError
 from llmeval.labels.match import CleanedTable
-from llmeval.labels.ratings import IDENTITY, current
+from llmeval.labels.old_store import IDENTITY, current
 from llmeval.labels.sheets import Sheet
 from llmeval.scores.combine import describe_row
 from llmeval.scores.raters import consensus, ratings_text

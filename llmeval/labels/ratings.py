@@ -1,140 +1,198 @@
-"""The store of ratings that lies beside a score table, or in a run's folder.
+"""A project's ratings, with one line in its folder for each."""
 
-It is an SQLite file that only grows. Any number of processes may write to it, and a rating is on disk when
-`add` returns. It uses a rollback journal, so it can be read in a read-only folder.
-"""
-
+import io
 import math
-import sqlite3
+import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pyarrow import json as arrow_json
 
 from llmeval.errors import InputError
-from llmeval.guard import require_writable
-from llmeval.labels.views import Show
-from llmeval.scores.formats.files import RUN_TABLE, table_path
+from llmeval.labels.folder import Folder, damaged, whole_lines
+from llmeval.labels.rating import Rating, Show
 
-FILE_NAME = "ratings.sqlite"
-FORMAT_VERSION = 1
-# Another writer holds the file only while it inserts, which takes seconds for a million ratings.
-_WAIT_SECONDS = 60
-_SCHEMA = """
-CREATE TABLE ratings (
-    id INTEGER PRIMARY KEY, view TEXT NOT NULL, criterion TEXT NOT NULL, rater TEXT NOT NULL, value REAL,
-    comment TEXT NOT NULL, show TEXT NOT NULL, adjudicated INTEGER NOT NULL, row TEXT NOT NULL,
-    merged INTEGER NOT NULL, given REAL NOT NULL, withdrawn INTEGER NOT NULL DEFAULT 0
-)
-"""
 # A later rating with the same values in these columns takes the place of an earlier one.
-IDENTITY = ["view", "row", "criterion", "rater", "adjudicated"]
-
-
-class Rating(NamedTuple):
-    """One person's answer to one question about one view."""
-
-    view: int  # From `views_of(table, show).hashes`.
-    criterion: str  # The column that it is for.
-    rater: str
-    value: float | None  # None is a skip. In a battle, 1 means that the response shown first won.
-    comment: str = ""
-    show: Show = "response"
-    adjudicated: bool = False  # It overrules the view's other ratings.
-    row: int = 0  # From `row_hashes`, if the rating is for one row only.
-    merged: bool = False  # `add-labels` has put it into the table wherever it counts.
-
-
+SUBJECT = ["view", "row", "criterion", "rater", "final"]
 _TYPES: dict[str, Any] = {
     **dict.fromkeys(("view", "row"), np.uint64),
     **dict.fromkeys(("criterion", "rater", "comment", "show"), "str"),
-    **dict.fromkeys(("adjudicated", "merged"), bool),
-    "value": float,
+    **dict.fromkeys(("final", "withdrawn"), bool),
+    **dict.fromkeys(("value", "given"), float),
 }
+_LINE = pa.schema(
+    (name, {bool: pa.bool_(), float: pa.float64()}.get(_TYPES[name], pa.string())) for name in Rating._fields
+)
+# The least step in `given`, which a double still tells apart.
+_TICK = 1e-6
 
 
-def as_frame(ratings: Iterable[Sequence[object]] = ()) -> pd.DataFrame:
+def as_frame(ratings: Iterable[Rating] = ()) -> pd.DataFrame:
+    """The ratings with a column for each field. A skip's value is NaN."""
     return pd.DataFrame(list(ratings), columns=Rating._fields, dtype=object).astype(_TYPES)
 
 
-class RatingStore:
-    """The ratings of one score table. Each call uses a connection of its own, so threads may share it."""
+def as_ratings(frame: pd.DataFrame) -> list[Rating]:
+    """The reverse of `as_frame`. Other columns are left out."""
+    columns = {name: frame[name].tolist() for name in Rating._fields}
+    columns["value"] = [None if math.isnan(value) else value for value in columns["value"]]
+    return list(map(Rating._make, zip(*columns.values(), strict=True)))
 
-    def __init__(self, table: Path) -> None:
-        file = (table_path(table) if table.is_dir() else table.expanduser()).resolve()
-        self.path = file.with_name(FILE_NAME if file.name == RUN_TABLE else f"{file.name}.{FILE_NAME}")
 
-    def add(self, ratings: Iterable[Rating], withdraw: Iterable[int] = ()) -> list[int]:
-        """Keep ratings and withdraw those with the given ids, all or none. Returns the new ids."""
+class ProjectRatings:
+    """The ratings of every writer of a folder. Threads may share it, and reading creates nothing.
+
+    Each call looks at the folder again, and reads only the lines that are new.
+    """
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self._lock = threading.RLock()
+        self._files: dict[Path, tuple[tuple[int, int, int], bytes]] = {}  # Each one's state and lines.
+        self._parts: list[pd.DataFrame] = []
+
+    def add(self, ratings: Iterable[Rating]) -> list[Rating]:
+        """Keep ratings, which are on disk when this returns. To undo one, add it again as `withdrawn`.
+
+        Returns them with their `given` times. Each is later than all that the folder has for its view,
+        even if another writer's clock was ahead.
+        """
         ratings = list(ratings)
-        if any(it.value is not None and not math.isfinite(it.value) for it in ratings):
-            raise InputError("A rating must be a finite number, or a skip.")
-        require_writable(self.path)
-        fields = ", ".join(Rating._fields)
-        with self._connection("rwc") as db:
-            db.execute("PRAGMA synchronous = EXTRA")
-            db.execute("BEGIN IMMEDIATE")
-            if not self._is_made(db):
-                db.execute(_SCHEMA)
-                db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-            db.executemany("UPDATE ratings SET withdrawn = 1 WHERE id = ?", [(int(it),) for it in withdraw])
-            (last,) = db.execute("SELECT coalesce(max(id), 0) FROM ratings").fetchone()
-            db.executemany(
-                f"INSERT INTO ratings ({fields}, given) VALUES ({'?, ' * len(Rating._fields)}?)",
-                ((*_as_stored(it), time.time()) for it in ratings),
-            )
-            db.execute("COMMIT")
-        return list(range(last + 1, last + 1 + len(ratings)))
+        if not ratings:
+            return []
+        with self._lock:
+            now, latest = round(time.time(), 6), dict[int, float]()
+            for part in self._refreshed():
+                ahead = part[part["given"] > now - _TICK]
+                for view, given in zip(ahead["view"].tolist(), ahead["given"].tolist(), strict=True):
+                    latest[view] = max(given, latest.get(view, given))
+            stamped = []
+            for rating in ratings:
+                now = round(now + _TICK, 6)
+                latest[rating.view] = max(now, round(latest.get(rating.view, 0.0) + _TICK, 6))
+                stamped.append(rating._replace(given=latest[rating.view]))
+            self.add_as_given(stamped)
+        return stamped
 
-    def history(self) -> pd.DataFrame:
-        """The ratings that were not withdrawn, oldest first and indexed by id, replaced ones included."""
-        if not self.path.is_file():
-            return as_frame()
-        # Not "ro": after a writer was killed, the next reader rolls its journal back.
-        with self._connection("rw") as db:
-            db.execute("BEGIN")
-            query = f"SELECT id, {', '.join(Rating._fields)} FROM ratings WHERE NOT withdrawn ORDER BY id"
-            rows = db.execute(query).fetchall() if self._is_made(db) else []
-        ratings = ((int(view, 16), *rest, int(row, 16), merged) for _, view, *rest, row, merged in rows)
-        return as_frame(ratings).set_axis(pd.Index([it[0] for it in rows], dtype=int))
+    def add_as_given(self, ratings: Iterable[Rating]) -> None:
+        """Keep ratings that have their times already. Equal ones count once, however often they are added."""
+        self.folder.append("ratings", [_as_record(rating) for rating in ratings])
 
-    def _is_made(self, db: sqlite3.Connection) -> bool:
-        (version,) = db.execute("PRAGMA user_version").fetchone()
-        if version > FORMAT_VERSION:
-            raise InputError(
-                f"{self.path} has format version {version}, newer than {FORMAT_VERSION}. Upgrade llmeval."
-            )
-        if not version and db.execute("SELECT 1 FROM sqlite_master").fetchone():
-            raise InputError(f"{self.path} is not a store of ratings. Move it elsewhere.")
-        return bool(version)
+    def frame(self) -> pd.DataFrame:
+        """Every rating as in `as_frame`, oldest first. Replaced and withdrawn ones are included."""
+        with self._lock:
+            parts = self._refreshed()
+            if not parts:
+                return as_frame()
+            self._parts = [pd.concat(parts, ignore_index=True)]
+            return _in_order(self._parts[0])
 
-    @contextmanager
-    def _connection(self, mode: str) -> Iterator[sqlite3.Connection]:
-        address = f"{self.path.as_uri()}?mode={mode}"
+    def read(self, views: NDArray[np.uint64] | None = None) -> list[Rating]:
+        """The ratings of these views, or all, oldest first. `current` picks those that still hold."""
+        frame = self.frame()
+        return as_ratings(frame if views is None else frame[frame["view"].isin(views)])
+
+    def _refreshed(self) -> list[pd.DataFrame]:
+        """The lines of all files as they are now, in a few frames."""
+        before, files = self._files, {}
+        for file, state in self.folder.states("ratings").items():
+            unchanged = file in before and before[file][0] == state
+            files[file] = before[file] if unchanged else (state, whole_lines(file))
+        parts = self._parts
+        # Files only grow, unless git has put another branch's in their place.
+        if not all(file in files and files[file][1].startswith(old) for file, (_, old) in before.items()):
+            before, parts = {}, []
+        new = [lines[len(before[file][1]) if file in before else 0 :] for file, (_, lines) in files.items()]
+        if text := b"".join(new):
+            try:
+                parts = [*parts, _parsed(text)]
+            except ValueError:
+                raise _first_fault({file: lines for file, (_, lines) in files.items()}) from None
+        if len(parts) > 8:
+            parts = [parts[0], pd.concat(parts[1:], ignore_index=True)]
+        self._files, self._parts = files, parts
+        return parts
+
+
+def _as_record(rating: Rating) -> dict[str, Any]:
+    """A rating's line, without the fields that have their usual values."""
+    if rating.value is not None and not math.isfinite(rating.value):
+        raise InputError("A rating must be a finite number, or a skip.")
+    usual = Rating._field_defaults
+    record = {
+        name: cell for name, cell in rating._asdict().items() if name not in usual or cell != usual[name]
+    }
+    for name in record.keys() & {"view", "row"}:
+        record[name] = f"{record[name]:016x}"
+    for name in record.keys() & {"criterion", "rater", "comment"}:
+        # Half of a surrogate pair, which a browser can send, is no valid JSON for the reader.
+        record[name] = record[name].encode(errors="replace").decode()
+    return record | {"value": None if rating.value is None else float(rating.value)}
+
+
+def _parsed(text: bytes) -> pd.DataFrame:
+    """The ratings on these lines. Raises ValueError if one is no rating."""
+    table = arrow_json.read_json(
+        io.BytesIO(text),
+        arrow_json.ReadOptions(use_threads=False, block_size=min(len(text) + 1, 2**30)),
+        arrow_json.ParseOptions(explicit_schema=_LINE, unexpected_field_behavior="ignore"),
+    )
+    table.validate(full=True)
+    if table["view"].null_count or table["criterion"].null_count:
+        raise ValueError("A rating lacks its view or its criterion.")
+    columns: dict[str, Any] = {}
+    for name in Rating._fields:
+        if name in ("view", "row"):
+            columns[name] = _hashes(table[name])
+        else:
+            usual = Rating._field_defaults.get(name)
+            columns[name] = (table[name] if usual is None else table[name].fill_null(usual)).to_pandas()
+    frame = pd.DataFrame(columns, copy=False).astype(_TYPES)
+    if not frame["show"].isin(get_args(Show)).all() or np.isinf(frame["value"]).any():
+        raise ValueError("A rating has a value that llmeval never writes.")
+    return frame
+
+
+def _hashes(cells: Any) -> NDArray[np.uint64]:
+    """The numbers that cells of 16 hexadecimal digits stand for, and 0 for an empty cell."""
+    digits = pc.cast(cells.fill_null("0" * 16), pa.binary(16)).combine_chunks()
+    text = digits.buffers()[1].to_pybytes()[: 16 * len(digits)] if len(digits) else b""
+    return np.frombuffer(bytes.fromhex(text.decode()), ">u8").astype(np.uint64)
+
+
+def _first_fault(files: dict[Path, bytes]) -> InputError:
+    """The error that names the first line which holds no rating."""
+
+    def is_sound(lines: list[bytes]) -> bool:
         try:
-            with closing(sqlite3.connect(address, _WAIT_SECONDS, isolation_level=None, uri=True)) as db:
-                yield db
-        except sqlite3.DatabaseError as error:
-            raise InputError(
-                f"Cannot use the ratings in {self.path}: {error}. Check its permissions and the free disk "
-                "space, or restore it from a copy."
-            ) from None
+            _parsed(b"\n".join([*lines, b""]) or b"\n")
+        except ValueError:
+            return False
+        return True
+
+    file, lines = next(
+        (file, lines) for file, text in files.items() if not is_sound(lines := text.split(b"\n"))
+    )
+    sound, unsound = 0, len(lines)
+    while unsound - sound > 1:
+        middle = (sound + unsound) // 2
+        sound, unsound = (middle, unsound) if is_sound(lines[:middle]) else (sound, middle)
+    return damaged(file, unsound + 1)
 
 
-def _as_stored(rating: Rating) -> tuple[object, ...]:
-    view, *rest, row, merged = rating
-    return (f"{view:016x}", *rest, f"{row:x}", merged)
-
-
-def as_ratings(ratings: pd.DataFrame) -> list[Rating]:
-    cells = ratings[list(Rating._fields)].astype(object)
-    return list(map(Rating._make, cells.where(cells.notna(), None).to_numpy().tolist()))
-
-
-def current(history: pd.DataFrame) -> pd.DataFrame:
-    """Each rater's last word on each view and criterion."""
-    return history.drop_duplicates(IDENTITY, keep="last")
+def _in_order(frame: pd.DataFrame) -> pd.DataFrame:
+    """The ratings by time, each once. Two branches that convert one old store write the same lines."""
+    frame = frame.sort_values("given", kind="stable", ignore_index=True)
+    tied = frame["given"].duplicated(keep=False)
+    if not tied.any():
+        return frame
+    # The order must not depend on the files' names, nor on which were read first.
+    settled = frame[tied].drop_duplicates().sort_values(["given", *Rating._fields[:-1]])
+    return pd.concat([frame[~tied], settled]).sort_values("given", kind="stable", ignore_index=True)

@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 from llmeval.databases import refuse_database
 from llmeval.errors import InputError
 from llmeval.labels.match import still_random
-from llmeval.labels.ratings import RatingStore
+from llmeval.labels.old_store import RatingStore
 from llmeval.runs.provenance import Record
 from llmeval.runs.store import RunStore
 from llmeval.runs.table import OWN_COLUMNS, RUN_CHANCE, RUN_LABEL

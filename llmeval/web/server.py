@@ -16,7 +16,7 @@ from fastapi import APIRouter
 
 from llmeval.errors import InputError
 from llmeval.guard import holding
-from llmeval.labels.ratings import RatingStore
+from llmeval.labels.old_store import RatingStore
 from llmeval.labels.sessions.session import Session
 from llmeval.online.ledger import Ledger
 from llmeval.online.store import ExperimentStore

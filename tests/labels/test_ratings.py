@@ -1,193 +1,137 @@
-import sqlite3
+import json
+import shutil
+import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
-import pandas as pd
 import pytest
 
-from llmeval import InputError, agreement, read_scores
-from llmeval.labels.amend import amend_labels
-from llmeval.labels.ratings import Rating, RatingStore
-from llmeval.labels.sheets import write_sheet
-from llmeval.labels.views import views_of
-from llmeval.scores.columns import Layout
-from llmeval.scores.formats.write import write_table
+from llmeval.errors import InputError
+from llmeval.labels.folder import Folder
+from llmeval.labels.rating import Rating, consensus, current
+from llmeval.labels.ratings import ProjectRatings
 
 
-@pytest.fixture
-def path(tmp_path):
-    """Four responses, of which the first three were drawn."""
-    rows = pd.DataFrame({"item": range(4), "model": "m", "label": None, "judge": 0.5, "prompt": [*"abcd"]})
-    rows = rows.assign(
-        response="Yes", draw_round=[1, 1, 1, 0], draw_prob_before=0, draw_prob=0.75, draw_order=1
-    )
-    write_table(rows, tmp_path / "scores.csv")
-    return tmp_path / "scores.csv"
+def opened(path):
+    return ProjectRatings(Folder(path / "llmeval-labels"))
 
 
-def rated(path, name, **columns):
-    sheet = path.parent / name
-    sheet.unlink(missing_ok=True)
-    write_sheet(read_scores(path).head(3), sheet, criteria=list(columns), ordered=True)
-    write_table(pd.read_csv(sheet).assign(**columns), sheet)
-    return sheet
+def test_every_field_comes_back(tmp_path):
+    ratings = [
+        Rating(2**64 - 1, "label", "zoë", 0.1 + 0.2, 'a\n"b"\0\u2028', True, False, "answer", 2**63),
+        Rating(0, "tone", withdrawn=True),
+        Rating(5, "label", "2024-01-01", 1),
+    ]
+    stamped = opened(tmp_path).add(ratings)
+    assert [rating._replace(given=0.0) for rating in stamped] == ratings
+    assert opened(tmp_path).read() == stamped
 
 
-def column(path, name="label", **options):
-    return read_scores(path, **options)[name].fillna(-1).tolist()
+def test_half_a_surrogate_pair_does_not_spoil_the_file(tmp_path):
+    opened(tmp_path).add([Rating(1, "label", "ann", 1.0, "cut \ud83d")])
+    assert opened(tmp_path).read()[0].comment == "cut ?"
 
 
-def test_several_criteria_each_get_a_column(cli, path):
-    done = cli("add-labels", path, rated(path, "s.csv", helpful=[5, 4, None], safe=["yes", "no", "yes"]))
-    assert "2 labels of helpful" in done.out and "3 labels of safe" in done.out
-    assert column(path, "helpful") == [5, 4, -1, -1] and column(path, label_column="safe") == [1, 0, 1, -1]
-    assert column(path) == [-1] * 4
-    done = cli("add-labels", path, rated(path, "t.csv", kind=[1, 1, "hm"]))
-    assert done.status == 2 and "cannot read 'hm'" in done.err
+def test_reading_creates_nothing(tmp_path):
+    assert opened(tmp_path).read() == []
+    assert not list(tmp_path.iterdir())
 
 
-def test_a_second_sheet_is_a_second_rater_until_someone_adjudicates(cli, path):
-    first, second = rated(path, "ann.csv", label=[1, 1, 0]), rated(path, "bo.csv", label=[1, 0, 0])
-    for sheet in (first, second, first):
-        assert cli("add-labels", path, sheet).status == 0
-    assert pd.read_csv(path)["label"].tolist()[:3] == [1, 0.5, 0] and len(RatingStore(path).history()) == 6
-    assert agreement(path).disputed["ratings"].tolist() == [{"ann.csv": 1, "bo.csv": 0}]
-
-    final = path.with_name("final.csv")
-    assert "ann.csv 1, bo.csv 0" in cli("agreement", path, "--out", final).out
-    write_table(pd.read_csv(final).assign(label=0), final)
-    for sheet in (final, rated(path, "cy.csv", label=[1, 1, 0])):
-        assert cli("add-labels", path, sheet).status == 0
-        assert column(path) == [1, 0, 0, -1]
-    assert agreement(path).n_ratings == 9
+def test_a_correction_wins_over_a_clock_that_was_ahead(tmp_path):
+    first = Rating(1, "label", "ann", 1.0)
+    opened(tmp_path).add_as_given([first._replace(given=time.time() + 1e6)])
+    store = opened(tmp_path)
+    store.add([first._replace(value=0.0)])
+    assert consensus(opened(tmp_path).read()) == 0
+    store.add([first._replace(withdrawn=True)])
+    assert current(opened(tmp_path).read()) == []
 
 
-def test_replace_mends_ones_own_rating_and_overrules_others(cli, path):
-    cli("add-labels", path, rated(path, "ann.csv", label=[1, 1, 0]), rated(path, "bo.csv", label=[1, 0, 0]))
-    mended = rated(path, "ann.csv", label=[0, 1, 0])
-    assert "--replace" in cli("add-labels", path, mended).err
-    cli("add-labels", path, mended, "--replace")
-    assert column(path) == [0.5, 0.5, 0, -1]
-    cli("add-labels", path, rated(path, "lead.csv", label=[None, 1, 1]), "--replace")
-    assert column(path) == [0.5, 1, 1, -1]
-
-
-@pytest.mark.parametrize("texts", [{}, {"prompt": [*"ppqq"], "response": "Yes"}])
-def test_a_table_with_a_row_for_each_rater_is_adjudicated_and_stays(cli, tmp_path, texts):
-    rows = pd.DataFrame({"item": [1, 1, 2, 2], "rater": [*"abab"], "label": [1, 0, 1, 1]} | texts)
-    write_table(rows, table := tmp_path / "rated.csv")
-    before, final = table.read_bytes(), tmp_path / "final.csv"
-    cli("agreement", table, "--out", final)
-    write_table(pd.read_csv(final).assign(label=0), final)
+def test_equal_lines_count_once(tmp_path):
+    ratings = [Rating(1, "label", "ann", 1.0, given=5.0), Rating(2, "label", "ann", None, given=5.0)]
     for _ in range(2):
-        assert cli("add-labels", table, final).status == 0
-        assert column(table, keep=()) == [0, 1] and table.read_bytes() == before
-    assert agreement(table).n_ratings == 4
+        opened(tmp_path).add_as_given(ratings)
+    assert opened(tmp_path).read() == ratings
 
 
-def test_a_copy_of_the_table_brings_no_criteria_along():
-    rows = pd.DataFrame({"item": range(5), "judge": 1, "cost": [1, 2, 3, 4, None]})
-    for labels in ([1, None, None, None, None], [1, 0, 1, 0, None]):
-        table = read_scores(rows, labels=rows.assign(label=labels, cost=rows["cost"] + 1))
-        assert table["cost"].equals(rows["cost"]) and table["label"].equals(pd.Series(labels, dtype=float))
+def test_a_writer_follows_a_folder_that_git_replaces(tmp_path):
+    store, folder = opened(tmp_path), tmp_path / "llmeval-labels"
+    store.add([Rating(1, "label", "ann", 1.0)])
+    shutil.copytree(folder, tmp_path / "committed")
+    store.add([Rating(2, "label", "ann", 1.0)])
+    assert len(store.read()) == 2
+    shutil.rmtree(folder)
+    shutil.copytree(tmp_path / "committed", folder)
+    store.add([Rating(3, "label", "ann", 1.0)])
+    assert [rating.view for rating in store.read()] == [1, 3]
+    assert opened(tmp_path).read() == store.read()
+    assert len(store.folder.files("ratings")) == 2
 
 
-def test_out_takes_the_ratings_along(cli, path):
-    cli("add-labels", path, rated(path, "ann.csv", label=[1, 1, 0]))
-    cli(
-        "add-labels",
-        path,
-        rated(path, "bo.csv", label=[1, 0, 0]),
-        "--out",
-        out := path.with_name("n.parquet"),
-    )
-    assert agreement(out).n_ratings == 6 and column(path) == [1, 1, 0, -1]
+def test_threads_and_writers_lose_nothing(tmp_path):
+    stores = [opened(tmp_path), opened(tmp_path)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda view: stores[view % 2].add([Rating(view, "label", "ann", 1.0)]), range(40)))
+    assert sorted(rating.view for rating in stores[0].read()) == list(range(40))
 
 
-@pytest.mark.parametrize("keep", [None, ()])
-def test_stored_ratings_reach_every_reader(path, keep):
-    views, store = views_of(read_scores(path)).hashes.tolist(), RatingStore(path)
-    given = [(0, "ann", 1), (0, "bo", 0), (1, "ann", 0), (1, "ann", 1), (2, "ann", None), (3, "ann", 1)]
-    ids = store.add(Rating(views[row], "label", rater, value, "Hm.") for row, rater, value in given)
-    store.add([Rating(views[0], "safe", "ann", 0)])
-    assert column(path, keep=keep) == [0.5, 1, -1, -1]
-    assert column(path, "known_label", keep=keep) == [-1, -1, -1, 1]
-    assert column(path, "safe") == [0, -1, -1, -1]
-    store.add([], withdraw=ids[3:4])
-    assert column(path, keep=keep) == [0.5, 0, -1, -1]
-    write_table(pd.read_csv(path).assign(response="No"), path)
-    assert column(path, keep=keep) == [-1] * 4
-
-
-def test_a_label_typed_into_the_table_stays(cli, path):
-    cli("add-labels", path, rated(path, "ann.csv", label=[1, 1, 0]), rated(path, "bo.csv", label=[1, 0, 0]))
-    write_table(pd.read_csv(path).assign(label=[None, 1, 1, None]), path)
-    assert column(path) == [-1, 1, 1, -1]
-
-
-def test_ratings_of_a_table_without_texts_do_not_pass_to_its_successor(cli, saved):
-    for name, label in (("mon.csv", 1), ("tue.csv", 0)):
-        table = saved("item,judge,label\n1,0.5,\n")
-        assert "known_label" not in read_scores(table)
-        cli("add-labels", table, saved(f"item,label\n1,{label}\n", name))
-        assert column(table) == [label] and len(RatingStore(table).history()) == 1
-
-
-def test_a_killed_writer_loses_nothing_that_it_was_told_is_kept(path):
-    code = (
+def test_a_killed_writer_keeps_what_it_acknowledged(tmp_path):
+    script = (
         "import sys, itertools, pathlib; from llmeval.labels.ratings import *\n"
-        "store = RatingStore(pathlib.Path(sys.argv[1]))\n"
-        "for n in itertools.count(): store.add([Rating(n, 'label', 'x', 1)] * 50); print(n, flush=True)"
+        "store = ProjectRatings(Folder(pathlib.Path(sys.argv[1], 'llmeval-labels')))\n"
+        "for view in itertools.count(): store.add([Rating(view, 'label')]); print(view, flush=True)"
     )
-    with subprocess.Popen([sys.executable, "-c", code, path], stdout=subprocess.PIPE) as writer:
-        for view in range(5):
-            writer.stdout.readline()
-            RatingStore(path).add([Rating(2**64 - 1 - view, "label", "y", 0)])
-        writer.kill()
-        confirmed = 5 + len(writer.stdout.readlines())
-    counts = RatingStore(path).history().groupby("rater").size()
-    assert counts["y"] == 5 and counts["x"] in (50 * confirmed, 50 * confirmed + 50)
+    with subprocess.Popen([sys.executable, "-c", script, tmp_path], stdout=subprocess.PIPE) as writer:
+        acknowledged = [int(writer.stdout.readline()) for _ in range(20)]
+        writer.send_signal(signal.SIGKILL)
+        acknowledged += map(int, writer.stdout.read().split())
+    assert [rating.view for rating in opened(tmp_path).read()][: len(acknowledged)] == acknowledged
 
 
-def test_a_newer_or_damaged_store_is_refused(path):
-    with closing(sqlite3.connect(RatingStore(path).path)) as db:
-        db.execute("PRAGMA user_version = 99")
-    with pytest.raises(InputError, match="Upgrade"):
-        read_scores(path)
-    RatingStore(path).path.write_text("Not a database. " * 20)
-    with pytest.raises(InputError, match="restore it"):
-        read_scores(path)
+def test_a_file_cut_anywhere_gives_its_whole_lines(tmp_path):
+    store = opened(tmp_path)
+    stamped = store.add([Rating(view, "label", "ann", 1.0) for view in range(2)])
+    (file,) = store.folder.files("ratings")
+    text = file.read_bytes()
+    for end in range(0, len(text), 3):
+        file.write_bytes(text[:end])
+        assert opened(tmp_path).read() == stamped[: max(text[:end].count(b"}") - 1, 0)]
 
 
-def test_commands_at_once_keep_every_label(saved):
-    table = saved("item,judge\n" + "".join(f"{it},0.5\n" for it in range(6)))
-    sheets = [saved(f"item,label\n{it},1\n", f"{it}.csv") for it in range(6)]
-    with ThreadPoolExecutor(6) as threads:
-        list(threads.map(lambda it: amend_labels([table], [it], Layout({})), sheets))
-    assert pd.read_csv(table)["label"].count() == 6 and not list(table.parent.glob(".*"))
+def test_line_endings_and_blank_lines_do_not_matter(tmp_path):
+    store = opened(tmp_path)
+    stamped = store.add([Rating(view, "label", "ann", 1.0) for view in range(3)])
+    (file,) = store.folder.files("ratings")
+    file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n\r\n").rstrip())
+    assert opened(tmp_path).read() == stamped
 
 
-def test_nothing_is_overwritten(cli, path):
-    sheet, other = rated(path, "a.csv", label=[1, 1, 0]), rated(path, "b.csv", label=[0, 0, 0])
-    path.chmod(0o444)
-    before = path.read_bytes(), other.read_bytes()
-    assert "may hold labels" in cli("add-labels", path, sheet, "--out", other).err
-    assert "read-only" in cli("add-labels", path, sheet).err
-    assert before == (path.read_bytes(), other.read_bytes()) and not RatingStore(path).path.exists()
+@pytest.mark.parametrize(
+    "line",
+    [
+        "<<<<<<< HEAD",
+        "[]",
+        '{"view": "12", "criterion": "label"}',
+        '{"view": "zzzzzzzzzzzzzzzz", "criterion": "label"}',
+        '{"view": "0000000000000001"}',
+        '{"view": "0000000000000001", "criterion": "label", "value": "yes"}',
+        '{"view": "0000000000000001", "criterion": "label", "show": "all"}',
+    ],
+)
+def test_a_damaged_line_is_named(tmp_path, line):
+    store = opened(tmp_path)
+    store.add([Rating(view, "label", "ann", 1.0) for view in range(5)])
+    (file,) = store.folder.files("ratings")
+    lines = file.read_text().splitlines()
+    file.write_text("\n".join([*lines[:3], line, *lines[3:], ""]))
+    with pytest.raises(InputError, match=f"{file.name}, line 4, is damaged"):
+        opened(tmp_path).read()
 
 
-@pytest.mark.parametrize("names", ["mm", "ab"])
-def test_two_runs_take_one_sheet(cli, path, names):
-    runs = [path.parent / "mon", path.parent / "tue"]
-    for run, model, last in zip(runs, names, ["Yes", "No"], strict=True):
-        rows = read_scores(path).assign(model=model, response=["Yes", "Yes", last, "Yes"])
-        write_table(rows, run / "scores.parquet")
-    both = read_scores(*runs)
-    sheet = path.with_name("s.csv")
-    assert write_sheet(both[both["draw_round"] > 0], sheet) == 4
-    write_table(pd.read_csv(sheet).assign(label=lambda it: it["response"]), sheet)
-    assert cli("add-labels", *runs, sheet).status == 0
-    assert [column(it) for it in runs] == [[1, 1, 1, -1], [1, 1, 0, -1]]
-    assert [len(RatingStore(it).history()) for it in runs] == [3, 3]
+def test_a_later_format_is_refused(tmp_path):
+    (tmp_path / "llmeval-labels/ratings").mkdir(parents=True)
+    (tmp_path / "llmeval-labels/ratings/new.jsonl").write_text(json.dumps({"format": 2}) + "\n")
+    with pytest.raises(InputError, match="Upgrade llmeval"):
+        opened(tmp_path).read()

@@ -5,7 +5,7 @@ import time
 import pytest
 
 import llmeval
-from llmeval.labels.ratings import RatingStore
+from llmeval.labels.old_store import RatingStore
 from tests.web.serving import CHROMIUM, Browser, Server, Tab, responses
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="no chromium on the PATH")

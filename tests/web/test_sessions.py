@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import llmeval
-from llmeval.labels.ratings import RatingStore
+from llmeval.labels.old_store import RatingStore
 from llmeval.scores.columns import Layout
 from llmeval.web.desk import LEASE_SECONDS, Desk
 from llmeval.web.sessions import open_session, results_of

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from llmeval.betting.pool.goal import Goal
 from llmeval.labels.criteria import Criterion
-from llmeval.labels.ratings import RatingStore
+from llmeval.labels.old_store import RatingStore
 from llmeval.labels.views import Show
 from llmeval.scores.schema import folded
 

@@ -13,7 +13,7 @@ import pandas as pd
 
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.betting.pool.outcome import Ending
-from llmeval.labels.ratings import Rating, as_ratings
+from llmeval.labels.old_store import Rating, as_ratings
 from llmeval.labels.sessions.record import SessionRecord, SessionStore
 from llmeval.labels.views import Views, shown_texts
 from llmeval.scores.schema import DRAW_VIEW, ROUND_COLUMNS, folded
