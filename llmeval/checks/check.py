@@ -2,8 +2,7 @@
 
 import math
 import os
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from numbers import Real
@@ -12,15 +11,11 @@ from typing import Any, Literal, TypeAlias, get_args
 
 from llmeval.definitions import read_toml
 from llmeval.errors import InputError, require_choice, require_fraction, require_whole
-from llmeval.rows import FAILURE_RATE, RESOURCES
+from llmeval.rows import FAILURE_RATE, ask_direction, direction_by_name, null_change
 
 Requirement = Literal["better", "not worse", "not shown worse"]
-# A name with such a word may point either way, as latency_ms and tokens_per_second do. Forgetting
-# lower_is_better must not turn its check on its head.
-_MAYBE_HARM = re.compile(
-    r"(?<![a-z])(cost|price|usd|latency|ttft|time|duration|second|ms|token|error|failure|loss|toxic(ity)?"
-    r"|unsafe|harm(ful)?|hallucinat(ed|ion)|refus(ed|al))s?(?![a-z])"
-)
+# Tells whether more of a metric is better, or gives None if nobody has said.
+Directions = Callable[[str], bool | None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +38,7 @@ class Check:
     name: str | None = None
 
     @classmethod
-    def of(cls, written: object) -> "Check":
+    def of(cls, written: object, directions: Directions = direction_by_name) -> "Check":
         """Validate a check as a user wrote it.
 
         >>> check = Check.of({"metric": "latency", "quantile": 0.95, "margin": "20%"})
@@ -55,13 +50,16 @@ class Check:
         if not isinstance(written, Mapping):
             raise InputError(f'A check is a dict such as {{"metric": "label"}}, not {written!r}.')
         given: dict[str, Any] = {key: value for key, value in written.items() if value is not None}
-        _require_known(given, [it.name for it in fields(cls) if it.name != "relative"])
+        _require_known(given, [entry.name for entry in fields(cls) if entry.name != "relative"])
         for key in given.keys() & {"metric", "by", "name"}:
             if not isinstance(given[key], str) or not given[key].strip():
                 raise InputError(f"{key} must be one name in quotes, not {given[key]!r}.")
             given[key] = given[key].strip()
         if "lower_is_better" not in given:
-            given["lower_is_better"] = _lower_is_better(given.get("metric", "label"))
+            metric = given.get("metric", "label")
+            if (higher_is_better := directions(metric)) is None:
+                raise ask_direction(metric, "Add lower_is_better = true, or false if more is.")
+            given["lower_is_better"] = not higher_is_better
         given["margin"], given["relative"] = _margin(given.get("margin", 0.0))
         if "bounds" in given:
             given["bounds"] = _bounds(given["bounds"])
@@ -94,6 +92,11 @@ class Check:
         return self.must_be == "not shown worse"
 
     @property
+    def null(self) -> float:
+        """The change at which the candidate loses exactly the margin."""
+        return null_change(self.margin, not self.lower_is_better)
+
+    @property
     def margin_text(self) -> str:
         return f"{100 * self.margin:g}%" if self.relative else f"{self.margin:g}"
 
@@ -122,22 +125,22 @@ class Check:
 Checks: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any] | Check]
 
 
-def read_checks(source: Checks) -> tuple[Check, ...]:
+def read_checks(source: Checks, directions: Directions = direction_by_name) -> tuple[Check, ...]:
     """The checks in a list of dicts, or in a TOML file of [[check]] tables, which must hold one."""
     if not isinstance(source, str | os.PathLike):
-        return _validated(source, "Check")
+        return _validated(source, "Check", directions)
     document = read_toml(Path(source))
     if document.keys() != {"check"} or not document["check"]:
         stray = "".join(f" It has no use for {key!r}." for key in document if key != "check")
         raise InputError(f"{source} must hold checks, each under a line [[check]].{stray}")
-    return _validated(document["check"], f"{source}, check")
+    return _validated(document["check"], f"{source}, check", directions)
 
 
-def _validated(written: object, place: str) -> tuple[Check, ...]:
+def _validated(written: object, place: str, directions: Directions) -> tuple[Check, ...]:
     checks = []
     for number, one in enumerate(written if isinstance(written, list | tuple) else [written], 1):
         try:
-            checks.append(Check.of(one))
+            checks.append(Check.of(one, directions))
         except InputError as error:
             raise InputError(f"{place} {number}: {error}") from None
     return tuple(checks)
@@ -148,14 +151,6 @@ def _require_known(given: Mapping[str, Any], keys: Sequence[str]) -> None:
         near = get_close_matches(str(stray[0]).casefold(), keys, 1)
         remedy = f"Did you mean {near[0]}?" if near else f"The keys are: {', '.join(keys)}."
         raise InputError(f"A check has no key {stray[0]!r}. {remedy}")
-
-
-def _lower_is_better(metric: str) -> bool:
-    if metric.casefold() in (FAILURE_RATE, *RESOURCES):
-        return True
-    if _MAYBE_HARM.search(re.sub("(?<=[a-z])(?=[A-Z])", "_", metric).casefold()):
-        raise InputError(f"Is less of {metric} better? Add lower_is_better = true, or false if more is.")
-    return False
 
 
 def _number(key: str, value: object, example: str) -> float:

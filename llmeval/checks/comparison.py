@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from llmeval.rows import Hypothesis
+from llmeval.rows import Account, Hypothesis
 from llmeval.text import Displayed, aligned, counted, decimal_style, evidence, figure, listing, span
 
 if TYPE_CHECKING:  # `ab status` does without pandas, which is slow to load.
@@ -59,6 +59,8 @@ class Comparison(Displayed, Hypothesis):
         What was taken as one independent draw: "item", "question", "cluster" or a column of users.
     n_missing : int
         The failed requests and skipped labels that were counted at their worst.
+    account : Account
+        Which rows count: the `unit`, and the `findings` of each automatic rule that acted.
     slices : DataFrame or None
         With `by`, a row for each value, worst first: `estimate`, `low`, `high`, `verdict`, `n_labeled`, and a
         `note` where the labels allow no comparison. The error rate `alpha` covers all rows together.
@@ -84,6 +86,7 @@ class Comparison(Displayed, Hypothesis):
     metric: str = "label"
     unit: str = "item"
     n_missing: int = 0
+    account: Account = field(default_factory=Account)
     slices: "pd.DataFrame | None" = field(default=None, compare=False)
 
     @property

@@ -1,7 +1,14 @@
+from .account import Account as Account
+from .account import Finding as Finding
 from .coded import NO_VALUE as NO_VALUE
 from .coded import SIDE as SIDE
 from .coded import Coded as Coded
 from .coding import coded_table as coded_table
+from .design import FAILURE_RATE as FAILURE_RATE
+from .design import RESOURCES as RESOURCES
+from .design import Design as Design
+from .design import ask_direction as ask_direction
+from .design import direction_by_name as direction_by_name
 from .groups import Group as Group
 from .groups import cores_and_rest as cores_and_rest
 from .groups import group_of as group_of
@@ -11,6 +18,8 @@ from .groups import naming as naming
 from .groups import task_mix as task_mix
 from .hypothesis import Hypothesis as Hypothesis
 from .hypothesis import Verdict as Verdict
+from .hypothesis import null_change as null_change
+from .hypothesis import verdict_of as verdict_of
 from .metrics import is_automatic as is_automatic
 from .metrics import measuring as measuring
 from .missing import failure_note as failure_note
@@ -21,8 +30,6 @@ from .missing import skipped_note as skipped_note
 from .on_dask import parquet_on_cluster as parquet_on_cluster
 from .opening import ScoreTable as ScoreTable
 from .opening import open_table as open_table
-from .options import FAILURE_RATE as FAILURE_RATE
-from .options import RESOURCES as RESOURCES
 from .options import AnalysisOptions as AnalysisOptions
 from .options import Keywords as Keywords
 from .options import listed as listed
@@ -43,4 +50,10 @@ from .ties import passed_over as passed_over
 from .ties import started_together as started_together
 from .ties import tied_rows as tied_rows
 from .ties import view_codes as view_codes
+from .unit_rule import Sharing as Sharing
+from .unit_rule import unit_columns as unit_columns
+from .unit_rule import unit_name as unit_name
+from .unit_rule import widest as widest
 from .units import find_unit as find_unit
+from .worst import stand_ins as stand_ins
+from .worst import value_limits as value_limits

@@ -44,7 +44,7 @@ class Hypothesis:
     @property
     def null_difference(self) -> float:
         """The difference at which the candidate loses exactly the margin."""
-        return -self.margin if self.higher_is_better else self.margin
+        return null_change(self.margin, self.higher_is_better)
 
     def require_margin_within(self, low: float, high: float) -> None:
         if self.margin >= high - low:
@@ -60,9 +60,19 @@ class Hypothesis:
         return [f"With --alternative {self.alternative}, the candidate can only be found worse."]
 
     def verdict_for(self, low: float, high: float) -> Verdict:
-        least_gain, most_gain = (low, high) if self.higher_is_better else (-high, -low)
-        if least_gain > 0:
-            return "better"
-        if least_gain > -self.margin:
-            return "not worse"
-        return "worse" if most_gain < -self.margin else "inconclusive"
+        return verdict_of(low, high, self.margin, self.higher_is_better)
+
+
+def verdict_of(low: float, high: float, margin: float, higher_is_better: bool) -> Verdict:
+    """The one rule that turns the interval of a change into a verdict."""
+    least_gain, most_gain = (low, high) if higher_is_better else (-high, -low)
+    if least_gain > 0:
+        return "better"
+    if least_gain > -margin:
+        return "not worse"
+    return "worse" if most_gain < -margin else "inconclusive"
+
+
+def null_change(margin: float, higher_is_better: bool) -> float:
+    """The change at which the candidate loses exactly the margin."""
+    return -margin if higher_is_better else margin

@@ -9,7 +9,7 @@ from llmeval.arrays import Bools
 from llmeval.rows.absences import with_absences_marked
 from llmeval.rows.coded import Coded
 from llmeval.rows.coding import values_seen
-from llmeval.rows.options import FAILURE_RATE, RESOURCES
+from llmeval.rows.design import FAILURE_RATE, RESOURCES
 from llmeval.rows.stretch import within_labeled_stretch
 from llmeval.rows.table import Table
 from llmeval.scores.schema import is_judge_name, standard_name

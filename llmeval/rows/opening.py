@@ -14,8 +14,9 @@ from llmeval.labels.rounds import as_drawn, has_rounds
 from llmeval.read import read_scores
 from llmeval.rows.coded import metric_values
 from llmeval.rows.coding import coded_table
+from llmeval.rows.design import FAILURE_RATE
 from llmeval.rows.metrics import accounted, is_automatic
-from llmeval.rows.options import FAILURE_RATE, AnalysisOptions
+from llmeval.rows.options import AnalysisOptions
 from llmeval.rows.stopped import as_sampled
 from llmeval.rows.table import Table
 from llmeval.rows.units import find_unit

@@ -9,10 +9,6 @@ from llmeval.stats.options import Assumption, Failures, Options, require_margin
 
 # The options of the fixed-sample estimator, which a sequential test has no use for.
 _ONE_LOOK_ONLY = ("method", "interval", "population", "covariates", "macro", "min_bin_size")
-# The name under which the share of failed requests is a metric.
-FAILURE_RATE = "failed"
-# What a run measures of every response. Nobody wants more of these.
-RESOURCES = ("cost", "latency", "tokens", "prompt_tokens", "completion_tokens")
 
 
 @dataclass(frozen=True)

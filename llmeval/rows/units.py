@@ -10,18 +10,14 @@ from pandas.util import hash_array
 
 from llmeval.arrays import Ints
 from llmeval.rows.coded import PLACE
+from llmeval.rows.unit_rule import Sharing, unit_columns, unit_name, widest
 from llmeval.sampling.series import Parts
 from llmeval.scores.codes import item_codes
 from llmeval.scores.digests import digest_codes, is_digest
 from llmeval.scores.duplicates import numbered
-from llmeval.scores.schema import QUESTION_COLUMNS, QUESTION_IDS, USER_COLUMNS, folded
+from llmeval.scores.schema import INPUT_COLUMNS, QUESTION_IDS, USER_COLUMNS, folded
 from llmeval.scores.values import as_text
 
-# A question this many times commoner than the typical row's is a fixed part of the traffic, such as a
-# greeting. Any other sample would hold it too, so its rows are separate draws.
-_POPULAR = 10
-# A column of prompts with fewer values names templates, not questions.
-_FEWEST_QUESTIONS = 10
 _NO_KEY = np.iinfo(np.int64).max
 
 
@@ -35,14 +31,14 @@ class Unit:
 
     @property
     def name(self) -> str:
-        return "question" if self.column in QUESTION_COLUMNS else self.column
+        return unit_name(self.column)
 
     def assign(self, frame: pd.DataFrame) -> pd.DataFrame:
         """With the units in the column `cluster`. An item without a value is a unit of its own."""
         if self.column == "item" or "cluster" in frame:
             return frame
         item = item_codes(frame)
-        key = _key_of_items(frame, self.column, item, self.on_dask)
+        key = _least_of_items(_codes_of_rows(frame, self.column, self.on_dask), item)
         alone = (key == _NO_KEY) | np.isin(key, self.popular)
         first = np.full(len(key), _NO_KEY)
         np.minimum.at(first, item, frame[PLACE].to_numpy() if PLACE in frame else np.arange(len(frame)))
@@ -52,57 +48,52 @@ class Unit:
 
 def find_unit(frames: Parts[pd.DataFrame], columns: Sequence[str], on_dask: bool = False) -> Unit:
     """`cluster` if there is one; else the column of users or questions that ties most items together."""
-    names = sorted(name for name in columns if folded(name) in USER_COLUMNS)
+    names = unit_columns(columns)
     if "cluster" in columns:
-        copies = (it for it in names if not on_dask and all(frames.collect(partial(_is_cluster, it))))
+        users = [name for name in names if folded(name) in USER_COLUMNS and not on_dask]
+        copies = (name for name in users if all(frames.collect(partial(_is_cluster, name))))
         return Unit(next(copies, "cluster"))
-    names += [name for name in QUESTION_COLUMNS if name in columns][:1]
-    names += sorted(name for name in columns if folded(name) in QUESTION_IDS)
-    best, most_pairs = Unit("item"), 0.0
-    if not names:
-        return best
-    models = set().union(*frames.collect(lambda frame: frame["model"].unique().tolist()))
-    by_name = zip(*frames.collect(partial(_keys_of_items, names, on_dask)), strict=True)
-    for name, keys in zip(names, map(np.concatenate, by_name), strict=True):
-        values, sizes = np.unique(keys[keys != _NO_KEY], return_counts=True)
-        # One value for each model names a run or an account, not a user.
-        if len(values) < (_FEWEST_QUESTIONS if folded(name).startswith("prompt") else len(models) + 1):
-            continue
-        popular = np.zeros(len(sizes), bool)
-        if folded(name) not in USER_COLUMNS:
-            popular = sizes > _POPULAR * np.quantile(sizes, 0.5, weights=sizes, method="inverted_cdf")
-        if (pairs := float(sizes[~popular] @ (sizes[~popular] - 1.0))) > most_pairs:
-            best, most_pairs = Unit(name, values[popular].tolist(), on_dask), pairs
-    return best
+    values, candidates = {}, []
+    for name in names:
+        keys, extremes = zip(*frames.collect(partial(_keys_in_part, name, on_dask)), strict=True)
+        values[name], sizes = np.unique(np.concatenate(keys), return_counts=True)
+        by_model = pd.concat(extremes).groupby(level=0).agg({"min": "min", "max": "max"})
+        candidates.append(Sharing(name, sizes, varies=bool((by_model["min"] < by_model["max"]).any())))
+    if (best := widest(candidates)) is None:
+        return Unit("item")
+    return Unit(best.column, values[best.column][best.popular].tolist(), on_dask)
 
 
 def _is_cluster(name: str, frame: pd.DataFrame) -> bool:
     return bool(np.array_equal(numbered(frame[name]), numbered(frame["cluster"])))
 
 
-def _keys_of_items(names: Sequence[str], on_dask: bool, frame: pd.DataFrame) -> list[Ints]:
-    item = item_codes(frame)
-    return [_key_of_items(frame, name, item, on_dask) for name in names]
+def _keys_in_part(name: str, on_dask: bool, frame: pd.DataFrame) -> tuple[Ints, pd.DataFrame]:
+    """The keys of the items that have a value, and the least and the greatest key of each model's rows."""
+    item, codes = item_codes(frame), _codes_of_rows(frame, name, on_dask)
+    key, filled = _least_of_items(codes, item), codes >= 0
+    extremes = pd.Series(codes[filled]).groupby(frame["model"].array[filled]).agg(["min", "max"])
+    return key[key != _NO_KEY], extremes
 
 
-def _key_of_items(frame: pd.DataFrame, name: str, item: Ints, on_dask: bool) -> Ints:
-    """A number for each item's value; the least, if its rows have several. Parts agree only on hashes."""
+def _codes_of_rows(frame: pd.DataFrame, name: str, on_dask: bool) -> Ints:
+    """A number for each row's value, and -1 for a blank. Parts agree only on hashes."""
     column = frame[name]
     if folded(name) in QUESTION_IDS and "task" in frame:  # Each task may number its questions from 1.
         column = as_text(frame["task"]) + "\n" + as_text(column)
-    if on_dask:
-        codes, values = column.factorize()
-        hashes = (hash_array(np.asarray(values.astype("str"), dtype=object)) >> 2).astype(np.int64)
-        return _least_of_items(np.append(hashes, -1)[codes], item)
     if is_digest(column):
-        key = _least_of_items(codes := digest_codes(column), item)
-        # Among several values of an item, the one that comes first in the table must win.
-        if ((key[item] == codes) | (codes < 0)).all():
-            return key
-    return _least_of_items(numbered(column).astype(np.int64), item)
+        return digest_codes(column)
+    if folded(name) in INPUT_COLUMNS:  # It may hold a chat's messages.
+        column = as_text(column)
+    if not on_dask:
+        return numbered(column).astype(np.int64)
+    codes, values = column.factorize()
+    hashes = (hash_array(np.asarray(values.astype("str"), dtype=object)) >> 2).astype(np.int64)
+    return np.asarray(np.append(hashes, -1)[codes])
 
 
 def _least_of_items(codes: Ints, item: Ints) -> Ints:
+    """Each item's code: the least, if its rows have several."""
     key = np.full(item.max(initial=-1) + 1, _NO_KEY)
     np.minimum.at(key, item, np.where(codes < 0, _NO_KEY, codes))
     return key

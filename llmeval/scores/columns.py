@@ -12,6 +12,7 @@ from llmeval.errors import InputError
 from llmeval.scores.nested import holds
 from llmeval.scores.schema import (
     ANALYSED,
+    INPUT_COLUMNS,
     KNOWN,
     QUESTION_COLUMNS,
     RESPONSES,
@@ -96,6 +97,8 @@ class Layout:
     def text_columns(self, names: Collection[str]) -> dict[str, str]:
         """Which of a table's columns holds each of the texts."""
         own = {standard_name(name): name for name in names}
+        if inputs := [name for wanted in INPUT_COLUMNS for name in names if folded(name) == wanted]:
+            own.setdefault("prompt", inputs[0])
         own |= {
             role: name for role, it in self.mapped.items() for name in names if folded(name) == folded(it)
         }

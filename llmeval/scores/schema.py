@@ -22,7 +22,10 @@ USER_COLUMNS = (
     *("user", "user_id", "userid", "customer_id", "account_id", "tenant_id", "visitor_id", "end_user_id"),
     *("session", "session_id", "sessionid", "conversation_id", "thread_id", "chat_id", "dialogue_id"),
 )
-QUESTION_COLUMNS = ("question_hash", "question", "question_digest", "prompt", "prompt_digest")
+# Other tools' names for the prompt.
+INPUT_COLUMNS = ("input", "query")
+PROMPT_COLUMNS = ("prompt", "prompt_digest", *INPUT_COLUMNS)
+QUESTION_COLUMNS = ("question_hash", "question", "question_digest", *PROMPT_COLUMNS)
 QUESTION_IDS = ("question_id", "prompt_id", "query_id", "problem_id")
 UNIT_IDS = (*USER_COLUMNS, *QUESTION_IDS)
 # When a request was served. "time" is not among them, since it often holds a duration.

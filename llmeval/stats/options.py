@@ -11,6 +11,8 @@ if TYPE_CHECKING:  # The command line takes its choices from here, and its help 
 
 Alternative = Literal["two-sided", "greater", "less"]
 Failures = Literal["unknown", "wrong", "ignore"]
+Blanks = Literal["random", "skipped"]
+MeanOver = Literal["items", "units"]
 Until = Literal["verdict", "best", "width"]
 Assumption = Literal["label-shift", "concept-shift"]
 IntervalKind = Literal["score", "wald", "bootstrap", "jackknife"]

@@ -1,0 +1,82 @@
+"""What a table's rows cannot tell: facts that the user gives, or that llmeval has recorded."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Literal
+
+from llmeval.arrays import Bounds
+from llmeval.errors import InputError
+from llmeval.stats.options import Blanks, Failures, MeanOver
+
+Origin = Literal["given", "recorded", "default"]
+# The name under which the share of failed requests is a metric.
+FAILURE_RATE = "failed"
+# What a run measures of every response. Nobody wants more of these.
+RESOURCES = ("cost", "latency", "tokens", "prompt_tokens", "completion_tokens")
+# A name with such a word may point either way, as latency_ms and tokens_per_second do. Forgetting its
+# direction must not turn a verdict on its head.
+_MAYBE_HARM = re.compile(
+    r"(?<![a-z])(cost|price|usd|latency|ttft|time|duration|second|ms|token|error|failure|loss|toxic(ity)?"
+    r"|unsafe|harm(ful)?|hallucinat(ed|ion)|refus(ed|al))s?(?![a-z])"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Design:
+    """How a table's rows came about, and what their mean is to stand for. None means that nobody has said.
+
+    Parameters
+    ----------
+    unit : str or None
+        The column whose equal values make one independent draw.
+    time : str or None
+        The column that puts the rows in time order.
+    bounds : (float, float) or None
+        The range that the metric can take.
+    higher_is_better : bool or None
+        The metric's direction.
+    mean_over : {"items", "units"} or None
+        What counts the same in a mean.
+    failures : {"unknown", "wrong", "ignore"} or None
+        How failed requests count.
+    blanks : {"random", "skipped"} or None
+        Why some rows have no label.
+    origins : dict
+        For each of these that has a value: whether it was "given", "recorded", or is the "default".
+    """
+
+    unit: str | None = None
+    time: str | None = None
+    bounds: Bounds | None = None
+    higher_is_better: bool | None = None
+    mean_over: MeanOver | None = None
+    failures: Failures | None = None
+    blanks: Blanks | None = None
+    origins: Mapping[str, Origin] = field(default_factory=dict, compare=False)
+
+    def facts(self) -> dict[str, object]:
+        """The fields that have a value."""
+        names = [entry.name for entry in fields(self) if entry.name != "origins"]
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+    def filled_from(self, other: "Design", origin: Origin) -> "Design":
+        """This design, with `other`'s value wherever it has none."""
+        origins = {**dict.fromkeys(other.facts(), origin), **self.origins}
+        return Design(**other.facts() | self.facts(), origins=origins)  # type: ignore[arg-type]
+
+
+def direction_by_name(metric: str) -> bool | None:
+    """Whether more of a metric of this name is better, or None if the name could mean either.
+
+    >>> [direction_by_name(name) for name in ("accuracy", "Cost", "latency_ms")]
+    [True, False, None]
+    """
+    if metric.casefold() in (FAILURE_RATE, *RESOURCES):
+        return False
+    words = re.sub("(?<=[a-z])(?=[A-Z])", "_", metric).casefold()
+    return None if _MAYBE_HARM.search(words) else True
+
+
+def ask_direction(metric: str, remedy: str) -> InputError:
+    return InputError(f"Is less of {metric} better? {remedy}")
