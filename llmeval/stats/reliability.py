@@ -1,47 +1,100 @@
 """How well raters agree, from one array of ratings with the number of each one's unit and rater."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from llmeval.arrays import Floats, Ints
+from llmeval.arrays import Bounds, Floats, Ints
+from llmeval.stats.tails import is_scale
+
+# Ratings whose scale nobody stated are taken to span at least these: a few whole numbers, and any others.
+_POINT_SCALE, _UNIT_SCALE = (1.0, 5.0), (0.0, 1.0)
 
 
 def krippendorff_alpha(
-    values: Floats, units: Ints, clusters: Ints, error_rate: float = 0.05
+    values: Floats, units: Ints, clusters: Ints, error_rate: float = 0.05, bounds: Bounds | None = None
 ) -> tuple[float, float, float]:
     """Alpha on the interval scale, and the ends of its interval. Every unit has two ratings or more.
 
     1 − alpha is the variance within units, weighted by their ratings, over the variance of all ratings. Its
-    error comes from leaving out one cluster at a time. Disagreements can be rare, so the interval is a gamma
-    interval that allows for one more of the largest, as for a weighted count.
+    error comes from leaving out one cluster at a time, and its interval is a gamma interval, as for a
+    weighted count.
+
+    Where most ratings are alike, alpha rests on the few units that are not, and a sample may lack either
+    kind. So, as in Clopper and Pearson's interval, each end allows for one more unit: the lower end for one
+    whose raters are split between the ends of the scale, and the upper end for one that all of them put at
+    the end further from the mean.
 
     >>> round(krippendorff_alpha(np.array([1.0, 1, 0, 0, 1, 0]), np.arange(6) // 2, np.arange(6) // 2)[0], 4)
     0.4444
     """
-    from scipy import special  # Slow to load, and `diagnose` needs it only for several raters.
-
     if not np.ptp(values):
         return np.nan, np.nan, np.nan
-    values = values - values.mean()
-    sizes = np.bincount(units)[units]
-    within = (values - np.bincount(units, values)[units] / sizes) ** 2 * sizes / (sizes - 1)
-    parts = np.array([np.bincount(clusters, it) for it in (np.ones(len(values)), within, values, values**2)])
+    alpha = 1 - _Sums.of(values, units, clusters).disagreement_with_variance()[0]
+    if not np.ptp(clusters):
+        return alpha, np.nan, np.nan
+    low, high = _scale(values, bounds)
+    near, far = (low, high) if high - values.mean() > values.mean() - low else (high, low)
+    raters = round(len(values) / (units.max() + 1))
 
-    def disagreement(sums: Floats) -> Floats:
-        count, inside, total, squares = sums
-        spread = squares - total**2 / count
-        # Ratings that are all alike show no more agreement than chance does.
-        varied = spread > 1e-12 * squares
-        return np.where(varied, inside / count * (count - 1) / np.where(varied, spread, 1), 1.0)
+    def end(added: Floats, level: float) -> float:
+        more = (np.append(codes, np.full(raters, codes.max() + 1)) for codes in (units, clusters))
+        ratio, variance = _Sums.of(np.append(values, added), *more).disagreement_with_variance()
+        return 1 - _gamma_quantile(ratio, variance * _student_factor(int(clusters.max()), error_rate), level)
 
-    ratio, n_clusters = float(disagreement(parts.sum(axis=1))), parts.shape[1]
-    if n_clusters < 2:
-        return 1 - ratio, np.nan, np.nan
-    variance = (n_clusters - 1) * disagreement(parts.sum(axis=1)[:, None] - parts).var()
-    # The variance is itself estimated, so it is widened as Student's t widens the normal.
-    variance *= (special.stdtrit(n_clusters - 1, error_rate / 2) / special.ndtri(error_rate / 2)) ** 2
-    step = (np.bincount(units, within).max() or np.ptp(values) ** 2) / (values**2).sum()
-    most = _gamma_quantile(ratio + step, variance + step**2, 1 - error_rate / 2)
-    return 1 - ratio, max(1 - most, -1.0), 1 - _gamma_quantile(ratio, variance, error_rate / 2)
+    least = end(np.resize([near, far], raters), 1 - error_rate / 2)
+    most = end(np.full(raters, far), error_rate / 2)
+    return alpha, min(max(least, -1.0), alpha), max(most, alpha)
+
+
+def _scale(values: Floats, bounds: Bounds | None) -> Bounds:
+    """The lowest and highest possible rating: those of the scale, or any seen beyond it."""
+    seen = float(values.min()), float(values.max())
+    on_points = seen[1] > 1 and is_scale(values) and (values == values.round()).all()
+    low, high = bounds or (_POINT_SCALE if on_points else _UNIT_SCALE)
+    return min(low, seen[0]), max(high, seen[1])
+
+
+@dataclass(frozen=True)
+class _Sums:
+    """For each cluster: its ratings' count, their squares within units, and their centred sum and squares."""
+
+    count: Floats
+    within: Floats
+    total: Floats
+    squares: Floats
+
+    @classmethod
+    def of(cls, values: Floats, units: Ints, clusters: Ints) -> "_Sums":
+        values, sizes = values - values.mean(), np.bincount(units)[units]
+        within = (values - np.bincount(units, values)[units] / sizes) ** 2 * sizes / (sizes - 1)
+        return cls(
+            *(np.bincount(clusters, term) for term in (np.ones(len(values)), within, values, values**2))
+        )
+
+    def disagreement_with_variance(self) -> tuple[float, float]:
+        """1 − alpha, and its variance from leaving out one cluster at a time."""
+        terms = self.count, self.within, self.total, self.squares
+        left_out = (
+            _disagreement(*(term.sum() - term for term in terms)) if len(self.count) > 1 else np.zeros(1)
+        )
+        return float(_disagreement(*(term.sum() for term in terms))), float(
+            (len(left_out) - 1) * left_out.var()
+        )
+
+
+def _disagreement(count: Floats, within: Floats, total: Floats, squares: Floats) -> Floats:
+    spread = squares - total**2 / count
+    # Ratings that are all alike show no more agreement than chance does.
+    varied = spread > 1e-12 * squares
+    return np.where(varied, within / count * (count - 1) / np.where(varied, spread, 1), 1.0)
+
+
+def _student_factor(freedom: int, error_rate: float) -> float:
+    """How much a variance that is itself estimated must grow, as Student's t widens the normal."""
+    from scipy import special  # Slow to load, and `diagnose` needs it only for several raters.
+
+    return float(special.stdtrit(freedom, error_rate / 2) / special.ndtri(error_rate / 2)) ** 2
 
 
 def _gamma_quantile(mean: float, variance: float, level: float) -> float:
