@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from llmeval.arrays import Floats, Ints
+from llmeval.arrays import Bounds, Floats, Ints
 from llmeval.errors import InputError
 from llmeval.sampling.chances import Chances, find_chances
 from llmeval.sampling.series import Rows, Series, totals, weighted_mean
@@ -41,7 +41,9 @@ def fit_series(series: Series, options: Options, drawn: Chances | None = None) -
     census = options.population == "finite" and n_unlabeled == 0
     # The bounds say how far one label can be off, but not how far a cluster's labels go together.
     needed = 1 if census or (options.bounds and len(known) <= 1) else 2
-    _require_labels(known, units, needed, range_matters=options.bounds is None and not census)
+    _require_labels(known, units, needed)
+    if options.bounds is None and not census:
+        tails.require_a_range(known.labels, options.run_limits)
 
     # A named method on bare arrays is the published one, which takes the labels for a random sample.
     checked = method.adaptive or core.place is not None
@@ -109,6 +111,8 @@ class Fit:
             notes.append(f"From the labels alone, since the scores need {MIN_LABELED} labeled items.")
         if options.interval != "score" and np.ptp(self.calibrator.rows.labels) == 0:
             notes.append(f"All labels are equal, so the score interval is used, not {options.interval}.")
+        if options.interval == "score" and options.bounds is None and self.residual_weight.any():
+            notes.append(tails.skew_note(self.calibrator.rows.labels, self._label_range))
         return " ".join(filter(None, notes))
 
     @property
@@ -131,11 +135,16 @@ class Fit:
         values[self.labeled] = self.residual_weight * (self.calibrator.rows.labels - self._fitted_labels)
         return values
 
+    @cached_property
+    def _label_range(self) -> Bounds:
+        options = self.options
+        return options.bounds or tails.plausible_range(self.calibrator.rows.labels, options.run_limits)
+
     @property
     def max_residual(self) -> Floats:
         """The size of each core row's `residual` if its label were the lowest, and the highest, possible."""
         known, values = self.calibrator.rows, np.zeros((2, len(self.series.core)))
-        low, high = self.options.bounds or tails.plausible_range(known.labels)
+        low, high = self._label_range
         fitted = self._fitted_labels.clip(low, high)
         sizes = self.residual_weight * np.array([fitted - low, high - fitted])
         if self.clustered:
@@ -291,7 +300,7 @@ def _cluster_error_fraction(known: Rows, residual: Floats, max_residual: Floats,
     return min(float(together / (len(known) / units * (residual @ residual) + whole or 1)), 1.0)
 
 
-def _require_labels(known: Rows, units: int, needed: int, range_matters: bool) -> None:
+def _require_labels(known: Rows, units: int, needed: int) -> None:
     if not units and needed == 1:
         raise InputError("0 labeled items. Label some, drawn at random.")
     if units < needed:
@@ -300,13 +309,6 @@ def _require_labels(known: Rows, units: int, needed: int, range_matters: bool) -
             f"{counted(units, 'labeled item')}, and an estimate needs {needed}{clusters}. "
             f"Label {needed - units} more, drawn at random."
         )
-    if range_matters and np.ptp(known.labels) == 0:
-        raise InputError(
-            f"Every labeled value is {known.labels[0]:g} and the labels' range is unknown, so no interval "
-            "is honest. Give the bounds of the scale."
-        )
-    if range_matters:
-        tails.require_a_mean(known.labels)
     if known.label_prob is not None and not (known.label_prob > 0).all():
         raise InputError(
             "A labeled row has an empty or zero label_prob. Fill it in, with 1 for a row that was sure "

@@ -57,11 +57,17 @@ class Regressor(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """`run_limits` are what a run allowed a value to be, with infinity where it set none.
+
+    They are far wider than the values, so they do not stand in for `bounds`: see `tails.plausible_range`.
+    """
+
     method: Method | Regressor = "auto"
     interval: IntervalKind = "score"
     alpha: float = 0.05
     alternative: Alternative = "two-sided"
     bounds: "Bounds | None" = None
+    run_limits: "Bounds | None" = None
     population: Population = "infinite"
     min_bin_size: int = 1
     seed: int = 0
@@ -116,7 +122,8 @@ class Options:
         return self
 
     def for_differences(self) -> Self:
-        if self.bounds is None:
-            return self
-        span = self.bounds[1] - self.bounds[0]
-        return replace(self, bounds=(-span, span))
+        return replace(self, bounds=_of_difference(self.bounds), run_limits=_of_difference(self.run_limits))
+
+
+def _of_difference(ends: "Bounds | None") -> "Bounds | None":
+    return None if ends is None else (ends[0] - ends[1], ends[1] - ends[0])

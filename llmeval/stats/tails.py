@@ -1,12 +1,17 @@
 """How far values without known bounds, such as latency, may reach beyond those seen.
 
 A sample of skewed values usually lacks the rare large ones that hold much of the mean, and then also
-understates its own spread. So the tail is extended as a power law: Hill's estimate of its index, and
-Weissman's of a quantile past the largest value.
+understates its own spread. Two laws say what it may lack, and the one that reaches further counts:
+
+- A power law through the largest values: Hill's estimate of its index, and Weissman's of a quantile past the
+  largest value. It needs the tail to show in the sample.
+- A lognormal law through all values. A small sample that missed its tail looks mild, but the spread of its
+  logarithms still tells of the tail.
 """
 
 import math
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
@@ -28,39 +33,82 @@ _RARITY = 8
 _FURTHEST = 16.0
 # Where this many of the largest values lie within this factor, they mark a ceiling, such as a timeout.
 _TOP, _CLOSE = 4, 1.5
+# A refusal needs an index this many standard errors above 1. The samples that show their tail are the ones
+# whose intervals cover, so refusing them more readily leaves the user with those that do not.
+_INDEX_ERRORS = 4
+
+# The square of the normal quantile of a 95% interval, for which the lognormal law's reach is worked out.
+_Z_SQUARED = NormalDist().inv_cdf(0.975) ** 2
+# Sigma from k values is raised by this over √k: about two standard errors, for all values and for the top.
+_SIGMA_ERRORS, _TOP_SIGMA_ERRORS = 1.5, 3.0
+# Fewer values than this do not show their sigma. Among zeros, it is taken to be at least the second figure.
+_FEWEST_FOR_SIGMA, _UNKNOWN_SIGMA = 4, 1.5
+# Keeps the reach finite. With this sigma, one value in a million holds 60% of the mean.
+_LARGEST_SIGMA = 5.0
+# Normal values pass for lognormal ones by chance, and lie far apart in their logarithms once they are near 0
+# or their least is taken off. There the lognormal law must lead by this log-likelihood, and the skewness by
+# this many standard errors.
+_CLEAR_LEAD = 1.5
+# A value below this share of the largest is 0 but for rounding error.
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
-class _Tail:
-    """`index` is 1 or more for a law without a mean; it comes from `count` values."""
+class _PowerTail:
+    """A power law through the largest values: how far it reaches, and whether it clearly has no mean."""
 
-    index: float
-    count: int
     reach: float
-    has_ceiling: bool
+    has_no_mean: bool
 
 
-def plausible_range(labels: Floats) -> Bounds:
-    """A scale that nobody stated may go a step beyond the values seen, or as far as a long tail reaches."""
+def plausible_range(labels: Floats, limits: Bounds | None = None) -> Bounds:
+    """A scale that nobody stated may go a step beyond the values seen, or as far as a long tail reaches.
+
+    It stays within the `limits` that a run recorded. Where the labels alone would be refused, it goes as far
+    as those that are finite.
+    """
     values = np.unique(labels)
     step = np.ptp(values) / max(len(values) - 1, 1)
-    below, above = (None if _are_few(len(values), len(it)) else _upper_tail(it) for it in (-labels, labels))
-    return (
-        min(values[0] - step, -below.reach if below else math.inf),
-        max(values[-1] + step, above.reach if above else -math.inf),
-    )
+    low, high = values[0] - step, values[-1] + step
+    if not _are_few(len(values), len(labels)):
+        below, above = _power_tail(-labels), _power_tail(labels)
+        low, high = min(low, -below.reach if below else low), max(high, above.reach if above else high)
+    if not _are_ratings(labels, values):
+        down, up = _lognormal_reach(labels)
+        low, high = min(low, labels.mean() - down), max(high, labels.mean() + up)
+    if limits is None:
+        return low, high
+    least, most = min(limits[0], values[0]), max(limits[1], values[-1])
+    if len(values) == 1 or _have_no_mean(labels):
+        return least if math.isfinite(least) else low, most if math.isfinite(most) else high
+    return max(low, least), min(high, most)
 
 
-def require_a_mean(labels: Floats) -> None:
-    """Refuse labels whose tail is, by two standard errors, too long to have a mean."""
-    tails = filter(None, map(_upper_tail, (labels, -labels)))
-    too_long = any(it.index > 1 + 2 / math.sqrt(it.count) and not it.has_ceiling for it in tails)
-    if too_long and not is_scale(labels):
+def require_a_range(labels: Floats, limits: Bounds | None = None) -> None:
+    """Refuse labels that are all equal, or too skewed to have a mean, unless `limits` make up for it."""
+    if np.ptp(labels) == 0 and (limits is None or math.isinf(limits[1] - limits[0])):
+        raise InputError(
+            f"Every labeled value is {labels[0]:g} and the labels' range is unknown, so no interval "
+            "is honest. Give the bounds of the scale."
+        )
+    if limits is None and _have_no_mean(labels):
         raise InputError(
             f"The values are too skewed for an interval of their mean: their median is "
             f"{np.median(labels):.3g}, yet they run from {labels.min():.3g} to {labels.max():.3g}. Give "
             "the least and the most that a value can be with --bounds, or look at a quantile."
         )
+
+
+def skew_note(labels: Floats, plausible: Bounds) -> str:
+    """A request for bounds, if the room for unseen values is over five times the usual interval's."""
+    reach = max(plausible[1] - labels.mean(), labels.mean() - plausible[0])
+    usual = math.sqrt(_Z_SQUARED * labels.var() / len(labels))
+    if not usual or reach * _unseen_share(len(labels)) <= 5 * usual:
+        return ""
+    return (
+        "The values are so skewed that a few unseen ones could hold most of the mean, and the interval "
+        "allows for them. For a narrower one, give --bounds, add items, or look at a quantile."
+    )
 
 
 def is_scale(values: Floats) -> bool:
@@ -72,19 +120,115 @@ def _are_few(distinct: int, count: int) -> bool:
     return distinct <= min(max(count / 2, _SCALE_POINTS), _FINE_SCALE_POINTS)
 
 
-def _upper_tail(values: Floats) -> _Tail | None:
+def _are_ratings(labels: Floats, distinct: Floats) -> bool:
+    """Whether the values are few because they are marks, and not because the labels are few or mostly 0."""
+    repeat = np.count_nonzero(distinct) <= 0.75 * np.count_nonzero(labels)
+    small_and_whole = abs(distinct).max() < _SCALE_POINTS and (distinct == distinct.round()).all()
+    return _are_few(len(distinct), len(labels)) and bool(repeat or small_and_whole)
+
+
+def _have_no_mean(labels: Floats) -> bool:
+    """Whether either tail is clearly too long to have a mean."""
+    tails = _power_tail(labels), _power_tail(-labels)
+    return any(tail and tail.has_no_mean for tail in tails) and not is_scale(labels)
+
+
+def _skewness(values: Floats) -> float:
     centred = values - values.mean()
     squares = centred * centred
-    mild = max(_MILD_SKEW, _SKEW_ERRORS * math.sqrt(6 / len(values)))
-    if squares @ centred <= mild * len(values) * squares.mean() ** 1.5:
+    return float(squares @ centred / (len(values) * squares.mean() ** 1.5 or 1))
+
+
+def _power_tail(values: Floats) -> _PowerTail | None:
+    """The power law through the largest values, or None if the upper tail is too short to need one."""
+    if _skewness(values) <= max(_MILD_SKEW, _SKEW_ERRORS * math.sqrt(6 / len(values))):
         return None
     middle = float(np.median(values))
     excess = np.sort(values[values > middle] - middle)[::-1]
     count = min(math.isqrt(len(values)), len(excess) - 1)
     if count < _TOP - 1 or excess.mean() < _LONG_TAIL * np.median(excess):
         return None
-    index = float(np.log(excess[:count] / excess[count]).mean())
+    index = _hill_index(excess, count)
     top_spread = excess[0] / excess[_TOP - 1]
     log_quantile = math.log(excess[count] / excess[0]) + index * math.log(_RARITY ** min(index, 1) * count)
     growth = math.exp(np.clip(log_quantile, 0, min(2 * math.log(top_spread), math.log(_FURTHEST))))
-    return _Tail(index, count, middle + growth * excess[0], top_spread < _CLOSE)
+    # A few runaways of much the same size raise the index, but not that of the very largest values.
+    unending = _hill_index(excess, count // 2) > 1 and top_spread >= _CLOSE
+    return _PowerTail(middle + growth * excess[0], unending and index > 1 + _INDEX_ERRORS / math.sqrt(count))
+
+
+def _hill_index(descending: Floats, count: int) -> float:
+    """The index of a power law through the `count` largest values. From 1 on, the law has no mean."""
+    return float(np.log(descending[:count] / descending[count]).mean())
+
+
+def _unseen_share(count: int) -> float:
+    """The share of all values, at the top, of which a sample of `count` may hold none."""
+    return _Z_SQUARED / (count + _Z_SQUARED)
+
+
+def _lognormal_reach(labels: Floats) -> Bounds:
+    """How far below and above the labels' mean the unseen values lie, if the labels' sizes are lognormal.
+
+    Zeros are set apart. Labels of one sign may also be a floor, such as a fixed delay, plus a lognormal part.
+    """
+    values = labels[abs(labels) > _ROUNDING * abs(labels).max()]
+    count, both_signs = len(values), values.min() < 0 < values.max()
+    if count < min(_FEWEST_FOR_SIGMA, len(labels)):
+        growth, lead = _growth(abs(values), _UNKNOWN_SIGMA), 0.0
+    elif (lead := _lognormal_lead(values)) > (_CLEAR_LEAD if both_signs else 0.0):
+        growth = _growth(abs(values))
+    else:
+        return 0.0, 0.0
+    # What the unseen values add to the sum of the labels.
+    down, up = -growth * values[values < 0].sum(), growth * values[values > 0].sum()
+    if lead > _CLEAR_LEAD and not both_signs:
+        excess = abs(values) - abs(values).min()
+        skewness_error = math.sqrt(6 * (count - 2) / ((count + 1) * (count + 3)))
+        if _skewness(excess) > _CLEAR_LEAD * skewness_error:
+            added = _growth(excess[excess > _ROUNDING * excess.max()]) * excess.sum()
+            down, up = (0.0, max(up, added)) if values[0] > 0 else (max(down, added), 0.0)
+    unseen = len(labels) * _unseen_share(len(labels))
+    return down / unseen, up / unseen
+
+
+def _lognormal_lead(values: Floats) -> float:
+    """The log-likelihood of lognormal sizes with random signs, less that of normal values."""
+    logs, signs = np.log(abs(values)), np.unique(values > 0, return_counts=True)[1]
+    if not np.ptp(logs):
+        return -math.inf
+    of_sizes = len(values) * (math.log(values.std() / logs.std()) - logs.mean())
+    return float(of_sizes + signs @ np.log(signs / len(values)))
+
+
+def _growth(sizes: Floats, least_sigma: float = 0.0) -> float:
+    """The share by which the mean of positive `sizes` would rise with the top that the sample may lack.
+
+    Below its quantile z, a lognormal law has Φ(z) of its values and Φ(z − σ) of its mean.
+    """
+    sigma = min(max(_highest_sigma(sizes), least_sigma), _LARGEST_SIGMA)
+    seen = 1 - _unseen_share(len(sizes))
+    return seen / NormalDist().cdf(NormalDist().inv_cdf(seen) - sigma) - 1
+
+
+def _highest_sigma(sizes: Floats) -> float:
+    """An upper limit for sigma, which is the slope of the sorted logarithms against their normal scores.
+
+    Values near 0 steepen that slope and say nothing of the tail. So it is also taken over the top half, the
+    top quarter and so on, with a wider allowance, and the least of these limits counts.
+    """
+    from scipy.special import ndtri
+
+    count, logs = len(sizes), np.log(np.sort(sizes))
+    if count < 2:
+        return 0.0
+    scores = ndtri((np.arange(count) + 0.625) / (count + 0.25))  # Blom's
+
+    def limit(top: int, errors: float) -> float:
+        centred = scores[-top:] - scores[-top:].mean()
+        return float(logs[-top:] @ centred / (centred @ centred)) * (1 + errors / math.sqrt(top))
+
+    sigma, top = limit(count, _SIGMA_ERRORS), count // 2
+    while top >= max(_FEWEST_FOR_SIGMA, math.sqrt(count)):
+        sigma, top = min(sigma, limit(top, _TOP_SIGMA_ERRORS)), top // 2
+    return sigma

@@ -1,13 +1,11 @@
-"""Values that people really have: corrected scores, costs, skewed times, few labels and equal ones."""
-
-import math
+"""Values that people really have: corrected scores, costs, few labels and equal ones."""
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
-from llmeval import InputError, compare, diagnose, estimate, mean
+from llmeval import compare, diagnose, estimate, mean
 from llmeval.stats.leakage import copies_labels
 from llmeval.stats.options import METHODS
 
@@ -89,28 +87,6 @@ def test_a_continuous_measure_gets_the_same_answer_in_any_unit():
 @pytest.mark.parametrize("labels", [[0] * 9, [0.5] * 9, [0.25, 0.75], [1 / 3, 2 / 3], [0.37, 1]])
 def test_marks_on_the_unit_scale_keep_its_bounds(labels):
     assert mean(labels) == mean(labels, bounds=(0, 1))
-
-
-@pytest.mark.parametrize("sign", [1, -1])
-def test_the_interval_allows_for_skew(sign):
-    random, hits = np.random.default_rng(0), []
-    for _ in range(600):
-        try:
-            result = mean(sign * random.lognormal(0, 2, 100))
-        except InputError:
-            continue
-        hits.append(result.low <= sign * math.exp(2) <= result.high)
-    assert len(hits) > 570
-    assert np.mean(hits) >= 0.95 - 3 * math.sqrt(0.95 * 0.05 / len(hits))
-
-
-def test_values_too_skewed_for_any_interval_need_bounds_unless_they_meet_a_ceiling():
-    values = stats.lognorm(5).ppf((np.arange(200) + 0.5) / 200)
-    with pytest.raises(InputError, match=r"too skewed.*--bounds"):
-        mean(values)
-    assert mean(values, bounds=(0, 1e9)).high > values.mean()
-    timed_out = np.r_[np.linspace(1, 2, 190), np.full(10, 600)]
-    assert mean(timed_out).high < 2 * timed_out.mean()
 
 
 @pytest.mark.parametrize("count", [1, 4, 9])

@@ -1,0 +1,121 @@
+"""Skewed values without bounds: the interval covers, asks for bounds, and leaves ordinary values alone."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from llmeval import InputError, mean
+from llmeval.stats import tails
+from llmeval.stats.mean import estimate_series, series_from_arrays
+from llmeval.stats.options import Options
+
+LAWS = {
+    "sigma 1": (math.exp(0.5), lambda random, count: random.lognormal(0, 1, count)),
+    "sigma 2": (math.exp(2), lambda random, count: random.lognormal(0, 2, count)),
+    "sigma 3, negated": (-math.exp(4.5), lambda random, count: -random.lognormal(0, 3, count)),
+    "Pareto": (2, lambda random, count: 1 + random.pareto(2, count)),
+    "half zeros": (
+        math.exp(2) / 2,
+        lambda random, count: random.lognormal(0, 2, count) * (random.random(count) < 0.5),
+    ),
+}
+
+
+def quantiles(law, count):
+    return law.ppf((np.arange(count) + 0.5) / count)
+
+
+def within(limits, values):
+    return estimate_series(series_from_arrays(values, None, None), Options(run_limits=limits))
+
+
+@pytest.mark.parametrize(
+    ("law", "count"),
+    [
+        ("sigma 1", 10),
+        ("sigma 2", 10),
+        ("sigma 2", 30),
+        ("sigma 3, negated", 100),
+        ("Pareto", 30),
+        ("half zeros", 30),
+    ],
+)
+def test_the_intervals_that_are_given_cover(law, count):
+    """With 400 runs the Monte Carlo error is 0.011."""
+    (truth, draw), random, hits = LAWS[law], np.random.default_rng(0), []
+    for _ in range(400):
+        try:
+            result = mean(draw(random, count))
+        except InputError:
+            continue
+        hits.append(result.low <= truth <= result.high)
+    assert len(hits) > 360
+    assert np.mean(hits) >= 0.95 - 2 * 0.011
+
+
+@pytest.mark.parametrize("count", [10, 30, 300])
+@pytest.mark.parametrize("law", [stats.norm(0, 1), stats.norm(3, 1), stats.uniform(0, 100)])
+def test_values_without_skew_get_students_interval(law, count):
+    values = quantiles(law, count)
+    result, student = mean(values), stats.ttest_1samp(values, 0).confidence_interval()
+    assert result.high - result.low == pytest.approx(student.high - student.low, rel=0.02)
+    assert not result.note
+
+
+@pytest.mark.parametrize(
+    "ratings", [[1, 1, 1, 2, 2, 3, 1, 1, 5, 1], [0, 1, 2, 3, 10], [10, 10, 20, 10, 90, 10]]
+)
+def test_ratings_reach_one_step_beyond_those_seen(ratings):
+    step = np.ptp(ratings) / (len(set(ratings)) - 1)
+    assert tails.plausible_range(np.array(ratings, float)) == (min(ratings) - step, max(ratings) + step)
+
+
+def test_rounding_errors_in_place_of_zeros_change_nothing():
+    values = np.r_[quantiles(stats.lognorm(1.5), 30), np.zeros(10)]
+    blurred = np.r_[values[:30], np.linspace(-1e-16, 1e-16, 10)]
+    assert mean(blurred).high == pytest.approx(mean(values).high, rel=0.01)
+
+
+def test_an_interval_that_is_mostly_room_for_unseen_values_asks_for_bounds():
+    values = quantiles(stats.lognorm(3), 20)
+    assert "give --bounds" in mean(values).note
+    assert not mean(values, bounds=(0, 1000)).note
+    assert not mean(values, population="finite").note
+    assert not mean(quantiles(stats.lognorm(1), 100)).note
+
+
+def test_values_too_skewed_for_any_interval_need_bounds_unless_they_meet_a_ceiling():
+    values = quantiles(stats.lognorm(5), 200)
+    with pytest.raises(InputError, match=r"too skewed.*--bounds"):
+        mean(values)
+    assert mean(values, bounds=(0, 1e9)).high > values.mean()
+    timed_out = np.r_[np.linspace(1, 2, 190), np.full(10, 600)]
+    assert mean(timed_out).high < 2 * timed_out.mean()
+
+
+def test_a_cluster_of_runaways_is_no_reason_to_refuse():
+    values = np.r_[quantiles(stats.lognorm(0.5), 980), 50 * quantiles(stats.lognorm(0.5), 20)]
+    assert mean(values).high < 2 * values.mean()
+
+
+def test_the_limits_of_a_run_leave_ordinary_values_alone():
+    values = quantiles(stats.lognorm(0.5), 100)
+    assert within((0, 600), values) == mean(values)
+
+
+def test_the_limits_of_a_run_end_the_tail():
+    values = quantiles(stats.lognorm(3), 20)
+    assert within((0, 600), values).high == pytest.approx(mean(values, bounds=(0, 600)).high, rel=0.1)
+    assert within((0, 600), values).high < mean(values).high / 10
+
+
+@pytest.mark.parametrize("values", [np.full(50, 7.0), quantiles(stats.lognorm(5), 200)])
+def test_the_limits_of_a_run_stand_in_for_bounds_that_would_be_asked_for(values):
+    assert within((0, 1e8), values).high == pytest.approx(mean(values, bounds=(0, 1e8)).high)
+
+
+def test_a_run_without_a_limit_is_not_refused_for_skew():
+    values = quantiles(stats.lognorm(5), 200)
+    assert values.mean() < within((0, math.inf), values).high < math.inf
