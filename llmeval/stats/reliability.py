@@ -23,7 +23,7 @@ def krippendorff_alpha(
     Where most ratings are alike, alpha rests on the few units that are not, and a sample may lack either
     kind. So, as in Clopper and Pearson's interval, each end allows for one more unit: the lower end for one
     whose raters are split between the ends of the scale, and the upper end for one that all of them put at
-    the end further from the mean.
+    the end further from the mean, with as much of its cluster as may go with it.
 
     >>> round(krippendorff_alpha(np.array([1.0, 1, 0, 0, 1, 0]), np.arange(6) // 2, np.arange(6) // 2)[0], 4)
     0.4444
@@ -36,15 +36,32 @@ def krippendorff_alpha(
     low, high = _scale(values, bounds)
     near, far = (low, high) if high - values.mean() > values.mean() - low else (high, low)
     raters = round(len(values) / (units.max() + 1))
+    tail = _student_tail(int(clusters.max()), error_rate / 2)
 
-    def end(added: Floats, level: float) -> float:
-        more = (np.append(codes, np.full(raters, codes.max() + 1)) for codes in (units, clusters))
-        ratio, variance = _Sums.of(np.append(values, added), *more).disagreement_with_variance()
-        return 1 - _gamma_quantile(ratio, variance * _student_factor(int(clusters.max()), error_rate), level)
+    def with_cluster(ratings: Floats, n_units: int) -> tuple[float, float]:
+        added = np.arange(n_units * raters) // raters
+        return _Sums.of(
+            np.append(values, np.resize(ratings, len(added))),
+            np.append(units, units.max() + 1 + added),
+            np.append(clusters, np.full(len(added), clusters.max() + 1)),
+        ).disagreement_with_variance()
 
-    least = end(np.resize([near, far], raters), 1 - error_rate / 2)
-    most = end(np.full(raters, far), error_rate / 2)
+    split = with_cluster(np.array([near, far]), 1)
+    agreed = with_cluster(np.array([far]), _units_that_go_together(values, units, clusters, far))
+    least, most = 1 - _gamma_quantile(*split, 1 - tail), 1 - _gamma_quantile(*agreed, tail)
     return alpha, min(max(least, -1.0), alpha), max(most, alpha)
+
+
+def _units_that_go_together(values: Floats, units: Ints, clusters: Ints, extreme: float) -> int:
+    """How many units of a cluster are taken to be rated `extreme` when one is.
+
+    It is the whole cluster, until the ratings show that a cluster's units differ.
+    """
+    by_unit, by_cluster = (np.bincount(codes, values - values.mean()) for codes in (units, clusters))
+    size = len(by_unit) / len(by_cluster)
+    whole = ((extreme - values.mean()) * len(values) / len(by_cluster)) ** 2
+    share = (by_cluster @ by_cluster + whole) / (size * (by_unit @ by_unit) + whole)
+    return max(round(size * min(float(share), 1.0)), 1)
 
 
 def _scale(values: Floats, bounds: Bounds | None) -> Bounds:
@@ -90,11 +107,11 @@ def _disagreement(count: Floats, within: Floats, total: Floats, squares: Floats)
     return np.where(varied, within / count * (count - 1) / np.where(varied, spread, 1), 1.0)
 
 
-def _student_factor(freedom: int, error_rate: float) -> float:
-    """How much a variance that is itself estimated must grow, as Student's t widens the normal."""
+def _student_tail(freedom: int, tail: float) -> float:
+    """The normal tail beyond Student's quantile, which allows for a variance that is itself estimated."""
     from scipy import special  # Slow to load, and `diagnose` needs it only for several raters.
 
-    return float(special.stdtrit(freedom, error_rate / 2) / special.ndtri(error_rate / 2)) ** 2
+    return float(special.ndtr(special.stdtrit(freedom, tail)))
 
 
 def _gamma_quantile(mean: float, variance: float, level: float) -> float:

@@ -39,3 +39,17 @@ def test_one_cluster_gives_no_interval():
     alpha, low, high = krippendorff_alpha(np.array([1.0, 1, 0, 0, 1, 0]), units, 0 * units)
     assert alpha == pytest.approx(4 / 9)
     assert np.isnan([low, high]).all()
+
+
+@pytest.mark.parametrize(("failing", "n_clusters"), [(0.03, 10), (0.5, 2)])
+def test_the_interval_covers_where_a_clusters_views_fail_together(failing, n_clusters):
+    """Three raters slip on 1% of the views. The Monte Carlo error is about 0.013."""
+    random, units, hits = np.random.default_rng(0), np.arange(15 * n_clusters) // 3, []
+    failed = failing * 0.99 + (1 - failing) * 0.01
+    truth = 1 - 0.01 * 0.99 / (failed * (1 - failed))
+    for _ in range(400):
+        values = (random.random(n_clusters) < failing).repeat(15) == (random.random(len(units)) < 0.01)
+        if values.any() and not values.all():
+            _, low, high = krippendorff_alpha(1.0 * values, units, units // 5)
+            hits.append(low <= truth <= high)
+    assert np.mean(hits) >= 0.935
