@@ -51,7 +51,7 @@ def forecast(
 
 
 def _between_ends(prediction: Floats, labels: Floats) -> Floats:
-    """A 0/1 label that is predicted at p has the variance p(1 - p). Ratings depend less on p."""
+    """The variance of each label with the prediction p: p(1 - p) for 0/1 labels, and flatter for ratings."""
     most = prediction * (1 - prediction)
     at_ends = max(1 - np.mean(labels * (1 - labels)) / max(most.mean(), 1e-12), 0.0)
     return np.asarray(at_ends * most + (1 - at_ends) * most.mean() + _END_FLOOR)

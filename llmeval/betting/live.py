@@ -42,7 +42,7 @@ def settle(frozen: Frozen, labels: Floats) -> Bets:
 
 
 def _pick(block: Ints, chance: Floats, uniforms: Floats) -> Ints:
-    """Draw from each of the sorted blocks 0, 1, ..."""
+    """The index of the row that is drawn from each of the sorted blocks 0, 1, ..."""
     numbers = np.arange(len(uniforms))
     drawn = np.searchsorted(chance.cumsum(), numbers + uniforms, side="right")
     return drawn.clip(np.searchsorted(block, numbers), np.searchsorted(block, numbers, side="right") - 1)
@@ -81,7 +81,7 @@ def draw_paired(
         )
         for model in range(1, n)
     ]
-    chance = active_chances(block, weight, np.sqrt(np.mean([it**2 for _, it in forecasts], axis=0)))
+    chance = active_chances(block, weight, np.sqrt(np.mean([spread**2 for _, spread in forecasts], axis=0)))
     drawn = _pick(block, chance, uniforms[:, 0])
     frozen = np.zeros((len(drawn), n - 1), FROZEN)
     frozen["ip_weight"] = 1 / (block_size * chance[drawn, None, None])
@@ -125,7 +125,9 @@ def draw_unpaired(
             [arm - 1] if arm else range(n - 1),
             blocks.searchsorted(used),
         )
-        shares = [it / np.maximum(np.bincount(step, it), 1e-300)[step] for it in weights[candidates][:, rows]]
+        shares = [
+            own / np.maximum(np.bincount(step, own), 1e-300)[step] for own in weights[candidates][:, rows]
+        ]
         history = (past_scores[:, arm], sign * (past_labels[:, arm] - 0.5))
         prediction, spread = forecast(scores[rows], sign * guess[rows], *history, _CENTRED)
         chance = chances[rows] = active_chances(step, np.mean(shares, axis=0), spread)

@@ -36,7 +36,7 @@ def planned_weights(bets: Bets, horizon: int, side_alpha: float) -> Floats:
     """
     z = bets.estimates()
     earlier = _FIRST_STEPS + np.arange(len(z))
-    total, squares = (it.cumsum() - it for it in (z, z**2))
+    total, squares = (term.cumsum() - term for term in (z, z**2))
     variance = (_FIRST_STEPS * _FIRST_VARIANCE + squares - total**2 / earlier) / earlier
     return np.asarray(np.minimum(np.sqrt(-2 * np.log(side_alpha) / (horizon * variance)) / STAKES[0], 1))
 

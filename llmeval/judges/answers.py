@@ -60,7 +60,11 @@ class SelfConsistency:
             others = counts.total() - 1
             if not others or own is None:
                 return Score(0.0) if others else None
-            equal = [it for it in counts if it is not None and (it == own or case.same(own, it))]
-            return Score((sum(counts[it] for it in equal) - 1) / others)
+            equal = [
+                answer
+                for answer in counts
+                if answer is not None and (answer == own or case.same(own, answer))
+            ]
+            return Score((sum(counts[answer] for answer in equal) - 1) / others)
 
         return [score(response) for response in case.responses]

@@ -46,7 +46,7 @@ class Pointwise:
         return [[(index, "")] for index in range(len(case.responses))]
 
     def _texts(self, case: Case) -> list[dict[str, str]]:
-        return [self._context(case, it) | {"response": _shown(it)} for it in case.responses]
+        return [self._context(case, response) | {"response": _shown(response)} for response in case.responses]
 
     def _context(self, case: Case, response: Response) -> dict[str, str]:
         return {"question": case.question} | {name: response.columns[name] for name in self.columns}

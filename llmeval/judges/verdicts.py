@@ -33,7 +33,7 @@ def _as_seen(texts: Sequence[str]) -> str:
     text = "\n".join(texts)
     if text.isascii():
         return text
-    invisible = {ord(it): None for it in set(text) if unicodedata.category(it) in ("Cf", "Mn")}
+    invisible = {ord(letter): None for letter in set(text) if unicodedata.category(letter) in ("Cf", "Mn")}
     return unicodedata.normalize("NFKC", unicodedata.normalize("NFC", text).translate(invisible))
 
 
@@ -86,11 +86,17 @@ class Scale:
             # The judge left the code out, so a verdict that the graded text also holds may be a quotation.
             after_marker = re.compile(rf"{re.escape(self.marker)}(?=(.{{0,240}}))", re.IGNORECASE | re.DOTALL)
             planted = self._mentioned(after_marker.findall("\n".join([*graded, _as_seen(graded)])))
-            matches = [it for it in self._marked(visible, "") if it["verdict"].lower() not in planted]
+            matches = [
+                match for match in self._marked(visible, "") if match["verdict"].lower() not in planted
+            ]
         elif matches and _retraction(self.marker + suffix).search(visible, matches[-1].end()):
             return None
         # A passing mention ("with a source, the rating is 5") may be an aside or a change of mind.
-        announced = [it for it in matches if _ANNOUNCED.search(visible, max(0, it.start() - 60), it.start())]
+        announced = [
+            match
+            for match in matches
+            if _ANNOUNCED.search(visible, max(0, match.start() - 60), match.start())
+        ]
         if announced and announced[-1]["verdict"].lower() != matches[-1]["verdict"].lower():
             return None
         match = matches[-1] if matches else self._alone(visible)
@@ -101,7 +107,7 @@ class Scale:
         return list(_marked_pattern(self.marker + suffix, self._verdict).finditer(text))
 
     def _alone(self, text: str) -> re.Match[str] | None:
-        """A reply that is only a verdict. One that opens with "Yes," may go on to say the opposite."""
+        """The match if the reply is only a verdict. One that opens with "Yes," may go on to deny it."""
         match = self._opening.match(text)
         rest = text[match.end() :].removeprefix("<|end_of_box|>") if match else ""
         return None if rest.strip(_DECORATION + _EMOJI) else match
@@ -154,7 +160,7 @@ def _marked_pattern(marker: str, verdict: str) -> re.Pattern[str]:
 
 
 def _retraction(marker: str) -> re.Pattern[str]:
-    """After the last readable verdict, a line that announces another one."""
+    """The pattern of a line that announces another verdict, after the last readable one."""
     return re.compile(rf"\n[ *#]{{0,8}}(?:final )?{re.escape(marker)}\**:", re.IGNORECASE)
 
 

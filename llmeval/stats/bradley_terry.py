@@ -20,7 +20,7 @@ from llmeval.arrays import Floats, Ints
 from llmeval.sampling.series import Rows, totals
 from llmeval.stats.estimator import Fit
 
-# Newton's method doubles its digits in each step. One that has not settled by now is running off to infinity.
+# Newton's method doubles its digits in each step. One that has not converged by now runs off to infinity.
 _MOST_STEPS = 40
 # In log odds: the longest step, which keeps an early one from overshooting, and one that counts as none.
 _LONGEST_STEP, _SETTLED = 2.0, 1e-9
@@ -88,7 +88,10 @@ def fit_ratings(fit: Fit, count: int) -> Ratings:
 
 
 def _doubt(unknown: Floats, response: Floats) -> Floats:
-    """To first order, with each unknown result half a win from a tie in the direction that matters most."""
+    """How far the unknown results could move the gap between each two ratings, to first order.
+
+    Each is taken half a win from a tie, in the direction that matters most.
+    """
     first, second = np.nonzero(unknown)
     moves = (response[:, first] - response[:, second]) * unknown[first, second] / 2
     return np.array([abs(moves - own).sum(axis=1) for own in moves])
@@ -120,7 +123,9 @@ def _predicted(predict: Callable[[Floats], Floats], rows: Rows) -> Floats:
 
 def _predicted_results(predict: Callable[[Floats], Floats], count: int, rows: Rows) -> Floats:
     weight = rows.weights
-    return np.array([_by_pair(rows, it, count) for it in (weight, weight * _predicted(predict, rows))])
+    return np.array(
+        [_by_pair(rows, values, count) for values in (weight, weight * _predicted(predict, rows))]
+    )
 
 
 def _judges_influence(
@@ -141,7 +146,7 @@ def _information(met: Floats, ratings: Floats) -> Floats:
 
 
 def _inverse(information: Floats) -> Floats:
-    """Only differences of ratings are defined, so this inverts on the vectors that sum to 0."""
+    """The inverse on the vectors that sum to 0, since only differences of ratings are defined."""
     level = information.diagonal().mean() / len(information)
     return np.asarray(np.linalg.inv(information + level) - 1 / (level * len(information) ** 2))
 
@@ -174,7 +179,7 @@ def _finite_ratings(met: Floats, wins: Floats, battle: float) -> tuple[Floats, F
 
 
 def _unseen_upsets(known: Rows, weight: Floats, count: int) -> Floats:
-    """Labels that all went as predicted do not rule upsets out: count one for each model."""
+    """The score covariance of one upset for each model, which labels that went as predicted leave open."""
     first, second = _sides(known)
     battles = np.bincount(np.concatenate([first, second]), minlength=count)
     return _laplacian(_by_pair(known, weight**2 * (1 / battles[first] + 1 / battles[second]) / 2, count))

@@ -197,7 +197,7 @@ class Fit:
 
     @cached_property
     def _rest_sums(self) -> Floats:
-        """The one pass over the rows outside the core, which a constant f does not need."""
+        """The `_sums` of the rows outside the core, or zeros for a constant f, which needs no pass."""
         sums = partial(_sums, self.calibration.predict, self._origin)
         return sum([] if self.calibration.constant else self.series.rest.collect(sums), np.zeros(6))
 
@@ -225,12 +225,12 @@ class Fit:
 
     @property
     def _as_published(self) -> bool:
-        """The paper's Wald interval uses the fit's own residuals."""
+        """Whether this is the paper's Wald interval, which uses the fit's own residuals."""
         return self.options.interval == "wald" and not method_for(self.options.method).adaptive
 
     @property
     def _two_samples(self) -> bool:
-        """It also takes the numbers of labeled and unlabeled rows as fixed, and centres each on its own."""
+        """Whether labeled and unlabeled rows are two samples of fixed size, each centred on its own."""
         return self._as_published and self.chances is None and not self.calibration.constant
 
     @cached_property
@@ -240,7 +240,7 @@ class Fit:
 
     @property
     def _prediction_weight(self) -> float:
-        """mean(f) is known exactly for a finite population."""
+        """The weight of a row's f in the error: 0 for a finite population, whose mean(f) is known."""
         return 0.0 if self.options.population == "finite" else self._scale / self._mass
 
     @cached_property
@@ -285,13 +285,16 @@ def _cluster_size_ratio(series: Series, labeled: Ints, weight: Floats) -> float:
 
 
 def _leverage_correction(known: Rows, units: int) -> Floats:
-    """A heavy cluster pulls the mean toward itself, which hides part of its residual. Equal ones get 1."""
+    """The factor that restores each row's residual, part of which a heavy cluster hides by pulling the mean.
+
+    It is 1 for clusters of equal weight.
+    """
     share = known.by_unit(known.weights)[known.units].clip(max=_MOST_LEVERAGE)
     return np.asarray((1 - 1 / units) / (1 - share)).clip(min=1)
 
 
 def _cluster_error_fraction(known: Rows, residual: Floats, max_residual: Floats, units: int) -> float:
-    """Fraction of a cluster assumed to be wrong when one row is.
+    """The fraction of a cluster that is assumed to be wrong when one row is.
 
     It starts at 1, and falls as labels show errors to be independent.
     """
@@ -341,7 +344,7 @@ def _sums(predict: Curve, origin: float, rows: Rows) -> Floats:
 
 
 def _stratum_means(series: Series, weight: Floats) -> Floats:
-    """Where the mix of tasks is fixed, only the spread within tasks is sampling error."""
+    """The mean label of each row's task. With a fixed mix of tasks, only the spread about it is error."""
     first = [column.kind for column in series.columns].index("category")
     category = np.unique(series.core.x[:, first], return_inverse=True)[1]
     labels = series.core.labels

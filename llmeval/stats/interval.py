@@ -44,7 +44,7 @@ class Uncertainty:
 
     @cached_property
     def _scored(self) -> bool:
-        """The other intervals take their width from the residuals, and would have none if those were 0."""
+        """Whether the score interval is used: if asked for, or if residuals of 0 leave others no width."""
         return (
             self.options.interval == "score"
             or abs(self.residual).max() <= _ROUNDING * self.max_residual.max()
@@ -131,8 +131,9 @@ class Uncertainty:
         return values - values @ shares, shares
 
     def _half_width(self, z: float, upward: bool) -> float:
-        """Invert the score test whose variance is that of the likeliest residuals with the tested mean.
+        """The distance from the centre to one end of the score interval.
 
+        It inverts the test whose variance is that of the likeliest residuals with the tested mean.
         For 0/1 labels this is Wilson's interval, and for their paired differences Tango's.
         """
         values, shares = self._points

@@ -184,7 +184,7 @@ def mean(
     )
     label = series.core.labels
     copied = np.array(
-        [any(series.rest.collect(len)) and copies_labels(it, label) for it in series.core.x.T], bool
+        [any(series.rest.collect(len)) and copies_labels(score, label) for score in series.core.x.T], bool
     )
     result = estimate_series(set_aside(series, copied), options.for_labels(label))
     notes = [copy_note(f"The {series.columns[index].name}") for index in np.flatnonzero(copied)]

@@ -106,7 +106,7 @@ class Options:
         return self.interval in ("bootstrap", "jackknife")
 
     def for_labels(self, labels: "Floats") -> Self:
-        """With the bounds settled: as given; else [0, 1] if the labels are marks on that scale.
+        """A copy with the bounds as given, or else [0, 1] if the labels are marks on that scale.
 
         Other labels have unknown bounds, so that a cost is treated alike in dollars and in cents.
         """

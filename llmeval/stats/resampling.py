@@ -29,10 +29,11 @@ def replicate(fits: Sequence[Fit], rest_covariance: Floats, options: Options) ->
     width = 1 + max(core.x.shape[1] for core in cores)
     # The padding says which fit a row belongs to.
     x = [
-        np.pad(it.x, ((0, 0), (width - it.x.shape[1], 0)), constant_values=at) for at, it in enumerate(cores)
+        np.pad(core.x, ((0, 0), (width - core.x.shape[1], 0)), constant_values=at)
+        for at, core in enumerate(cores)
     ]
     stacked = Rows(
-        np.vstack(x), np.hstack([it.labels for it in cores]), np.hstack([it.units for it in cores])
+        np.vstack(x), np.hstack([core.labels for core in cores]), np.hstack([core.units for core in cores])
     )
     numbers = shuffled_units(stacked, options.seed)
     units, count = np.split(numbers, np.cumsum([len(core) for core in cores])[:-1]), numbers.max() + 1

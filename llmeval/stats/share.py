@@ -46,5 +46,5 @@ class Share:
             return float(hits * np.log(share) + misses * np.log1p(-share) - least)
 
         edges, inside = (1e-15, 1 - 1e-15), min(max(self.value, 1e-15), 1 - 1e-15)
-        low, high = (round(it) if excess(it) >= 0 else brentq(excess, it, inside) for it in edges)
+        low, high = (round(edge) if excess(edge) >= 0 else brentq(excess, edge, inside) for edge in edges)
         return low, high

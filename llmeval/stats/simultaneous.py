@@ -136,7 +136,9 @@ def _stand_ins(residual: Floats, a: Ints, b: Ints, n: Floats) -> tuple[Floats, F
     )
     differ = n * variance > _ALIKE * (sums[1, a] + sums[1, b]) + 1e-24
     spread = np.sqrt(np.where(differ, variance, 1.0))
-    points, shares = _three_points(*(differ * it / spread**order for order, it in enumerate(higher, 3)))
+    points, shares = _three_points(
+        *(differ * moment / spread**order for order, moment in enumerate(higher, 3))
+    )
     return points * scale * np.sqrt(np.maximum(variance, 0)), shares
 
 

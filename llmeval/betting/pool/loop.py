@@ -168,7 +168,7 @@ class Pool:
         return False
 
     def _some_trial_ends(self, draws: Draws) -> bool:
-        """With the outstanding values all for the leader, all against it, and as predicted."""
+        """Whether the outstanding values end the draws if all favour the leader, none do, or as predicted."""
         given, known = self._given[: len(draws), None], self._known[draws["unit"]]
         leading = np.arange(len(self._predictors)) == self.answer.leader
         for trial, guess in zip(
@@ -176,7 +176,7 @@ class Pool:
         ):
             stand_in = np.where(np.isnan(known), guess, known)
             trial.count(
-                draws, *(np.where(given, it[: len(draws)], stand_in) for it in (self._low, self._high))
+                draws, *(np.where(given, ends[: len(draws)], stand_in) for ends in (self._low, self._high))
             )
         return any(trial.ending for trial in self._trials)
 
@@ -191,8 +191,8 @@ class Pool:
         if (numbers < 0).any() or self._given[numbers].any():
             raise ValueError("Values can be given only for outstanding units, and only once.")
         ends = (
-            np.where(wanted, np.reshape(it, wanted.shape), np.nan)
-            for it in (values, values if high is None else high)
+            np.where(wanted, np.reshape(ends, wanted.shape), np.nan)
+            for ends in (values, values if high is None else high)
         )
         low, most = self.goal.scaled_range(*ends)
         known = self._known[at]
@@ -207,7 +207,9 @@ class Pool:
 
         Store an entry before its values are asked for, or a slow value could be lost together with its draw.
         """
-        return [self._heading] * (since == 0) + as_entries(self.draws[max(since - 1, 0) :])
+        if since == 0:
+            return [self._heading, *as_entries(self.draws)]
+        return as_entries(self.draws[since - 1 :])
 
     def _asked_next(self) -> Any:
         return ~np.isnan(self._draws["rest"][self._drawn])

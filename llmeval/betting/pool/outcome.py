@@ -117,7 +117,10 @@ class Answer:
         return "inconclusive" if never_worse[0] or not self._has_high else None
 
     def _winner(self) -> int | None:
-        """Only a bound on some model's lead over the best one can mislead, so those share alpha."""
+        """The model that is shown to be within the margin of the best, or None. Beaten ones leave the race.
+
+        Only a bound on some model's lead over the best one can mislead, so those share alpha.
+        """
         alpha, racing = self.goal.alpha / max(len(self.racing) - 1, 1), np.flatnonzero(self.racing)
         model, other = np.repeat(racing, len(racing)), np.tile(racing, len(racing))
         beats, near = (

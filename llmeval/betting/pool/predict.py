@@ -84,7 +84,10 @@ def dispersion(predicted: Floats, values: Floats) -> Floats:
     fitted, errors = predicted[:, seen], values[:, seen] - predicted[:, seen]
     found = errors[0] ** 2 if len(errors) == 1 else errors.var(axis=0, ddof=1)
     expected = (fitted * (1 - fitted)).mean(axis=0)
-    sums = [np.bincount(band[seen], it, _BANDS) + _PRIOR_ERRORS / len(errors) for it in (found, expected)]
+    sums = [
+        np.bincount(band[seen], squares, _BANDS) + _PRIOR_ERRORS / len(errors)
+        for squares in (found, expected)
+    ]
     return np.asarray((sums[0] / sums[1])[band])
 
 

@@ -64,7 +64,7 @@ class Tally:
         gained = weight * values
         centres = self._known[:, None] + gained.cumsum(axis=1) - gained + rest
         own = centres + ip_weight * (values - predicted)
-        centre, z = (it[0][:, model] - it[1][:, other] for it in (centres, own))
+        centre, z = (ends[0][:, model] - ends[1][:, other] for ends in (centres, own))
 
         # As the pool empties, z varies less, and counts for more.
         mass = (1 - (self.count + np.arange(len(draws)))[:, None] / self._start.open_units) ** -2.0
@@ -80,7 +80,7 @@ class Tally:
         self._leads.bet(which, z, forecast)
         if len(asked) == 3 and asked.all():
             pair = (model < 2) & (other < 2)
-            of_pair = Forecast(*(it[:, pair] if it.ndim > 1 else it for it in forecast))
+            of_pair = Forecast(*(field[:, pair] if field.ndim > 1 else field for field in forecast))
             self.whole.add(draws, low[:, 1] - high[:, 0], high[:, 1] - low[:, 0], z[:, pair], of_pair)
 
         terms = np.array([z, (z - forecast.mean) ** 2, modeled, mass * z, mass * z**2])

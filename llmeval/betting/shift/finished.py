@@ -67,7 +67,7 @@ def difference_limits(baseline: Counts, totals: Counts, alpha: float) -> tuple[F
 
 
 def _accuracy_limits(counts: Counts, alpha: float) -> Floats:
-    """[side, run]: the accuracies against which a uniform mixture of likelihood ratios is below 1/alpha."""
+    """The least and greatest accuracy, by run, at which a uniform mixture of ratios is below 1/alpha."""
 
     def margin(accuracy: Floats, wrong: Floats, right: Floats) -> Floats:
         likelihood = xlogy(right, accuracy) + xlog1py(wrong, -accuracy)

@@ -59,7 +59,7 @@ class LabelShiftNull:
 
     @cached_property
     def _thresholds(self) -> Floats:
-        """P(x|0) / (P(x|0) + P(x|1))"""
+        """For each x, the accuracy above which it speaks for a right answer: P(x|0) / (P(x|0) + P(x|1))."""
         given_wrong = np.maximum(self.p_x - self.accuracy[:, None] * self.slope, 0)
         return np.minimum(share(given_wrong, 2 * given_wrong + self.slope), 1)
 
@@ -149,7 +149,7 @@ def _naive_bayes(wrong: Ints, right: Ints) -> Floats:
 
 
 def _upper_bound(ones: Ints, rows: Ints, risk: float) -> Floats:
-    """Clopper and Pearson's, kept below 1."""
+    """Clopper and Pearson's upper bound on the share of ones, kept below 1."""
     bound = betaincinv(ones + 1, np.maximum(rows - ones, 1), 1 - risk)
     return np.where(ones < rows, np.minimum(bound, _ALMOST_ONE), _ALMOST_ONE)
 

@@ -122,7 +122,7 @@ class PPIBet:
         return total
 
     def _payoffs(self, batch: Counts) -> Floats:
-        """[run, labeled row]: w."""
+        """The payoff w of each labeled row, by run: its estimate of the accuracy, less the null's."""
         n_labeled, n_unlabeled = batch.sizes
         accuracy = self._null.accuracy[:, None]
         earlier = self._earlier
@@ -145,13 +145,13 @@ class PPIBet:
         return np.asarray(payoffs / (weight + np.maximum(1 - accuracy, accuracy)))
 
     def _shuffled(self, counts: Ints, rows: int) -> Ints:
-        """[run, row]: the kinds that counts[run, kind] describes, shuffled."""
+        """The kind of each row in a random order, by run, with `counts[run, kind]` rows of each."""
         kinds = np.repeat(np.tile(np.arange(counts.shape[1]), len(counts)), counts.ravel())
         return self._rng.permuted(kinds.reshape(len(counts), rows), axis=1)
 
 
 def _prediction_weight(earlier: Counts, chance: Floats) -> Floats:
-    """ε = Cov(y, f) / ((1 + n/N)·Var f), within [0, 1]."""
+    """The weight of the predictions, ε = Cov(y, f) / ((1 + n/N)·Var f), within [0, 1]."""
     n_labeled, n_unlabeled = earlier.sizes
     ones_by_label = (earlier.labeled * chance[:, None]).sum(axis=2) / n_labeled
     covariance = ones_by_label[:, 1] - ones_by_label.sum(axis=1) * earlier.by_label[:, 1] / n_labeled

@@ -1,6 +1,6 @@
 """Decide whether two answers have one value.
 
-Lists, tuples, intervals, matrices, units and plain numbers are settled here. Only what is left, a
+Lists, tuples, intervals, matrices, units and plain numbers are compared here. Only what is left, a
 pair of expressions, equations or inequalities, goes to the symbolic check.
 """
 

@@ -39,9 +39,9 @@ def _without(points: str, interval: str = _LINE) -> str | None:
     low, high = (end.strip() for end in interval[1:-1].split(","))
     holes = [point.strip() for point in points.split(",")]
     if len(holes) > 1 or interval != _LINE:
-        found = {it: _INFINITIES.get(it, exact_value(it)) for it in (low, high, *holes)}
+        found = {point: _INFINITIES.get(point, exact_value(point)) for point in (low, high, *holes)}
         values = {text: value for text, value in found.items() if value is not None}
-        if len(values) < len(found) or not all(values[low] < values[it] < values[high] for it in holes):
+        if len(values) < len(found) or not all(values[low] < values[hole] < values[high] for hole in holes):
             return None
         holes.sort(key=values.__getitem__)
     pieces = r")\cup(".join(f"{start},{end}" for start, end in pairwise([low, *holes, high]))

@@ -62,7 +62,7 @@ class _Commitment(NamedTuple):
 
 
 def final_answer(response: str, reader: Reader, truncated: bool = False) -> str | None:
-    """The answer as `reader` gives it, or None. A truncated response needs a marked, settled answer."""
+    """The answer as `reader` gives it, or None. A truncated response needs a marked, finished answer."""
     said = _ODD_SPACE.sub(" ", _CALCULATOR.sub("", strip_thinking(response)).replace("\r\n", "\n"))
     said = said.replace("\boxed", "\\boxed").replace("\frac", "\\frac")  # Escapes that JSON took for its own.
     text = own_turn(said, lambda before: _last_commitment(before, reader, False) is not None)
@@ -73,18 +73,18 @@ def final_answer(response: str, reader: Reader, truncated: bool = False) -> str 
             return None
         answer = headline(text, reader)
         if not answer:
-            return _settled(closing_answer(text, reader), reader) or None
-        commitment = _Commitment(_settled(answer, reader) or UNDECIDED, 0)
+            return _as_one_answer(closing_answer(text, reader), reader) or None
+        commitment = _Commitment(_as_one_answer(answer, reader) or UNDECIDED, 0)
     rest = text[commitment.end :]
     if truncated and _DOUBT.search(rest):
         return None
     if (retracted := _retraction(rest)) is not None:
-        return None if truncated else _settled(closing_answer(rest[retracted:], reader), reader) or None
+        return None if truncated else _as_one_answer(closing_answer(rest[retracted:], reader), reader) or None
     return commitment.answer or _picked_later(rest, reader)
 
 
-def _settled(answer: str | None, reader: Reader) -> str | None:
-    return answer and reader.settle([answer])
+def _as_one_answer(answer: str | None, reader: Reader) -> str | None:
+    return answer and reader.combine([answer])
 
 
 def _last_commitment(text: str, reader: Reader, truncated: bool) -> _Commitment | None:
@@ -130,8 +130,8 @@ def _cued(text: str, cue: Mark, reader: Reader) -> tuple[str | None, bool]:
     if answer is not None and "=" not in answer:
         guess = _SECOND_GUESS.match(paragraph)
         if answer and guess and (rival := reader.opening(paragraph[guess.end() :])):
-            return reader.settle([answer, rival]), True
-        return _settled(answer, reader), not paragraph.startswith(("approx", "about", "roughly", "≈"))
+            return reader.combine([answer, rival]), True
+        return _as_one_answer(answer, reader), not paragraph.startswith(("approx", "about", "roughly", "≈"))
     first, *others = sentences(cue.text) or [""]
     if "\\boxed" in first:
         return None, False
@@ -143,8 +143,8 @@ def _cued(text: str, cue: Mark, reader: Reader) -> tuple[str | None, bool]:
     if goes_on and is_step and "**" not in first[2:]:
         return None, False
     if answer is not None and first.count("=") == answer.count("="):
-        return _settled(answer, reader), True
-    return _settled(reader.sentence(first, cued=True), reader), False
+        return _as_one_answer(answer, reader), True
+    return _as_one_answer(reader.sentence(first, cued=True), reader), False
 
 
 def _field(content: str, reader: Reader) -> str | None:
@@ -153,7 +153,7 @@ def _field(content: str, reader: Reader) -> str | None:
     if commitment := _last_commitment(content.replace("<", "< ").replace("< =", "<="), reader, False):
         return commitment.answer
     is_solution = "\n" in content and "\\begin" not in content
-    return _settled(closing_answer(content, reader) if is_solution else reader.whole(content), reader)
+    return _as_one_answer(closing_answer(content, reader) if is_solution else reader.whole(content), reader)
 
 
 def _boxed(text: str, marks: list[Mark], reader: Reader) -> str | None:
@@ -185,11 +185,11 @@ def _boxed(text: str, marks: list[Mark], reader: Reader) -> str | None:
             answers.append(rival)
     if answers[-1] is None:
         return None
-    return UNDECIDED if UNDECIDED in answers else reader.settle([answer for answer in answers if answer])
+    return UNDECIDED if UNDECIDED in answers else reader.combine([answer for answer in answers if answer])
 
 
 def _retraction(rest: str) -> int | None:
-    """Where the text after an answer takes it back."""
+    """The position at which the text after an answer takes it back, or None."""
     for match in islice(_RETRACTION.finditer(rest), 16):
         if not _SUPPOSED.search(rest[max(0, match.start() - 80) : match.start()]):
             return match.end()
@@ -202,10 +202,10 @@ def _retraction(rest: str) -> int | None:
 
 
 def _picked_later(rest: str, reader: Reader) -> str | None:
-    """After a value that fits no option, the closing sentence may still pick one."""
+    """The option that the closing sentence picks after a value that fits none, or None."""
     last = "".join(sentences(rest[-MAX_ANSWER:])[-1:])
     if re.search(r"(?i)closest|nearest|matches|corresponds|correct|pick|choose|select", last) and re.search(
         r"\b[A-Z]\b", last
     ):
-        return _settled(reader.sentence(last, cued=False), reader) or None
+        return _as_one_answer(reader.sentence(last, cued=False), reader) or None
     return None

@@ -101,7 +101,7 @@ class ChoiceReader:
             return self._named(re.split(r"\bis\b", unmarked(text))[-1], by_value=False)
         return self._named(value) or UNDECIDED
 
-    def settle(self, answers: list[str]) -> str:
+    def combine(self, answers: list[str]) -> str:
         agree = all(same_option(answers[0], answer, self._texts) for answer in answers)
         return answers[0] if agree else UNDECIDED
 
@@ -121,7 +121,7 @@ class ChoiceReader:
         own = self._texts.get(letter, "")
         rival = _RIVAL.match(rest.replace(own, "", 1) if own else rest)
         other = rival[rival.lastindex or 0] if rival else letter
-        return self.settle([letter, other]) if other in self._letters else letter
+        return self.combine([letter, other]) if other in self._letters else letter
 
     def _mentioned(self, text: str) -> str | None:
         plain = _plain(text)
@@ -134,7 +134,7 @@ class ChoiceReader:
             )
             and not _REJECTED_AFTER.match(plain[match.end() :].partition(" (")[0])
         ]
-        return self.settle(letters) if letters else None
+        return self.combine(letters) if letters else None
 
     def _named(self, text: str, by_value: bool = True) -> str | None:
         """The option whose text or value this is."""
@@ -148,4 +148,4 @@ class ChoiceReader:
         ]
         if not letters and by_value and re.search(r"\d", text) and len(members(normalize(text))) < 9:
             letters = [letter for letter, option in self._texts.items() if self._equal(text, option)]
-        return self.settle(letters) if letters else None
+        return self.combine(letters) if letters else None

@@ -23,7 +23,7 @@ class Reader(Protocol):
     def sentence(self, text: str, cued: bool) -> str | None:
         """Read a sentence; `cued` if it is announced as the answer, or is the whole response."""
 
-    def settle(self, answers: list[str]) -> str:
+    def combine(self, answers: list[str]) -> str:
         """The one answer that these give together, or UNDECIDED."""
 
 
@@ -43,7 +43,7 @@ def _phrase(text: str) -> str:
 
 
 class _Listing:
-    def settle(self, answers: list[str]) -> str:
+    def combine(self, answers: list[str]) -> str:
         return ", ".join(dict.fromkeys(answers))
 
 
@@ -86,7 +86,7 @@ class NumberReader(MathReader):
         value = super().sentence(text, cued)
         return value if not value or re.search(r"\d", normalize(value)) else None
 
-    def settle(self, answers: list[str]) -> str:
+    def combine(self, answers: list[str]) -> str:
         numbers = [bare_number(member) for answer in answers for member in members(normalize(answer))]
         values = {number if (value := exact_value(number)) is None else value for number in numbers}
         return numbers[0] if len(values) == 1 and is_number(numbers[0]) else UNDECIDED

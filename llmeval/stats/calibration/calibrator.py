@@ -140,7 +140,9 @@ class Calibrator:
 
         # The more unrelated judges there are, the likelier it is that some fit these labels by chance.
         penalty = min(np.log(self._ridge[0].independent_predictors) / 2, _MOST_SELECTION_PENALTY)
-        margins = [(self._ridge_line("linear"), penalty)] + [(it, 0.0) for it in self._face_value()]
+        margins = [(self._ridge_line("linear"), penalty)] + [
+            (calibration, 0.0) for calibration in self._face_value()
+        ]
         for candidate, margin in margins:
             if wins(candidate.held_out(), margin):
                 best, least = candidate, self._losses(candidate.held_out())
@@ -161,7 +163,10 @@ class Calibrator:
             yield self.curve("spline", curves.spline, monotone=True)
 
     def _face_value(self) -> list[Calibration]:
-        """AIPW, where a lone judge is on the label's scale. It learns nothing, so few labels suffice."""
+        """The AIPW calibration if a lone judge is on the label's scale, or else an empty list.
+
+        It learns nothing, so few labels suffice.
+        """
         kinds, label = [str(column.kind) for column in self.columns], self.rows.labels
         kind = "gap" if "gap" in kinds else "judge"
         if kinds.count(kind) != 1:

@@ -94,7 +94,7 @@ def isotonic(score: Floats, label: Floats, weight: Floats, min_bin_size: int = 1
 
 
 def _runs(counts: np.ndarray, size: int) -> np.ndarray:
-    """Number runs of at least `size` rows. Ties stay together, and a short last run joins the one before."""
+    """For each distinct score, the number of its run of `size` rows or more. A short last run is merged."""
     through = np.cumsum(counts)
     ends = (np.searchsorted(through, through - counts + size) + 1).tolist()
     opens_run = np.zeros(len(counts), dtype=np.int64)
@@ -163,7 +163,9 @@ def venn_abers(score: Floats, label: Floats, weight: Floats, anchor: float) -> C
         added = np.arange(len(values)) == at
         return float(_increasing_means(sums + extreme * added, mass + added)[at])
 
-    lower, upper = np.array([[with_one_more(at, it) for at in values.searchsorted(points)] for it in (0, 1)])
+    lower, upper = np.array(
+        [[with_one_more(at, label) for at in values.searchsorted(points)] for label in (0, 1)]
+    )
     middle = (lower + upper) / 2
     levels = low + span * (middle + (upper - lower) * (np.clip((anchor - low) / span, 0, 1) - middle))
     return lambda new: np.interp(new, points, levels)

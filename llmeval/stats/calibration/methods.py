@@ -27,7 +27,7 @@ class Moments:
 
 
 def _power_tuned(f: Moments) -> float:
-    """PPI++ (arXiv 2311.01453), with the pooled variance and the limits of `ppi-python`."""
+    """The multiple of f in PPI++ (arXiv 2311.01453), with the pooled variance and limits of `ppi-python`."""
     pooled = (1 - f.share) * f.variance + f.share * (
         f.unlabeled_variance + (1 - f.share) * f.unlabeled_mean**2
     )
@@ -57,18 +57,26 @@ LABELED_ONLY = MethodSpec(Calibrator.constant)
 _METHODS = {
     "auto": MethodSpec(Calibrator.select, adaptive=True, searches=True),
     "labeled-only": LABELED_ONLY,
-    "ppi": MethodSpec(lambda it: it.identity("ppi"), lambda f: 1 / f.share),
-    "ppi++": MethodSpec(lambda it: it.identity("ppi++"), _power_tuned),
-    "aipw": MethodSpec(lambda it: it.identity("aipw")),
-    "aipw-em": MethodSpec(lambda it: it.identity("aipw-em"), _least_variance),
-    "linear": MethodSpec(lambda it: it.line("linear")),
-    "prognostic-linear": MethodSpec(lambda it: it.line("prognostic-linear", clipped=False)),
-    "platt": MethodSpec(lambda it: it.curve("platt", curves.platt)),
-    "isotonic": MethodSpec(lambda it: it.isotonic(it.options.min_bin_size), searches=True),
-    "spline": MethodSpec(lambda it: it.curve("spline", curves.spline, monotone=True), searches=True),
-    "histogram": MethodSpec(lambda it: it.curve("histogram", curves.histogram), searches=True),
+    "ppi": MethodSpec(lambda calibrator: calibrator.identity("ppi"), lambda f: 1 / f.share),
+    "ppi++": MethodSpec(lambda calibrator: calibrator.identity("ppi++"), _power_tuned),
+    "aipw": MethodSpec(lambda calibrator: calibrator.identity("aipw")),
+    "aipw-em": MethodSpec(lambda calibrator: calibrator.identity("aipw-em"), _least_variance),
+    "linear": MethodSpec(lambda calibrator: calibrator.line("linear")),
+    "prognostic-linear": MethodSpec(lambda calibrator: calibrator.line("prognostic-linear", clipped=False)),
+    "platt": MethodSpec(lambda calibrator: calibrator.curve("platt", curves.platt)),
+    "isotonic": MethodSpec(
+        lambda calibrator: calibrator.isotonic(calibrator.options.min_bin_size), searches=True
+    ),
+    "spline": MethodSpec(
+        lambda calibrator: calibrator.curve("spline", curves.spline, monotone=True), searches=True
+    ),
+    "histogram": MethodSpec(
+        lambda calibrator: calibrator.curve("histogram", curves.histogram), searches=True
+    ),
     "venn-abers": MethodSpec(
-        lambda it: it.curve("venn-abers", partial(curves.venn_abers, anchor=it.aipw_estimate), monotone=True),
+        lambda calibrator: calibrator.curve(
+            "venn-abers", partial(curves.venn_abers, anchor=calibrator.aipw_estimate), monotone=True
+        ),
         searches=True,
     ),
 }
@@ -78,4 +86,6 @@ def method_for(choice: str | Regressor) -> MethodSpec:
     if isinstance(choice, str):
         return _METHODS[choice]
     # Held-out predictions of a useless model correlate negatively with the labels, by construction.
-    return MethodSpec(lambda it: it.cross_fit(choice), lambda f: max(_least_variance(f), 0.0), searches=True)
+    return MethodSpec(
+        lambda calibrator: calibrator.cross_fit(choice), lambda f: max(_least_variance(f), 0.0), searches=True
+    )

@@ -117,7 +117,7 @@ def ridge_path(
 
 
 def _solve(gram: Floats, moment: Floats, scaling: Floats) -> Floats:
-    """Slopes by fold, predictor and penalty."""
+    """The ridge slopes, by fold, predictor and penalty."""
     values, vectors = np.linalg.eigh(gram * scaling[:, :, None] * scaling[:, None, :])
     rotated = np.einsum("fij,fi->fj", vectors, moment * scaling)
     slopes: Floats = vectors @ (rotated[:, :, None] / (values.clip(0)[:, :, None] + _PENALTIES))

@@ -21,7 +21,7 @@ _UNSEEN_ERRORS = 1 / 3
 
 
 def _calibration(fit: Fit) -> Calibration:
-    """A pilot in which every row has a label had no use for its judges, but a larger table will."""
+    """The calibration that a larger table would use, even if a fully labeled pilot needed no judge."""
     return fit.calibrator.select() if fit.series.predictive and not fit.n_unlabeled else fit.calibration
 
 
@@ -31,7 +31,7 @@ def _residuals(fit: Fit, prediction: Floats | float) -> Floats:
 
 
 def _noise(fit: Fit, prediction: Floats | float) -> tuple[Noise, float]:
-    """As uniformly drawn labels would find it, however the pilot's were drawn; and its relative error."""
+    """The noise that uniform labels would find, however the pilot's were drawn, and its relative error."""
     known, weight = fit.calibrator.rows, fit.series.core.weights[fit.labeled]
     shares = known.weights / weight
     shares /= shares.sum()

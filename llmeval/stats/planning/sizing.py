@@ -59,7 +59,9 @@ class Figures:
         """As if the pilot had misjudged the residual variance by `factor`."""
         noise = self.judged or self.alone
         added = noise.variance * (factor - 1)
-        alone, judged = (it and replace(it, variance=it.variance + added) for it in (self.alone, self.judged))
+        alone, judged = (
+            noise and replace(noise, variance=noise.variance + added) for noise in (self.alone, self.judged)
+        )
         return Figures(alone or self.alone, judged, self.full + added)
 
 
