@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from llmeval.arrays import Bounds, Floats, Ints
+from llmeval.sampling.series import totals
 from llmeval.stats.tails import is_scale
 
 # Ratings whose scale nobody stated are taken to span at least these: a few whole numbers, and any others.
@@ -85,9 +86,7 @@ class _Sums:
     def of(cls, values: Floats, units: Ints, clusters: Ints) -> "_Sums":
         values, sizes = values - values.mean(), np.bincount(units)[units]
         within = (values - np.bincount(units, values)[units] / sizes) ** 2 * sizes / (sizes - 1)
-        return cls(
-            *(np.bincount(clusters, term) for term in (np.ones(len(values)), within, values, values**2))
-        )
+        return cls(*(totals(clusters, term) for term in (np.ones(len(values)), within, values, values**2)))
 
     def disagreement_with_variance(self) -> tuple[float, float]:
         """1 − alpha, and its variance from leaving out one cluster at a time."""
