@@ -1,27 +1,24 @@
 """Read score tables, and join the labels of sheets to them."""
 
 import dataclasses
+import logging
 from collections.abc import Collection, Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
-from llmeval.labels.join import join, label_name, needed_columns
-from llmeval.labels.sessions.record import SessionStore
-from llmeval.labels.sessions.resume import last_session
-from llmeval.labels.sheets import open_sheet
-from llmeval.labels.views import VIEW_COLUMNS
+from llmeval.labels.labeled import Labeled, read_labeled
+from llmeval.labels.sheets import Sheet, open_sheet
+from llmeval.project import LABELS_FOLDER
 from llmeval.scores.clean import check_bounds, refuse_stray_labels
 from llmeval.scores.columns import Layout
-from llmeval.scores.combine import combine
 from llmeval.scores.formats.files import from_frame
 from llmeval.scores.inputs import distinct_inputs
-from llmeval.scores.load import load_tables, texts_for_checks
-from llmeval.scores.schema import ANALYSED, QUESTION_COLUMNS, RATINGS, folded
 from llmeval.scores.source import TableLike, Tables
+
+notes = logging.getLogger("llmeval")
 
 # The bounds for a step that leaves the labels' scale for the analysis to check.
 ANY_LABEL = (-np.inf, np.inf)
@@ -72,7 +69,8 @@ def read_scores(
         In a harness's log with several metrics, the one that is the label; several for tasks that differ.
     labels : str, path, DataFrame, or a list of them, optional
         Filled sheets or Label Studio exports, whose labels are joined as by `add_labels`; or an earlier run,
-        whose labels go to `known_label`. Ratings that are stored beside a file are always joined.
+        whose labels go to `known_label`. The ratings and draws in a file's project are always joined;
+        a DataFrame has no project.
     bounds : (float, float), optional
         The lowest and the highest value that a label can take. A label outside them is refused.
         Without them, so is one that stands apart from the scale, such as -1 or 99 beside 0 and 1.
@@ -93,6 +91,8 @@ def read_scores(
         the table does not say) and `label` (float, NaN where unlabeled). Judges' scores are the float
         columns named `judge` or `judge_*`. The ids `task`, `item`, `model`, `opponent` and `cluster` are
         text. Other columns pass through. `attrs["metric"]` is the name that the label had.
+        `attrs["criteria"]` has the `ask`, `bounds` and `lower_is_better` of each column for which the project
+        has them. `ratings_by_rater` says who gave the labels, unless nobody is named.
 
     Raises
     ------
@@ -128,52 +128,66 @@ def read_scores(
         prompt_column=prompt_column,
         response_column=response_column,
     )
-    sheets = [] if labels is None else [open_sheet(it, layout.mapped) for it in distinct_inputs([labels])]
+    layout = dataclasses.replace(layout, expect_labels=expect_labels)
+    given = [] if labels is None else distinct_inputs([labels])
+    return _read(sources, layout, [open_sheet(sheet, layout.mapped) for sheet in given], bounds, apart=apart)
+
+
+def _read(
+    sources: Sequence[Tables],
+    layout: Layout,
+    sheets: Sequence[Sheet],
+    bounds: Bounds | None,
+    apart: bool = False,
+    replace: bool = False,
+) -> pd.DataFrame:
     inputs = distinct_inputs(sources)
-    paths = [it for it in inputs if isinstance(it, Path)]
-    rated = [name for path in paths for name in SessionStore(path).criteria()]
-    needed = [*needed_columns(sheets, paths, layout.keep), *VIEW_COLUMNS * bool(rated)]
-    layout = dataclasses.replace(layout, rated=rated, expect_labels=expect_labels)
-    widened = layout if layout.keep is None else dataclasses.replace(layout, keep=[*layout.keep, *needed])
-    tables, _ = load_tables(inputs, widened, sheets, apart, to_analyse=True)
+    read = read_labeled(inputs, layout, sheets, replace=replace, apart=apart, to_analyse=True)
+    table, label_column = read.joined.table, layout.mapped.get("label")
     # A table that was read with bounds remembers them, since each analysis reads it again.
     earlier = (
         inputs[0].attrs.get("bounds") if isinstance(inputs[0], pd.DataFrame) and not label_column else None
     )
     scale = earlier if bounds is None or bounds is ANY_LABEL else [float(end) for end in bounds]
+    if bounds is None:
+        bounds = read.attrs.get("criteria", {}).get("label", {}).get("bounds")
     if bounds is not None:
-        for source in (*tables, *sheets):
+        for source in (*read.sources, *sheets):
             check_bounds(source, bounds)
+        if read.stored.paths:
+            check_bounds(from_frame(table, f"The ratings of {read.stored.paths[0]}"), bounds)
     elif scale is None:
-        refuse_stray_labels([*tables, *sheets])
-    for source in tables:
-        if folded(label_name([source])) != "label":  # They are the ratings of another column.
-            source.frame = source.frame.drop(columns=RATINGS, errors="ignore")
-    table = combine(tables)
-    views = None
-    if rated and (session := last_session(table, paths, label_name(tables))):
-        table, views = session.labeled(), {session.settings.show: session.views}
-    if sheets or needed:
-        table = join(table, sheets, paths, label_name(tables), views=views).table
-        if bounds is not None and paths:
-            check_bounds(from_frame(table, f"The ratings of {paths[0]}"), bounds)
-    metrics = dict.fromkeys(source.metric for source in tables if source.metric)
-    table.attrs = {"metric": ", ".join(metrics) or label_column or "label"} | (
-        {"bounds": scale} if scale else {}
+        refuse_stray_labels([*read.sources, *sheets])
+    if layout.expect_labels and not sheets:
+        _note_missing_folder(read)
+    table = table.drop(columns=list(read.unasked)) if read.unasked else table
+    metrics = dict.fromkeys(source.metric for source in read.sources if source.metric)
+    table.attrs = {"metric": ", ".join(metrics) or label_column or "label"} | read.attrs
+    if scale:
+        table.attrs["bounds"] = scale
+    return table
+
+
+def _note_missing_folder(read: Labeled) -> None:
+    """Say where the labels are, for a file that may have been copied without them."""
+    table = read.joined.table
+    if not read.stored.paths or read.stored.folders or read.stored.rated() or table["label"].notna().any():
+        return
+    notes.info(
+        f"{read.stored.paths[0]} has no labels, and there is no folder {LABELS_FOLDER} beside or above it. "
+        "If it was labeled elsewhere, copy that folder too, or use a table from `llmeval export`."
     )
-    if layout.keep is None:
-        return table
-    unasked = {*texts_for_checks(sheets), *needed} - {*map(folded, layout.keep), *ANALYSED, *QUESTION_COLUMNS}
-    return table.drop(columns=[it for it in table.columns if folded(it) in unasked]) if unasked else table
 
 
-def add_labels(table: TableLike, sheet: Tables, replace: bool = False) -> pd.DataFrame:
+def add_labels(
+    table: TableLike, sheet: Tables, replace: bool = False, *, rater: str | None = None
+) -> pd.DataFrame:
     """Return a score table with the labels of filled sheets added. No file is changed.
 
     A label finds its rows by the sheet's `key`, or else by `item` and whichever of `task`, `model`, `sample`
-    and `opponent` the sheet has. Several sheets or raters give a response the mean of their ratings. Labels
-    that match no row, those of failed requests, and those of a model whose responses have since changed
-    are left out, with a warning.
+    and `opponent` the sheet has. Several raters give a response the mean of their ratings, and all labels
+    without a name are one rater's. Labels that match no row, those of failed requests, and those of a model
+    whose responses have since changed are left out, with a warning.
 
     Parameters
     ----------
@@ -184,6 +198,8 @@ def add_labels(table: TableLike, sheet: Tables, replace: bool = False) -> pd.Dat
         of your own with `item` and `label`. Rows with an empty label are skipped.
     replace : bool, default False
         Let a sheet's label correct a different one in the table.
+    rater : str, optional
+        Who gave the labels that have no name in a column `rater`.
 
     Returns
     -------
@@ -204,9 +220,7 @@ def add_labels(table: TableLike, sheet: Tables, replace: bool = False) -> pd.Dat
     >>> add_labels(table, pd.DataFrame({"item": [2], "label": ["no"]}))["label"].tolist()
     [nan, 0.0]
     """
-    if not replace:
-        return read_scores(table, labels=sheet, bounds=ANY_LABEL)
-    scores = read_scores(table, bounds=ANY_LABEL)
-    sheets = [open_sheet(it) for it in distinct_inputs([sheet])]
-    paths = [it for it in distinct_inputs([table]) if isinstance(it, Path)]
-    return join(scores, sheets, paths, replace=True).table
+    sheets = [open_sheet(given) for given in distinct_inputs([sheet])]
+    if rater:
+        sheets = [dataclasses.replace(opened, rater=rater.strip()) for opened in sheets]
+    return _read([table], Layout({}), sheets, ANY_LABEL, replace=replace)

@@ -1,6 +1,5 @@
 """How well the people who label agree with each other."""
 
-import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,16 +8,20 @@ import numpy as np
 import pandas as pd
 
 from llmeval.errors import InputError, require_alpha
+from llmeval.labels.rating import UNNAMED
 from llmeval.labels.views import VIEW_COLUMNS, views_of
 from llmeval.read import read_scores
 from llmeval.scores.combine import describe_row
-from llmeval.scores.schema import RATINGS, ROW_KEY
+from llmeval.scores.raters import adjudicated_rows, carried_ratings
+from llmeval.scores.schema import KNOWN_LABEL, RATINGS, ROW_KEY
 from llmeval.scores.source import Tables
+from llmeval.scores.values import as_text
 from llmeval.stats.reliability import krippendorff_alpha, rater_offsets
 from llmeval.text import Displayed, aligned, counted, figure, span
 
 # Disputed views that fit on a screen below the raters.
 _LISTED = 10
+_NO_NAME = "(no name)"
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,8 +42,15 @@ class Agreement(Displayed):
         `rater`, `n_ratings`, `mean` and `severity`: how far the rater's ratings lie above the average rater's
         on the same views, in label units. Where higher is better, a harsh rater's is negative.
     disputed : DataFrame
-        A row for each view whose ratings differ, widest first: the ids and texts of a row with that view, its
-        `label`, the `spread` from the lowest rating to the highest, and the `ratings` by rater.
+        A row for each view whose ratings differ and that nobody has adjudicated, widest first: the ids and
+        texts of a row with that view, its `label`, the `spread` from the lowest rating to the highest, and
+        the `ratings` and `comments` by rater.
+    n_settled : int
+        The views whose ratings differ and that have been adjudicated.
+    lower_is_better : bool
+        The criterion's direction, if the project has one.
+    ask : str
+        The criterion's question, or empty.
     """
 
     alpha: float
@@ -51,6 +61,9 @@ class Agreement(Displayed):
     n_ratings: int
     raters: pd.DataFrame
     disputed: pd.DataFrame
+    n_settled: int = 0
+    lower_is_better: bool = False
+    ask: str = ""
 
     def __str__(self) -> str:
         headline = (
@@ -63,19 +76,23 @@ class Agreement(Displayed):
             [rater, f"{count:,}", figure(mean, ".3f"), figure(severity, "+.3f")]
             for rater, count, mean, severity in self.raters.itertuples(index=False)
         ]
-        lines = [
+        lines = [f"Raters were asked: {self.ask}"] if self.ask else []
+        harsh = " Lower is better, so a harsh rater lies above." if self.lower_is_better else ""
+        settled = f", besides {self.n_settled:,} that someone has settled" if self.n_settled else ""
+        lines += [
             headline,
             f"It rests on {counted(self.n_ratings, 'rating')} of {counted(self.n_views, 'view')}.\n",
             aligned(["rater", "ratings", "mean", "severity"], raters),
-            "Severity is how far a rater lies above the average rater on the same views.\n",
-            f"Raters differ on {counted(len(self.disputed), 'view')}"
+            f"Severity is how far a rater lies above the average rater on the same views.{harsh}\n",
+            f"Raters differ on {counted(len(self.disputed), 'view')}{settled}"
             + (", most on these:" if len(self.disputed) else "."),
         ]
-        for at, given in enumerate(self.disputed["ratings"].head(_LISTED)):
-            ratings = ", ".join(f"{rater} {value:g}" for rater, value in given.items())
+        for at, view in enumerate(self.disputed.head(_LISTED).to_dict("records")):
+            ratings = ", ".join(f"{rater} {value:g}" for rater, value in view["ratings"].items())
             lines.append(
                 f"  {describe_row(self.disputed, at) or f'row {self.disputed.index[at] + 1}'}: {ratings}"
             )
+            lines += [f"    {rater}: {' '.join(text.split())}" for rater, text in view["comments"].items()]
         return "\n".join(lines)
 
 
@@ -103,9 +120,8 @@ def agreement(table: Tables, *, alpha: float = 0.05) -> Agreement:
     Notes
     -----
     Alpha is 1 − D_o / D_e on the interval scale: D_o is the mean squared gap between two ratings of one
-    view, and D_e that between any two ratings. Responses to one item that read the same are one view, on
-    which a rater counts once. Adjudications are left out. The interval treats clusters, or else items, as
-    independent.
+    view, and D_e that between any two ratings. Rows that read the same are one view, on which a rater
+    counts once. Adjudications are left out. The interval treats clusters, or else items, as independent.
 
     Examples
     --------
@@ -115,22 +131,26 @@ def agreement(table: Tables, *, alpha: float = 0.05) -> Agreement:
     (0.444, ['3'])
     """
     require_alpha(alpha)
-    rows = read_scores(table, keep=VIEW_COLUMNS)
-    ratings = _by_view(rows)
+    rows = read_scores(table, keep=[*VIEW_COLUMNS, "comment"])
+    criterion, every = rows.attrs.get("criteria", {}).get("label", {}), _with_units(rows)
+    given = every[~every["final"] & every["value"].notna()]
+    ratings = given.groupby(["unit", "at", "rater"])[["value"]].mean().reset_index()
     shared = ratings[ratings["unit"].duplicated(keep=False)]
     if shared.empty:
         raise InputError(
             "No response has ratings from two people. Give the table a row for each rating, with item and a "
-            "column named rater, or add two raters' sheets with add-labels."
+            "column named rater, or add two people's sheets with add-labels --rater."
         )
     values, units = shared["value"].to_numpy(), shared["unit"].factorize()[0].astype(np.int64)
-    wider = ["cluster"] if "cluster" in rows else [it for it in ("task", "item") if it in rows]
+    wider = ["cluster"] if "cluster" in rows else [name for name in ("task", "item") if name in rows]
     rated = rows.take(shared["at"].to_numpy())
     clusters = np.asarray(rated.groupby(wider, sort=False).ngroup() if wider else units, np.int64)
     estimate, low, high = map(float, krippendorff_alpha(values, units, clusters, alpha))
     raters = ratings.groupby("rater")["value"].agg(n_ratings="size", mean="mean")
     numbers = raters.index.get_indexer(pd.Index(shared["rater"]))
     raters["severity"] = rater_offsets(values, units, numbers, len(raters))
+    differing = _differing(rows, shared, every)
+    is_settled = differing.index.isin(every["at"][every["final"]])
     return Agreement(
         estimate,
         low,
@@ -139,49 +159,54 @@ def agreement(table: Tables, *, alpha: float = 0.05) -> Agreement:
         int(units.max()) + 1,
         len(shared),
         raters.reset_index(),
-        _disputed(rows, shared),
+        differing[~is_settled],
+        int(is_settled.sum()),
+        criterion.get("lower_is_better", False),
+        criterion.get("ask", ""),
     )
 
 
 def _ratings(rows: pd.DataFrame) -> pd.DataFrame:
-    """Each rating's `rater` and `value`, and the position of its row, `at`."""
-    found = []
-    if RATINGS in rows:
-        for at in np.flatnonzero(rows[RATINGS].notna()).tolist():
-            try:
-                found += [(at, who, float(it)) for who, it in json.loads(rows[RATINGS].iloc[at]).items()]
-            except (ValueError, TypeError, AttributeError):
-                raise InputError(
-                    f"Cannot read the column {RATINGS!r} for {describe_row(rows, at)}. Restore or remove it."
-                ) from None
-    elif "rater" in rows:
-        named = np.flatnonzero(rows["rater"].notna() & rows["label"].notna())
-        found = list(zip(named, rows["rater"].take(named).map(str), rows["label"].take(named), strict=True))
-    return pd.DataFrame(found, columns=["at", "rater", "value"]).astype({"at": int, "value": float})
+    """Each rating's `rater`, `value` and `comment`, whether it is `final`, and its row, `at`."""
+    ratings = carried_ratings(rows)
+    if RATINGS not in rows and "rater" in rows:
+        named = rows.reindex(columns=["rater", "label", "comment"]).assign(at=range(len(rows)))
+        named = named.assign(final=adjudicated_rows(rows)).dropna(subset=["rater", "label"])
+        named = named.assign(rater=as_text(named["rater"]), comment=as_text(named["comment"]).fillna(""))
+        ratings = pd.concat([named.rename(columns={"label": "value"}), ratings], ignore_index=True)
+    return ratings.assign(rater=ratings["rater"].replace(UNNAMED, _NO_NAME))
 
 
-def _by_view(rows: pd.DataFrame) -> pd.DataFrame:
-    """Each rater's `value` for each `unit`, as it applies to the first row, `at`, of that unit."""
+def _with_units(rows: pd.DataFrame) -> pd.DataFrame:
+    """The ratings with their view's number, `unit`, as they apply to the first row, `at`, with that view."""
     ratings = _ratings(rows)
-    views = views_of(rated := rows.take(ratings["at"].to_numpy()))
-    ids = rated.filter(["task", "item"]).reset_index(drop=True)
-    ids = ids.assign(view=views.hashes, alone=np.where(views.seen, -1, ratings["at"]))
-    ids.loc[~views.seen, "view"] = 0
-    ratings["unit"] = ids.groupby(list(ids.columns), sort=False).ngroup()
+    views = views_of(rows.take(ratings["at"].to_numpy()))
+    ids = pd.DataFrame({"view": views.hashes * views.seen, "alone": np.where(views.seen, -1, ratings["at"])})
+    ratings["unit"] = ids.groupby(["view", "alone"], sort=False).ngroup()
     first = ratings.assign(swapped=views.swapped).groupby("unit")[["at", "swapped"]].transform("first")
     ratings["value"] = ratings["value"].mask(first["swapped"] != views.swapped, 1 - ratings["value"])
-    return ratings.assign(at=first["at"]).groupby(["unit", "at", "rater"])[["value"]].mean().reset_index()
+    return ratings.assign(at=first["at"])
 
 
-def _disputed(rows: pd.DataFrame, shared: pd.DataFrame) -> pd.DataFrame:
+def _differing(rows: pd.DataFrame, shared: pd.DataFrame, every: pd.DataFrame) -> pd.DataFrame:
+    """A row for each view whose ratings differ, widest first."""
     values = shared.groupby("at")["value"]
     spread = (values.max() - values.min()).sort_values(ascending=False, kind="stable")
     spread = spread[spread > 0]
-    given: dict[int, dict[str, float]] = {at: {} for at in spread.index}
-    for at, rater, value in shared.loc[shared["at"].isin(spread.index), ["at", "rater", "value"]].to_numpy():
-        given[at][rater] = value
+
+    def by_rater(ratings: pd.DataFrame, said: str) -> pd.Series:
+        found: dict[int, dict[str, object]] = {at: {} for at in spread.index}
+        for at, rater, cell in ratings.loc[
+            ratings["at"].isin(spread.index), ["at", "rater", said]
+        ].to_numpy():
+            found[at][rater] = cell
+        return pd.Series(found, dtype=object)
+
     shown = rows.filter([*ROW_KEY, "question_hash", *VIEW_COLUMNS, "label"]).take(spread.index.to_numpy())
-    return shown.assign(spread=spread.to_numpy(), ratings=pd.Series(given, dtype=object))
+    if KNOWN_LABEL in rows:
+        shown["label"] = shown["label"].fillna(rows[KNOWN_LABEL])
+    comments = by_rater(every[every["comment"] != ""], "comment")
+    return shown.assign(spread=spread.to_numpy(), ratings=by_rater(shared, "value"), comments=comments)
 
 
 def beside_people(rows: pd.DataFrame, judges: Sequence[str]) -> pd.DataFrame:
@@ -190,7 +215,7 @@ def beside_people(rows: pd.DataFrame, judges: Sequence[str]) -> pd.DataFrame:
     Both are over the pairs of raters of the responses that the judge scored. A mean of several ratings is
     easier to predict than one rating, so the correlation with the label would flatter the judge.
     """
-    ratings = _ratings(rows)
+    ratings = _ratings(rows).query("not final")[["at", "rater", "value"]].dropna()
     pairs = ratings.merge(ratings, on="at").query("rater_x != rater_y")
     pairs = pairs.assign(model=rows["model"].take(pairs["at"].to_numpy()).array)
     found = []

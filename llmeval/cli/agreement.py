@@ -26,7 +26,7 @@ def command(
     from llmeval.labels.sheets import write_sheet
     from llmeval.labels.views import VIEW_COLUMNS
 
-    found = agreement(source.read(keep=VIEW_COLUMNS), alpha=alpha)
+    found = agreement(source.read(keep=[*VIEW_COLUMNS, "comment"]), alpha=alpha)
     if out is not None and len(found.disputed):
         write_sheet(found.disputed, out, ordered=True, adjudicating=True)
         notes.info(

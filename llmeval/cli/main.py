@@ -30,6 +30,7 @@ COMMANDS = (
     "label",
     "add-labels",
     "agreement",
+    "export",
     "report",
     "ab",
 )

@@ -1,45 +1,62 @@
-"""Put labels into the user's own files, and leave the rest of them as it is."""
+"""Keep the ratings of sheets in the project's folder, and put their labels into the user's own files."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from llmeval.arrays import Bools, Ints
+from llmeval.arrays import Ints
 from llmeval.errors import InputError
-from llmeval.guard import locked, require_replaceable
-from llmeval.labels.edit import Changes, edit_cells, with_numbers
-from llmeval.labels.join import Joined, join, label_name
-from llmeval.labels.old_store import RatingStore, as_ratings
-from llmeval.labels.sheets import is_drawn_sheet, is_score_table, open_sheet
-from llmeval.labels.views import row_hashes, views_of
+from llmeval.guard import locked, require_replaceable, require_writable
+from llmeval.labels.edit import Changes, edit_cells, require_editable, with_numbers
+from llmeval.labels.labeled import Labeled, read_labeled
+from llmeval.labels.origins import score_hashes
+from llmeval.labels.rating import UNNAMED, Rating
+from llmeval.labels.ratings import as_ratings
+from llmeval.labels.sheets import Sheet, is_drawn_sheet, is_score_table, open_sheet
+from llmeval.labels.standalone import standalone_table
+from llmeval.labels.views import row_hashes
 from llmeval.scores.columns import Layout
-from llmeval.scores.combine import combine
 from llmeval.scores.formats.files import RUN_TABLE, format_of, open_table, table_path
 from llmeval.scores.formats.write import write_table
-from llmeval.scores.load import load_tables
-from llmeval.scores.schema import KNOWN, RATINGS, standard_name
+from llmeval.scores.harnesses.recognise import open_path
+from llmeval.scores.schema import KNOWN, RATINGS, SETTINGS, folded, is_judge_name, standard_name
 from llmeval.scores.source import Source
-from llmeval.scores.values import natural_type, parse_numbers
+from llmeval.scores.values import natural_type, numbers_in
+
+notes = logging.getLogger("llmeval")
 
 
 @dataclass(frozen=True)
 class Amended:
     file: Path
-    added: dict[str, int]  # By criterion, the cells that changed.
+    added: dict[str, int]  # By criterion, the rows whose label changed.
     labeled: dict[str, int]  # By criterion, the rows that have a label now.
+    folder: Path | None = None  # The project's, if the file alone lacks some of the new labels.
 
 
 def split_arguments(files: Sequence[Path]) -> tuple[list[Path], list[Path]]:
     """The tables that lead a list of files, and the sheets that follow. The last is never a table."""
-    paths, count = [table_path(it) for it in files], 1
-    while count < len(paths) - 1 and (
-        paths[count].name == RUN_TABLE or is_score_table(open_table(paths[count]).frame)
-    ):
+    paths, count = [table_path(file) for file in files], 1
+    while count < len(paths) - 1 and _is_table(paths[count]):
         count += 1
-    return list({it.resolve(): it for it in paths[:count]}.values()), paths[count:]
+    return list({path.resolve(): path for path in paths[:count]}.values()), paths[count:]
+
+
+def _is_table(path: Path) -> bool:
+    if path.name == RUN_TABLE or path.is_dir() or path.suffix.lower() == ".eval":
+        return True
+    opened = open_path(path, Layout({}))
+    if isinstance(opened, list) or is_score_table(opened.frame):
+        return True
+    # No sheet has a judge's scores and no labels at all.
+    names = [standard_name(name) for name in opened.frame.columns]
+    labels = opened.frame.set_axis(names, axis=1).filter(["label"]).replace("", None)
+    return any(map(is_judge_name, names)) and "key" not in names and not labels.count().any()
 
 
 def amend_labels(
@@ -48,124 +65,219 @@ def amend_labels(
     layout: Layout,
     out: Path | None = None,
     correct: bool = False,
+    raters: Sequence[str] = (),
 ) -> list[Amended]:
-    """Write the tables with the sheets' labels, over themselves or to `out`, and store the ratings."""
+    """Store the sheets' ratings, and write the tables with their labels, over themselves or to `out`.
+
+    `raters` has one name for all the sheets, or one for each.
+    """
     out = out and out.expanduser()
-    if out is not None and [out.resolve()] == [it.resolve() for it in paths]:
+    if out is not None and [out.resolve()] == [path.resolve() for path in paths]:
         out = None
     for target in [out] if out else paths:
-        format_of(target)
         if any(target.resolve() == sheet.resolve() for sheet in sheets):
             raise InputError(f"{target} is one of the sheets. Choose another file for the labeled table.")
-    with locked(*([out] if out else paths)):
+    if out is not None:
+        format_of(out)
+    opened = _open_sheets(sheets, layout, raters)
+    # A read-only table cannot change under our hands, and its labels may not need it to.
+    with locked(*([out] if out else filter(_may_change, paths))):
         if out is not None:
             require_replaceable(out, "exists, and may hold labels. Choose another name for --out.")
-        opened = [open_sheet(it, layout.mapped) for it in {it.resolve(): it for it in sheets}.values()]
-        sources, from_logs = load_tables(paths, layout, opened)
-        for source in sources:
+        read = read_labeled(paths, layout, opened, replace=correct)
+        for source in read.sources:
             if is_drawn_sheet(source.frame):
                 raise InputError(
                     f"{source.name} is a label sheet. Name the score table first, and then the sheets."
                 )
-        if from_logs and out is None:
+        _require_same_question(read, opened)
+        return _in_place(read, layout) if out is None else [_to_new_file(read, layout, out)]
+
+
+def _may_change(path: Path) -> bool:
+    try:
+        require_writable(path)
+    except InputError:
+        return False
+    return path.is_file() and os.access(path.resolve().parent, os.W_OK)
+
+
+def _open_sheets(paths: Sequence[Path], layout: Layout, raters: Sequence[str]) -> list[Sheet]:
+    if len(raters) not in (0, 1, len(paths)):
+        raise InputError(
+            f"There are {len(paths)} sheets and {len(raters)} names. Give --rater once, or once for each."
+        )
+    names = raters if len(raters) > 1 else [*raters, UNNAMED][:1] * len(paths)
+    distinct = {(path.resolve(), name.strip()): path for path, name in zip(paths, names, strict=True)}
+    return [replace(open_sheet(path, layout.mapped), rater=name) for (_, name), path in distinct.items()]
+
+
+def _require_same_question(read: Labeled, sheets: Sequence[Sheet]) -> None:
+    """Refuse labels that may answer another question than their criterion's, where that could do harm."""
+    assert read.stored.criteria is not None
+    settings = read.stored.project.settings_file
+    for column in read.joined.columns:
+        filled, name = read.joined.filled[column], read.label if column == "label" else column
+        facts = read.stored.facts(name)
+        low, high = facts.get("bounds", (-np.inf, np.inf))
+        other = f"If they answer something else, give their column another name than {name}."
+        if len(outside := filled.added[(filled.added["value"] < low) | (filled.added["value"] > high)]):
+            first = outside.iloc[0]
             raise InputError(
-                f"{paths[0]} is a log or a folder of parts, and stays. Name a new table with --out."
+                f"{sheets[first['sheet']].row(first['line'])} has a {name} of {first['value']:g}, which in "
+                f"this project is rated from {low:g} to {high:g}. Correct the labels. {other}"
             )
-        table = combine(sources)
-        joined = join(table, opened, paths, label_name(sources), correct)
-        if out is None:
-            return _in_place(paths, sources, layout, table, joined)
-        if from_logs or len(sources) > 1 or _has_rater_rows(sources, table):
-            labeled = table.assign(**{name: joined.table[name] for name in joined.columns})
-        else:
-            changes = _changes(sources[0], _positions(sources, table)[0], table, joined)
-            labeled = _relabeled(
-                open_table(paths[0], layout.expected()), changes, sources[0].frame["model"], out
+        # Nothing ties a sheet of the user's own to a question that the page asked about other tables.
+        is_new = filled.stored.empty and (filled.added["row"] != 0).any()
+        if is_new and facts.get("lower_is_better") and folded(name) not in read.stored.criteria.declared:
+            asked = (
+                f" answers {facts['ask']!r}, and lower is better"
+                if facts.get("ask")
+                else " is better if lower"
             )
-        write_table(labeled, out)
-        if len(kept := pd.concat([joined.stored, joined.added])):
-            RatingStore(out).add(as_ratings(kept))
-        return [_summary(out, table, joined, np.arange(len(table)))]
-
-
-def _in_place(
-    paths: Sequence[Path], sources: Sequence[Source], layout: Layout, table: pd.DataFrame, joined: Joined
-) -> list[Amended]:
-    positions = _positions(sources, table)
-    all_changes = [_changes(it, at, table, joined) for it, at in zip(sources, positions, strict=True)]
-    if _has_rater_rows(sources, table):
-        if not joined.added["adjudicated"].all():
             raise InputError(
-                f"{paths[0]} has a row for each rating. Add the new ratings to it as rows, or write a table "
-                "with a row for each response with --out."
+                f"In this project, {name}{asked}. If that holds for these labels too, write "
+                f"lower_is_better = true under [criterion.{name}] in {settings}. {other}"
             )
-        # Its cells are the raters' own, so the final word stays in the store, where every reader finds it.
-        joined.added["merged"], all_changes = False, [{} for _ in paths]
-    done = []
-    for number, (path, rows, changes) in enumerate(zip(paths, positions, all_changes, strict=True)):
-        views = [
-            views_of(table.take(rows), it).hashes for it in joined.added["show"].unique() if len(paths) > 1
-        ]
-        added = joined.added[joined.added["view"].isin(np.concatenate(views))] if views else joined.added
-        outdated = joined.outdated["id"][joined.outdated["store"] == number]
-        # The ratings go first: if the table's turn never comes, repeating the command completes it.
-        store = RatingStore(path)
-        ids = store.add(as_ratings(added), outdated) if len(added) or len(outdated) else []
-        try:
-            if any(map(len, changes.values())):
-                edit_cells(path, layout, changes)
-        except InputError:
-            if ids:
-                store.add([], ids)
-            raise
-        done.append(_summary(path, table, joined, pd.unique(rows)))
-    return done
+        if is_new and facts.get("ask"):
+            notes.info(f"In this project, {name} answers {facts['ask']!r}.")
 
 
-def _has_rater_rows(sources: Sequence[Source], table: pd.DataFrame) -> bool:
-    return RATINGS in table and any("rater" in it.frame for it in sources)
+def _in_place(read: Labeled, layout: Layout) -> list[Amended]:
+    paths, joined = read.stored.paths, read.joined
+    positions = _positions(read.sources, read.table)
+    changes = [_changes(source, at, read) for source, at in zip(read.sources, positions, strict=True)]
+    to_write = any(len(cells) for own in changes for cells in own.values())
+    in_cells = not _has_rater_rows(read)
+    if not in_cells and not all(filled.added["final"].all() for filled in joined.filled.values()):
+        raise InputError(
+            f"{paths[0]} has a row for each rating. Add the new ratings to it as rows, or write a table "
+            "with a row for each response with --out."
+        )
+    if to_write and in_cells and read.from_logs:
+        raise InputError(f"{paths[0]} is a log or a folder of parts, and stays. Name a new table with --out.")
+    # Where the cells are the raters' own, the final word stays in the folder, in which every reader finds it.
+    edits = [
+        (path, own)
+        for path, own in zip(paths, changes, strict=False)
+        if in_cells and any(map(len, own.values()))
+    ]
+    for path, _ in edits:
+        require_editable(path)
+    parts = (
+        zip(paths, positions, strict=True)
+        if len(paths) == len(positions)
+        else [(paths[0], np.arange(len(read.table)))]
+    )
+    places = dict(parts)
+    # The ratings go first: if the table's turn never comes, repeating the command completes it.
+    _store(read, places, in_cells)
+    for path, own in edits:
+        edit_cells(path, layout, own)
+    return [_summary(path, read, pd.unique(rows), in_cells) for path, rows in places.items()]
+
+
+def _to_new_file(read: Labeled, layout: Layout, out: Path) -> Amended:
+    labeled = standalone_table(read.joined, read.label, read.attrs)
+    if not read.from_logs and len(read.sources) == 1 and not _has_rater_rows(read):
+        original = open_table(read.stored.paths[0], layout.expected())
+        labeled = _in_own_layout(original, read, labeled, out)
+    rows, project = np.arange(len(read.table)), read.stored.project
+    # The new file holds the ratings too, so tables in a read-only place are no obstacle.
+    if os.access(project.labels_folder if project.labels_folder.is_dir() else project.root, os.W_OK):
+        _store(read, {out: rows}, in_cells=True)
+    write_table(labeled, out)
+    return replace(_summary(out, read, rows, True), folder=None)
+
+
+def _store(read: Labeled, places: Mapping[Path, Ints], in_cells: bool) -> None:
+    """Add the new ratings to the folder. `places` has the rows of each file that they are for."""
+    stored = read.stored
+    stored.convert()
+    table, new, carried = read.table, list[Rating](), list[Rating]()
+    origins = np.full(len(table), "", object)
+    scores = table["model"].map(score_hashes(table)).to_numpy(object)
+    for path, rows in places.items():
+        origins[rows] = f"{stored.place_of(path)}-" + scores[rows]
+    for filled in read.joined.filled.values():
+        unseen = filled.counting[~filled.counting["seen"]].drop_duplicates("rating")
+        origin = pd.Series(origins[unseen["at"]], unseen["rating"], "str")
+        added = filled.added.assign(origin=origin.reindex(filled.added.index).fillna(""))
+        # Its place alone may have shown that a rating is of this table, or only its columns may hold one.
+        kept = filled.stored.assign(origin=np.where(filled.stored["seen"], "", origins[filled.stored["at"]]))
+        moved = ~kept["seen"] & (kept["origin"] != filled.stored["origin"])
+        carried += as_ratings(kept[moved | ((kept["rating"] < 0) & in_cells)])
+        replaced = filled.outdated[filled.outdated["origin"].isin(origins)]
+        new += as_ratings(replaced.assign(withdrawn=True, value=np.nan, comment=""))
+        new += as_ratings(added if in_cells else added.assign(merged=False))
+    stored.ratings.add_as_given(carried)
+    stored.ratings.add(new)
+
+
+def _has_rater_rows(read: Labeled) -> bool:
+    return RATINGS in read.table and any("rater" in source.frame for source in read.sources)
 
 
 def _positions(sources: Sequence[Source], table: pd.DataFrame) -> list[Ints]:
     """Where the combined table has each source's rows, duplicates included."""
-    ends = np.cumsum([len(it.frame) for it in sources])
+    ends = np.cumsum([len(source.frame) for source in sources])
     if ends[-1] == len(table):
         return np.split(np.arange(len(table)), ends[:-1])
     rows = pd.Index(row_hashes(table))
-    return [rows.get_indexer(pd.Index(row_hashes(it.frame))) for it in sources]
+    return [rows.get_indexer(pd.Index(row_hashes(source.frame))) for source in sources]
 
 
-def _changed(table: pd.DataFrame, joined: Joined, column: str) -> Bools:
-    held = parse_numbers(table[column])[0] if column in table else np.nan
-    return np.asarray(joined.table[column].notna() & (joined.table[column] != held))
-
-
-def _changes(source: Source, at: Ints, table: pd.DataFrame, joined: Joined) -> Changes:
+def _changes(source: Source, at: Ints, read: Labeled) -> Changes:
+    """The cells of one file that get a new value."""
     changes = {}
-    for column in joined.columns:
-        changed = _changed(table, joined, column)[at]
-        values = joined.table[column].to_numpy()[at][changed]
-        changes[source.written_as.get(column, column)] = pd.Series(values, source.frame.index[changed])
+    for column in read.joined.columns:
+        values = numbers_in(read.joined.table, column)[at]
+        changed = read.joined.filled[column].in_cells[at] & (values != numbers_in(read.table, column)[at])
+        if changed.any():
+            changes[source.written_as.get(column, column)] = pd.Series(
+                values[changed], source.frame.index[changed]
+            )
     return changes
 
 
-def _summary(file: Path, table: pd.DataFrame, joined: Joined, rows: Ints) -> Amended:
-    columns = joined.columns or ["label"]
-    return Amended(
-        file,
-        {name: int(_changed(table, joined, name)[rows].sum()) for name in columns},
-        {name: int(joined.table[name].take(rows).count()) for name in columns},
-    )
+def _summary(file: Path, read: Labeled, rows: Ints, in_cells: bool) -> Amended:
+    joined, added, labeled, elsewhere = read.joined, {}, {}, False
+    for column in joined.columns or ["label"]:
+        values = numbers_in(joined.table, column)
+        changed = ~np.isnan(values) & (values != numbers_in(read.table, column))
+        if filled := joined.filled.get(column):
+            is_new = np.zeros(len(values), bool)
+            is_new[filled.counting["at"][filled.counting["rating"].isin(filled.added.index)]] = True
+            changed &= is_new | (filled.in_cells & in_cells)
+            elsewhere |= (is_new & ~(filled.in_cells & in_cells) & changed)[rows].any()
+        added[column], labeled[column] = int(changed[rows].sum()), int((~np.isnan(values))[rows].sum())
+    return Amended(file, added, labeled, read.stored.project.labels_folder if elsewhere else None)
 
 
-def _relabeled(source: Source, changes: Changes, models: pd.Series, target: Path) -> pd.DataFrame:
-    frame = source.frame
-    for column, new in changes.items():
-        frame[column] = with_numbers(frame.get(column, pd.Series(np.nan, frame.index)), new)
-    if source.untyped and format_of(target) not in ("csv", "tsv"):
-        for name in [name for name in frame.columns if name in changes or standard_name(name) not in KNOWN]:
-            frame[name] = natural_type(frame[name])
+def _in_own_layout(original: Source, read: Labeled, labeled: pd.DataFrame, target: Path) -> pd.DataFrame:
+    """The user's file with its own names and order, and the columns that are new or changed in `labeled`."""
+    source, frame = read.sources[0], original.frame.drop(columns=SETTINGS, errors="ignore")
+    at, written = _positions(read.sources, read.table)[0], []
+    for column in labeled.columns:
+        cells = labeled[column].take(at).set_axis(source.frame.index)
+        name = (
+            "label"
+            if column == "label" and source.settings.get("label") == read.label and read.label not in frame
+            else source.written_as.get(column, column)
+        )
+        if column in read.table and labeled[column].equals(read.table[column]) and column != "label":
+            continue
+        if name in frame and column in read.joined.filled:
+            changed = cells.notna() & (cells != numbers_in(read.table, column)[at])
+            frame[name] = with_numbers(frame[name], cells[changed])
+        elif name not in frame or column != "label":
+            frame[name] = cells
+        written.append(name)
+    if original.untyped and format_of(target) not in ("csv", "tsv"):
+        for name in frame.columns:
+            if frame[name].dtype.kind == "O" and (standard_name(name) not in KNOWN or name in written[:1]):
+                frame[name] = natural_type(frame[name])
     # A model named after its file must keep that name in another.
-    if models.nunique() == 1 and "model" not in map(standard_name, frame.columns):
-        frame["model"] = models
+    if source.frame["model"].nunique() == 1 and "model" not in map(standard_name, frame.columns):
+        frame["model"] = source.frame["model"]
     return frame

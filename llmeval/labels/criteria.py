@@ -55,6 +55,12 @@ class Facts(TypedDict, total=False):
     lower_is_better: bool
 
 
+def agree(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+    """Whether two sets of facts can be of one criterion."""
+    stated = [key for key in ("ask", "bounds", "lower_is_better") if one.get(key) not in (None, "")]
+    return all(other.get(key) in (None, "", one[key]) for key in stated)
+
+
 def name_and_scale(text: str) -> tuple[str, Bounds | None]:
     """The two parts of an option such as `--criterion fluency:1-5`.
 
@@ -104,7 +110,7 @@ def settle_criterion(
     facts: Facts = {**criteria.facts(name), **given}
     if on_page:
         facts = {"ask": "", "bounds": [0.0, 1.0], **facts}
-        if not facts["ask"]:  # The page then asks whether it is good, or whether it is bad.
+        if not facts["ask"] and folded(name) == "label":  # The page then asks whether it is good, or bad.
             facts.setdefault("lower_is_better", False)
     low, high = facts.get("bounds", (0.0, 1.0))
     wording = facts.get("ask", ""), facts.get("rubric", "")
@@ -122,7 +128,7 @@ class ProjectCriteria:
         if not isinstance(project.criteria, Mapping):
             raise InputError(f"{project.settings_file}: write each criterion under [criterion.NAME].")
         self._declared = {
-            folded(name): _checked(entry, f"{project.settings_file}, [criterion.{name}]")
+            folded(name): checked_facts(entry, f"{project.settings_file}, [criterion.{name}]")
             for name, entry in project.criteria.items()
         }
         records = self._folder.read("criteria")
@@ -131,7 +137,7 @@ class ProjectCriteria:
         self._records: dict[str, list[dict[str, Any]]] = {}
         for record in records:
             facts = {key: value for key, value in record.items() if key not in ("id", "name", "replaces")}
-            _checked(facts, f"A record in {self._folder.path / 'criteria'}")
+            checked_facts(facts, f"A record in {self._folder.path / 'criteria'}")
             if record.get("id") not in replaced:
                 self._records.setdefault(str(record.get("name")), []).append(record)
 
@@ -209,7 +215,7 @@ class ProjectCriteria:
         )
 
 
-def _checked(entry: object, place: str) -> dict[str, Any]:
+def checked_facts(entry: object, place: str) -> dict[str, Any]:
     """A criterion's keys and values, if they are of the right kinds."""
 
     def is_scale(ends: Any) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from llmeval.errors import InputError
+from llmeval.guard import require_writable
 from llmeval.scores.columns import Layout
 from llmeval.scores.formats.columnar import open_parquet
 from llmeval.scores.formats.files import format_of, read_json
@@ -30,7 +31,7 @@ _LIKE_THOUSANDS = re.compile(rf"\s*{THOUSANDS}\s*")
 def _as_written(new: pd.Series) -> dict[int, float]:
     """One column's changes for a file of text, in which whole numbers have no decimals."""
     cells = zip(new.index.tolist(), new.astype(float).tolist(), strict=True)
-    return {row: int(it) if it.is_integer() else it for row, it in cells}
+    return {row: int(value) if value.is_integer() else value for row, value in cells}
 
 
 def edit_cells(path: Path, layout: Layout, changes: Changes) -> None:
@@ -38,12 +39,20 @@ def edit_cells(path: Path, layout: Layout, changes: Changes) -> None:
 
     >>> edit_cells(Path("scores.csv"), Layout({}), {"label": pd.Series({2: 1, 5: 0.5})})  # doctest: +SKIP
     """
+    require_editable(path)
     kind = format_of(path)
     if kind == "parquet":
         _edit_parquet(path, changes)
     elif kind in ("csv", "tsv"):
         _edit_delimited(path, layout, changes)
-    elif kind == "xlsx" or not _edit_json(path, changes):
+    else:
+        _edit_json(path, changes)
+
+
+def require_editable(path: Path) -> None:
+    require_writable(path)
+    kind = format_of(path)
+    if kind == "xlsx" or (kind in ("json", "jsonl") and not isinstance(read_json(path)[0], list)):
         raise InputError(
             f"Rewriting {path} could lose what it holds beside the table. Name a new file with --out."
         )
@@ -74,7 +83,7 @@ def _edit_parquet(path: Path, changes: Changes) -> None:
         table = table.set_column(at, column, filled) if at >= 0 else table.append_column(column, filled)
     if described := table.schema.pandas_metadata:
         # pandas would force the columns back into their old types.
-        described["columns"] = [it for it in described["columns"] if it["name"] not in changes]
+        described["columns"] = [entry for entry in described["columns"] if entry["name"] not in changes]
         table = table.replace_schema_metadata(table.schema.metadata | {b"pandas": json.dumps(described)})
     with replacing(path) as out:
         pq.write_table(table, out)
@@ -128,10 +137,8 @@ def _with_comma(number: object) -> str:
     return f"{text}0" if _LIKE_THOUSANDS.fullmatch(text) else text
 
 
-def _edit_json(path: Path, changes: Changes) -> bool:
+def _edit_json(path: Path, changes: Changes) -> None:
     records, numbers = read_json(path)
-    if not isinstance(records, list):
-        return False
     written = {column: _as_written(new) for column, new in changes.items()}
     for number, record in zip(numbers or range(1, len(records) + 1), records, strict=True):
         for column, new in written.items():
@@ -139,4 +146,3 @@ def _edit_json(path: Path, changes: Changes) -> bool:
                 record[column] = new[number]
     with replacing(path) as out:
         write_records(records, out, lines=bool(numbers))
-    return True

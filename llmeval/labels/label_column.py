@@ -10,13 +10,16 @@ import pandas as pd
 from llmeval.arrays import Bools, Floats
 from llmeval.errors import InputError
 from llmeval.labels.match import CleanedTable
-from llmeval.labels.old_store import IDENTITY, current
+from llmeval.labels.rating import UNNAMED
+from llmeval.labels.ratings import SUBJECT, last_words, with_usual_fields
 from llmeval.labels.sheets import Sheet
 from llmeval.scores.combine import describe_row
-from llmeval.scores.raters import consensus, ratings_text
-from llmeval.scores.schema import KNOWN_LABEL, RATINGS
+from llmeval.scores.raters import by_rater, carried_ratings, consensus_by_group, rater_columns
+from llmeval.scores.schema import RATINGS, column_for
 from llmeval.scores.values import as_text, parse_numbers
 from llmeval.text import counted
+
+_SAY_WHO = "If they are different people's, say who gave each, with --rater or in a column named rater."
 
 notes = logging.getLogger("llmeval")
 
@@ -43,16 +46,33 @@ def own_pairs(cleaned: CleanedTable, ratings: pd.DataFrame) -> pd.DataFrame:
     return pd.concat(pairs).sort_values("rating", kind="stable", ignore_index=True)
 
 
-def _last_words(pairs: pd.DataFrame) -> pd.DataFrame:
-    """The ratings that count. Those of a whole response go before those of its answer alone."""
-    pairs = pairs.drop_duplicates(["at", "show", "rater", "adjudicated"], keep="last").dropna(subset="label")
+def _counting(pairs: pd.DataFrame) -> pd.DataFrame:
+    """Each rater's last word on each row. Labels of a whole response go before those of its answer alone."""
+    if pairs["at"].is_unique:
+        return pairs
+    pairs = pairs.drop_duplicates(["at", "show", "rater", "final"], keep="last")
     whole = pairs["show"] == "response"
-    return pairs[whole | ~pairs["at"].isin(pairs["at"][whole])]
+    return pairs[whole | ~pairs["at"].isin(pairs["at"][whole & pairs["label"].notna()])]
 
 
 def labels_of(pairs: pd.DataFrame, size: int) -> Floats:
-    pairs = _last_words(pairs)
-    return consensus(pairs["at"].to_numpy(), pairs["label"].to_numpy(), pairs["adjudicated"].to_numpy(), size)
+    pairs = _counting(pairs)
+    at, values, final = (pairs[name].to_numpy() for name in ("at", "label", "final"))
+    return consensus_by_group(at, values, final, size)
+
+
+@dataclass
+class Filled:
+    """What `LabelColumn.fill` found."""
+
+    in_cells: Bools  # The rows whose label `add-labels` writes into the user's file.
+    added: pd.DataFrame  # The sheets' ratings that say something new.
+    outdated: (
+        pd.DataFrame
+    )  # Stored ratings of rows that have no texts, and no longer the label that they gave.
+    stored: pd.DataFrame  # The others, each with a row, `at`, that it is for.
+    counting: pd.DataFrame  # The ratings behind the labels and known labels, each with its row, `at`.
+    is_rated: bool  # Whether the ratings are of this table, and not just of another with equal views.
 
 
 @dataclass
@@ -64,47 +84,80 @@ class LabelColumn:
     column: str
     replace: bool
 
-    def fill(
-        self, table: pd.DataFrame, ratings: pd.DataFrame, asked: pd.DataFrame
-    ) -> tuple[pd.DataFrame, list[int]]:
-        """Set the columns in `table`. Returns the new ratings, and the index of the outdated ones."""
-        held = self._held()
+    def fill(self, table: pd.DataFrame, ratings: pd.DataFrame, asked: pd.DataFrame) -> Filled:
+        """Set the column in `table`, and that of the known labels. Stored ratings have a `sheet` of -1."""
+        held, size = self._held(), len(table)
         self._refuse_contradictions(ratings[ratings["line"] >= 0])
+        ratings = self._with_carried(ratings)
         old = own_pairs(self.cleaned, ratings[ratings["sheet"] < 0])
         ours = self._follow_ratings(old, held) | self._overruled(old)
         # Without texts, only the label in the cell shows that the row is still the one that was rated.
-        outdated = old[~old["seen"] & ~ours[old["at"]]]
-        old, ratings = old.drop(outdated.index), ratings.drop(outdated["rating"])
-        ratings = self._with_corrections(ratings, old)
-        pairs = own_pairs(self.cleaned, ratings)
-        labels = labels_of(pairs, len(table))
+        gone = ~old["seen"] & ~ours[old["at"]]
+        outdated = ratings.loc[old["rating"][gone].unique()]
+        old, ratings = old[~gone], ratings.drop(outdated.index)
+        is_rated = (np.isnan(held)[old["at"]] | (ours[old["at"]] & old["merged"])).any()
 
-        ours |= self._overruled(pairs)
-        wanted = pairs.merge(asked, on=["sheet", "line", "at"])
-        self._check(wanted, old, held, ours, labels)
-        self._note_failed(asked.merge(ratings[["sheet", "line"]]))
-        filled = self._marks(wanted["at"])
+        pairs, wanted = old, old.head(0)
+        if (ratings["sheet"] >= 0).any():
+            ratings = self._with_corrections(ratings, old)
+            pairs = own_pairs(self.cleaned, ratings)
+            ours |= self._overruled(pairs)
+            wanted = pairs.merge(asked, on=["sheet", "line", "at"])
+            self._note_failed(asked.merge(ratings[["sheet", "line"]]))
+        labels = labels_of(pairs, size)
+        if (pairs["line"] >= 0).any():
+            self._check(pairs[pairs["line"] >= 0], wanted, old, held, ours, labels)
+        filled = self._marks(wanted["at"]) | self._awaited(pairs, held, ours)
         last = pairs.drop_duplicates("at", keep="last")
-        direct = self._marks(pairs["at"][~pairs["merged"]]) & self.cleaned.drawn & np.isnan(held)
-        updated = self._marks(last["at"][~last["merged"] | (last["sheet"] >= 0)]) & ours
-        filled = (filled | direct | updated) & ~np.isnan(labels)
-        values, known = np.where(filled, labels, held), self._known(ratings, labels)
+        filled |= self._marks(last["at"][~last["merged"] | (last["sheet"] >= 0)]) & ours
+        filled &= ~np.isnan(labels)
+        values = np.where(filled, labels, held)
+
+        borrowed = self._borrowed(ratings, np.isnan(labels) & np.isnan(values))
+        known = np.where(np.isnan(labels), labels_of(borrowed, size), labels)
         if self.sheets and self.column != "label":
             # Select leaves a drawn row off the sheet if its label is known, so its other criteria follow.
             answered = self.cleaned.drawn & self.cleaned.table["label"].notna().to_numpy()
             values = np.where(answered & np.isnan(values), known, values)
+        self._set_columns(table, values, known)
+
+        in_cells = ~np.isnan(values) & (filled | np.isnan(held))
+        new = ratings[ratings["sheet"] >= 0]
+        new = new.assign(merged=new["merged"] | new.index.isin(pairs["rating"][in_cells[pairs["at"]]]))
+        counting = pd.concat([_counting(pairs), _counting(borrowed)], ignore_index=True)
+        is_rated = bool(is_rated or len(borrowed) or len(new))
+        return Filled(
+            in_cells, _unstored(new, ratings[ratings["sheet"] < 0]), outdated, old, counting, is_rated
+        )
+
+    def _with_carried(self, ratings: pd.DataFrame) -> pd.DataFrame:
+        """The ratings, after those of the same rows that only the columns of an export hold."""
+        table = self.cleaned.table
+        if column_for(RATINGS, self.column) not in table:
+            return ratings
+        pairs = own_pairs(self.cleaned, ratings)
+        rows = pairs["at"].unique()
+        own = carried_ratings(table.take(rows), self.column).dropna(subset="value")
+        own["at"], whose = rows[own["at"]], ["at", "rater", "final"]
+        stored = pd.MultiIndex.from_frame(pairs.loc[pairs["sheet"] < 0, whose])
+        own = own[~pd.MultiIndex.from_frame(own[whose]).isin(stored)]
+        at = own.pop("at").to_numpy()
+        views = self.cleaned.views("response").take(at)
+        own = own.assign(
+            view=views.hashes, row=self.cleaned.hashes(at), value=views.oriented(own["value"].to_numpy())
+        )
+        own = own.assign(criterion=ratings["criterion"].iloc[0], merged=True, sheet=-1, line=-1)
+        return pd.concat([with_usual_fields(own).set_axis(pd.RangeIndex(-len(own), 0)), ratings])
+
+    def _set_columns(self, table: pd.DataFrame, values: Floats, known: Floats) -> None:
         if self.column in table or not np.isnan(values).all():
             table[self.column] = values
-
-        name = KNOWN_LABEL.replace("label", self.column)
-        known[~np.isnan(values)] = np.nan
+        name = f"known_{self.column}"
         if name in table:
             known = np.where(np.isnan(known), parse_numbers(table[name])[0], known)
-        if not np.isnan(known).all():
+        known = np.where(np.isnan(values), known, np.nan)
+        if name in table or not np.isnan(known).all():
             table[name] = known
-        if self.column == "label":
-            _show_ratings(table, _last_words(pairs))
-        return self._unstored(ratings), outdated["rating"].tolist()
 
     def _held(self) -> Floats:
         table = self.cleaned.table
@@ -123,103 +176,142 @@ class LabelColumn:
         marks[rows.to_numpy()] = True
         return marks
 
+    def _awaited(self, pairs: pd.DataFrame, held: Floats, ours: Bools) -> Bools:
+        """The rated rows that the table's columns record as drawn, and whose cells nobody has emptied."""
+        was_merged_into = (ours[pairs["at"]] & pairs["merged"] & (pairs["sheet"] < 0)).any()
+        awaited = ~pairs["merged"] | ((pairs["sheet"] < 0) & (not was_merged_into))
+        return self._marks(pairs["at"][awaited]) & self.cleaned.drawn & np.isnan(held)
+
     def _follow_ratings(self, old: pd.DataFrame, held: Floats) -> Bools:
         """The rows whose cell holds what their ratings gave at some time, and so is nobody's own decision."""
-        running = old.groupby("at")["label"].expanding().mean().droplevel(0).sort_index()
-        cells = held[old["at"]]
+        old = old[~np.isnan(held[old["at"]]) & old["label"].notna()]
+        by_row = old.groupby("at")["label"]
+        cells, running = held[old["at"]], by_row.cumsum() / (by_row.cumcount() + 1)
         earlier = np.isclose(cells, old["label"]) | np.isclose(cells, running)
         return self._marks(old["at"][earlier]) | np.isclose(held, labels_of(old, len(held)))
 
     def _overruled(self, pairs: pd.DataFrame) -> Bools:
         """The adjudicated rows among those whose label is the mean of ratings that the table itself holds."""
-        pooled = self.cleaned.table.reindex(columns=[RATINGS])[RATINGS].notna().to_numpy()
-        return self._marks(pairs["at"][pairs["adjudicated"]]) & pooled
+        table = self.cleaned.table
+        pooled = table.reindex(columns=[RATINGS])[RATINGS].notna() & table["label"].notna()
+        return self._marks(pairs["at"][pairs["final"]]) & pooled.to_numpy()
 
     def _with_corrections(self, ratings: pd.DataFrame, old: pd.DataFrame) -> pd.DataFrame:
         """With `replace`, a differing label overrules the stored ratings, unless it mends its rater's own."""
         if not self.replace or old.empty:
             return ratings
         new = own_pairs(self.cleaned, ratings[ratings["line"] >= 0])
-        differs = ~np.isclose(new["label"], (before := labels_of(old, len(self.cleaned.table))[new["at"]]))
+        before = labels_of(old, len(self.cleaned.table))[new["at"]]
+        differs = ~np.isclose(new["label"], before) & ~np.isnan(before)
+        rated = old[old["label"].notna()]
         mends = pd.MultiIndex.from_frame(new[["at", "rater"]]).isin(
-            pd.MultiIndex.from_frame(old[["at", "rater"]])
+            pd.MultiIndex.from_frame(rated[["at", "rater"]])
         )
-        final = self._marks(old["at"][old["adjudicated"]])[new["at"]]
-        overruling = new["rating"][differs & ~np.isnan(before) & (final | ~mends)]
-        return ratings.assign(adjudicated=ratings["adjudicated"] | ratings.index.isin(overruling))
+        final = self._marks(old["at"][old["final"]])[new["at"]]
+        overruling = new["rating"][differs & (final | ~mends)]
+        return ratings.assign(final=ratings["final"] | ratings.index.isin(overruling))
 
     def _place(self, rating: pd.Series) -> str:
         return self.sheets[int(rating["sheet"])].row(rating["line"])
 
     def _refuse_contradictions(self, given: pd.DataFrame) -> None:
-        distinct = given.drop_duplicates([*IDENTITY, "value"])
-        if (twice := distinct[distinct.duplicated(IDENTITY, keep=False)]).empty:
+        distinct = given.drop_duplicates([*SUBJECT, "value"])
+        if (twice := distinct[distinct.duplicated(SUBJECT, keep=False)]).empty:
             return
-        twice = twice.sort_values(IDENTITY, kind="stable")
+        twice = twice.sort_values(SUBJECT, kind="stable")
         raise InputError(
             f"{self._place(twice.iloc[0])} and {self._place(twice.iloc[1])} give conflicting labels to one "
-            "response. Keep the right one, or say who gave each in a column named rater."
+            f"response. Keep the right one. {_SAY_WHO}"
         )
 
     def _check(
-        self, wanted: pd.DataFrame, old: pd.DataFrame, held: Floats, ours: Bools, labels: Floats
+        self,
+        given: pd.DataFrame,
+        wanted: pd.DataFrame,
+        old: pd.DataFrame,
+        held: Floats,
+        ours: Bools,
+        labels: Floats,
     ) -> None:
-        table, at = self.cleaned.table, wanted["at"].to_numpy()
-        before = old.drop_duplicates(["at", "rater", "adjudicated"], keep="last")
-        own = wanted.merge(before, "left", ["at", "rater", "adjudicated"], suffixes=("", "_before"))
-        retracted = (own["label_before"].notna() & (own["label_before"] != own["label"])).to_numpy()
-        changed = ~np.isnan(held[at]) & ~np.isclose(held[at], labels[at])
-        if not self.replace and (contradicted := changed & (~ours[at] | retracted)).any():
-            first = wanted.iloc[int(contradicted.argmax())]
-            raise InputError(
-                f"{self._place(first)} gives {describe_row(table, first['at'])} the {self.column} "
-                f"{first['label']:g}, in conflict with the table's {held[first['at']]:g}. Correct the sheet, "
-                "or use add-labels --replace."
-            )
+        """Refuse the sheets' labels that would undo others. Those `wanted` are for the table's cells."""
+        table = self.cleaned.table
+        if not self.replace:
+            self._refuse_second_thoughts(given, old, held)
+            at = wanted["at"].to_numpy()
+            if (typed := ~np.isnan(held[at]) & ~np.isclose(held[at], labels[at]) & ~ours[at]).any():
+                first = wanted.iloc[int(typed.argmax())]
+                raise InputError(
+                    f"{self._gives(first)}, in conflict with the table's {held[first['at']]:g}. Correct the "
+                    "sheet, or use add-labels --replace."
+                )
         if "label_prob" in table and "draw_round" not in table:
-            undrawn = wanted[table["label_prob"].to_numpy()[at] == 0]
+            undrawn = wanted[table["label_prob"].to_numpy()[wanted["at"]] == 0]
             if len(undrawn):
                 raise InputError(
                     f"{self._place(undrawn.iloc[0])} labels {describe_row(table, undrawn['at'].iloc[0])}, "
                     "which had no chance of being drawn (its label_prob is 0). Remove the label."
                 )
-        if disputed := wanted["view"][~np.isclose(wanted["label"], labels[at])].nunique():
+        if disputed := given["view"][~np.isclose(given["label"], labels[given["at"]])].nunique():
             notes.warning(
                 f"Raters differ on {counted(disputed, 'view')} in {self.column!r}. Each has their mean, "
                 "unless it was adjudicated; llmeval agreement lists them."
             )
 
+    def _refuse_second_thoughts(self, given: pd.DataFrame, old: pd.DataFrame, held: Floats) -> None:
+        """A rater's other answer takes the place of the first, so the user must ask for that."""
+        whose = ["at", "show", "rater", "final"]
+        before = old.drop_duplicates(whose, keep="last").dropna(subset="label")
+        both = given.merge(before, on=whose, suffixes=("", "_before"))
+        # Emptying a cell is the other way to take back a label that was written there.
+        emptied = both["merged"] & both["merged_before"] & np.isnan(held[both["at"]])
+        if (changed := both[~np.isclose(both["label"], both["label_before"]) & ~emptied]).empty:
+            return
+        first, count = changed.iloc[0], changed["rating"].nunique()
+        named = first["rater"] != UNNAMED
+        whose_label = f"that {first['rater']} gave before" if named else "of an earlier sheet without a name"
+        raise InputError(
+            f"{self._gives(first)}, in conflict with the {first['label_before']:g} {whose_label} "
+            f"({counted(count, 'label')} in all). If this is a correction, use add-labels --replace."
+            + ("" if named else f" {_SAY_WHO}")
+        )
+
+    def _gives(self, pair: pd.Series) -> str:
+        row = describe_row(self.cleaned.table, pair["at"])
+        return f"{self._place(pair)} gives {row} the {self.column} {pair['label']:g}"
+
     def _note_failed(self, asked: pd.DataFrame) -> None:
         if failed := int(self.cleaned.failed[asked["at"]].sum()):
             notes.warning(f"Left out {counted(failed, 'label')} of failed requests, which have no response.")
 
-    def _known(self, ratings: pd.DataFrame, labels: Floats) -> Floats:
-        """Each row's label, or else that of the other rows with its view."""
-        known = labels.copy()
-        for show in sorted(ratings["show"].unique(), reverse=True):
-            own, views = current(ratings[ratings["show"] == show]), self.cleaned.views(show)
-            codes, distinct = pd.factorize(own["view"].to_numpy())
-            means = consensus(codes, own["value"].to_numpy(), own["adjudicated"].to_numpy(), len(distinct))
-            cached = views.oriented(
-                np.append(means, np.nan)[pd.Index(distinct).get_indexer(pd.Index(views.hashes))]
-            )
-            known = np.where(np.isnan(known) & views.seen & ~self.cleaned.failed, cached, known)
-        return known
-
-    def _unstored(self, ratings: pd.DataFrame) -> pd.DataFrame:
-        """The sheets' ratings that say something new."""
-        new = current(ratings[ratings["sheet"] >= 0])
-        stored = current(ratings[ratings["sheet"] < 0])
-        repeated = pd.concat([stored, new]).duplicated([*IDENTITY, "value", "comment"])
-        return new[~repeated.to_numpy()[len(stored) :]]
+    def _borrowed(self, ratings: pd.DataFrame, unlabeled: Bools) -> pd.DataFrame:
+        """The `unlabeled` rows, paired with the ratings that were for other rows with their views."""
+        others = ratings[(ratings["row"] != 0) & unlabeled.any()]
+        others = others.drop_duplicates(["view", "show", "rater", "final"], keep="last")
+        pairs = _pairs(self.cleaned, others, ["view"])
+        return pairs[pairs["seen"] & unlabeled[pairs["at"]]].sort_values("rating", kind="stable")
 
 
-def _show_ratings(table: pd.DataFrame, pairs: pd.DataFrame) -> None:
-    """Once some row has several ratings, put each labeled row's beside its label."""
-    pairs = pairs[~pairs["adjudicated"] & table["label"].notna().to_numpy()[pairs["at"]]]
-    if pairs["at"].duplicated().any():
-        texts = ratings_text(
-            pairs["at"].to_numpy(), pairs["rater"].tolist(), pairs["label"].to_numpy(), len(table)
-        )
-        texts = texts.set_axis(table.index)
-        table[RATINGS] = texts.fillna(as_text(table[RATINGS])) if RATINGS in table else texts
+def _unstored(new: pd.DataFrame, stored: pd.DataFrame) -> pd.DataFrame:
+    """The sheets' ratings that say something new."""
+    if new.empty:
+        return new
+    new, stored = last_words(new), last_words(stored)
+    # A sheet that repeats a label without its comment does not erase that.
+    known = pd.concat([stored, stored.assign(comment="")])
+    repeated = pd.concat([known, new]).duplicated([*SUBJECT, "value", "comment"])
+    return new[~repeated.to_numpy()[len(known) :]]
+
+
+def show_raters(table: pd.DataFrame, counting: pd.DataFrame, column: str = "label") -> None:
+    """Put beside a column's labels who gave them, and their comments. Labels without names need no column."""
+    shown = rater_columns(counting, len(table))
+    if column_for(RATINGS, column) not in table and (counting["rater"] == UNNAMED).all():
+        if counting["at"].is_unique:
+            shown.pop(RATINGS, None)
+    elif column == "label" and "rater" in table and RATINGS in shown:
+        own = table[["rater", "label"]].assign(at=range(len(table))).dropna()
+        named = by_rater(own["at"], as_text(own["rater"]), own["label"], len(table))
+        shown[RATINGS] = shown[RATINGS].fillna(named)
+    for kind, texts in shown.items():
+        name, texts = column_for(kind, column), texts.set_axis(table.index)
+        table[name] = texts.fillna(as_text(table[name])) if name in table else texts

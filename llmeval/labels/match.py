@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -30,6 +31,7 @@ class CleanedTable:
 
     table: pd.DataFrame
     _views: dict[Show, Views] = field(default_factory=dict)
+    _successors: dict[Show, pd.DataFrame] = field(default_factory=dict)
 
     def shown(self, show: Show) -> Show:
         """A table without answers can only have shown its responses."""
@@ -39,6 +41,24 @@ class CleanedTable:
         if show not in self._views:
             self._views[show] = views_of(self.table, self.shown(show))
         return self._views[show]
+
+    def as_shown_now(self, views: Hashes, show: Show) -> tuple[Hashes, Bools]:
+        """Turn the hashes of views with a row's whole prompt into those with its question.
+
+        A run that is repeated may gain a `question` column, and its ratings and sheets still hold. Also
+        returns where the two sides of a battle have changed places.
+        """
+        if not {"question", "prompt"} <= set(self.table.columns):
+            return views, np.zeros(len(views), bool)
+        now = self.views(show)
+        if show not in self._successors:
+            before = views_of(self.table.drop(columns="question"), self.shown(show))
+            found = pd.DataFrame({"view": now.hashes, "turned": before.swapped != now.swapped}, before.hashes)
+            self._successors[show] = found[~found.index.duplicated() & ~found.index.isin(now.hashes)]
+        successors = self._successors[show]
+        at = successors.index.get_indexer(pd.Index(views))
+        hashes = np.append(successors["view"].to_numpy(), np.uint64(0))[at]
+        return np.where(at < 0, views, hashes), np.append(successors["turned"].to_numpy(), False)[at]
 
     @cached_property
     def keys(self) -> pd.Series:
@@ -58,7 +78,7 @@ class CleanedTable:
 
 @dataclass
 class Matched:
-    """`lines` has the `line`, `view`, `show`, `row` hash and `swapped` of each line that fits the table.
+    """`lines` has the `line`, `view`, `show`, `row` hash, `swapped` and `merged` of each line that fits.
 
     `asked` pairs a `line` with the position, `at`, of each row for which its label is part of the sample.
     """
@@ -84,6 +104,9 @@ def match(cleaned: CleanedTable, sheet: Sheet) -> Matched:
     named = _by_ids(cleaned, sheet)
     line, at = named["line"].to_numpy(), named["row"].to_numpy()
     lines = _as_marked(sheet)
+    for show, own in lines.groupby("show"):
+        hashes, turned = cleaned.as_shown_now(own["view"].to_numpy(), cast(Show, show))
+        lines.loc[own.index, "view"], lines.loc[own.index, "swapped"] = hashes, own["swapped"] ^ turned
     stale = _is_stale(cleaned, sheet, lines, line, at)
     _refuse_shortened_ids(cleaned.table, sheet, line, at)
     # A line without a view of its own takes that of its row.
@@ -103,17 +126,21 @@ def match(cleaned: CleanedTable, sheet: Sheet) -> Matched:
         asked.append(sharing[cleaned.drawn[sharing["at"]]])
         unrecorded |= not cleaned.drawn.any() and sharing["line"].duplicated().any()
     found = pd.concat(asked).drop_duplicates()
+    # The folder's draws say where these lines count, and a final word makes no row part of a sample.
+    elsewhere = lines["in_folder"].to_numpy() | (lines["shared"].to_numpy() & adjudicated_rows(sheet.frame))
+    counting = cleaned.drawn | cleaned.table["label"].notna().to_numpy()
+    found = found[~elsewhere[found["line"]] | counting[found["at"]]]
     useful = bool(known.any())
     _report_lost(cleaned.table, sheet, np.setdiff1d(lines["line"][~known], line), useful or len(line) > 0)
     if stale.any():
         found = found[~_biased_rows(cleaned.table, sheet, line, at, stale, useful)[found["at"]]]
-    if unrecorded and not adjudicated_rows(sheet.frame).all():
+    if unrecorded and not elsewhere.all():
         notes.warning(
             f"{sheet.name} stands for rows that select drew, and the table has no record of that draw, so "
             "its labels only serve later draws. To count them, use the table in which select recorded it."
         )
         found = found.head(0)
-    return Matched(lines[known], found)
+    return Matched(lines.assign(merged=~elsewhere)[known], found)
 
 
 def _as_marked(sheet: Sheet) -> pd.DataFrame:
@@ -125,9 +152,9 @@ def _as_marked(sheet: Sheet) -> pd.DataFrame:
     if "response" in sheet.frame.columns and "key" not in sheet.frame.columns:
         own = views_of(sheet.frame)
         view, swapped = own.hashes * own.seen, own.swapped
-    view[marked] = np.array([int(it[1:], 16) for it in suffixes[marked].tolist()], np.uint64)
-    meanings = [MARKS[it] for it in suffixes.str[0].where(marked, "r").tolist()]
-    shared = np.array([it for _, it in meanings], bool)
+    view[marked] = np.array([int(suffix[1:], 16) for suffix in suffixes[marked].tolist()], np.uint64)
+    meanings = [MARKS[letter] for letter in suffixes.str[0].where(marked, "r").tolist()]
+    shared = np.array([meaning.shared for meaning in meanings], bool)
     # A line for one row keeps an identity of its own, even if the table lacks that row.
     ids = pd.util.hash_pandas_object(sheet.frame.filter(["key", *ROW_KEY]), index=False).to_numpy()
     return pd.DataFrame(
@@ -137,8 +164,9 @@ def _as_marked(sheet: Sheet) -> pd.DataFrame:
             "row": ids * ~shared,
             "swapped": swapped,
             "marked": marked,
-            "show": pd.array([show for show, _ in meanings], "str"),
+            "show": pd.array([meaning.show for meaning in meanings], "str"),
             "shared": shared,
+            "in_folder": np.array([meaning.in_folder for meaning in meanings], bool),
         }
     )
 
@@ -214,7 +242,7 @@ def _is_stale(cleaned: CleanedTable, sheet: Sheet, lines: pd.DataFrame, line: In
         if "response" in held:
             stale |= these & marked & (views.hashes != lines["view"].to_numpy()[line])
         texts = shown_texts(held, cleaned.shown(show))
-        if (swapped := views.swapped & marked).any():
+        if (swapped := (views.swapped ^ lines["swapped"].to_numpy()[line]) & marked).any():
             texts.loc[swapped, list(RESPONSES)] = texts.loc[swapped, list(RESPONSES[::-1])].to_numpy()
         # A table with both a question and its prompt is checked by whichever the sheet shows.
         if "prompt" in held and not ("question" in given and "question" in held):
@@ -235,8 +263,8 @@ def _report_lost(table: pd.DataFrame, sheet: Sheet, lost: Ints, others_fit: bool
     if not len(lost):
         return
     examples = "; ".join(
-        f"row {sheet.frame.index[it]} ({describe_row(sheet.frame, it) or sheet.frame['key'].iloc[it]})"
-        for it in lost[:_EXAMPLES]
+        f"row {sheet.frame.index[at]} ({describe_row(sheet.frame, at) or sheet.frame['key'].iloc[at]})"
+        for at in lost[:_EXAMPLES]
     )
     report = (
         f"{sheet.name}: no row of the table matches {len(lost):,} of {counted(len(sheet.frame), 'label')}: "

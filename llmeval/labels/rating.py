@@ -17,6 +17,9 @@ class Rating(NamedTuple):
     None is a skip. A `final` rating settles a dispute, and a `withdrawn` one takes the earlier answer back.
     `row` is the hash of one row's ids if the rating is for that row alone, and else 0. `given` is the time in
     seconds since 1970, which puts the ratings of several writers in order.
+
+    Two fields are for `add-labels`. `merged` says that it wrote the label into a table's cell, where the user
+    may have changed it since. `origin` tells apart the tables of rows without texts; see `origins`.
     """
 
     view: int
@@ -29,6 +32,8 @@ class Rating(NamedTuple):
     show: Show = "response"
     row: int = 0
     given: float = 0.0
+    merged: bool = False
+    origin: str = ""
 
     @property
     def subject(self) -> tuple[int, int, str, str, bool]:

@@ -23,8 +23,8 @@ from llmeval.labels.rating import Rating, Show
 SUBJECT = ["view", "row", "criterion", "rater", "final"]
 _TYPES: dict[str, Any] = {
     **dict.fromkeys(("view", "row"), np.uint64),
-    **dict.fromkeys(("criterion", "rater", "comment", "show"), "str"),
-    **dict.fromkeys(("final", "withdrawn"), bool),
+    **dict.fromkeys(("criterion", "rater", "comment", "show", "origin"), "str"),
+    **dict.fromkeys(("final", "withdrawn", "merged"), bool),
     **dict.fromkeys(("value", "given"), float),
 }
 _LINE = pa.schema(
@@ -44,6 +44,27 @@ def as_ratings(frame: pd.DataFrame) -> list[Rating]:
     columns = {name: frame[name].tolist() for name in Rating._fields}
     columns["value"] = [None if math.isnan(value) else value for value in columns["value"]]
     return list(map(Rating._make, zip(*columns.values(), strict=True)))
+
+
+def with_usual_fields(ratings: pd.DataFrame) -> pd.DataFrame:
+    """The ratings with the usual value in each field that they lack."""
+    return ratings.assign(
+        **{name: usual for name, usual in Rating._field_defaults.items() if name not in ratings}
+    )
+
+
+def last_words(history: pd.DataFrame) -> pd.DataFrame:
+    """As `rating.current`, for a frame that is in the order of time."""
+    latest = history.drop_duplicates(SUBJECT, keep="last")
+    return latest[~latest["withdrawn"]]
+
+
+def not_withdrawn(history: pd.DataFrame) -> pd.DataFrame:
+    """The ratings that no later one took back, with those that were only replaced."""
+    if not history["withdrawn"].any():
+        return history
+    backwards = history[::-1]
+    return history[~backwards.groupby(SUBJECT, sort=False)["withdrawn"].cummax()[::-1]]
 
 
 class ProjectRatings:
@@ -92,7 +113,7 @@ class ProjectRatings:
             if not parts:
                 return as_frame()
             self._parts = [pd.concat(parts, ignore_index=True)]
-            return _in_order(self._parts[0])
+            return in_order(self._parts[0])
 
     def read(self, views: NDArray[np.uint64] | None = None) -> list[Rating]:
         """The ratings of these views, or all, oldest first. `current` picks those that still hold."""
@@ -187,12 +208,12 @@ def _first_fault(files: dict[Path, bytes]) -> InputError:
     return damaged(file, unsound + 1)
 
 
-def _in_order(frame: pd.DataFrame) -> pd.DataFrame:
+def in_order(frame: pd.DataFrame) -> pd.DataFrame:
     """The ratings by time, each once. Two branches that convert one old store write the same lines."""
     frame = frame.sort_values("given", kind="stable", ignore_index=True)
     tied = frame["given"].duplicated(keep=False)
     if not tied.any():
         return frame
     # The order must not depend on the files' names, nor on which were read first.
-    settled = frame[tied].drop_duplicates().sort_values(["given", *Rating._fields[:-1]])
+    settled = frame[tied].drop_duplicates().sort_values(list(Rating._fields))
     return pd.concat([frame[~tied], settled]).sort_values("given", kind="stable", ignore_index=True)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,8 @@ from llmeval.arrays import Ints
 from llmeval.errors import InputError
 from llmeval.guard import locked, require_replaceable
 from llmeval.labels import label_studio
-from llmeval.labels.views import VIEW_COLUMNS, Show, shown_texts, views_of
+from llmeval.labels.rating import UNNAMED, Show
+from llmeval.labels.views import VIEW_COLUMNS, shown_texts, views_of
 from llmeval.scores.clean import clean_ids
 from llmeval.scores.columns import Layout
 from llmeval.scores.formats.files import format_of, from_frame, open_table, table_path
@@ -22,17 +24,32 @@ from llmeval.scores.formats.workbooks import EXCEL_CELL
 from llmeval.scores.formats.write import write_table
 from llmeval.scores.raters import is_criterion_name
 from llmeval.scores.schema import RESPONSES, ROW_KEY, folded, question_hash
+from llmeval.scores.settings import take_settings
 from llmeval.scores.source import Source, TableLike
 from llmeval.scores.values import as_text, numbers_in, parse_numbers, read_numbers
 
 _KEY = r"k[0-9a-f]{16}"
-# After the row's key come a letter and the view's hash. The letter says what the line showed, and whether it
-# stands for every drawn row with that view or for its own row only.
-MARKS: dict[str, tuple[Show, bool]] = {
-    "v": ("response", True),
-    "a": ("answer", True),
-    "r": ("response", False),
-    "s": ("answer", False),
+
+
+class Mark(NamedTuple):
+    """What the letter between a line's key and its view's hash says.
+
+    A `shared` line stands for every drawn row with that view, and any other for its own row only. With
+    `in_folder`, the record of the draw is in the project's folder, and not in the table's columns.
+    """
+
+    show: Show
+    shared: bool
+    in_folder: bool = False
+
+
+MARKS = {
+    "v": Mark("response", True),
+    "a": Mark("answer", True),
+    "r": Mark("response", False),
+    "s": Mark("answer", False),
+    "p": Mark("response", True, in_folder=True),
+    "q": Mark("answer", True, in_folder=True),
 }
 _ABOUT_RATING = ("rater", "adjudicated", "comment")
 # Excel counts some characters twice.
@@ -47,6 +64,7 @@ class Sheet(Source):
 
     criteria: list[str] = field(default_factory=list)  # The columns of labels, `label` first.
     path: Path | None = None
+    rater: str = UNNAMED  # Who gave the labels that have no name beside them.
     earlier: bool = False  # A score table, whose labels were drawn for itself.
     shortened: bool = False  # A spreadsheet or a reader may have taken its ids for numbers.
 
@@ -121,11 +139,13 @@ def write_sheet(
     raters: Sequence[str] = (),
     ordered: bool = False,
     adjudicating: bool = False,
+    in_folder: bool = False,
 ) -> int:
     """Write score-table rows for labeling: a key, the texts and an empty column for each criterion.
 
     The order is random, unless `ordered` keeps that of the rows. Rows that record their draw get one line for
-    each view. `raters` each get a run of items. With `adjudicating`, its labels overrule other ratings. A
+    each view, and so do rows whose draw is `in_folder`, whose labels `add-labels` keeps out of the table's
+    cells. `raters` each get a run of items. With `adjudicating`, its labels overrule other ratings. A
     `.json` path gets Label Studio tasks. A file that holds labels is never overwritten. Returns its length.
 
     >>> write_sheet(rows, "to_label.xlsx")  # doctest: +SKIP
@@ -136,15 +156,15 @@ def write_sheet(
         raise InputError(f"A criterion cannot be called {taken[0]!r}, which means something else. Rename it.")
     rows = rows if ordered else rows.iloc[_random_order(rows, seed)]
     views, texts = views_of(rows, show), _texts_on_sheet(rows, show)
-    keys, shared = row_keys(rows), adjudicating or "draw_round" in rows.columns
+    keys, shared = row_keys(rows), adjudicating or in_folder or "draw_round" in rows.columns
     if "response" in texts:
-        mark = next(it for it, meaning in MARKS.items() if meaning == (show, shared))
-        keys += [f"-{mark}{it:016x}" for it in views.hashes.tolist()]
+        mark = next(letter for letter, meaning in MARKS.items() if meaning == Mark(show, shared, in_folder))
+        keys += [f"-{mark}{view:016x}" for view in views.hashes.tolist()]
     ids = _ids_to_look_up(rows, texts)
     if "model" in ids:
         notes.warning(f"The table has no response column, so {path} names each row's model and is not blind.")
     sheet = pd.DataFrame(
-        {"key": keys.array} | {name: as_text(it).fillna("").array for name, it in (ids | texts).items()}
+        {"key": keys.array} | {name: as_text(cells).fillna("").array for name, cells in (ids | texts).items()}
     )
     if views.swapped.any():
         sheet.loc[views.swapped, list(RESPONSES)] = sheet.loc[views.swapped, list(RESPONSES[::-1])].to_numpy()
@@ -170,7 +190,7 @@ def write_sheet(
 
 def _item_numbers(rows: pd.DataFrame) -> Ints:
     require_items(rows)
-    items = rows.groupby([it for it in ("task", "item") if it in rows], sort=False)
+    items = rows.groupby([name for name in ("task", "item") if name in rows], sort=False)
     return np.asarray(items.ngroup(), np.int64)
 
 
@@ -230,6 +250,7 @@ def open_sheet(given: TableLike, mapped: Mapping[str, str] | None = None) -> She
     else:
         sheet.path = table_path(given)
     controls = label_studio.flatten(sheet)
+    take_settings(sheet)
     present = {folded(name): name for name in sheet.frame.columns}
     used = {role: name for role, name in mapped.items() if folded(name) in present}
     if "label" not in used and "label" not in present and controls is not None and len(controls) == 1:
@@ -251,7 +272,7 @@ def open_sheet(given: TableLike, mapped: Mapping[str, str] | None = None) -> She
     if "label" not in frame.columns:
         frame["label"] = np.nan
     labeled = np.any([~np.isnan(read_numbers(sheet, name)) for name in sheet.criteria], axis=0)
-    ids = ["key", "response_hash"] if "key" in frame.columns else [it for it in ROW_KEY if it in frame]
+    ids = ["key", "response_hash"] if "key" in frame.columns else [name for name in ROW_KEY if name in frame]
     sheet.shortened = "item" in ids and (sheet.untyped or pd.api.types.infer_dtype(frame["item"]) != "string")
     if not sheet.earlier:
         sheet.frame = frame[labeled].filter([*ids, *sheet.criteria, *_ABOUT_RATING, *VIEW_COLUMNS])

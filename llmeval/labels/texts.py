@@ -37,7 +37,7 @@ def differing(shown: pd.Series, held: pd.Series) -> Bools:
     # A text that is exactly another row's has not been garbled, in any script.
     moved = one.isin(other)[wrong]
     one, other = one[wrong], other[wrong]
-    cut, whole = (it.str.replace("_x[0-9A-F]{4}_|[^A-Za-z0-9]", "", regex=True) for it in (one, other))
+    cut, whole = (texts.str.replace("_x[0-9A-F]{4}_|[^A-Za-z0-9]", "", regex=True) for texts in (one, other))
     begins = np.array(list(map(str.startswith, whole.tolist(), cut.tolist())), bool)
     alike = (cut == whole) | (begins & ((cut.str.len() >= _SHORTEST_CUT) | ~other.str.isascii()))
     # A cell that is empty or shows an error tells nothing; nor does a short one for a convertible text.

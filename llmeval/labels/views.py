@@ -6,7 +6,7 @@ if they differ only in line endings, Unicode composition and the white space aro
 
 import hashlib
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import get_args
 from unicodedata import normalize
 
 import numpy as np
@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.errors import InputError, require_choice
+from llmeval.labels.rating import Show as Show
 from llmeval.scores.schema import ROW_KEY
 from llmeval.scores.source import BATCH_ROWS
 from llmeval.scores.values import as_text
 
-Show = Literal["response", "answer"]
 Hashes = NDArray[np.uint64]
 # The texts that `views_of` reads, for callers that load only some columns.
 VIEW_COLUMNS = ("question", "prompt", "reference", "response", "opponent_response", "answer")
@@ -30,7 +30,8 @@ _ABSENT = np.uint64(0)
 class Views:
     """By row: the view's 64-bit hash, whether a battle shows the opponent first, and whether it has texts.
 
-    Sheets and stores of ratings hold these hashes, so the way to compute them must not change.
+    Sheets and stores of ratings hold these hashes, so the way to compute them must not change. The hash
+    of a view that is not `seen` comes from its ids, which an unrelated table may have too.
     """
 
     hashes: Hashes
@@ -70,18 +71,18 @@ def views_of(table: pd.DataFrame, show: Show = "response") -> Views:
     )
     if (unasked := question == _ABSENT).any():
         question[unasked] = _by_ids(table, unasked, ("task", "item", "question_hash"))
-    context = _mixed(question, reference)
+    context = mixed(question, reference)
     battle = table["opponent"].notna().to_numpy() if "opponent" in table else np.zeros(len(table), bool)
     unseen = (first == _ABSENT) | (battle & (second == _ABSENT))
     paired = (second != _ABSENT) & ~unseen
-    first, second = _mixed(context, first), np.where(paired, _mixed(context, second), _ABSENT)
+    first, second = mixed(context, first), np.where(paired, mixed(context, second), _ABSENT)
     swapped = paired & (second < first)
-    hashes = _mixed(np.where(swapped, second, first), np.where(swapped, first, second))
+    hashes = mixed(np.where(swapped, second, first), np.where(swapped, first, second))
     if (alike := paired & (first == second)).any():
         # Otherwise a labeler's taste for the first side would always favor the row's model.
         swapped[alike] = _by_ids(table, alike, ROW_KEY) % 2 == 1
     if unseen.any():
-        hashes[unseen] = _mixed(hashes[unseen], _by_ids(table, unseen, ROW_KEY))
+        hashes[unseen] = mixed(hashes[unseen], _by_ids(table, unseen, ROW_KEY))
     return Views(hashes, swapped, ~unseen)
 
 
@@ -143,11 +144,11 @@ def _by_ids(table: pd.DataFrame, rows: Bools, names: tuple[str, ...]) -> Hashes:
         ids["sample"] = as_text(ids["sample"]).replace("0", None)
     hashes = np.flatnonzero(rows).astype(np.uint64) * np.uint64("item" not in ids)
     for name in names:
-        hashes = _mixed(hashes, _hashed(ids, name))
+        hashes = mixed(hashes, _hashed(ids, name))
     return hashes
 
 
-def _mixed(one: Hashes, other: Hashes) -> Hashes:
+def mixed(one: Hashes, other: Hashes) -> Hashes:
     """One hash of an ordered pair, by the output function of SplitMix64."""
     mixed = one * np.uint64(0x9E3779B97F4A7C15) + other + np.uint64(1)
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 from llmeval.databases import refuse_database
 from llmeval.errors import InputError
 from llmeval.labels.match import still_random
-from llmeval.labels.old_store import RatingStore
+from llmeval.labels.stored import StoredLabels
 from llmeval.runs.provenance import Record
 from llmeval.runs.store import RunStore
 from llmeval.runs.table import OWN_COLUMNS, RUN_CHANCE, RUN_LABEL
@@ -209,7 +209,7 @@ def _save_additions(
     if widened and not set(ROUND_COLUMNS) & set(cells.columns):
         cells = _as_a_round(cells, cells["label"].notna() & ~as_given, [row.model for row in rows])
     numbers, changes = _fitting(sets, rows), []
-    rated = set(RatingStore(path).history()["criterion"])
+    rated = set(StoredLabels([path]).rated())
     sampled = ["label", *_DRAW, *(name for name in foreign if folded(name) in rated)]
     records = cells.astype(object).where(cells.notna(), None).to_dict("records")
     for row, record, given in zip(rows, records, as_given.tolist(), strict=True):

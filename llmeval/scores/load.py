@@ -19,6 +19,7 @@ from llmeval.scores.inputs import default_names, identify_rows, require_rows
 from llmeval.scores.nested import add_fields
 from llmeval.scores.reruns import is_copied_baseline, name_reruns
 from llmeval.scores.schema import ANALYSED, RESPONSES, TIME_COLUMNS, UNIT_IDS, folded
+from llmeval.scores.settings import take_settings
 from llmeval.scores.source import Source
 
 
@@ -54,6 +55,7 @@ def load_tables(
         if isinstance(given, Path):
             require_rows(opened)
             opened.is_run = given.name == RUN_TABLE
+        take_settings(opened)
         fields = add_fields(opened.frame, [*layout.expected(), *(layout.keep or ())])
         opened.header = list(dict.fromkeys([*opened.header, *fields]))
         tables.append((opened, name, isinstance(given, Path)))
@@ -89,6 +91,12 @@ def _clean(
 ) -> None:
     """Name, choose and type the columns. Only files get hints: each analysis reads a DataFrame anew."""
     mapped = dict(layout.mapped)
+    if (exported := source.settings.get("label")) and "label" in source.frame and not _has(source, exported):
+        source.frame, source.header = (
+            source.frame.rename(columns={"label": exported}),
+            [*source.header, exported],
+        )
+        mapped.setdefault("label", exported)
     label = mapped.get("label", "label")
     if folded(label) in map(folded, layout.rated) and not _has(source, label):
         source.frame[label], source.header = np.nan, [*source.header, label]

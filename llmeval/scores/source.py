@@ -40,6 +40,7 @@ class Source:
     stream: Callable[[str], Iterable[pd.Series]] | None = None  # A column that was not read, in batches.
     texts: dict[str, pd.Series | str] = field(default_factory=dict)  # By our name: the cells, or the column.
     metric: str | None = None  # The name that the label had.
+    settings: dict[str, Any] = field(default_factory=dict)  # What it says of itself; see settings.py.
     is_run: bool = False
     renamed: dict[str, str] = field(default_factory=dict)  # By a rerun's name, the name in the file.
 

@@ -138,6 +138,9 @@ def from_json(path: Path, document: Any, numbers: list[int] | None = None) -> So
 
 def from_frame(frame: pd.DataFrame, name: str = "the table") -> Source:
     frame, metric = frame.copy(deep=False), frame.attrs.get("metric")
+    settings = {
+        key: frame.attrs[key] for key in ("criteria", "design") if isinstance(frame.attrs.get(key), dict)
+    }
     frame.attrs = {}  # pandas would copy them at every step
     # `set_index("item")` moves a column; it does not remove it.
     indexed = [it for it in frame.index.names if it is not None and it not in frame.columns]
@@ -149,7 +152,7 @@ def from_frame(frame: pd.DataFrame, name: str = "the table") -> Source:
         raise InputError(f"{name} has two columns named {twice!r}. Rename or remove one.")
     if frame.columns.dtype != "str":
         frame.columns = pd.Index(header)
-    return Source(name, frame, header, metric=metric)
+    return Source(name, frame, header, metric=metric, settings=settings)
 
 
 def first_records(path: Path, count: int = HEAD_ROWS) -> list[Any]:

@@ -13,6 +13,7 @@ import pandas as pd
 
 from llmeval.databases import is_database
 from llmeval.errors import InputError
+from llmeval.project import LABELS_FOLDER
 from llmeval.scores.columns import Layout
 from llmeval.scores.formats.files import (
     RUN_STORE,
@@ -68,7 +69,7 @@ def _read_folder(folder: Path) -> list[Log]:
     logs = []
     for path in sorted(folder.rglob("*")):
         hidden = any(
-            part.startswith(".") or part == "_delta_log" or part == "node_modules"
+            part.startswith(".") or part in ("_delta_log", "node_modules", LABELS_FOLDER)
             for part in path.relative_to(folder).parts
         )
         suffix = "" if hidden or not path.is_file() else bare_path(path).suffix.lower()

@@ -1,0 +1,165 @@
+"""All that is stored about some files' labels: in their project's folder, and in earlier releases' stores."""
+
+import hashlib
+import os
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+import pandas as pd
+
+from llmeval.arrays import Bools
+from llmeval.errors import InputError
+from llmeval.labels.criteria import Facts, ProjectCriteria, agree
+from llmeval.labels.folder import Folder
+from llmeval.labels.match import CleanedTable
+from llmeval.labels.migration import old_ratings, old_store_of
+from llmeval.labels.origins import own_origins, score_hashes
+from llmeval.labels.rating import Rating, Show
+from llmeval.labels.ratings import ProjectRatings, as_frame, as_ratings, in_order, not_withdrawn
+from llmeval.project import Project, find_project
+
+
+class StoredLabels:
+    """What is stored for the tables at `paths`; nothing, if there are none. Reading creates nothing.
+
+    A command that writes to the folder calls `convert` first.
+    """
+
+    def __init__(self, paths: Sequence[Path] = ()) -> None:
+        self.paths = list(paths)
+
+    @cached_property
+    def project(self) -> Project:
+        """The project that new ratings and draws go to. There must be a path."""
+        return find_project(self.paths)
+
+    @cached_property
+    def ratings(self) -> ProjectRatings:
+        return ProjectRatings(Folder(self.project.labels_folder))
+
+    @cached_property
+    def criteria(self) -> ProjectCriteria | None:
+        return ProjectCriteria(self.project) if self.paths else None
+
+    @cached_property
+    def _other_projects(self) -> list[Project]:
+        """A table from another project brings that project's labels along."""
+        found = [find_project([path]) for path in self.paths] if len(self.paths) > 1 else []
+        others = {project.root: project for project in found if project.root != self.project.root}
+        return [project for project in others.values() if project.labels_folder.is_dir()]
+
+    @cached_property
+    def folders(self) -> list[Folder]:
+        """The folders to read, of which each exists."""
+        projects = [self.project, *self._other_projects] if self.paths else []
+        return [Folder(project.labels_folder) for project in projects if project.labels_folder.is_dir()]
+
+    @cached_property
+    def history(self) -> pd.DataFrame:
+        """The ratings when this was first asked, as from `ProjectRatings.frame`."""
+        readers = [
+            self.ratings if folder.path == self.project.labels_folder else ProjectRatings(folder)
+            for folder in self.folders
+        ]
+        frames = [reader.frame() for reader in readers] or [as_frame()]
+        if len(frames) == 1 and not self._old_ratings:
+            return frames[0]
+        return in_order(pd.concat([*frames, as_frame(self._old_ratings)]))
+
+    def names(self) -> list[str]:
+        """The criteria that are declared, recorded or rated."""
+        if self.criteria is None:
+            return []
+        return [*self.criteria.declared, *self.criteria.recorded, *self.rated()]
+
+    def rated(self) -> list[str]:
+        return self.history["criterion"].unique().tolist() if self.paths else []
+
+    def facts(self, name: str) -> Facts:
+        """What is declared or recorded of a criterion."""
+        facts = self.criteria.facts(name) if self.criteria else Facts()
+        for project in self._other_projects:
+            theirs = ProjectCriteria(project).facts(name)
+            if not agree(facts, theirs):
+                raise InputError(
+                    f"The projects in {self.project.root} and {project.root} give {name} different "
+                    "questions, scales or directions. Read their tables apart."
+                )
+            facts = theirs | facts
+        return facts
+
+    def ratings_of(self, cleaned: CleanedTable, criteria: Collection[str] | None = None) -> pd.DataFrame:
+        """The ratings of the table's views, oldest first, with those that a later one has replaced."""
+        history = self.history
+        if criteria is not None:
+            history = history[history["criterion"].isin(criteria)]
+        if history.empty:
+            return history
+        if not {"response", "answer"} & set(cleaned.table.columns):
+            # Hashing the ids of a large table takes time, which other tables' ratings must not cost it.
+            history = history[
+                history["origin"].isin(self._origins(cleaned.table, history["origin"].unique()))
+            ]
+        ratings = for_table(cleaned, history)
+        return not_withdrawn(ratings[~self._are_foreign(cleaned, ratings)])
+
+    def _origins(self, table: pd.DataFrame, origins: Collection[str]) -> list[str]:
+        """Those of the `origins` that may be of this table."""
+        if "item" not in table or not any(origins):
+            return []
+        scores, places = {*score_hashes(table).values(), ""}, self._places
+        return [origin for origin in origins if any(own_origins([origin], places, own) for own in scores)]
+
+    @cached_property
+    def _places(self) -> list[str]:
+        return [self.place_of(path) for path in self.paths]
+
+    def _are_foreign(self, cleaned: CleanedTable, ratings: pd.DataFrame) -> Bools:
+        """Which ratings are for rows without texts that have these ids in another table."""
+        foreign = np.zeros(len(ratings), bool)
+        for show in ratings["show"].unique():
+            views = cleaned.views(show)
+            if views.seen.all() or "item" not in cleaned.table:
+                continue
+            for model, scores in score_hashes(cleaned.table).items():
+                unseen = views.hashes[~views.seen & (cleaned.table["model"] == model).to_numpy()]
+                these = ratings["view"].isin(unseen)
+                own = own_origins(ratings["origin"][these].unique(), self._places, scores)
+                foreign |= (these & ~ratings["origin"].isin(own)).to_numpy()
+        return foreign
+
+    def place_of(self, path: Path) -> str:
+        """A hash of where a table lies in the project, which is the same in every clone."""
+        relative = Path(os.path.relpath(path.expanduser().resolve(), self.project.root)).as_posix()
+        return hashlib.sha256(os.fsencode(relative)).hexdigest()[:16]
+
+    def convert(self) -> None:
+        """Copy into the folder what only the stores of earlier releases hold."""
+        if self._old_ratings:
+            held = self.ratings.frame()
+            times = [rating.given for rating in self._old_ratings]
+            converted = set(as_ratings(held[held["given"].isin(times)]))
+            self.ratings.add_as_given(rating for rating in self._old_ratings if rating not in converted)
+
+    @cached_property
+    def _old_ratings(self) -> list[Rating]:
+        stores = {path: old_store_of(path) for path in self.paths}
+        return [
+            rating
+            for path, store in stores.items()
+            if store.is_file()
+            for rating in old_ratings(store, f"{self.place_of(path)}-")
+        ]
+
+
+def for_table(cleaned: CleanedTable, ratings: pd.DataFrame) -> pd.DataFrame:
+    """Those ratings whose views the table has, under the hashes that these have now."""
+    fitting = [ratings.head(0)]
+    for show, own in ratings.groupby("show"):
+        hashes, turned = cleaned.as_shown_now(own["view"].to_numpy(), cast(Show, show))
+        own = own.assign(view=hashes, value=own["value"].mask(turned, 1 - own["value"]))
+        fitting.append(own[own["view"].isin(cleaned.views(cast(Show, show)).hashes)])
+    return pd.concat(fitting).sort_index()

@@ -1,0 +1,50 @@
+"""What an exported table says of itself, in a column that has the same JSON object on every row.
+
+Any format can hold that, and it outlasts sorting and filtering. The key `criteria` gives each column's
+question, scale and direction; `label` names the criterion that is in the column `label`; and `design` is that
+of the project's `llmeval.toml`.
+"""
+
+import json
+from typing import Any
+
+import pandas as pd
+
+from llmeval.errors import InputError
+from llmeval.scores.schema import SETTINGS
+from llmeval.scores.source import Source
+from llmeval.scores.values import as_text
+
+_KINDS = {"criteria": dict, "label": str, "design": dict}
+
+
+def with_settings(table: pd.DataFrame, settings: dict[str, Any]) -> pd.DataFrame:
+    stated = {key: value for key, value in settings.items() if value}
+    table = table.drop(columns=SETTINGS, errors="ignore")
+    return (
+        table.assign(**{SETTINGS: json.dumps(stated, ensure_ascii=False, default=str)}) if stated else table
+    )
+
+
+def take_settings(source: Source) -> None:
+    """Move the column, if the table has it, to `source.settings`."""
+    if SETTINGS not in source.frame.columns:
+        return
+    cells = as_text(source.frame[SETTINGS])
+    texts = cells.dropna().unique().tolist()
+    if len(texts) > 1:
+        source.refuse(
+            (cells == texts[1]).to_numpy(),
+            SETTINGS,
+            "the rows come from exports of different criteria. Export them together, or remove the column.",
+        )
+    try:
+        settings = json.loads(texts[0]) if texts else {}
+    except ValueError:
+        settings = None
+    if not isinstance(settings, dict) or not all(
+        isinstance(settings.get(key, kind()), kind) for key, kind in _KINDS.items()
+    ):
+        raise InputError(f"{source.name}: cannot read the column {SETTINGS!r}. Export the table again.")
+    source.settings = settings
+    del source.frame[SETTINGS]
