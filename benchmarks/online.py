@@ -34,7 +34,7 @@ import llmeval
 from llmeval import ABTest
 from llmeval.betting.live import FROZEN, draw_paired, draw_unpaired, runs_of, settle
 from llmeval.checks.sequential.evidence import Evidence
-from llmeval.online.ratings import Rating
+from llmeval.online.ratings import Entry
 from llmeval.online.traffic import Delivery
 
 real_items = cache(math_r1)
@@ -71,7 +71,7 @@ class Simulation:
         self.model += (rows % arms).tolist()
 
     def label(self, rows):
-        self.ledger.label([Rating(row, self.truth[row]) for row in rows])
+        self.ledger.label([Entry(row, self.truth[row]) for row in rows])
         self.n_labels += len(rows)
 
     def buy(self, *sizes):

@@ -80,6 +80,7 @@ def request(
     again: Annotated[
         bool, Option("--again", help="Draw nothing; write the rows that still lack a label.")
     ] = False,
+    rater: Annotated[str | None, Option(help="Who will fill it in. By default, whoever rated last.")] = None,
     as_json: options.Json = False,
 ) -> None:
     """Draw the next rows to label, and write them to a blind sheet."""
@@ -90,25 +91,25 @@ def request(
         raise InputError("Give either the number of blocks to draw from, or --again for the rows still out.")
     test = llmeval.ABTest.open(experiment)
     check_sheet_path(out)
-    rows = test.pending() if n is None else test.request(n)
-    waiting = test.queue(None)
+    rows = test.pending() if n is None else test.request(n, rater)
+    waiting = test.queue(rater)
+    if n is None and rater:
+        rows = frame_of_requests(waiting)
     if len(rows):
         # In the order drawn, so that a sheet's untouched tail is the tail of its request.
-        wanted = set(zip(rows.get("task", [None] * len(rows)), rows["item"], rows["model"], strict=True))
-        in_order = frame_of_requests([it for it in waiting if (it.task, it.item, it.model) in wanted])
+        ids = rows.filter(["task", "item", "model"])
+        in_order = frame_of_requests(waiting).merge(ids)
         try:
             write_sheet(in_order, out, ordered=True)
         except InputError as error:
             raise InputError(f"{error} The rows stay requested: --again writes them.") from None
-        if n is not None and (drawn := rows["model"].value_counts().max()) < n:
-            notes.info(f"Only {counted(drawn, 'block')} could be drawn from so far.")
         if earlier := len(waiting) - len(rows):
             notes.info(
                 f"Still out from earlier requests: {counted(earlier, 'row')}. --again writes them all."
             )
         done = f"Wrote {counted(len(rows), 'row')} to {out}. Fill in its labels, then run llmeval ab label."
     else:
-        lacking = "There is nothing new to label. Add more rows, or see llmeval ab status."
+        lacking = "There is nothing new to label. See llmeval ab status for what to do next."
         done = "No label is missing." if again else lacking
     show({"sheet": out if len(rows) else None, "rows": rows} if as_json else done, as_json)
 
@@ -120,7 +121,9 @@ def label(
     rater: Annotated[
         str | None, Option(help="Who filled them in. By default each file is taken for a rater of its own.")
     ] = None,
-    correct: Annotated[bool, Option("--correct", help="Replace all earlier ratings of these rows.")] = False,
+    correct: Annotated[
+        bool, Option("--correct", help="Make these labels final, over all other ratings.")
+    ] = False,
     revert: Annotated[bool, Option("--revert", help="Restore labels that a correction replaced.")] = False,
     as_json: options.Json = False,
 ) -> None:

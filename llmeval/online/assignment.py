@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from llmeval.arrays import Floats, Ints
 from llmeval.betting.live import runs_of
 from llmeval.errors import InputError
-from llmeval.online.design import Design
+from llmeval.online.settings import Settings
 
 # An experiment takes thousands of deliveries, so each may be refused by chance only with odds of exp(-this).
 _MOST_SURPRISAL = 16
@@ -117,16 +117,19 @@ def _chances(share: float, counts: Ints, dropped: Sequence[int]) -> list[float]:
 
 
 def sample_ratio(
-    tallies: Iterable[tuple[int, str, int]], arm: int, design: Design, in_play: Sequence[int]
+    tallies: Iterable[tuple[int, str, int]], arm: int, settings: Settings, in_play: Sequence[int]
 ) -> SampleRatio | None:
     """From the counts by model and split."""
-    by_split: dict[str, Ints] = defaultdict(lambda: np.zeros(len(design.arms), int))
+    by_split: dict[str, Ints] = defaultdict(lambda: np.zeros(len(settings.arms), int))
     for model, split, count in tallies:
         by_split[split][model] += count
-    dropped = [it for it in range(len(design.arms)) if it not in in_play]
+    dropped = [it for it in range(len(settings.arms)) if it not in in_play]
     n, expected, observed, variance = 0, 0.0, 0, 0.0
     for split, counts in by_split.items():
-        share, both = declared_share(split) if split else design.candidate_share, int(counts[0] + counts[arm])
+        share, both = (
+            declared_share(split) if split else settings.candidate_share,
+            int(counts[0] + counts[arm]),
+        )
         if share is not None and both:
             chances = np.array(_chances(share, counts, dropped))
             chance = float(chances[abs(chances - counts[arm] / both).argmin()])

@@ -11,12 +11,13 @@ from llmeval.arrays import Bounds
 from llmeval.checks.check import Checks, read_checks
 from llmeval.checks.sequential.evidence import label_bounds
 from llmeval.errors import InputError, require_whole
-from llmeval.online.design import Design
 from llmeval.online.ledger import Ledger
-from llmeval.online.ratings import Rating
+from llmeval.online.ratings import Entry
 from llmeval.online.requests import LabelRequest, in_blind_order, requests_for
+from llmeval.online.settings import Settings
 from llmeval.online.status import Status, status_of
-from llmeval.online.store import LARGEST_ID, ExperimentStore
+from llmeval.online.store import ExperimentStore
+from llmeval.online.tables import LARGEST_ID
 from llmeval.online.traffic import judge_names
 from llmeval.stats.options import Alternative, Failures
 from llmeval.text import counted
@@ -128,8 +129,8 @@ class ABTest:
         several = isinstance(candidate, list | tuple) and len(candidate)
         names = [str(it).strip() for it in (baseline, *(candidate if several else [candidate or ""]))]
         models = {"baseline": names[0], "candidate": names[1], "other_candidates": tuple(names[2:])}
-        design = Design.among(locals() | models | {"checks": read_checks(checks)})
-        self._ledger = Ledger.create(design, None if path is None else Path(path).expanduser())
+        settings = Settings.among(locals() | models | {"checks": read_checks(checks)})
+        self._ledger = Ledger.create(settings, None if path is None else Path(path).expanduser())
 
     @classmethod
     def _over(cls, ledger: Ledger) -> Self:
@@ -154,9 +155,9 @@ class ABTest:
         return cls._over(Ledger(ExperimentStore.open(Path(path).expanduser())))
 
     @property
-    def design(self) -> Design:
+    def design(self) -> Settings:
         """The settings that were fixed at creation, as fields named like the parameters."""
-        return self._ledger.design
+        return self._ledger.settings
 
     def assign(self, user: str | int, candidate_share: float | None = None) -> str:
         """Choose a user's model for split traffic: at random, but the same every time and on every machine.
@@ -228,7 +229,7 @@ class ABTest:
                 self._note_unrequested(self._ledger.label(ratings, answering=False)["unrequested"])
         return n_new
 
-    def request(self, n: int) -> "pd.DataFrame":
+    def request(self, n: int, rater: str | None = None) -> "pd.DataFrame":
         """Draw the next rows to label, at random from all the traffic that waits.
 
         Parameters
@@ -236,17 +237,27 @@ class ABTest:
         n : int
             How many full blocks of traffic to draw from. If fewer are ready, all of those are used. None are
             once `max_labels` is reached, or if no candidate can pass any more.
+        rater : str, optional
+            Who will label them. By default it is taken to be whoever rated last. If it is someone else,
+            `pending` then lists the responses that only the earlier rater had rated.
 
         Returns
         -------
         DataFrame
             A row of each model for each block, with its ids and any prompt, reference and response. Add a
-            column `label`, and give it to `label`.
+            column `label`, and give it to `label`. Equal texts are listed once, and not at all if the rater
+            has rated them before, or an earlier request waits for them.
         """
-        return self._to_label(self._ledger.request(require_whole("The number of blocks", n, 0)))
+        with self._ledger.store.writing():
+            before = self._ledger.n_steps()
+            rows = self._ledger.request(require_whole("The number of blocks", n, 0), rater)
+            drawn = self._ledger.n_steps() - before
+        if 0 < drawn < n:
+            notes.info(f"Only {counted(drawn, 'block')} could be drawn from so far.")
+        return self._to_label(rows)
 
     def pending(self) -> "pd.DataFrame":
-        """List the requested rows that still lack a label.
+        """List the requested rows that still lack a label. Of rows with equal texts, it lists the first.
 
         Returns
         -------
@@ -271,7 +282,7 @@ class ABTest:
         ----------
         rater : str, optional
             Who will rate them. What this rater skipped is left out, and what others skipped is offered.
-            None leaves out nothing.
+            None leaves out nothing. Equal texts are listed once.
         n : int, optional
             The most to list; by default all. This draws nothing: call `request` when the list runs out.
 
@@ -281,10 +292,12 @@ class ABTest:
             Each with its `id`, `step`, `task`, `item`, `model` and `texts`, in the order drawn, but for a
             shuffle of the models within each block.
         """
-        return self._requests(in_blind_order(self._ledger.pending(unless_skipped_by=rater))[:n])
+        return self._requests(in_blind_order(self._ledger.pending(rater))[:n])
 
     def rate(self, id: int, label: float, rater: str = "", comment: str = "") -> None:
         """Store one rating. It replaces this rater's earlier one; several raters' ratings are averaged.
+
+        It is a rating of the request's texts, and so of every drawn row that has the same ones.
 
         Parameters
         ----------
@@ -300,7 +313,7 @@ class ABTest:
         low, high = label_bounds(self.design)
         if not isinstance(label, Real) or not low <= label <= high:
             raise InputError(f"A label is a number from {low:g} to {high:g}, not {label!r}.")
-        self._ledger.label([Rating(self._requested(id), float(label), rater, comment=comment)], revert=True)
+        self._ledger.label([Entry(self._requested(id), float(label), "answer", rater, comment)], revert=True)
 
     def skip(self, id: int, rater: str = "", comment: str = "") -> None:
         """Record that a rater saw a request and gave no label. It counts at its worst until someone does.
@@ -318,7 +331,7 @@ class ABTest:
 
     def _requested(self, id: int) -> int:
         row = require_whole("A request's id", id, 1, LARGEST_ID)
-        self._ledger.require_requested(row)
+        self._ledger.view_of(row)
         return row
 
     def undo(self, rater: str = "") -> LabelRequest | None:
@@ -353,7 +366,7 @@ class ABTest:
             Who gave the labels, where no column `rater` says. Otherwise each file is taken for a rater of
             its own, and all DataFrames for one.
         correct : bool, default False
-            Put these labels in the place of all earlier ratings of their rows, whoever gave those.
+            Make these labels final: they overrule all other ratings of the same texts, earlier or later.
         revert : bool, default False
             Restore labels that a correction has replaced. By default they are passed over, so that giving
             an old sheet again is harmless.
@@ -373,10 +386,10 @@ class ABTest:
 
         with self._ledger.store.writing() as db:
             sheets = distinct_inputs([rows])
-            ratings = [it for sheet in sheets for it in frames.ratings_in(sheet, db, self.design, rater)]
-            if len({(it.row, it.rater) for it in ratings}) < len(set(ratings)):
-                raise InputError("Two sheets of one rater give a row conflicting labels. Keep the right one.")
-            kinds = self._ledger.label(ratings, revert=revert, overrule=correct)
+            given = [entry for sheet in sheets for entry in frames.ratings_in(sheet, db, self.design, rater)]
+            if correct:
+                given = [entry._replace(kind="overrule") for entry in given]
+            kinds = self._ledger.label(given, revert=revert)
         self._note_unrequested(kinds["unrequested"])
         if kinds["second"]:
             notes.warning(
@@ -385,6 +398,11 @@ class ABTest:
             )
         if corrected := kinds["correction"] + kinds["overrule"]:
             notes.warning(f"Corrected {counted(corrected, 'label')}, and recomputed the evidence.")
+        if kinds["after final"]:
+            notes.warning(
+                f"Kept {counted(kinds['after final'], 'label')} of responses whose label is final. "
+                "To change that label, label again with --correct."
+            )
         if kinds["outdated"]:
             notes.warning(
                 f"Passed over {counted(kinds['outdated'], 'label')} that a correction had replaced. "
@@ -468,6 +486,21 @@ class ABTest:
         if left_out := len(table) - len(settled):
             notes.info(f"Not in this table: {counted(left_out, 'row')} from which no labels have come yet.")
         return settled.reset_index(drop=True)
+
+    def ratings(self) -> "pd.DataFrame":
+        """List what each rater said of each response, as it now stands.
+
+        Returns
+        -------
+        DataFrame
+            A row for each rating, oldest first: the ids of the row on which it was given, the `criterion`,
+            `rater`, `value` (NaN for a skip), `comment`, whether it is `final`, when it was `given` (in UTC),
+            and the texts that the rater saw.
+        """
+        from llmeval.online.frames import frame_of_ratings
+
+        with self._ledger.store.reading() as db:
+            return frame_of_ratings(db, self.design)
 
     def replay(self) -> Self:
         """Audit the stored result, by applying the stored events again and drawing afresh.

@@ -1,6 +1,7 @@
 """Translate between score tables and the rows of an experiment's store."""
 
 import json
+import math
 import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,17 +13,19 @@ from llmeval.betting.live import pair_weights, runs_of
 from llmeval.checks.sequential.evidence import label_bounds
 from llmeval.errors import InputError
 from llmeval.labels.join import with_labels
+from llmeval.labels.rating import UNNAMED, Rating, current
 from llmeval.labels.sheets import open_sheet, row_keys
 from llmeval.labels.views import VIEW_COLUMNS
-from llmeval.online.design import Design
-from llmeval.online.ratings import Rating
-from llmeval.online.requests import SHOWN, LabelRequest
+from llmeval.online.ratings import Entry, Kind, logs_of, numbered_logs
+from llmeval.online.requests import SHOWN, LabelRequest, requests_for
+from llmeval.online.settings import Settings
 from llmeval.online.snapshot import Snapshot
 from llmeval.online.traffic import SPLIT, STORED, Delivery, judge_names, unpack_scores
 from llmeval.online.units import unit_columns
 from llmeval.online.users import eligible_rows, even_chances
 from llmeval.scores.clean import check_bounds
 from llmeval.scores.formats.files import open_table
+from llmeval.scores.raters import adjudicated_rows
 from llmeval.scores.schema import judge_columns
 from llmeval.scores.source import TableLike
 from llmeval.scores.values import as_text
@@ -40,18 +43,19 @@ def _texts(column: pd.Series) -> list[str]:
     return as_text(column).fillna("").str.strip().tolist()
 
 
-def delivery_of(table: pd.DataFrame, design: Design) -> Delivery:
+def delivery_of(table: pd.DataFrame, settings: Settings) -> Delivery:
     """The rows of a table from `read_scores`, if the experiment can take them."""
     names = table.columns.tolist()
     if "item" not in names:
         raise InputError("The rows have no column 'item'. Give each request an id, or pass --item-column.")
     if "weight" in names:
         raise InputError("An experiment weighs all requests alike. Remove or rename the column 'weight'.")
-    arms, models = {name: arm for arm, name in enumerate(design.arms)}, table["model"].tolist()
+    arms, models = {name: arm for arm, name in enumerate(settings.arms)}, table["model"].tolist()
     if stray := set(models) - arms.keys():
         raise InputError(
-            f"The column 'model' holds {min(stray)!r}, but the experiment compares {design.baseline!r} with "
-            f"{' and '.join(map(repr, design.candidates))}. Nothing was added. Rename or remove those rows."
+            f"The column 'model' holds {min(stray)!r}, but the experiment compares {settings.baseline!r} "
+            f"with {' and '.join(map(repr, settings.candidates))}. Nothing was added. Rename or remove those "
+            "rows."
         )
     judges = judge_columns(table)
     others = [name for name in names if name not in (*_OWN_COLUMNS, *judges)]
@@ -73,14 +77,14 @@ def delivery_of(table: pd.DataFrame, design: Design) -> Delivery:
 
 
 def frame_of(
-    db: sqlite3.Connection, design: Design, where: str = "1", among: Sequence[object] = ()
+    db: sqlite3.Connection, settings: Settings, where: str = "1", among: Sequence[object] = ()
 ) -> pd.DataFrame:
     """Stored rows without labels, indexed by id. In the condition `where`, `among` is a table of values."""
     query = f"""WITH among AS (SELECT value FROM json_each(?))
         SELECT id, task, item, model, split, scores, details FROM {STORED} WHERE {where} ORDER BY id"""
     records = db.execute(query, [json.dumps(among)]).fetchall()
     ids, task, item, model, split, scores, details = zip(*records, strict=True) if records else [()] * 7
-    texts = {"task": task, "item": item, "model": [design.arms[arm] for arm in model], SPLIT: split}
+    texts = {"task": task, "item": item, "model": [settings.arms[arm] for arm in model], SPLIT: split}
     judges = judge_names(db)
     parts = [
         pd.DataFrame(
@@ -105,7 +109,7 @@ def frame_of_requests(requests: Sequence[LabelRequest]) -> pd.DataFrame:
 
 
 def _as_requested(
-    sheet: pd.DataFrame, db: sqlite3.Connection, design: Design
+    sheet: pd.DataFrame, db: sqlite3.Connection, settings: Settings
 ) -> list[tuple[int, float]] | None:
     """Each label's row, if these are rows as `request` gave them, with numbers for labels; else None.
 
@@ -117,7 +121,7 @@ def _as_requested(
     if not isinstance(sheet["label"].dtype, np.dtype) or sheet["label"].dtype.kind not in "fiub":
         return None
     query = f"SELECT id, details FROM {STORED} WHERE item = ? AND model = ? AND task = ?"
-    arms, (low, high) = {name: arm for arm, name in enumerate(design.arms)}, label_bounds(design)
+    arms, (low, high) = {name: arm for arm, name in enumerate(settings.arms)}, label_bounds(settings)
     found: dict[int, float] = {}
     for cells in zip(*(sheet[name].tolist() for name in names), strict=True):
         row = dict(zip(names, cells, strict=True))
@@ -132,23 +136,25 @@ def _as_requested(
 
 
 def ratings_in(
-    given: TableLike, db: sqlite3.Connection, design: Design, rater: str | None = None
-) -> list[Rating]:
+    given: TableLike, db: sqlite3.Connection, settings: Settings, rater: str | None = None
+) -> list[Entry]:
     """A sheet's ratings. One that is out of bounds, has no row or contradicts another refuses them all.
 
     Where neither the sheet nor `rater` says who rated, a file stands for its rater.
     """
-    is_frame = isinstance(given, pd.DataFrame)
-    unnamed = (
-        (rater or "", True) if rater or is_frame else (str(Path(str(given)).expanduser().resolve()), False)
-    )
-    if isinstance(given, pd.DataFrame) and (plain := _as_requested(given, db, design)) is not None:
-        return [Rating(row, label, *unnamed) for row, label in plain]
+    if rater or isinstance(given, pd.DataFrame):
+        usual = Entry(0, None, rater=rater or UNNAMED)
+    else:
+        usual = Entry(0, None, rater=str(Path(str(given)).expanduser().resolve()), named=False)
+    if isinstance(given, pd.DataFrame) and (plain := _as_requested(given, db, settings)) is not None:
+        return [usual._replace(row=row, label=label) for row, label in plain]
     sheet = open_sheet(given)
-    check_bounds(sheet, label_bounds(design))
+    check_bounds(sheet, label_bounds(settings))
     frame, keyed = sheet.frame, "key" in sheet.frame.columns
     where = "id IN (SELECT row FROM requests)" if keyed else "item IN among"
-    rows = frame_of(db, design, where, [] if keyed else frame["item"].tolist()).filter([*_IDS, *VIEW_COLUMNS])
+    rows = frame_of(db, settings, where, [] if keyed else frame["item"].tolist()).filter(
+        [*_IDS, *VIEW_COLUMNS]
+    )
     known = (rows.assign(key=row_keys(rows)) if keyed else rows).filter([*_IDS, "key"])
     on = known.columns.intersection(frame.columns).tolist()
     sheet.refuse(
@@ -157,29 +163,44 @@ def ratings_in(
         "{} matches no row, so no label was stored. Check its ids, or add the row first.",
     )
     raters = np.array(_texts(frame["rater"]) if "rater" in frame.columns else [""] * len(frame))
-    ratings = []
+    entries = []
     for name in dict.fromkeys(raters.tolist()) or [""]:
         sheet.frame = frame[raters == name]
         labels = with_labels(rows.assign(label=np.nan).reset_index(drop=True), [sheet])["label"].to_numpy()
-        labeled = zip(rows.index[~np.isnan(labels)].tolist(), labels[~np.isnan(labels)].tolist(), strict=True)
-        ratings += [Rating(row, label, *((name, True) if name else unnamed)) for row, label in labeled]
-    return ratings
+        own = usual._replace(rater=name, named=True) if name else usual
+        remarks = _remarks(sheet.frame, known, on)
+        for row, label in zip(rows.index.tolist(), labels.tolist(), strict=True):
+            if not math.isnan(label):
+                comment, final = remarks.get(row, ("", False))
+                kind: Kind = "overrule" if final else "answer"
+                entries.append(own._replace(row=row, label=label, kind=kind, comment=comment))
+    # Of the rows that share a view, only the first is stored, so those that the sheet lists come first.
+    listed = set(known.reset_index(names="row").merge(frame[on])["row"])
+    return sorted(entries, key=lambda entry: entry.row not in listed)
 
 
-def rows_in(given: TableLike, db: sqlite3.Connection, design: Design) -> list[int]:
+def _remarks(lines: pd.DataFrame, rows: pd.DataFrame, on: list[str]) -> dict[int, tuple[str, bool]]:
+    """By row, its line's comment and whether the line is an adjudication."""
+    comments = _texts(lines["comment"]) if "comment" in lines else ""
+    remarks = lines[on].assign(comment=comments, final=adjudicated_rows(lines))
+    found = rows.reset_index(names="row").merge(remarks, on=on)
+    return {row: (comment, final) for row, comment, final in found[["row", "comment", "final"]].to_numpy()}
+
+
+def rows_in(given: TableLike, db: sqlite3.Connection, settings: Settings) -> list[int]:
     """The rows that a sheet lists, whether it is filled or not."""
     listed = open_table(given, ["key"]).frame.filter([*_IDS, "key"])
-    return [it.row for it in ratings_in(listed.assign(label=label_bounds(design)[0]), db, design)]
+    return [it.row for it in ratings_in(listed.assign(label=label_bounds(settings)[0]), db, settings)]
 
 
 def score_table(now: Snapshot) -> pd.DataFrame:
     """Every row, indexed by id, with the labels that count and its chance of being drawn."""
     db, steps = now.db, now.steps
-    table, chance = frame_of(db, now.design), np.zeros(sum(n for _, _, n in now.tallies) + 1)
+    table, chance = frame_of(db, now.settings), np.zeros(sum(n for _, _, n in now.tallies) + 1)
     requested = db.execute("SELECT row, label FROM requests")
     table["label"] = pd.Series(dict(requested), dtype=float).reindex(table.index)
     if now.unit:
-        for model, rows in enumerate(eligible_rows(now, range(len(now.design.arms)))):
+        for model, rows in enumerate(eligible_rows(now, range(len(now.settings.arms)))):
             chance[rows + 1] = even_chances(
                 now.columns.user[rows], int(np.isin(steps.rows[:, model], rows + 1).sum())
             )
@@ -190,10 +211,37 @@ def score_table(now: Snapshot) -> pd.DataFrame:
         db.execute("SELECT row, label FROM labels WHERE kind = 'unrequested' ORDER BY id")
     ):
         table["unrequested_label"] = pd.Series(unrequested)
-    query = "SELECT row, group_concat(comment, char(10)) FROM labels WHERE comment != '' GROUP BY row"
-    if comments := dict(db.execute(query)):
+    if comments := _comments(db):
         table["label_comment"] = pd.Series(comments)
     return table
+
+
+def _comments(db: sqlite3.Connection) -> dict[int, str]:
+    """By row, the comments on its view, one to a line. Those that were undone are left out."""
+    query = "SELECT row, view FROM requests WHERE view IN (SELECT view FROM labels WHERE comment != '')"
+    view_of = dict(db.execute(query))
+    texts = {
+        view: "\n".join(dict.fromkeys(entry.comment for entry in log if entry.comment))
+        for view, log in logs_of(db, view_of.values()).items()
+    }
+    aside = db.execute("SELECT row, comment FROM labels WHERE kind = 'unrequested' AND comment != ''")
+    return dict(aside) | {row: texts[view] for row, view in view_of.items() if texts.get(view)}
+
+
+def frame_of_ratings(db: sqlite3.Connection, settings: Settings) -> pd.DataFrame:
+    """Each rater's last word on each view, oldest first, with the row on which they saw it."""
+    views = [view for (view,) in db.execute("SELECT DISTINCT view FROM labels WHERE view NOTNULL")]
+    logged = {}
+    for view, log in numbered_logs(db, views).items():
+        # The log's order stands in for the time, which is known only to the second.
+        logged |= {entry.as_rating(view)._replace(given=number): entry.row for number, entry in log.items()}
+    ratings = current(logged)
+    events = db.execute("SELECT labels, time FROM events ORDER BY id").fetchall()
+    event = np.searchsorted([n_labels for n_labels, _ in events], [rating.given for rating in ratings])
+    rows = frame_of_requests(requests_for(db, settings, [logged[rating] for rating in ratings]))
+    said = pd.DataFrame(ratings, columns=Rating._fields)[["criterion", "rater", "value", "comment", "final"]]
+    said = said.astype({"value": float}).assign(given=[events[place][1] for place in event])
+    return pd.concat([rows.filter(["task", "item", "model"]), said, rows.filter(SHOWN)], axis=1)
 
 
 def settled_rows(now: Snapshot, table: pd.DataFrame) -> pd.DataFrame:
@@ -201,7 +249,7 @@ def settled_rows(now: Snapshot, table: pd.DataFrame) -> pd.DataFrame:
 
     Hard cases come back last, so labels in hand beyond that run are no random sample.
     """
-    design, steps = now.design, now.steps
+    settings, steps = now.settings, now.steps
     allowed = _MISSING_ALLOWED * np.sqrt(np.arange(1, len(steps) + 1))
     ends = np.flatnonzero((steps.waiting.cumsum(axis=0).max(axis=1, initial=0) <= allowed) & steps.complete)
     if not len(ends):
@@ -209,7 +257,7 @@ def settled_rows(now: Snapshot, table: pd.DataFrame) -> pd.DataFrame:
     steps = steps[: ends[-1] + 1]
     if now.unit:
         parts = []
-        for model, rows in enumerate(eligible_rows(now, range(len(design.arms)))):
+        for model, rows in enumerate(eligible_rows(now, range(len(settings.arms)))):
             user, drawn = now.columns.user[rows], np.isin(rows + 1, steps.rows[:, model])
             own = table.iloc[rows].assign(label_prob=even_chances(user, drawn.sum()))
             parts.append(own.assign(label=own["label"].where(drawn), weight=1 / np.bincount(user)[user]))
@@ -217,11 +265,11 @@ def settled_rows(now: Snapshot, table: pd.DataFrame) -> pd.DataFrame:
     query = "SELECT rows FROM blocks WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id"
     blocks = now.db.execute(query, [json.dumps(steps.block.tolist())])
     kept = table.loc[np.frombuffer(b"".join(blob for (blob,) in blocks), "<i8")]
-    if not design.paired:
-        size, served = design.block_length, kept["model"].map(design.arms.index).to_numpy()
+    if not settings.paired:
+        size, served = settings.block_length, kept["model"].map(settings.arms.index).to_numpy()
         split = kept[SPLIT].factorize()[0] if SPLIT in kept.columns else np.zeros(len(kept), int)
-        run = runs_of(split, size, len(design.arms))
-        weight = np.sum([pair_weights(run, served, arm) for arm in range(1, len(design.arms))], axis=0)
+        run = runs_of(split, size, len(settings.arms))
+        weight = np.sum([pair_weights(run, served, arm) for arm in range(1, len(settings.arms))], axis=0)
         # As in the test, every block weighs the same.
         total = weight.reshape(-1, size).sum(axis=1).repeat(size)
         kept = kept.assign(weight=size * weight / total)[weight > 0]

@@ -106,13 +106,13 @@ def _interval(check: Check, old: _Arm, new: _Arm, factor: float, side_alpha: flo
 
 def _weighted_rows(now: Snapshot, arm: int) -> tuple[list[Ints], Floats, Ints]:
     """Each model's rows, and every row's weight and unit. Split traffic is balanced as for the labels."""
-    columns, design = now.columns, now.design
+    columns, settings = now.columns, now.settings
     unit = columns.user if now.user_column else columns.item
-    if design.paired:
+    if settings.paired:
         rows, weight = list(columns.pairs(arm).T), np.ones(len(unit))
     else:
         first = columns.first_rows() if now.unit else np.arange(len(unit))
-        run = runs_of(columns.split[first], len(first) + 1, len(design.arms))
+        run = runs_of(columns.split[first], len(first) + 1, len(settings.arms))
         weight = pair_weights(run, columns.model[first], arm)
         if now.unit:
             weight = weight[unit] * columns.as_first_assigned()
@@ -154,18 +154,20 @@ def _guardrail(check: Check, name: str | None, arms: list[_Arm], side_alpha: flo
 
 def guardrails_of(now: Snapshot, arm: int) -> tuple[Guardrail, ...]:
     """All checks, slices and candidates share alpha."""
-    if not now.design.checks:
+    if not now.settings.checks:
         return ()
     return now.columns.derived(("guardrails", arm, now.unit), lambda: _guardrails(now, arm))
 
 
 def _guardrails(now: Snapshot, arm: int) -> tuple[Guardrail, ...]:
-    design = now.design
+    settings = now.settings
     columns, (rows, weight, unit) = now.columns, _weighted_rows(now, arm)
     found = []
-    for check in design.checks:
+    for check in settings.checks:
         codes, names = columns.slices(check.by) if check.by else (np.zeros_like(unit), [])
-        side_alpha = design.alpha / (2 * len(design.candidates) * len(design.checks) * max(len(names), 1))
+        side_alpha = settings.alpha / (
+            2 * len(settings.candidates) * len(settings.checks) * max(len(names), 1)
+        )
         values = columns.measure(check.metric)
         for code, name in enumerate([f"{check.by} {it}" for it in names] or [None]):
             own = [it[codes[it] == code] for it in rows]

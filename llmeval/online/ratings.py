@@ -1,132 +1,187 @@
-"""Who gave a row which label. A request's label is the mean of its raters' present ratings."""
+"""The log of what raters did, read as the project's ratings. A rating is of a view, and not of one row."""
 
 import json
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from statistics import fmean
 from typing import Literal, NamedTuple
 
-# "overrule" is a correction of every rater's rating. "undo" takes back the rater's last entry on the row.
-Kind = Literal["answer", "correction", "overrule", "skip", "undo", "write-off", "unrequested"]
-_RATINGS = ("answer", "correction", "overrule")
+from llmeval.errors import InputError
+from llmeval.labels.rating import UNNAMED, Rating, consensus
+
+CRITERION = "label"
+# An "overrule" is an adjudication. An "undo" takes back the rater's last entry on the view. With a "turn", a
+# rater takes up the waiting steps without rating anything.
+Kind = Literal["answer", "correction", "overrule", "skip", "undo", "write-off", "unrequested", "turn"]
+RATED = ("answer", "correction", "overrule")
+# What became of a label that was handed in, beside the `Kind` under which it may have been logged.
+Fate = Kind | Literal["second", "after final", "confirmed", "repeat", "outdated"]
 
 
 class Entry(NamedTuple):
-    """A line of the table `labels`."""
+    """A line of the table `labels`. `named` is False where a sheet's file stands in for its rater."""
 
     row: int
     label: float | None
-    kind: Kind
-    rater: str
+    kind: Kind = "answer"
+    rater: str = UNNAMED
     comment: str = ""
-
-
-class Rating(NamedTuple):
-    """A label as it is handed in. `named` is False where a sheet's file stands in for its rater."""
-
-    row: int
-    label: float
-    rater: str = ""
     named: bool = True
-    comment: str = ""
+
+    @property
+    def person(self) -> str:
+        """Who is taken to have given it. All files without a name are one person's."""
+        return self.rater if self.named else UNNAMED
+
+    def as_rating(self, view: int) -> Rating:
+        return Rating(view, CRITERION, self.rater, self.label, self.comment, final=self.kind == "overrule")
 
 
-def _without_undone(entries: Iterable[Entry]) -> list[Entry]:
-    standing: list[Entry] = []
-    for entry in entries:
-        if entry.kind != "undo":
-            standing.append(entry)
-            continue
-        del standing[max(place for place, it in enumerate(standing) if _can_undo(it, entry.rater))]
-    return standing
+ENTRY_COLUMNS = ", ".join(f"labels.{name}" for name in Entry._fields)
 
 
-def _can_undo(entry: Entry, rater: str) -> bool:
-    return entry.rater == rater and entry.kind in (*_RATINGS, "skip")
-
-
-def entries_of(db: sqlite3.Connection, rows: Iterable[int]) -> dict[int, list[Entry]]:
-    """Each row's entries that were not undone, the latest last."""
-    query = """SELECT row, label, kind, rater, comment FROM labels
-        WHERE row IN (SELECT value FROM json_each(?)) ORDER BY id"""
-    found = defaultdict(list)
-    for entry in map(Entry._make, db.execute(query, [json.dumps(list(rows))])):
-        found[entry.row].append(entry)
-    return defaultdict(list, {row: _without_undone(entries) for row, entries in found.items()})
-
-
-def has_skipped(entries: Iterable[Entry], rater: str | None) -> bool:
-    return any(it.kind == "skip" and it.rater == rater for it in entries)
-
-
-def _present(entries: Iterable[Entry]) -> dict[str, float]:
-    ratings: dict[str, float] = {}
-    for entry in entries:
-        if entry.kind in _RATINGS and entry.label is not None:
-            ratings = ({} if entry.kind == "overrule" else ratings) | {entry.rater: entry.label}
-    return ratings
-
-
-def append(db: sqlite3.Connection, entries: Sequence[Entry]) -> None:
-    """Log the entries, and bring their requests up to date."""
-    db.executemany("INSERT INTO labels VALUES (NULL, ?, ?, ?, ?, ?)", entries)
+def insert(db: sqlite3.Connection, entries: Iterable[Entry]) -> None:
+    """Log the entries, each under its row's view if it is about that."""
     db.executemany(
-        "UPDATE steps SET written_off = 1 WHERE id = (SELECT step FROM requests WHERE row = ?)",
-        [(it.row,) for it in entries if it.kind == "write-off"],
+        f"""INSERT INTO labels ({", ".join(Entry._fields)}, view) VALUES (?1, ?2, ?3, ?4, ?5, ?6,
+        (SELECT view FROM requests WHERE row = ?1 AND ?3 NOT IN ('write-off', 'unrequested', 'turn')))""",
+        entries,
     )
-    updates = []
-    for row, own in entries_of(db, {it.row for it in entries if it.kind != "unrequested"}).items():
-        present, first = _present(own), _present(it for it in own if it.kind == "answer")
-        updates.append((*(fmean(it.values()) if it else None for it in (present, first)), row))
-    db.executemany("UPDATE requests SET label = ?, uncorrected = ? WHERE row = ?", updates)
 
 
-def record(
-    db: sqlite3.Connection, ratings: Sequence[Rating], answering: bool, revert: bool, overrule: bool
-) -> Counter[str]:
-    """Log the ratings that are news, and count all by `Kind`, or as "second", "repeat" or "outdated".
+def numbered_logs(db: sqlite3.Connection, views: Iterable[int]) -> dict[int, dict[int, Entry]]:
+    """Each view's ratings and skips that were not undone, by their ids, the latest last."""
+    query = f"""SELECT view, id, {ENTRY_COLUMNS} FROM labels
+        WHERE view IN (SELECT value FROM json_each(?)) ORDER BY id"""
+    logs: dict[int, dict[int, Entry]] = defaultdict(dict)
+    for view, number, *fields in db.execute(query, [json.dumps(list(views))]):
+        entry, log = Entry(*fields), logs[view]
+        if entry.kind == "undo":
+            del log[max(earlier for earlier in log if log[earlier].rater == entry.rater)]
+        else:
+            log[number] = entry
+    return logs
 
-    Only a rating that is `answering` a request ever counts. An outdated one is what its rater gave before a
+
+def logs_of(db: sqlite3.Connection, views: Iterable[int]) -> dict[int, list[Entry]]:
+    """As `numbered_logs`, without the ids."""
+    return defaultdict(list, {view: list(log.values()) for view, log in numbered_logs(db, views).items()})
+
+
+def label_from(entries: Iterable[Entry]) -> float:
+    """The consensus of one view's entries, or NaN if none gives a label."""
+    return consensus(entry.as_rating(0) for entry in entries)
+
+
+def has_skipped(log: Sequence[Entry], rater: str) -> bool:
+    """Whether the rater's last word on a view is a skip."""
+    return [entry.kind for entry in log if entry.rater == rater][-1:] == ["skip"]
+
+
+def last_rated_row(db: sqlite3.Connection, rater: str) -> int | None:
+    """The row of the rater's last rating or skip that was not undone."""
+    undone: Counter[int] = Counter()
+    query = "SELECT row, view, kind FROM labels WHERE rater = ? AND view IS NOT NULL ORDER BY id DESC"
+    for row, view, kind in db.execute(query, [rater]):
+        if kind != "undo" and not undone[view]:
+            return int(row)
+        undone[view] += 1 if kind == "undo" else -1
+    return None
+
+
+def last_person(db: sqlite3.Connection) -> str | None:
+    """Who rated or skipped last, if anyone has."""
+    query = f"""SELECT {ENTRY_COLUMNS} FROM labels
+        WHERE kind NOT IN ('write-off', 'unrequested') ORDER BY id DESC LIMIT 1"""
+    found = db.execute(query).fetchone()
+    return Entry(*found).person if found else None
+
+
+def news_among(
+    db: sqlite3.Connection, given: Sequence[Entry], answering: bool, revert: bool
+) -> tuple[list[Entry], Counter[Fate]]:
+    """The entries to log for labels that were handed in, and how many met each fate.
+
+    Only a label that is `answering` a request ever counts. An outdated one is what its rater gave before a
     correction, and is passed over unless `revert`.
     """
-    rows = [it.row for it in ratings]
-    query = """SELECT row FROM requests JOIN steps ON steps.id = step
+    rows = json.dumps([entry.row for entry in given])
+    query = """SELECT row, view, label IS NULL FROM requests JOIN steps ON steps.id = step
         WHERE row IN (SELECT value FROM json_each(?)) AND NOT failed AND NOT written_off"""
-    requested = {row for (row,) in db.execute(query, [json.dumps(rows)])} if answering else set()
-    logs, kinds, news = entries_of(db, rows), Counter[str](), []
-    for row, label, rater, named, comment in ratings:
-        rated = [it for it in logs[row] if it.kind in _RATINGS]
-        present = _present(rated)
-        kind: Kind
-        if row not in requested:
-            kind = "unrequested"
-            earlier = [it.label for it in [it for it in logs[row] if it.kind == kind] or rated]
-            same = earlier[-1:] == [label]
-        elif overrule and rated:
-            kind, earlier, same = "overrule", [], set(present.values()) == {label}
+    requests = db.execute(query, [rows]).fetchall() if answering else []
+    view_of = {row: view for row, view, _ in requests}
+    waiting = {row for row, _, lacks_label in requests if lacks_label}
+    logs, aside = logs_of(db, view_of.values()), _given_aside(db, rows)
+    news, fates = [], Counter[Fate]()
+    for entry in _each_view_once(db, given, view_of):
+        if entry.row in view_of:
+            log = logs[view_of[entry.row]]
+            entry, fate = _against_log(entry, log, revert)
+            if fate == "repeat" and entry.row in waiting:  # It tells who is rating this step.
+                fate = "confirmed"
         else:
-            # A file that repeats what came without a rater's name is taken to be the source of that.
-            if not named and any((it.rater, it.label) == ("", label) for it in rated):
-                rater = rater if rater in present else ""
-            earlier = [it.label for it in rated if it.rater == rater]
-            kind, same = "correction" if earlier else "answer", present.get(rater) == label
-        if same or (label in earlier and not revert):
-            kinds["repeat" if same else "outdated"] += 1
-            continue
-        kinds["second" if kind == "answer" and present and not named else kind] += 1
-        news.append(Entry(row, label, kind, rater, comment))
-        logs[row].append(news[-1])
-    append(db, news)
-    return kinds
+            log, entry = aside[entry.row], entry._replace(kind="unrequested")
+            fate = _against_earlier(entry.label, [earlier.label for earlier in log], revert) or "unrequested"
+        fates[fate] += 1
+        if fate not in ("repeat", "outdated"):
+            news.append(entry)
+            log.append(entry)
+    return news, fates
 
 
-def last_of(db: sqlite3.Connection, rater: str) -> int | None:
-    """The row of the rater's last rating or skip that still stands."""
-    undone: Counter[int] = Counter()
-    query = "SELECT row, label, kind, rater, comment FROM labels WHERE rater = ? ORDER BY id DESC"
-    for entry in map(Entry._make, db.execute(query, [rater])):
-        if _can_undo(entry, rater) and not undone[entry.row]:
-            return entry.row
-        undone[entry.row] += (entry.kind == "undo") - _can_undo(entry, rater)
-    return None
+def _given_aside(db: sqlite3.Connection, rows: str) -> dict[int, list[Entry]]:
+    """Each row's unrequested labels or, if it has none, its ratings. `rows` is a JSON list."""
+    query = f"SELECT {ENTRY_COLUMNS} FROM labels WHERE row IN (SELECT value FROM json_each(?)) ORDER BY id"
+    unrequested, rated = defaultdict(list), defaultdict(list)
+    for entry in map(Entry._make, db.execute(query, [rows])):
+        if entry.kind == "unrequested":
+            unrequested[entry.row].append(entry)
+        elif entry.kind in RATED:
+            rated[entry.row].append(entry)
+    return defaultdict(list, rated | unrequested)
+
+
+def _each_view_once(db: sqlite3.Connection, given: Sequence[Entry], view_of: dict[int, int]) -> list[Entry]:
+    """The first label that each rater gives each view. Two that differ refuse them all."""
+    first: dict[tuple[int, str, Kind], Entry] = {}
+    for entry in given:
+        other = first.setdefault((view_of.get(entry.row, entry.row), entry.rater, entry.kind), entry)
+        if other.label != entry.label:
+            query = "SELECT DISTINCT item FROM rows WHERE id IN (?, ?)"
+            items = " and ".join(repr(item) for (item,) in db.execute(query, [other.row, entry.row]))
+            raise InputError(
+                f"One rater gives the same response conflicting labels, in item {items}, so no label was "
+                "stored. Keep the right one, or name each sheet's rater."
+            )
+    return list(first.values())
+
+
+def _against_earlier(label: float | None, earlier: Sequence[float | None], revert: bool) -> Fate | None:
+    """Why a label is no news beside its rater's earlier ones, or None if it is news."""
+    if earlier and earlier[-1] == label:
+        return "repeat"
+    return "outdated" if label in earlier and not revert else None
+
+
+def _against_log(entry: Entry, log: Sequence[Entry], revert: bool) -> tuple[Entry, Fate]:
+    """The entry as it would be logged after a view's earlier ones, and its fate."""
+    finals = [earlier for earlier in log if earlier.kind == "overrule"]
+    new_comment = bool(entry.comment) and all(earlier.comment != entry.comment for earlier in log)
+    if entry.kind == "overrule":
+        if label_from(log) != entry.label:
+            return entry, "overrule" if any(earlier.kind in RATED for earlier in log) else "answer"
+        return entry, "repeat" if finals and not new_comment else "confirmed"
+    # A file that repeats what came without a rater's name is taken to be the source of that.
+    new_file = not entry.named and all(earlier.rater != entry.rater for earlier in log)
+    if new_file and any((earlier.rater, earlier.label) == (UNNAMED, entry.label) for earlier in log):
+        entry = entry._replace(rater=UNNAMED)
+    own = [earlier for earlier in log if earlier.rater == entry.rater]
+    if any(earlier.kind in RATED for earlier in own):
+        entry = entry._replace(kind="correction")
+    if stale := _against_earlier(entry.label, [earlier.label for earlier in own], revert):
+        return entry, "confirmed" if stale == "repeat" and new_comment else stale
+    if finals:
+        return entry, "after final"
+    if entry.kind == "answer" and not entry.named and any(earlier.kind in RATED for earlier in log):
+        return entry, "second"
+    return entry, entry.kind

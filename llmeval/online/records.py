@@ -10,7 +10,7 @@ import numpy as np
 
 from llmeval.arrays import Floats
 from llmeval.errors import InputError
-from llmeval.online.design import Design
+from llmeval.online.settings import Settings
 from llmeval.online.traffic import LARGEST_NUMBER, SPLIT, Delivery
 from llmeval.online.units import unit_columns
 from llmeval.scores.schema import is_error_status, is_judge_name
@@ -66,7 +66,7 @@ def _failed(rows: Sequence[Mapping[str, Any]], scores: Floats) -> list[bool]:
 
 
 def delivery_of_records(
-    rows: Sequence[Mapping[str, Any]], design: Design, known_judges: Collection[str]
+    rows: Sequence[Mapping[str, Any]], settings: Settings, known_judges: Collection[str]
 ) -> Delivery:
     """The rows, if each field has its type. Names and values are taken exactly as given."""
     fields = dict.fromkeys(name for row in rows for name in row)
@@ -78,9 +78,9 @@ def delivery_of_records(
             and (number := next((it for it in holders if (name, rows[it][name]) != ("label", None)), -1)) >= 0
         ):
             raise _refused(number, name, "an experiment's rows take no such field. Remove or rename it.")
-    arms, models = {name: arm for arm, name in enumerate(design.arms)}, _ids(rows, "model")
+    arms, models = {name: arm for arm, name in enumerate(settings.arms)}, _ids(rows, "model")
     if stray := [number for number, name in enumerate(models) if name not in arms]:
-        raise _refused(stray[0], "model", f"give one of {', '.join(design.arms)}.")
+        raise _refused(stray[0], "model", f"give one of {', '.join(settings.arms)}.")
     # A judge's explanation is text under a name like a judge's.
     judges = [
         name

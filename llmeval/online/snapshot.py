@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.betting.live import FROZEN, Frozen
 from llmeval.checks.sequential.evidence import label_bounds
-from llmeval.online.design import Design
-from llmeval.online.store import last_id
+from llmeval.online.settings import Settings
+from llmeval.online.tables import last_id
 from llmeval.online.traffic import DETAIL, models_in_play, unpack_scores
 from llmeval.rows import FAILURE_RATE
 
@@ -36,10 +36,10 @@ class Columns:
     Items, users and splits have codes that count up in order of arrival.
     """
 
-    def __init__(self, design: Design, with_users: bool = False) -> None:
-        self._paired, self.with_users = design.paired, with_users
-        self._measures = sorted({it.metric for it in design.checks} - {FAILURE_RATE})
-        self._slices = sorted({it.by for it in design.checks if it.by})
+    def __init__(self, settings: Settings, with_users: bool = False) -> None:
+        self._paired, self.with_users = settings.paired, with_users
+        self._measures = sorted({it.metric for it in settings.checks} - {FAILURE_RATE})
+        self._slices = sorted({it.by for it in settings.checks if it.by})
         self._codes: list[dict[Any, int]] = [{} for _ in range(3 + len(self._slices))]
         self._coded = np.empty((len(self._codes), 0), int)
         self._numbers = np.empty((2 + len(self._measures), 0))
@@ -167,22 +167,22 @@ class Draw(NamedTuple):
     models: list[int]
 
 
-def _read_steps(db: sqlite3.Connection, design: Design) -> Steps:
+def _read_steps(db: sqlite3.Connection, settings: Settings) -> Steps:
     query = "SELECT draw, coalesce(block, 0), written_off FROM steps ORDER BY id"
     draw, block, written_off = np.array(db.execute(query).fetchall(), int).reshape(-1, 3).T
-    shape, n_judges = (len(draw), len(design.arms)), last_id(db, "judges")
+    shape, n_judges = (len(draw), len(settings.arms)), last_id(db, "judges")
     rows, labels, failed = np.zeros(shape, int), np.full(shape, np.nan), np.zeros(shape, bool)
     frozen, scores = np.zeros(shape, FROZEN), np.full((*shape, n_judges), np.nan)
     query = "SELECT step - 1, model, row, label, failed, scores, frozen FROM requests"
     if records := db.execute(query).fetchall():
         step, model, row, label, failure, scored, blobs = zip(*records, strict=True)
-        places, (low, high) = (np.array(step), np.array(model)), label_bounds(design)
+        places, (low, high) = (np.array(step), np.array(model)), label_bounds(settings)
         rows[places], failed[places], scores[places] = row, failure, unpack_scores(scored, n_judges)
         labels[places] = (np.array(label, float) - low) / (high - low)
         if bets := b"".join(filter(None, blobs)):
             frozen[places[0][places[1] > 0], places[1][places[1] > 0]] = np.frombuffer(bets, FROZEN)
-    if design.failures == "wrong":
-        labels[failed] = not design.higher_is_better
+    if settings.failures == "wrong":
+        labels[failed] = not settings.higher_is_better
     steps = Steps(draw, block, rows, labels, failed, scores, frozen)
     return steps[written_off == 0] if written_off.any() else steps
 
@@ -190,8 +190,8 @@ def _read_steps(db: sqlite3.Connection, design: Design) -> Steps:
 class Memory:
     """What one snapshot leaves for the next. It holds until the store next rolls a transaction back."""
 
-    def __init__(self, design: Design, rollbacks: int) -> None:
-        self.columns, self.rollbacks = Columns(design), rollbacks
+    def __init__(self, settings: Settings, rollbacks: int) -> None:
+        self.columns, self.rollbacks = Columns(settings), rollbacks
         self.steps: Steps | None = None
         self.lengths: list[int] = []  # of the tables that can change the steps
 
@@ -199,22 +199,22 @@ class Memory:
 class Snapshot:
     """Reads each thing once, and only if it is asked for."""
 
-    def __init__(self, db: sqlite3.Connection, design: Design, memory: Memory) -> None:
-        self.db, self.design, self._memory = db, design, memory
+    def __init__(self, db: sqlite3.Connection, settings: Settings, memory: Memory) -> None:
+        self.db, self.settings, self._memory = db, settings, memory
         self.user_column: str = db.execute("SELECT unit FROM settings").fetchone()[0] or ""
         # That column, if users are drawn. Once a block of requests has been drawn from, they never are.
         self.unit = "" if last_id(db, "blocks") else self.user_column
-        self.in_play = models_in_play(db, design)
+        self.in_play = models_in_play(db, settings)
         self.tallies: list[tuple[int, str, int]] = db.execute(
             "SELECT model, split, n FROM tallies"
         ).fetchall()
-        self.n_items = last_id(db, "pairs" if design.paired else "rows")
-        self.n_blocks = self.n_items // design.block_length
+        self.n_items = last_id(db, "pairs" if settings.paired else "rows")
+        self.n_blocks = self.n_items // settings.block_length
 
     @cached_property
     def columns(self) -> Columns:
         if self.user_column and not self._memory.columns.with_users:
-            self._memory.columns = Columns(self.design, with_users=True)
+            self._memory.columns = Columns(self.settings, with_users=True)
         return self._memory.columns.catch_up(self.db)
 
     @cached_property
@@ -228,14 +228,14 @@ class Snapshot:
         """Those that count, and so none that was written off."""
         lengths = [last_id(self.db, table) for table in ("judges", "retries", "draws", "labels")]
         if self._memory.steps is None or self._memory.lengths != lengths:
-            self._memory.steps, self._memory.lengths = _read_steps(self.db, self.design), lengths
+            self._memory.steps, self._memory.lengths = _read_steps(self.db, self.settings), lengths
         return self._memory.steps
 
     @property
     def unmatched(self) -> int:
         """Rows of paired traffic whose item some model has not answered."""
         stored = sum(n for model, _, n in self.tallies if model in self.in_play)
-        return stored - len(self.in_play) * self.n_items if self.design.paired else 0
+        return stored - len(self.in_play) * self.n_items if self.settings.paired else 0
 
     @cached_property
     def blocks_ready(self) -> int:
@@ -245,4 +245,4 @@ class Snapshot:
     @property
     def steps_left(self) -> float:
         """What `max_labels` still allows."""
-        return np.inf if self.design.most_steps is None else self.design.most_steps - len(self.steps)
+        return np.inf if self.settings.most_steps is None else self.settings.most_steps - len(self.steps)

@@ -29,44 +29,44 @@ class Standing:
     """The candidate's evidence, interval and verdict. Each is worked out when first asked for."""
 
     def __init__(self, now: Snapshot, arm: int) -> None:
-        self.now, self.design, self.arm = now, now.design, arm
+        self.now, self.settings, self.arm = now, now.settings, arm
         self.steps = now.steps.of_pair(arm)
         self.complete = self.steps.complete
         self.unbroken = int(np.append(self.complete, False).argmin())  # the steps before any missing label
-        low, high = label_bounds(self.design)
+        low, high = label_bounds(self.settings)
         self.width = float(high - low)
 
     @cached_property
     def labeled_items(self) -> Ints:
         """By step. A pair counts once both its labels are in."""
         known = ~np.isnan(self.steps.labels)
-        return np.asarray(known.all(axis=1) if self.design.paired else known.sum(axis=1), int)
+        return np.asarray(known.all(axis=1) if self.settings.paired else known.sum(axis=1), int)
 
     @cached_property
     def sample_ratio(self) -> SampleRatio | None:
-        now, design = self.now, self.design
-        if design.paired or design.failures == "ignore" or self.arm not in now.in_play:
+        now, settings = self.now, self.settings
+        if settings.paired or settings.failures == "ignore" or self.arm not in now.in_play:
             return None
         if not now.user_column:
             # Lost rows that come later in a heap mend the totals, but not the blocks that they belong in.
             compared = now.db.execute("SELECT model, split, in_steps FROM tallies")
             ratios = filter(
-                None, (sample_ratio(it, self.arm, design, now.in_play) for it in (now.tallies, compared))
+                None, (sample_ratio(it, self.arm, settings, now.in_play) for it in (now.tallies, compared))
             )
             return max(ratios, key=lambda it: (it.mismatched, it.lost_share), default=None)
         columns, first = now.columns, now.columns.first_rows()
-        n_arms = len(design.arms)
+        n_arms = len(settings.arms)
         counts = np.bincount(columns.split[first] * n_arms + columns.model[first]).tolist()
         tallies = [(kind % n_arms, columns.splits[kind // n_arms], n) for kind, n in enumerate(counts)]
-        return sample_ratio(tallies, self.arm, design, now.in_play)
+        return sample_ratio(tallies, self.arm, settings, now.in_play)
 
     @cached_property
     def lost_share(self) -> float:
         """The share of the traffic that should have arrived by the last request, and has not."""
         now = self.now
-        if not self.design.paired:
+        if not self.settings.paired:
             return self.sample_ratio.lost_share if self.sample_ratio else 0.0
-        if not len(self.steps) or self.design.failures == "ignore":
+        if not len(self.steps) or self.settings.failures == "ignore":
             return 0.0
         lost = now.draws[self.steps.draw[-1] - 1].unmatched
         lost = min(lost, now.unmatched) if self.arm in now.in_play else lost
@@ -78,12 +78,12 @@ class Standing:
         return design_effect(self.now, self.arm, self.steps) if drawn_singly else 1.0
 
     def evidence_of(self, bets: Bets, scale: float = 1.0, weights: Floats | None = None) -> Evidence:
-        horizon = None if self.now.unit else self.design.most_steps
-        shared = len(self.design.candidates)
+        horizon = None if self.now.unit else self.settings.most_steps
+        shared = len(self.settings.candidates)
         bets = bets.beside_unknown(self.lost_share) if self.lost_share else bets
         return Evidence(
             bets,
-            self.design,
+            self.settings,
             scale,
             weights=weights,
             horizon=horizon,
@@ -171,13 +171,13 @@ class Standing:
 
     @property
     def verdict(self) -> Verdict:
-        return self.design.verdict_for(*self.interval)
+        return self.settings.verdict_for(*self.interval)
 
     @property
     def far_behind(self) -> bool:
         """Whether a test that looks only for a gain would, had it looked, have found a loss."""
-        only_gains = self.design.alternative == ("greater" if self.design.higher_is_better else "less")
-        return only_gains and not self.withheld and self.design.verdict_for(*self._ends) == "worse"
+        only_gains = self.settings.alternative == ("greater" if self.settings.higher_is_better else "less")
+        return only_gains and not self.withheld and self.settings.verdict_for(*self._ends) == "worse"
 
     @cached_property
     def guardrails(self) -> tuple[Guardrail, ...]:

@@ -12,7 +12,7 @@ from llmeval.checks.sequential.evidence import METHOD
 from llmeval.online.guardrails import Guardrail
 from llmeval.online.snapshot import Snapshot
 from llmeval.online.standing import Standing
-from llmeval.online.store import last_id
+from llmeval.online.tables import last_id
 from llmeval.online.traffic import judge_names
 from llmeval.online.users import count_users
 from llmeval.rows import Hypothesis
@@ -206,7 +206,7 @@ def _holding_back(standing: Standing) -> list[MissingLabel]:
     chased = steps[: stop or np.flatnonzero(~np.isnan(steps.labels).all(axis=1)).max(initial=-1) + 1]
     query = "SELECT task, item, model FROM rows WHERE id = ?"
     found = (standing.now.db.execute(query, [it]).fetchone() for it in chased.rows[chased.waiting].tolist())
-    return [MissingLabel(task or None, item, standing.design.arms[model]) for task, item, model in found]
+    return [MissingLabel(task or None, item, standing.settings.arms[model]) for task, item, model in found]
 
 
 def _labels_needed(standing: Standing) -> int | None:
@@ -225,7 +225,7 @@ def _corrections(now: Snapshot, arm: int) -> tuple[int, int]:
         "SELECT model > 0, label > uncorrected FROM requests WHERE label != uncorrected AND model IN (0, ?)"
     )
     favoured = [
-        bool(is_candidate) == (bool(rose) == now.design.higher_is_better)
+        bool(is_candidate) == (bool(rose) == now.settings.higher_is_better)
         for is_candidate, rose in now.db.execute(query, [arm])
     ]
     return favoured.count(False), favoured.count(True)
@@ -235,7 +235,7 @@ def _notes_on_lost_rows(standing: Standing) -> list[str]:
     now, notes, ratio = standing.now, [], standing.sample_ratio
     if ratio and standing.withheld:
         notes.append(
-            f"{now.design.arms[standing.arm]} has {ratio.expected + ratio.excess:,.0f} of "
+            f"{now.settings.arms[standing.arm]} has {ratio.expected + ratio.excess:,.0f} of "
             f"{counted(ratio.n, 'user' if now.user_column else 'row')}, where the declared split gives about "
             f"{ratio.expected:,.0f}. Find the cause, and start a new experiment with all rows in the order "
             "served. A request that got no response belongs there too, with the status failed."
@@ -245,10 +245,10 @@ def _notes_on_lost_rows(standing: Standing) -> list[str]:
             "One model has less traffic than the declared split gives it. "
             f"{standing.lost_share:.1%} of its rows count as lost, and so at their worst."
         )
-    if standing.verdict != "inconclusive" and not now.design.paired and now.design.failures != "ignore":
+    if standing.verdict != "inconclusive" and not now.settings.paired and now.settings.failures != "ignore":
         if ratio is None and standing.arm in now.in_play:
             notes.append("No split was declared (--candidate-share), so lost rows would have gone unnoticed.")
-        elif ratio and ratio.possible_loss * standing.width > abs(standing.estimate) + now.design.margin:
+        elif ratio and ratio.possible_loss * standing.width > abs(standing.estimate) + now.settings.margin:
             notes.append(
                 f"The counts cannot yet rule out that a model lost {ratio.possible_loss:.1%} of its rows, "
                 "which could explain this verdict. Check that every request is logged, or add more traffic."
@@ -264,7 +264,7 @@ def _notes_on_lost_rows(standing: Standing) -> list[str]:
         elif standing.lost_share:
             notes[-1] += " Until it comes, those that waited at the last request count at their worst."
     if failed := int(standing.steps.failed.sum()):
-        counts = "as wrong" if now.design.failures == "wrong" else "at their worst for each end"
+        counts = "as wrong" if now.settings.failures == "wrong" else "at their worst for each end"
         notes.append(
             f"Among the drawn rows: {counted(failed, 'failed request')}. Those count {counts}, until you add "
             "them again with a response."
@@ -273,17 +273,17 @@ def _notes_on_lost_rows(standing: Standing) -> list[str]:
 
 
 def _notes_on_scope(standing: Standing) -> list[str]:
-    now, design, notes = standing.now, standing.design, []
+    now, settings, notes = standing.now, standing.settings, []
     if now.user_column and (unnamed := now.columns.n_without_user):
         notes.append(
             f"Without a {now.user_column}, and so each taken for a new user: {counted(unnamed, 'row')}."
         )
-    if design.other_candidates:
-        notes.append(f"The error rate covers the {len(design.candidates)} candidates together.")
+    if settings.other_candidates:
+        notes.append(f"The error rate covers the {len(settings.candidates)} candidates together.")
     if standing.arm not in now.in_play:
         notes.append("This candidate was dropped, and costs no more labels.")
     elif not now.steps_left:
-        notes.append(f"All {design.max_labels:,} planned labels have been requested.")
+        notes.append(f"All {settings.max_labels:,} planned labels have been requested.")
     if now.unit:
         users, unreached = count_users(now, standing.arm, standing.steps[standing.complete])
         notes.append(
@@ -291,7 +291,7 @@ def _notes_on_scope(standing: Standing) -> list[str]:
         )
         if users and unreached:
             notes.append(f"Not counted yet: {counted(unreached, 'user')} from whom no labels have come.")
-        if not design.paired and (moved := int((~now.columns.as_first_assigned()).sum())):
+        if not settings.paired and (moved := int((~now.columns.as_first_assigned()).sum())):
             notes.append(
                 f"Not counted: {counted(moved, 'row')} from after their user's model or split changed."
             )
@@ -301,7 +301,7 @@ def _notes_on_scope(standing: Standing) -> list[str]:
             "The difference is a mean over requests, since they are drawn one by one. As users return, "
             f"each label is worth {1 / standing.design_effect:.2g} of an independent one."
         )
-    later = (now.n_blocks - standing.blocks_counted) * design.block_length
+    later = (now.n_blocks - standing.blocks_counted) * settings.block_length
     if standing.blocks_counted and later and standing.arm in now.in_play:
         notes.append(f"Not counted yet: {counted(later, 'item')} from which no labels have come.")
     one_sided = now.n_blocks - now.blocks_ready - last_id(now.db, "steps")
@@ -330,9 +330,9 @@ def _next_step(standing: Standing) -> NextStep:
 
 def status_of(now: Snapshot, arm: int, with_path: bool = True) -> Status:
     """Without users or guardrails this reads only the requests, so its cost depends on the labels alone."""
-    design, db, standing = now.design, now.db, Standing(now, arm)
+    settings, db, standing = now.settings, now.db, Standing(now, arm)
     labeled, complete, evidence = standing.labeled_items, standing.complete, standing.in_order
-    n_labeled, items_per_step = int(labeled.sum()), 1 if design.paired else 2
+    n_labeled, items_per_step = int(labeled.sum()), 1 if settings.paired else 2
     if now.unit:
         evidence = standing.in_hand
         labeled = np.diff(np.linspace(0, labeled[complete].sum(), evidence.n_steps + 1).round()).astype(int)
@@ -341,12 +341,12 @@ def status_of(now: Snapshot, arm: int, with_path: bool = True) -> Status:
     path = evidence.path(labeled, complete, stops).reset_index(drop=True) if with_path else None
     next_step, e_value = _next_step(standing), math.exp(min(standing.log_e_value, _LARGEST_LOG_E))
     asking = standing.verdict == "inconclusive" and next_step != "roll back" and not standing.withheld
-    n_items = now.n_items if design.paired else sum(n for model, _, n in now.tallies if model in (0, arm))
+    n_items = now.n_items if settings.paired else sum(n for model, _, n in now.tallies if model in (0, arm))
     for_baseline, for_candidate = _corrections(now, arm)
     history = db.execute("SELECT time, verdict, n_labeled FROM verdicts WHERE model = ? ORDER BY id", [arm])
     waiting = standing.steps.waiting
-    hypothesis = Hypothesis.fields_of(design)
-    hypothesis["candidate"] = design.arms[arm]
+    hypothesis = Hypothesis.fields_of(settings)
+    hypothesis["candidate"] = settings.arms[arm]
     return Status(
         **hypothesis,
         estimate=standing.estimate,
@@ -357,11 +357,11 @@ def status_of(now: Snapshot, arm: int, with_path: bool = True) -> Status:
         first_crossing=None if standing.withheld else evidence.first_crossing(labeled),
         verdict=standing.verdict,
         method=METHOD,
-        paired=design.paired,
+        paired=settings.paired,
         n_labeled=n_labeled,
         n_unlabeled=n_items - n_labeled,
         judges=tuple(sorted(judge_names(db))),
-        notes=(*_notes_on_lost_rows(standing), *_notes_on_scope(standing), *design.direction_notes),
+        notes=(*_notes_on_lost_rows(standing), *_notes_on_scope(standing), *settings.direction_notes),
         path=path,
         unit=now.user_column or "item",
         n_missing=int(standing.steps.failed.sum()),
@@ -370,7 +370,7 @@ def status_of(now: Snapshot, arm: int, with_path: bool = True) -> Status:
         sample_ratio_mismatch=standing.withheld,
         far_behind=standing.far_behind,
         written_off=items_per_step * (last_id(db, "steps") - len(now.steps)),
-        pending=int(waiting.any(axis=1).sum() if design.paired else waiting.sum()),
+        pending=int(waiting.any(axis=1).sum() if settings.paired else waiting.sum()),
         holding_back=tuple(_holding_back(standing) if asking else ()),
         labels_needed=_labels_needed(standing) if asking else None,
         history=tuple(RecordedVerdict(*record) for record in history),

@@ -1,4 +1,4 @@
-"""The SQLite database of an experiment. docs/internals/stores.md describes its tables.
+"""The connection to an experiment's SQLite database.
 
 Before SQLite 3.51.3, a connection that writes to a WAL database while another checkpoints it can corrupt it
 (the "WAL-reset bug"). SQLite checkpoints just after a commit, when it has let the next writer in. So writers
@@ -17,64 +17,13 @@ from pathlib import Path
 from llmeval.databases import keep_copy
 from llmeval.errors import InputError
 from llmeval.guard import locked
-from llmeval.online.migration import FORMAT_1_TABLES, copy_format_1
+from llmeval.online.migration import convert
+from llmeval.online.tables import APPLICATION_ID, FORMAT_VERSION, make_indexes, make_tables
 
-FORMAT_VERSION = 2
-LARGEST_ID = 2**63 - 1
-_APPLICATION_ID = int.from_bytes(b"llAB")
 _WAIT_SECONDS = 600  # Another process may hold the lock for minutes while it adds millions of rows.
 _CACHE_KIB = 262_144  # Random ids touch the whole index of rows, so it should stay in memory.
-_TABLES = f"""
-CREATE TABLE settings (json TEXT NOT NULL, unit TEXT);
-CREATE TABLE judges (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE);
-CREATE TABLE rows (
-    id INTEGER PRIMARY KEY, item TEXT NOT NULL, model INTEGER NOT NULL, task TEXT NOT NULL,
-    split TEXT NOT NULL, scores BLOB NOT NULL, details TEXT NOT NULL, unit TEXT NOT NULL,
-    failed INTEGER NOT NULL, UNIQUE (item, model, task)
-);
-CREATE TABLE retries (
-    id INTEGER PRIMARY KEY, row INTEGER NOT NULL UNIQUE, scores BLOB NOT NULL, details TEXT NOT NULL
-);
-CREATE TABLE tallies (
-    model INTEGER, split TEXT, n INTEGER NOT NULL, in_steps INTEGER NOT NULL, PRIMARY KEY (model, split)
-) WITHOUT ROWID;
-CREATE TABLE pairs (id INTEGER PRIMARY KEY, baseline INTEGER NOT NULL);
-CREATE TABLE draws (
-    id INTEGER PRIMARY KEY, asked INTEGER, blocks INTEGER NOT NULL, unmatched INTEGER NOT NULL,
-    models TEXT NOT NULL
-);
-CREATE TABLE blocks (id INTEGER PRIMARY KEY, rows BLOB NOT NULL, chances BLOB NOT NULL);
-CREATE TABLE steps (
-    id INTEGER PRIMARY KEY, draw INTEGER NOT NULL, block INTEGER, written_off INTEGER NOT NULL
-);
-CREATE TABLE requests (
-    id INTEGER PRIMARY KEY, step INTEGER NOT NULL, model INTEGER NOT NULL, row INTEGER NOT NULL UNIQUE,
-    scores BLOB NOT NULL, frozen BLOB, failed INTEGER NOT NULL, label REAL, uncorrected REAL
-);
-CREATE TABLE labels (
-    id INTEGER PRIMARY KEY, row INTEGER NOT NULL, label REAL, kind TEXT NOT NULL, rater TEXT NOT NULL,
-    comment TEXT NOT NULL
-);
-CREATE INDEX labels_by_row ON labels (row);
-CREATE INDEX unrequested_labels ON labels (row) WHERE kind = 'unrequested';
-CREATE TABLE events (
-    id INTEGER PRIMARY KEY, time TEXT NOT NULL, rows INTEGER NOT NULL, retries INTEGER NOT NULL,
-    draws INTEGER NOT NULL, labels INTEGER NOT NULL
-);
-CREATE TABLE verdicts (
-    id INTEGER PRIMARY KEY, time TEXT NOT NULL, verdict TEXT NOT NULL, n_labeled INTEGER NOT NULL,
-    model INTEGER NOT NULL
-);
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION}
-"""
 
 notes = logging.getLogger("llmeval")
-
-
-def _make_tables(db: sqlite3.Connection) -> None:
-    for statement in _TABLES.split(";"):
-        db.execute(statement)
 
 
 def _writable(path: Path) -> bool:
@@ -98,7 +47,9 @@ class ExperimentStore:
         if self._path is not None:
             if self._read_only and not Path(f"{self._path}-wal").exists():
                 self._as_of = self._path.stat().st_mtime_ns
-            address = self._path.as_uri() + ("?immutable=1" if self._as_of else "?mode=ro" * self._read_only)
+            address = self._path.as_uri()
+            if self._read_only:
+                address += "?immutable=1" if self._as_of else "?mode=ro"
         with self._explained():
             self._db = sqlite3.connect(
                 address, uri=True, timeout=_WAIT_SECONDS, isolation_level=None, check_same_thread=False
@@ -124,7 +75,8 @@ class ExperimentStore:
         with store.writing() as db:
             if db.execute("SELECT 1 FROM sqlite_master").fetchone():
                 raise taken
-            _make_tables(db)
+            make_tables(db)
+            make_indexes(db)
             db.execute("INSERT INTO settings VALUES (?, NULL)", [settings])
         return store
 
@@ -138,7 +90,7 @@ class ExperimentStore:
             application, version = db.execute(
                 "SELECT * FROM pragma_application_id, pragma_user_version"
             ).fetchone()
-        if application != _APPLICATION_ID:
+        if application != APPLICATION_ID:
             raise InputError(f"{path} is not an experiment. Name the file that `llmeval ab new` made.")
         if version > FORMAT_VERSION:
             raise InputError(
@@ -156,19 +108,17 @@ class ExperimentStore:
         return store
 
     def _migrate(self, path: Path | None) -> None:
-        """Bring format 1 up to date in one transaction, after copying its file."""
+        """Bring an older format up to date in one transaction, after copying its file."""
         with self.writing() as db:
-            if db.execute("PRAGMA user_version").fetchone()[0] == FORMAT_VERSION:
+            (version,) = db.execute("PRAGMA user_version").fetchone()
+            if version == FORMAT_VERSION:
                 return  # Another process came first.
             if path is not None:
-                copy = keep_copy(path, ".format1")
-                notes.warning(f"Converting {path} to format 2. The old file is kept as {copy}.")
-            for table in FORMAT_1_TABLES:
-                db.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
-            _make_tables(db)
-            copy_format_1(db)
-            for table in FORMAT_1_TABLES:
-                db.execute(f"DROP TABLE old_{table}")
+                copy = keep_copy(path, f".format{version}")
+                notes.warning(
+                    f"Converting {path} to format {FORMAT_VERSION}. The old file is kept as {copy}."
+                )
+            convert(db, version)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -214,7 +164,15 @@ class ExperimentStore:
             )
         return self._transaction(writes=True)
 
-
-def last_id(db: sqlite3.Connection, table: str) -> int:
-    """A table's length, without counting: ids run from 1, and nothing is ever deleted."""
-    return int(db.execute(f"SELECT coalesce(max(id), 0) FROM {table}").fetchone()[0])
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """A part of a writing transaction that, if it fails, is undone without the rest."""
+        with self.writing() as db:
+            db.execute("SAVEPOINT attempt")
+            try:
+                yield
+            except BaseException:
+                db.execute("ROLLBACK TO attempt")
+                raise
+            finally:
+                db.execute("RELEASE attempt")

@@ -12,8 +12,8 @@ import numpy as np
 from llmeval.arrays import Floats, Ints
 from llmeval.errors import InputError
 from llmeval.online.assignment import check_assignment
-from llmeval.online.design import Design
-from llmeval.online.store import last_id
+from llmeval.online.settings import Settings
+from llmeval.online.tables import last_id
 from llmeval.online.units import adopt_user_column
 from llmeval.rows import FAILURE_RATE
 from llmeval.text import counted
@@ -39,7 +39,7 @@ notes = logging.getLogger("llmeval")
 
 @dataclass(frozen=True)
 class Delivery:
-    """Rows in order of arrival. `model` is the place among `Design.arms`."""
+    """Rows in order of arrival. `model` is the place among `Settings.arms`."""
 
     item: Sequence[str]
     model: Ints
@@ -61,10 +61,10 @@ class _RowError(InputError):
         self.key, self.column = key, column
 
 
-def models_in_play(db: sqlite3.Connection, design: Design) -> list[int]:
+def models_in_play(db: sqlite3.Connection, settings: Settings) -> list[int]:
     """The baseline, and the candidates that have not been dropped."""
     latest = db.execute("SELECT models FROM draws ORDER BY id DESC LIMIT 1").fetchone()
-    return list(json.loads(latest[0]) if latest else range(len(design.arms)))
+    return list(json.loads(latest[0]) if latest else range(len(settings.arms)))
 
 
 def judge_names(db: sqlite3.Connection) -> list[str]:
@@ -144,11 +144,11 @@ def _store_retries(db: sqlite3.Connection, retries: Sequence[tuple[int, bytes, s
     db.executemany("UPDATE requests SET failed = 0 WHERE row = ?", [it[:1] for it in retries])
 
 
-def _units(db: sqlite3.Connection, rows: Delivery, design: Design) -> Iterable[str]:
+def _units(db: sqlite3.Connection, rows: Delivery, settings: Settings) -> Iterable[str]:
     """Each row's user, or "" if unknown. The first rows that name users settle which column does."""
     (column,) = db.execute("SELECT unit FROM settings").fetchone()
     if not column and rows.users:
-        column = adopt_user_column(db, rows.users, len(design.arms))
+        column = adopt_user_column(db, rows.users, len(settings.arms))
     if not column:
         return repeat("")
     if column not in rows.users:
@@ -166,18 +166,18 @@ def _require_same_ids(db: sqlite3.Connection, rows: Delivery) -> None:
         raise InputError(f"Earlier rows had {had} column 'task', which is part of a row's id. {remedy} here.")
 
 
-def _require_measures(db: sqlite3.Connection, after: int, design: Design) -> None:
+def _require_measures(db: sqlite3.Connection, after: int, settings: Settings) -> None:
     query = f"""SELECT item, model, task FROM (SELECT *, {DETAIL} AS measure FROM rows WHERE id > ?)
         WHERE NOT iif(measure IS NULL, failed, measure BETWEEN -{LARGEST_NUMBER} AND {LARGEST_NUMBER})"""
-    for metric in sorted({it.metric for it in design.checks} - {FAILURE_RATE}):
+    for metric in sorted({it.metric for it in settings.checks} - {FAILURE_RATE}):
         if lacking := db.execute(query, [metric, after]).fetchone():
             raise _RowError(
                 lacking,
                 metric,
-                f"Item {lacking[0]!r} of model {design.arms[lacking[1]]!r} has no number in the column "
+                f"Item {lacking[0]!r} of model {settings.arms[lacking[1]]!r} has no number in the column "
                 f"{metric!r}, which a guardrail checks. Nothing was added. Give it on every answered row.",
             )
-    for name in sorted({it.by for it in design.checks if it.by}):
+    for name in sorted({it.by for it in settings.checks if it.by}):
         value, names = ("nullif(task, '')", []) if name == "task" else (DETAIL, [name])
         query = f"SELECT item, model, task FROM rows WHERE id > ? AND {value} IS NULL"
         if lacking := db.execute(query, [after, *names]).fetchone():
@@ -189,7 +189,7 @@ def _require_measures(db: sqlite3.Connection, after: int, design: Design) -> Non
             )
 
 
-def insert(db: sqlite3.Connection, rows: Delivery, design: Design) -> int:
+def insert(db: sqlite3.Connection, rows: Delivery, settings: Settings) -> int:
     """Store the rows that are new, and count them. The response to a request that had failed is new too."""
     _require_same_ids(db, rows)
     scored = np.flatnonzero(~np.isnan(rows.scores).all(axis=0)).tolist()
@@ -200,26 +200,26 @@ def insert(db: sqlite3.Connection, rows: Delivery, design: Design) -> int:
     scores[:, [judges.index(name) for name in names]] = rows.scores[:, scored]
     blobs = scores.view(f"V{8 * len(judges)}").ravel().tolist() if judges else repeat(b"")
     columns = (rows.task or repeat(""), rows.split or repeat(""), blobs, rows.details or repeat("{}"))
-    marks = (_units(db, rows, design), rows.failed or repeat(False))
+    marks = (_units(db, rows, settings), rows.failed or repeat(False))
     delivered: list[Record] = list(zip(rows.item, rows.model.tolist(), *columns, *marks, strict=False))
     records = delivered
-    if not design.paired and len(records) > _SHORTEST_GROUP:
+    if not settings.paired and len(records) > _SHORTEST_GROUP:
         records = [records[position] for position in _arrival_order(rows).tolist()]
-    if design.failures == "ignore":
+    if settings.failures == "ignore":
         records = [it for it in records if not it[-1]]
     before, retried = last_id(db, "rows"), last_id(db, "retries")
     db.executemany("INSERT OR IGNORE INTO rows VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", records)
     n_new = last_id(db, "rows") - before
     try:
         if n_new < len(records):
-            _deliver_again(db, records, design.arms)
-        _require_measures(db, before, design)
+            _deliver_again(db, records, settings.arms)
+        _require_measures(db, before, settings)
     except _RowError as error:
         places = (number for number, it in enumerate(delivered, 1) if it[: len(error.key)] == error.key)
         where = f"Row {next(places)}, field {error.column!r}: " if rows.numbered else ""
         raise InputError(f"{where}{error}") from None
-    _count_in(db, before, design)
-    if not design.paired and n_new >= _FEWEST_TO_CHECK:
+    _count_in(db, before, settings)
+    if not settings.paired and n_new >= _FEWEST_TO_CHECK:
         # Only a user's first row in the delivery is a fresh assignment.
         query = """SELECT min(id), model > 0, task, split, scores FROM rows WHERE id > ?
             GROUP BY iif(unit = '', id, unit) ORDER BY 1"""
@@ -229,14 +229,14 @@ def insert(db: sqlite3.Connection, rows: Delivery, design: Design) -> int:
     return n_new + last_id(db, "retries") - retried
 
 
-def _count_in(db: sqlite3.Connection, after: int, design: Design) -> None:
+def _count_in(db: sqlite3.Connection, after: int, settings: Settings) -> None:
     db.execute(
         """INSERT INTO tallies SELECT model, split, count(*), 0 FROM rows WHERE id > ? GROUP BY model, split
         ON CONFLICT (model, split) DO UPDATE SET n = n + excluded.n""",
         [after],
     )
-    if design.paired:
-        pair_up(db, models_in_play(db, design), after)
+    if settings.paired:
+        pair_up(db, models_in_play(db, settings), after)
 
 
 def pair_up(db: sqlite3.Connection, models: Sequence[int], after: int | None) -> None:
@@ -256,7 +256,7 @@ def pair_up(db: sqlite3.Connection, models: Sequence[int], after: int | None) ->
 
 
 def copy_rows(
-    source: sqlite3.Connection, target: sqlite3.Connection, n_rows: int, n_retries: int, design: Design
+    source: sqlite3.Connection, target: sqlite3.Connection, n_rows: int, n_retries: int, settings: Settings
 ) -> None:
     """Bring the target's rows and retries up to these lengths."""
     before, between = last_id(target, "rows"), "WHERE id > ? AND id <= ? ORDER BY id"
@@ -270,4 +270,4 @@ def copy_rows(
     target.executemany("INSERT OR IGNORE INTO judges VALUES (?, ?)", judges)
     if any(unit for *_, unit, _ in rows):
         target.execute("UPDATE settings SET unit = ?", source.execute("SELECT unit FROM settings").fetchone())
-    _count_in(target, before, design)
+    _count_in(target, before, settings)

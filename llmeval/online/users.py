@@ -12,7 +12,7 @@ from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.betting.block import Bets, own_stream
 from llmeval.betting.predictor import LabelPredictor, pair_scores
 from llmeval.betting.replay import Sample, replay
-from llmeval.online.blocks import Step
+from llmeval.online.blocks import DrawnRow, Step
 from llmeval.online.snapshot import Snapshot, Steps
 from llmeval.online.stretches import steady_rates, steady_stretches
 from llmeval.sampling.periods import balancing_weights
@@ -32,7 +32,7 @@ def eligible_rows(now: Snapshot, models: Sequence[int]) -> list[Ints]:
 
 def _eligible_rows(now: Snapshot, models: Sequence[int]) -> list[Ints]:
     columns = now.columns
-    if not now.design.paired:
+    if not now.settings.paired:
         counted = columns.as_first_assigned()
         return [np.flatnonzero(counted & (columns.model == model)) for model in models]
     pairs = [columns.pairs(model) for model in models[1:]]
@@ -43,7 +43,7 @@ def _eligible_rows(now: Snapshot, models: Sequence[int]) -> list[Ints]:
 
 def draw_users(now: Snapshot, models: Sequence[int], n_steps: int) -> list[Step]:
     """Users take turns in a random order, the least labeled first, and each gives one of their rows."""
-    user, stream = now.columns.user, own_stream(now.design.seed)
+    user, stream = now.columns.user, own_stream(now.settings.seed)
     user_key, row_key = (np.random.Generator(stream.jumped(it)).random(len(user)) for it in (1, 2))
     requested = np.zeros(len(user), bool)
     requested[[row for (row,) in now.db.execute("SELECT row - 1 FROM requests")]] = True
@@ -58,10 +58,11 @@ def draw_users(now: Snapshot, models: Sequence[int], n_steps: int) -> list[Step]
         return np.asarray(places[np.argsort(turn + user_key[own])[:n_steps]])
 
     eligible = eligible_rows(now, models)
-    orders = [in_turn(eligible[0])] * len(models) if now.design.paired else map(in_turn, eligible)
+    orders = [in_turn(eligible[0])] * len(models) if now.settings.paired else map(in_turn, eligible)
     queues = [(rows[order] + 1).tolist() for rows, order in zip(eligible, orders, strict=True)]
+    by_model = list(zip(models, queues, strict=True))
     return [
-        (None, [(model, it[turn], None) for model, it in zip(models, queues, strict=True) if turn < len(it)])
+        Step(None, [DrawnRow(model, rows[turn]) for model, rows in by_model if turn < len(rows)])
         for turn in range(min(len(queues[0]), max(map(len, queues[1:]))))
     ]
 
@@ -73,7 +74,7 @@ def _label_chances(labeled: Bools, users: Ints) -> Floats:
 
 def _masses(now: Snapshot, users: list[Ints]) -> list[Floats]:
     """Weights that put both models' users on the same stretches of arrivals, however the split changed."""
-    if now.design.paired:
+    if now.settings.paired:
         return [np.ones(len(users[0]))]
     order = np.argsort(everyone := np.concatenate(users))
     model = (order >= len(users[0])).astype(int)
@@ -92,7 +93,7 @@ def _labeled_users(now: Snapshot, steps: Steps) -> Bools:
 
 def _users_of(now: Snapshot, arm: int) -> list[Ints]:
     """The users of paired traffic, or those of each of the two models."""
-    parts = eligible_rows(now, [0, arm])[: 1 if now.design.paired else 2]
+    parts = eligible_rows(now, [0, arm])[: 1 if now.settings.paired else 2]
     users = (np.flatnonzero(np.bincount(now.columns.user[rows])) for rows in parts)
     return now.columns.derived(("users", arm), lambda: list(users))
 
@@ -133,7 +134,7 @@ def _drift_bias(samples: Sequence[Sample], arrivals: Sequence[Ints]) -> float:
 def bets_on_users(now: Snapshot, arm: int, steps: Steps) -> tuple[Bets, float] | None:
     """The bets that the labels of these steps give, and their scale; None if a model has no labeled user."""
     columns, eligible = now.columns, eligible_rows(now, [0, arm])
-    parts = eligible[:1] if now.design.paired else eligible
+    parts = eligible[:1] if now.settings.paired else eligible
     labeled = _labeled_users(now, steps)
     users = [it[_label_chances(labeled, it) > 0] for it in _users_of(now, arm)]
     masses = _masses(now, users)
@@ -157,12 +158,12 @@ def bets_on_users(now: Snapshot, arm: int, steps: Steps) -> tuple[Bets, float] |
         labels[steps.rows - 1] = np.where(np.isnan(steps.labels), missing, steps.labels)
         old, new = (labels[rows] - 0.5 for rows in eligible)
         scores = [columns.scores[rows] for rows in eligible]
-        if now.design.paired:
+        if now.settings.paired:
             samples = [sample(0, pair_scores(*scores), new - old, (-1, 1))]
         else:
             samples = [sample(0, scores[0], -old, (-0.5, 0.5)), sample(1, scores[1], new, (-0.5, 0.5))]
         terms, arrivals = zip(*samples, strict=True)
-        (bets, scale, _), bias = replay(terms, False, now.design.seed), _drift_bias(terms, arrivals)
+        (bets, scale, _), bias = replay(terms, False, now.settings.seed), _drift_bias(terms, arrivals)
         # The side that the bias favours gives it back.
         return bets.beside_unknown(np.clip([[bias], [-bias]], 0, 1) * scale), scale
 

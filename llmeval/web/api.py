@@ -1,6 +1,5 @@
 """The JSON API of an experiment."""
 
-import math
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request
@@ -113,11 +112,8 @@ def api_of(work: RequestWork) -> APIRouter:
         n: Annotated[int, Query(ge=1, le=MOST_REQUESTS)] = 20, rater: Annotated[str, Query()] = ""
     ) -> list[OpenRequest]:
         """The first `n` open requests that `rater` has not skipped. More are drawn only if fewer are open."""
-        with work.ledger.store.writing():
-            while (lacking := n - len(work.ledger.pending(rater))) > 0:
-                if not work.draw(math.ceil(lacking / len(test.design.arms))):
-                    break
-            return [OpenRequest(id=it.id, step=it.step, texts=it.texts) for it in test.queue(rater, n)]
+        requests = work.open_requests(rater, n)
+        return [OpenRequest(id=request.id, step=request.step, texts=request.texts) for request in requests]
 
     @api.post("/labels", **for_roles("rater"))
     def add_labels(labels: Annotated[list[Label], Field(max_length=MOST_REQUESTS)]) -> Stored:

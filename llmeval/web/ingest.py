@@ -42,13 +42,11 @@ class Ingest:
 
     def _commit(self, deliveries: Sequence[Rows]) -> list[int | Exception]:
         outcomes: list[int | Exception] = []
-        with self._store.writing() as db:
+        with self._store.writing():
             for rows in deliveries:
-                db.execute("SAVEPOINT delivery")
                 try:
-                    outcomes.append(self._test.add(rows))
+                    with self._store.attempt():
+                        outcomes.append(self._test.add(rows))
                 except Exception as error:  # It is raised to its own caller, and costs the others nothing.
-                    db.execute("ROLLBACK TO delivery")
                     outcomes.append(error)
-                db.execute("RELEASE delivery")
         return outcomes

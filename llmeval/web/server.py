@@ -27,7 +27,7 @@ from llmeval.web.api import api_of
 from llmeval.web.app import Site, application
 from llmeval.web.buttons import Wording
 from llmeval.web.desk import Desk
-from llmeval.web.requests import RequestWork
+from llmeval.web.requests import RequestDesk, RequestWork
 from llmeval.web.sessions import Asked, open_session, results_of
 
 # Requests that are under way get this long to finish when the server is stopped.
@@ -138,9 +138,9 @@ def serve_experiment(path: Path, budget: int | None, team: Team, listener: Liste
     work = RequestWork(Ledger(ExperimentStore.open(path)), budget)
     with work.ledger.store.writing():
         pass  # A read-only experiment is refused now, and not at the first rating.
-    wording = Wording(team.ask, work.ledger.design.higher_is_better)
+    wording = Wording(team.ask, work.ledger.settings.higher_is_better)
     site, ingest = (
-        Site(path.name, Desk(work, team.twice or 0.0), work.statuses, wording),
+        Site(path.name, RequestDesk(work, team.twice or 0.0), work.statuses, wording),
         listener.access.token_of("ingest"),
     )
     lines = [f"OpenAPI:      {listener.link('/openapi.json', ingest)}", f"Ingest token: {ingest}"]

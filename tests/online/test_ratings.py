@@ -6,7 +6,7 @@ from tests.online.test_experiment import answers, started, traffic
 
 @pytest.fixture
 def ab():
-    ab = started(traffic(100).assign(prompt="Why?", response="Because."))
+    ab = started(traffic(100).assign(prompt="Why?", response=[f"Because of {n}." for n in range(200)]))
     ab.request(10)
     return ab
 
@@ -17,7 +17,7 @@ def labels_of(ab):
 
 def test_ratings_are_averaged_changed_and_taken_back(ab):
     first, second = ab.queue("ann", 2)
-    assert first.texts == {"prompt": "Why?", "response": "Because."} and first.item == second.item
+    assert list(first.texts) == ["prompt", "response"] and first.item == second.item
     for label, rater in ((1, "ann"), (1, "ann"), (0, "bob")):
         ab.rate(first.id, label, rater)
     assert labels_of(ab) == [0.5] and ab.queue("cy")[0] == second

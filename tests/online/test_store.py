@@ -66,8 +66,8 @@ def test_no_file_is_overwritten_or_mistaken_for_an_experiment(tmp_path):
 def test_a_newer_format_is_refused(tmp_path):
     ABTest("old", "new", path=tmp_path / "ab.db").close()
     with closing(sqlite3.connect(tmp_path / "ab.db")) as db:
-        db.execute("PRAGMA user_version = 3")
-    with pytest.raises(InputError, match="format version 3"):
+        db.execute("PRAGMA user_version = 4")
+    with pytest.raises(InputError, match="format version 4"):
         ABTest.open(tmp_path / "ab.db")
 
 
@@ -95,7 +95,7 @@ def test_format_1_is_converted_beside_a_copy_and_can_go_on(format_1):
     before = dump(format_1)
     ab = ABTest.open(format_1)
     status = ab.status()
-    assert dump(f"{format_1}.format1") == before and dump(format_1)[1] == (2, "wal")
+    assert dump(f"{format_1}.format1") == before and dump(format_1)[1] == (3, "wal")
     assert [it.verdict for it in status.history] == ["better"] and ab.replay().status() == status
     assert ab.label(ab.pending().assign(label=1)) == 6
     more = (
@@ -110,7 +110,7 @@ def test_format_1_is_converted_beside_a_copy_and_can_go_on(format_1):
 
 def test_a_conversion_that_fails_changes_nothing(format_1, monkeypatch):
     before = dump(format_1)[0]
-    monkeypatch.setattr("llmeval.online.store.copy_format_1", lambda db: db.execute("SELECT no_room"))
+    monkeypatch.setattr("llmeval.online.migration._copy_format_1", lambda db: db.execute("SELECT no_room"))
     with pytest.raises(InputError):
         ABTest.open(format_1)
     assert dump(format_1)[0] == before

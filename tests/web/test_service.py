@@ -12,8 +12,7 @@ import llmeval
 from llmeval.online.ledger import Ledger
 from llmeval.online.store import ExperimentStore
 from llmeval.web.access import BODY_LIMIT, Access
-from llmeval.web.desk import Desk
-from llmeval.web.requests import RequestWork
+from llmeval.web.requests import RequestDesk, RequestWork
 from tests.web.serving import TOKEN, Client, Server, responses
 
 ROW = {"item": "first", "model": "old", "judge": 0.5}
@@ -171,7 +170,7 @@ def test_split_traffic_is_ramped_up_and_its_faults_are_named(tmp_path):
 def test_the_page_asks_once_for_equal_responses_and_passes_a_skip_on(tmp_path):
     test = llmeval.ABTest("old", "new", items_per_label=1, path=tmp_path / "ab.db")
     test.add(responses(5).assign(response="the same"))
-    desk = Desk(RequestWork(Ledger(ExperimentStore.open(tmp_path / "ab.db")), budget=3))
+    desk = RequestDesk(RequestWork(Ledger(ExperimentStore.open(tmp_path / "ab.db")), budget=3))
     skipped = desk.offer("one")
     offer = desk.rate("one", skipped.view, None)
     desk.rate("one", offer.view, [0.0])

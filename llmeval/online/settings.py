@@ -16,7 +16,7 @@ _MOST_CANDIDATES = 50  # Each needs a label at every step, so nobody tests so ma
 
 
 @dataclass(frozen=True, kw_only=True)
-class Design(Hypothesis, Keywords):
+class Settings(Hypothesis, Keywords):
     """Each field is a parameter of `ABTest`, but `candidate` is the first one, and the others follow."""
 
     other_candidates: tuple[str, ...] = ()
@@ -58,7 +58,7 @@ class Design(Hypothesis, Keywords):
                 )
 
     @classmethod
-    def from_json(cls, text: str) -> "Design":
+    def from_json(cls, text: str) -> "Settings":
         def with_tuples(fields: dict[str, object]) -> dict[str, object]:
             return {name: tuple(it) if isinstance(it, list) else it for name, it in fields.items()}
 
