@@ -231,7 +231,7 @@ def _comments(db: sqlite3.Connection) -> dict[int, str]:
 def frame_of_ratings(db: sqlite3.Connection, settings: Settings) -> pd.DataFrame:
     """Each rater's last word on each view, oldest first, with the row on which they saw it."""
     views = [view for (view,) in db.execute("SELECT DISTINCT view FROM labels WHERE view NOTNULL")]
-    logged = {}
+    logged: dict[Rating, int] = {}
     for view, log in numbered_logs(db, views).items():
         # The log's order stands in for the time, which is known only to the second.
         logged |= {entry.as_rating(view)._replace(given=number): entry.row for number, entry in log.items()}

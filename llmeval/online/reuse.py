@@ -50,9 +50,10 @@ class Known:
     def __init__(self, db: sqlite3.Connection, steps: Iterable[int]) -> None:
         query = f"""SELECT step, rater, fresh, row, view FROM requests JOIN steps ON steps.id = step
             WHERE step {_AMONG} AND NOT failed AND NOT written_off ORDER BY requests.id"""
+        records = db.execute(query, [json.dumps(list(steps))])
         self.steps = [
-            StepViews(*step, {row: view for *_, row, view in rows})
-            for step, rows in groupby(db.execute(query, [json.dumps(list(steps))]), itemgetter(0, 1, 2))
+            StepViews(step, rater, fresh, {row: view for *_, row, view in rows})
+            for (step, rater, fresh), rows in groupby(records, itemgetter(0, 1, 2))
         ]
         self.logs = ratings.logs_of(db, {view for step in self.steps for view in step.views.values()})
         query = f"SELECT row, draw FROM requests JOIN steps ON steps.id = step WHERE row {_AMONG}"
