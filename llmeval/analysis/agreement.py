@@ -145,7 +145,8 @@ def agreement(table: Tables, *, alpha: float = 0.05) -> Agreement:
     wider = ["cluster"] if "cluster" in rows else [name for name in ("task", "item") if name in rows]
     rated = rows.take(shared["at"].to_numpy())
     clusters = np.asarray(rated.groupby(wider, sort=False).ngroup() if wider else units, np.int64)
-    estimate, low, high = map(float, krippendorff_alpha(values, units, clusters, alpha))
+    scale = rows.attrs.get("bounds") or criterion.get("bounds")
+    estimate, low, high = krippendorff_alpha(values, units, clusters, alpha, scale)
     raters = ratings.groupby("rater")["value"].agg(n_ratings="size", mean="mean")
     numbers = raters.index.get_indexer(pd.Index(shared["rater"]))
     raters["severity"] = rater_offsets(values, units, numbers, len(raters))

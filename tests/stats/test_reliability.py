@@ -1,9 +1,11 @@
 """The interval of Krippendorff's alpha where few labels fail."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
+from llmeval import agreement, read_scores
 from llmeval.stats.reliability import krippendorff_alpha
 
 
@@ -53,3 +55,10 @@ def test_the_interval_covers_where_a_clusters_views_fail_together(failing, n_clu
             _, low, high = krippendorff_alpha(1.0 * values, units, units // 5)
             hits.append(low <= truth <= high)
     assert np.mean(hits) >= 0.935
+
+
+def test_agreement_takes_the_scale_from_the_table():
+    rows = pd.DataFrame({"item": np.arange(64) // 2, "rater": [*"ab"] * 32})
+    rows["label"] = np.array([10.0, 20.0])[[0, 0, 0, 1, 1, 0, 1, 1] * 8]
+    assert agreement(read_scores(rows, bounds=(10, 20))).high < 0.45
+    assert agreement(read_scores(rows, bounds=(0, 100))).high > 0.85
