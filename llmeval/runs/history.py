@@ -13,7 +13,7 @@ from llmeval.errors import InputError
 from llmeval.read import read_scores
 from llmeval.runs.job import Job
 from llmeval.runs.recorded import POSITION, question_hashes
-from llmeval.runs.table import RUN_LABEL, item_table
+from llmeval.runs.table import FIGURES, RUN_LABEL, item_table
 from llmeval.scores.inputs import distinct_inputs
 from llmeval.scores.schema import question_hash
 from llmeval.scores.source import Tables, shown
@@ -25,7 +25,6 @@ _FOUND, _UNSTATED, _FOREIGN = "found", "unstated", "foreign"
 _MATCH = "_match"
 # What a baseline's rows bring into the run's table, besides their item.
 _BASELINE_COLUMNS = ("model", "sample", "label", "status", "answer", "response")
-_BASELINE_FIGURES = ("latency", "prompt_tokens", "tokens", "cost")
 
 notes = logging.getLogger("llmeval")
 
@@ -90,7 +89,7 @@ class History:
             )
         own = own[own["label"].notna() | failed].dropna(axis="columns", how="all")
         own = own.assign(sample=own.groupby(POSITION).cumcount(), label=own.get("label", np.nan))
-        return own[[POSITION, *own.columns.intersection([*_BASELINE_COLUMNS, *_BASELINE_FIGURES])]]
+        return own[[POSITION, *own.columns.intersection([*_BASELINE_COLUMNS, *FIGURES])]]
 
 
 def _matched(rows: pd.DataFrame, task: Task) -> pd.DataFrame:

@@ -163,6 +163,18 @@ class Model:
             return None
         return (prompt_tokens * self.input_price + completion_tokens * self.output_price) / _PRICED_TOKENS
 
+    def limits(self, prompt_tokens: int) -> dict[str, float | None]:
+        """The most `latency`, `tokens` and `cost` that a reply to such a prompt can have, or None."""
+        tokens = self.body.get("max_completion_tokens", self.body.get("max_tokens"))
+        if not isinstance(tokens, int) or tokens < 1:  # To some servers, -1 means no limit.
+            tokens = None
+        timed = self.function is None and self.timeout < math.inf
+        return {
+            "latency": self.timeout if timed else None,
+            "tokens": tokens,
+            "cost": tokens and self.cost(prompt_tokens, tokens),
+        }
+
     def for_generating(self, samples: int) -> "Model":
         """With an explicit temperature, since servers' defaults differ: 0, or 1 to draw several samples."""
         if self.function is None and self.temperature is None:

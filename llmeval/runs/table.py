@@ -12,7 +12,7 @@ from llmeval.judges.prompted import Pairwise, Pointwise
 from llmeval.judges.protocol import Score
 from llmeval.runs.job import Job, Row
 from llmeval.runs.recorded import POSITION
-from llmeval.scores.schema import KNOWN, is_judge_name, question_hash, standard_name
+from llmeval.scores.schema import KNOWN, LIMIT_COLUMNS, is_judge_name, question_hash, standard_name
 from llmeval.tasks.task import Item, Task
 from llmeval.text import counted
 
@@ -25,9 +25,10 @@ GRADER_LABEL = "grader_label"
 OWN_COLUMNS = frozenset(
     ("task", "item", "model", "sample", "opponent", "label", "status", "answer", "prompt", "response")
 ) | {"opponent_response", "error", "question_hash", RUN_LABEL, RUN_CHANCE}
-_FIGURES = ("latency", "prompt_tokens", "tokens", "cost")
+_MEASURED = ("latency", "prompt_tokens", "tokens", "cost")
+FIGURES = (*_MEASURED, *LIMIT_COLUMNS.values())
 # A task's own column of such a name, like a parcel's weight, means something else. A cluster does not.
-_RESERVED = (OWN_COLUMNS | KNOWN | {*_FIGURES, "reference", "rater", GRADER_LABEL}) - {"cluster"}
+_RESERVED = (OWN_COLUMNS | KNOWN | {*FIGURES, "reference", "rater", GRADER_LABEL}) - {"cluster"}
 # Expected values say more than stated verdicts, which is worth a few missing scores and no more.
 _LEAST_SHARE_EXPECTED = 0.95
 # Rows of text converted at a time: some megabytes.
@@ -102,14 +103,18 @@ def item_table(job: Job, task: Task) -> pd.DataFrame:
 
 
 def _figures(job: Job, rows: Sequence[Row]) -> dict[str, np.ndarray]:
-    """What each live response took. A reply that release 0.1.0 stored has no latency."""
+    """What each live response took, and the most that it could. Release 0.1.0 stored no latency."""
     models = {model.label: model for model in job.models}
     costs = [
         None if row.tokens is None else models[row.model].cost(row.prompt_tokens or 0, row.tokens)
         for row in rows
     ]
-    cells = {name: costs if name == "cost" else [getattr(row, name) for row in rows] for name in _FIGURES}
+    cells = {name: costs if name == "cost" else [getattr(row, name) for row in rows] for name in _MEASURED}
     figures = {name: np.array(values, float) for name, values in cells.items()}
+    limits = [{} if row.tokens is None else models[row.model].limits(row.prompt_tokens or 0) for row in rows]
+    for name, column in LIMIT_COLUMNS.items():
+        # A server may overrun max_tokens, and a stored reply may have had a longer timeout.
+        figures[column] = np.maximum(np.array([own.get(name) for own in limits], float), figures[name])
     return {name: values for name, values in figures.items() if not np.isnan(values).all()}
 
 
@@ -151,11 +156,11 @@ def _pass_through(table: pd.DataFrame, recorded: pd.DataFrame, rows: Sequence[Ro
         if name not in (*table.columns, POSITION, "question", RUN_LABEL, GRADER_LABEL)
     ]
     sources = [-1 if row.source is None else row.source for row in rows]
-    shared = recorded.columns.intersection(["label", "prompt", RUN_LABEL, GRADER_LABEL, *_FIGURES])
+    shared = recorded.columns.intersection(["label", "prompt", RUN_LABEL, GRADER_LABEL, *FIGURES])
     given = recorded[list(dict.fromkeys([*names, *shared]))].reindex(sources).set_axis(table.index)
     for name in names:
         table[name] = given[name]
-    for name in shared.intersection(list(_FIGURES)).difference(names):
+    for name in shared.intersection(list(FIGURES)).difference(names):
         table[name] = table[name].fillna(pd.to_numeric(given[name], errors="coerce"))
     if "prompt" in given.columns:
         table["prompt"] = given["prompt"].fillna(table["prompt"])

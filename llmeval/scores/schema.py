@@ -48,6 +48,9 @@ ANALYSED |= {"rater", "adjudicated", *RATER_COLUMNS, SETTINGS, KNOWN_LABEL, DRAW
 # How a table whose draws stopped early was drawn; see stopped.py.
 STOP_COLUMNS = ("stop_rule", "stop_draw")
 ANALYSED |= set(STOP_COLUMNS)
+# By a run's figure, the column with the most that its settings allowed it to be.
+LIMIT_COLUMNS = {name: f"run_{name}_limit" for name in ("latency", "tokens", "cost")}
+ANALYSED |= set(LIMIT_COLUMNS.values())
 KNOWN = ANALYSED | frozenset(TEXTS)
 # What people call the rows that they add below a table.
 SUMMARY = (

@@ -61,11 +61,12 @@ class _PowerTail:
     has_no_mean: bool
 
 
-def plausible_range(labels: Floats, limits: Bounds | None = None) -> Bounds:
+def plausible_range(labels: Floats, limits: Bounds | None = None, pairs: Floats | None = None) -> Bounds:
     """A scale that nobody stated may go a step beyond the values seen, or as far as a long tail reaches.
 
     It stays within the `limits` that a run recorded. Where the labels alone would be refused, it goes as far
-    as those that are finite.
+    as those that are finite. Labels that are differences may come with their `pairs`: the second row less
+    the first.
     """
     values = np.unique(labels)
     step = np.ptp(values) / max(len(values) - 1, 1)
@@ -74,7 +75,7 @@ def plausible_range(labels: Floats, limits: Bounds | None = None) -> Bounds:
         below, above = _power_tail(-labels), _power_tail(labels)
         low, high = min(low, -below.reach if below else low), max(high, above.reach if above else high)
     if not _are_ratings(labels, values):
-        down, up = _lognormal_reach(labels)
+        down, up = np.maximum(_lognormal_reach(labels), 0.0 if pairs is None else _reach_of_pairs(pairs))
         low, high = min(low, labels.mean() - down), max(high, labels.mean() + up)
     if limits is None:
         return low, high
@@ -190,6 +191,20 @@ def _lognormal_reach(labels: Floats) -> Bounds:
             down, up = (0.0, max(up, added)) if values[0] > 0 else (max(down, added), 0.0)
     unseen = len(labels) * _unseen_share(len(labels))
     return down / unseen, up / unseen
+
+
+def _reach_of_pairs(pairs: Floats) -> Floats:
+    """How far down and up a difference goes with either side's unseen values.
+
+    The other side's spread can hide a tail from the differences. That side follows an unseen value only as
+    far as it has followed those seen.
+    """
+    reaches, covariance = [np.zeros(2)], np.cov(pairs, bias=True)
+    for side, values in enumerate(pairs):
+        if np.ptp(values) and not _are_ratings(values, np.unique(values)):
+            alone = np.clip(1 - covariance[0, 1] / covariance[side, side], 0, 1)
+            reaches.append(alone * np.array(_lognormal_reach(values if side else -values)))
+    return np.asarray(np.max(reaches, axis=0))
 
 
 def _lognormal_lead(values: Floats) -> float:

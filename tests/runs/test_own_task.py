@@ -138,6 +138,24 @@ def test_latency_leaves_out_queueing_and_retries_and_is_kept(serve, tmp_path):
     assert priced[["prompt_tokens", "tokens", "cost"]].iloc[0].tolist() == [20, 10, 140 / 1e6]
 
 
+def test_the_table_records_the_most_that_a_response_could_take(serve, tmp_path):
+    url, prices = serve().url, {"input_price": 2, "output_price": 10}
+    models = [
+        Model("capped", url, max_tokens=100, timeout=30, **prices),
+        Model("overrun", url, extra_body={"max_completion_tokens": 4}, **prices),
+        Model("open", url, **prices),
+        Model("function", function=lambda messages: "7"),
+    ]
+    table = read_scores(run(sums(1), models, out=tmp_path)).set_index("model")
+    limits = table[["run_latency_limit", "run_tokens_limit", "run_cost_limit"]].fillna(-1)
+    assert limits.T.to_dict("list") == {
+        "capped": [30, 100, 1040 / 1e6],
+        "overrun": [600, 10, 140 / 1e6],
+        "open": [600, -1, -1],
+        "function": [-1, -1, -1],
+    }
+
+
 def test_prices_on_the_command_line(serve, tmp_path, cli):
     data = write_sums(tmp_path / "sums.jsonl", 3)
     command = f"run gsm8k --data {data} --model a --model b --base-url {serve().url} --out {tmp_path}".split()
