@@ -92,7 +92,8 @@ def read_scores(
         columns named `judge` or `judge_*`. The ids `task`, `item`, `model`, `opponent` and `cluster` are
         text. Other columns pass through. `attrs["metric"]` is the name that the label had.
         `attrs["criteria"]` has the `ask`, `bounds` and `lower_is_better` of each column for which the project
-        has them. `ratings_by_rater` says who gave the labels, unless nobody is named.
+        has them, with None for what is not stated.
+        `ratings_by_rater` says who gave the labels, unless nobody is named.
 
     Raises
     ------

@@ -162,7 +162,7 @@ def agreement(table: Tables, *, alpha: float = 0.05) -> Agreement:
         raters.reset_index(),
         differing[~is_settled],
         int(is_settled.sum()),
-        criterion.get("lower_is_better", False),
+        bool(criterion.get("lower_is_better")),
         criterion.get("ask", ""),
     )
 

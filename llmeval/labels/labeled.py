@@ -94,7 +94,7 @@ def read_labeled(
 def _complete(facts: Mapping[str, Any]) -> dict[str, Any]:
     bounds = facts.get("bounds")
     return {
-        "lower_is_better": facts.get("lower_is_better", False),
+        "lower_is_better": facts.get("lower_is_better"),
         "bounds": [float(end) for end in bounds] if bounds else None,
         "ask": facts.get("ask", ""),
     }

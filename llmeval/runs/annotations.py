@@ -8,7 +8,7 @@ import hashlib
 import json
 import logging
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -83,25 +83,30 @@ def carry_over(
     before = _save_additions(path, table, sets, store, last, widened)
     if not any(sets.values()):
         return
-    rows = _rows(table)
-    _complete(sets, rows, store)
+    rows, by_prompt = _rows(table), _rows_by_prompt(table)
+    _complete(sets, rows, store, by_prompt)
     shown = _shown(sets, rows)
     # A renamed model that has no additions of its own yet takes over those of its former name.
     having = {row.model for row, cells in zip(rows, shown, strict=True) if cells}
     if former := _former_names(table, store.renamed.keys() - having, list(before)):
-        rows = _rows(table.assign(model=table["model"].replace(former)))
-        _complete(sets, rows, store)
+        renamed = table.assign(model=table["model"].replace(former))
+        rows, by_prompt = _rows(renamed), _rows_by_prompt(renamed)
+        _complete(sets, rows, store, by_prompt)
         shown = _shown(sets, rows)
     _add_columns(table, pd.DataFrame(shown, table.index))
     labeled = {
-        start for row, cells in zip(rows, shown, strict=True) if "label" in cells for start in _starts(row)
+        start
+        for *forms, cells in zip(rows, by_prompt or rows, shown, strict=True)
+        if "label" in cells
+        for row in forms
+        for start in _starts(row)
     }
     if gone := {row for row, was_labeled in before.items() if was_labeled} - labeled:
         same = len(gone.intersection(rows))
         others = f" That includes {same:,} of unchanged responses, which alone are no random sample."
         notes.warning(
             f"Set aside {counted(len(gone), 'added label')}, because labeled responses, or their questions "
-            f"or references, have changed or left the table.{others * bool(same)} They return with those "
+            f"or references, have changed or left the table.{others if same else ''} They return with those "
             f"responses.{remedy}"
         )
 
@@ -114,7 +119,7 @@ def _former_names(table: pd.DataFrame, models: set[str], before: list[_Row]) -> 
         own = table[table["model"] == model]
         for name in dict.fromkeys([model, *(row.model for row in before)]):
             shared = [_starts(row)[0] for row in _rows(own.assign(model=name)) if row.ids in responses]
-            if name not in former.values() and shared and all(responses[it.ids] == it for it in shared):
+            if name not in former.values() and shared and all(responses[row.ids] == row for row in shared):
                 former[model] = name
                 break
     return former
@@ -123,7 +128,8 @@ def _former_names(table: pd.DataFrame, models: set[str], before: list[_Row]) -> 
 def _shown(sets: Sets, rows: list[_Row]) -> list[Cells]:
     numbers = _fitting(sets, rows)
     return [
-        sets[it.model, _UNDRAWN].get(it, {}) | sets[it.model, numbers[it.model]].get(it, {}) for it in rows
+        sets[row.model, _UNDRAWN].get(row, {}) | sets[row.model, numbers[row.model]].get(row, {})
+        for row in rows
     ]
 
 
@@ -146,12 +152,23 @@ def _starts(row: _Row) -> list[_Row]:
     return [row._replace(content=":".join(parts[: count + 1])) for count in range(len(parts))]
 
 
-def _complete(sets: Sets, rows: list[_Row], store: RunStore) -> None:
-    """Tie additions whose view was recorded in part to the first rows that fit them."""
-    partial = {row for members in sets.values() for row in members if row.content.count(":") < 2}
-    if not partial:
+def _rows_by_prompt(table: pd.DataFrame) -> list[_Row]:
+    """The rows as they were recorded while raters read the whole prompt; none if that is still so."""
+    return _rows(table.drop(columns="question")) if "question" in table else []
+
+
+def _complete(sets: Sets, rows: list[_Row], store: RunStore, by_prompt: Sequence[_Row] = ()) -> None:
+    """Tie additions whose view was recorded in part, or `by_prompt`, to the first rows that fit them."""
+    held = {row for members in sets.values() for row in members}
+    whole = {
+        start: row
+        for forms in (rows, by_prompt)
+        for row, form in zip(rows, forms, strict=False)
+        for start in _starts(form)
+        if start in held and start != row
+    }
+    if not whole:
         return
-    whole = {start: row for row in rows for start in _starts(row)[:-1] if start in partial}
     changes: list[tuple[str, Cells]] = []
     for (_, number), members in sets.items():
         for old in whole.keys() & members.keys():
@@ -166,13 +183,15 @@ def _fitting(sets: Sets, rows: list[_Row]) -> dict[str, int]:
 
     def fits(members: dict[_Row, Cells]) -> bool:
         drawn = [row for row, cells in members.items() if cells.keys() - _DRAW or cells.get("draw_round")]
-        return still_random(sum(contents.get(it.ids, it.content) != it.content for it in drawn), len(drawn))
+        return still_random(
+            sum(contents.get(row.ids, row.content) != row.content for row in drawn), len(drawn)
+        )
 
     numbers = {}
     for model in {row.model for row in rows}:
         own = [number for (name, number), members in sets.items() if name == model and number and members]
         numbers[model] = max(
-            (it for it in own if fits(sets[model, it])), default=max(own, default=_UNDRAWN) + 1
+            (number for number in own if fits(sets[model, number])), default=max(own, default=_UNDRAWN) + 1
         )
     return numbers
 
@@ -246,7 +265,9 @@ def _blank_repeated(cells: pd.DataFrame, rows: list[_Row], table: pd.DataFrame) 
 
 
 def _rows(table: pd.DataFrame, with_reference: bool = True) -> list[_Row]:
-    parts = [_CONTENT, ("question" if "question" in table else "prompt",)] + [("reference",)] * with_reference
+    parts: list[tuple[str, ...]] = [_CONTENT, ("question" if "question" in table else "prompt",)]
+    if with_reference:
+        parts.append(("reference",))
     contents = map(":".join, zip(*(_hashes(table, names) for names in parts), strict=True))
     return list(map(_Row, table["model"].tolist(), _hashes(table, ROW_KEY), contents))
 

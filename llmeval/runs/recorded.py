@@ -108,7 +108,12 @@ def _by_id(rows: pd.DataFrame, task: Task, name: str) -> list[int]:
     if "question" not in rows.columns:
         _check_ids(rows, positions, task, name)
         return positions
-    questions, items = rows["question"].tolist(), [task.items[position] for position in positions]
+    stated = rows["question"]
+    if "question_hash" in rows.columns and "prompt" in rows.columns:
+        # A run whose raters read the whole prompt has that here, in a template that may have changed since.
+        hashes = [item_hash(task.items[position]) for position in positions]
+        stated = stated.mask((stated == rows["prompt"]) & (rows["question_hash"] == hashes))
+    questions, items = stated.tolist(), [task.items[position] for position in positions]
     matching = [_asks(question, item, task) for question, item in zip(questions, items, strict=True)]
     if not all(matching):
         row = matching.index(False)
@@ -167,6 +172,11 @@ def _right_only_one_way(rows: pd.DataFrame, positions: list[int], task: Task) ->
     finally:
         grader.close()
     return differences.count(1), differences.count(-1)
+
+
+def item_hash(item: Item) -> str:
+    """The column `question_hash`, which leaves out the task's template, so that two prompts can be paired."""
+    return question_hash(item.after_history(item.question))
 
 
 def question_hashes(item: Item, task: Task) -> set[str]:

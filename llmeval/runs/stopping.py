@@ -18,9 +18,8 @@ from llmeval.rows import find_unit
 from llmeval.runs.history import History
 from llmeval.runs.job import Job, Row
 from llmeval.runs.provenance import Record
-from llmeval.runs.recorded import POSITION
+from llmeval.runs.recorded import POSITION, item_hash
 from llmeval.runs.store import RunStore
-from llmeval.runs.table import item_hash
 from llmeval.sampling.series import Parts
 from llmeval.scores.schema import UNIT_IDS, folded, standard_name
 from llmeval.scores.stopped import unit_values, with_draws

@@ -11,8 +11,8 @@ import pyarrow as pa
 from llmeval.judges.prompted import Pairwise, Pointwise
 from llmeval.judges.protocol import Score
 from llmeval.runs.job import Job, Row
-from llmeval.runs.recorded import POSITION
-from llmeval.scores.schema import KNOWN, LIMIT_COLUMNS, is_judge_name, question_hash, standard_name
+from llmeval.runs.recorded import POSITION, item_hash
+from llmeval.scores.schema import KNOWN, LIMIT_COLUMNS, is_judge_name, standard_name
 from llmeval.tasks.task import Item, Task
 from llmeval.text import counted
 
@@ -73,6 +73,8 @@ def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: in
         _add_task_columns(table, job.task, [items[position] for position in positions])
     if job.recorded is not None:
         _pass_through(table, job.recorded.rows, rows)
+    if job.task is not None:
+        _add_questions(table, job.task, [items[position] for position in positions])
     if keep_labels is not None:
         _hide_labels(table, np.array(positions), keep_labels, seed)
     table = _as_battles(table, job, rows)
@@ -81,11 +83,6 @@ def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: in
         table[RUN_CHANCE] = table["label_prob"]
     unused = {"sample": not table["sample"].any(), "error": table["error"].isna().all()}
     return table.drop(columns=[name for name, dropped in unused.items() if dropped])
-
-
-def item_hash(item: Item) -> str:
-    """The column `question_hash`, which leaves out the task's template, so that two prompts can be paired."""
-    return question_hash(item.after_history(item.question))
 
 
 def item_table(job: Job, task: Task) -> pd.DataFrame:
@@ -99,6 +96,7 @@ def item_table(job: Job, task: Task) -> pd.DataFrame:
     }
     table = pd.DataFrame({name: _text(cells) for name, cells in columns.items()})
     _add_task_columns(table, task, items)
+    _add_questions(table, task, items)
     return table
 
 
@@ -118,9 +116,18 @@ def _figures(job: Job, rows: Sequence[Row]) -> dict[str, np.ndarray]:
     return {name: values for name, values in figures.items() if not np.isnan(values).all()}
 
 
+def _add_questions(table: pd.DataFrame, task: Task, items: Sequence[Item]) -> None:
+    """Add the column that raters read, unless the prompts are nothing but the questions."""
+    questions = _text([task.prompt.bare(item) for item in items])
+    if "prompt" in table:
+        prompts = table["prompt"]
+    else:
+        prompts = _text([item.after_history(task.prompt.fill(item)) for item in items])
+    if not questions.eq(prompts).all():
+        table["question"] = questions if task.prompt.show == "question" else prompts
+
+
 def _add_task_columns(table: pd.DataFrame, task: Task, items: Sequence[Item]) -> None:
-    if task.prompt.show == "question":
-        table["question"] = _text([task.prompt.bare(item) for item in items])
     for name in dict.fromkeys(name for item in items for name in item.columns):
         cells = [item.columns.get(name) or None for item in items]
         if cells != [item.id for item in items]:

@@ -74,9 +74,21 @@ def _stack(sources: Sequence[Source]) -> pd.DataFrame:
         if any(name in frame.columns for frame in frames):
             frames = [frame if name in frame.columns else frame.assign(**{name: usual}) for frame in frames]
     table = pd.concat(frames, ignore_index=True)
+    if {"question", "question_hash", "prompt", "item"} <= set(table.columns) and table["question"].hasnans:
+        table["question"] = _shared_questions(table)
     if "sample" in table.columns and table["sample"].dtype == object:
         table["sample"] = as_text(table["sample"])
     return table
+
+
+def _shared_questions(table: pd.DataFrame) -> pd.Series:
+    """The column `question`, in which a run without one has that of the other runs.
+
+    Raters would otherwise read one run's whole prompt, and could tell it from the others.
+    """
+    bare = table["question"].where(table["question"] != table["prompt"])
+    same_item = [table[name] for name in ("task", "item", "question_hash") if name in table.columns]
+    return table["question"].fillna(bare.groupby(same_item).transform("first"))
 
 
 def _check_spelling(columns: Sequence[pd.Series], locate: Locator) -> None:
@@ -101,7 +113,9 @@ def _without_duplicates(table: pd.DataFrame, first_with_ids: Ints, locate: Locat
     copies = np.flatnonzero(repeated)
     originals = first_with_ids[copies]
     # A column without a name holds the row numbers of whatever saved the file.
-    for name in [it for it in table.columns if it not in key and not it.lower().startswith("unnamed")]:
+    for name in [
+        name for name in table.columns if name not in key and not name.lower().startswith("unnamed")
+    ]:
         column = as_text(table[name]) if table[name].dtype == object else table[name]
         first, later = (column.take(rows).reset_index(drop=True) for rows in (originals, copies))
         conflicts = (first != later).fillna(True) & (first.notna() | later.notna())

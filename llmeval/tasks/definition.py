@@ -35,7 +35,7 @@ class ColumnsSection(_Section):
 class PromptSection(_Section):
     template: str = "{question}"
     system: str | None = None
-    show: Shown = "prompt"
+    show: Shown = "question"
 
 
 class WorkedExample(_Section):

@@ -53,13 +53,14 @@ class Item:
 class Prompt:
     """The template of the user's turn, and the worked examples: each an item and the reply to it.
 
-    `show` says whether labelers read the whole prompt, or the question without the template.
+    `show` says what raters read: the question without the template, so that they cannot tell two runs apart
+    by it, or the whole prompt, if the template changes what is asked.
     """
 
     template: str = "{question}"
     system: str | None = None
     examples: tuple[tuple[Item, str], ...] = ()
-    show: Shown = "prompt"
+    show: Shown = "question"
 
     def fill(self, item: Item) -> str:
         values = _values(item)
@@ -70,7 +71,7 @@ class Prompt:
         """All that the template takes from an item, without the template's own words."""
         values = _values(item)
         used = [name for name in dict.fromkeys(PLACEHOLDER.findall(self.template)) if name in values]
-        parts = (f"{name}: " * (name in item.columns) + values[name] for name in used)
+        parts = (f"{name}: {values[name]}" if name in item.columns else values[name] for name in used)
         return item.after_history("\n\n".join(parts))
 
 

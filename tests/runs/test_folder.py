@@ -11,8 +11,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from llmeval import InputError, Model, compare, load_judge, run, select
+from llmeval import InputError, Model, compare, load_judge, read_scores, run, select
 from llmeval.cli.main import main
+from llmeval.labels.sheets import write_sheet
+from llmeval.labels.views import views_of
 from llmeval.tasks.task import Item, Prompt, Task
 from tests.runs.fixtures import sums
 from tests.runs.mock_server import completion
@@ -205,3 +207,34 @@ def test_every_criterion_is_set_aside_with_the_labels(tmp_path):
         assert set(changed["response"].head(12)) == {"Yes", "No"}
         assert not changed.reindex(columns=["label", "polite"]).count().any()
     assert run(task, YES, out=tmp_path)[["label", "polite"]].count().tolist() == [12, 12]
+
+
+def test_raters_cannot_tell_two_templates_apart(tmp_path):
+    items = posts().items
+    for day, template in (("mon", "Rate this. {question}"), ("tue", "Be brief. {question}")):
+        run(Task("posts", "test", items, None, Prompt(template)), YES, out=tmp_path / day)
+    runs = [tmp_path / "mon", tmp_path / "tue"]
+    assert len(set(views_of(read_scores(runs)).hashes)) == 3
+
+    # As an earlier version wrote it.
+    pd.read_parquet(runs[0] / "scores.parquet").drop(columns="question").to_parquet(
+        runs[0] / "scores.parquet"
+    )
+    assert len(set(views_of(read_scores(runs)).hashes)) == 3
+    run(posts("Translate this. {question}", show="prompt"), YES, out=runs[1])
+    assert len(set(views_of(read_scores(runs)).hashes)) == 6
+    assert len(run(posts(), responses=runs[1], out=tmp_path / "again")) == 3
+
+
+def test_labels_and_sheets_of_whole_prompts_outlast_the_question_column(cli, tmp_path, caplog):
+    folder, table = tmp_path / "run", tmp_path / "run" / "scores.parquet"
+    run(posts(show="question"), YES, out=folder).drop(columns="question").to_parquet(table)
+    for name, rows in (("done.csv", slice(2)), ("open.csv", slice(2, 3))):
+        write_sheet(read_scores(folder)[rows], tmp_path / name)
+        pd.read_csv(tmp_path / name).assign(label=1).to_csv(tmp_path / name, index=False)
+    cli("add-labels", folder, tmp_path / "done.csv", "--rater", "ann")
+    for _ in range(2):
+        assert run(posts(show="question"), YES, out=folder)["label"].count() == 2
+    assert cli("add-labels", folder, tmp_path / "open.csv", "--rater", "bo").status == 0
+    raters = read_scores(folder)["ratings_by_rater"].tolist()
+    assert raters == ['{"ann": 1.0}', '{"ann": 1.0}', '{"bo": 1.0}'] and "Set aside" not in caplog.text

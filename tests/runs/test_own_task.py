@@ -47,7 +47,7 @@ def test_a_task_with_ids_columns_and_no_grader(serve, tmp_path, caplog):
         "2",
         "On its way.",
     ]
-    assert not {"weight", "answer", "ticket", "question"} & set(table)
+    assert not {"weight", "answer", "ticket"} & set(table)
     assert table["label"].isna().all()
     assert "wrong" not in caplog.text
     longer = pd.concat([TICKETS.head(1).assign(ticket="T-0", question="New?"), TICKETS])
