@@ -114,6 +114,7 @@ FILES = {
     "docs/judges.md": _responses("polite.toml"),
     "docs/labeling.md": lambda _: scores(0).to_csv("scores.csv", index=False),
     "docs/other-harnesses.md": _logs,
+    "docs/project.md": lambda _: scores(200).to_csv("scores.csv", index=False),
     "docs/runs.md": _responses("run.toml"),
     "docs/scale.md": _demo,
     "docs/score-table.md": _two_runs,

@@ -9,13 +9,15 @@ import pandas as pd
 
 from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.errors import InputError
+from llmeval.labels.rating import UNNAMED
 from llmeval.read import read_scores
 from llmeval.rows import SIDE, AnalysisOptions, Table, coded_table, hypothesis_of, with_own_baseline
 from llmeval.sampling.series import Parts, Rows
 from llmeval.scores.codes import any_of, group_means, renumbered
 from llmeval.scores.digests import digest, digest_codes
 from llmeval.scores.duplicates import first_alike, numbered
-from llmeval.scores.schema import KNOWN_LABEL, is_judge_name, judge_columns
+from llmeval.scores.raters import carried_ratings
+from llmeval.scores.schema import COMMENTS, KNOWN_LABEL, is_judge_name, judge_columns
 from llmeval.scores.source import Tables
 from llmeval.scores.stopped import stopped_early
 from llmeval.stats.calibration.calibrator import Calibrator
@@ -85,8 +87,9 @@ def diff(
         candidate minus baseline. Where `predicted` is True it comes from the judges: in the label's units if
         there are 10 labels to calibrate them on, and else in their own. Then come the item's `question`,
         `prompt` and `reference`, and each model's `label`, `response`, `answer`, `status`, `error`, judges'
-        scores and reasoning, as in `candidate_response`, so far as the table has them. With several samples,
-        labels are their means, and the texts are those of the pair of samples that shows the change best.
+        scores and reasoning, and raters' `comments`, as in `candidate_response`, so far as the table has
+        them. With several samples, labels are their means, and the texts are those of the pair of samples
+        that shows the change best.
 
     Raises
     ------
@@ -151,6 +154,9 @@ def changes_in(source: Tables, options: AnalysisOptions) -> Changes:
         rows[f"{title}_label"] = group_means(item[side], labels[side], size)[order]
         for name in (name for name in map(str, frame) if name in _OF_A_RESPONSE or is_judge_name(name)):
             rows[f"{title}_{name}"] = frame[name].iloc[places].reset_index(drop=True)
+    for title, side in zip(SIDES, (~new, new), strict=True):
+        if len(comments := _comments(frame, item, side)):
+            rows[f"{title}_comments"] = comments.reindex(order).array
     if stopped_early(frame):
         notes.append(_STOPPED)
     if rows["predicted"].any():
@@ -160,6 +166,16 @@ def changes_in(source: Tables, options: AnalysisOptions) -> Changes:
             f"ranked by predicted loss, {basis}."
         )
     return Changes(*models, int(size), rows, tuple(notes))
+
+
+def _comments(frame: pd.DataFrame, item: Ints, among: Bools) -> pd.Series:
+    """By item, what raters wrote about these rows, with a line for each comment."""
+    if COMMENTS not in frame:
+        return pd.Series()
+    commented = np.flatnonzero(among & frame[COMMENTS].notna().to_numpy())
+    said = carried_ratings(frame[[COMMENTS]].take(commented))
+    lines = said["comment"].mask(said["rater"] != UNNAMED, said["rater"] + ": " + said["comment"])
+    return lines.groupby(item[commented[said["at"]]]).agg(lambda own: "\n".join(own.unique()))
 
 
 def _shared_items(opened: Table, models: tuple[str, str]) -> tuple[Table, list[str]]:

@@ -72,7 +72,11 @@ def _lines(row: Mapping[str, Any], models: Mapping[str, str]) -> Iterator[str]:
             for name, value in own.items()
             if isinstance(value, float) and name.startswith(("label", "judge"))
         }
-        state = ["failed"] if own.pop("status", None) == "failed" else ["no label"] * ("label" not in own)
+        state = []
+        if own.pop("status", None) == "failed":
+            state.append("failed")
+        elif "label" not in own:
+            state.append("no label")
         yield f"  {model}: {', '.join([*state, *(f'{name} {value:.3g}' for name, value in scores.items())])}"
         if "response" in own:
             own = {"response": own.pop("response")} | own

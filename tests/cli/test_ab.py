@@ -13,9 +13,9 @@ def ab(cli, tmp_path, monkeypatch):
     """`llmeval ab` on an experiment with 400 pairs, in which every response of the candidate is good."""
     monkeypatch.chdir(tmp_path)
     rows = pd.DataFrame({"id": np.arange(400).repeat(2), "model": ["old", "new"] * 400, "task": "sums"})
-    rows.assign(prompt="=1+" + rows["id"].astype(str), response=["bad", "good"] * 400, score=[0.2, 0.9] * 400).to_csv(
-        "rows.csv", index=False
-    )
+    rows.assign(
+        prompt="=1+" + rows["id"].astype(str), response=["bad", "good"] * 400, score=[0.2, 0.9] * 400
+    ).to_csv("rows.csv", index=False)
 
     def call(action, *arguments):
         return cli("ab", action, "ab.db", *arguments)
