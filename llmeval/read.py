@@ -32,6 +32,7 @@ def read_scores(
     model_column: str | None = None,
     task_column: str | None = None,
     cluster_column: str | None = None,
+    timestamp_column: str | None = None,
     prompt_column: str | None = None,
     response_column: str | None = None,
     metric: Sequence[str] | None = None,
@@ -63,6 +64,8 @@ def read_scores(
         and `task`.
     cluster_column : str, optional
         The column of a unit wider than the item, such as a dialogue, if it is not named `cluster`.
+    timestamp_column : str, optional
+        The column that puts split traffic in time order, if it has no usual name such as `timestamp`.
     prompt_column, response_column : str, optional
         The columns of texts, if they are not named `prompt` and `response`.
     metric : sequence of str, optional
@@ -126,6 +129,7 @@ def read_scores(
         model_column=model_column,
         task_column=task_column,
         cluster_column=cluster_column,
+        timestamp_column=timestamp_column,
         prompt_column=prompt_column,
         response_column=response_column,
     )
@@ -152,6 +156,8 @@ def _read(
     scale = earlier if bounds is None or bounds is ANY_LABEL else [float(end) for end in bounds]
     if bounds is None:
         bounds = read.attrs.get("criteria", {}).get("label", {}).get("bounds")
+    if bounds is None and label_column is None:
+        bounds = read.attrs.get("design", {}).get("bounds")
     if bounds is not None:
         for source in (*read.sources, *sheets):
             check_bounds(source, bounds)

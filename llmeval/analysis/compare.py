@@ -1,37 +1,38 @@
 """Whether one model is better than another."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
-from operator import attrgetter
+from functools import partial
 
-from llmeval.analysis.bracket import bracket
 from llmeval.analysis.slices import with_slices
-from llmeval.analysis.stopped import stopped_comparison
-from llmeval.analysis.tied import compare_with_ties
 from llmeval.arrays import Bounds
-from llmeval.checks.comparison import MARGIN_NOTE, Comparison
+from llmeval.checks.change import MeanTest, change_in_mean
+from llmeval.checks.check import Check
+from llmeval.checks.comparison import Comparison
+from llmeval.checks.effect import Looks
+from llmeval.checks.evaluate import evaluate
+from llmeval.checks.of_table import TablePair
 from llmeval.errors import InputError
 from llmeval.rows import (
     AnalysisOptions,
-    Pair,
+    Readings,
     ScoreTable,
+    Table,
     disagreeing,
     disagreement_note,
+    hypothesis_of,
     listed,
-    missing_notes,
-    n_missing,
     open_table,
-    settled,
+    require_answers,
 )
 from llmeval.scores.schema import standard_name
-from llmeval.stats.contrast import Joint
-from llmeval.stats.mean import summarise
 from llmeval.stats.options import (
     Alternative,
     Assumption,
+    Blanks,
     Failures,
     IntervalKind,
+    MeanOver,
     Method,
     Population,
     Regressor,
@@ -42,10 +43,10 @@ def compare(
     table: ScoreTable,
     baseline: str | None = None,
     candidate: str | None = None,
-    margin: float = 0.0,
+    margin: float | None = None,
     alternative: Alternative = "two-sided",
     bounds: Bounds | None = None,
-    higher_is_better: bool = True,
+    higher_is_better: bool | None = None,
     sequential: bool = False,
     seed: int = 0,
     *,
@@ -57,7 +58,9 @@ def compare(
     covariates: Sequence[str] = (),
     macro: bool = False,
     min_bin_size: int = 1,
-    failures: Failures = "unknown",
+    failures: Failures | None = None,
+    blanks: Blanks | None = None,
+    mean_over: MeanOver | None = None,
     by: str | None = None,
     pass_at: int | None = None,
     pass_all: int | None = None,
@@ -75,14 +78,16 @@ def compare(
     baseline, candidate : str, optional
         The model in use, and the new one. If the table has two models and neither is named, the first is the
         baseline.
-    margin : float, default 0
-        The loss that you accept, in the label's units: 0.02 is two points of accuracy.
+    margin : float, optional
+        The loss that you accept, in the label's units: 0.02 is two points of accuracy. By default 0, or the
+        margin at which the table's draws stopped.
     alternative : {"two-sided", "greater", "less"}, default "two-sided"
         "greater" spends all of `alpha` on the lower end of the interval, and "less" on the upper end.
     bounds : (float, float), optional
         The range that a label can take. By default 0 to 1 for marks on that scale, and else unknown.
-    higher_is_better : bool, default True
-        False for a label such as cost or an error count.
+    higher_is_better : bool, optional
+        By default the direction with which the label was declared or asked for; else False for cost, latency
+        and token counts, and True for most others. It must be given for a name such as "latency_ms".
     sequential : bool, default False
         Use a test that stays valid however often you look. It takes no `method`, `interval`, `population`,
         `covariates`, `macro` or `min_bin_size`.
@@ -110,6 +115,11 @@ def compare(
         How failed requests count. "unknown" takes the worst value for each end of the interval, so failures
         can delay a verdict and never cause one. "wrong" gives them the worst label. "ignore" leaves them out,
         which is safe only if they have nothing to do with the item.
+    blanks : {"random", "skipped"}, optional
+        Why some rows have no label: chance alone, or raters passed over them, so that they count at their
+        worst. If you do not say, and something predicts which rows are blank, a verdict must hold either way.
+    mean_over : {"items", "units"}, default "items"
+        What counts the same in the mean: each item, or each unit such as a user, however many items it has.
     by : str, optional
         Also compare within each value of this column, such as "category". The result's `slices` has them.
     pass_at, pass_all : int, optional
@@ -145,80 +155,39 @@ def compare(
     options, columns = AnalysisOptions.among(locals()), [standard_name(name) for name in listed(by)]
     if len(columns) > 1 or "model" in columns:
         raise InputError("by takes one column that describes the items, such as their category.")
-    pair = Pair.of(open_table(table, options, columns, views=True, apart=True))
-    return with_slices(pair, columns[0], compare_pair) if columns else compare_pair(pair)
+    opened = open_table(table, options, columns, views=True, apart=True)
+    return compare_table(opened, columns[0] if columns else None)
 
 
-def compare_pair(pair: Pair) -> Comparison:
-    """`compare`, by the test that the pair's options name."""
-    if pair.options.bounds:
-        pair.hypothesis.require_margin_within(*pair.options.bounds)
-    if recorded := stopped_comparison(pair.relevant, pair.hypothesis):
-        return recorded
-    result = compare_with_ties(pair, _with_missing_at_their_worst)
-    # After an early stop, the interval is at a share of alpha, and the p-value must agree with it.
-    share = pair.options.alpha / pair.hypothesis.alpha
-    return replace(result, p_value=min(result.p_value / share, 1.0)) if pair.relevant.stopped else result
+def compare_table(table: Table, by: str | None = None) -> Comparison:
+    """`compare`, for an opened table."""
+    baseline, candidate = hypothesis_of(table).models
+    readings = Readings.of(table.directed().asking(baseline=baseline, candidate=candidate))
+    require_answers(TablePair(readings).table, (baseline, candidate))
+    return with_slices(readings, by, compare_readings) if by else compare_readings(readings)
 
 
-def _with_missing_at_their_worst(pair: Pair, share: float) -> Comparison:
-    table, cautions = pair.relevant, pair.hypothesis.direction_notes
-    if pair.hypothesis.margin:
-        cautions.append(MARGIN_NOTE)
-    missing, cost = n_missing(table), 0.0
-    if not missing:
-        altered = pair.options.k or table.count("model", where=attrgetter("failed"))
-        result = compare_known(Pair.of(settled(table, ())) if altered else pair)
-    else:
-        lower, upper = (compare_known(Pair.of(settled(table, [model]))) for model in pair.models)
-        seen = None
-        if pair.options.failures != "wrong" and not pair.options.k:
-            with suppress(InputError):
-                seen = compare_known(pair)
-        result, cost = bracket(lower, upper, seen), upper.estimate - lower.estimate
-    notes = (*cautions, *missing_notes(table, share * cost), *result.notes)
-    metric = pair.options.pass_rate if pair.options.k else table.metric
-    if pair.options.k:
-        notes += tuple(f"{model}: {disagreement_note(it)}" for (model,), it in disagreeing(table).items())
-    return replace(result, notes=notes, metric=metric, unit=table.unit, n_missing=missing)
-
-
-def compare_known(pair: Pair) -> Comparison:
-    """The test of the answered rows as they stand, with no allowance for missing values."""
-    if pair.options.assume is not None:
+def compare_readings(readings: Readings) -> Comparison:
+    """A gate of the one check that the table's options make."""
+    table, asked = readings.first, readings.first.asked
+    hypothesis = hypothesis_of(table)
+    if table.options.bounds:
+        hypothesis.require_margin_within(*table.options.bounds)
+    check = Check(
+        lower_is_better=not asked.higher_is_better,
+        margin=asked.margin,
+        pass_at=asked.pass_at,
+        pass_all=asked.pass_all,
+    )
+    test: MeanTest = change_in_mean
+    if asked.assume is not None:
         from llmeval.analysis.shift.compare import compare_assuming
 
-        result = compare_assuming(pair, pair.options.assume)
-    elif pair.options.sequential:
-        from llmeval.checks.sequential.compare import compare_sequentially
-
-        result = compare_sequentially(pair)
-    else:
-        result = _compare_once(pair)
-    return replace(result, notes=(*pair.notes, *result.notes))
-
-
-def _compare_once(pair: Pair) -> Comparison:
-    hypothesis, (found, rest) = pair.hypothesis, pair.series()
-    options = pair.options.for_differences() if rest is None else pair.options
-    fits = [group.fit(options) for group in found]
-    joint = Joint(fits, options, rest)
-    difference = joint.mean() if rest is None else joint.difference(1, 0)
-    low, high = difference.interval()
-    labeled, items = pair.common.items_labeled()
-    return Comparison(
-        **vars(hypothesis),
-        estimate=difference.reported,
-        se=difference.se,
-        low=low,
-        high=high,
-        p_value=difference.p_value(hypothesis.null_difference),
-        verdict=hypothesis.verdict_for(low, high),
-        method=" and ".join(dict.fromkeys(fit.calibration.method for fit in fits)),
-        paired=pair.paired,
-        n_labeled=labeled,
-        n_unlabeled=items - labeled,
-        effective_labels=summarise(fits[0], difference).effective_labels if rest is None else None,
-        judges=tuple(sorted({judge for group in found for judge in group.judges})),
-        notes=tuple(dict.fromkeys(filter(None, (fit.note for fit in fits)))),
-    )
+        test = partial(compare_assuming, assume=asked.assume)
+    rows = TablePair(readings, test)
+    effect = evaluate(check, rows, Looks(asked.alpha, asked.sequential, asked.alternative))
+    result = Comparison.of(hypothesis, effect, asked.pass_rate if asked.k else table.metric)
+    if not asked.k:
+        return result
+    mixed = (f"{model}: {disagreement_note(items)}" for (model,), items in disagreeing(rows.table).items())
+    return replace(result, notes=(*result.notes, *mixed))

@@ -9,15 +9,25 @@ import numpy as np
 import pandas as pd
 
 from llmeval.analysis.agreement import beside_people
+from llmeval.analysis.costs import priced_account
 from llmeval.arrays import Bounds, Floats
 from llmeval.errors import InputError
-from llmeval.rows import AnalysisOptions, Group, ScoreTable, Table, groups, open_table, value_range
+from llmeval.rows import (
+    AnalysisOptions,
+    Group,
+    ScoreTable,
+    Table,
+    groups,
+    open_table,
+    value_range,
+    with_judges_in_doubt,
+)
 from llmeval.sampling.series import Rows, Series, correlation
 from llmeval.scores.schema import RATINGS
 from llmeval.stats.contrast import Joint
 from llmeval.stats.diagnostics import calibration_curve, calibration_slope, error_rates, ties_with_best
 from llmeval.stats.estimator import MIN_LABELED, Fit, fit_series
-from llmeval.stats.leakage import copy_note
+from llmeval.stats.options import Blanks, Failures, MeanOver
 
 _COLUMNS = (
     *("model", "judge", "n_labeled", "failure_rate", "judge_mean", "bias", "correlation", "agreement"),
@@ -30,19 +40,34 @@ HELPFUL_GAIN = 1.1
 _STRAY_SHARE, _STRAY_DISTANCE = 0.1, 0.75
 # With this correlation a judge can add about a fifth to the labels, so a lesser gain has another cause.
 _USEFUL_CORRELATION = 0.4
+_UNUSED_NOTE = "It matches every label or nearly, yet scores other rows differently, so it saves no labels."
 _STOPPED_NOTE = "The labels that it saves cannot be measured on draws that stopped early."
 
 
-def diagnose(table: ScoreTable, *, bounds: Bounds | None = None, seed: int = 0) -> pd.DataFrame:
-    """Show how each judge errs on each model, and how many labels it saves.
+def diagnose(
+    table: ScoreTable,
+    *,
+    baseline: str | None = None,
+    candidate: str | None = None,
+    bounds: Bounds | None = None,
+    failures: Failures | None = None,
+    blanks: Blanks | None = None,
+    mean_over: MeanOver | None = None,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """Show how each judge errs on each model, how many labels it saves, and which rows count.
 
     Parameters
     ----------
     table : DataFrame, path, list of those, or Dask DataFrame
         The score table, as `read_scores` takes it: a row for each response, with its `label` where it has
         one. Every judge column is used.
+    baseline, candidate : str, optional
+        Two models, to diagnose only their rows and to account for their comparison.
     bounds : (float, float), optional
         The range that a label can take. By default 0 to 1 for marks on that scale, and else unknown.
+    failures, blanks, mean_over : str, optional
+        As for `compare`.
     seed : int, default 0
         The seed of every random choice.
 
@@ -50,6 +75,8 @@ def diagnose(table: ScoreTable, *, bounds: Bounds | None = None, seed: int = 0) 
     -------
     DataFrame
         A row for each `model` and `judge`, with the columns below. A figure that does not apply is NaN.
+        Its `attrs["account"]` has the unit and each rule that acts, with the rows and the width that it costs
+        the comparison of two models, or else the models' estimates on average.
 
     Notes
     -----
@@ -76,15 +103,16 @@ def diagnose(table: ScoreTable, *, bounds: Bounds | None = None, seed: int = 0) 
        agreement  false_accept_rate  false_reject_rate
     0       0.75                0.5                0.0
     """
-    opened = open_table(table, AnalysisOptions.among(locals()))
-    opened.log_left_out()
-    return diagnose_table(opened)
+    opened = open_table(table, AnalysisOptions.among(locals()), views=True)
+    found = diagnose_table(opened)
+    found.attrs["account"] = priced_account(opened)
+    return found
 
 
 def diagnose_table(table: Table) -> pd.DataFrame:
     """`diagnose`, for an opened table. A bias is measured from the estimate that its options give."""
-    opened = table.answered()[0]
-    judges = [column.name for column in opened.columns if column.kind == "judge"]
+    opened = table.answered()
+    judges = opened.judges
     scale = opened.options.bounds or opened.label_range
     records = [record for group in groups(opened) for record in _diagnoses(group, judges, opened, scale)]
     found = pd.DataFrame(records, columns=[*_COLUMNS, "on_scale", "variances"])
@@ -94,7 +122,10 @@ def diagnose_table(table: Table) -> pd.DataFrame:
         # Only the drawn rows are at hand, and what a judge saves lies in the others.
         measured = found["labels_saved"].notna()
         found.loc[measured, ["labels_saved", "variances"]] = np.nan
-        found.loc[measured & (found["note"] != copy_note("It")), "note"] = _STOPPED_NOTE
+        found.loc[measured, "note"] = _STOPPED_NOTE
+    for judge, models in with_judges_in_doubt(opened)[0].set_aside.items():
+        unused = (found["judge"] == judge) & found["model"].isin(models)
+        found.loc[unused, ["labels_saved", "variances", "note"]] = 0.0, np.nan, _UNUSED_NOTE
     found = found.assign(bias=found["bias"].where(on_scale), standing=found["judge"].map(_standings(found)))
     if opened.frame is not None and RATINGS in opened.frame:
         people = beside_people(opened.frame, judges).set_index(["model", "judge"])
@@ -104,7 +135,7 @@ def diagnose_table(table: Table) -> pd.DataFrame:
 
 def _diagnoses(group: Group, judges: Sequence[str], table: Table, scale: Bounds) -> list[dict[str, Any]]:
     """One model's. How its labels were drawn is worked out once, from all judges."""
-    series, options = group.series.doubted or group.series, table.options
+    series, options = group.series, table.options
     place = {column.name: at for at, column in enumerate(series.columns)}
     refusal = ""
     try:
@@ -127,15 +158,12 @@ def _diagnoses(group: Group, judges: Sequence[str], table: Table, scale: Bounds)
         record |= {"failure_rate": max(1 - scored / mass, 0.0), "judge_mean": total / scored, "note": refusal}
         if refusal:
             continue
-        copies = group.key[0] in table.copied.get(judge, ())
-        fit = fit_series(replace(own, predictive=not copies), options, whole.drawn)
+        fit = fit_series(own, options, whole.drawn)
         least, most = parts[:, 3].min(), parts[:, 4].max()
         record |= _figures(fit, se_alone, (least, most), scale)
         record["bias"] = total / scored - estimate
         alike = np.ptp(fit.calibrator.rows.labels) == 0
-        record["note"] = (
-            copy_note("It") if copies else _why_not(record, least == most, fit.n_unlabeled, alike)
-        )
+        record["note"] = _why_not(record, least == most, fit.n_unlabeled, alike)
     return records
 
 

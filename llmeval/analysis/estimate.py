@@ -1,21 +1,26 @@
 """Each model's mean label, with an interval."""
 
+import logging
 import math
 from collections.abc import Sequence, Set
 from dataclasses import replace
 from operator import attrgetter
+from statistics import fmean
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from llmeval.analysis.stopped import record_for, stopped_estimates
 from llmeval.arrays import Bounds
+from llmeval.checks.stopped import record_for, stopped_estimates
 from llmeval.errors import InputError
 from llmeval.rows import (
     AnalysisOptions,
     Group,
+    Readings,
     ScoreTable,
     Table,
+    at_worst,
     disagreeing,
     disagreement_note,
     failure_note,
@@ -26,20 +31,27 @@ from llmeval.rows import (
     open_table,
     passed_over,
     per_item,
-    settled,
     skipped_note,
 )
 from llmeval.scores.schema import standard_name
 from llmeval.stats.mean import estimate_series
-from llmeval.stats.options import Alternative, Failures, IntervalKind, Method, Options, Population, Regressor
+from llmeval.stats.options import (
+    Alternative,
+    Blanks,
+    Failures,
+    IntervalKind,
+    MeanOver,
+    Method,
+    Options,
+    Population,
+    Regressor,
+)
 from llmeval.text import counted
 
 _FIELDS = ("estimate", "se", "low", "high", "n_labeled", "n_unlabeled", "effective_labels", "method", "note")
 _Figures = dict[str, Any]
 _Key = tuple[Any, ...]
 _ByGroup = dict[_Key, _Figures]
-# Models agree mostly where both are right, so the other rows' mean is off by up to the share that is equal.
-_MOST_PASSED_OVER = 0.1
 _EQUAL_VIEWS = (
     "The comparison needed no label for {} on which the models are the same, so the interval allows any "
     "value there. For each model's own score, label a round of `llmeval select --goal estimate`."
@@ -61,7 +73,9 @@ def estimate(
     macro: bool = False,
     min_bin_size: int = 1,
     seed: int = 0,
-    failures: Failures = "unknown",
+    failures: Failures | None = None,
+    blanks: Blanks | None = None,
+    mean_over: MeanOver | None = None,
     pass_at: int | None = None,
     pass_all: int | None = None,
 ) -> pd.DataFrame:
@@ -103,6 +117,11 @@ def estimate(
         How failed requests count. "unknown" takes the worst value for each end of the interval, so failures
         can delay a verdict and never cause one. "wrong" gives them the worst label. "ignore" leaves them out,
         which is safe only if they have nothing to do with the item.
+    blanks : {"random", "skipped"}, optional
+        Why some rows have no label: chance alone, or raters passed over them, so that they count at their
+        worst. If you do not say, and something predicts which rows are blank, a verdict must hold either way.
+    mean_over : {"items", "units"}, default "items"
+        What counts the same in the mean: each item, or each unit such as a user, however many items it has.
     pass_at, pass_all : int, optional
         With several samples of each item and labels of 0 or 1: measure the chance that at least one of this
         many tries passes (pass@k), or that all of them do (pass^k). The counts are then of items, and the
@@ -143,78 +162,108 @@ def estimate(
     """
     options = AnalysisOptions.among(locals())
     keys = [name for name in dict.fromkeys(map(standard_name, listed(by))) if name != "model"]
-    opened = open_table(table, options, keys)
-    opened.log_left_out()
-    return estimate_table(opened, keys)
+    readings = Readings.of(open_table(table, options, keys), compared=False)
+    for finding in [*readings.first.findings, *(finding for finding, _ in readings.others)]:
+        if finding.rule != "unit":
+            logging.getLogger("llmeval").warning(finding.action)
+    return estimate_table(readings, keys)
 
 
-def estimate_table(opened: Table, keys: Sequence[str] = ()) -> pd.DataFrame:
+def estimate_table(readings: Readings, keys: Sequence[str] = ()) -> pd.DataFrame:
     """`estimate`, for a table that was opened with the columns `keys`."""
-    failed, skipped = (opened.count("model", *keys, where=attrgetter(flag)) for flag in ("failed", "skipped"))
-    recorded = None if keys else stopped_estimates(opened)
-    found = recorded or _estimate_groups(per_item(opened, (), keys).answered()[0], keys)
-    if n_missing(opened) and not recorded:
-        found |= _with_missing_values(opened, keys, found, failed.keys() | skipped.keys())
-    if has_passed_over(opened) and opened.options.bounds and not opened.options.k:
-        found |= _with_equal_views(opened, keys)
+    if readings.first.asked.failures == "wrong":
+        readings = readings.map(Table.directed)
+    table = readings.first
+    failed, skipped = (table.count("model", *keys, where=attrgetter(flag)) for flag in ("failed", "skipped"))
+    found = (None if keys else stopped_estimates(table)) or _under_one_reading(table, keys)
+    for _, reading in readings.others:
+        if not reading.raters_differ:
+            second = _under_one_reading(reading, keys)
+            found = {
+                key: _spanning(figures, [figures, second.get(key, figures)]) for key, figures in found.items()
+            }
     fields = [*_FIELDS[:-1], "judges", "unit", "n_failed", "note"]
-    mixed = disagreeing(opened, keys) if opened.options.k else {}
-    fields += ["disagreeing"] * bool(opened.options.k)
+    mixed = {}
+    if table.options.k:
+        mixed, fields = disagreeing(table, keys), [*fields, "disagreeing"]
     titles = ["model", *(f"by_{name}" if name in fields else name for name in keys)]
     records = []
     for key in [*found, *sorted(failed.keys() - found.keys(), key=str)]:
         record = {**_NO_ESTIMATE, "judges": [], **found.get(key, {}), "n_failed": failed[key]}
         notes = [record["note"]]
         if failed[key]:
-            notes.append(failure_note(opened, failed[key], key[0]))
+            notes.append(failure_note(table, failed[key], key[0]))
         if skipped[key]:
-            notes.append(skipped_note(opened, skipped[key], key[0]))
+            notes.append(skipped_note(table, skipped[key], key[0]))
         if key in mixed:
             notes.append(disagreement_note(mixed[key]))
-        record |= {"disagreeing": mixed.get(key, []), "unit": opened.unit, "note": " ".join(notes).strip()}
+        record |= {"disagreeing": mixed.get(key, []), "unit": table.unit, "note": " ".join(notes).strip()}
         records.append(record | dict(zip(titles, key, strict=True)))
-    estimates = pd.DataFrame(records, columns=[*titles, *fields])
-    if not opened.open_known or not record_for(opened, opened.models):
+    return _with_models_known_throughout(table, keys, pd.DataFrame(records, columns=[*titles, *fields]))
+
+
+def _with_models_known_throughout(table: Table, keys: Sequence[str], estimates: pd.DataFrame) -> pd.DataFrame:
+    """An early stop took nothing from a model whose every value is known, so it gets an ordinary estimate."""
+    if not (stopped := record_for(table, table.models)) or stopped.known.empty:
         return estimates
-    # The stop took nothing from a model whose every value is known.
-    known = estimate_table(opened.open_known(replace(opened.asked, baseline=None, candidate=None)), keys)
-    both = pd.concat(
-        [known[known["model"].isin(opened.models)], estimates[~estimates["model"].isin(known["model"])]]
-    )
+    ordinary = open_table(stopped.known, replace(table.asked, baseline=None, candidate=None), keys)
+    known = estimate_table(Readings(ordinary), keys)
+    others = estimates[~estimates["model"].isin(known["model"])]
+    both = pd.concat([known[known["model"].isin(table.models)], others])
     order = pd.Index(estimates["model"].unique()).get_indexer(pd.Index(both["model"]))
     return both.take(order.argsort(kind="stable")).reset_index(drop=True)
 
 
+def _under_one_reading(table: Table, keys: Sequence[str]) -> _ByGroup:
+    found = _estimate_groups(per_item(table, (), keys).answered(), keys)
+    if n_missing(table):
+        lacking = table.count("model", *keys, where=lambda part: part.failed | part.skipped)
+        found |= _with_missing_values(table, keys, found, lacking.keys())
+    if has_passed_over(table) and not table.options.k:
+        found |= _with_equal_views(table, keys)
+    return found
+
+
 def _with_missing_values(table: Table, keys: Sequence[str], seen: _ByGroup, lacking: Set[_Key]) -> _ByGroup:
-    lower, upper = (_estimate_groups(settled(table, raised, keys), keys) for raised in ((), table.models))
-    as_filled = table.options.failures == "wrong" or table.options.k > 0
-    return {key: _bracket(seen[key], lower[key], upper[key], as_filled) for key in seen.keys() & lacking}
+    """For the groups that are `lacking` values, each end from the case that is worst for it."""
+    lower, upper = (_estimate_groups(at_worst(table, raised, keys), keys) for raised in ((), table.models))
+    found = {}
+    for key in seen.keys() & lacking:
+        main, cases = seen[key], [lower[key], upper[key]]
+        if "estimate" in main and all("estimate" in case for case in cases):
+            main = main | {"se": lower[key]["se"]}
+            # Unless a failure has a value of its own, the estimate is that of the values that were seen.
+            if table.options.failures == "wrong" or table.options.k:
+                main["estimate"] = fmean(case["estimate"] for case in cases)
+        found[key] = _spanning(main, cases)
+    return found
 
 
 def _with_equal_views(table: Table, keys: Sequence[str]) -> _ByGroup:
     """For the groups with rows that a comparison passed over. Like failed ones, those may have any value."""
     passed, rows = table.count("model", *keys, where=passed_over), table.count("model", *keys)
-    table = table.answered()[0] if table.asked.failures == "ignore" else table
-    parts = table.parts.map(lambda part: replace(part, failed=part.failed | passed_over(part)))
-    table = replace(table.asking(failures="unknown", sequential=False), parts=parts)
-    found = _with_missing_values(table, keys, _estimate_groups(table.answered()[0], keys), passed.keys())
+    table = table.with_unknown(passed_over).asking(sequential=False)
+    seen = _estimate_groups(table.answered(), keys)
+    found = _with_missing_values(table, keys, seen, passed.keys())
+    least, most = table.options.bounds or table.label_range
     for key, figures in found.items():
         figures["n_unlabeled"] += passed[key]
         if "estimate" in figures:
             figures["effective_labels"] = math.nan
             figures["note"] = f"{figures['note']} {_EQUAL_VIEWS.format(counted(passed[key], 'response'))}"
-            if passed[key] > _MOST_PASSED_OVER * rows[key]:
+            # Models agree mostly where both are right, so the other rows' mean is shown only if those that
+            # were passed over cannot move it by more than its own error.
+            if (most - least) * passed[key] / rows[key] > (seen[key]["high"] - seen[key]["low"]) / 2:
                 figures["estimate"] = figures["se"] = math.nan
     return found
 
 
-def _bracket(seen: _Figures, lower: _Figures, upper: _Figures, as_filled: bool) -> _Figures:
-    """Each end from the case that is worst for it. Failed rows do not make up for too few labels."""
-    if refused := [it for it in (seen, lower, upper) if "estimate" not in it]:
-        return refused[0] | {name: seen[name] for name in ("n_labeled", "n_unlabeled")}
-    middle = (lower["estimate"] + upper["estimate"]) / 2 if as_filled else seen["estimate"]
-    low, high = lower["low"], upper["high"]
-    return seen | {"estimate": min(max(middle, low), high), "se": lower["se"], "low": low, "high": high}
+def _spanning(main: _Figures, cases: Sequence[_Figures]) -> _Figures:
+    """`main` with the interval that holds every case's. If any has no interval, neither has the result."""
+    if refused := [figures for figures in (main, *cases) if "estimate" not in figures]:
+        return refused[0] | {name: main[name] for name in ("n_labeled", "n_unlabeled")}
+    low, high = min(case["low"] for case in cases), max(case["high"] for case in cases)
+    return main | {"estimate": float(np.clip(main["estimate"], low, high)), "low": low, "high": high}
 
 
 def _estimate_groups(table: Table, keys: Sequence[str]) -> _ByGroup:

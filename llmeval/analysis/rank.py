@@ -1,8 +1,9 @@
 """Leaderboards whose claims hold all at once."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,24 @@ import pandas as pd
 
 from llmeval.analysis.boards.battles import board_of_battles, has_battles
 from llmeval.analysis.boards.board import Board, UnrankableError
-from llmeval.analysis.boards.means import board_of_means
+from llmeval.analysis.boards.means import board_of_means, pair_by_pair
+from llmeval.analysis.boards.stopped import board_of_stopped
 from llmeval.analysis.estimate import estimate_table
-from llmeval.analysis.stopped import Race, board_of_stopped, race_result, record_for
 from llmeval.arrays import Bounds
+from llmeval.checks.stopped import Race, race_result, record_for
 from llmeval.errors import InputError
-from llmeval.rows import SIDE, AnalysisOptions, ScoreTable, Table, has_passed_over, missing_notes, open_table
-from llmeval.stats.options import Failures, Method, Population, Regressor
+from llmeval.rows import (
+    SIDE,
+    Account,
+    AnalysisOptions,
+    Readings,
+    ScoreTable,
+    Table,
+    account_of,
+    has_passed_over,
+    open_table,
+)
+from llmeval.stats.options import Blanks, Failures, MeanOver, Method, Population, Regressor
 from llmeval.stats.simultaneous import rank_ranges
 from llmeval.text import Displayed, aligned, decimal_style, figure, span
 
@@ -28,6 +40,7 @@ _TASKS_SHARE = 0.08
 _OWN = ["estimate", "se", "low", "high", "n_labeled"]
 # Past this many runs of places, the list of models that one is ahead of would not fit on its line.
 _MOST_RUNS = 6
+Builder = Callable[[Table, Sequence[str], float], Board]
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,6 +72,8 @@ class Ranking(Displayed):
     race : Race or None
         For a run with ``until="best"``: its `winner`, which is within `margin` of the best with probability
         1 - alpha. That one claim needs fewer items than the ranges do, so those may still be wide.
+    account : Account
+        Which rows count: the `unit`, and the `findings` of each automatic rule that acted.
     """
 
     models: pd.DataFrame
@@ -68,6 +83,7 @@ class Ranking(Displayed):
     unit: str = "item"
     metric: str = "label"
     race: Race | None = None
+    account: Account = field(default_factory=Account)
 
     def ahead_of(self, task: object = OVERALL) -> list[str]:
         """For each model on a board, in order, the ranks of those that it is shown to beat: "2, 4-6"."""
@@ -86,7 +102,9 @@ class Ranking(Displayed):
             style = decimal_style(*(board["high"] - board["low"]))
             rows = zip(board.to_dict("records"), self.ahead_of(task), strict=True)
             lines = [_line(row, behind, style) for row, behind in rows]
-            title = f"{'Overall' if task == OVERALL else task!s}\n" * (self.models["task"].nunique() > 1)
+            title = (
+                f"{'Overall' if task == OVERALL else task!s}\n" if self.models["task"].nunique() > 1 else ""
+            )
             blocks.append(title + aligned(header, lines))
         closing = [
             f'Separated pairs: {len(separated):,} of {len(self.differences):,}. "Ahead of" lists the ranks '
@@ -129,14 +147,16 @@ def _line(row: dict[Any, Any], behind: str, style: str) -> list[str]:
 def rank(
     table: ScoreTable,
     *,
-    higher_is_better: bool = True,
+    higher_is_better: bool | None = None,
     method: Method | Regressor = "auto",
     alpha: float = 0.05,
     bounds: Bounds | None = None,
     population: Population = "infinite",
     covariates: Sequence[str] = (),
     macro: bool = False,
-    failures: Failures = "unknown",
+    failures: Failures | None = None,
+    blanks: Blanks | None = None,
+    mean_over: MeanOver | None = None,
     seed: int = 0,
 ) -> Ranking:
     """Rank the models, overall and in each task, with the range of ranks that each could have.
@@ -149,8 +169,9 @@ def rank(
     table : DataFrame, path, list of those, or Dask DataFrame
         The score table, as `read_scores` takes it: a row for each response, with its `label` where it has
         one. Every judge column is used.
-    higher_is_better : bool, default True
-        False for a label such as cost or an error count.
+    higher_is_better : bool, optional
+        By default the direction with which the label was declared or asked for; else False for cost, latency
+        and token counts, and True for most others. It must be given for a name such as "latency_ms".
     method : str or regressor, default "auto"
         How the judges' scores become a prediction of the label: "auto", "labeled-only", "ppi", "ppi++",
         "aipw", "aipw-em", "linear", "prognostic-linear", "platt", "isotonic", "spline", "histogram",
@@ -167,6 +188,11 @@ def rank(
         How failed requests count. "unknown" takes the worst value for each end of the interval, so failures
         can delay a verdict and never cause one. "wrong" gives them the worst label. "ignore" leaves them out,
         which is safe only if they have nothing to do with the item.
+    blanks : {"random", "skipped"}, optional
+        Why some rows have no label: chance alone, or raters passed over them, so that they count at their
+        worst. If you do not say, and something predicts which rows are blank, a verdict must hold either way.
+    mean_over : {"items", "units"}, default "items"
+        What counts the same in the mean: each item, or each unit such as a user, however many items it has.
     macro : bool, default False
         Count each task the same, and not each item.
     seed : int, default 0
@@ -196,13 +222,19 @@ def rank(
     0     b          1           1
     1     a          2           2
     """
-    return rank_table(open_table(table, AnalysisOptions.among(locals())))
+    return rank_table(Readings.of(_within_limits(open_table(table, AnalysisOptions.among(locals())))))
 
 
-def rank_table(table: Table) -> Ranking:
-    """`rank`, for an opened table."""
+def _within_limits(table: Table) -> Table:
     if (count := len(table.models)) > _MOST_MODELS:
         raise InputError(f"The table has {count:,} models, and a leaderboard takes {_MOST_MODELS}.")
+    return table
+
+
+def rank_table(readings: Readings) -> Ranking:
+    """`rank`, for an opened table."""
+    readings = readings.map(Table.directed)
+    table = _within_limits(readings.first)
     alpha, tasks = table.asked.alpha, table.levels.get("task", ())
     levels: dict[Any, float] = {OVERALL: alpha}
     if len(tasks) > 1:
@@ -211,28 +243,38 @@ def rank_table(table: Table) -> Ranking:
         )
     boards, notes = [], []
     for task, level in levels.items():
-        rows = table if task == OVERALL else table.having("task", [task])
+        rows = readings if task == OVERALL else readings.map(methodcaller("having", "task", [task]))
         frames, remarks = _leaderboard(rows, level)
         if frames:
             boards.append([frame.assign(task=task)[["task", *frame]] for frame in frames])
         notes += [remark if task == OVERALL else f"{task}: {remark}" for remark in remarks]
     # A battle's mirror image is no second failure.
     listed = table.having(SIDE, ["listed"]) if has_battles(table) else table
-    notes += [*table.left_out, *missing_notes(listed)]
+    account = account_of(listed).noting(
+        replace(finding, second_reading=True) for finding, _ in readings.others
+    )
+    notes += account.notes
     if not boards:
         raise InputError(" ".join(notes))
     if has_battles(table):
         notes.append("Ranks follow the ratings, which allow for the opponents met. Win rates do not.")
     models, differences = (pd.concat(frames, ignore_index=True) for frames in zip(*boards, strict=True))
-    return Ranking(models, differences, alpha, tuple(notes), table.unit, table.metric, race_result(table))
+    return Ranking(
+        models, differences, alpha, tuple(notes), table.unit, table.metric, race_result(table), account
+    )
 
 
-def _leaderboard(table: Table, alpha: float) -> tuple[list[pd.DataFrame], list[str]]:
+def _leaderboard(readings: Readings, alpha: float) -> tuple[list[pd.DataFrame], list[str]]:
     """The frames of models and of differences, unless no model can be ranked; and the notes."""
+    table = readings.first
     present = sorted(model for (model,) in table.count("model"))
     answered = table.count("model", where=lambda part: ~part.failed)
-    unranked = {it: f"{it} is not ranked: all of its requests failed." for it in present if not answered[it,]}
-    build = board_of_battles if has_battles(table) else board_of_means
+    unranked = {
+        model: f"{model} is not ranked: all of its requests failed."
+        for model in present
+        if not answered[model,]
+    }
+    build: Builder = board_of_battles if has_battles(table) else board_of_means
     if record_for(table, table.models):
         build = board_of_stopped
     elif table.stopped:
@@ -245,17 +287,30 @@ def _leaderboard(table: Table, alpha: float) -> tuple[list[pd.DataFrame], list[s
             continue
         except InputError as error:
             return [], [*unranked.values(), str(error)]
+        for _, reading in readings.others:
+            board = _under_both(board, build, reading, alpha)
         if board.estimates and not unranked:
             own, notes = pd.DataFrame(map(vars, board.estimates)), []
         else:
-            own = estimate_table(table).set_index("model").loc[models].reset_index()
-            notes = _order_notes(board, own["estimate"].to_numpy()) * (build is board_of_means)
+            own = estimate_table(readings).set_index("model").loc[models].reset_index()
+            notes = _order_notes(board, own["estimate"].to_numpy()) if build is board_of_means else []
             if has_passed_over(table):
                 notes += dict.fromkeys(own["note"])
         if build is board_of_battles:
             own["rating"] = board.values
         return _frames(board, own, table.options.higher_is_better), [*unranked.values(), *board.notes, *notes]
     return [], list(unranked.values())
+
+
+def _under_both(board: Board, build: Builder, reading: Table, alpha: float) -> Board:
+    """The board with only those claims that hold under a second reading too."""
+    if reading.raters_differ:
+        build = pair_by_pair
+    try:
+        floors = np.minimum(board.floors, build(reading, board.models, alpha).floors)
+    except InputError:
+        floors = np.where(np.eye(len(board.models), dtype=bool), 0, -math.inf)
+    return replace(board, floors=floors, estimates=None)
 
 
 def _order_notes(board: Board, estimates: Any) -> list[str]:
@@ -273,7 +328,7 @@ def _frames(board: Board, own: pd.DataFrame, higher_is_better: bool) -> list[pd.
     ranks = (1 + (merit > merit[:, None]).sum(axis=1)).clip(best, worst)
     order = np.lexsort((-merit, ranks))
     places = pd.DataFrame({"model": names, "rank": ranks, "best_rank": best, "worst_rank": worst})
-    models = places.join(own[[it for it in ("rating", *_OWN) if it in own]]).iloc[order]
+    models = places.join(own[[name for name in ("rating", *_OWN) if name in own]]).iloc[order]
     a, b = (order[side] for side in np.triu_indices(len(order), 1))
     gaps = values[a] - values[b] if board.gaps is None else board.gaps[a, b]
     differences = {

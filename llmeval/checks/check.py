@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 from llmeval.definitions import read_toml
 from llmeval.errors import InputError, require_choice, require_fraction, require_whole
+from llmeval.project import SETTINGS_FILE
 from llmeval.rows import FAILURE_RATE, ask_direction, direction_by_name, null_change
 
 Requirement = Literal["better", "not worse", "not shown worse"]
@@ -130,10 +131,18 @@ def read_checks(source: Checks, directions: Directions = direction_by_name) -> t
     if not isinstance(source, str | os.PathLike):
         return _validated(source, "Check", directions)
     document = read_toml(Path(source))
+    if Path(source).name == SETTINGS_FILE:  # It also holds the design and the criteria.
+        document = {"check": document.get("check")}
     if document.keys() != {"check"} or not document["check"]:
         stray = "".join(f" It has no use for {key!r}." for key in document if key != "check")
         raise InputError(f"{source} must hold checks, each under a line [[check]].{stray}")
     return _validated(document["check"], f"{source}, check", directions)
+
+
+def columns_of(source: Checks) -> list[str]:
+    """The columns that a table must be read with. Only the table can tell some metrics' directions."""
+    checks = read_checks(source, directions=lambda _: False)
+    return [name for check in checks for name in (check.metric, check.by) if name]
 
 
 def _validated(written: object, place: str, directions: Directions) -> tuple[Check, ...]:

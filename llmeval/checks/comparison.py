@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from llmeval.checks.effect import Effect
 from llmeval.rows import Account, Hypothesis
 from llmeval.text import Displayed, aligned, counted, decimal_style, evidence, figure, listing, span
 
@@ -89,6 +90,16 @@ class Comparison(Displayed, Hypothesis):
     account: Account = field(default_factory=Account)
     slices: "pd.DataFrame | None" = field(default=None, compare=False)
 
+    @classmethod
+    def of(cls, hypothesis: Hypothesis, effect: Effect, metric: str) -> "Comparison":
+        """The `effect` of the one check that the hypothesis makes."""
+        shared = {name: value for name, value in vars(effect).items() if name in cls.__dataclass_fields__}
+        cautions = (
+            [*hypothesis.direction_notes, MARGIN_NOTE] if hypothesis.margin else hypothesis.direction_notes
+        )
+        shared["notes"] = (*cautions, *effect.notes)
+        return cls(**vars(hypothesis), **shared, metric=metric, unit=effect.account.unit)
+
     @property
     def worse_slices(self) -> list[str]:
         """The values of `by` on which the candidate is shown to be worse."""
@@ -133,19 +144,17 @@ class Comparison(Displayed, Hypothesis):
         return "p < 0.0001" if self.p_value < 1e-4 else f"p = {self.p_value:.2g}"
 
     def __str__(self) -> str:
-        sequential = self.e_value is not None
+        looks = "" if self.e_value is None else " This holds however often you look."
         sides = "" if self.alternative == "two-sided" else "one-sided "
         style = "+" + decimal_style(self.high - self.low)
         measure = "Difference" if self.metric == "label" else f"Difference in {self.metric}"
-        rest = f" and {self.n_unlabeled:,} unlabeled" * bool(self.n_unlabeled)
+        rest = f" and {self.n_unlabeled:,} unlabeled" if self.n_unlabeled else ""
         if self.judges or self.n_unlabeled:
             rest += f"; judges: {', '.join(self.judges) or 'none'}"
         lines = [
             self.decision,
             f"{measure} {self.estimate:{style}}, {sides}{100 * (1 - self.alpha):g}% interval "
-            f"{span(self.low, self.high, style)}, {self.significance}."
-            + " This holds however often you look."
-            * sequential,
+            f"{span(self.low, self.high, style)}, {self.significance}." + looks,
             f"{'Paired' if self.paired else 'Unpaired'}: {counted(self.n_labeled, 'labeled item')}{rest}.",
         ]
         if self.unit != "item":

@@ -10,9 +10,9 @@ import numpy as np
 from llmeval.checks.check import Check
 from llmeval.checks.effect import Effect, Looks, Measurable, Measurement, Outcome
 from llmeval.errors import InputError
-from llmeval.rows import Finding, verdict_of
+from llmeval.rows import verdict_of
 
-_OF_MISSING_VALUES = ("failed requests", "skipped labels")
+SILENCED_ALARM = "The values that are missing or in doubt could hide a loss that would raise the alarm."
 
 
 def evaluate(check: Check, rows: Measurable, looks: Looks) -> Effect:
@@ -24,7 +24,7 @@ def evaluate(check: Check, rows: Measurable, looks: Looks) -> Effect:
     account, notes = rows.account, list(first.notes)
     if rows.n_missing:
         cost = abs(cases[-1].estimate - cases[0].estimate)
-        account = replace(account, findings=_sharing_the_cost(account.findings, cost))
+        account = account.pricing_missing_values(cost)
         if 0 < cost < math.inf and not check.relative:
             notes.append(f"The missing values make the interval {float(f'{cost:.2g}'):,g} wider.")
     account = account.noting(first.findings)
@@ -44,7 +44,7 @@ def evaluate(check: Check, rows: Measurable, looks: Looks) -> Effect:
     verdict = _verdict(check, overall)
     outcome = _outcome(check, verdict, [_verdict(check, case) for case in cases])
     if check.is_alarm and outcome == "undecided":
-        notes.append("What is missing or in doubt could hide a loss that would raise the alarm.")
+        notes.append(SILENCED_ALARM)
     found = replace(overall, findings=account.findings, notes=tuple(dict.fromkeys([*account.notes, *notes])))
     return Effect(**vars(found), verdict=verdict, outcome=outcome, n_missing=n_missing, account=account)
 
@@ -114,17 +114,6 @@ def _without_limits(like: Measurement) -> Measurement:
 def _added_width(narrow: Measurement, wide: Measurement) -> float:
     ends = ((wide.low, narrow.low), (narrow.high, wide.high))
     return sum(upper - lower for lower, upper in ends if upper != lower) + 0.0
-
-
-def _sharing_the_cost(findings: Sequence[Finding], cost: float) -> tuple[Finding, ...]:
-    """The findings, with the width that missing values cost divided among them by their rows."""
-    total = sum(finding.rows for finding in findings if finding.rule in _OF_MISSING_VALUES)
-    return tuple(
-        replace(finding, width=cost * finding.rows / total)
-        if finding.rule in _OF_MISSING_VALUES and math.isfinite(cost)
-        else finding
-        for finding in findings
-    )
 
 
 def _verdict(check: Check, found: Measurement) -> str:

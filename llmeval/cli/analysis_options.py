@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from typer import Option
 
@@ -28,6 +28,15 @@ FailedRequests = Annotated[
     Failures,
     Option(help="A failed request could have been right or wrong (unknown), counts as wrong, or is ignored."),
 ]
+FailedRequestsIfGiven = Annotated[Failures | None, *get_args(FailedRequests)[1:]]
+BlankLabels = Annotated[
+    choices.Blanks | None,
+    Option(help="Rows without a label were left so at random, or were skipped and count at their worst."),
+]
+MeanOver = Annotated[
+    choices.MeanOver | None,
+    Option(help="What counts the same in a mean: items, the default, or units such as users."),
+]
 Macro = Annotated[bool, _estimator("Weigh tasks equally, not items.", "--macro")]
 Sequential = Annotated[
     bool, Option("--sequential", help="Keep the error rate however often you rerun this as labels arrive.")
@@ -46,7 +55,9 @@ class Analysis:
     covariates: Annotated[
         list[str] | None, _estimator("Another column that predicts the label; repeatable.", "--covariate")
     ] = None
-    failures: FailedRequests = "unknown"
+    failures: FailedRequestsIfGiven = None
+    blanks: BlankLabels = None
+    mean_over: MeanOver = None
     macro: Macro = False
 
 
@@ -65,9 +76,9 @@ class Estimating(Analysis):
 class Deciding(Analysis):
     baseline: options.Baseline = None
     candidate: options.Candidate = None
-    margin: options.Margin = 0.0
+    margin: options.MarginIfGiven = None
     alternative: options.Alternative = "two-sided"
-    higher_is_better: options.HigherIsBetter = True
+    higher_is_better: options.DirectionIfGiven = None
     sequential: Sequential = False
 
 
@@ -81,7 +92,9 @@ def opened(
     source: options.TableSource, analysis: Analysis, scheduler: str | None = None, by: Sequence[str] = ()
 ) -> Iterator[Any]:
     """The table with just the columns that the analysis needs, here or on the scheduler's cluster."""
-    keep = [*by, *(analysis.covariates or ()), *["response_digest"] * isinstance(analysis, Deciding)]
+    keep = [*by, *(analysis.covariates or ())]
+    if isinstance(analysis, Deciding):
+        keep.append("response_digest")
     if scheduler is None:
         yield source.read(analysis.bounds, keep, apart=isinstance(analysis, Deciding))
         return

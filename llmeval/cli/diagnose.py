@@ -1,8 +1,10 @@
+import logging
+from dataclasses import dataclass
 from typing import Any
 
-from llmeval.cli.options import Json, LabelBounds, Seed, TableSource, reads_table
+from llmeval.cli import options
+from llmeval.cli.analysis_options import BlankLabels, FailedRequestsIfGiven, MeanOver
 from llmeval.cli.output import show
-from llmeval.errors import InputError
 from llmeval.text import aligned, figure
 
 _FIGURES = {
@@ -20,14 +22,38 @@ false pass: wrong answers that it accepts. false fail: right answers that it rej
 slope: near 1 if the correction learned from the labels also fits other rows."""
 
 
-@reads_table
-def command(source: TableSource, bounds: LabelBounds = None, seed: Seed = 0, as_json: Json = False) -> None:
-    """Show how each judge errs on each model, and how many labels it saves."""
+@dataclass(frozen=True)
+class Diagnosing:
+    baseline: options.Baseline = None
+    candidate: options.Candidate = None
+    bounds: options.LabelBounds = None
+    failures: FailedRequestsIfGiven = None
+    blanks: BlankLabels = None
+    mean_over: MeanOver = None
+    seed: options.Seed = 0
+
+
+@options.reads_table
+@options.option_group("asked", Diagnosing)
+def command(source: options.TableSource, asked: Diagnosing, as_json: options.Json = False) -> None:
+    """Show which rows count, how each judge errs on each model, and how many labels it saves."""
     from llmeval.analysis.diagnostics import diagnose
 
-    found = diagnose(source.read(bounds, keep=()), bounds=bounds, seed=seed)
-    if found.empty:
-        raise InputError("The table has no judge column. Name one `judge`, or pass --judge-column.")
+    found = diagnose(source.read(asked.bounds, keep=["response_digest"]), **vars(asked))
+    account = str(found.attrs["account"])
+    if as_json:
+        # The JSON is the list of the judges' rows, so the account goes beside it.
+        logging.getLogger("llmeval").info(account)
+        show(found, as_json)
+    elif found.empty:
+        show(
+            f"{account}\n\nThe table has no judge column. Name one `judge`, or pass --judge-column.", as_json
+        )
+    else:
+        show("\n\n".join(filter(None, [*_on_judges(found), account])), as_json)
+
+
+def _on_judges(found: Any) -> list[str]:
     rows = found.to_dict("records")
     lines = [
         [row["model"], row["judge"], *(figure(row[name], style) for name, (_, style) in _FIGURES.items())]
@@ -35,18 +61,13 @@ def command(source: TableSource, bounds: LabelBounds = None, seed: Seed = 0, as_
     ]
     table = aligned(["model", "judge", *(title for title, _ in _FIGURES.values())], lines, names=2)
     notes = "\n".join(f"{row['judge']} on {row['model']}: {row['note']}" for row in rows if row["note"])
-    show(
-        found
-        if as_json
-        else "\n\n".join(filter(None, [table, _LEGEND, notes, _beside_people(found), _summary(found)])),
-        as_json,
-    )
+    return [table, _LEGEND, notes, _beside_people(found), _summary(found)]
 
 
 def _beside_people(found: Any) -> str:
     rated = found.dropna(subset="between_raters")[["model", "judge", "with_rater", "between_raters"]]
     lines = [
-        [model, judge, *(figure(it, ".2f") for it in pair)]
+        [model, judge, *(figure(value, ".2f") for value in pair)]
         for model, judge, *pair in rated.to_numpy().tolist()
     ]
     header = ["model", "judge", "corr. with one rater", "corr. between raters"]
@@ -65,5 +86,6 @@ def _summary(found: Any) -> str:
     ]
     table = aligned(["judge", "over all models", "labels saved", "each label is worth"], lines, names=2)
     advice = "A judge is worth its price if its calls cost less than the labels that it saves."
-    ties = " The labels cannot tell the tied ones apart, so take the cheapest."
-    return f"{table}\n\n{advice}{ties * any(line[1] == 'tied for best' for line in lines)}"
+    if any(standing == "tied for best" for _, standing, *_ in lines):
+        advice += " The labels cannot tell the tied ones apart, so take the cheapest."
+    return f"{table}\n\n{advice}"

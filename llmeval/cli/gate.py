@@ -7,17 +7,28 @@ from typing import Annotated
 from typer import Option
 
 from llmeval.cli import options
-from llmeval.cli.analysis_options import Deciding, FailedRequests, Macro, Scheduler, Sequential, opened
+from llmeval.cli.analysis_options import (
+    BlankLabels,
+    Deciding,
+    FailedRequestsIfGiven,
+    Macro,
+    MeanOver,
+    Scheduler,
+    Sequential,
+    opened,
+)
 from llmeval.cli.output import exit_by_verdict, show
 
 
 @dataclass(frozen=True)
 class Gating:
     baseline: Annotated[str, Option(help="The model in use.")]
-    candidate: Annotated[str, Option(help="The new model.")]
+    candidate: Annotated[list[str], Option(help="The new model. Repeat it to gate the best of several.")]
     alpha: options.Alpha = 0.05
     sequential: Sequential = False
-    failures: FailedRequests = "unknown"
+    failures: FailedRequestsIfGiven = None
+    blanks: BlankLabels = None
+    mean_over: MeanOver = None
     bounds: options.LabelBounds = None
     macro: Macro = False
     seed: options.Seed = 0
@@ -27,18 +38,22 @@ class Gating:
 @options.option_group("asked", Gating)
 def command(
     source: options.TableSource,
-    config: Annotated[Path, Option(metavar="FILE", help="The checks, as a TOML file.")],
     asked: Gating,
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="The checks, as a TOML file. By default, llmeval.toml.")
+    ] = None,
     scheduler: Scheduler = None,
     as_json: options.Json = False,
 ) -> None:
     """Give one verdict on several checks. Exit with 0 for pass, 3 for fail and 4 for undecided."""
-    from llmeval.checks.check import read_checks
+    from llmeval.checks.check import columns_of
+    from llmeval.project import find_project
 
-    checks = read_checks(config)
-    from llmeval.analysis.gate.gate import columns_of, gate
+    checks = config or (find_project(source.files).checks if source.files else ())
+    columns = columns_of(checks)
+    from llmeval.analysis.gate.gate import gate
 
-    with opened(source, Deciding(bounds=asked.bounds), scheduler, columns_of(checks)) as table:
+    with opened(source, Deciding(bounds=asked.bounds), scheduler, columns) as table:
         decision = gate(table, checks=checks, **vars(asked))
     show(decision, as_json)
     exit_by_verdict(decision.verdict)

@@ -23,6 +23,12 @@ LabelBounds = Annotated[
 Baseline = Annotated[str | None, Option(help="The model in use.")]
 Candidate = Annotated[str | None, Option(help="The new model.")]
 Margin = Annotated[float, Option(help="The loss that you accept: 0.02 is two points of accuracy.")]
+MarginIfGiven = Annotated[
+    float | None,
+    Option(
+        help="The loss that you accept: 0.02 is two points of accuracy. By default 0, or a stopped run's."
+    ),
+]
 Alternative = Annotated[
     choices.Alternative,
     Option(help="greater or less looks for a change in that direction only, and needs fewer labels."),
@@ -33,6 +39,15 @@ HigherIsBetter = Annotated[
     Option(
         "--higher-is-better/--lower-is-better",
         help="By default, higher.",
+        show_default=False,
+        rich_help_panel="Which way the label points",
+    ),
+]
+DirectionIfGiven = Annotated[
+    bool | None,
+    Option(
+        "--higher-is-better/--lower-is-better",
+        help="By default, as declared.",
         show_default=False,
         rich_help_panel="Which way the label points",
     ),
@@ -64,6 +79,7 @@ class TableSource:
     ] = None
     prompt_column: Annotated[str | None, _reading("The column of prompts.")] = None
     response_column: Annotated[str | None, _reading("The column of responses.")] = None
+    timestamp_column: Annotated[str | None, _reading("The column of times.")] = None
     metric: Annotated[
         list[str] | None, _reading("The metric of a harness's log that is the label; repeatable.")
     ] = None

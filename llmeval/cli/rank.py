@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from llmeval.cli.analysis_options import Analysis, Scheduler, opened
-from llmeval.cli.options import HigherIsBetter, Json, TableSource, option_group, reads_table
+from llmeval.cli.options import DirectionIfGiven, Json, TableSource, option_group, reads_table
 from llmeval.cli.output import show
 
 
@@ -13,7 +13,7 @@ from llmeval.cli.output import show
 def command(
     source: TableSource,
     asked: Analysis,
-    higher_is_better: HigherIsBetter = True,
+    higher_is_better: DirectionIfGiven = None,
     out: Annotated[Path | None, Option(help="Also write the leaderboard as a table.")] = None,
     scheduler: Scheduler = None,
     as_json: Json = False,

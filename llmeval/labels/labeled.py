@@ -26,7 +26,7 @@ from llmeval.scores.source import Source
 class Labeled:
     """The `sources`, the `table` that they make on their own, and that table `joined` with its ratings.
 
-    `label` is the name of the criterion in the column `label`. `attrs` has the `criteria` that are known.
+    `label` is the name of the criterion in the column `label`. `attrs` has the `criteria` and the `design`.
     `unasked` are the columns that were read only to find the ratings.
     """
 
@@ -51,6 +51,8 @@ def read_labeled(
 ) -> Labeled:
     """For `replace`, see `add_labels`; for `apart` and `to_analyse`, `load_tables`."""
     stored = StoredLabels([given for given in inputs if isinstance(given, Path)])
+    if stored.paths:
+        layout = layout.with_declared(stored.project.columns)
     rated, kept = stored.rated(), layout.keep
     paged = [name for path in stored.paths for name in SessionStore(path).criteria()]
     layout = dataclasses.replace(layout, rated=[*layout.rated, *stored.names(), *paged])
@@ -83,7 +85,12 @@ def read_labeled(
         folded(label): "label"
     }
     criteria |= {columns[name]: facts for name, facts in carried.items() if name in columns}
-    attrs = {"criteria": {name: _complete(facts) for name, facts in criteria.items()}} if criteria else {}
+    attrs: dict[str, Any] = (
+        {"criteria": {name: _complete(facts) for name, facts in criteria.items()}} if criteria else {}
+    )
+    design = {key: value for source in sources for key, value in source.settings.get("design", {}).items()}
+    if design := design | (stored.project.declared if stored.paths else {}):
+        attrs["design"] = design
     unasked: set[str] = set()
     if kept is not None:
         unasked = {*texts_for_checks(sheets), *needed} - {*map(folded, kept), *ANALYSED, *QUESTION_COLUMNS}

@@ -7,7 +7,14 @@ import numpy as np
 from llmeval.report.elements import Block, Bullets, Facts, Grid, Section
 from llmeval.report.figures import Units
 from llmeval.report.findings import Findings
-from llmeval.rows import missing_notes, n_missing
+from llmeval.rows import n_missing
+
+_TOLD_OTHERWISE = ("unit", "failed requests", "skipped labels")
+
+
+def other_findings(findings: Findings) -> list[str]:
+    """What the rules did, besides choosing the unit and counting missing values."""
+    return [finding.action for finding in findings.account.findings if finding.rule not in _TOLD_OTHERWISE]
 
 
 def cautions(findings: Findings) -> list[str]:
@@ -15,8 +22,9 @@ def cautions(findings: Findings) -> list[str]:
     if findings.opened is None:
         return []
     missing = n_missing(findings.opened)
+    others = other_findings(findings)
     note = f"Failed requests and skipped labels, {missing:,} in all, count at their worst."
-    return [*findings.opened.left_out, *[note] * bool(missing)]
+    return [*others, note] if missing else others
 
 
 def account(findings: Findings, units: Units) -> Section | None:
@@ -37,10 +45,9 @@ def account(findings: Findings, units: Units) -> Section | None:
         "Skipped": opened.count("model", where=attrgetter("skipped")),
     }
     blocks: list[Block] = [Facts(facts)]
-    if models := [it for it in opened.models if counts["Failed"][it,] or counts["Skipped"][it,]]:
-        columns = {title: [f"{count[it,]:,}" for it in models] for title, count in counts.items()}
+    if models := [model for model in opened.models if counts["Failed"][model,] or counts["Skipped"][model,]]:
+        columns = {title: [f"{count[model,]:,}" for model in models] for title, count in counts.items()}
         blocks.append(Grid.of({"Model": models, **columns}))
     else:
         facts.append(("Missing values", "No request failed, and no label was skipped."))
-    notes = [*opened.left_out, *missing_notes(opened)]
-    return Section("Which rows count", [*blocks, Bullets(notes)], background=True)
+    return Section("Which rows count", [*blocks, Bullets(findings.account.notes)], background=True)

@@ -6,11 +6,11 @@ from functools import partial
 import pandas as pd
 
 from llmeval.analysis.rank import OVERALL, Ranking
-from llmeval.analysis.stopped import METHOD as STOPPED
 from llmeval.checks.comparison import MARGIN_NOTE, Comparison
+from llmeval.checks.stopped import METHOD as STOPPED
 from llmeval.online.status import Status
 from llmeval.report import gating, live
-from llmeval.report.account import cautions
+from llmeval.report.account import cautions, other_findings
 from llmeval.report.elements import Block, Bullets, Chart, Charts, Facts, Paragraph, Section, Tone
 from llmeval.report.figures import Units
 from llmeval.report.findings import Findings
@@ -186,5 +186,5 @@ def _of_one(estimates: pd.DataFrame, findings: Findings, units: Units) -> Sectio
         (f"{level} range", span),
         _effort(findings, "Labeled responses", row["n_labeled"], row["n_unlabeled"]),
     ]
-    blocks = _told(story, figures, [row["note"], *(findings.opened.left_out if findings.opened else ())])
+    blocks = _told(story, figures, [row["note"], *other_findings(findings)])
     return Section(f"{row['model']} scores about {units.level(row['estimate'])}.", blocks)

@@ -1,27 +1,37 @@
 """Run the analyses that a report shows. Where one refuses, its reason takes the place of its result."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from llmeval.analysis.compare import compare_pair
+from llmeval.analysis.compare import compare_table
 from llmeval.analysis.diagnostics import diagnose_table
 from llmeval.analysis.estimate import estimate_table
 from llmeval.analysis.gate.decision import Decision
 from llmeval.analysis.gate.gate import decide
 from llmeval.analysis.rank import Ranking, rank_table
-from llmeval.checks.check import Check
+from llmeval.checks.check import Check, Checks
 from llmeval.checks.comparison import Comparison
 from llmeval.errors import InputError
 from llmeval.online.experiment import ABTest
 from llmeval.online.status import Status
-from llmeval.rows import AnalysisOptions, Hypothesis, Pair, Stopped, Table, hypothesis_of, open_table
+from llmeval.rows import (
+    Account,
+    AnalysisOptions,
+    Design,
+    Hypothesis,
+    Readings,
+    Stopped,
+    Table,
+    account_of,
+    hypothesis_of,
+    open_table,
+)
 from llmeval.scores.schema import judge_columns
-from llmeval.scores.stopped import is_stopped
 
 Result = TypeVar("Result")
 _OF_A_PAIR = {"baseline", "candidate", "sequential", "margin", "alternative"}
@@ -34,13 +44,14 @@ class Findings:
     """A `str` is the reason for a missing result, and None means that the analysis does not apply.
 
     `gate` decides if there is one, and else `comparison`; `evidence` is the sequential test. `table` has all
-    rows, and `opened` those that count, as every command sorts them. `statuses` has an experiment's
+    rows, and `opened` those that count, as their `account` tells. `statuses` has an experiment's
     candidates, with the one in `comparison` first.
     """
 
     options: AnalysisOptions
     table: pd.DataFrame
     opened: Table | None = None
+    account: Account = field(default_factory=Account)
     comparison: Comparison | str | None = None
     evidence: Comparison | str | None = None
     estimates: pd.DataFrame | str
@@ -73,36 +84,36 @@ class Findings:
 
 
 def findings_of_table(
-    table: pd.DataFrame, options: AnalysisOptions, checks: Sequence[Check] | None = None
+    table: pd.DataFrame, options: AnalysisOptions, checks: Checks | None = None
 ) -> Findings:
     """`table` comes from `read_scores`."""
     if checks is not None:
         return _with_gate(table, options, checks)
     # What opening refuses, such as an unknown column, no analysis could take.
-    opened = open_table(table, options, views=True)
+    opened = open_table(table, options, views=True).directed()
     comparison: Comparison | str | None = None
     evidence: Comparison | str | None = None
     if len(opened.models) == 2 or options.chosen().keys() & _OF_A_PAIR:
         baseline, candidate = hypothesis_of(opened).models
         opened = opened.asking(baseline=baseline, candidate=candidate)
-        comparison = evidence = _attempt(_comparison, opened)
+        comparison = evidence = _attempt(compare_table, opened)
         if options.macro or options.population == "finite":
             evidence = "It weighs items equally and takes them as a sample, so it asks another question."
         elif not options.sequential and not opened.stopped:
-            evidence = _attempt(_comparison, opened.asking(sequential=True, method="auto", covariates=()))
+            evidence = _attempt(compare_table, opened.asking(sequential=True, method="auto", covariates=()))
     described = _descriptions(table, opened)
     return Findings(options=opened.asked, table=table, comparison=comparison, evidence=evidence, **described)
 
 
-def _with_gate(table: pd.DataFrame, options: AnalysisOptions, checks: Sequence[Check]) -> Findings:
+def _with_gate(table: pd.DataFrame, options: AnalysisOptions, written: Checks) -> Findings:
     if unused := options.chosen().keys() & _OF_A_CHECK:
         raise InputError(
             f"With --config each check has its own margin and direction. Leave out {min(unused)}."
         )
-    gate = decide(table, checks, options)
-    lower = any(check.lower_is_better for check in checks if check.metric == "label")
-    options = replace(options, baseline=gate.baseline, candidate=gate.candidate, higher_is_better=not lower)
+    gate, checks = decide(table, written, options, options.candidate)
     opened = open_table(table, options)
+    if directions := [not check.lower_is_better for check in checks if check.metric == "label"]:
+        opened = opened.asking(higher_is_better=all(directions))
     described = _descriptions(table, opened)
     return Findings(options=opened.asked, table=table, gate=gate, checks=checks, **described)
 
@@ -114,10 +125,10 @@ def findings_of_experiment(experiment: ABTest, asked: AnalysisOptions) -> Findin
     # Of several candidates, show one that may ship, or else the leader of those still in the running.
     statuses = sorted(
         map(experiment.status, names),
-        key=lambda it: (
-            it.next_step != "ship",
-            it.next_step == "roll back",
-            -sign * np.nan_to_num(it.estimate),
+        key=lambda status: (
+            status.next_step != "ship",
+            status.next_step == "roll back",
+            -sign * np.nan_to_num(status.estimate),
         ),
     )
     status, design = statuses[0], experiment.design
@@ -146,24 +157,23 @@ def findings_of_experiment(experiment: ABTest, asked: AnalysisOptions) -> Findin
     )
 
 
-def _comparison(opened: Table) -> Comparison:
-    return compare_pair(Pair.of(opened))
-
-
 def _descriptions(table: pd.DataFrame, opened: Table, ranked: bool = True) -> dict[str, Any]:
     """The findings on each model. Their intervals have two ends and hold for one look, whatever decides."""
-    if is_stopped(table) and opened.asked.names_a_model:
-        # Naming a pair narrows a stopped table to the draws that both had, which `estimate` does not do.
-        opened = open_table(table, replace(opened.asked, baseline=None, candidate=None))
-    opened = opened.asking(alternative="two-sided", sequential=False)
-    found: dict[str, Any] = {"opened": opened, "estimates": estimate_table(opened)}
+    # Naming a pair narrows a table to their rows and their draws, which `estimate` does not do.
+    options = replace(opened.asked, baseline=None, candidate=None, alternative="two-sided", sequential=False)
+    stated = Design(higher_is_better=options.higher_is_better)
+    options = replace(options, design=options.design.filled_from(stated, "default"))
+    opened = open_table(table, options) if opened.asked.names_a_model else replace(opened, asked=options)
+    readings = Readings.of(opened, compared=ranked and len(opened.models) > 2)
+    found: dict[str, Any] = {"opened": readings.first, "estimates": estimate_table(readings)}
+    found["account"] = account_of(readings.first).noting(finding for finding, _ in readings.others)
     if judge_columns(table):
-        found["labels_alone"] = estimate_table(opened.asking(method="labeled-only"))
+        found["labels_alone"] = estimate_table(readings.map(lambda rows: rows.asking(method="labeled-only")))
         found["diagnosis"] = _attempt(_diagnosis, opened)
     if len(opened.levels.get("task", ())) > 1 and table["label"].notna().any():
-        found["by_task"] = estimate_table(opened, ["task"])
+        found["by_task"] = estimate_table(readings, ["task"])
     if ranked and len(opened.models) > 2:
-        found["ranking"] = _attempt(rank_table, opened)
+        found["ranking"] = _attempt(rank_table, readings)
     return found
 
 

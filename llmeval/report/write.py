@@ -8,9 +8,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from llmeval.analysis.gate.gate import columns_of
 from llmeval.arrays import Bounds
-from llmeval.checks.check import Check, Checks, read_checks
+from llmeval.checks.check import Checks, columns_of
 from llmeval.databases import is_database, refuse_database
 from llmeval.errors import InputError
 from llmeval.online.experiment import ABTest
@@ -32,7 +31,7 @@ from llmeval.scores.formats.write import replacing
 from llmeval.scores.inputs import distinct_inputs
 from llmeval.scores.schema import KNOWN_LABEL
 from llmeval.scores.source import Tables
-from llmeval.stats.options import Alternative, Failures, Method, Population, Regressor
+from llmeval.stats.options import Alternative, Blanks, Failures, MeanOver, Method, Population, Regressor
 from llmeval.text import Displayed
 
 _FORMATS = {".html": as_html, ".htm": as_html, ".md": as_markdown, ".markdown": as_markdown}
@@ -66,9 +65,9 @@ def write_report(
     checks: Checks | None = None,
     baseline: str | None = None,
     candidate: str | None = None,
-    margin: float = 0.0,
+    margin: float | None = None,
     alternative: Alternative = "two-sided",
-    higher_is_better: bool = True,
+    higher_is_better: bool | None = None,
     sequential: bool = False,
     alpha: float = 0.05,
     bounds: Bounds | None = None,
@@ -76,7 +75,9 @@ def write_report(
     population: Population = "infinite",
     covariates: Sequence[str] = (),
     macro: bool = False,
-    failures: Failures = "unknown",
+    failures: Failures | None = None,
+    blanks: Blanks | None = None,
+    mean_over: MeanOver | None = None,
     seed: int = 0,
     **reading: Any,
 ) -> Report:
@@ -102,12 +103,14 @@ def write_report(
     baseline, candidate : str, optional
         The model in use, and the new one. If the table has two models and neither is named, the first is the
         baseline.
-    margin : float, default 0
-        The loss that you accept, in the label's units: 0.02 is two points of accuracy.
+    margin : float, optional
+        The loss that you accept, in the label's units: 0.02 is two points of accuracy. By default 0, or the
+        margin at which the table's draws stopped.
     alternative : {"two-sided", "greater", "less"}, default "two-sided"
         "greater" spends all of `alpha` on the lower end of the interval, and "less" on the upper end.
-    higher_is_better : bool, default True
-        False for a label such as cost or an error count.
+    higher_is_better : bool, optional
+        By default the direction with which the label was declared or asked for; else False for cost, latency
+        and token counts, and True for most others. It must be given for a name such as "latency_ms".
     sequential : bool, default False
         Let the test decide that stays valid however often you look. It takes no `method`, `population`,
         `covariates` or `macro`.
@@ -127,6 +130,11 @@ def write_report(
         How failed requests count. "unknown" takes the worst value for each end of the interval, so failures
         can delay a verdict and never cause one. "wrong" gives them the worst label. "ignore" leaves them out,
         which is safe only if they have nothing to do with the item.
+    blanks : {"random", "skipped"}, optional
+        Why some rows have no label: chance alone, or raters passed over them, so that they count at their
+        worst. If you do not say, and something predicts which rows are blank, a verdict must hold either way.
+    mean_over : {"items", "units"}, default "items"
+        What counts the same in the mean: each item, or each unit such as a user, however many items it has.
     macro : bool, default False
         Count each task the same, and not each item.
     seed : int, default 0
@@ -154,8 +162,7 @@ def write_report(
     render = _format_for(path)
     if examples < 0:
         raise InputError(f"examples is the most responses to quote: give 0 or more, not {examples}.")
-    gate_checks = None if checks is None else read_checks(checks)
-    findings, paths = _analyse(source, options, reading, gate_checks, QUOTED if examples else ())
+    findings, paths = _analyse(source, options, reading, checks, QUOTED if examples else ())
     page = _page(title, findings, paths, examples)
     with replacing(path) as file:
         file.write(render(page).encode())
@@ -208,7 +215,7 @@ def _analyse(
     source: Tables | ABTest,
     options: AnalysisOptions,
     reading: dict[str, Any],
-    checks: Sequence[Check] | None,
+    checks: Checks | None,
     texts: Sequence[str],
 ) -> tuple[Findings, list[Path]]:
     given = list(source) if isinstance(source, list | tuple) else [source]

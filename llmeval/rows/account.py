@@ -1,5 +1,6 @@
 """What was done with a table's rows on the way to a result."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -51,7 +52,7 @@ class Finding:
     rule: Rule
     rows: int
     action: str
-    width: float | None = None
+    width: float | None = field(default=None, compare=False)
     second_reading: bool = False
 
 
@@ -77,6 +78,16 @@ class Account(Displayed):
         """This account with more findings. One that it has already is not repeated."""
         by_action = {finding.action: finding for finding in (*self.findings, *findings)}
         return replace(self, findings=tuple(by_action.values()))
+
+    def pricing_missing_values(self, width: float) -> "Account":
+        """This account with the width that missing values add, divided among their findings by rows."""
+        missing = [
+            finding for finding in self.findings if finding.rule in ("failed requests", "skipped labels")
+        ]
+        total = sum(finding.rows for finding in missing)
+        if not math.isfinite(width):
+            return self
+        return self.noting(replace(finding, width=width * finding.rows / total) for finding in missing)
 
     @property
     def notes(self) -> list[str]:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.errors import InputError
 from llmeval.sampling.series import Rows
-from llmeval.scores.codes import item_codes, unit_codes
+from llmeval.scores.codes import item_codes, renumbered, unit_codes
 from llmeval.scores.combine import describe_row
 from llmeval.scores.schema import SKIPPED, TIME_COLUMNS, folded, judge_columns
 from llmeval.scores.source import shown
@@ -27,17 +27,33 @@ PLACE = "Unnamed: row"
 
 @dataclass(frozen=True, eq=False)
 class Clock:
-    """A frame's column of times. Only unshared items need it, so it is parsed on first use."""
+    """A frame's column of times, or of ids that count up. Few analyses need it, so it is read late."""
 
     times: pd.Series
+    of_ids: bool = False
 
     @cached_property
     def seconds(self) -> Floats:
         """NaN for what is neither a number nor an ISO 8601 time: 01/02 could be either of two days."""
+        if self.of_ids:
+            return _counters(self.times)
         if pd.api.types.is_numeric_dtype(self.times):
             return self.times.to_numpy(dtype=float, na_value=np.nan)
         parsed = pd.to_datetime(self.times, format="ISO8601", utc=True, errors="coerce")
         return np.asarray((parsed - pd.Timestamp(0, tz="UTC")).dt.total_seconds(), dtype=np.float64)
+
+
+def _counters(ids: pd.Series) -> Floats:
+    """The numbers that end ids such as "req-17", if all have the same words before them; else NaN."""
+    prefix = str(ids.iloc[0]).rstrip("0123456789") if len(ids) else ""
+    digits = ids.str.slice(len(prefix))
+    if not (ids.str.startswith(prefix).all() and digits.str.fullmatch("[0-9]+").all()):
+        return np.full(len(ids), np.nan)
+    return np.asarray(pa.array(digits).cast(pa.float64()))
+
+
+def time_column(table: pd.DataFrame) -> str | None:
+    return next((column for name in TIME_COLUMNS for column in table.columns if folded(column) == name), None)
 
 
 @dataclass(frozen=True)
@@ -45,7 +61,7 @@ class Coded:
     """`rows.x` holds the judges' scores, then the numeric covariates. `codes` index `levels`, by column.
 
     `position` is each row's place in the frame that was coded. A `skipped` row was drawn and got no label.
-    `metrics` are the other columns that may serve as the label.
+    `metrics` are the other columns that may serve as the label. A `clock` or `ids` may tell the rows' order.
     """
 
     rows: Rows
@@ -57,9 +73,30 @@ class Coded:
     levels: Mapping[str, Sequence[object]]
     metrics: Mapping[str, Floats]
     clock: Clock | None = None
+    ids: Clock | None = None
 
     def __len__(self) -> int:
         return len(self.item)
+
+    @property
+    def labeled(self) -> Bools:
+        return ~np.isnan(self.rows.labels) & ~self.failed
+
+    @property
+    def has_chance(self) -> Bools:
+        """The rows whose chance of a label is on record."""
+        chance = self.rows.label_prob
+        return np.zeros(len(self), bool) if chance is None else ~np.isnan(chance)
+
+    @property
+    def unexplained(self) -> Bools:
+        """The rows without a label or a reason for that. A recorded chance is one."""
+        return np.asarray(np.isnan(self.rows.labels) & ~self.failed & ~self.skipped & ~self.has_chance)
+
+    @cached_property
+    def own_item(self) -> Ints:
+        """A number for each model's samples of each item."""
+        return renumbered(self.item * len(self.levels["model"]) + self.codes["model"])
 
     def __getitem__(self, chosen: Bools | Ints) -> "Coded":
         if chosen.dtype == bool:
@@ -69,7 +106,7 @@ class Coded:
         codes = {name: values[chosen] for name, values in self.codes.items()}
         metrics = {name: values[chosen] for name, values in self.metrics.items()}
         by_row = self.item[chosen], self.failed[chosen], self.skipped[chosen], self.position[chosen]
-        return Coded(self.rows[chosen], *by_row, codes, self.levels, metrics, self.clock)
+        return Coded(self.rows[chosen], *by_row, codes, self.levels, metrics, self.clock, self.ids)
 
     def having(self, column: str, values: Sequence[object]) -> Bools:
         wanted = np.array([level in values for level in self.levels[column]], dtype=bool)
@@ -102,7 +139,7 @@ def code_table(
                 f"Column {name!r} holds lists or objects. Group by one with plain values."
             ) from None
         missing = values < 0
-        levels[name] = [*found.tolist(), *[NO_VALUE] * bool(missing.any())]
+        levels[name] = [*found.tolist(), NO_VALUE] if missing.any() else found.tolist()
         codes[name] = np.where(missing, len(found), values).astype(np.int32)
     predictors = [*judge_columns(table), *numbers]
     x = np.empty((len(table), len(predictors)))
@@ -118,8 +155,9 @@ def code_table(
     failed = failed_rows(table)
     skipped = table[SKIPPED].to_numpy(bool) & ~failed if SKIPPED in table else np.zeros(len(table), bool)
     measures = {name: metric_values(table, name) for name in metrics}
-    clocks = (Clock(table[it]) for name in TIME_COLUMNS for it in table.columns if folded(it) == name)
-    return Coded(rows, item, failed, skipped, position, codes, levels, measures, next(clocks, None))
+    clock = Clock(table[times]) if (times := time_column(table)) else None
+    ids = Clock(table["item"], of_ids=True) if "item" in table else None
+    return Coded(rows, item, failed, skipped, position, codes, levels, measures, clock, ids)
 
 
 def metric_values(table: pd.DataFrame, name: str) -> Floats:

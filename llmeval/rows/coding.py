@@ -10,9 +10,9 @@ import pandas as pd
 from llmeval.arrays import Bounds, Floats
 from llmeval.errors import InputError
 from llmeval.rows.coded import SIDE, code_table, with_both_sides
-from llmeval.rows.copies import copied_judges, copy_notes
 from llmeval.rows.options import AnalysisOptions
 from llmeval.rows.table import Table, value_range
+from llmeval.rows.traits import find_traits
 from llmeval.sampling.series import Column, Parts
 from llmeval.scores.schema import judge_columns, standard_name
 
@@ -45,9 +45,12 @@ def coded_table(
         frames = frames.map(partial(with_both_sides, _scales(frames, judges, options.bounds or (0.0, 1.0))))
     covariates = [name for name in map(standard_name, options.covariates) if name not in judges]
     numbers = [name for name in covariates if pd.api.types.is_numeric_dtype(example[name])]
-    implied = ["task"] * ("task" in example) + [SIDE] * ("opponent" in example)
+    of_battles = [SIDE] if "opponent" in example else []
+    implied = ["task", *of_battles] if "task" in example else of_battles
     categories = list(dict.fromkeys([*implied, *(name for name in covariates if name not in numbers)]))
-    coded = list(dict.fromkeys(["model", *by, *categories, *["opponent"] * ("opponent" in example)]))
+    traits = find_traits(frames, [name for name in example.columns if name not in (*covariates, *metrics)])
+    sides = ["model", "opponent"] if "opponent" in example else ["model"]
+    coded = list(dict.fromkeys([*sides, *by, *categories, *traits]))
 
     parts = frames.map(lambda part: code_table(part, coded, numbers, metrics)).kept()
     found = parts.collect(lambda part: (part.levels, values_seen(part.rows.labels)))
@@ -60,9 +63,7 @@ def coded_table(
     seen = np.unique(np.concatenate([values for _, values in found]))
     frame = None if on_dask else frames.collect(lambda whole: whole)[0]
     parts = parts.map(lambda part: part.with_levels(levels))
-    copied = copied_judges(parts, judges, levels["model"])
-    notes = copy_notes(copied)
-    return Table(parts, columns, levels, options, seen, bool(covariates), frame, notes, copied=copied)
+    return Table(parts, columns, levels, options, seen, bool(covariates), frame, traits)
 
 
 def _scales(frames: Parts[pd.DataFrame], judges: Sequence[str], bounds: Bounds) -> dict[str, Bounds]:

@@ -17,7 +17,6 @@ from llmeval.rows.table import Table
 from llmeval.sampling.series import Column, Parts, Rows, Series, totals
 from llmeval.scores.codes import group_means, renumbered
 from llmeval.stats.estimator import Fit, fit_series
-from llmeval.stats.leakage import set_aside
 from llmeval.stats.options import Options
 
 # How tasks are weighted: the same, as in all groups together, or as each group has them.
@@ -51,7 +50,7 @@ def naming(subject: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{subject}: {error}") from None
+        raise type(error)(f"{subject}: {error}") from None
 
 
 def groups(table: Table, by: Sequence[str] = (), mix: Mix = None) -> list[Group]:
@@ -105,19 +104,15 @@ def differences(table: Table, models: tuple[str, str], mix: Mix = None, split: b
         *table.columns[len(judges) :],
     )
     name = f"{models[1]} minus {models[0]}"
-    copied: dict[str, Sequence[str]] = {}
-    for judge, copies in table.copied.items():
-        own = [f"{judge} of {model}" for model in models if model in copies]
-        copied |= dict.fromkeys(own and [*own, f"the gap in {judge}"], (name,))
-    group = group_of(
-        replace(table, columns=columns, copied=copied),
-        (name,),
-        core,
-        rest.map(itemgetter(0)),
-        mix,
-        1,
+    set_aside: dict[str, Sequence[str]] = {}
+    for judge, concerned in table.set_aside.items():
+        if own := [f"{judge} of {model}" for model in models if model in concerned]:
+            set_aside |= dict.fromkeys([*own, f"the gap in {judge}"], (name,))
+    of_items = replace(table, columns=columns, set_aside=set_aside)
+    group = group_of(of_items, (name,), core, rest.map(itemgetter(0)), mix, 1)
+    scored = (
+        judge.name for judge in judges for model in models if f"{judge.name} of {model}" in group.judges
     )
-    scored = (it.name for it in judges for model in models if f"{it.name} of {model}" in group.judges)
     return replace(group, judges=tuple(sorted(set(scored))))
 
 
@@ -134,17 +129,18 @@ def group_of(
     filled = np.any(series.collect(lambda rows: ~np.isnan(rows.x).all(axis=0)), axis=0)
     # One level is no predictor, and would stop a named method from using the raw score.
     filled &= np.array([len(column.levels) != 1 for column in table.columns], dtype=bool)
+    filled &= np.array(
+        [key[0] not in table.set_aside.get(column.name, ()) for column in table.columns], dtype=bool
+    )
     columns = tuple(column for column, kept in zip(table.columns, filled, strict=True) if kept)
     if not filled.all():
         core = replace(core, x=core.x[:, filled])
         rest = rest.map(lambda rows: replace(rows, x=rows.x[:, filled]))
     consulted = table.options.method != "labeled-only"
-    copied = [judge for judge, models in table.copied.items() if key[0] in models]
-    judges = tuple(it.name for it in columns if it.kind == "judge" and consulted and it.name not in copied)
+    judges = tuple(column.name for column in columns if column.kind == "judge" and consulted)
     fixed_mix = series.fixed_mix and any(column.name == "task" for column in columns)
     predictive = bool(judges) or table.has_covariates
-    series = Series(core, rest, columns, fixed_mix, predictive, siblings)
-    return Group(key, set_aside(series, np.array([it.name in copied for it in columns], dtype=bool)), judges)
+    return Group(key, Series(core, rest, columns, fixed_mix, predictive, siblings), judges)
 
 
 def _item_weights(part: Coded, factors: Floats | None) -> Floats | None:
@@ -199,10 +195,9 @@ def _with_gaps(table: Table) -> Table:
     """People often label the items on which models' scores differ, so the check must see those gaps."""
     if len(table.models) < 2:
         return table
-    judges = [column.name for column in table.columns if column.kind == "judge"]
-    gaps = {judge: Column(f"the models' gap in {judge}", "number", predicts=False) for judge in judges}
-    copied = {**table.copied, **{gaps[judge].name: table.models for judge in table.copied}}
-    return replace(table, columns=(*table.columns, *gaps.values()), copied=copied)
+    gaps = {judge: Column(f"the models' gap in {judge}", "number", predicts=False) for judge in table.judges}
+    set_aside = {**table.set_aside, **{gaps[judge].name: table.models for judge in table.set_aside}}
+    return replace(table, columns=(*table.columns, *gaps.values()), set_aside=set_aside)
 
 
 def _shared_item_means(part: Coded, judges: int) -> list[Floats]:
@@ -220,7 +215,8 @@ def _rows_by_group(
     present, factors, columns = _present(table, names), _mix_factors(table, names, mix), table.columns
 
     def cut(part: Coded) -> list[Rows]:
-        usual = _shared_item_means(part, sum(not column.predicts for column in columns))
+        n_gaps = sum(column.kind == "number" and not column.predicts for column in columns)
+        usual = _shared_item_means(part, n_gaps)
         found = []
         for code, members in zip(present, _members(part, names, present), strict=True):
             own = part[members]
@@ -242,10 +238,10 @@ def _item_differences(
     first = np.zeros(size, dtype=np.int64)
     first[item] = np.arange(len(part))
     labeled = ~np.isnan(rows.labels)
-    shared = [labeled, rows.weight, rows.label_prob, *(part.codes[it.name] for it in columns if it.levels)]
-    shared = shared[int(labeled.all()) :]
-    if not all(np.array_equal(it, it[first][item], equal_nan=True) for it in shared if it is not None):
-        return None
+    shared = [rows.weight, rows.label_prob, *(part.codes[column.name] for column in columns if column.levels)]
+    for values in shared if labeled.all() else [labeled, *shared]:
+        if values is not None and not np.array_equal(values, values[first][item], equal_nan=True):
+            return None
     judges = sum(column.kind == "judge" for column in columns)
     sides = [part.having("model", [model]) for model in models]
     items = part[first]

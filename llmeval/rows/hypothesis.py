@@ -35,7 +35,7 @@ class Hypothesis:
     @staticmethod
     def fields_of(holder: object) -> dict[str, Any]:
         """A hypothesis's fields, from anything that has them all."""
-        return {it.name: getattr(holder, it.name) for it in fields(Hypothesis)}
+        return {entry.name: getattr(holder, entry.name) for entry in fields(Hypothesis)}
 
     @property
     def models(self) -> tuple[str, str]:

@@ -12,10 +12,13 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from llmeval.arrays import Bounds, Floats, Ints
+from llmeval.arrays import Floats, Ints
+from llmeval.rows.account import Account, Finding
 from llmeval.rows.coded import Coded, group_codes
+from llmeval.rows.design import Design
 from llmeval.rows.metrics import is_automatic
 from llmeval.rows.table import Table
+from llmeval.rows.worst import stand_ins, value_limits
 from llmeval.sampling.series import totals
 from llmeval.scores.codes import any_of
 from llmeval.scores.combine import describe_row
@@ -24,6 +27,7 @@ from llmeval.text import counted
 
 # Enough to see what kind of row was skipped; `select` asks for all of them again.
 _LISTED = 3
+_FAR_BEYOND = 1e6
 
 
 def n_missing(table: Table) -> int:
@@ -32,23 +36,26 @@ def n_missing(table: Table) -> int:
     return sum(table.parts.collect(lambda part: int((part.skipped | part.failed & (not ignored)).sum())))
 
 
-def value_limits(table: Table) -> Bounds:
-    """What a missing value may be: anywhere in the bounds or, without any, in the range of those seen."""
-    return table.options.bounds or table.label_range
-
-
-def filled(table: Table, raised: Collection[str], by: Sequence[str] = ()) -> Table:
+def filled(
+    table: Table, raised: Collection[str], by: Sequence[str] = (), for_quantile: bool = False
+) -> Table:
     """With the highest value on the missing rows of the `raised` models, and the lowest on the others'.
 
     A skipped row was drawn like any labeled one. A failed row is known without being drawn, in each model
     and each group of `by`.
     """
-    options, (low, high) = table.options, value_limits(table)
+    options = table.options
     if options.failures == "ignore":
-        table = table.where(lambda part: ~part.failed)
-    unknown = np.array([high if model in raised else low for model in table.models])
-    worst = np.full(len(unknown), low if options.higher_is_better else high)
-    for_failed = worst if options.failures == "wrong" else unknown
+        table = table.answered()
+    # Sums need finite values, so a missing value without a limit is only put far beyond any that was seen.
+    far = _FAR_BEYOND * max(*map(abs, table.label_range), 1)
+    lowest, highest = value_limits(options.bounds, table.label_range, for_quantile)
+    limits = options.bounds or (max(lowest, -far), min(highest, far))
+    by_model = [
+        stand_ins(limits, model in raised, options.failures, options.higher_is_better)
+        for model in table.models
+    ]
+    unknown, for_failed = np.array(by_model, dtype=float).T
 
     def fill_skipped(part: Coded) -> Coded:
         label = np.where(part.skipped, unknown[part.codes["model"]], part.rows.labels)
@@ -71,7 +78,9 @@ def _label_counts(names: Sequence[str], size: int, part: Coded) -> Floats:
     group, labeled = group_codes(part, names), ~np.isnan(part.rows.labels)
     chance = np.full(len(part), np.nan) if part.rows.label_prob is None else part.rows.label_prob
     stands_for = np.divide(1, chance, out=np.zeros(len(part)), where=labeled & (chance > 0))
-    return np.array([totals(group, it.astype(float), size) for it in (~part.failed, labeled, stands_for)])
+    return np.array(
+        [totals(group, values.astype(float), size) for values in (~part.failed, labeled, stands_for)]
+    )
 
 
 def _chances(part: Coded, group: Ints, counts: Floats) -> Floats:
@@ -109,7 +118,7 @@ def _as_if_drawn(counts: Floats, value: Floats, unknown: Floats, seed: int, part
 
     flags = ~np.isnan(label), ~part.failed
     (labeled, answered), in_unit = (
-        np.array([np.bincount(by, it)[by] for it in flags]) for by in (item, unit)
+        np.array([np.bincount(by, flag)[by] for flag in flags]) for by in (item, unit)
     )
     drawn = random.random(item.max() + 1)[item] * answered < labeled
     # An item's share is that of its unit's other items, since units may have been drawn whole.
@@ -134,14 +143,36 @@ def _answered(part: Coded, label: Floats, chance: Floats | None) -> Coded:
     return replace(part, rows=rows, failed=np.zeros(len(part), bool))
 
 
-def missing_notes(table: Table, cost: float | None = None) -> list[str]:
-    """What is missing, how it counts and what to do. `cost` is the width that it adds to the interval."""
-    failed, skipped = (table.count("model", where=attrgetter(flag)) for flag in ("failed", "skipped"))
-    notes = [f"{model}: {failure_note(table, count, model)}" for (model,), count in sorted(failed.items())]
-    notes += [f"{model}: {skipped_note(table, count, model)}" for (model,), count in sorted(skipped.items())]
-    if cost and cost > 0:
-        notes.append(f"The missing values make the interval {float(f'{cost:.2g}'):,g} wider.")
-    return notes
+def missing_findings(table: Table) -> list[Finding]:
+    """What is missing, how it counts and what to do."""
+    failed, skipped = (
+        sorted(table.count("model", where=attrgetter(flag)).items()) for flag in ("failed", "skipped")
+    )
+    return [
+        *(
+            Finding("failed requests", n, f"{model}: {failure_note(table, n, model)}")
+            for (model,), n in failed
+        ),
+        *(
+            Finding("skipped labels", n, f"{model}: {skipped_note(table, n, model)}")
+            for (model,), n in skipped
+        ),
+    ]
+
+
+def account_of(table: Table) -> Account:
+    """What was done with the table's rows, before any result is worked out from them."""
+    options = table.options
+    in_force = Design(
+        bounds=options.bounds,
+        higher_is_better=options.higher_is_better,
+        mean_over=options.mean_over,
+        failures=options.failures,
+    )
+    findings = [*missing_findings(table), *table.findings]
+    # A second reading may count failures in another way than was asked.
+    design = replace(options.design.filled_from(in_force, "default"), failures=options.failures)
+    return Account(table.unit, tuple(findings), design)
 
 
 def failure_note(table: Table, count: int, model: str) -> str:
@@ -149,7 +180,7 @@ def failure_note(table: Table, count: int, model: str) -> str:
     if model in table.awaiting and table.asked.failures != "ignore":
         frame = cast(pd.DataFrame, table.frame)
         any_failed = (failed_rows(frame) & (frame["model"] == model)).any()
-        others = " or without a response" * bool(any_failed or count > table.awaiting[model])
+        others = " or without a response" if any_failed or count > table.awaiting[model] else ""
         return (
             f"{counted(count, 'row')} awaiting labels{others}. {they} as {_worst(table)} until a round of "
             "`llmeval select` on these models is labeled."
@@ -168,7 +199,7 @@ def skipped_note(table: Table, count: int, model: str) -> str:
     if table.frame is not None:
         rows = table.whole.position[table.whole.skipped & table.whole.having("model", [model])]
         listed = "; ".join(describe_row(table.frame, row) for row in rows[:_LISTED].tolist())
-        listed = f" ({listed}{'; ...' * (len(rows) > _LISTED)})"
+        listed = f" ({listed}; ...)" if len(rows) > _LISTED else f" ({listed})"
     if is_automatic(table.metric):
         return (
             f"{counted(count, 'value')} missing{listed}. Missing values count as {_worst(table)} for each "

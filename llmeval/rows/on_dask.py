@@ -12,16 +12,18 @@ import pandas as pd
 from llmeval.arrays import Bounds
 from llmeval.databases import refuse_database
 from llmeval.errors import InputError
+from llmeval.project import find_project
 from llmeval.read import ANY_LABEL, read_scores
 from llmeval.rows.coded import PLACE
+from llmeval.rows.pair import rows_of_models
 from llmeval.rows.units import Unit, find_unit
 from llmeval.sampling.series import Part, Parts, Result
 from llmeval.scores.codes import item_codes, unit_codes
-from llmeval.scores.columns import Layout
+from llmeval.scores.columns import Layout, may_be_trait
 from llmeval.scores.formats.files import table_path
 from llmeval.scores.formats.limits import reading
 from llmeval.scores.inputs import default_names
-from llmeval.scores.schema import UNIT_COLUMNS, folded, standard_name
+from llmeval.scores.schema import standard_name
 
 try:
     import dask
@@ -59,6 +61,7 @@ class Files:
 
     frames: Sequence[tuple[Any, str | None]]
     reading_options: Mapping[str, Any] = field(default_factory=dict)
+    attrs: Mapping[str, Any] = field(default_factory=dict)  # What `read_scores` would set.
 
     @property
     def npartitions(self) -> int:
@@ -73,7 +76,7 @@ def parquet_on_cluster(address: str, paths: Sequence[Path], options: Mapping[str
         raise InputError(
             "With --scheduler, give Parquet files or folders of them, with their labels in them."
         )
-    frames = []
+    frames, project = [], find_project(paths)
     for path, name in zip(paths, default_names(paths), strict=True):
         for part in path.rglob("*.parquet"):
             refuse_database(part)
@@ -84,13 +87,16 @@ def parquet_on_cluster(address: str, paths: Sequence[Path], options: Mapping[str
     except (OSError, ValueError):
         raise InputError(f"No Dask scheduler answers at {address}. Start it, or check the address.") from None
     with client:
-        yield Files(frames, options)
+        for role, name in project.columns.items():
+            if options[f"{role}_column"] is None and all(name in frame.columns for frame, _ in frames):
+                options[f"{role}_column"] = name
+        yield Files(
+            frames, options, {"metric": options["label_column"] or "label", "design": project.declared}
+        )
 
 
-def spread_out(
-    source: Any, bounds: Bounds | None, keep: Sequence[str]
-) -> tuple[Parts[pd.DataFrame], pd.DataFrame, Unit]:
-    """Checked partitions that each hold whole units, an empty table with their columns, and that unit."""
+def spread_out(source: Any, bounds: Bounds | None, keep: Sequence[str]) -> tuple[Any, pd.DataFrame]:
+    """A checked Dask DataFrame whose partitions hold whole items, and an empty table with its columns."""
     files = source if isinstance(source, Files) else Files([(source, None)])
     cleaned = [_cleaned(frame, name, files.reading_options, bounds, keep) for frame, name in files.frames]
     table = cleaned[0] if len(cleaned) == 1 else dd.concat(cleaned)
@@ -100,8 +106,15 @@ def spread_out(
         table = table.shuffle("item", ignore_index=True).map_partitions(
             _checked, [*keep, PLACE], meta=example
         )
-    if "cluster" not in example and any(folded(name) in UNIT_COLUMNS for name in example):
-        table = table.persist()
+    return table.persist(), example
+
+
+def in_whole_units(
+    table: Any, example: pd.DataFrame, models: tuple[str, str] | None
+) -> tuple[Parts[pd.DataFrame], pd.DataFrame, Unit]:
+    """The rows of `models`, or all, in parts that each hold whole units; their columns; and that unit."""
+    if models is not None:
+        table = table.map_partitions(lambda part: part[rows_of_models(part, models)], meta=example)
     unit = find_unit(_DaskParts(table.to_delayed()), example.columns.tolist(), on_dask=True)
     if unit.column != "item":
         example = unit.assign(example)
@@ -109,9 +122,9 @@ def spread_out(
     return _DaskParts(table.to_delayed()), example, unit
 
 
-def gathered(frames: Parts[pd.DataFrame]) -> pd.DataFrame:
+def gathered(table: Any) -> pd.DataFrame:
     """The whole table on this machine, in its order."""
-    return pd.concat(frames.collect(lambda part: part)).sort_values(PLACE, ignore_index=True)
+    return pd.DataFrame(table.compute()).sort_values(PLACE, ignore_index=True)
 
 
 def _with_places(part: pd.DataFrame, partition_info: Mapping[str, Any] | None = None) -> pd.DataFrame:
@@ -124,19 +137,24 @@ def _cleaned(
     frame: Any, name: str | None, options: Mapping[str, Any], bounds: Bounds | None, keep: Sequence[str]
 ) -> Any:
     layout = Layout.from_options(keep=keep, **options)
-    frame = frame[layout.needed(frame._meta)]
+    head = frame.partitions[0].map_partitions(pd.DataFrame.head, _EXAMPLE_ROWS).compute()
+    frame = frame[layout.needed(head)]
     unnamed = name is not None and "model" not in (*map(standard_name, frame.columns), *layout.mapped)
 
-    def read(part: pd.DataFrame) -> pd.DataFrame:
+    def read(part: pd.DataFrame, keep: Sequence[str] = keep) -> pd.DataFrame:
         return read_scores(part.assign(model=name) if unnamed else part, bounds=bounds, keep=keep, **options)
 
-    example = read(frame.partitions[0].map_partitions(pd.DataFrame.head, _EXAMPLE_ROWS).compute()).iloc[:0]
-    return frame.map_partitions(lambda part: read(part).reindex(columns=example.columns), meta=example)
+    example = read(head[list(frame.columns)]).iloc[:0]
+    # The first rows decide which other columns are kept, so that all parts have the same.
+    keep = [*keep, *filter(may_be_trait, example.columns)]
+    return frame.map_partitions(lambda part: read(part, keep).reindex(columns=example.columns), meta=example)
 
 
 def _checked(part: pd.DataFrame, keep: Sequence[str]) -> pd.DataFrame:
     """Refuse what only shows once an item's rows are together: conflicts, and two clusters for it."""
-    checked = read_scores(part, bounds=ANY_LABEL, keep=keep).reindex(columns=part.columns)
+    checked = read_scores(part, bounds=ANY_LABEL, keep=[*keep, *filter(may_be_trait, part.columns)]).reindex(
+        columns=part.columns
+    )
     if "cluster" in checked:
         unit_codes(checked, item_codes(checked))
     return checked

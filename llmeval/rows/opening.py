@@ -1,29 +1,34 @@
-"""Read a score table for analysis, and settle which of its rows and labels count."""
+"""Read a score table once, and account for its rows for each question that is put to it."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
-from operator import itemgetter, methodcaller
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from operator import itemgetter
 from typing import Any, Protocol, TypeAlias
 
 import pandas as pd
 
 from llmeval.errors import InputError
+from llmeval.labels.draws import for_question
 from llmeval.labels.rounds import as_drawn, has_rounds
 from llmeval.read import read_scores
-from llmeval.rows.coded import metric_values
+from llmeval.rows.account import Finding
+from llmeval.rows.blanks import with_absent_rows
+from llmeval.rows.coded import metric_values, time_column
 from llmeval.rows.coding import coded_table
-from llmeval.rows.design import FAILURE_RATE
-from llmeval.rows.metrics import accounted, is_automatic
+from llmeval.rows.declared import Declared
+from llmeval.rows.design import FAILURE_RATE, RESOURCES, Design
+from llmeval.rows.metrics import is_automatic, with_blanks_as_declared, with_metric
 from llmeval.rows.options import AnalysisOptions
-from llmeval.rows.stopped import as_sampled
-from llmeval.rows.table import Table
-from llmeval.rows.units import find_unit
+from llmeval.rows.pair import rows_of_models
+from llmeval.rows.stopped import Stopped, as_sampled, with_own_question
+from llmeval.rows.table import Table, require_model
+from llmeval.rows.units import counting_units_alike, find_unit, unit_finding
 from llmeval.sampling.series import Parts
-from llmeval.scores.schema import DRAW_VIEW, ROUND_COLUMNS, folded, is_judge_name, standard_name
+from llmeval.scores.schema import DRAW_VIEW, ROUND_COLUMNS, folded, standard_name
 from llmeval.scores.source import Tables
-from llmeval.scores.stopped import is_stopped
+from llmeval.scores.stopped import drawn_for, is_stopped
 
 
 class Partitioned(Protocol):
@@ -34,90 +39,197 @@ class Partitioned(Protocol):
 
 
 ScoreTable: TypeAlias = Tables | Partitioned
+_Models: TypeAlias = tuple[str, str] | None
 
 
 def open_table(
     source: ScoreTable,
     options: AnalysisOptions,
     by: Sequence[str] = (),
-    metrics: Sequence[str] = (),
     *,
     views: bool = False,
     apart: bool = False,
 ) -> Table:
-    """Read and check `source`, keep what its rounds of labeling speak for, and code it.
+    """The rows that count for the label. If the options name two models, no other model's rows do."""
+    return ReadTable.of(source, options, by, views=views, apart=apart).table(options)
 
-    `metrics` are the columns that `measuring` may be asked for. With `views`, the frame tells which
-    responses are equal. For `apart`, see `read_scores`.
+
+@dataclass(frozen=True)
+class ReadTable:
+    """A checked table. If it is `spread` over a cluster, `frame` has only its columns.
+
+    `by` and `metrics` are the columns that a question may slice by, or take as its label.
     """
-    by, covariates, metrics = (
-        [standard_name(it) for it in names] for names in (by, options.covariates, metrics)
-    )
-    metrics = [name for name in dict.fromkeys(metrics) if name not in ("label", FAILURE_RATE)]
-    if "label" in (*by, *covariates):
-        raise InputError("The label cannot be a group or a covariate. Choose a column that every row has.")
-    wanted = [*by, *covariates, *metrics]
-    if on_dask := hasattr(source, "npartitions"):
-        from llmeval.rows.on_dask import gathered, spread_out
 
-        if options.resampled:
+    frame: pd.DataFrame
+    declared: Declared
+    by: Sequence[str] = ()
+    metrics: Sequence[str] = ()
+    spread: Any = None
+    _coded: dict[_Models, Table] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        source: ScoreTable,
+        options: AnalysisOptions,
+        by: Sequence[str] = (),
+        metrics: Sequence[str] = (),
+        *,
+        views: bool = False,
+        apart: bool = False,
+    ) -> "ReadTable":
+        """With `views`, the table tells which responses are equal. For `apart`, see `read_scores`."""
+        by, covariates, metrics = (
+            list(map(standard_name, names)) for names in (by, options.covariates, metrics)
+        )
+        metrics = [name for name in dict.fromkeys(metrics) if name not in ("label", FAILURE_RATE)]
+        if "label" in (*by, *covariates):
             raise InputError(
-                f"The {options.interval} needs the table on one machine. Use the score interval."
+                "The label cannot be a group or a covariate. Choose a column that every row has."
             )
-        frames, example, unit = spread_out(source, options.bounds, wanted)
-        if has_rounds(example) or is_stopped(example):
-            # This table was drawn from on one machine, so it fits on one.
-            example, on_dask = gathered(frames), False
-    else:
-        keep = [*wanted, *["response_digest"] * views]
-        example = read_scores(source, bounds=options.bounds, keep=keep, apart=apart)
-        if example.empty:
-            raise InputError("The table has no rows.")
-        unit = find_unit(Parts([example]), example.columns.tolist())
-        example = unit.assign(example)
-    for name in [name for name in wanted if name not in example]:
-        near = [column for column in example.columns if folded(column) == folded(name)]
-        if len(near) != 1 or name in covariates:
+        wanted, spread = [*by, *covariates, *metrics], None
+        if hasattr(source, "npartitions"):
+            from llmeval.rows.on_dask import gathered, spread_out
+
+            if options.resampled:
+                raise InputError(
+                    f"The {options.interval} needs the table on one machine. Use the score interval."
+                )
+            spread, frame = spread_out(source, options.bounds, wanted)
+            declared = Declared.at(source)
+            if has_rounds(frame) or is_stopped(frame):  # It was drawn from on one machine, so it fits on one.
+                spread, frame = None, gathered(spread)
+        else:
+            keep = [*wanted, "response_digest"] if views else wanted
+            frame = read_scores(source, bounds=options.bounds, keep=keep, apart=apart)
+            if frame.empty:
+                raise InputError("The table has no rows.")
+            declared = Declared.at(frame)
+        frame = frame.copy(deep=False)
+        if spellings := _other_spellings(frame, wanted, covariates):
+            frame, spread = frame.assign(**spellings), None if spread is None else spread.assign(**spellings)
+        return cls(frame, declared, by, metrics, spread)
+
+    @cached_property
+    def models(self) -> list[str]:
+        """In alphabetical order, with the opponents of battles."""
+        rows = self.frame if self.spread is None else self.spread
+        names = [rows[side].dropna().unique() for side in ("model", "opponent") if side in self.frame]
+        return sorted({name for own in names for name in (own if self.spread is None else own.compute())})
+
+    def mean_by_model(self, metric: str) -> "pd.Series[float]":
+        """The plain mean of a column's values for each model, with no weights and no judge."""
+        rows, metric = self.frame if self.spread is None else self.spread, standard_name(metric)
+        if metric not in self.frame or self.frame[metric].dtype.kind not in "fiub":
+            return pd.Series(dtype=float)
+        means = rows.groupby("model")[metric].mean()
+        return pd.Series(means if self.spread is None else means.compute(), dtype=float)
+
+    def table(self, options: AnalysisOptions, metric: str = "label") -> Table:
+        """The rows that count, with `metric` as their label, and the options completed by what is known."""
+        metric, models = standard_name(metric), options.pair
+        for name in models or ():
+            require_model(name, self.models)
+        if metric != "label":  # What was given is about the label.
+            options = options.without("bounds", "higher_is_better")
+        options = options.under(self.declared.design_of(metric))
+        name = self.declared.label if metric == "label" else metric
+        if self.spread is not None or not self._depends_on_the_label:
+            table = replace(self._with_all_metrics(options, models), asked=options)
+            table = table if metric == "label" else with_metric(table, metric)
+        elif metric == FAILURE_RATE:
+            table = with_metric(self._on_one_machine(options, models, "label"), metric)
+        else:
+            table = self._on_one_machine(options, models, metric)
+        design = table.asked.design.filled_from(
+            Design(unit=table.unit, time=time_column(self.frame)), "default"
+        )
+        if "cluster" in self.frame:
+            design = replace(design, origins={**design.origins, "unit": "given"})
+        table = replace(
+            table,
+            asked=replace(table.asked, design=design),
+            metric=name,
+            open_scale=name.casefold() in RESOURCES,
+            rated=metric == "label",
+        )
+        table = with_blanks_as_declared(table, metric)
+        return counting_units_alike(table) if table.asked.mean_over == "units" else table
+
+    @cached_property
+    def _depends_on_the_label(self) -> bool:
+        """Whether a record of draws, or the mirror image of battles, makes the rows differ by metric."""
+        frame = self.frame
+        return any(name.startswith(("draw", "stop_")) for name in frame.columns) or "opponent" in frame
+
+    def _with_all_metrics(self, options: AnalysisOptions, models: _Models) -> Table:
+        """The rows are coded once, however many metrics are asked for."""
+        if models not in self._coded and self.spread is None:
+            self._coded[models] = self._on_one_machine(options, models, "label")
+        elif models not in self._coded:
+            from llmeval.rows.on_dask import in_whole_units
+
+            frames, example, unit = in_whole_units(self.spread, self.frame, models)
+            table = coded_table(frames, example, options, self.by, self.metrics, on_dask=True)
+            self._coded[models] = _with_unit(table, unit.name)
+        return self._coded[models]
+
+    def _on_one_machine(self, options: AnalysisOptions, models: _Models, metric: str) -> Table:
+        frame = for_question(self.frame, models, metric)
+        findings = [Finding("recorded draw", 0, note) for note in frame.attrs.get("draw_notes", ())]
+        frame = _rows_that_concern(frame, models)
+        frame.attrs = {}  # pandas would copy them at every step
+        unit = find_unit(Parts([frame]), frame.columns.tolist())
+        frame = unit.assign(frame)
+        if metric != "label":
+            frame = frame.assign(label=metric_values(frame, metric))
+        stopped: Stopped | None = None
+        if is_stopped(frame):
+            read_as = self.declared.label if metric == "label" else metric
+            options = with_own_question(frame, options, read_as)
+            frame, options, stopped, more = as_sampled(frame, options, read_as, metric == "label")
+            findings += more
+        given = frame
+        if not stopped:
+            if is_automatic(metric):
+                frame = frame.drop(columns=[*ROUND_COLUMNS, "label_prob"], errors="ignore")
+            frame, notes = as_drawn(frame)
+            findings += [Finding("recorded draw", len(given) - len(frame), note) for note in notes]
+        table = coded_table(Parts([frame]), frame, options, self.by, self.metrics)
+        table = _with_unit(replace(table, stopped=stopped), unit.name).noting(*findings)
+        if len(frame) < len(given) and DRAW_VIEW in frame and options.failures != "ignore":
+            # Which rows await a round depends on the responses, so the items that remain are no fair sample.
+            awaiting = Counter(given["model"]) - Counter(frame["model"])
+            table = with_absent_rows(replace(table, awaiting=awaiting), set(awaiting) & set(table.models))
+        return table
+
+
+def _with_unit(table: Table, unit: str) -> Table:
+    table = replace(table, unit=unit)
+    return table if unit == "item" else table.noting(unit_finding(table))
+
+
+def _rows_that_concern(frame: pd.DataFrame, models: _Models) -> pd.DataFrame:
+    """A pair's own rows. Draws that stopped early are read with all the models that they were made for."""
+    if models is None:
+        return frame.copy(deep=False)
+    own = rows_of_models(frame, models).to_numpy()
+    if is_stopped(frame) and (drawn_for(frame) & own).any():
+        own = own | drawn_for(frame)
+    return frame.copy(deep=False) if own.all() else frame[own].reset_index(drop=True)
+
+
+def _other_spellings(frame: pd.DataFrame, wanted: Sequence[str], exact: Sequence[str]) -> Mapping[str, Any]:
+    """How to copy each wanted column that the table has in another letter case.
+
+    One file of checks serves many tables, whose headers may differ in that way.
+    """
+    copies = {}
+    for name in [name for name in wanted if name not in frame]:
+        near = [column for column in frame.columns if folded(column) == folded(name)]
+        if len(near) != 1 or name in exact:
             remedy = f"Write it as {near[0]!r}." if near else "Check its spelling."
             raise InputError(f"The table has no column {name!r}. {remedy}")
-        # One gate file serves many tables, whose headers may differ in letter case.
-        copy = methodcaller("assign", **{name: itemgetter(near[0])})
-        example = copy(example)
-        if on_dask:
-            frames = frames.map(copy)
-    names: dict[str, Any] = {"unit": unit.name, "metric": str(example.attrs.get("metric", "label"))}
-    if on_dask:
-        return replace(accounted(coded_table(frames, example, options, by, metrics, on_dask=True)), **names)
-
-    def with_label(name: str, options: AnalysisOptions) -> Table:
-        frame = example if name == "label" else example.assign(label=metric_values(example, name))
-        stopped = None
-        if is_stopped(frame):
-            frame, options, stopped, notes = as_sampled(frame, options, name)
-        if stopped:
-            table = coded_table(Parts([frame]), frame, options, by, metrics)
-            known = partial(ordinary, stopped.known, name) if len(stopped.known) else None
-            return replace(
-                table, left_out=notes, stopped=stopped, open_known=known, reopen=with_label, **names
-            )
-        return ordinary(frame, name, options)
-
-    def ordinary(frame: pd.DataFrame, name: str, options: AnalysisOptions) -> Table:
-        if is_automatic(name):
-            frame = frame.drop(columns=[*ROUND_COLUMNS, "label_prob"], errors="ignore")
-        given = frame
-        frame, left_out = as_drawn(given)
-        table = coded_table(Parts([frame]), frame, options, by, metrics)
-        if len(frame) < len(given) and DRAW_VIEW in frame:
-            table = replace(table, awaiting=Counter(given["model"]) - Counter(frame["model"]))
-        if is_judge_name(name):  # It matches itself, which is no sign of a copy.
-            table = replace(table, left_out=(), copied={})
-        table = accounted(replace(table, left_out=[*left_out, *table.left_out]))
-        again = (
-            with_label
-            if table.left_out or is_stopped(example) or has_rounds(frame) or "opponent" in frame
-            else None
-        )
-        return replace(table, reopen=again, **names)
-
-    return with_label("label", options)
+        copies[name] = itemgetter(near[0])
+    return copies

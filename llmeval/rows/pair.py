@@ -9,21 +9,19 @@ import numpy as np
 import pandas as pd
 
 from llmeval.errors import InputError
+from llmeval.rows.account import Finding
 from llmeval.rows.coded import SIDE, Coded
 from llmeval.rows.groups import Group, differences, linked_groups, task_mix
 from llmeval.rows.hypothesis import Hypothesis
 from llmeval.rows.options import AnalysisOptions
 from llmeval.rows.periods import balanced
-from llmeval.rows.table import PAIRED_SHARE, Table, answerers
+from llmeval.rows.table import PAIRED_SHARE, Table, answerers, require_model
 from llmeval.sampling.series import Parts, Rows
-from llmeval.scores.codes import group_means, renumbered
-from llmeval.scores.schema import USER_COLUMNS, folded
+from llmeval.scores.codes import group_means
 from llmeval.stats.estimator import MIN_LABELED
 
 # Unshared items that would add less than this share of the information are not worth the loss of pairing.
 _WORTHWHILE = 0.05
-# A user with this many times the average number of rows starts to limit a sequential test's stakes.
-_HEAVY = 4
 
 
 @dataclass(frozen=True)
@@ -33,13 +31,15 @@ class Pair:
     `relevant` holds all of their rows, failed requests too; for battles, those against one opponent.
     `common` holds the answered ones on common ground: the items that both answered if `all_shared`, else
     also the others, weighted to the same tasks and times. `paired` says that most items are shared, and
-    `drifts` that the split of the others changes along the file. `notes` say what was done on the way.
+    `drifts` that the split of the others changes along the file. `findings` say what was done on the
+    way, and `notes` which battles were taken.
     """
 
     hypothesis: Hypothesis
     relevant: Table
     common: Table
     paired: bool
+    findings: tuple[Finding, ...]
     notes: tuple[str, ...]
     all_shared: bool = True
     drifts: bool = False
@@ -48,38 +48,29 @@ class Pair:
     def of(cls, table: Table) -> "Pair":
         """The pair that the table's options ask about."""
         hypothesis = hypothesis_of(table)
-        relevant, opponent_notes = _relevant_rows(table, hypothesis.models)
-        answered, failure_notes = relevant.answered()
-        present = answered.count("model")
-        if silent := [model for model in hypothesis.models if not present[model,]]:
-            if not relevant.count("model")[silent[0],]:
-                raise InputError(f"{silent[0]} has no rows there. Run both models on the same items.")
-            raise InputError(
-                f"Every request of {silent[0]} failed, so there is nothing to compare. Resume the run."
-            )
-        models, notes = hypothesis.models, [*opponent_notes, *failure_notes]
-        if by_user := _has_heavy_users(answered):
-            answered = replace(answered, parts=answered.parts.map(_units_alike))
-            notes.append(
-                f"The result is a mean over {table.unit}: each counts the same, however many rows it has."
-            )
+        relevant, opponent_notes = relevant_rows(table, hypothesis.models)
+        answered, models = relevant.answered(), hypothesis.models
+        require_answers(relevant, models)
         own, shared = answered.item_counts(models)
         # Unshared items are worth this many pairs of independent responses.
         unshared = 2 * np.prod(own - shared, dtype=float) / max((own - shared).sum(), 1)
         shared_weight = _shared_weight(answered, models, own.min(), shared, unshared)
+        n_unshared = int((own - shared).sum())
         if shared_weight == math.inf:
             common, left_out = answered.on_shared_items(models, own, shared)
-            return cls(hypothesis, relevant, common, True, (*notes, *left_out))
+            findings = [Finding("unshared items", n_unshared, note) for note in left_out]
+            return cls(hypothesis, relevant, common, True, tuple(findings), tuple(opponent_notes))
         common, left_out = answered.on_shared_tasks(models, shared)
-        weighted, drifts = balanced(common, models, shared_weight, by_user)
-        notes += left_out
+        weighted, drifts = balanced(common, models, shared_weight, table.asked.mean_over == "units")
+        findings = [Finding("unshared items", n_unshared, note) for note in left_out]
         if drifts:
-            notes.append(
-                "The models' shares change along the file, so both were weighted to the same periods."
-            )
+            note = "The models' shares change along the file, so both were weighted to the same periods."
+            findings.append(Finding("changing split", n_unshared, note))
         # The shift tests take no weights.
-        common = common if table.asked.assume else weighted
-        return cls(hypothesis, relevant, common, bool(shared >= unshared), tuple(notes), False, drifts)
+        common, paired = common if table.asked.assume else weighted, bool(shared >= unshared)
+        return cls(
+            hypothesis, relevant, common, paired, tuple(findings), tuple(opponent_notes), False, drifts
+        )
 
     @property
     def models(self) -> tuple[str, str]:
@@ -116,19 +107,10 @@ class Pair:
         return found[::step], rest.map(lambda rows: rows[::step])
 
 
-def _has_heavy_users(table: Table) -> bool:
-    """A sequential test can stake only as much as its heaviest unit allows, so there users count the same."""
-    if not table.asked.sequential or folded(table.unit) not in USER_COLUMNS or table.frame is None:
-        return False
-    sizes = np.bincount(renumbered(table.whole.rows.units))
-    return bool(sizes.max() > _HEAVY * sizes.mean())
-
-
-def _units_alike(part: Coded) -> Coded:
-    model, n_models = part.codes["model"], len(part.levels["model"])
-    item, unit = (renumbered(codes * n_models + model) for codes in (part.item, part.rows.units))
-    items_in_unit = np.bincount(unit, 1 / np.bincount(item)[item])[unit]
-    return replace(part, rows=replace(part.rows, weight=part.rows.weights / items_in_unit))
+def rows_of_models(frame: pd.DataFrame, models: tuple[str, str]) -> "pd.Series[bool]":
+    """The rows that these models answered or, in a battle, were the opponent in."""
+    own = frame["model"].isin(models)
+    return own | frame["opponent"].isin(models) if "opponent" in frame else own
 
 
 def _shared_weight(
@@ -159,7 +141,7 @@ def _overlap_sums(models: tuple[str, str], part: Coded) -> list[Any]:
     old, new = (group_means(part.item[side], part.rows.labels[side], size) for side in sides)
     both = ~np.isnan(old + new)
     alone = answerers(models, part)[1] == 1
-    labels = [np.count_nonzero(alone & ~np.isnan(it)) for it in (old, new)]
+    labels = [np.count_nonzero(alone & ~np.isnan(values)) for values in (old, new)]
     old, new = old[both], new[both]
     return [both.sum(), old.sum(), new.sum(), old @ old + new @ new, (new - old) @ (new - old), *labels]
 
@@ -169,8 +151,8 @@ def hypothesis_of(table: Table) -> Hypothesis:
     asked, models = table.asked, table.models
     names = [None if name is None else str(name) for name in (asked.baseline, asked.candidate)]
     for name in names:
-        table.require_model(name)
-    if len(models) < 2:
+        require_model(name, models)
+    if len(models) < 2 and not (names[0] and names[0] == names[1]):
         raise InputError(f"A comparison needs two models, and the table has only {models[0]!r}.")
     if None in names and (len(models) > 2 or (table.frame is None and not asked.names_a_model)):
         raise InputError(f"Name the baseline and the candidate. The models are: {', '.join(models)}.")
@@ -181,7 +163,18 @@ def hypothesis_of(table: Table) -> Hypothesis:
     return Hypothesis(**Hypothesis.fields_of(named))
 
 
-def _relevant_rows(table: Table, models: tuple[str, str]) -> tuple[Table, list[str]]:
+def require_answers(table: Table, models: tuple[str, str]) -> None:
+    rows, answered = table.count("model"), table.count("model", where=lambda part: ~part.failed)
+    for model in models:
+        if not rows[model,]:
+            raise InputError(f"{model} has no rows there. Run both models on the same items.")
+        if not answered[model,]:
+            raise InputError(
+                f"Every request of {model} failed, so there is nothing to compare. Resume the run."
+            )
+
+
+def relevant_rows(table: Table, models: tuple[str, str]) -> tuple[Table, list[str]]:
     """The two models' rows. Pairwise labels are comparable only against the same opponent."""
     if "opponent" not in table.levels:
         return table.having("model", models), []

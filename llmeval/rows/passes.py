@@ -14,6 +14,7 @@ from llmeval.rows.groups import groups
 from llmeval.rows.missing import filled
 from llmeval.rows.options import AnalysisOptions
 from llmeval.rows.table import Table
+from llmeval.rows.worst import stand_ins
 from llmeval.sampling.chances import find_chances
 from llmeval.sampling.series import totals
 from llmeval.scores.codes import any_of, group_means, renumbered
@@ -35,9 +36,13 @@ def chance_of_all(hits: Floats, samples: Floats, k: int) -> Floats:
     return share
 
 
-def settled(table: Table, raised: Collection[str], by: Sequence[str] = ()) -> Table:
+def at_worst(
+    table: Table, raised: Collection[str], by: Sequence[str] = (), for_quantile: bool = False
+) -> Table:
     """`filled`, with a row for each item if the options ask for pass@k or pass^k."""
-    return filled(per_item(table, raised, by), raised, by)
+    if not table.asked.k and not any(table.parts.collect(lambda part: (part.failed | part.skipped).any())):
+        return table
+    return filled(per_item(table, raised, by), raised, by, for_quantile)
 
 
 def per_item(table: Table, raised: Collection[str] = (), by: Sequence[str] = ()) -> Table:
@@ -47,7 +52,7 @@ def per_item(table: Table, raised: Collection[str] = (), by: Sequence[str] = ())
         return table
     if not np.isin(table.labels_seen, (0, 1)).all():
         raise InputError(f"{options.pass_rate} needs labels of 0 or 1, and {table.metric} has other values.")
-    names = ["model", *by, *["opponent"] * ("opponent" in table.levels)]
+    names = ["model", *by, "opponent"] if "opponent" in table.levels else ["model", *by]
     fewest, partly = np.array(table.parts.collect(partial(_sample_counts, names))).T
     if fewest.min() < options.k:
         raise InputError(
@@ -56,8 +61,11 @@ def per_item(table: Table, raised: Collection[str] = (), by: Sequence[str] = ())
         )
     if partly.any():
         _require_even_chances(table, by)
-    unknown = np.array([float(model in raised) for model in table.models])
-    parts = table.parts.map(partial(_item_rows, table.asked, names, unknown)).kept()
+    by_model = [
+        stand_ins((0, 1), model in raised, options.failures, options.higher_is_better)
+        for model in table.models
+    ]
+    parts = table.parts.map(partial(_item_rows, options, names, np.array(by_model, dtype=float))).kept()
     return replace(table, parts=parts, asked=replace(options, bounds=(0.0, 1.0)))
 
 
@@ -78,7 +86,7 @@ def disagreeing(table: Table, by: Sequence[str] = ()) -> dict[tuple[Any, ...], l
 
 
 def disagreement_note(items: Sequence[str]) -> str:
-    more = " and more" * (len(items) > _LISTED)
+    more = " and more" if len(items) > _LISTED else ""
     return f"The samples disagree on {counted(len(items), 'item')}: {', '.join(items[:_LISTED])}{more}."
 
 
@@ -96,8 +104,8 @@ def _sample_counts(names: Sequence[str], part: Coded) -> tuple[float, float]:
 
 def _require_even_chances(table: Table, by: Sequence[str]) -> None:
     """Some of an item's samples stand for all of them only if no sample was likelier to get a label."""
-    for group in groups(table.answered()[0], by):
-        chances = find_chances(group.series.doubted or group.series).fitted if group.n_labeled else None
+    for group in groups(table.answered(), by):
+        chances = find_chances(group.series).fitted if group.n_labeled else None
         if chances is not None and np.nanmax(chances) > np.nanmin(chances):
             raise InputError(
                 f"{group.key[0]}: single samples were labeled, with unequal chances, which would bias "
@@ -105,17 +113,11 @@ def _require_even_chances(table: Table, by: Sequence[str]) -> None:
             )
 
 
-def _item_rows(options: AnalysisOptions, names: Sequence[str], unknown: Floats, part: Coded) -> Coded:
-    own, value = _own_item(part, names), unknown[part.codes["model"]]
+def _item_rows(options: AnalysisOptions, names: Sequence[str], by_model: Floats, part: Coded) -> Coded:
+    """A row for each item. `by_model` holds the stand-ins for a skipped and for a failed sample."""
+    own, (for_skipped, for_failed) = _own_item(part, names), by_model[part.codes["model"]].T
     size = own.max(initial=-1) + 1
-    for_failed: dict[str, Any] = {
-        "unknown": value,
-        "wrong": float(not options.higher_is_better),
-        "ignore": np.nan,
-    }
-    label = np.where(
-        part.failed, for_failed[options.failures], np.where(part.skipped, value, part.rows.labels)
-    )
+    label = np.where(part.failed, for_failed, np.where(part.skipped, for_skipped, part.rows.labels))
     known, answered = ~np.isnan(label), ~part.failed
     samples, passes = totals(own, known * 1.0, size), totals(own, (label == 1) * 1.0, size)
     # A failed sample is known without being drawn, so beside a few drawn ones it would count too often.

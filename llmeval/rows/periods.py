@@ -1,13 +1,17 @@
 """Weight the items that only one of two models answered, so that both stand on the same tasks and times."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from llmeval.arrays import Bools, Floats, Ints
+from llmeval.rows.account import Finding
 from llmeval.rows.coded import Coded
 from llmeval.rows.table import Table, answerers
+from llmeval.sampling.clues import LEVEL
 from llmeval.sampling.periods import balancing_weights, split_drift, weights_of_log
 from llmeval.scores.codes import group_means, renumbered
 
@@ -70,8 +74,69 @@ def _facts_by_unit(models: tuple[str, str], all_items: bool, part: Coded) -> Flo
     model[unit] = served
     np.maximum.at(task, unit, own.codes.get("task", 0))
     first = np.unique(2 * own.item + served, return_index=True)[1]
-    outcomes = (group_means(unit, it, len(start)) for it in (own.rows.labels, *own.rows.x.T))
+    outcomes = (group_means(unit, values, len(start)) for values in (own.rows.labels, *own.rows.x.T))
     time = np.full(len(start), np.nan)
     if own.clock:
         np.fmin.at(time, unit, own.clock.seconds[own.position])
     return np.array([model, start, time, task, np.bincount(unit[first], minlength=len(start)), *outcomes])
+
+
+def _first_places(count: int, part: Coded) -> Floats:
+    """The place in the file, the time, the task and the model of each model's first row of each unit."""
+    order = np.argsort(part.rows.places, kind="stable")
+    unit = renumbered(part.rows.units * count + part.codes["model"])
+    first = order[np.unique(unit[order], return_index=True)[1]]
+    task = part.codes.get("task", np.zeros(len(part)))
+    time = part.clock.seconds[part.position] if part.clock else np.full(len(part), np.nan)
+    return np.array(
+        [column[first] for column in (part.rows.places, time, task, part.codes["model"])], dtype=float
+    )
+
+
+def split_drifts(table: Table, level: float) -> bool:
+    """Whether some model's share of a task changes over time, by Kolmogorov and Smirnov's test at `level`."""
+    facts = np.hstack(table.parts.collect(partial(_first_places, len(table.models))))
+    # Within a task, the order is that of the times if every unit has one, and otherwise the file's.
+    order = np.lexsort(facts[[0, 2]] if np.isnan(facts[1]).any() else facts[:3])
+    task, model = (renumbered(codes.astype(int)) for codes in facts[2:, order])
+    cell, sizes = task * (model.max() + 1) + model, np.bincount(model)
+    if np.count_nonzero(np.diff(cell)) < len(np.unique(cell)):
+        return False  # A file that holds one model after the other says nothing of time.
+    time = (np.arange(len(task)) - np.searchsorted(task, task) + 0.5) / np.bincount(task)[task]
+    order = np.lexsort((time, model))
+    model, time = model[order], time[order]
+    due = (np.arange(len(model)) - np.searchsorted(model, model) + 0.5) / sizes[model]
+    statistic = abs(time - due) * np.sqrt(sizes / (1 - sizes / len(model)))[model]
+    return bool(statistic.max() > math.sqrt(math.log(2 * (len(sizes) - 1) / level) / 2))
+
+
+def order_of_ids(table: Table) -> Iterator[tuple[Finding, Table]]:
+    """The reading in which the ids count up over time, if the models' shares change along them.
+
+    A log that was sorted by model, or shuffled, has lost its order, and a ramp in it could pass for a gain.
+    """
+    if len(table.models) < 2 or "opponent" in table.levels or table.asked.design.time:
+        return
+    own, shared = table.item_counts(table.models)
+    if shared == own.min() or not all(table.parts.collect(_ids_count_up)):
+        return
+    # Items that several models answered are compared with each other, whatever their time.
+    ordered = replace(table, parts=table.parts.map(lambda part: replace(part, clock=part.ids)))
+    alone = ordered.where(lambda part: (answerers(table.models, part)[1] == 1)[part.item])
+    if len(alone.count("model")) < len(table.models) or all(alone.parts.collect(_is_in_order_of_ids)):
+        return
+    if split_drifts(alone, LEVEL):
+        action = (
+            "The models' shares change along the items' ids, so a verdict must also hold if the ids are "
+            "in time order. To settle it, give each row's time in a column timestamp."
+        )
+        yield Finding("order of ids", alone.count("model").total(), action), ordered
+
+
+def _ids_count_up(part: Coded) -> bool:
+    return part.ids is not None and not np.isnan(part.ids.seconds).any()
+
+
+def _is_in_order_of_ids(part: Coded) -> bool:
+    numbers = part.clock.seconds[part.position] if part.clock else np.zeros(len(part))
+    return bool((np.diff(numbers[np.argsort(part.rows.places, kind="stable")]) >= 0).all())

@@ -14,11 +14,15 @@ import pandas as pd
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.betting.pool.outcome import Answer
 from llmeval.errors import InputError
+from llmeval.rows.account import Finding
+from llmeval.rows.design import Design
 from llmeval.rows.options import AnalysisOptions
+from llmeval.rows.worst import stand_ins
 from llmeval.scores.codes import item_codes
 from llmeval.scores.schema import ROUND_COLUMNS, SKIPPED, STOP_COLUMNS, folded
 from llmeval.scores.stopped import COMPLETE, SETTLED, UNDRAWN, DrawRecord, drawn_for, question_of, unit_values
 from llmeval.scores.values import failed_rows
+from llmeval.stats.options import Failures
 from llmeval.text import counted, listing
 
 # A normal interval at alpha / 40 holds at every size from n to 400 n at once, except with a chance of about
@@ -54,23 +58,28 @@ class Stopped:
         raised: str | None = None,
         **goal: Any,
     ) -> Answer:
-        """What the draws say of `models`, with changes to the `goal`; if `paired`, those that asked all."""
+        """What the draws say of `models`, with changes to the `goal`; if `paired`, those that asked all.
+
+        The `raised` model's missing values are at their highest, and the others' at their lowest. With none,
+        each bet takes them at their worst for itself.
+        """
         record = self.record.of_models(models)
         asked = replace(record.goal, alpha=options.alpha, alternative=options.alternative, **goal)
         rows, (least, most) = record.number >= 0, asked.bounds
-        worst = least if options.higher_is_better else most
-        labels = np.where(self.failed & (options.failures == "wrong"), worst, self.labels)[rows]
-        if raised is not None:
-            ends_by_row = np.where(record.model[rows] == models.index(raised), most, least)
-            labels = np.where(np.isnan(labels), ends_by_row, labels)
+        # The bets need a value for every draw, so a failure that is to be ignored stays unknown.
+        failures: Failures = "wrong" if options.failures == "wrong" else "unknown"
+        labels = np.where(self.failed, np.nan, self.labels)[rows]
+        for code, model in enumerate(models):
+            instead = stand_ins(asked.bounds, model == raised, failures, options.higher_is_better)
+            own = (record.model[rows] == code) & np.isnan(labels)
+            if raised is not None:
+                labels[own] = instead.skipped
+            if raised is not None or failures == "wrong":
+                labels[own & self.failed[rows]] = instead.failed
         cell, shape = (record.number * len(models) + record.model)[rows], (len(record.draws), len(models))
         ends = (unit_values(cell, self.item[rows], labels, shape, end) for end in (least, most))
         count = int((~np.isnan(record.draws["rest"])).all(axis=1).sum()) if paired else None
         return Answer.after(asked, record.start, record.draws[:count], *asked.scaled_range(*ends))
-
-    def n_missing(self, model: str) -> int:
-        counted_rows = (self.record.model == self.record.models.index(model)) & (self.record.number >= 0)
-        return int((counted_rows & np.isnan(self.labels)).sum())
 
 
 def with_own_baseline(frame: pd.DataFrame, options: AnalysisOptions) -> AnalysisOptions:
@@ -79,19 +88,23 @@ def with_own_baseline(frame: pd.DataFrame, options: AnalysisOptions) -> Analysis
     return replace(options, baseline=question[0]) if question else options
 
 
+def with_own_question(frame: pd.DataFrame, options: AnalysisOptions, metric: str) -> AnalysisOptions:
+    """The options with the baseline of a run that was made for a verdict and, unless given, its margin."""
+    options, question = with_own_baseline(frame, options), question_of(frame)
+    if metric == "label" and question and not drawn_for(frame).any() and not options.margin_given:
+        return replace(options, margin=options.margin or question[1])
+    return options
+
+
 def as_sampled(
-    frame: pd.DataFrame, options: AnalysisOptions, metric: str
-) -> tuple[pd.DataFrame, AnalysisOptions, Stopped | None, list[str]]:
-    """The rows that count with their weights, the options that the draws fixed, the record, and notes.
+    frame: pd.DataFrame, options: AnalysisOptions, metric: str, as_label: bool
+) -> tuple[pd.DataFrame, AnalysisOptions, Stopped | None, list[Finding]]:
+    """The rows that count with their weights, the options that the draws fixed, the record, and findings.
 
     The record is None if the rows are ordinary: all have values, or the question is about other models.
+    `metric` is the name of the column in the label's place, which was read `as_label` or is a check's.
     """
     ours, whole = drawn_for(frame), frame.drop(columns=list(STOP_COLUMNS), errors="ignore")
-    # With --label-column, another column stands where the one that was drawn for stood.
-    read_as = str(frame.attrs.get("metric", "label")) if metric == "label" else metric
-    options = with_own_baseline(frame, options)
-    if read_as == "label" and not ours.any() and (question := question_of(frame)):
-        options = replace(options, margin=options.margin or question[1])
     others = frame["model"][~ours].unique().tolist()
     asked_others = [name for name in (options.baseline, options.candidate) if name in others]
     if len(asked_others) == 2 or not ours.any():
@@ -110,15 +123,16 @@ def as_sampled(
         )
     if not len(record.draws):
         raise InputError("The draws stopped before the first of them had its values. Continue them.")
-    metric = "label" if metric == "label" and folded(read_as) in ("label", folded(record.column)) else read_as
-    if metric == "label":
-        fixed: dict[str, Any] = {"higher_is_better": goal.higher_is_better, "bounds": goal.bounds}
-        options = replace(options, **{name: it for name, it in fixed.items() if name not in options.chosen()})
+    if as_label and folded(metric) in ("label", folded(record.column)):
+        recorded = Design(higher_is_better=goal.higher_is_better, bounds=goal.bounds)
+        metric, options = "label", options.under(Design().filled_from(recorded, "recorded"))
+        if goal.until == "verdict" and not options.margin_given:
+            options = replace(options, margin=options.margin or goal.margin)
 
     drawn = record.number >= 0
     counts = np.zeros(len(record.models), dtype=np.int64)
     np.maximum.at(counts, record.model[drawn], record.number[drawn] + 1)
-    named = [record.models.index(it) for it in (options.baseline, options.candidate) if it in record.models]
+    named = [at for at, name in enumerate(record.models) if name in (options.baseline, options.candidate)]
     # Two models of a race are compared on the draws that asked both.
     counts[named] = counts[named].min(initial=len(record.draws))
     kept = (record.number != UNDRAWN) & (record.number < counts[record.model])
@@ -132,8 +146,11 @@ def as_sampled(
         f"The draws stopped after {len(record.draws):,} of {counted(record.start.units, unit)}, and the "
         "intervals allow for that."
     )
-    left_out = [f"Left out, since the draws were not made for them: {listing(others)}."] if others else []
-    return sample, options, stopped, [note, *left_out]
+    findings = [Finding("early stop", len(frame) - len(sample), note)]
+    if others:
+        left_out = f"Left out, since the draws were not made for them: {listing(others)}."
+        findings.append(Finding("early stop", int((~ours).sum()), left_out))
+    return sample, options, stopped, findings
 
 
 def _weights(record: DrawRecord, n_draws: Ints) -> Floats:

@@ -1,6 +1,5 @@
 """A score table ready for analysis: in parts that each hold whole units, on one machine or many."""
 
-import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +12,9 @@ import pandas as pd
 
 from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.errors import InputError
+from llmeval.rows.account import Finding
 from llmeval.rows.coded import Coded
+from llmeval.rows.design import ask_direction, direction_by_name
 from llmeval.rows.options import AnalysisOptions
 from llmeval.rows.stopped import Stopped
 from llmeval.sampling.series import Column, Parts
@@ -28,13 +29,13 @@ PAIRED_SHARE = 0.1
 class Table:
     """`columns` describes the predictors: `rows.x`, then the categories. `frame` is None on a cluster.
 
-    `asked` are the options as the user gave them. `left_out` holds notes on the rows and labels that were
-    set aside on opening. `unit` and `metric` name the independent unit and the label's column. `reopen`
-    starts again from another column, where the label decides which rows count. Values on an `open_scale`,
-    such as dollars, are not taken to end at 1 just because all of them lie below it. `copied` lists, by
-    judge, the models whose labels its scores copy. In a stopped table, `open_known` opens the models that
-    have a value for every item as an ordinary table. `awaiting` counts, by model, the rows that were set
-    aside until a round is labeled, where a draw has passed over equal views.
+    `asked` are the options, completed by what the project knows. `traits` are the other coded columns that
+    have few values, and `findings` tell what was done on opening. `unit` and `metric` name the independent
+    unit and the label's column, which is `rated` unless a check took it from another. Values on an
+    `open_scale`, such as dollars, are not taken to end at 1 just because all of them lie below it. `awaiting`
+    counts, by model, the rows that are set aside until a round is labeled.
+
+    A second reading may have judges that are `set_aside` for some models, or hold that the `raters_differ`.
     """
 
     parts: Parts[Coded]
@@ -44,15 +45,16 @@ class Table:
     labels_seen: Floats
     has_covariates: bool
     frame: pd.DataFrame | None
-    left_out: Sequence[str] = ()
+    traits: Sequence[str] = ()
+    findings: tuple[Finding, ...] = ()
     unit: str = "item"
     metric: str = "label"
+    rated: bool = True
     open_scale: bool = False
-    reopen: "Callable[[str, AnalysisOptions], Table] | None" = None
     stopped: Stopped | None = None
-    open_known: "Callable[[AnalysisOptions], Table] | None" = None
     awaiting: Mapping[str, int] = field(default_factory=dict)
-    copied: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    set_aside: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    raters_differ: bool = False
 
     @cached_property
     def options(self) -> AnalysisOptions:
@@ -76,9 +78,20 @@ class Table:
         [part] = self.parts.collect(lambda part: part)
         return part
 
-    def require_model(self, name: str | None) -> None:
-        if name is not None and name not in self.models:
-            raise InputError(f"The table has no model {name!r}. Its models are: {', '.join(self.models)}.")
+    def noting(self, *findings: Finding) -> "Table":
+        return replace(self, findings=(*self.findings, *findings))
+
+    def directed(self) -> "Table":
+        """The table with the label's direction known. If its name leaves that open, the user is asked."""
+        if (stated := self.asked.design.higher_is_better) is None:
+            stated = direction_by_name(self.metric)
+        if stated is None:
+            raise ask_direction(self.metric, "Pass --lower-is-better, or --higher-is-better if more is.")
+        return self.asking(higher_is_better=stated)
+
+    @property
+    def judges(self) -> list[str]:
+        return [column.name for column in self.columns if column.kind == "judge"]
 
     @property
     def models(self) -> list[str]:
@@ -106,23 +119,58 @@ class Table:
 
         return sum(self.parts.collect(count_part), Counter())
 
-    def answered(self) -> tuple["Table", list[str]]:
-        """Without the failed requests, and notes on all that is left out."""
-        failures = self.count("model", where=lambda part: part.failed)
-        notes = [
-            f"{model}: left out {counted(n, 'failed request')}." for (model,), n in sorted(failures.items())
-        ]
-        return self.where(lambda part: ~part.failed) if failures else self, [*self.left_out, *notes]
+    def answered(self) -> "Table":
+        """Without the failed requests."""
+        any_failed = any(self.parts.collect(lambda part: bool(part.failed.any())))
+        return self.where(lambda part: ~part.failed) if any_failed else self
 
-    def log_left_out(self) -> None:
-        """For results that have no notes of their own."""
-        for note in self.left_out:
-            logging.getLogger("llmeval").warning(note)
+    def without_missing_values(self) -> "Table":
+        """Without the failed requests, and with skipped labels as if they had never been drawn."""
+        parts = self.answered().parts.map(lambda part: replace(part, skipped=np.zeros(len(part), bool)))
+        return replace(self, parts=parts)
+
+    def with_unknown(self, chosen: Callable[[Coded], Bools]) -> "Table":
+        """The table in which these rows, which no draw could reach, may have any value, like failures."""
+        table = self.answered() if self.asked.failures == "ignore" else self
+        parts = table.parts.map(lambda part: replace(part, failed=part.failed | chosen(part)))
+        return replace(table.asking(failures="unknown"), parts=parts.kept())
+
+    def without_idle_judges(self) -> "Table":
+        """Without the judges' scores if no row is left for them to predict, which spares their handling."""
+        if any(self.parts.collect(lambda part: bool((~part.labeled & ~part.failed).any()))):
+            return self
+        count = len(self.judges)
+        parts = self.parts.map(lambda part: replace(part, rows=replace(part.rows, x=part.rows.x[:, count:])))
+        return replace(self, parts=parts, columns=self.columns[count:])
+
+    def mean_label(self) -> float:
+        """The plain mean of the labels, with no weights and no judge. It is NaN without any."""
+        sums = self.parts.collect(lambda part: [part.rows.labels[part.labeled].sum(), part.labeled.sum()])
+        total, count = np.sum(sums, axis=0)
+        return float(total / count) if count else math.nan
+
+    def scaled(self, factors: Mapping[str, float]) -> "Table":
+        """The table with each model's labels multiplied by its factor."""
+        by_code = np.array([factors.get(model, 1.0) for model in self.models])
+
+        def scale(part: Coded) -> Coded:
+            return replace(
+                part, rows=replace(part.rows, label=part.rows.labels * by_code[part.codes["model"]])
+            )
+
+        bounds, multiples = self.options.bounds, list(factors.values())
+        if bounds:
+            ends = np.outer(bounds, multiples)
+            bounds = float(ends.min()), float(ends.max())
+        seen = np.unique(np.outer(self.labels_seen, multiples))
+        return replace(
+            self.asking(bounds=bounds), parts=self.parts.map(scale), labels_seen=seen, open_scale=True
+        )
 
     def items_labeled(self) -> tuple[int, int]:
         """How many items hold a label, and how many there are."""
         flags = self.parts.collect(
-            lambda it: [_distinct(it.item[~np.isnan(it.rows.labels)]), _distinct(it.item)]
+            lambda part: [_distinct(part.item[~np.isnan(part.rows.labels)]), _distinct(part.item)]
         )
         labeled, items = np.sum(flags, axis=0).tolist()
         return labeled, items
@@ -169,6 +217,11 @@ class Table:
         if others := sorted(str(task) for task in holders if task not in tasks):
             notes.append(f"Left out, since not every model has it: task {', '.join(others)}.")
         return self.having("task", tasks), notes
+
+
+def require_model(name: str | None, models: Sequence[str]) -> None:
+    if name is not None and name not in models:
+        raise InputError(f"The table has no model {name!r}. Its models are: {', '.join(models)}.")
 
 
 def value_range(values: Floats) -> Bounds:

@@ -82,12 +82,19 @@ class Ties:
     n_unshared: int
     passed_over: bool
 
+    def labeled_units(self, models: Sequence[str]) -> int:
+        """Among the unequal items, the number of units with a label, for the model that has fewest."""
+        part = self.unequal.whole
+        return min(
+            len(np.unique(part.rows.units[part.having("model", [model]) & part.labeled])) for model in models
+        )
+
     @classmethod
     def of(cls, pair: Pair) -> "Ties | None":
         """None unless equal views tell something that the labels do not."""
         table, options = pair.relevant, pair.options
         if options.failures == "ignore":
-            table = table.where(lambda part: ~part.failed)
+            table = table.answered()
         if table.frame is None or not np.isnan(table.whole.rows.labels).any():
             return None
         if (view := view_codes(table)) is None:
@@ -113,7 +120,7 @@ class Ties:
             table = table.asking(macro=False)
             part = replace(part, rows=replace(part.rows, weight=weight))
         counts = (tied, tied & ~np.isnan(labels), shared & ~tied, ~shared)
-        n_tied, n_labeled, n_unequal, n_unshared = (int(any_of(item, it).sum()) for it in counts)
+        n_tied, n_labeled, n_unequal, n_unshared = (int(any_of(item, rows).sum()) for rows in counts)
         return cls(
             replace(table, parts=Parts([part[shared & ~tied]])),
             replace(share, n=math.inf) if options.population == "finite" else share,

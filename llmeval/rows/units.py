@@ -1,7 +1,7 @@
 """Find the independent units of a table: its items, or the users, sessions or questions that they share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -9,10 +9,12 @@ import pandas as pd
 from pandas.util import hash_array
 
 from llmeval.arrays import Ints
-from llmeval.rows.coded import PLACE
+from llmeval.rows.account import Finding
+from llmeval.rows.coded import PLACE, Coded
+from llmeval.rows.table import Table
 from llmeval.rows.unit_rule import Sharing, unit_columns, unit_name, widest
 from llmeval.sampling.series import Parts
-from llmeval.scores.codes import item_codes
+from llmeval.scores.codes import item_codes, renumbered
 from llmeval.scores.digests import digest_codes, is_digest
 from llmeval.scores.duplicates import numbered
 from llmeval.scores.schema import INPUT_COLUMNS, QUESTION_IDS, USER_COLUMNS, folded
@@ -62,6 +64,32 @@ def find_unit(frames: Parts[pd.DataFrame], columns: Sequence[str], on_dask: bool
     if (best := widest(candidates)) is None:
         return Unit("item")
     return Unit(best.column, values[best.column][best.popular].tolist(), on_dask)
+
+
+def unit_finding(table: Table) -> Finding:
+    def rows_together(part: Coded) -> int:
+        unit = part.rows.units
+        return int((np.bincount(unit)[unit] > np.bincount(part.item)[part.item]).sum())
+
+    action = f"Rows with the same {table.unit} count as one draw."
+    return Finding("unit", sum(table.parts.collect(rows_together)), action)
+
+
+def counting_units_alike(table: Table) -> Table:
+    """The table with weights by which each unit counts the same for a model, however many items it has."""
+
+    def weighted(part: Coded) -> Coded:
+        item = part.own_item
+        unit = renumbered(part.rows.units * len(part.levels["model"]) + part.codes["model"])
+        items_in_unit = np.bincount(unit, 1 / np.bincount(item)[item])[unit]
+        return replace(part, rows=replace(part.rows, weight=part.rows.weights / items_in_unit))
+
+    return table if table.unit == "item" else replace(table, parts=table.parts.map(weighted).kept())
+
+
+def with_items_as_units(table: Table) -> Table:
+    parts = table.parts.map(lambda part: replace(part, rows=replace(part.rows, unit=part.item)))
+    return replace(table, parts=parts, unit="item")
 
 
 def _is_cluster(name: str, frame: pd.DataFrame) -> bool:

@@ -76,7 +76,7 @@ def find_axes(columns: Sequence[Column], core: Rows, labeled: Ints) -> list[Axis
     links = abs(np.nan_to_num([correlation(known.x[:, at], known.labels, known.weights) for at in scores]))
     places = {index: 1 + int((links > link + 1e-9).sum()) for index, link in zip(scores, links, strict=True)}
     found: list[tuple[Column, _Reader, float, bool]] = [
-        (column, partial(_column, index), places.get(index, 1.5 if column.predicts else 3), False)
+        (column, partial(_column, index), places.get(index, _place(column)), False)
         for index, column in enumerate(columns)
     ]
     scored = sorted((at for at in scores if not np.isnan(known.x[:, at]).all()), key=places.__getitem__)
@@ -84,6 +84,10 @@ def find_axes(columns: Sequence[Column], core: Rows, labeled: Ints) -> list[Axis
         Axis(column, read, _edges(column, read(core)[labeled]), place, quota)
         for column, read, place, quota in [*found, *_derived(columns, scored, core, known)]
     ]
+
+
+def _place(column: Column) -> float:
+    return 1 if column.chose else 1.5 if column.predicts else 3
 
 
 def _derived(

@@ -77,7 +77,9 @@ class Chances:
 
     @property
     def note(self) -> str:
-        return f"The labels are spread unevenly over {self.axes}, and were weighted to match." * self.uneven
+        if not self.uneven:
+            return ""
+        return f"The labels are spread unevenly over {self.axes}, and were weighted to match."
 
 
 class _Strata(NamedTuple):

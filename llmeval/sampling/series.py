@@ -38,7 +38,7 @@ class Column:
     """A predictor of the label. A category holds indices into `levels`; a gap is one score less another.
 
     Those that do not predict come last, and serve only to check how the labels were chosen. The `rare`
-    levels share one prediction.
+    levels share one prediction. A column that probably `chose` the labels needs less evidence.
     """
 
     name: str
@@ -46,6 +46,7 @@ class Column:
     levels: tuple[str, ...] = ()
     predicts: bool = True
     rare: tuple[int, ...] = ()
+    chose: bool = False
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,6 @@ class Series:
 
     With `fixed_mix`, the weights fix the share of each level of the first category. Unless `predictive`,
     the columns serve only to check how the labels were chosen. The table holds `siblings` series in all.
-    `doubted` is the same series with the scores that were set aside because they copy the labels.
     """
 
     core: Rows
@@ -110,7 +110,6 @@ class Series:
     fixed_mix: bool = False
     predictive: bool = True
     siblings: int = 1
-    doubted: "Series | None" = None
 
     @cached_property
     def predictors(self) -> tuple[Column, ...]:

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from llmeval.scores.schema import (
     KNOWN,
     QUESTION_COLUMNS,
     RESPONSES,
+    SKIPPED,
     TEXTS,
     TIME_COLUMNS,
     UNIT_IDS,
@@ -23,7 +24,7 @@ from llmeval.scores.schema import (
     is_judge_name,
     standard_name,
 )
-from llmeval.scores.source import Source, shown
+from llmeval.scores.source import HEAD_ROWS, Source, shown
 from llmeval.scores.values import NUMBER, as_text, parse_numbers
 
 _PROSE_NAME = re.compile(
@@ -39,6 +40,10 @@ REASONING = "judge_reasoning"
 _TEXTS_PER_SCORE = 4
 # Rows searched for labels under another name: labels are sparse, but parsing every column is slow.
 _SEARCHED_ROWS = 100_000
+# A column with no more values than this may say how rows were chosen, as a language or a week does.
+FEW_VALUES = 100
+# Longer values are texts, such as a system prompt, which would take much memory to keep for every row.
+_LONGEST_VALUE = 100
 _LOOKALIKES = {
     "model": "model_name|model_id|system|models",
     "item": "((item|question|prompt|example|doc)_|q)?id",
@@ -46,6 +51,36 @@ _LOOKALIKES = {
 }
 
 notes = logging.getLogger("llmeval")
+
+
+def may_be_trait(name: str) -> bool:
+    """Whether a column of this name is the user's own description of the rows."""
+    plain = folded(name)
+    ours = plain in (
+        *KNOWN,
+        *RESPONSES,
+        *INPUT_COLUMNS,
+        "answer",
+        "reference",
+        "comment",
+        "run_label",
+        "index",
+        SKIPPED,
+    )
+    return not (ours or is_judge_name(plain) or plain.startswith(("unnamed", "unused_", "draw", "stop_")))
+
+
+def distinct_values(column: pd.Series) -> set[object] | None:
+    """A column's values, with None for a blank; or None unless they are few, plain and short."""
+    # The first rows show most columns to have many values, at little cost.
+    for cells in (column.head(HEAD_ROWS), column):
+        try:
+            values = cells.dropna().unique().tolist()
+        except (TypeError, NotImplementedError):  # Lists and objects cannot be hashed.
+            return None
+        if len(values) > FEW_VALUES or any(len(str(value)) > _LONGEST_VALUE for value in values):
+            return None
+    return {*values, None} if column.hasnans else set(values)
 
 
 def holds_prose(name: str, column: pd.Series) -> bool:
@@ -74,6 +109,7 @@ class Layout:
     labels_elsewhere: bool = False
     expect_labels: bool = True
     rated: Collection[str] = ()  # Columns of labels that may be absent, since the labeling page fills them.
+    declared: Collection[str] = ()  # The parts that only the project names, and that a table may lack.
 
     @classmethod
     def from_options(
@@ -90,6 +126,11 @@ class Layout:
             [keep] if isinstance(keep, str) else keep,
             [metric] if isinstance(metric, str) else metric or (),
         )
+
+    def with_declared(self, columns: Mapping[str, str]) -> "Layout":
+        """With the project's names for the parts that no option names."""
+        declared = [role for role in columns if role not in self.mapped]
+        return replace(self, mapped={**columns, **self.mapped}, declared=[*self.declared, *declared])
 
     def expected(self) -> list[str]:
         return [*self.mapped.values(), *(self.judges or ())]
@@ -137,6 +178,8 @@ class Layout:
                 return folded(REASONING) in kept or not (
                     cells.dtype.kind == "O" and holds_prose(standard, cells) and cells.nunique() > _FEW_WORDS
                 )
+            if may_be_trait(name) and name not in texts.values() and distinct_values(head[name]) is not None:
+                return True
             # Any other column may be the labels under another name.
             return unlabeled and standard not in TEXTS and name not in texts.values()
 

@@ -1,5 +1,6 @@
 """Open each table or log, and clean it."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,7 +11,13 @@ import pandas as pd
 
 from llmeval.errors import InputError
 from llmeval.scores.clean import clean_scores, type_other_columns
-from llmeval.scores.columns import Layout, explain_missing_labels, note_wordy_judges
+from llmeval.scores.columns import (
+    Layout,
+    distinct_values,
+    explain_missing_labels,
+    may_be_trait,
+    note_wordy_judges,
+)
 from llmeval.scores.digests import digest
 from llmeval.scores.formats.files import RUN_TABLE, from_frame
 from llmeval.scores.harnesses.log import Log
@@ -77,8 +84,26 @@ def load_tables(
     return [*sources, *imported], bool(logs) or any(isinstance(it, Path) and it.is_dir() for it in inputs)
 
 
+def _has_few_values(column: pd.Series) -> bool:
+    return may_be_trait(str(column.name)) and distinct_values(column) is not None
+
+
 def _has(source: Source, column: str) -> bool:
     return folded(column) in map(folded, source.header)
+
+
+def _mapped_in(source: Source, layout: Layout) -> dict[str, str]:
+    """The names of this table's columns. A project's tables need not all have those that it declares."""
+    mapped = dict(layout.mapped)
+    for role in layout.declared:
+        rated = role == "label" and folded(mapped[role]) in map(folded, layout.rated)
+        if not _has(source, mapped[role]) and not rated:
+            name = mapped.pop(role)
+            if not _has(source, role):
+                logging.getLogger("llmeval").warning(
+                    f"{source.name} has no column {name!r}, so the project's {role}_column is not used."
+                )
+    return mapped
 
 
 def _clean(
@@ -90,7 +115,7 @@ def _clean(
     is_file: bool,
 ) -> None:
     """Name, choose and type the columns. Only files get hints: each analysis reads a DataFrame anew."""
-    mapped = dict(layout.mapped)
+    mapped = _mapped_in(source, layout)
     if (exported := source.settings.get("label")) and "label" in source.frame and not _has(source, exported):
         source.frame, source.header = (
             source.frame.rename(columns={"label": exported}),
@@ -122,7 +147,13 @@ def _clean(
         source.frame["label"] = np.nan
     if layout.keep is not None:
         wanted = {*ANALYSED, *UNIT_IDS, *TIME_COLUMNS, *map(folded, (*judges, *layout.keep))}
-        source.keep_columns([name for name in source.frame.columns.tolist() if folded(name) in wanted])
+        source.keep_columns(
+            [
+                str(name)
+                for name, cells in source.frame.items()
+                if folded(name) in wanted or _has_few_values(cells)
+            ]
+        )
     identify_rows(source, model, is_file)
     clean_scores(source, judges)
     type_other_columns(source, judges)

@@ -81,8 +81,8 @@ def fit_ratings(fit: Fit, count: int) -> Ratings:
         products += sum(series.rest.collect(lambda rows: _products(rows, influence_of(rows), count)))
     products += _products(series.core, influence, count)
     doubt = _doubt(_by_pair(known, weight * known.x[:, -1], count), response)
-    if fit.rival:
-        shift = fit_ratings(fit.rival, count).values - values
+    if fit.if_uneven:
+        shift = fit_ratings(fit.if_uneven, count).values - values
         doubt += abs(shift[:, None] - shift)
     return Ratings(values, response @ products @ response, doubt)
 

@@ -55,7 +55,7 @@ class Joint:
             self._options,
             self.at_least_t,
             None if self._replicates is None else self._replicates[:, index],
-            _either_way(fit.rival_shift),
+            _either_way(fit.shift_if_uneven),
         )
 
     def difference(self, a: int, b: int) -> Uncertainty:
@@ -69,7 +69,7 @@ class Joint:
             self._options.for_differences(),
             self.at_least_t,
             None if self._replicates is None else self._replicates[:, a] - self._replicates[:, b],
-            _either_way(self.fits[a].rival_shift - self.fits[b].rival_shift),
+            _either_way(self.fits[a].shift_if_uneven - self.fits[b].shift_if_uneven),
         )
 
 

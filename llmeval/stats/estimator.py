@@ -15,7 +15,6 @@ from llmeval.stats import tails
 from llmeval.stats.calibration.calibrator import Calibration, Calibrator
 from llmeval.stats.calibration.curves import Curve
 from llmeval.stats.calibration.methods import LABELED_ONLY, MethodSpec, Moments, method_for
-from llmeval.stats.leakage import surely_overwritten
 from llmeval.stats.options import Options
 from llmeval.text import counted
 
@@ -54,18 +53,10 @@ def fit_series(series: Series, options: Options, drawn: Chances | None = None) -
     rows = replace(known, x=known.x[:, : len(series.predictors)], weight=weight / weight.sum())
     calibrator = Calibrator(rows, series.predictors, _raw_mean(series) if assisted else None, options)
     method = method if assisted else LABELED_ONLY
-    rival = _fit_if_honest(series, options)
-    if rival is None and drawn.suspect and not method_for(options.method).adaptive and not census:
-        rival = fit_series(series, options, replace(drawn, p_value=0.0))
-    return Fit(series, options, labeled, units, n_unlabeled, chances, drawn, calibrator, method, rival)
-
-
-def _fit_if_honest(series: Series, options: Options) -> "Fit | None":
-    """If scores that copy the labels are real, and differ on the other rows, they chose the labels."""
-    if series.doubted is None or surely_overwritten(series.doubted):
-        return None
-    fit = fit_series(series.doubted, options, find_chances(series.doubted))
-    return fit if fit.drawn.factors else None
+    if_uneven = None
+    if drawn.suspect and not method_for(options.method).adaptive and not census:
+        if_uneven = fit_series(series, options, replace(drawn, p_value=0.0))
+    return Fit(series, options, labeled, units, n_unlabeled, chances, drawn, calibrator, method, if_uneven)
 
 
 @dataclass(frozen=True)
@@ -74,8 +65,8 @@ class Fit:
 
     `labeled` indexes the core rows that have a label, and they fall in `units` independent units.
     `chances` are the core rows' relative chances of a label, or None if equal. A core row's influence is
-    its `residual` plus its `prediction`. The interval also allows for a `rival` reading that the labels
-    cannot rule out: that scores which copy them are a perfect judge's, or that they were drawn unevenly.
+    its `residual` plus its `prediction`. Where a named method's labels may have been drawn unevenly, the
+    interval also allows for the fit `if_uneven`, which weights them.
     """
 
     series: Series
@@ -87,7 +78,7 @@ class Fit:
     drawn: Chances
     calibrator: Calibrator
     method: MethodSpec
-    rival: "Fit | None" = None
+    if_uneven: "Fit | None" = None
 
     @cached_property
     def calibration(self) -> Calibration:
@@ -98,9 +89,9 @@ class Fit:
         return self._labeled_mean + self._scale * self._mean_f
 
     @property
-    def rival_shift(self) -> float:
-        """How far the estimate would move under the rival reading."""
-        return self.rival.estimate - self.estimate if self.rival else 0.0
+    def shift_if_uneven(self) -> float:
+        """How far the estimate would move if the labels were drawn unevenly."""
+        return self.if_uneven.estimate - self.estimate if self.if_uneven else 0.0
 
     @property
     def note(self) -> str:

@@ -2,20 +2,21 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from llmeval.arrays import Bounds, Floats
+from llmeval.arrays import Bools, Bounds, Floats
 from llmeval.errors import InputError
 from llmeval.sampling.series import Column, Parts, Rows, Series
 from llmeval.stats.calibration.methods import method_for
 from llmeval.stats.contrast import Joint
 from llmeval.stats.estimator import Fit, fit_series
 from llmeval.stats.interval import Uncertainty
-from llmeval.stats.leakage import copies_labels, copy_note, set_aside
+from llmeval.stats.leakage import copies_labels, surely_overwritten
 from llmeval.stats.options import Alternative, IntervalKind, Method, Options, Population, Regressor
-from llmeval.text import Displayed, decimal_style, span
+from llmeval.text import Displayed, decimal_style, listing, span
 
 # Parts of this size stay in the processor's cache.
 _PART_ROWS = 32_768
@@ -182,13 +183,32 @@ def mean(
     series = series_from_arrays(
         labels, scores, unlabeled_scores, weights, unlabeled_weights, label_prob, method_for(method).searches
     )
-    label = series.core.labels
-    copied = np.array(
-        [any(series.rest.collect(len)) and copies_labels(score, label) for score in series.core.x.T], bool
+    options, label = options.for_labels(series.core.labels), series.core.labels
+    suspect = np.array([copies_labels(scores, label) for scores in series.core.x.T], bool)
+    if suspect.any() and any(series.rest.collect(len)):
+        return _with_and_without(series, suspect, options)
+    return estimate_series(series, options)
+
+
+def _with_and_without(series: Series, suspect: Bools, options: Options) -> Estimate:
+    """The estimate whose interval holds whether or not the labels were written over the `suspect` scores."""
+
+    def without(rows: Rows) -> Rows:
+        return replace(rows, x=rows.x[:, ~suspect])
+
+    columns = tuple(compress(series.columns, ~suspect))
+    cautious = estimate_series(Series(without(series.core), series.rest.map(without), columns), options)
+    names = listing([column.name for column in compress(series.columns, suspect)])
+    note = (
+        f"The {names} matches every label, as a corrected one would, so the interval also holds without it."
     )
-    result = estimate_series(set_aside(series, copied), options.for_labels(label))
-    notes = [copy_note(f"The {series.columns[index].name}") for index in np.flatnonzero(copied)]
-    return replace(result, note=" ".join([*notes, result.note]).strip())
+    known, others = series.core, np.vstack(series.rest.collect(lambda rows: rows.x))
+    if any(surely_overwritten(known.x[:, at], known.labels, others[:, at]) for at in np.flatnonzero(suspect)):
+        trusting = cautious
+    else:
+        trusting = estimate_series(series, options)
+    low, high = min(trusting.low, cautious.low), max(trusting.high, cautious.high)
+    return replace(cautious, low=low, high=high, note=f"{note} {trusting.note}".strip())
 
 
 def estimate_series(series: Series, options: Options) -> Estimate:

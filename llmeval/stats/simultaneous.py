@@ -79,7 +79,7 @@ def difference_floors(
     width = half_width(z, seen, unseen, count, residual_variance, variance, joint.at_least_t or graded)
 
     least, most = options.for_differences().bounds or (-math.inf, math.inf)
-    estimate, shift = np.array([(fit.estimate, fit.rival_shift) for fit in joint.fits]).T
+    estimate, shift = np.array([(fit.estimate, fit.shift_if_uneven) for fit in joint.fits]).T
     gap = np.subtract.outer(estimate, estimate).clip(least, most) + np.subtract.outer(shift, shift).clip(
         max=0
     )

@@ -53,6 +53,10 @@ _CLEAR_LEAD = 1.5
 _ROUNDING = 1e-12
 
 
+class TooSkewedError(InputError):
+    """The values' mean may lie far beyond those seen, so their range cannot stand in for bounds."""
+
+
 @dataclass(frozen=True)
 class _PowerTail:
     """A power law through the largest values: how far it reaches, and whether it clearly has no mean."""
@@ -93,7 +97,7 @@ def require_a_range(labels: Floats, limits: Bounds | None = None) -> None:
             "is honest. Give the bounds of the scale."
         )
     if limits is None and _have_no_mean(labels):
-        raise InputError(
+        raise TooSkewedError(
             f"The values are too skewed for an interval of their mean: their median is "
             f"{np.median(labels):.3g}, yet they run from {labels.min():.3g} to {labels.max():.3g}. Give "
             "the least and the most that a value can be with --bounds, or look at a quantile."

@@ -117,7 +117,9 @@ def test_rows_and_labels_that_were_dropped_in_silence_count_as_missing(sequentia
     known = ends(compare(failing(table, fails), *PAIR, sequential=sequential))
     for spoiled in (table[~fails], labeled(table, ~fails)):
         result = compare(spoiled, *PAIR, sequential=sequential)
-        assert ends(result) == pytest.approx(known) and "new lacks" in " ".join(result.notes)
+        at_face_value = compare(spoiled, *PAIR, sequential=sequential, failures="ignore")
+        assert ends(result) == pytest.approx((min(known[0], at_face_value.low), known[1]))
+        assert result.verdict == "inconclusive" and "new lacks" in " ".join(result.notes)
 
 
 @pytest.mark.parametrize("share_drawn", [0.4, 1])
@@ -158,7 +160,7 @@ def test_scores_written_over_are_found_after_a_label_was_corrected():
     table = labeled(table.assign(judge=lenient.mask(drawn, table["label"])), drawn)
     table.loc[table.index[drawn][:2], "label"] = 1 - table["label"]
     result = compare(table, *PAIR)
-    assert result.verdict == "inconclusive" and "new: judge matches every label" in " ".join(result.notes)
+    assert result.verdict == "inconclusive" and "judge match the labels of new" in " ".join(result.notes)
 
 
 def test_two_tables_of_one_name_are_compared_whatever_their_items(tmp_path):
@@ -182,7 +184,9 @@ def ramp():
 def test_a_ramp_on_drifting_traffic_is_no_win():
     result = compare(ramp(), *PAIR)
     assert result.low < 0 < result.high and "same periods" in " ".join(result.notes)
-    assert compare(ramp().sample(frac=1, random_state=0), *PAIR).verdict == "better"
+    shuffled = ramp().sample(frac=1, random_state=0)
+    assert compare(shuffled, *PAIR).verdict == "inconclusive"
+    assert compare(shuffled.assign(item=range(len(shuffled))), *PAIR).verdict == "better"
     with pytest.raises(InputError, match="shares of the traffic change"):
         compare(ramp(), *PAIR, sequential=True, assume="label-shift")
 
@@ -215,10 +219,12 @@ def test_a_common_greeting_a_template_and_a_run_id_are_no_units():
         assert compare(rows, *PAIR) == compare(table, *PAIR)
 
 
-def test_a_heavy_user_does_not_ruin_the_sequential_test():
-    table = equal_models(3000).assign(user_id=lambda it: (it["item"] // 5).clip(upper=400))
-    once, sequential = (compare(table, *PAIR, sequential=it) for it in (False, True))
-    assert np.ptp(ends(sequential)) < 2 * np.ptp(ends(once)) and "mean over user_id" in sequential.notes[0]
+def test_a_heavy_user_slows_the_sequential_test_unless_users_count_alike():
+    table = equal_models(3000).assign(user_id=lambda rows: (rows["item"] // 5).clip(upper=400))
+    by_item, by_user = (compare(table, *PAIR, sequential=True, mean_over=over) for over in (None, "units"))
+    assert "--mean-over units" in by_item.notes[-1] and np.ptp(ends(by_user)) < 0.2
+    users = table.groupby(["model", "user_id"])["label"].mean().groupby("model").mean()
+    assert compare(table, *PAIR, mean_over="units").estimate == pytest.approx(users["new"] - users["old"])
 
 
 @BOTH_TESTS
@@ -227,7 +233,9 @@ def test_labels_in_one_stretch_do_not_speak_for_a_judge_that_changed(sequential)
     early = table["item"] < 1000
     table = labeled(table, early & (uniform(table) < 0.3))
     result = compare(table, *PAIR, sequential=sequential)
-    assert result.n_labeled + result.n_unlabeled <= 1000 and "not counted yet" in result.notes[0]
+    early_rows = compare(table[table["item"] <= table.dropna()["item"].max()], *PAIR, sequential=sequential)
+    assert result.n_labeled + result.n_unlabeled == 3000 and "must also hold without them" in result.notes[0]
+    assert result.low <= early_rows.low + 0.01 and result.high >= early_rows.high - 0.01
     with pytest.raises(InputError, match="stretch of the file"):
         compare(
             table.assign(judge=table["judge"].where(early | (uniform(table, None) < 0.5), 1)),
@@ -293,7 +301,8 @@ def test_times_restore_the_order_of_a_log_that_was_sorted_by_model(sequential, c
     by_model = log.sort_values("model", kind="stable")
     result = compare(by_model, *PAIR, sequential=sequential)
     assert result.low < 0 < result.high and "same periods" in " ".join(result.notes)
-    assert compare(by_model.drop(columns=clock), *PAIR, sequential=sequential).verdict == "better"
+    without_order = by_model.drop(columns=clock).assign(item=range(len(log)))
+    assert compare(without_order, *PAIR, sequential=sequential).verdict == "better"
     assert gate(by_model, *PAIR, [{"must_be": "better"}], sequential=sequential).verdict == "undecided"
     assert not rank(by_model).differences["separated"].any()
 

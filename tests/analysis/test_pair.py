@@ -32,12 +32,11 @@ ANALYSES = {
 def test_a_pair_accounts_for_each_row():
     pair = Pair.of(open_table(ROWS, AnalysisOptions(baseline="old", candidate="new")))
     assert pair.paired
-    assert pair.relevant.whole.position.tolist() == [0, 2, 3, 4, 5, 6]
-    assert pair.common.whole.position.tolist() == [0, 2, 5, 6]
-    assert pair.notes == (
-        "new: left out 1 failed request.",
-        "Items that not every model answered are left out: 1 of old.",
-    )
+    assert pair.relevant.whole.position.tolist() == [0, 1, 2, 3, 4, 5]
+    assert pair.common.whole.position.tolist() == [0, 1, 4, 5]
+    [finding] = pair.findings
+    assert (finding.rule, finding.rows) == ("unshared items", 1)
+    assert finding.action == "Items that not every model answered are left out: 1 of old."
 
 
 @pytest.mark.parametrize("analysis", ANALYSES.values(), ids=ANALYSES)

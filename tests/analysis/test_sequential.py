@@ -232,7 +232,7 @@ def test_battles_labeled_mostly_in_one_order_show_no_winner():
     first = full_table(2000, (0.7, 0.7)).drop(columns="judge").iloc[2 * np.arange(2000) + np.arange(2000) % 2]
     battles = first.assign(opponent=np.where(first["model"] == "old", "new", "old"))
     result = compare(partly(battles, np.where(battles["model"] == "new", 0.5, 0.1)))
-    assert abs(result.estimate) < 0.15 and "side of the battle" in result.notes[1]
+    assert abs(result.estimate) < 0.15 and "side of the battle" in result.notes[0]
 
 
 def test_labels_chosen_by_score_among_an_items_samples_are_refused():

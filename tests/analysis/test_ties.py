@@ -47,7 +47,11 @@ def test_a_models_own_interval_allows_any_value_on_the_ties_that_were_passed_ove
     found, own = llmeval.estimate(done, population="finite"), done.groupby("model")["label"]
     least, most = (own.sum() / 1000).to_numpy(), (1 - (own.count() - own.sum()) / 1000).to_numpy()
     assert found[["low", "high"]].to_numpy() == pytest.approx(np.c_[least, most], abs=0.005)
-    assert found["estimate"].notna().all() == (changed > 0.9)
+    assert found["estimate"].isna().all()
+    # Beside the error of a sample of items, a few ties cannot move the estimate much.
+    assert llmeval.estimate(after_round(answers(changed=changed), 100))["estimate"].notna().all() == (
+        changed > 0.9
+    )
     assert (found["n_labeled"] + found["n_unlabeled"] == 1000).all()
 
 

@@ -170,7 +170,7 @@ def test_another_column_read_as_the_label_is_not_taken_for_the_one_that_was_bet_
     stopped_run(serve(), tmp_path, history=OLD.assign(cost=0.2 + ITEMS / 3000), margin=0.1)
     table = llmeval.read_scores(tmp_path, label_column="cost")
     result = llmeval.compare(table)
-    assert (result.verdict, result.margin) == ("worse", 0)
+    assert (result.verdict, result.margin, result.higher_is_better) == ("better", 0, False)
     assert result.estimate == pytest.approx(-0.25, abs=0.02)
 
 

@@ -45,7 +45,7 @@ def test_labels_written_over_the_scores_win_nothing(models, paired, sequential):
     result = compare(table if paired else table.drop(columns="item"), "old", "new", sequential=sequential)
     assert result.low < 0 < result.high
     assert abs(result.estimate) < 0.1
-    assert any("matches every label" in note for note in result.notes)
+    assert "judge equals labels" in [finding.rule for finding in result.account.findings]
 
 
 def test_a_perfect_judge_that_chose_the_labels_still_gives_an_interval_that_covers():

@@ -19,4 +19,4 @@ def test_only_the_column_that_the_page_labeled_is_read_through_its_bets(tmp_path
         assert (found.method, found.margin) == ("stopped", 0.3)
     for source in (path, copy):
         found = llmeval.compare(llmeval.read_scores(source, label_column="cost"), "old", "new")
-        assert (found.verdict, found.margin, found.method == "stopped") == ("worse", 0, False)
+        assert (found.verdict, found.margin, found.method == "stopped") == ("better", 0, False)

@@ -32,7 +32,7 @@ def board_of_battles(table: Table, models: Sequence[str], alpha: float) -> Board
     """Raises UnrankableError for models that no chain of labeled battles links to the others."""
     number = {model: at for at, model in enumerate(models)}
     codes = [
-        np.array([number.get(str(it), -1) for it in table.levels[side]]) for side in ("model", "opponent")
+        np.array([number.get(str(name), -1) for name in table.levels[side]]) for side in ("model", "opponent")
     ]
     battles = table.where(partial(_is_battle, codes))
     _require_links(battles, codes, models)
@@ -48,7 +48,7 @@ def board_of_battles(table: Table, models: Sequence[str], alpha: float) -> Board
     ratings = fit_ratings(fit_series(series, options), len(models))
     floors = normal_floors(ratings.values, ratings.covariance, alpha, options.seed) - ratings.doubt
     alone = table.count("opponent")[NO_VALUE,]
-    notes = [f"Left out of the ratings: {counted(alone, 'row')} without an opponent."] * bool(alone)
+    notes = [f"Left out of the ratings: {counted(alone, 'row')} without an opponent."] if alone else []
     return Board(models, _AVERAGE + _POINTS * ratings.values, _POINTS * floors, notes)
 
 
@@ -92,16 +92,19 @@ def _as_rows(columns: Sequence[Column], codes: Sequence[Ints], bounds: Bounds, p
     """With shares of a win as labels, and with the three last columns that `fit_ratings` reads."""
     unknown = part.metrics.get(_UNKNOWN, np.zeros(len(part)))
     label = np.where(unknown, 0.5, (part.rows.labels - bounds[0]) / (bounds[1] - bounds[0]))
-    categories = [part.codes[it.name] for it in columns if it.kind == "category"]
+    categories = [part.codes[column.name] for column in columns if column.kind == "category"]
     x = np.column_stack([part.rows.x, *categories, *_sides(codes, part), unknown])
     return [replace(part.rows, x=x, label=label)]
 
 
 def _series(table: Table, models: Sequence[str], core: Rows, rest: Parts[Rows]) -> Series:
-    """All battles share one calibration, so a judge that copies any model's labels is set aside."""
+    """All battles share one calibration, so a judge that is set aside for one model is so for all."""
     # A board has two models or more, so these are kept; they also show where labels favour some models.
     sides = (Column(name, "category", tuple(models), predicts=False) for name in ("model", "opponent"))
-    columns = [replace(it, levels=it.levels[:1]) if it.name == SIDE else it for it in table.columns]
+    columns = [
+        replace(column, levels=column.levels[:1]) if column.name == SIDE else column
+        for column in table.columns
+    ]
     columns += [*sides, Column(_UNKNOWN, "number", predicts=False)]
-    battles = replace(table, columns=tuple(columns), copied=dict.fromkeys(table.copied, ("battles",)))
+    battles = replace(table, columns=tuple(columns), set_aside=dict.fromkeys(table.set_aside, ("battles",)))
     return group_of(battles, ("battles",), core, rest, None, 1).series

@@ -3,17 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import combinations
 
 import numpy as np
 
 from llmeval.analysis.boards.board import Board, UnrankableError
-from llmeval.analysis.compare import compare_pair
-from llmeval.arrays import Bools, Floats
+from llmeval.analysis.compare import compare_readings
+from llmeval.arrays import Bools
 from llmeval.errors import InputError
-from llmeval.rows import Coded, Pair, Table, drawn_by_views, filled, linked_groups, task_mix
-from llmeval.scores.codes import renumbered
+from llmeval.rows import Coded, Readings, Table, drawn_by_views, filled, linked_groups, split_drifts, task_mix
 from llmeval.stats.contrast import Joint
 from llmeval.stats.estimator import fit_series
 from llmeval.stats.mean import summarise
@@ -22,7 +20,7 @@ from llmeval.stats.simultaneous import difference_floors
 # The share of steady splits that are taken to drift, which costs them only some precision.
 _DRIFT_LEVEL = 0.05
 # Drifting traffic takes a comparison for each pair, and no experiment has this many arms.
-_MOST_DRIFTING = 40
+_MOST_PAIR_BY_PAIR = 40
 # No model's name holds this character, so it can mark the copy whose missing values are at their highest.
 _RAISED = "\0"
 
@@ -30,16 +28,18 @@ _RAISED = "\0"
 def board_of_means(table: Table, models: Sequence[str], alpha: float) -> Board:
     """Raises UnrankableError for models that cannot take part."""
     if table.asked.failures == "ignore":
-        table = table.answered()[0]
+        table = table.answered()
     own, shared = table.item_counts(models)
     if stragglers := _stragglers(table, dict(zip(models, own.tolist(), strict=True))):
         raise UnrankableError(stragglers)
     common, paired, notes = table.on_common_ground(models, own, shared)
-    if not paired and _split_drifts(common):
-        return _drifting(table, models, alpha)
+    if not paired and split_drifts(common, _DRIFT_LEVEL):
+        board = pair_by_pair(table, models, alpha)
+        note = "The models' shares change along the file, so each two are compared over the same periods."
+        return replace(board, notes=[note, *board.notes])
     # Labels that were drawn to compare two models give their gap far better than they give their means.
     if drawn_by_views(common) and len(_labeled_models(common)) == 2:
-        return _pair_by_pair(table, models, alpha, [])
+        return pair_by_pair(table, models, alpha)
 
     unsure = [model for (model,) in common.count("model", where=_is_missing)]
     if unsure:
@@ -56,7 +56,7 @@ def board_of_means(table: Table, models: Sequence[str], alpha: float) -> Board:
         raise UnrankableError(refusals)
 
     joint, place = Joint(fits, table.options, rest), {group.key[0]: at for at, group in enumerate(found)}
-    lowest, highest = ([place.get(it + mark, place[it]) for it in models] for mark in ("", _RAISED))
+    lowest, highest = ([place.get(model + mark, place[model]) for model in models] for mark in ("", _RAISED))
     floors = difference_floors(joint, lowest, highest, replace(table.options, alpha=alpha))
     values = np.array([joint.mean(at).centre for at in range(len(fits))])
     as_in_estimate = not unsure and (own == shared).all()
@@ -93,62 +93,30 @@ def _with_copies(table: Table, models: Sequence[str], names: Sequence[str]) -> T
         codes = {**both.codes, "model": np.concatenate([model, code_of_copy[model[again]]])}
         return replace(both, codes=codes, levels=levels)
 
-    copied = {judge: [*own, *(it + _RAISED for it in own)] for judge, own in table.copied.items()}
-    return replace(table, parts=table.parts.map(doubled), levels=levels, copied=copied)
-
-
-def _first_places(count: int, part: Coded) -> Floats:
-    """The place in the file, the time, the task and the model of each model's first row of each unit."""
-    order = np.argsort(part.rows.places, kind="stable")
-    unit = renumbered(part.rows.units * count + part.codes["model"])
-    first = order[np.unique(unit[order], return_index=True)[1]]
-    task = part.codes.get("task", np.zeros(len(part)))
-    time = part.clock.seconds[part.position] if part.clock else np.full(len(part), np.nan)
-    return np.array([it[first] for it in (part.rows.places, time, task, part.codes["model"])], dtype=float)
-
-
-def _split_drifts(table: Table) -> bool:
-    """Whether some model's share of a task changes over time, by Kolmogorov and Smirnov's test."""
-    facts = np.hstack(table.parts.collect(partial(_first_places, len(table.models))))
-    # Within a task, the order is that of the times if every unit has one, and otherwise the file's.
-    order = np.lexsort(facts[[0, 2]] if np.isnan(facts[1]).any() else facts[:3])
-    task, model = (renumbered(it.astype(int)) for it in facts[2:, order])
-    cell, sizes = task * (model.max() + 1) + model, np.bincount(model)
-    if np.count_nonzero(np.diff(cell)) < len(np.unique(cell)):
-        return False  # A file that holds one model after the other says nothing of time.
-    time = (np.arange(len(task)) - np.searchsorted(task, task) + 0.5) / np.bincount(task)[task]
-    order = np.lexsort((time, model))
-    model, time = model[order], time[order]
-    due = (np.arange(len(model)) - np.searchsorted(model, model) + 0.5) / sizes[model]
-    statistic = abs(time - due) * np.sqrt(sizes / (1 - sizes / len(model)))[model]
-    return bool(statistic.max() > math.sqrt(math.log(2 * (len(sizes) - 1) / _DRIFT_LEVEL) / 2))
-
-
-def _drifting(table: Table, models: Sequence[str], alpha: float) -> Board:
-    if len(models) > _MOST_DRIFTING:
-        raise InputError(
-            f"The shares of {len(models):,} models change along the file, and a leaderboard takes "
-            f"{_MOST_DRIFTING} such. Rank fewer or, if the order means nothing, sort the file by model and "
-            "remove its column of times."
-        )
-    note = "The models' shares change along the file, so each two are compared over the same periods."
-    return _pair_by_pair(table, models, alpha, [note])
+    set_aside = {judge: [*own, *(model + _RAISED for model in own)] for judge, own in table.set_aside.items()}
+    return replace(table, parts=table.parts.map(doubled), levels=levels, set_aside=set_aside)
 
 
 def _labeled_models(table: Table) -> set[str]:
     return {model for (model,) in table.count("model", where=lambda part: ~np.isnan(part.rows.labels))}
 
 
-def _pair_by_pair(table: Table, models: Sequence[str], alpha: float, notes: list[str]) -> Board:
+def pair_by_pair(table: Table, models: Sequence[str], alpha: float) -> Board:
     """Each two models as `compare` sees them."""
-    pairs = list(combinations(range(len(models)), 2))
+    if len(models) > _MOST_PAIR_BY_PAIR:
+        raise InputError(
+            f"The shares of {len(models):,} models change along the file, and a leaderboard takes "
+            f"{_MOST_PAIR_BY_PAIR} such. Rank fewer or, if the order means nothing, sort the file by model "
+            "and remove its column of times."
+        )
+    pairs, notes = list(combinations(range(len(models)), 2)), []
     gaps, floors = np.zeros((2, len(models), len(models)))
     if bare := set(models) - _labeled_models(table):
         raise UnrankableError(dict.fromkeys(sorted(bare), "it has no labels."))
     for a, b in pairs:
         question = table.asking(baseline=models[b], candidate=models[a], alpha=alpha / len(pairs), margin=0.0)
         try:
-            result = compare_pair(Pair.of(question))
+            result = compare_readings(Readings(question))
         except InputError as error:
             floors[a, b] = floors[b, a] = -math.inf
             notes.append(f"{models[a]} and {models[b]} cannot be compared. {error}")

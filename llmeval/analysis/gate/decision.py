@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import pandas as pd
 
+from llmeval.checks.effect import Outcome
+from llmeval.rows import Account
 from llmeval.text import Displayed, aligned, counted, listing
 
-Outcome = Literal["pass", "fail", "undecided"]
+WORST_FIRST = ("fail", "undecided", "pass")
 HEADER = ("verdict", "check", "required", "change", "interval")
 # A check's slices that do not pass are listed, up to this many. The result has them all.
 _MOST_SLICES_SHOWN = 5
@@ -28,13 +30,15 @@ class Decision(Displayed):
         `estimate` of the change has the interval `low` to `high`: in the metric's units or, where `relative`
         is True, as a fraction of the baseline. Then come its `verdict`, `n_labeled` and a `note`.
     baseline, candidate : str
-        The two models.
+        The two models. Of several candidates, this is the best.
     alpha : float
         The error rate.
     sequential : bool
         Whether the verdict stays valid however often you look.
     notes : tuple of str
         What was missing, left out or reweighted, and any cautions.
+    account : Account
+        Which rows count: the `unit`, and the `findings` of each automatic rule that acted on any check.
     """
 
     verdict: Outcome
@@ -44,6 +48,7 @@ class Decision(Displayed):
     alpha: float
     sequential: bool
     notes: tuple[str, ...]
+    account: Account
 
     @property
     def headline(self) -> str:
@@ -79,10 +84,8 @@ class Decision(Displayed):
     @property
     def validity(self) -> str:
         looks = "however often you look" if self.sequential else "for one look at the data"
-        wider = (
-            " Those of 'no clear' checks are wider, to limit false alarms."
-            * self.checks["required"].str.startswith("no clear").any().item()
-        )
+        any_alarm = self.checks["required"].str.startswith("no clear").any()
+        wider = " Those of 'no clear' checks are wider, to limit false alarms." if any_alarm else ""
         return f"Intervals have {100 * (1 - self.alpha):g}% confidence, {looks}.{wider}"
 
     def __str__(self) -> str:
@@ -93,12 +96,15 @@ def table_line(row: Any) -> list[str]:
     figures = [row["estimate"], row["low"], row["high"]]
     scale, sign = (100, "%") if row["relative"] else (1, "")
     # Two digits of the interval's width, and never so few that an end reads as 0, since its sign may decide.
-    sizes = [abs(it) * scale for it in (row["high"] - row["low"], row["low"] * 10, row["high"] * 10)]
-    digits = max((1 - math.floor(math.log10(it)) for it in sizes if 1e-12 < it < math.inf), default=1)
-    estimate, low, high = (
-        "-" if math.isnan(it) else f"{it * scale:+z,.{max(digits, 1)}f}{sign * math.isfinite(it)}"
-        for it in figures
-    )
+    sizes = [abs(size) * scale for size in (row["high"] - row["low"], row["low"] * 10, row["high"] * 10)]
+    digits = max((1 - math.floor(math.log10(size)) for size in sizes if 1e-12 < size < math.inf), default=1)
+
+    def shown(value: float) -> str:
+        if math.isnan(value):
+            return "-"
+        return f"{value * scale:+z,.{max(digits, 1)}f}{sign if math.isfinite(value) else ''}"
+
+    estimate, low, high = map(shown, figures)
     interval = "-" if low == "-" else f"{low} to {high}"
     return [row["verdict"], _subject(row), row["required"], estimate, interval]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from llmeval.analysis.plan.result import LabelUnit
 from llmeval.errors import InputError, require_fraction
-from llmeval.rows import Group, Pair, Table, Ties, groups, view_codes
+from llmeval.rows import Account, Group, Pair, Table, Ties, groups, require_model, view_codes
 from llmeval.scores.duplicates import first_alike
 from llmeval.stats.estimator import MIN_LABELED, Fit
 from llmeval.stats.options import Options
@@ -55,7 +55,7 @@ def _basis(fit: Fit, group: Group, models: tuple[str, ...]) -> Basis:
     figures = pilot.measured(fit)
     return Basis(
         figures,
-        notes=(_SCATTERED,) * (figures.full > _ALIKE * figures.alone.variance),
+        notes=(_SCATTERED,) if figures.full > _ALIKE * figures.alone.variance else (),
         models=models,
         n_labeled=len(fit.labeled),
         rows=len(fit.labeled) + fit.n_unlabeled,
@@ -65,9 +65,9 @@ def _basis(fit: Fit, group: Group, models: tuple[str, ...]) -> Basis:
 
 def of_models(table: Table, model: str | None) -> list[Basis]:
     if model is not None:
-        table.require_model(model)
+        require_model(model, table.models)
         table = table.having("model", [model])
-    answered, notes = table.answered()
+    answered, notes = table.answered(), Account(findings=table.findings).notes
     found = groups(answered)
     if not found:
         raise InputError("Every request failed, so there is no pilot. Resume the run.")
@@ -96,7 +96,8 @@ def of_difference(pair: Pair) -> Basis:
 
 
 def _of_difference(prepared: Pair) -> Basis:
-    table, pair, notes, found = prepared.common, prepared.models, prepared.notes, prepared.series()[0]
+    table, pair, found = prepared.common, prepared.models, prepared.series()[0]
+    notes = (*prepared.notes, *Account(findings=(*table.findings, *prepared.findings)).notes)
     if len(found) == 1:
         basis = _basis(_fit(found[0], table.options.for_differences()), found[0], pair)
         notes += basis.notes

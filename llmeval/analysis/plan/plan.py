@@ -137,10 +137,11 @@ def _missing_notes(table: Table, basis: Basis) -> list[str]:
     own = table.having("model", basis.models)
     skipped = own.count("model", where=lambda part: part.skipped).total()
     failed = own.count("model", where=lambda part: part.failed).total()
-    first = [f"fill in the {counted(skipped, 'skipped label')}"] * bool(skipped)
-    first += [f"repeat the run to retry the {counted(failed, 'failed request')}"] * bool(failed)
+    first = [f"fill in the {counted(skipped, 'skipped label')}"] if skipped else []
+    if failed:
+        first.append(f"repeat the run to retry the {counted(failed, 'failed request')}")
     note = f"This holds only once you {' and '.join(first)}. Until then the interval is wider than planned."
-    return [note] * bool(first)
+    return [note] if first else []
 
 
 def _check_goal(width: float | None, gap: float | None, power: float, options: Options) -> None:

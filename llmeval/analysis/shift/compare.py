@@ -19,7 +19,7 @@ from llmeval.analysis.shift.streaming import CONCEPT_SHIFT, CONTRADICTED, INCONC
 from llmeval.betting.shift.finished import OneSide, difference_limits, judge_totals, running_totals
 from llmeval.betting.shift.winning import estimated_accuracy
 from llmeval.betting.wealth import Wealth
-from llmeval.checks.comparison import Comparison
+from llmeval.checks.effect import Measurement
 from llmeval.errors import InputError, require_choice
 from llmeval.rows import Hypothesis, Pair
 from llmeval.scores.schema import judge_columns
@@ -27,7 +27,7 @@ from llmeval.stats.options import Assumption
 from llmeval.text import counted
 
 
-def compare_assuming(pair: Pair, assume: Assumption) -> Comparison:
+def compare_assuming(pair: Pair, assume: Assumption) -> Measurement:
     """The joint test of the candidate's rows against a null estimated from the baseline's.
 
     The verdict comes from the final wealth, which depends on counts alone. The seed orders only the path.
@@ -76,13 +76,12 @@ def compare_assuming(pair: Pair, assume: Assumption) -> Comparison:
     labeled = both["label"].notna()
     if key := item_key(both):
         labeled = labeled.groupby([both[name] for name in key], dropna=False).any()
-    return Comparison(
-        **vars(hypothesis),
+    return Measurement(
         estimate=float(last["estimate"]),
         low=float(last["low"]),
         high=float(last["high"]),
         p_value=min(1.0, len(sides) * min(side.p_value for side in sides.values())),
-        verdict=verdict,
+        claim=verdict,
         method=f"joint {assume}",
         paired=False,
         n_labeled=int(labeled.sum()),
@@ -115,7 +114,7 @@ def _verdict(sides: dict[bool, OneSide], label_shift: bool) -> tuple[str, list[s
     if not won:
         withheld = any(side.wealth.decisive[-1] for side in sides.values())
         reason = "The judge's scores show a difference that the labels do not back. Label more rows."
-        return INCONCLUSIVE, [reason] * withheld
+        return INCONCLUSIVE, [reason] if withheld else []
     if label_shift:
         return "better" if True in won else "worse", []
     reason = "Another group got worse." if len(won) == 2 else "Overall accuracy may have moved either way."

@@ -7,18 +7,21 @@ import pandas as pd
 
 from llmeval.arrays import Bounds, Ints
 from llmeval.betting.replay import replay
-from llmeval.checks.comparison import Comparison
+from llmeval.checks.effect import Measurement
 from llmeval.checks.sequential.evidence import METHOD, Evidence, label_bounds
 from llmeval.checks.sequential.samples import Term, terms_of
 from llmeval.errors import InputError
-from llmeval.rows import Coded, Pair, Table
+from llmeval.rows import Coded, Pair, Table, uneven_labels
 from llmeval.sampling.series import Parts
 from llmeval.scores.combine import describe_row
 from llmeval.scores.schema import ROW_KEY
 from llmeval.text import counted
 
+# The stakes must allow for the largest unit, which starts to tell once it is this many times the average.
+_HEAVY = 4
 
-def compare_sequentially(pair: Pair) -> Comparison:
+
+def compare_sequentially(pair: Pair) -> Measurement:
     """Replay two models' rows as block bets in a seeded random order.
 
     A table's order cannot be trusted and its user may rerun this as it grows, so the verdict, interval and
@@ -37,7 +40,7 @@ def compare_sequentially(pair: Pair) -> Comparison:
     evidence = Evidence(bets, hypothesis, scale)
     path = evidence.path(labels, np.ones(len(labels), bool)).reset_index(drop=True)
     estimate, low, high = path[["estimate", "low", "high"]].iloc[-1].tolist()
-    notes = list(dict.fromkeys(filter(None, (term.chances.note for term in terms))))
+    notes = []
     if unused := n_labels - n_counted:
         notes.append(
             f"Not counted: {counted(unused, 'label')}, since the other model has none on their items."
@@ -45,20 +48,25 @@ def compare_sequentially(pair: Pair) -> Comparison:
     verdict, first_crossing = hypothesis.verdict_for(low, high), evidence.first_crossing(labels)
     if first_crossing and verdict == "inconclusive":
         notes.append("The evidence has fallen since. Only that of all the labels counts.")
-    return Comparison(
-        **vars(hypothesis),
+    sizes = terms[0].sample.mass
+    if verdict == "inconclusive" and table.unit != "item" and sizes.max() > _HEAVY * sizes.mean():
+        notes.append(
+            f"One {table.unit} has {sizes.max() / sizes.sum():.1%} of the rows, which slows this test. To "
+            "ask about the average one in place of the average item, pass --mean-over units."
+        )
+    return Measurement(
         estimate=estimate,
         low=low,
         high=high,
         p_value=evidence.wealth.final_p_value,
         e_value=evidence.wealth.e_value,
         first_crossing=first_crossing,
-        verdict=verdict,
         method=METHOD,
         paired=pair.paired,
         n_labeled=int(labels.sum()),
         n_unlabeled=table.items_labeled()[1] - int(labels.sum()),
         judges=tuple(sorted({judge for term in terms for judge in term.group.judges})),
+        findings=uneven_labels([term.chances for term in terms], n_labels),
         notes=tuple(notes),
         path=path,
     )

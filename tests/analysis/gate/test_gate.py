@@ -121,7 +121,7 @@ def test_without_labels_only_a_judges_opinion_can_pass():
 
 def test_a_sequential_gate_names_what_it_cannot_check():
     rows, cost = table(2000, dearer=0.7), {"metric": "cost", "margin": "10%"}
-    with pytest.raises(InputError, match=r"(?s)cost has no known range.*p95 latency is a quantile"):
+    with pytest.raises(InputError, match=r"cost has no known range[^\n]*$"):
         gate(rows, cost, {"metric": "latency", "quantile": 0.95}, sequential=True)
     found = gate(rows, {"must_be": "better"}, cost | {"bounds": [0, 1e-3]}, ALARM, sequential=True)
     assert found.verdict == "pass" and found.checks["low"][1] < -0.3 < found.checks["high"][1]

@@ -11,13 +11,13 @@ from dataclasses import replace
 import numpy as np
 
 from llmeval.arrays import Bounds
-from llmeval.checks.comparison import Comparison
-from llmeval.rows import Pair, Ties
+from llmeval.checks.effect import Measurement
+from llmeval.rows import Finding, Pair, Table, Ties, n_missing
 from llmeval.stats.estimator import MIN_LABELED
 from llmeval.text import counted
 
-# A test is told the share of all items that its pair holds, for any figure in its notes.
-Test = Callable[[Pair, float], Comparison]
+# It measures the change on the rows of a table.
+Measure = Callable[[Table], Measurement]
 # The part of a sequential test's alpha that bounds s, which all rows show and which so needs little.
 _ALPHA_FOR_SHARE = 0.02
 # Without labels, an interval this wide settles nothing, and the plain request for labels is of more use.
@@ -26,33 +26,30 @@ _MOST_UNLABELED_SHARE = 0.5
 _LEAST_LOG_ALPHA = -300.0
 
 
-def compare_with_ties(pair: Pair, test: Test) -> Comparison:
-    """`test`, on the items whose views differ where the table shows which those are."""
-    ties = None if pair.options.assume else Ties.of(pair)
-    if ties is None:
-        return test(pair, 1.0)
-    rows, bounds = ties.unequal.whole, pair.options.bounds
-    labeled = (rows.having("model", [it]) & ~np.isnan(rows.rows.labels) for it in pair.models)
-    units = min(len(np.unique(rows.rows.units[it])) for it in labeled)
+def change_with_ties(pair: Pair, measure: Measure) -> Measurement | None:
+    """`measure`, on the items whose views differ. None if equal views tell nothing that the labels do not."""
+    if (ties := Ties.of(pair)) is None:
+        return None
+    units, bounds = ties.labeled_units(pair.models), pair.options.bounds
     if units >= 2:
-        result = _scaled(pair, ties, test, judged=units >= MIN_LABELED)
+        result = _scaled(pair, ties, measure, judged=units >= MIN_LABELED)
     elif bounds and ties.share.value <= _MOST_UNLABELED_SHARE:
         result = _from_share_alone(pair, ties, bounds[1] - bounds[0])
     else:
-        return test(Pair.of(ties.unequal) if ties.passed_over and ties.n_unequal else pair, 1.0)
-    notes = [
+        return measure(ties.unequal) if ties.passed_over and ties.n_unequal else None
+    same = (
         f"The models are the same on {ties.n_tied:,} of {counted(ties.n_tied + ties.n_unequal, 'item')}, "
         "where the difference is 0 without a label."
-    ]
+    )
+    findings = [Finding("equal views", 2 * ties.n_tied, same)]
     if ties.n_unshared:
-        notes.append(f"Left out: {counted(ties.n_unshared, 'item')} that only one model has.")
+        left_out = f"Left out: {counted(ties.n_unshared, 'item')} that only one model has."
+        findings.append(Finding("unshared items", ties.n_unshared, left_out))
     return replace(
         result,
-        **vars(pair.hypothesis),
-        verdict=pair.hypothesis.verdict_for(result.low, result.high),
         n_labeled=result.n_labeled + ties.n_tied_labeled,
         n_unlabeled=result.n_unlabeled + ties.n_tied - ties.n_tied_labeled,
-        notes=(*notes, *result.notes),
+        findings=(*findings, *result.findings),
     )
 
 
@@ -75,40 +72,36 @@ def _p_of_share(pair: Pair, ties: Ties, span: float) -> float:
     return 0.0 if excess(_LEAST_LOG_ALPHA) < 0 else math.exp(brentq(excess, _LEAST_LOG_ALPHA, most))
 
 
-def _from_share_alone(pair: Pair, ties: Ties, span: float) -> Comparison:
+def _from_share_alone(pair: Pair, ties: Ties, span: float) -> Measurement:
     most, alternative = span * _share_limits(pair, ties, pair.options.alpha)[1], pair.options.alternative
     p_value = _p_of_share(pair, ties, span)
     note = (
         f"The others lack labels, and count at their worst: a difference of {span:g}, either way. Draw "
         "labels with `llmeval select`, and give --bounds if labels can differ by more."
     )
-    return Comparison(
-        **vars(pair.hypothesis),
+    return Measurement(
         estimate=0.0,
         low=-span if alternative == "less" else -most,
         high=span if alternative == "greater" else most,
         p_value=p_value,
         e_value=1 / max(p_value, math.exp(_LEAST_LOG_ALPHA)) if pair.options.sequential else None,
-        verdict="inconclusive",
         method="equal views",
         paired=True,
         n_labeled=0,
         n_unlabeled=ties.n_unequal,
-        notes=(*[note] * bool(ties.n_unequal), *pair.relevant.left_out),
-        metric=pair.relevant.metric,
-        unit=pair.relevant.unit,
+        notes=(note,) if ties.n_unequal else (),
     )
 
 
-def _scaled(pair: Pair, ties: Ties, test: Test, judged: bool) -> Comparison:
+def _scaled(pair: Pair, ties: Ties, measure: Measure, judged: bool) -> Measurement:
     options, share = pair.options, ties.share.value
     if options.sequential:
-        table = ties.unequal.asking(alpha=options.alpha * (1 - _ALPHA_FOR_SHARE))
+        table = ties.unequal.asking(alpha=pair.common.asked.alpha * (1 - _ALPHA_FOR_SHARE))
     else:
         table = ties.unequal if judged else ties.unequal.asking(method="labeled-only")
-    found, limits = test(Pair.of(table.asking(margin=0.0)), share), _share_limits(pair, ties, options.alpha)
+    found, limits = measure(table.asking(margin=0.0)), _share_limits(pair, ties, options.alpha)
     # Errors in s and m add in squares only if both are sampling errors, from units that do not mix the two.
-    independent = not (options.sequential or found.n_missing or table.unit != "item")
+    independent = not (options.sequential or n_missing(table) or table.unit != "item")
 
     def factor(end: float, upper: bool) -> float:
         """What takes an end of the interval for m to that for s·m."""
@@ -123,12 +116,12 @@ def _scaled(pair: Pair, ties: Ties, test: Test, judged: bool) -> Comparison:
     high = factor(found.high, upper=True) if options.alternative != "greater" else 1.0
     tested, path = found, found.path
     if options.margin:
-        null = options.margin * (-1 if options.higher_is_better else 1)
+        null = pair.hypothesis.null_difference
         above = {"greater": True, "less": False}.get(options.alternative, share * found.estimate > null)
         margin = options.margin / max(low if above else high, 1e-12)
         span = options.bounds[1] - options.bounds[0] if options.bounds else math.inf
         if margin < span:
-            tested = test(Pair.of(table.asking(margin=margin)), share)
+            tested = measure(table.asking(margin=margin))
         else:
             tested = _from_share_alone(pair, ties, span)
     if path is not None:

@@ -1,17 +1,12 @@
-"""The means, differences and ranks of a stopped table, from the bets that stopped it."""
+"""The means, differences and race of a stopped table, from the bets that stopped it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from itertools import combinations
 from statistics import NormalDist
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from llmeval.analysis.boards.board import Board
 from llmeval.betting.pool.outcome import Answer
-from llmeval.checks.comparison import Comparison
-from llmeval.rows import FAILURE_RATE, Hypothesis, Stopped, Table, missing_notes
+from llmeval.checks.effect import Measurement
+from llmeval.rows import FAILURE_RATE, Stopped, Table, hypothesis_of
 
 METHOD = "stopped"
 
@@ -32,25 +27,22 @@ def record_for(table: Table, models: Sequence[str]) -> Stopped | None:
     stopped, asked = table.stopped, table.asked
     if stopped is None or stopped.metric != "label" or table.metric == FAILURE_RATE or asked.k or asked.macro:
         return None
+    if asked.mean_over == "units" and table.unit != "item":
+        return None
     rows = table.count("model")
     return stopped if all(rows[model,] == stopped.n_rows.get(model, -1) for model in models) else None
 
 
-def stopped_comparison(table: Table, hypothesis: Hypothesis, raised: str | None = None) -> Comparison | None:
-    """With no margin given, the verdict is for the margin at which the draws stopped.
-
-    With `raised`, that model's missing values are the highest, and the other's the lowest.
-    """
-    if not (stopped := record_for(table, hypothesis.models)):
+def stopped_change(table: Table, models: tuple[str, str], raised: str | None) -> Measurement | None:
+    """The change by the table's record, if that answers the question. For `raised`, see `Stopped.answer`."""
+    if not (stopped := record_for(table, models)):
         return None
-    goal, models, notes = stopped.record.goal, hypothesis.models, list(table.left_out)
-    if goal.until == "verdict" and goal.margin and not hypothesis.margin:
-        hypothesis = replace(hypothesis, margin=goal.margin)
+    goal, hypothesis, notes = stopped.record.goal, hypothesis_of(table), []
     changes: dict[str, Any] = {"until": "verdict", "width": None, "margin": hypothesis.margin}
     if goal.until == "width" and not table.asked.sequential:
         changes = {}
     answer = stopped.answer(models, table.asked, paired=True, raised=raised, **changes)
-    found, missing = answer.difference(), sum(map(stopped.n_missing, models))
+    found = answer.difference()
     if len(table.models) == 2 and (race := race_result(table)):
         notes.append(str(race))
     elif goal.until == "best" and hypothesis.verdict_for(found.low, found.high) == "inconclusive":
@@ -59,20 +51,12 @@ def stopped_comparison(table: Table, hypothesis: Hypothesis, raised: str | None 
         notes.append(f"They stopped at --alpha {goal.alpha:g}, so a stricter one may need more of them.")
     if answer.verdict == "inconclusive":
         notes.append("All the items together would not settle it either.")
-    notes += missing_notes(table)
-    return Comparison(
-        **vars(hypothesis),
+    return Measurement(
         **vars(found),
         p_value=answer.p_value(hypothesis.null_difference),
-        verdict=hypothesis.verdict_for(found.low, found.high),
         method=METHOD,
-        paired=True,
-        n_labeled=table.having("model", models).items_labeled()[0],
-        n_unlabeled=0,
+        n_labeled=table.items_labeled()[0],
         notes=tuple(notes),
-        metric=table.metric,
-        unit=table.unit,
-        n_missing=missing,
     )
 
 
@@ -82,21 +66,6 @@ def stopped_estimates(table: Table) -> dict[tuple[Any, ...], dict[str, Any]] | N
         return None
     means = _means(table, table.models, stopped.answer(table.models, table.asked))
     return {(name,): figures for name, figures in zip(table.models, means, strict=True)}
-
-
-def board_of_stopped(table: Table, models: Sequence[str], alpha: float) -> Board:
-    """A race's winner comes first. It needs a table for which `record_for` finds the record."""
-    answer, count = (
-        cast(Stopped, table.stopped).answer(models, replace(table.asked, alternative="two-sided")),
-        len(models),
-    )
-    values, floors = np.array([answer.mean(at).estimate for at in range(count)]), np.zeros((count, count))
-    for a, b in combinations(range(count), 2):
-        lead = answer.lead(a, b, alpha / (count * (count - 1)))
-        floors[a, b], floors[b, a] = lead.low, -lead.high
-    if answer.best is not None:
-        values[answer.best] = values.max() if answer.goal.higher_is_better else values.min()
-    return Board(models, values, floors, [])
 
 
 def race_result(table: Table) -> Race | None:
@@ -109,7 +78,7 @@ def race_result(table: Table) -> Race | None:
 
 
 def _means(table: Table, models: Sequence[str], answer: Answer) -> list[dict[str, Any]]:
-    labeled = table.count("model", where=lambda part: ~np.isnan(part.rows.labels))
+    labeled = table.count("model", where=lambda part: part.labeled)
     z, note = -NormalDist().inv_cdf(table.asked.alpha / 2), "The interval is for its score on all the items."
     return [
         vars(found := answer.mean(at))

@@ -1,0 +1,55 @@
+"""The ways in which a table's rows can be understood, where neither a record nor the user says which is so.
+
+The first reading takes the rows as they stand. If the general check finds something that predicts whether a
+row is present, labeled or read by a given rater, there is a second one, and a verdict must hold under both.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from llmeval.rows.account import Finding
+from llmeval.rows.blanks import absent_rows, assumed_random, blank_labels
+from llmeval.rows.perfect_judges import with_judges_in_doubt
+from llmeval.rows.periods import order_of_ids
+from llmeval.rows.raters import mix_of_raters
+from llmeval.rows.table import Table
+from llmeval.rows.uneven import labeled_part, uneven_columns
+
+
+@dataclass(frozen=True)
+class Readings:
+    """A table as it stands, and its second readings, each with the finding that suggests it."""
+
+    first: Table
+    others: tuple[tuple[Finding, Table], ...] = ()
+
+    @classmethod
+    def of(cls, table: Table, compared: bool = True) -> "Readings":
+        """Raters and the order of requests matter only if the models are to be `compared`."""
+        others: list[tuple[Finding, Table]] = []
+        if table.stopped is None:
+            table, others = with_judges_in_doubt(table)
+            others += _with_missing_values(table)
+            if not any(finding.rule == "blank labels" for finding, _ in others):
+                table = table.noting(*assumed_random(table))
+            others += [*uneven_columns(table), *labeled_part(table)]
+        if compared:
+            others += [*mix_of_raters(table), *order_of_ids(table)]
+        return cls(table, tuple(others))
+
+    @property
+    def tables(self) -> list[Table]:
+        return [self.first, *(table for _, table in self.others)]
+
+    def map(self, change: Callable[[Table], Table]) -> "Readings":
+        return self.with_tables([change(table) for table in self.tables])
+
+    def with_tables(self, tables: list[Table]) -> "Readings":
+        findings = (finding for finding, _ in self.others)
+        return Readings(tables[0], tuple(zip(findings, tables[1:], strict=True)))
+
+
+def _with_missing_values(table: Table) -> list[tuple[Finding, Table]]:
+    """Rows may be absent and labels skipped at once, so the later reading includes the earlier one."""
+    absent = list(absent_rows(table))
+    return [*absent, *blank_labels(absent[0][1] if absent else table)]
