@@ -1,6 +1,6 @@
 """Coverage on skewed values without bounds, and the width on ordinary ones. See docs/figures/intervals.md.
 
-python benchmarks/skewed_values.py [means | differences | bounded | ordinary | whole_tables] [RUNS]
+python benchmarks/skewed_values.py [means | differences | checks | bounded | ordinary | whole_tables] [RUNS]
 
 `ordinary` and `whole_tables` print widths, to be set beside those of another version of the package.
 """
@@ -106,6 +106,21 @@ def differences(runs):
     show("unpaired, equal means, sigma 1 and 2", partial(other_tail, False), runs)
 
 
+def checks(runs):
+    """A gate's check of latency, in seconds and as a share. It has no limit, and is never refused."""
+
+    def run(sigma, margin, random, count):
+        old = random.lognormal(0, sigma, count)
+        ids = {"item": np.tile(np.arange(count), 2), "model": np.repeat(["old", "new"], count)}
+        table = pd.DataFrame(ids).assign(label=1, latency=np.r_[old, old * random.lognormal(0.2, 0.5, count)])
+        found = llmeval.gate(table, "old", "new", [{"metric": "latency", "margin": margin}]).checks.iloc[0]
+        return (math.exp(0.325) - 1) * (1 if margin == "20%" else math.exp(sigma**2 / 2)), found
+
+    for sigma in (1, 2, 3):
+        for margin in (0.2, "20%"):
+            show(f"sigma {sigma}, margin {margin}", partial(run, sigma, margin), runs, (30, 100))
+
+
 def bounded(runs):
     """Each law is cut off at its 99.9th percentile, which is given as the bound."""
 
@@ -157,7 +172,7 @@ def whole_tables(_):
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    parts = {part.__name__: part for part in (means, differences, bounded, ordinary, whole_tables)}
+    parts = {part.__name__: part for part in (means, differences, checks, bounded, ordinary, whole_tables)}
     print("For each number of values: coverage (share refused) median width")
     for name in sys.argv[1:2] or parts:
         parts[name](int(sys.argv[2]) if len(sys.argv) > 2 else 400)

@@ -113,7 +113,19 @@ def differences(table: Table, models: tuple[str, str], mix: Mix = None, split: b
     scored = (
         judge.name for judge in judges for model in models if f"{judge.name} of {model}" in group.judges
     )
-    return replace(group, judges=tuple(sorted(set(scored))))
+    pairs = None if table.options.bounds else np.hstack(table.parts.collect(partial(_labeled_pairs, models)))
+    return Group(group.key, replace(group.series, pairs=pairs), tuple(sorted(set(scored))))
+
+
+def _item_labels(models: tuple[str, str], part: Coded, item: Ints) -> Floats:
+    """A row for each model, with its mean label of each item."""
+    size, sides = item.max(initial=-1) + 1, [part.having("model", [model]) for model in models]
+    return np.array([group_means(item[side], part.rows.labels[side], size) for side in sides])
+
+
+def _labeled_pairs(models: tuple[str, str], part: Coded) -> Floats:
+    pairs = _item_labels(models, part, renumbered(part.item))
+    return pairs[:, ~np.isnan(pairs).any(axis=0)]
 
 
 def _rest_of(index: int, part: list[tuple[list[Rows], list[Rows]]]) -> Rows:
@@ -254,7 +266,7 @@ def _item_differences(
         for place, side in zip((index, judges + index), sides, strict=True):
             x[:, place] = group_means(item[side], rows.x[side, index], size)
         x[:, 2 * judges + index] = x[:, judges + index] - x[:, index]
-    old, new = (group_means(item[side], rows.labels[side], size) for side in sides)
+    old, new = _item_labels(models, part, item)
     weight = _item_weights(items, next(iter(factors.values()), None))
     start = items.rows.places.copy()
     np.minimum.at(start, item, rows.places)

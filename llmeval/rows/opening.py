@@ -1,5 +1,6 @@
 """Read a score table once, and account for its rows for each question that is put to it."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -26,9 +27,10 @@ from llmeval.rows.stopped import Stopped, as_sampled, with_own_question
 from llmeval.rows.table import Table, require_model
 from llmeval.rows.units import counting_units_alike, find_unit, unit_finding
 from llmeval.sampling.series import Parts
-from llmeval.scores.schema import DRAW_VIEW, ROUND_COLUMNS, folded, standard_name
+from llmeval.scores.schema import DRAW_VIEW, LIMIT_COLUMNS, ROUND_COLUMNS, folded, standard_name
 from llmeval.scores.source import Tables
 from llmeval.scores.stopped import drawn_for, is_stopped
+from llmeval.scores.values import parse_numbers
 
 
 class Partitioned(Protocol):
@@ -135,6 +137,8 @@ class ReadTable:
             options = options.without("bounds", "higher_is_better")
         options = options.under(self.declared.design_of(metric))
         name = self.declared.label if metric == "label" else metric
+        if name.casefold() in RESOURCES:
+            options = self._within_run_limits(options, metric, name.casefold())
         if self.spread is not None or not self._depends_on_the_label:
             table = replace(self._with_all_metrics(options, models), asked=options)
             table = table if metric == "label" else with_metric(table, metric)
@@ -156,6 +160,22 @@ class ReadTable:
         )
         table = with_blanks_as_declared(table, metric)
         return counting_units_alike(table) if table.asked.mean_over == "units" else table
+
+    def _within_run_limits(self, options: AnalysisOptions, column: str, resource: str) -> AnalysisOptions:
+        """The options with the most that these models' runs allowed, which bounds a sequential test."""
+        rows, most = self.frame if self.spread is None else self.spread, math.inf
+        if (recorded := LIMIT_COLUMNS.get(resource)) in rows.columns:
+            rows = rows[rows[column].notnull()]
+            rows = rows if options.pair is None else rows[rows["model"].isin(options.pair)]
+            limits = rows[recorded].drop_duplicates()
+            limits = parse_numbers(limits if self.spread is None else limits.compute())[0]
+            # One row without a limit, such as a function's, leaves the whole range open.
+            most = float(limits.max()) if len(limits) and (limits > 0).all() else math.inf
+        options = replace(options, run_limits=(0.0, most))
+        needed = options.sequential and most < math.inf
+        return (
+            options.under(Design().filled_from(Design(bounds=(0.0, most)), "recorded")) if needed else options
+        )
 
     @cached_property
     def _depends_on_the_label(self) -> bool:

@@ -95,7 +95,9 @@ class AnalysisOptions(Options, Keywords):
 
     def chosen(self) -> dict[str, Any]:
         """The options that differ from their defaults."""
-        options = [entry for entry in fields(self) if entry.name not in ("design", "margin_given")]
+        options = [
+            entry for entry in fields(self) if entry.name not in ("design", "margin_given", "run_limits")
+        ]
         return {
             entry.name: value for entry in options if (value := getattr(self, entry.name)) != entry.default
         }

@@ -158,14 +158,13 @@ class Table:
                 part, rows=replace(part.rows, label=part.rows.labels * by_code[part.codes["model"]])
             )
 
-        bounds, multiples = self.options.bounds, list(factors.values())
-        if bounds:
-            ends = np.outer(bounds, multiples)
-            bounds = float(ends.min()), float(ends.max())
-        seen = np.unique(np.outer(self.labels_seen, multiples))
-        return replace(
-            self.asking(bounds=bounds), parts=self.parts.map(scale), labels_seen=seen, open_scale=True
-        )
+        def spanning(ends: Bounds | None) -> Bounds | None:
+            products = [factor and factor * end for factor in factors.values() for end in ends or ()]
+            return ends and (float(min(products)), float(max(products)))
+
+        table = self.asking(bounds=spanning(self.options.bounds), run_limits=spanning(self.asked.run_limits))
+        seen = np.unique(np.outer(self.labels_seen, list(factors.values())))
+        return replace(table, parts=self.parts.map(scale), labels_seen=seen, open_scale=True)
 
     def items_labeled(self) -> tuple[int, int]:
         """How many items hold a label, and how many there are."""

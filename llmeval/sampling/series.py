@@ -102,6 +102,7 @@ class Series:
 
     With `fixed_mix`, the weights fix the share of each level of the first category. Unless `predictive`,
     the columns serve only to check how the labels were chosen. The table holds `siblings` series in all.
+    Labels that are differences without bounds have `pairs`: the baseline's values over the candidate's.
     """
 
     core: Rows
@@ -110,6 +111,7 @@ class Series:
     fixed_mix: bool = False
     predictive: bool = True
     siblings: int = 1
+    pairs: Floats | None = None
 
     @cached_property
     def predictors(self) -> tuple[Column, ...]:

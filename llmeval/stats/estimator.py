@@ -128,8 +128,8 @@ class Fit:
 
     @cached_property
     def _label_range(self) -> Bounds:
-        options = self.options
-        return options.bounds or tails.plausible_range(self.calibrator.rows.labels, options.run_limits)
+        options, labels = self.options, self.calibrator.rows.labels
+        return options.bounds or tails.plausible_range(labels, options.run_limits, self.series.pairs)
 
     @property
     def max_residual(self) -> Floats:

@@ -1,12 +1,14 @@
 """Skewed values without bounds: the interval covers, asks for bounds, and leaves ordinary values alone."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
-from llmeval import InputError, mean
+from llmeval import InputError, compare, gate, mean
 from llmeval.stats import tails
 from llmeval.stats.mean import estimate_series, series_from_arrays
 from llmeval.stats.options import Options
@@ -119,3 +121,64 @@ def test_the_limits_of_a_run_stand_in_for_bounds_that_would_be_asked_for(values)
 def test_a_run_without_a_limit_is_not_refused_for_skew():
     values = quantiles(stats.lognorm(5), 200)
     assert values.mean() < within((0, math.inf), values).high < math.inf
+
+
+def two_models(old, new, column="label", **more):
+    ids = {"item": np.tile(np.arange(len(old)), 2), "model": np.repeat(["old", "new"], len(old))}
+    return pd.DataFrame({**ids, "label": 1.0, column: np.r_[old, new], **more})
+
+
+def test_one_models_spread_does_not_hide_the_others_tail_in_a_paired_difference():
+    """The means are equal. The differences alone cover in 0.80, and the Monte Carlo error is 0.015."""
+    random, hits = np.random.default_rng(0), []
+    for _ in range(200):
+        with suppress(InputError):
+            result = compare(two_models(random.lognormal(1.5, 1, 30), random.lognormal(0, 2, 30)))
+            hits.append(result.low <= 0 <= result.high)
+    assert len(hits) > 190
+    assert np.mean(hits) >= 0.95 - 2 * 0.015
+
+
+def test_a_tail_that_both_models_share_leaves_their_difference_narrow():
+    old, gap = (
+        quantiles(stats.lognorm(1), 30),
+        np.random.default_rng(0).permutation(quantiles(stats.norm(), 30)),
+    )
+    result = compare(two_models(old + 1, old + 1 + gap / 10))
+    assert result.high - result.low == pytest.approx(
+        np.ptp([mean(gap / 10).low, mean(gap / 10).high]), rel=0.1
+    )
+
+
+def checked(table, margin=0.5, **options):
+    return gate(table, "old", "new", [{"metric": "latency", "margin": margin}], **options).checks.iloc[0]
+
+
+@pytest.mark.parametrize("margin", [0.5, "20%"])
+def test_a_gate_takes_the_limit_from_the_table_and_only_for_a_long_tail(margin):
+    order = np.random.default_rng(0).permutation(20)
+    for sigma, limit, narrowed in ((0.2, 600, False), (1.2, 12, True)):
+        values = quantiles(stats.lognorm(sigma), 20) + 0.1
+        table = two_models(values, values[order], "latency")
+        limited, unlimited = checked(table.assign(run_latency_limit=limit), margin), checked(table, margin)
+        assert limited["high"] < unlimited["high"] if narrowed else limited["high"] == unlimited["high"]
+
+
+def test_a_limit_holds_only_if_all_of_the_pairs_rows_have_one():
+    values = quantiles(stats.lognorm(3), 20)
+    table = two_models(values, values[::-1], "latency", run_latency_limit=600.0)
+    third = table[:20].assign(model="third", run_latency_limit=np.nan)
+    assert checked(pd.concat([table, third]))["high"] == checked(table)["high"]
+    partly = table.assign(run_latency_limit=[600] * 20 + [None] * 20)
+    assert checked(partly)["high"] == checked(table.drop(columns="run_latency_limit"))["high"]
+
+
+def test_a_gate_on_a_run_needs_no_bounds():
+    values = quantiles(stats.lognorm(5), 200)
+    table = two_models(values, 2 * values, "latency")
+    with pytest.raises(InputError, match="too skewed"):
+        compare(two_models(values, 2 * values))
+    assert checked(table)["high"] > values.mean()
+    with pytest.raises(InputError, match="no known range"):
+        checked(table, sequential=True)
+    assert checked(table.assign(run_latency_limit=1e7), sequential=True)["high"] <= 1e7
