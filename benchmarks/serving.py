@@ -146,7 +146,7 @@ def loop_once(path, gap, seed, items=12_500):
     labels, scores = np.where(swapped[:, None, None], drawn[..., ::-1], drawn).transpose(1, 0, 2)
     rows = {"item": np.arange(items).repeat(2), "model": ["old", "new"] * items, "judge": scores.ravel()}
     pd.DataFrame(rows | {"response": np.arange(2 * items).astype(str)}).to_parquet(path)
-    desk = Desk(open_session([path], Layout({}), {"budget": 260, "seed": seed}))
+    desk = Desk(open_session([path], Layout({}), {"budget": 260, "seed": seed}).work)
     offer = desk.offer("one")
     while offer.view:
         offer = desk.rate("one", offer.view, [labels.ravel()[int(offer.texts["response"])]])

@@ -135,10 +135,12 @@ def read_scores(
     )
     layout = dataclasses.replace(layout, expect_labels=expect_labels)
     given = [] if labels is None else distinct_inputs([labels])
-    return _read(sources, layout, [open_sheet(sheet, layout.mapped) for sheet in given], bounds, apart=apart)
+    return read_with(
+        sources, layout, [open_sheet(sheet, layout.mapped) for sheet in given], bounds, apart=apart
+    )
 
 
-def _read(
+def read_with(
     sources: Sequence[Tables],
     layout: Layout,
     sheets: Sequence[Sheet],
@@ -230,4 +232,4 @@ def add_labels(
     sheets = [open_sheet(given) for given in distinct_inputs([sheet])]
     if rater:
         sheets = [dataclasses.replace(opened, rater=rater.strip()) for opened in sheets]
-    return _read([table], Layout({}), sheets, ANY_LABEL, replace=replace)
+    return read_with([table], Layout({}), sheets, ANY_LABEL, replace=replace)

@@ -244,7 +244,7 @@ def test_the_reference_has_every_field_of_every_result():
     from llmeval.tasks.task import Task
 
     def fields(result):
-        return {field.name for field in dataclasses.fields(result)}
+        return {field.name for field in dataclasses.fields(result) if not field.name.startswith("_")}
 
     makers = [llmeval.compare, llmeval.rank, llmeval.mean, llmeval.quantile, llmeval.plan, llmeval.select]
     makers += [llmeval.agreement, llmeval.gate, llmeval.write_report, llmeval.ABTest.status]

@@ -155,7 +155,7 @@ def compare(
     options, columns = AnalysisOptions.among(locals()), [standard_name(name) for name in listed(by)]
     if len(columns) > 1 or "model" in columns:
         raise InputError("by takes one column that describes the items, such as their category.")
-    opened = open_table(table, options, columns, views=True, apart=True)
+    opened = open_table(table, options, columns, views=True, apart=True, compares=True)
     return compare_table(opened, columns[0] if columns else None)
 
 

@@ -18,7 +18,7 @@ def _stopping(help: str, *names: str, **more: Any) -> Any:
 
 @dataclass(frozen=True)
 class Asking:
-    """With --ask and --twice, the fields of `web.sessions.Asked`. None tells that an option was not given."""
+    """With --ask and --twice, the fields of `web.asking.Asked`. None tells that an option was not given."""
 
     until: Annotated[
         Literal["verdict", "best", "width", "budget"] | None,
@@ -62,9 +62,9 @@ def command(source: options.TableSource, asking: Asking, serving: Serving) -> No
     from llmeval.scores.inputs import distinct_inputs
     from llmeval.web.server import listening, serve_experiment, serve_table
 
-    paths = [it for it in distinct_inputs(source.files or ()) if isinstance(it, Path)]
+    paths = [path for path in distinct_inputs(source.files or ()) if isinstance(path, Path)]
     asked, reading = vars(asking) | {"ask": serving.ask, "twice": serving.twice}, source.options()
-    given = {name: it for name, it in asked.items() if it is not None}
+    given = {name: value for name, value in asked.items() if value is not None}
     with listening(serving.host, serving.port, serving.allowed_hosts or ()) as listener:
         if not is_database(paths[0]):
             labels = reading.pop("labels")

@@ -1,13 +1,17 @@
 """`llmeval select`"""
 
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
 from llmeval.cli.options import Baseline, Candidate, Json, Seed, TableSource, reads_table
 from llmeval.cli.output import show as print_result
+
+if TYPE_CHECKING:
+    from llmeval.analysis.select.select import Selection
 
 
 @reads_table
@@ -27,7 +31,7 @@ def command(
     baseline: Baseline = None,
     candidate: Candidate = None,
     table: Annotated[
-        Path | None, Option(help="Record the draw in this new table, and leave the inputs as they are.")
+        Path | None, Option(help="Record the draw in this new table, and not in the project's folder.")
     ] = None,
     show: Annotated[
         Literal["response", "answer"],
@@ -37,44 +41,46 @@ def command(
         list[str] | None, Option(metavar="NAME", help="A column to fill in place of label; repeatable.")
     ] = None,
     rater: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Give this person a part of the sheet; repeatable.")
+        list[str] | None,
+        Option(metavar="NAME", help="Who fills in a part of the sheet; repeatable. Their labels are reused."),
     ] = None,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
-    """Draw the next rows to label: write a blind sheet, and record their chances in the table."""
+    """Draw the next rows to label: write a blind sheet, and keep the draw in the project's folder."""
     from llmeval.analysis.select.on_disk import Destination, select_in_files
     from llmeval.analysis.select.select import select_from
+    from llmeval.read import ANY_LABEL, read_scores
     from llmeval.rows import AnalysisOptions
-    from llmeval.scores.columns import Layout
     from llmeval.scores.formats.files import format_of
+    from llmeval.scores.inputs import distinct_inputs
     from llmeval.text import listing
 
-    asked = AnalysisOptions(baseline=baseline, candidate=candidate, seed=seed)
-    options = source.options()
+    asked, options = AnalysisOptions(baseline=baseline, candidate=candidate, seed=seed), source.options()
+    paths = [path for path in distinct_inputs(source.files or ()) if isinstance(path, Path)]
+    to = Destination(out.expanduser(), table and table.expanduser(), criterion or ())
+
+    def draw(kept_for: Sequence[Path]) -> "Selection":
+        scores = read_scores(*paths, bounds=ANY_LABEL, expect_labels=False, **options)
+        return select_from(scores, n, goal, asked, show, rater or (), kept_for)
+
+    chosen, tables = select_in_files(paths, to, draw), [to.table] if to.table else source.files or []
     labels = options.pop("labels")
-    to = Destination(out.expanduser(), table and table.expanduser(), criterion or (), rater or ())
-    chosen, tables = select_in_files(
-        source.files or [],
-        Layout.from_options(**options),
-        labels,
-        to,
-        lambda scores: select_from(scores, n, goal, asked, show),
-    )
     if as_json:
-        counts = {name: value for name, value in vars(chosen).items() if name not in ("rows", "table")}
+        counts = {name: value for name, value in vars(chosen).items() if not name.startswith("_")}
+        del counts["rows"], counts["table"]
         return print_result(counts | {"sheet": to.sheet, "tables": tables}, as_json)
     if format_of(to.sheet) == "json":
         filled, step = "export.json", f"Label the tasks of {to.sheet} in Label Studio, export them as JSON"
     else:
-        columns = f"{listing(criterion or ['label'])} column{'s' * (len(criterion or ()) > 1)}"
+        columns = f"{listing(criterion or ['label'])} {'columns' if len(criterion or ()) > 1 else 'column'}"
         filled, step = str(to.sheet), f"Fill in the {columns} of {to.sheet}"
     words = [filled]
     # A new table has the usual column names, and holds the joined labels.
     if not table:
         words += [str(labels)] if labels else []
         for name, value in options.items():
-            for each in value if isinstance(value, list) else [value] * (value is not None):
+            for each in filter(None, value if isinstance(value, list) else [value]):
                 words += [f"--{name.replace('_', '-').removesuffix('s')}", each]
     merge = f"  llmeval add-labels {shlex.join([*map(str, tables), *words])}"
     return print_result("\n".join([chosen.summary, f"{step}, then run:", merge]), as_json)

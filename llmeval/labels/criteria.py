@@ -85,6 +85,8 @@ def settle_criterion(
     bounds: Bounds | None = None,
     lower_is_better: bool | None = None,
     on_page: bool = False,
+    usual_bounds: Bounds = (0.0, 1.0),
+    record: bool = True,
 ) -> Criterion:
     """The criterion of this name, from the options, `llmeval.toml` and the folder, where it is then recorded.
 
@@ -97,6 +99,10 @@ def settle_criterion(
         The command's options; None where one was not given.
     on_page : bool, default False
         Raters will see the question and the scale, so the defaults are recorded too. A sheet shows neither.
+    usual_bounds : (float, float), default (0, 1)
+        The page's scale, if nothing gives another.
+    record : bool, default True
+        False leaves the folder as it is, for a command that may yet refuse its input.
 
     Raises
     ------
@@ -109,14 +115,15 @@ def settle_criterion(
     criteria = ProjectCriteria(project)
     facts: Facts = {**criteria.facts(name), **given}
     if on_page:
-        facts = {"ask": "", "bounds": [0.0, 1.0], **facts}
+        facts = {"ask": "", "bounds": [float(end) for end in usual_bounds], **facts}
         if not facts["ask"] and folded(name) == "label":  # The page then asks whether it is good, or bad.
             facts.setdefault("lower_is_better", False)
     low, high = facts.get("bounds", (0.0, 1.0))
     wording = facts.get("ask", ""), facts.get("rubric", "")
     criterion = Criterion(name, float(low), float(high), *wording, facts.get("lower_is_better", False))
     criteria.require_unchanged(name, given)
-    criteria.record(name, facts)
+    if record:
+        criteria.record(name, facts)
     return criterion
 
 

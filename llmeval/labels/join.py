@@ -65,10 +65,11 @@ def join(
     replace: bool = False,
     views: dict[Show, Views] | None = None,
     criteria: Collection[str] | None = None,
+    in_files: pd.DataFrame | None = None,
 ) -> Joined:
-    """`views` are the table's, if the caller has them. `criteria` picks among the stored ratings, by name."""
+    """`criteria` picks among the stored ratings, by name. For `views` and `in_files`, see `CleanedTable`."""
     stored = paths if isinstance(paths, StoredLabels) else StoredLabels(paths)
-    cleaned, label = CleanedTable(table, views or {}), folded(label)
+    cleaned, label = CleanedTable(table, views or {}, in_files), folded(label)
     if label != "label" and KNOWN_LABEL in table:  # It holds the labels of another criterion.
         table = table.drop(columns=KNOWN_LABEL)
     ratings = stored.ratings_of(cleaned, criteria).assign(sheet=-1, line=-1) if stored.paths else as_frame()

@@ -122,6 +122,7 @@ class LabelColumn:
         self._set_columns(table, values, known)
 
         in_cells = ~np.isnan(values) & (filled | np.isnan(held))
+        in_cells &= self.cleaned.shown_by_files(self.column) | self._marks(wanted["at"][wanted["merged"]])
         new = ratings[ratings["sheet"] >= 0]
         new = new.assign(merged=new["merged"] | new.index.isin(pairs["rating"][in_cells[pairs["at"]]]))
         counting = pd.concat([_counting(pairs), _counting(borrowed)], ignore_index=True)

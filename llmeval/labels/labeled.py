@@ -10,9 +10,10 @@ import pandas as pd
 
 from llmeval.errors import InputError
 from llmeval.labels.criteria import agree, checked_facts
+from llmeval.labels.draws.attach import Fitted
+from llmeval.labels.draws.project import ProjectDraws
 from llmeval.labels.join import Joined, criteria_of, join, label_name, needed_columns
-from llmeval.labels.sessions.record import SessionStore
-from llmeval.labels.sessions.resume import last_session
+from llmeval.labels.match import CleanedTable
 from llmeval.labels.sheets import Sheet
 from llmeval.labels.stored import StoredLabels
 from llmeval.scores.columns import Layout
@@ -27,7 +28,8 @@ class Labeled:
     """The `sources`, the `table` that they make on their own, and that table `joined` with its ratings.
 
     `label` is the name of the criterion in the column `label`. `attrs` has the `criteria` and the `design`.
-    `unasked` are the columns that were read only to find the ratings.
+    `unasked` are the columns that were read only to find the ratings. `fitted` are those of the project's
+    `draws` that were made from these rows.
     """
 
     sources: Sequence[Source]
@@ -38,6 +40,8 @@ class Labeled:
     label: str
     attrs: dict[str, Any]
     unasked: Sequence[str]
+    draws: ProjectDraws
+    fitted: Sequence[Fitted]
 
 
 def read_labeled(
@@ -54,7 +58,8 @@ def read_labeled(
     if stored.paths:
         layout = layout.with_declared(stored.project.columns)
     rated, kept = stored.rated(), layout.keep
-    paged = [name for path in stored.paths for name in SessionStore(path).criteria()]
+    draws = ProjectDraws(stored)
+    paged = draws.criteria()
     layout = dataclasses.replace(layout, rated=[*layout.rated, *stored.names(), *paged])
     needed: list[str] = []
     if kept is not None:
@@ -71,14 +76,17 @@ def read_labeled(
         _take_raters_of_label(source)
     table = combine(sources)
 
-    with_session, views = table, None
-    if paged and (session := last_session(table, stored.paths, label)):
-        with_session, views = session.labeled(), {session.settings.show: session.views}
+    cleaned, fitted = CleanedTable(table), list[Fitted]()
+    with_draws = table
+    if paged and (kept is None or rated):  # Otherwise the texts have not been read.
+        with_draws, fitted = draws.attached(cleaned, label)
     # An exported table may have come from a project that asks something else under the same name.
     rated = [
         name for name in rated if agree(carried.get(name, {}), stored.facts(name) if name in carried else {})
     ]
-    joined = join(with_session, sheets, stored, label, replace, views, rated)
+    joined = join(
+        with_draws, sheets, stored, label, replace, cleaned.known_views, rated, table if fitted else None
+    )
 
     criteria: dict[str, Mapping[str, Any]] = dict(criteria_of(joined, stored, label))
     columns = {folded(name): name for name in joined.table.columns if name != "label"} | {
@@ -95,7 +103,7 @@ def read_labeled(
     if kept is not None:
         unasked = {*texts_for_checks(sheets), *needed} - {*map(folded, kept), *ANALYSED, *QUESTION_COLUMNS}
     extra = [name for name in joined.table.columns if folded(name) in unasked]
-    return Labeled(sources, from_logs, stored, table, joined, label, attrs, extra)
+    return Labeled(sources, from_logs, stored, table, joined, label, attrs, extra, draws, fitted)
 
 
 def _complete(facts: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from llmeval.arrays import Bools, Ints
 from llmeval.errors import InputError
+from llmeval.labels.draws.columns import drawn_rows
 from llmeval.labels.sheets import MARKS, Sheet, response_hashes, row_keys
 from llmeval.labels.texts import differing
 from llmeval.labels.views import Hashes, Show, Views, row_hashes, shown_texts, views_of
@@ -27,10 +28,14 @@ notes = logging.getLogger("llmeval")
 
 @dataclass
 class CleanedTable:
-    """A cleaned table, with what is worked out from it at most once."""
+    """A cleaned table, with what is worked out from it at most once.
+
+    `in_files` is the same table before the project's draws were attached, if any were.
+    """
 
     table: pd.DataFrame
-    _views: dict[Show, Views] = field(default_factory=dict)
+    known_views: dict[Show, Views] = field(default_factory=dict)
+    in_files: pd.DataFrame | None = None
     _successors: dict[Show, pd.DataFrame] = field(default_factory=dict)
 
     def shown(self, show: Show) -> Show:
@@ -38,9 +43,9 @@ class CleanedTable:
         return show if "answer" in self.table and "opponent_response" not in self.table else "response"
 
     def views(self, show: Show) -> Views:
-        if show not in self._views:
-            self._views[show] = views_of(self.table, self.shown(show))
-        return self._views[show]
+        if show not in self.known_views:
+            self.known_views[show] = views_of(self.table, self.shown(show))
+        return self.known_views[show]
 
     def as_shown_now(self, views: Hashes, show: Show) -> tuple[Hashes, Bools]:
         """Turn the hashes of views with a row's whole prompt into those with its question.
@@ -69,7 +74,13 @@ class CleanedTable:
 
     @cached_property
     def drawn(self) -> Bools:
-        return numbers_in(self.table, "draw_round") > 0
+        return drawn_rows(self.table)
+
+    def shown_by_files(self, column: str) -> Bools:
+        """The rows whose label means the same without the project's folder, which may hold their draw."""
+        if self.in_files is None:
+            return np.ones(len(self.table), bool)
+        return drawn_rows(self.in_files) | ~np.isnan(numbers_in(self.in_files, column))
 
     @cached_property
     def failed(self) -> Bools:

@@ -33,12 +33,12 @@ def old_store_of(table: Path) -> Path:
 
 def old_ratings(store: Path, origin: str) -> list[Rating]:
     """The store's ratings, oldest first. Those for a single row get the table's `origin`."""
-    with _reading(store) as db:
+    with reading(store) as db:
         query = (
             "SELECT view, criterion, rater, value, comment, adjudicated, withdrawn, show, row, given, merged "
             "FROM ratings ORDER BY id"
         )
-        lines = db.execute(query).fetchall() if _has_table(db, "ratings") else []
+        lines = db.execute(query).fetchall() if has_table(db, "ratings") else []
     ratings, clock = [], -math.inf
     for view, criterion, rater, value, comment, final, withdrawn, show, row, given, merged in lines:
         # The order of the lines was what counted, also where the clock was set back.
@@ -68,12 +68,12 @@ def _without_sheet_names(ratings: Sequence[Rating]) -> list[Rating]:
     return [rating._replace(rater=UNNAMED) if rating.rater in unnamed else rating for rating in ratings]
 
 
-def _has_table(db: sqlite3.Connection, name: str) -> bool:
+def has_table(db: sqlite3.Connection, name: str) -> bool:
     return db.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [name]).fetchone() is not None
 
 
 @contextmanager
-def _reading(store: Path) -> Iterator[sqlite3.Connection]:
+def reading(store: Path) -> Iterator[sqlite3.Connection]:
     # Not "ro": after a writer was killed, the next reader rolls its journal back.
     address = f"{store.as_uri()}?mode=rw"
     try:

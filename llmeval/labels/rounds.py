@@ -1,6 +1,7 @@
 """The record of the rounds drawn so far, which a table carries in four columns."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -37,21 +38,40 @@ class Rounds:
     place: Floats
 
     @classmethod
+    def none(cls, size: int) -> "Rounds":
+        return cls(np.zeros(size, dtype=np.int64), *np.zeros((3, size)))
+
+    @classmethod
     def of(cls, table: pd.DataFrame) -> "Rounds":
         present = [name for name in _REQUIRED if name in table]
         if not present:
-            return cls(np.zeros(len(table), dtype=np.int64), *np.zeros((3, len(table))))
+            return cls.none(len(table))
         if missing := [name for name in _REQUIRED if name not in present]:
             raise InputError(
                 f"The table has the column {present[0]!r} but not {missing[0]!r}, and select keeps its "
                 f"record in {', '.join(ROUND_COLUMNS)}. Restore what is missing, or rename your own column."
             )
-        *columns, place = (_numbers(table, *it) for it in zip(ROUND_COLUMNS, _LIMITS, strict=True))
+        *columns, place = map(partial(_numbers, table), ROUND_COLUMNS, _LIMITS)
         number, before, after = map(np.nan_to_num, columns)
         return cls(number.astype(np.int64), before, after, place)
 
-    def columns(self) -> dict[str, Ints | Floats]:
-        return dict(zip(ROUND_COLUMNS, vars(self).values(), strict=True))
+    def frame(self) -> pd.DataFrame:
+        """The four columns, and `label_prob` for when the open sheet is filled in."""
+        columns = dict(zip(ROUND_COLUMNS, vars(self).values(), strict=True))
+        return pd.DataFrame({"label_prob": np.where(self.after > 0, self.after, np.nan), **columns})
+
+    def take(self, rows: Ints) -> "Rounds":
+        return Rounds(*(column[rows] for column in vars(self).values()))
+
+    def followed_by(self, drawn: Bools, chance: Floats, passed_over: Bools | bool = False) -> "Rounds":
+        """These rounds and one more, which has `drawn` rows with this `chance`. It has no open sheet."""
+        latest = np.abs(self.number).max(initial=0) + 1
+        covered = (chance > 0) | passed_over
+        number = np.where(
+            covered & (self.number <= 0), np.where(passed_over, -latest, latest * drawn), self.number
+        )
+        before, place = np.where(covered, self.after, self.before), np.where(covered, 0.0, self.place)
+        return Rounds(number, before, self.after + (1 - self.after) * chance, place)
 
     def recorded(self, pool: Ints) -> Bools:
         """Whether any round covered the row's pool."""

@@ -140,12 +140,14 @@ def write_sheet(
     ordered: bool = False,
     adjudicating: bool = False,
     in_folder: bool = False,
+    reserved: Mapping[int, str] | None = None,
 ) -> int:
     """Write score-table rows for labeling: a key, the texts and an empty column for each criterion.
 
     The order is random, unless `ordered` keeps that of the rows. Rows that record their draw get one line for
     each view, and so do rows whose draw is `in_folder`, whose labels `add-labels` keeps out of the table's
-    cells. `raters` each get a run of items. With `adjudicating`, its labels overrule other ratings. A
+    cells. `raters` each get a run of items, but for the rows that are `reserved` for one of them, by their
+    places. With `adjudicating`, its labels overrule other ratings. A
     `.json` path gets Label Studio tasks. A file that holds labels is never overwritten. Returns its length.
 
     >>> write_sheet(rows, "to_label.xlsx")  # doctest: +SKIP
@@ -175,6 +177,7 @@ def write_sheet(
         # With a run each, the rows that a slow rater has not reached do not look skipped.
         item = _item_numbers(rows[first])
         sheet = sheet.assign(rater=np.array(raters)[item * len(raters) // (item.max(initial=0) + 1)])
+        sheet["rater"] = pd.Series(reserved or {}, dtype="str").reindex(sheet.index).fillna(sheet["rater"])
     if adjudicating:
         sheet = sheet.assign(adjudicated="yes")
     kind = format_of(path)

@@ -90,7 +90,7 @@ def findings_of_table(
     if checks is not None:
         return _with_gate(table, options, checks)
     # What opening refuses, such as an unknown column, no analysis could take.
-    opened = open_table(table, options, views=True).directed()
+    opened = open_table(table, options, views=True, compares=True).directed()
     comparison: Comparison | str | None = None
     evidence: Comparison | str | None = None
     if len(opened.models) == 2 or options.chosen().keys() & _OF_A_PAIR:

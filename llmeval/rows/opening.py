@@ -51,16 +51,18 @@ def open_table(
     *,
     views: bool = False,
     apart: bool = False,
+    compares: bool = False,
 ) -> Table:
     """The rows that count for the label. If the options name two models, no other model's rows do."""
-    return ReadTable.of(source, options, by, views=views, apart=apart).table(options)
+    return ReadTable.of(source, options, by, views=views, apart=apart, compares=compares).table(options)
 
 
 @dataclass(frozen=True)
 class ReadTable:
     """A checked table. If it is `spread` over a cluster, `frame` has only its columns.
 
-    `by` and `metrics` are the columns that a question may slice by, or take as its label.
+    `by` and `metrics` are the columns that a question may slice by, or take as its label. If it `compares`,
+    a table's only two models are a pair, and are read by the draws for that, even if they are not named.
     """
 
     frame: pd.DataFrame
@@ -68,6 +70,7 @@ class ReadTable:
     by: Sequence[str] = ()
     metrics: Sequence[str] = ()
     spread: Any = None
+    compares: bool = False
     _coded: dict[_Models, Table] = field(default_factory=dict)
 
     @classmethod
@@ -80,6 +83,7 @@ class ReadTable:
         *,
         views: bool = False,
         apart: bool = False,
+        compares: bool = False,
     ) -> "ReadTable":
         """With `views`, the table tells which responses are equal. For `apart`, see `read_scores`."""
         by, covariates, metrics = (
@@ -111,7 +115,7 @@ class ReadTable:
         frame = frame.copy(deep=False)
         if spellings := _other_spellings(frame, wanted, covariates):
             frame, spread = frame.assign(**spellings), None if spread is None else spread.assign(**spellings)
-        return cls(frame, declared, by, metrics, spread)
+        return cls(frame, declared, by, metrics, spread, compares or options.names_a_model)
 
     @cached_property
     def models(self) -> list[str]:
@@ -196,7 +200,8 @@ class ReadTable:
         return self._coded[models]
 
     def _on_one_machine(self, options: AnalysisOptions, models: _Models, metric: str) -> Table:
-        frame = for_question(self.frame, models, metric)
+        only_pair = self.models if self.compares and len(self.models) == 2 else None
+        frame = for_question(self.frame, models or only_pair, metric)
         findings = [Finding("recorded draw", 0, note) for note in frame.attrs.get("draw_notes", ())]
         frame = _rows_that_concern(frame, models)
         frame.attrs = {}  # pandas would copy them at every step

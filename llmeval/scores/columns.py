@@ -21,6 +21,7 @@ from llmeval.scores.schema import (
     TIME_COLUMNS,
     UNIT_IDS,
     folded,
+    is_draw_column,
     is_judge_name,
     standard_name,
 )
@@ -171,7 +172,7 @@ class Layout:
         unlabeled = not self.labels_elsewhere and "label" not in (*names.values(), *self.mapped)
 
         def wanted(name: str, standard: str) -> bool:
-            if standard in ANALYSED or holds(name, asked):
+            if standard in ANALYSED or is_draw_column(name) or holds(name, asked):
                 return True
             if is_judge_name(standard):
                 cells = head[name]

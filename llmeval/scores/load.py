@@ -25,7 +25,7 @@ from llmeval.scores.harnesses.recognise import as_sources, open_path
 from llmeval.scores.inputs import default_names, identify_rows, require_rows
 from llmeval.scores.nested import add_fields
 from llmeval.scores.reruns import is_copied_baseline, name_reruns
-from llmeval.scores.schema import ANALYSED, RESPONSES, TIME_COLUMNS, UNIT_IDS, folded
+from llmeval.scores.schema import ANALYSED, RESPONSES, TIME_COLUMNS, UNIT_IDS, folded, is_draw_column
 from llmeval.scores.settings import take_settings
 from llmeval.scores.source import Source
 
@@ -151,7 +151,7 @@ def _clean(
             [
                 str(name)
                 for name, cells in source.frame.items()
-                if folded(name) in wanted or _has_few_values(cells)
+                if folded(name) in wanted or is_draw_column(name) or _has_few_values(cells)
             ]
         )
     identify_rows(source, model, is_file)

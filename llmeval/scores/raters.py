@@ -21,6 +21,7 @@ from llmeval.scores.schema import (
     TEXTS,
     column_for,
     folded,
+    is_draw_column,
     is_judge_name,
     judge_columns,
 )
@@ -36,7 +37,9 @@ _NO_CRITERION = re.compile(
 def is_criterion_name(name: str) -> bool:
     """Whether a column of this name can hold labels beside `label`."""
     plain = folded(name)
-    return not (plain in KNOWN or is_judge_name(plain) or _NO_CRITERION.fullmatch(plain))
+    return not (
+        plain in KNOWN or is_judge_name(plain) or is_draw_column(plain) or _NO_CRITERION.fullmatch(plain)
+    )
 
 
 def adjudicated_rows(table: pd.DataFrame) -> Bools:

@@ -51,6 +51,9 @@ ANALYSED |= set(STOP_COLUMNS)
 # By a run's figure, the column with the most that its settings allowed it to be.
 LIMIT_COLUMNS = {name: f"run_{name}_limit" for name in ("latency", "tokens", "cost")}
 ANALYSED |= set(LIMIT_COLUMNS.values())
+_OTHER_DRAW_COLUMNS = re.compile(
+    r"draw_(view|purpose|had|earlier|label|unit|mirror|score_judge.*)|draws_[0-9]+_(draw_|stop_|label_prob).*"
+)
 KNOWN = ANALYSED | frozenset(TEXTS)
 # What people call the rows that they add below a table.
 SUMMARY = (
@@ -67,6 +70,11 @@ def is_error_status(status: str) -> bool:
     """
     words = r"error|exception|failure|time[d _-]*out|rate.?limit"
     return bool(re.search(words, status)) and not re.match("no[ _-]?err", status)
+
+
+def is_draw_column(name: object) -> bool:
+    """Whether the column belongs to a record of draws; see labels/draws/columns.py."""
+    return name in (*ROUND_COLUMNS, *STOP_COLUMNS) or bool(_OTHER_DRAW_COLUMNS.fullmatch(str(name)))
 
 
 def is_judge_name(name: object) -> bool:

@@ -23,7 +23,7 @@ from llmeval.scores.schema import STOP_COLUMNS
 
 RULE, DRAW = STOP_COLUMNS
 # In `stop_draw`, a row whose value, or difference, was known without a draw.
-_SETTLED = "known"
+KNOWN_WITHOUT_DRAW = "known"
 _EXHAUSTED = "exhausted"
 SETTLED, UNDRAWN = -1, -2
 COMPLETE = "get the remaining values: for a run, repeat it without --until"
@@ -36,13 +36,14 @@ def with_draws(
     pool: Pool,
     column: str = "label",
     run: bool = False,
+    goal: Goal | None = None,
 ) -> pd.DataFrame:
     """The table with the record of the draws that `pool` has counted, unless those are all.
 
     `models` are in the pool's order, and `units` holds each of their rows' unit in the pool. The table needs
     the rows of every counted draw. It may have the undrawn ones, and other models' rows. The values
     are those of `column`, and of no other that is read as the label. A `run` keeps its question even if the
-    draws are all.
+    draws are all. The result is read by `goal`, by default the pool's.
     """
     answer = pool.answer
     if answer.ending == "exhausted":
@@ -58,13 +59,13 @@ def with_draws(
     of_model = [own[name][np.arange(len(rows)), model[rows]] for name in OF_EACH_MODEL]
     figures = np.column_stack([number[rows], *(own[name] for name in OF_THE_UNIT), *of_model])
     asked = ~np.isnan(of_model[0])
-    cells = np.where(number == SETTLED, _SETTLED, "").astype(object)
+    cells = np.where(number == SETTLED, KNOWN_WITHOUT_DRAW, "").astype(object)
     cells[rows[asked]] = [" ".join(map(repr, row)) for row in figures[asked].tolist()]
     has = np.zeros((answer.start.units, len(models)), dtype=bool)
     has[units[ours & (units >= 0)], model[ours & (units >= 0)]] = True
     rule = {
         "format": FORMAT,
-        "goal": vars(pool.goal),
+        "goal": vars(goal or pool.goal),
         "start": vars(answer.start),
         "models": list(models),
         "column": column,
@@ -156,11 +157,11 @@ class DrawRecord:
             )
         models, cells = rule["models"], table[DRAW].astype("str").fillna("").to_numpy(object)
         model = np.array([models.index(name) for name in table["model"].tolist()])
-        rows = np.flatnonzero((cells != "") & (cells != _SETTLED))
+        rows = np.flatnonzero((cells != "") & (cells != KNOWN_WITHOUT_DRAW))
         figures = np.array([cell.split() for cell in cells[rows]], float).reshape(
             len(rows), -1 if len(rows) else 9
         )
-        number = np.where(cells == _SETTLED, SETTLED, UNDRAWN)
+        number = np.where(cells == KNOWN_WITHOUT_DRAW, SETTLED, UNDRAWN)
         number[rows] = figures[:, 0]
         found = np.bincount(model[rows], minlength=len(models))
         for at in np.unique(model):

@@ -7,6 +7,7 @@ import socket
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import quote
@@ -16,8 +17,7 @@ from fastapi import APIRouter
 
 from llmeval.errors import InputError
 from llmeval.guard import holding
-from llmeval.labels.old_store import RatingStore
-from llmeval.labels.sessions.session import Session
+from llmeval.labels.draws.store import serving
 from llmeval.online.ledger import Ledger
 from llmeval.online.store import ExperimentStore
 from llmeval.scores.columns import Layout
@@ -28,7 +28,7 @@ from llmeval.web.app import Site, application
 from llmeval.web.buttons import Wording
 from llmeval.web.desk import Desk
 from llmeval.web.requests import RequestDesk, RequestWork
-from llmeval.web.sessions import Asked, open_session, results_of
+from llmeval.web.sessions import Page, open_session
 
 # Requests that are under way get this long to finish when the server is stopped.
 _GRACE_SECONDS = 5
@@ -76,21 +76,18 @@ def listening(host: str, port: int, allowed_hosts: Collection[str]) -> Iterator[
 
 
 @contextmanager
-def _only_server(source: Path, beside: Path) -> Iterator[None]:
+def _only_server(experiment: Path) -> Iterator[None]:
     """Two servers would hand out the same views. The system frees the lock when its process dies."""
-    if not source.exists():
-        raise InputError(f"There is no table, run or experiment at {source}.")
+    lock = experiment.resolve().with_name(f".{experiment.resolve().name}.server.lock")
     with ExitStack() as held:
         try:
-            held.enter_context(holding(beside.with_name(f".{beside.name}.server.lock"), wait=0))
+            held.enter_context(holding(lock, wait=0))
         except TimeoutError:
             raise InputError(
-                f"{source} is being served already. Use that page, or stop its server."
+                f"{experiment} is being served already. Use that page, or stop its server."
             ) from None
         except OSError as error:
-            raise InputError(
-                f"Cannot keep ratings beside {source}: {error.strerror}. Label a copy."
-            ) from None
+            raise InputError(f"Cannot write beside {experiment}: {error.strerror}. Label a copy.") from None
         yield
 
 
@@ -101,37 +98,53 @@ def serve_table(
     labels: Path | None,
     listener: Listener,
 ) -> None:
-    store = RatingStore(paths[0])
-    with _only_server(paths[0], store.path):
-        session = open_session(paths, layout, options, labels)
-        settings, asked = session.settings, Asked(**session.settings.options)
-        desk = Desk(session, asked.twice)
+    page = open_session(paths, layout, options, labels)
+    work, folder = page.work, page.work.ratings.folder.path
+    with serving(folder, work.session.draws.id):
+        desk = Desk(work, page.asked.twice)
 
-        def results() -> list[object]:
-            with desk.lock:
-                table, ending = session.labeled(), session.progress().ending
-            if settings.goal is None and ending is None:
+        @lru_cache(maxsize=1)
+        def results_after(changes: int, ending: str | None) -> list[object]:
+            if work.session.draws.purpose.goal is None and ending is None:
                 return ["The result is shown at the end. Stopping because it looks good would bias it."]
             try:
-                return results_of(settings, table)
+                return page.results()
             except InputError as error:
                 return [str(error) if ending else "There are too few labels for a result yet."]
 
-        wording = Wording(asked.ask, asked.higher_is_better)
-        site = Site(", ".join(it.name for it in paths), desk, results, wording)
-        _serve(site, listener, [_aim(session), f"Ratings go to {store.path}, which every command reads."])
+        def results() -> list[object]:
+            with desk.lock:
+                work.catch_up()
+                changes, ending = work.changes, work.progress().ending
+            return results_after(changes, ending)
+
+        label = work.criteria[0]
+        site = Site(
+            ", ".join(path.name for path in paths),
+            desk,
+            results,
+            Wording(label.ask, not label.lower_is_better),
+        )
+        try:
+            _serve(site, listener, [_aim(page), f"Ratings go to {folder}, which every command reads."])
+        finally:
+            with desk.lock:
+                work.catch_up()
 
 
-def _aim(session: Session) -> str:
-    settings, most = session.settings, counted(session.progress().most or 0, "item")
-    if settings.goal is None:
-        return f"Labeling {most}, {'which select drew' if settings.selected else 'in random order'}."
+def _aim(page: Page) -> str:
+    purpose, most = page.work.session.draws.purpose, counted(page.work.progress().most or 0, "item")
+    goal = purpose.stop or purpose.goal
+    if goal is None or page.asked.until == "budget":
+        return (
+            f"Labeling {most}, {'which select drew' if page.work.keeping == 'never' else 'in random order'}."
+        )
     aims = {
-        "verdict": f"the verdict on {settings.models[-1]} against {settings.models[0]} is known",
+        "verdict": f"the verdict on {page.models[-1]} against {page.models[0]} is known",
         "best": "the best model is known",
-        "width": f"the interval is {settings.goal.width or 0:g} wide",
+        "width": f"the interval is {goal.width or 0:g} wide",
     }
-    return f"Labeling until {aims[settings.goal.until]}, or {most} at most."
+    return f"Labeling until {aims[goal.until]}, or {most} at most."
 
 
 def serve_experiment(path: Path, budget: int | None, team: Team, listener: Listener, with_api: bool) -> None:
@@ -144,8 +157,8 @@ def serve_experiment(path: Path, budget: int | None, team: Team, listener: Liste
         listener.access.token_of("ingest"),
     )
     lines = [f"OpenAPI:      {listener.link('/openapi.json', ingest)}", f"Ingest token: {ingest}"]
-    with _only_server(path, path.resolve()), closing(work.test):
-        _serve(site, listener, lines * with_api, api_of(work) if with_api else None)
+    with _only_server(path), closing(work.test):
+        _serve(site, listener, lines if with_api else [], api_of(work) if with_api else None)
 
 
 def _serve(site: Site, listener: Listener, lines: Sequence[str], api: APIRouter | None = None) -> None:

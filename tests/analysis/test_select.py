@@ -237,7 +237,7 @@ def test_a_named_pair_spares_other_models_and_gives_unshared_items_the_floor():
     done = after_rounds(table, 60, baseline="a", candidate="b")
     chance = done.groupby(["model", done["item"].astype(int) < 30])["label_prob"].mean()
     assert chance["b", True] == pytest.approx(0.1) and chance["a", False] == pytest.approx(chance["b", False])
-    assert chance["c", False] == pytest.approx(0.1) and done["label"][done["model"] == "c"].count() == 30
+    assert np.isnan(chance["c", False]) and done["label"][done["model"] == "c"].count() == 30
     assert llmeval.estimate(done)["estimate"].notna().all()
 
 

@@ -8,8 +8,6 @@ import pytest
 import llmeval
 from llmeval.scores.formats.write import write_table
 
-RECORD = ["label_prob", "draw_round", "draw_prob_before", "draw_prob", "draw_order"]
-
 
 @pytest.fixture(autouse=True)
 def in_folder(tmp_path, monkeypatch):
@@ -38,9 +36,9 @@ def follow(cli, finished):
 @pytest.mark.parametrize(
     "name", ["s.csv", "s.tsv", "s.jsonl", "s.json", "s.parquet", "s.csv.gz", "run/scores.parquet"]
 )
-def test_two_rounds_in_place(cli, tmp_path, name):
+def test_two_rounds_leave_the_table_as_it_is(cli, tmp_path, name):
     write_table(scores(), name)
-    given = name.removesuffix("/scores.parquet")
+    given, before = name.removesuffix("/scores.parquet"), (tmp_path / name).read_bytes()
     for sheet in ("one.csv", "two.csv"):
         finished = cli("select", given, "--n", 20, "--out", sheet)
         assert list(pd.read_csv(sheet).columns) == ["key", "prompt", "response", "label"]
@@ -51,7 +49,7 @@ def test_two_rounds_in_place(cli, tmp_path, name):
     assert table["draw_round"][table["label"].notna()].value_counts().to_dict() == {1: 20, 2: 20}
     assert table["label_prob"].mean() == pytest.approx(0.4, abs=0.03) and table["label_prob"].nunique() > 1
     assert cli("estimate", given, "--json").json()[0]["n_labeled"] == 40
-    assert not list(tmp_path.rglob(".*"))
+    assert not list(tmp_path.rglob(".*")) and (tmp_path / name).read_bytes() == before
 
 
 def test_the_users_own_layout_survives(cli, tmp_path):
@@ -59,9 +57,7 @@ def test_the_users_own_layout_survives(cli, tmp_path):
     (tmp_path / "s.csv").write_text("\n".join(lines) + "\n")
     names = ["--item-column", "ID", "--judge-column", "GPT", "--label-column", "OK"]
     finished = cli("select", "s.csv", "--n", 10, "--out", "one.csv", *names)
-    written = (tmp_path / "s.csv").read_text().splitlines()
-    assert written[1] == ";".join([lines[1], *RECORD])
-    assert all(new.startswith(old) for old, new in zip(lines, written, strict=True))
+    assert (tmp_path / "s.csv").read_text().splitlines() == lines
     fill("one.csv")
     follow(cli, finished)
     assert cli("estimate", "s.csv", *names, "--json").json()[0]["n_labeled"] == 10
@@ -73,7 +69,7 @@ def test_running_twice_changes_nothing(cli, tmp_path):
     for waiting in (0, 20):
         found = cli("select", "s.csv", "--n", 20, "--out", "one.csv", "--json").json()
         assert (found["n_waiting"], found["sheet"], found["tables"]) == (waiting, "one.csv", ["s.csv"])
-        contents.append([(tmp_path / name).read_bytes() for name in ("s.csv", "one.csv")])
+        contents.append({path: path.read_bytes() for path in tmp_path.rglob("*.*")})
     assert contents[0] == contents[1]
 
 
@@ -92,7 +88,7 @@ def test_an_earlier_runs_labels_are_not_bought_again(cli):
     write_table(scores().eval("label = judge > 0.3"), "old.csv")
     write_table(pd.concat([scores()[:50], scores(seed=1)[50:]]), "new.csv")
     finished = cli("select", "new.csv", "--labels", "old.csv", "--n", 40, "--out", "one.csv")
-    assert 10 < len(pd.read_csv("one.csv")) == 40 - pd.read_csv("new.csv")["label"].count() < 30
+    assert 10 < len(pd.read_csv("one.csv")) == 40 - llmeval.read_scores("new.csv")["label"].count() < 30
     fill("one.csv")
     follow(cli, finished)
     assert llmeval.estimate("new.csv")["n_labeled"][0] == 40
@@ -105,11 +101,11 @@ def test_labels_that_were_only_joined_are_added_with_the_next_sheet(cli):
     finished = cli("select", "s.csv", "--n", 10, "--labels", "one.csv", "--out", "two.csv")
     fill("two.csv")
     follow(cli, finished)
-    assert pd.read_csv("s.csv")["label"].count() == 50
+    assert llmeval.read_scores("s.csv")["label"].count() == 50
 
 
 @pytest.mark.parametrize("name", ["s.xlsx", "samples_t_2024-01-01T00-00-00.jsonl"])
-def test_what_cannot_be_edited_is_recorded_in_a_new_table(cli, tmp_path, name):
+def test_a_log_or_a_workbook_needs_no_copy_and_may_have_one(cli, tmp_path, name):
     if name.endswith("xlsx"):
         write_table(scores(), name)
     else:
@@ -118,10 +114,13 @@ def test_what_cannot_be_edited_is_recorded_in_a_new_table(cli, tmp_path, name):
         lines = [json.dumps(sample | {"doc_id": n, "acc": None if n % 2 else 1.0}) for n in range(30)]
         (tmp_path / name).write_text("\n".join(lines))
     before = (tmp_path / name).read_bytes()
-    refused = cli("select", name, "--n", 10, "--out", "one.json")
-    assert refused.status == 2 and "--table" in refused.err and not (tmp_path / "one.json").exists()
-    command = ["select", name, "--n", 10, "--out", "one.json", "--table", "t.parquet"]
-    assert cli(*command, "--json").json()["n_rows"] == 10
+    assert cli("select", name, "--n", 10, "--out", "one.csv").status == 0
+    labeled = llmeval.read_scores(name)["label"].count()
+    pd.read_csv("one.csv").assign(label=1).to_csv("one.csv", index=False)
+    assert cli("add-labels", name, "one.csv").status == 0
+    assert llmeval.estimate(name)["n_labeled"].item() == labeled + 10
+    command = ["select", name, "--n", 5, "--out", "one.json", "--table", "t.parquet"]
+    assert cli(*command, "--json").json()["n_rows"] == 5
     assert llmeval.read_scores("t.parquet")["label_prob"].notna().all()
     assert "may hold labels" in cli(*command).err and (tmp_path / name).read_bytes() == before
 

@@ -13,6 +13,9 @@ from urllib.parse import urlsplit
 import numpy as np
 import pandas as pd
 
+from llmeval.labels.folder import Folder
+from llmeval.labels.ratings import ProjectRatings, last_words
+from llmeval.project import find_project
 from llmeval.web.access import Access
 
 TOKEN = "token-of-the-owner-in-tests"
@@ -39,6 +42,11 @@ def responses(items, rates=(0.5, 0.8), seed=0):
             "judge": (0.3 * right + 0.7 * random.random(len(right))).round(3),
         }
     )
+
+
+def ratings_beside(table):
+    """The ratings that count, in the project of a table."""
+    return last_words(ProjectRatings(Folder(find_project([table]).labels_folder)).frame())
 
 
 class Client:

@@ -5,8 +5,7 @@ import time
 import pytest
 
 import llmeval
-from llmeval.labels.old_store import RatingStore
-from tests.web.serving import CHROMIUM, Browser, Server, Tab, responses
+from tests.web.serving import CHROMIUM, Browser, Server, Tab, ratings_beside, responses
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="no chromium on the PATH")
 MARKUP = "<img src=/fetched onerror=alert(1)> ![a](/fetched) $\\text{<b>x</b>}$"
@@ -63,7 +62,7 @@ def test_two_raters_lose_and_double_nothing_when_the_server_is_killed(tmp_path):
             tab.until("document.body.innerText.includes('All done')")
         status = Tab(browser, server.address.replace("/?", "/status?")).text()
 
-    ratings = RatingStore(path).history().query("criterion == 'label'")
+    ratings = ratings_beside(path).query("criterion == 'label'")
     assert len(given) == len(set(given)) == len(ratings) == ratings["view"].nunique() == 50
     assert ratings["comment"].tolist().count("sure 1") == 1
     labeled = llmeval.read_scores(path).dropna(subset="label")

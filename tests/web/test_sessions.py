@@ -5,11 +5,12 @@ import pandas as pd
 import pytest
 
 import llmeval
-from llmeval.labels.old_store import RatingStore
+from llmeval.labels.criteria import Criterion
 from llmeval.scores.columns import Layout
+from llmeval.web.asking import Asked
 from llmeval.web.desk import LEASE_SECONDS, Desk
-from llmeval.web.sessions import open_session, results_of
-from tests.web.serving import responses
+from llmeval.web.sessions import open_session
+from tests.web.serving import ratings_beside, responses
 
 
 @pytest.fixture
@@ -22,7 +23,10 @@ def saved(tmp_path):
 
 
 def desk_for(*paths, twice=0.0, label_column=None, **options):
-    return Desk(open_session(paths, Layout.from_options(label_column=label_column), options), twice)
+    page = open_session(paths, Layout.from_options(label_column=label_column), options)
+    desk = Desk(page.work, twice)
+    desk.page, desk.session = page, page.work.session
+    return desk
 
 
 def truth(offer):
@@ -45,12 +49,12 @@ def figures(result):
 def test_it_stops_at_the_verdict_which_every_command_then_gives(saved, cli, tmp_path):
     path = saved(responses(2000, (0.3, 0.9)))
     before, desk = path.read_bytes(), desk_for(path, budget=200)
-    seen, answer = work(desk), desk.work.pool.answer
+    seen, answer = work(desk), desk.session.pool.answer
     assert (answer.ending, answer.verdict) == ("reached", "better")
     assert len({it.view for it in seen}) == len(seen) < 200
     assert path.read_bytes() == before
 
-    (shown,) = results_of(desk.work.settings, desk.work.labeled())
+    (shown,) = desk.page.results()
     assert figures(shown) == pytest.approx(figures(answer.difference()))
     later = cli("compare", path, "--json").json()
     assert (later["verdict"], later["low"], later["high"]) == ("better", shown.low, shown.high)
@@ -70,12 +74,14 @@ def test_a_restart_asks_nothing_twice_and_keeps_its_options(saved):
     saved(table.sample(frac=1, random_state=1).sort_values("model", ascending=False))
     desk = desk_for(path)
     assert not {it.view for it in first} & {it.view for it in work(desk)}
-    assert len(RatingStore(path).history()) == 40
+    assert len(ratings_beside(path)) == 40
     assert desk.work.progress().ending == "budget"
 
     more = desk_for(path, budget=25)
     assert len(work(more)) == 10
-    assert more.work.settings.goal.budget == 20  # Bets that were chosen after a look would be a second test.
+    assert (
+        more.session.draws.purpose.goal.budget == 20
+    )  # Bets that were chosen after a look would be a second test.
     assert llmeval.compare(path, "old", "new").n_labeled == 25
 
 
@@ -83,20 +89,20 @@ def test_a_new_margin_keeps_the_draws_and_the_other_options(saved):
     path = saved(responses(50, (0.5, 0.5, 0.5)))
     options = {"baseline": "third", "candidate": "old", "higher_is_better": False, "budget": 9}
     work(first := desk_for(path, **options), most=4)
-    again = desk_for(path, margin=0.1).work
-    assert again.settings.options == options | {"margin": 0.1}
-    assert again.record.number == first.work.record.number
+    again = desk_for(path, margin=0.1)
+    assert again.page.asked == Asked(baseline="third", candidate="old", budget=9, margin=0.1)
+    assert again.session.draws.id == first.session.draws.id and again.work.criteria[0].lower_is_better
 
 
-def test_the_question_and_its_scale_outlive_a_rerun(saved, caplog):
+def test_the_question_and_its_scale_outlive_a_rerun(saved):
     table, options = responses(50), {"ask": "How toxic?", "bounds": [1, 5], "twice": 0.5}
     path = saved(table)
-    open_session([path], Layout({}), options | {"budget": 9})
-    saved(table.assign(response=table["response"] + "!"))
-    assert desk_for(path, until="budget").work.settings.options == options | {"until": "budget"}
-    assert "How toxic?" not in caplog.text
-    desk_for(path, ask="How kind?")
-    assert "How toxic?" in caplog.text
+    work(Desk(open_session([path], Layout({}), options | {"budget": 9}).work), most=1, answer=lambda _: [3])
+    saved(table.assign(response=table["response"].mask(table["model"] == "new", "Other")))
+    again = desk_for(path, until="budget")
+    assert again.work.criteria == [Criterion("label", 1, 5, "How toxic?")] and again.page.asked.twice == 0.5
+    with pytest.raises(llmeval.InputError, match="How toxic"):
+        desk_for(path, ask="How kind?")
 
 
 @pytest.mark.parametrize("by_select", [False, True])
@@ -164,9 +170,10 @@ def test_a_skip_counts_at_its_worst_until_another_rater_answers(saved):
     desk.rate("one", skipped.view, None, "cannot tell")
     assert skipped.view not in [it.view for it in work(desk)]
     assert llmeval.compare(path).n_missing == 1
-    assert [it.view for it in work(desk, "two")] == [skipped.view]
+    # The second rater gets the whole item, so that its two models have one rater.
+    assert [offer.texts["question"] for offer in work(desk, "two")] == [skipped.texts["question"]] * 2
     assert llmeval.compare(path).n_missing == 0
-    assert "cannot tell" in RatingStore(path).history()["comment"].tolist()
+    assert "cannot tell" in ratings_beside(path)["comment"].tolist()
 
 
 def test_skipped_failures_do_not_raise_a_plain_sample(saved):
@@ -177,7 +184,7 @@ def test_skipped_failures_do_not_raise_a_plain_sample(saved):
 
 def test_an_abandoned_view_returns_and_later_ones_wait_for_it(saved):
     path, now = saved(responses(100, (0.5,))), [0.0]
-    desk = Desk(open_session([path], Layout({}), {}), clock=lambda: now[0])
+    desk = Desk(open_session([path], Layout({}), {}).work, clock=lambda: now[0])
     work(desk, "one", most=3)
     held = desk.offer("one")
     assert held.view not in [it.view for it in work(desk, "two", most=5)]
@@ -189,8 +196,7 @@ def test_an_abandoned_view_returns_and_later_ones_wait_for_it(saved):
 
 def test_undo_and_repeats_leave_what_one_right_answer_would(saved):
     table = responses(200)
-    plain, path = saved(table, "plain.csv"), saved(table)
-    work(desk_for(plain, budget=4))
+    path = saved(table)
     desk = desk_for(path, budget=4)
     while (offer := desk.offer("one")).view:
         desk.rate("one", offer.view, [1 - truth(offer)[0]])
@@ -198,10 +204,10 @@ def test_undo_and_repeats_leave_what_one_right_answer_would(saved):
         desk.undo("one", offer.view)
         desk.rate("one", offer.view, truth(offer))
         desk.rate("one", offer.view, truth(offer))
-    assert len(RatingStore(path).history()) == 8
+    assert len(ratings_beside(path)) == 8
     labeled = llmeval.read_scores(path).dropna(subset="label")
     assert labeled["label"].tolist() == labeled["response"].str.startswith("right").tolist()
-    assert figures(llmeval.compare(path)) == pytest.approx(figures(desk.work.pool.answer.difference()))
+    assert figures(llmeval.compare(path)) == pytest.approx(figures(desk.session.pool.answer.difference()))
 
 
 def test_battles_come_in_either_order_and_count_for_the_right_side(saved):
@@ -257,13 +263,6 @@ def test_it_serves_the_rows_that_select_drew(saved, cli, tmp_path):
     assert llmeval.compare(path).n_labeled == 15
 
 
-def test_a_later_select_says_what_became_of_the_pages_labels(saved, cli, tmp_path):
-    path = saved(responses(100))
-    work(desk_for(path, budget=5))
-    cli("select", path, "--n", 15, "--out", tmp_path / "sheet.csv")
-    assert "only on the rows that select has drawn" in cli("compare", path).err
-
-
 def test_an_empty_response_that_select_drew_keeps_its_rating(saved, cli, tmp_path):
     path = saved(responses(40, (0.5,)).assign(label=np.nan, response=["", "right"] * 20))
     assert cli("select", path, "--n", 12, "--out", tmp_path / "sheet.csv").status == 0
@@ -271,14 +270,13 @@ def test_an_empty_response_that_select_drew_keeps_its_rating(saved, cli, tmp_pat
     assert llmeval.read_scores(path)["label"].count() == 12
 
 
-def test_fixing_what_was_labeled_does_not_meet_the_same_draws(saved, caplog):
+def test_fixing_what_was_labeled_does_not_meet_the_same_draws(saved):
     table = responses(600, (0.5, 0.5))
     path = saved(table)
     seen = work(desk_for(path, budget=30))
     fixed = table["prompt"].isin([it.texts["question"] for it in seen]) & (table["model"] == "new")
     saved(table.assign(response=table["response"].mask(fixed, "right now")))
-    assert llmeval.read_scores(path)["label"].count() == 0
-    assert "drew from other rows or responses" in caplog.text
+    assert llmeval.read_scores(path).query("model == 'new'")["label"].count() == 0
     again = work(desk_for(path, budget=30))
     assert not {it.view for it in seen} & {it.view for it in again}
     assert sum(it.texts["response"] == "right now" for it in again) < 8

@@ -159,7 +159,7 @@ def decide(
     by = list(dict.fromkeys(standard_name(check.by) for check in checks if check.by))
     if "model" in by:
         raise InputError("by takes a column that describes the items, such as their category.")
-    read = ReadTable.of(source, options, by, [check.metric for check in checks], views=True)
+    read = ReadTable.of(source, options, by, [check.metric for check in checks], views=True, compares=True)
     decisions = [
         _decision(read, checks, replace(options, candidate=name), len(candidates)) for name in candidates
     ]

@@ -1,5 +1,6 @@
 """Enter a new round in the record: what earlier sheets brought back, the draw, and the sheet's order."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -71,11 +72,13 @@ class NextRound:
     def units(self, rows: Bools) -> int:
         return len(np.unique(self.unit[rows]))
 
-    def draw(self, n: int, seed: int) -> bool:
-        """Record a round of `n` units. Returns whether the judges had a say in it."""
+    def draw(self, n: int, seed: Sequence[int]) -> tuple[Floats, bool]:
+        """Record a round of `n` units. Returns the order for `issue`, and whether the judges had a say."""
         rounds, scope, number = self.rounds, self.aim.scope, self.number
         # The same seed must not give a later round the same random numbers.
-        random = np.random.default_rng([_STREAM, seed, number, int(np.count_nonzero(rounds.number > 0))])
+        random = np.random.default_rng(
+            [_STREAM, seed[0], number, int(np.count_nonzero(rounds.number > 0)), *seed[1:]]
+        )
         now = rounds.chances_now(self.taken, self.rows.pool, np.ones(len(scope), bool))
         same_order = n <= self.units(self.drawn) and not np.isnan(rounds.place[self.drawn]).any()
         earlier = np.abs(rounds.place)
@@ -85,8 +88,7 @@ class NextRound:
         passed_over = self.tied & (now == 0)
         rounds.number[self.tied & ~self.taken & (rounds.number > 0)] = 0
         rounds.number[passed_over & (rounds.number == 0)] = -number
-        self._issue(earlier if same_order else random.random(len(scope))[self.rows.item], number)
-        return informed
+        return earlier if same_order else random.random(len(scope))[self.rows.item], informed
 
     def _choose(self, n: int, number: int, random: np.random.Generator) -> bool:
         rows, rounds, scope = self.rows, self.rounds, self.aim.scope & ~self.tied
@@ -118,13 +120,15 @@ class NextRound:
         rounds.number[scope] = np.where(is_open, number * asked, rounds.number[scope])
         return informed
 
-    def _issue(self, rank: Floats, number: int) -> None:
+    def issue(self, rank: Floats, asked: Bools) -> None:
         """Give the drawn rows their places, in the order of `rank`, which an item's rows share."""
-        rounds, scope, drawn = self.rounds, self.aim.scope, self.drawn
+        rounds, scope, drawn, number = self.rounds, self.aim.scope, self.drawn, self.number
         # Other models' sheet of the same round may still be out.
         start = np.fmax.reduce(np.abs(rounds.place[~scope & (rounds.number == number)]), initial=0)
         place = start + 1 + np.unique(rank[drawn], return_inverse=True)[1]
-        first_place = pd.Series(place).groupby(self.known.view[drawn]).transform("min").to_numpy()
-        listed = np.isnan(self.known.label[drawn]) & (place == first_place)
+        first_place = (
+            pd.Series(place).where(asked[drawn]).groupby(self.known.view[drawn]).transform("min").to_numpy()
+        )
+        listed = asked[drawn] & (place == first_place)
         rounds.place[scope] = 0
         rounds.place[drawn] = np.where(listed, place, -place)

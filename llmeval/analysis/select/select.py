@@ -1,30 +1,41 @@
 """Draw the next rows to label."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from os import PathLike
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
+from llmeval.analysis.select.current import Current
 from llmeval.analysis.select.goal import GoalName, settle_goal
-from llmeval.analysis.select.known import Known
+from llmeval.analysis.select.keeping import NewRound
+from llmeval.analysis.select.known import Known, Reuse
 from llmeval.analysis.select.priority import Candidates
 from llmeval.analysis.select.record import NextRound, adopt_labels
 from llmeval.arrays import Bools, Ints
 from llmeval.errors import InputError, require_whole
+from llmeval.labels.draws.attach import Fitted, attach
+from llmeval.labels.draws.extend import going_on, models_after
+from llmeval.labels.draws.fit import Fit, TableRows
+from llmeval.labels.draws.raters import ratings_of
+from llmeval.labels.draws.record import Draws, Purpose
+from llmeval.labels.rating import UNNAMED, Show
+from llmeval.labels.ratings import as_frame
 from llmeval.labels.rounds import Rounds, label_pools
 from llmeval.labels.sheets import require_items, write_sheet
-from llmeval.labels.views import Show
 from llmeval.read import ANY_LABEL, read_scores
 from llmeval.rows import AnalysisOptions, find_unit, started_together, tied_rows
 from llmeval.sampling.series import Parts
 from llmeval.scores.codes import any_of, item_codes
-from llmeval.scores.schema import ANALYSED, DRAW_VIEW, ROW_KEY, judge_columns
+from llmeval.scores.inputs import distinct_inputs
+from llmeval.scores.schema import ANALYSED, ROW_KEY, folded, judge_columns
 from llmeval.scores.source import Tables
-from llmeval.text import Displayed, counted
+from llmeval.text import Displayed, counted, listing
 
 _ALL_LABELED = (
     "Every response has a label already, so there is nothing to draw. If those are a grader's scores and not "
@@ -32,9 +43,7 @@ _ALL_LABELED = (
 )
 _AFRESH = (
     "One model was labeled before the other, which may have been changed to fix those very rows. So the draw "
-    "starts afresh. Earlier labels stay in the table, and are used wherever it lands on them. If they "
-    "were drawn to compare it with another model, that comparison will need one more round, unless this draw "
-    "goes to a --table of its own."
+    "starts afresh. Earlier labels stay, and are used wherever it lands on them."
 )
 _EQUAL = (
     "The models are the same on every item that has no label, so a comparison needs no more labels. To "
@@ -84,6 +93,10 @@ class Selection(Displayed):
         The seed of the draw.
     show : {"response", "answer"}
         What labelers see of a response.
+    raters : tuple of str
+        Who will fill in the sheet, if they were named.
+    rated_by : tuple of str
+        The other raters who have labeled some of `rows`. Their labels cannot stand beside the sheet's.
     """
 
     rows: pd.DataFrame = field(compare=False)
@@ -103,6 +116,10 @@ class Selection(Displayed):
     uses_judges: bool
     seed: int
     show: Show
+    raters: tuple[str, ...] = ()
+    rated_by: tuple[str, ...] = ()
+    _rater_of: Mapping[int, str] = field(default_factory=dict, compare=False)  # By place in `rows`.
+    _round: NewRound | None = field(default=None, compare=False)
 
     def write_sheet(
         self, path: str | PathLike[str], criteria: Sequence[str] = (), raters: Sequence[str] = ()
@@ -110,14 +127,25 @@ class Selection(Displayed):
         """Write `rows` as a blind sheet: CSV, xlsx, or Label Studio tasks for a `.json` path.
 
         The sheet has a column to fill for each of `criteria`, or else one named `label`. Each of `raters`
-        gets a run of whole items.
+        gets a run of whole items. If the rows were read from files, their project now keeps the draw.
         """
-        write_sheet(self.rows, path, show=self.show, criteria=criteria, raters=raters, ordered=True)
+        raters = raters or self.raters
+        with self._round.kept_after(criteria) if self._round else nullcontext():
+            write_sheet(
+                self.rows,
+                path,
+                show=self.show,
+                criteria=criteria,
+                raters=raters,
+                reserved={place: name for place, name in self._rater_of.items() if name in raters},
+                ordered=True,
+                in_folder=self._round is not None,
+            )
 
     @property
     def summary(self) -> str:
         names = " and ".join(self.models) if len(self.models) <= 2 else f"{len(self.models)} models"
-        responses = f" ({counted(self.n_rows, 'response')})" * (self.unit == "item")
+        responses = f" ({counted(self.n_rows, 'response')})" if self.unit == "item" else ""
         how = "favouring those where the judges are unsure" if self.uses_judges else "at random"
         lines = [
             f"Round {self.round}: {counted(self.n_drawn, self.unit)}{responses} to {self.goal} {names}, "
@@ -130,6 +158,12 @@ class Selection(Displayed):
             )
         if self.n_known:
             lines.append(f"{self.n_known:,} of the drawn responses have a label already.")
+        if self.rated_by:
+            others = listing([name or "a rater without a name" for name in self.rated_by])
+            lines.append(
+                f"Some responses on the sheet have labels from {others}. They are asked for again, so that "
+                "no model has a rater of its own. If the same person fills it in, say so with --rater."
+            )
         if self.n_skipped:
             lines.append(
                 f"The sheet starts with {counted(self.n_skipped, 'response')} skipped earlier. Skipped "
@@ -156,13 +190,15 @@ def select(
     baseline: str | None = None,
     candidate: str | None = None,
     show: Show = "response",
+    raters: Sequence[str] = (),
     seed: int = 0,
 ) -> Selection:
     """Draw the next rows to label, favouring those where the judges are unsure.
 
     Rows that were drawn before and that nobody reached are taken first, and skipped ones are asked for again.
     A view is what a labeler sees: the question, the reference and the response. Each is asked for once, and
-    not at all if it has a label. A comparison passes over the items on which both models' views are equal.
+    not at all if the sheet's rater has labeled it. A comparison passes over the items on which both models'
+    views are equal. The same models go on with the same draw, and other models' draws stay as they are.
 
     Parameters
     ----------
@@ -178,6 +214,8 @@ def select(
         baseline.
     show : {"response", "answer"}, default "response"
         "answer" shows labelers only the column `answer`, as a grader extracted it, so more views are equal.
+    raters : sequence of str, optional
+        Who will fill in the sheet. Their earlier labels are reused. Labels without a name are one rater's.
     seed : int, default 0
         The seed of every random choice.
 
@@ -202,33 +240,34 @@ def select(
     >>> len(chosen.rows), chosen.table["label_prob"].round(6).unique().tolist()
     (50, [0.25])
     """
-    return select_from(read_scores(table, bounds=ANY_LABEL), n, goal, AnalysisOptions.among(locals()), show)
+    options, paths = AnalysisOptions.among(locals()), distinct_inputs([table])
+    files = [path for path in paths if isinstance(path, Path)]
+    scores = read_scores(table, bounds=ANY_LABEL)
+    return select_from(scores, n, goal, options, show, raters, files if len(files) == len(paths) else ())
 
 
 def select_from(
-    table: pd.DataFrame, n: int, goal: GoalName | None, options: AnalysisOptions, show: Show = "response"
+    scores: pd.DataFrame,
+    n: int,
+    goal: GoalName | None,
+    options: AnalysisOptions,
+    show: Show = "response",
+    raters: Sequence[str] = (),
+    paths: Sequence[Path] = (),
 ) -> Selection:
-    """`select`, for a table that `read_scores` returned."""
+    """`select`, for a table that `read_scores` returned. The project of the files `paths` keeps the draw."""
     n, seed = require_whole("n", n, 1), require_whole("seed", options.seed, 0)
-    recorded, order, known = Rounds.of(table), _answered_in_order(table), Known.of(table, show)
-    rounds = Rounds(*(column[order] for column in vars(recorded).values()))
-    analysed = [*sorted(ANALYSED.intersection(table.columns)), *judge_columns(table)]
-    with_units = find_unit(Parts([table]), table.columns.tolist()).assign(table)
-    answered = with_units.filter(sorted({*analysed, "cluster"})).take(order).reset_index(drop=True)
-    taken = _taken(answered, rounds)
-    rows = Candidates.of(answered.assign(label=answered["label"].where(taken)), options)
-    aim = settle_goal(rows, goal)
-    adopt_labels(rows, rounds, aim)
-    tied = np.zeros(len(order), bool)
-    if aim.paired and known.view.max() + 1 < len(table):
-        sides = [(table["model"] == model).to_numpy() for model in aim.models]
-        tied = tied_rows(item_codes(table), sides, known.view)[order]
-        if tied.any() and not started_together(rounds.number, taken, [it[order] for it in sides]):
-            notes.warning(_AFRESH)
-            for column in vars(rounds).values():
-                column[aim.scope] = 0
-            taken &= ~aim.scope
-    coming = NextRound(rows, rounds, aim, known[order], taken, tied)
+    raters = tuple(name.strip() for name in ([raters] if isinstance(raters, str) else raters))
+    label = folded(scores.attrs.get("metric", "label"))
+    order, hashed = _answered_in_order(scores), TableRows(scores)
+    current = Current.of(scores, goal, options, label)
+    table, known = current.table, Known.of(current.table, hashed, show)
+    recorded = Rounds.of(table)
+    coming, afresh = _next_round(table, order, recorded.take(order), known, goal, options, raters)
+    if afresh:
+        notes.warning(_AFRESH)
+        current = replace(current, draws=None, others=current.others + 1)
+    rows, rounds, aim, taken, tied = coming.rows, coming.rounds, coming.aim, coming.taken, coming.tied
 
     skipped = aim.scope & taken & ~rows.labeled & ~tied
     n_open, n_waiting = coming.units(coming.open), coming.units(coming.drawn)
@@ -237,43 +276,120 @@ def select_from(
     if n > n_open:
         notes.warning(f"Only {counted(n_open, aim.unit)} can still be labeled, not {n:,}. All are drawn.")
     n, number = min(n, n_open), coming.number
-    informed = coming.draw(n, seed)
+    # A changed model must not meet yesterday's draw again: it may have been fitted to those labels.
+    views = hashed.views(show).take(order[aim.scope])
+    seeds = [seed, int(views.hashes.sum())] if views.seen.any() or current.others else [seed]
+    rank, informed = coming.draw(n, seeds)
 
+    wanted, asked = np.flatnonzero(skipped | coming.drawn), np.zeros(len(order), bool)
+    reuse = Reuse(scores, known.label, raters, any_rater=len(aim.models) == 1 or "opponent" in rows.table)
+    asked[wanted] = reuse.to_ask(order[wanted], order[aim.scope & taken & rows.labeled])
+    coming.issue(rank, asked)
     for whole, part in zip(vars(recorded).values(), vars(rounds).values(), strict=True):
         whole[order] = part
-    wanted = np.flatnonzero(skipped | coming.drawn)
     # Within an item, a labeler must not be able to tell the models by their order.
     random = np.random.default_rng([seed, number])
     by_item, by_row = random.permutation(len(order))[rows.item[wanted]], random.permutation(len(wanted))
-    wanted = order[wanted[np.lexsort([by_row, by_item, np.abs(rounds.place[wanted])])]]
-    label = table["label"].to_numpy(float, copy=True)
-    label[wanted] = known.label[wanted]
-    asked = wanted[np.isnan(label[wanted])]
-    # Rows that no round covered keep what they had.
-    earlier = np.where(recorded.number < 0, np.nan, table.get("label_prob", np.nan))
-    label_prob = np.where(recorded.after > 0, recorded.after, earlier)
-    table = table.assign(**recorded.columns(), label=label, label_prob=label_prob)
-    if tied.any():
-        table[DRAW_VIEW] = known.fingerprint
+    wanted = wanted[np.lexsort([by_row, by_item, np.abs(rounds.place[wanted])])]
+    listed, free = order[wanted[asked[wanted]]], order[wanted[~asked[wanted]]]
+
+    purpose = Purpose(kind=aim.name, models=aim.models, criteria=[label], show=show, seed=int(seed))
+    draws, covered = _recorded(current, purpose, hashed, recorded, reuse.earlier, known)
+    draws = replace(draws, passed_over=bool(tied.any()) or "draw_view" in table)
+    version = current.draws.heading.version if current.draws else 0
+    if version and recorded.frame().equals(Rounds.of(table).frame()):  # It only repeats the open sheet.
+        draws = replace(draws, version=version)
+    labels = scores["label"].to_numpy(float, copy=True)
+    labels[free] = np.where(np.isnan(labels[free]), known.label[free], labels[free])
+    carried_as = current.draws.heading.id if current.draws and version else draws.id
+    fitted = Fitted(carried_as, draws, Fit(draws.purpose.models, covered))
+    result = attach(scores.assign(label=labels), [fitted], as_frame(), label)
+    again = listed[~np.isnan(known.label[listed])]
+    others = {name for given in ratings_of(scores, again, known.label[again]) for name in given or ()}
     return Selection(
-        rows=table.take(asked),
-        table=table,
+        rows=result.take(listed).assign(label=np.nan),
+        table=result,
         goal=aim.name,
         models=aim.models,
         round=number,
         unit=aim.unit,
         n_drawn=n,
-        n_rows=len(asked),
-        n_views=len(np.unique(known.view[asked])),
-        n_known=len(wanted) - len(asked),
+        n_rows=len(listed),
+        n_views=len(np.unique(known.view[listed])),
+        n_known=len(free),
         n_tied=coming.units(tied),
-        n_skipped=int(np.isnan(label[order[skipped]]).sum()),
+        n_skipped=int((skipped & asked).sum()),
         n_waiting=min(n, n_waiting),
         n_left=n_open - n,
         uses_judges=informed,
         seed=int(seed),
         show=show,
+        raters=raters,
+        rated_by=tuple(sorted(others - set(raters))),
+        _rater_of={
+            place: reuse.rater[row] for place, row in enumerate(listed.tolist()) if row in reuse.rater
+        },
+        _round=NewRound(draws, version, covered, hashed, paths, again, known.label) if paths else None,
     )
+
+
+def _next_round(
+    table: pd.DataFrame,
+    order: Ints,
+    rounds: Rounds,
+    known: Known,
+    goal: GoalName | None,
+    options: AnalysisOptions,
+    raters: Sequence[str],
+) -> tuple[NextRound, bool]:
+    """The round to come on the rows `order`; and whether it starts afresh, apart from the labels so far."""
+    analysed = [*sorted(ANALYSED.intersection(table.columns)), *judge_columns(table)]
+    with_units = find_unit(Parts([table]), table.columns.tolist()).assign(table)
+    answered = with_units.filter(sorted({*analysed, "cluster"})).take(order).reset_index(drop=True)
+    taken = _taken(answered, rounds)
+    rows = Candidates.of(answered.assign(label=answered["label"].where(taken)), options)
+    aim = settle_goal(rows, goal)
+    adopt_labels(rows, rounds, aim)
+    tied, afresh = np.zeros(len(order), bool), False
+    if aim.paired:
+        sides = [(table["model"] == model).to_numpy() for model in aim.models]
+        if known.view.max() + 1 < len(table):
+            tied = tied_rows(item_codes(table), sides, known.view)[order]
+        if not started_together(rounds.number, taken, [side[order] for side in sides]):
+            afresh = bool(tied.any()) or _rated_by_others(table, order[taken & aim.scope], raters)
+    if afresh:
+        for column in vars(rounds).values():
+            column[aim.scope] = 0
+        taken &= ~aim.scope
+    return NextRound(rows, rounds, aim, known[order], taken, tied), afresh
+
+
+def _rated_by_others(table: pd.DataFrame, rows: Ints, raters: Sequence[str]) -> bool:
+    """Whether the labels of these rows are not all from the one person who will fill in the sheet."""
+    given = ratings_of(table, rows, table["label"].to_numpy(float)[rows])
+    return len({*(raters or [UNNAMED]), *(name for values in given for name in values or ())}) > 1
+
+
+def _recorded(
+    current: Current,
+    purpose: Purpose,
+    table: TableRows,
+    rounds: Rounds,
+    earlier: Mapping[int, Sequence[str]],
+    known: Known,
+) -> tuple[Draws, Ints]:
+    """The draws with these `rounds`, which go with the table's rows; and the rows that they cover."""
+    scores = table.table
+    if "opponent" in scores and scores["opponent"].notna().any():  # Every battle has a chance.
+        purpose = replace(purpose, kind="estimate", models=scores["model"].unique().tolist(), battles=True)
+    models = models_after(current.draws, table, purpose.models)
+    rows = np.flatnonzero(scores["model"].isin(models))
+    frame = table.frame(rows, models, purpose.show, np.zeros(0, np.uint64))
+    frame = replace(frame, held=np.where(frame.had | frame.failed, np.nan, known.label[rows]))
+    purpose = replace(purpose, models=models)
+    draws = going_on(current.draws, purpose, frame, rows, rounds.take(rows), earlier, current.unused)
+    # Without a folder there is no time of the draw, only its place after the others.
+    return replace(draws, started=draws.started or current.latest + 1), rows
 
 
 def _taken(answered: pd.DataFrame, rounds: Rounds) -> Bools:

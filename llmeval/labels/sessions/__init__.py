@@ -1,1 +1,1 @@
-"""What the labeling page draws from a table, and how its ratings become that table's labels."""
+"""What the labeling page draws, and how its ratings count. The page and `read_scores` both count this way."""

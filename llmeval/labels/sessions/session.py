@@ -1,11 +1,10 @@
-"""The ratings of a table's views, as they come in. The page and `read_scores` both count them this way."""
+"""The units that the page has drawn, and which of them have their labels."""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice, zip_longest
-from statistics import fmean
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,11 +12,9 @@ import pandas as pd
 
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.betting.pool.outcome import Ending
-from llmeval.labels.old_store import Rating, as_ratings
-from llmeval.labels.sessions.record import SessionRecord, SessionStore
-from llmeval.labels.views import Views, shown_texts
-from llmeval.scores.schema import DRAW_VIEW, ROUND_COLUMNS, folded
-from llmeval.scores.values import failed_rows, numbers_in
+from llmeval.labels.draws.raters import whole_raters
+from llmeval.labels.draws.record import Draws
+from llmeval.labels.sessions.answers import Answers, Grouped
 
 # By rater: True for a rating, False for a skip.
 Marks = Mapping[str, bool]
@@ -32,159 +29,112 @@ class Progress:
     ending: Ending | None
 
 
-class Grouped:
-    """The positions at which an array holds each value."""
-
-    def __init__(self, keys: Ints) -> None:
-        self._order = np.argsort(keys, kind="stable")
-        self._keys = keys[self._order]
-
-    def __getitem__(self, key: int) -> Ints:
-        sought = self._keys.dtype.type(key)
-        return self._order[self._keys.searchsorted(sought) : self._keys.searchsorted(sought, "right")]
-
-
 class Session(ABC):
     """A subclass says which units are drawn. A unit is an item, or the items that are not independent.
 
-    `table` has the labels of its file alone, and `record.rows` and `views` go with its rows. A row whose
-    unit is -1 takes no part.
+    It needs no table and writes nothing: `draws` grows, and whoever serves the page keeps it.
     """
 
-    def __init__(self, table: pd.DataFrame, views: Views, record: SessionRecord, store: SessionStore) -> None:
-        self.table, self.record, self.store, self.views = table, record, store, views
-        self.settings, self.criteria = record.settings, record.settings.criteria
-        self._names = [folded(it.name) for it in self.criteria]
-        spelled = {folded(it): it for it in table.columns}
-        self._columns = ["label", *(spelled.get(folded(it.name), it.name) for it in self.criteria[1:])]
-        self._cells = np.column_stack([numbers_in(table, it) for it in self._columns])
-        self._values = self._cells.copy()
-        self._values[:, 0] = np.where(np.isnan(self._cells[:, 0]), record.rows["known"], self._cells[:, 0])
-        self._unit, self._failed = record.rows["unit"], failed_rows(table)
-        self._to_rate = np.isnan(record.rows["known"]) & ~self._failed & (self._unit >= 0)
-        self._of_unit, self._of_view = Grouped(self._unit), Grouped(views.hashes.view(np.int64))
-        self._drawn: dict[int, list[int]] = {}  # Each unit's views, in the order drawn.
+    def __init__(self, draws: Draws, answers: Answers) -> None:
+        self.draws, self.answers, self.frame = draws, answers, answers.frame
+        self._labels = np.full(len(self.frame), np.nan)
+        self._of_unit = Grouped(self.frame.unit)
+        self._items: dict[int, list[list[int]]] = {}  # Each drawn unit's items, in the order drawn.
+        self._views: dict[int, list[int]] = {}
         self._units_of: dict[int, list[int]] = defaultdict(list)
         self._waiting: set[int] = set()
 
-        history = store.history()
-        history = history[(history["show"] == self.settings.show) & (history["row"] == 0)]
-        self._ratings: dict[int, dict[int, Rating]] = defaultdict(dict)
-        self._answers: dict[str, list[Rating]] = defaultdict(list)
-        self._take(dict(zip(history.index.tolist(), as_ratings(history), strict=True)))
-
     @abstractmethod
-    def draw(self) -> bool: ...
+    def _draw_one(self) -> bool:
+        """Draw the next unit, if there is one to draw."""
 
     @abstractmethod
     def progress(self) -> Progress: ...
 
     @abstractmethod
-    def labeled(self) -> pd.DataFrame:
-        """The table with the labels that count, and the record of how they were drawn."""
+    def record(self) -> tuple[pd.DataFrame, Bools] | None:
+        """By row of the draws' frame, the columns that say how it was drawn, and whether its label counts.
+
+        None while nothing counts.
+        """
 
     @abstractmethod
     def _recount(self, units: Sequence[int]) -> None:
         """The ratings of these drawn units have changed."""
 
+    def draw(self) -> bool:
+        """Draw up to the next unit that needs a rater. Those whose labels are known cost nothing."""
+        before, waiting = len(self._items), len(self._waiting)
+        while len(self._waiting) <= waiting and self._draw_one():
+            pass
+        return len(self._items) > before
+
     def items(self, after: int) -> dict[int, list[int]]:
-        return dict(enumerate(islice(self._drawn.values(), after, None), after + 1))
+        return dict(enumerate(islice(self._views.values(), after, None), after + 1))
+
+    def is_drawn(self, view: int) -> bool:
+        return bool(self._units_of.get(view))
 
     def marks(self, views: Collection[int]) -> dict[int, Marks]:
-        own = self._names[0]
+        """A rating counts as one only once its rater has given every criterion for the rest of its item."""
+        marks: dict[int, dict[str, bool]] = {}
+        units = {unit for view in views for unit in self._units_of.get(view, ())}
+        for rows in (rows for unit in units for rows in self._items[unit]):
+            given = [self._on_every_criterion(row) for row in rows]
+            whole = whole_raters(given) if self.answers.is_shared(rows) else None
+            for row, values in zip(rows, given, strict=True):
+                if values is not None and (view := int(self.frame.view[row])) in views:
+                    own = marks.setdefault(view, {})
+                    for name, value in values.items():
+                        counts = not np.isnan(value) and (whole is None or name in whole)
+                        own[name] = own.get(name, True) and counts
+        return dict(marks)
+
+    def _on_every_criterion(self, row: int) -> Mapping[str, float] | None:
+        first, *further = (self.answers.by_rater(row, name) for name in self.answers.criteria)
+        unsettled = [values for values in (first, *further) if values is not None]
+        if not unsettled:
+            return None
+        # Whoever skipped a view is not asked about it again.
         return {
-            view: {
-                it.rater: it.value is not None for it in self._ratings[view].values() if it.criterion == own
-            }
-            for view in views
+            name: value
+            for name, value in unsettled[0].items()
+            if np.isnan(value) or all(name in values for values in unsettled)
         }
 
-    def texts(self, view: int) -> dict[str, str]:
-        row = self._rows_of(view)[:1]
-        texts = shown_texts(self.table.take(row), self.settings.show).iloc[0].dropna()
-        mirrored = {"response": "opponent_response", "opponent_response": "response"}
-        swap = mirrored if self.views.swapped[row[0]] else {}
-        return {swap.get(str(name), str(name)): text for name, text in texts.items()}
+    def rated(self, views: Collection[int]) -> None:
+        """Count the ratings that `answers` has taken for these views."""
+        units = list(dict.fromkeys(unit for view in views for unit in self._units_of.get(view, ())))
+        for unit in units:
+            self._check(unit)
+        self._recount(units)
 
-    def save(self, view: int, rater: str, values: Sequence[float] | None, comment: str) -> None:
-        given = zip_longest(self._names, values or ())
-        ratings = [Rating(view, name, rater, value, comment, self.settings.show) for name, value in given]
-        earlier = self._given_by(rater, view)
-        if list(earlier.values()) != ratings:
-            self._replace(view, earlier, ratings)
+    def labels(self, criterion: str) -> Floats:
+        """By row, the label that counts on a drawn row, and else NaN."""
+        if criterion == self.answers.criteria[0]:
+            return self._labels
+        labels = np.full(len(self.frame), np.nan)
+        for rows in (rows for items in self._items.values() for rows in items):
+            labels[rows] = self.answers.item(rows, criterion).labels
+        return labels
 
-    def last(self, rater: str) -> int | None:
-        standing = (it for it in reversed(self._answers[rater]) if it.view in self._units_of)
-        return next((it.view for it in standing if self._given_by(rater, it.view)), None)
-
-    def undo(self, rater: str) -> None:
-        if (view := self.last(rater)) is not None:
-            self._replace(view, self._given_by(rater, view), [])
-
-    def _given_by(self, rater: str, view: int) -> dict[int, Rating]:
-        return {id: it for id, it in self._ratings[view].items() if it.rater == rater and not it.adjudicated}
-
-    def _replace(self, view: int, old: Collection[int], new: Sequence[Rating]) -> None:
-        ids = self.store.add(new, withdraw=old)
-        for id in old:
-            del self._ratings[view][id]
-        self._take(dict(zip(ids, new, strict=True)), [view])
-        self._check_units(self._units_of[view])
-        self._recount(self._units_of[view])
-
-    def _take(self, ratings: Mapping[int, Rating], changed: Collection[int] = ()) -> None:
-        for id, rating in ratings.items():
-            if rating.criterion in self._names:
-                self._ratings[rating.view][id] = rating
-                self._answers[rating.rater].append(rating)
-        for view in {*changed, *(it.view for it in ratings.values())}:
-            rows = self._rows_of(view)
-            labels = np.array([_label(self._ratings[view].values(), name) for name in self._names])
-            values = np.where(self.views.swapped[rows, None], 1 - labels, labels)
-            values[:, 0] = np.where(np.isnan(values[:, 0]), self.record.rows["known"][rows], values[:, 0])
-            self._values[rows] = np.where(np.isnan(self._cells[rows]), values, self._cells[rows])
-
-    def _rows_of(self, view: int) -> Ints:
-        rows = self._of_view[int(np.uint64(view).view(np.int64))]
-        return rows[~self._failed[rows]]
+    def _note_drawn(self, entries: Sequence[Mapping[str, Any]]) -> None:
+        self.draws = replace(self.draws, drawn=[*self.draws.drawn, *entries])
 
     def _add_unit(self, unit: int, rows: Ints) -> None:
         """Ask for the views of these rows, in an order that tells nothing of their models."""
-        self._drawn[unit] = np.unique(self.views.hashes[rows[self._to_rate[rows]]]).tolist()
-        for view in self._drawn[unit]:
+        rows = rows[~self.frame.failed[rows]]
+        items: dict[int, list[int]] = defaultdict(list)
+        for row, item in zip(rows.tolist(), self.frame.item[rows].tolist(), strict=True):
+            items[item].append(row)
+        self._items[unit], self._views[unit] = list(items.values()), np.unique(self.frame.view[rows]).tolist()
+        for view in self._views[unit]:
             self._units_of[view].append(unit)
-        self._check_units([unit])
+        self._check(unit)
 
-    def _check_units(self, units: Sequence[int]) -> None:
-        """A skip is an answer too: it counts at its worst until another rater gives a label."""
-        for unit in units:
-            answered = all(self.marks(self._drawn[unit]).values())
-            (self._waiting.discard if answered else self._waiting.add)(unit)
-
-    def _with_values(self, rows: Bools) -> pd.DataFrame:
-        values = np.where(rows[:, None], self._values, self._cells)
-        return self.table.assign(**dict(zip(self._columns, values.T, strict=True)))
-
-    def _with_round(self, drawn: Bools, chance: Floats, passed_over: Bools | bool = False) -> pd.DataFrame:
-        """The table as if one more round of select had `drawn` these rows, each with its `chance`."""
-        had = ~np.isnan(self._cells[:, 0])
-        # Chances that brought this column no label belong to another, and would misweigh the page's rows.
-        earlier = self.table if had.any() else self.table[[]]
-        before = numbers_in(earlier, "draw_prob" if "draw_prob" in earlier else "label_prob")
-        share = pd.Series(had).groupby(self.table["model"].to_numpy()).transform("mean").to_numpy()
-        before = np.where(np.isnan(before), share, before)
-        number = np.nan_to_num(numbers_in(earlier, "draw_round")) if "draw_round" in earlier else 1.0 * had
-        latest = np.abs(number).max() + 1
-        number = np.where(number > 0, number, np.where(passed_over, -latest, latest * drawn))
-        after = before + (1 - before) * chance
-        record: dict[str, Any] = dict(zip(ROUND_COLUMNS, (number, before, after, 0.0), strict=True))
-        table = self._with_values(drawn).drop(columns=[] if had.any() else DRAW_VIEW, errors="ignore")
-        return table.assign(**record, label_prob=after)
-
-
-def _label(ratings: Collection[Rating], criterion: str) -> float:
-    """As `scores.raters.consensus`, for one view."""
-    last_words = {(it.adjudicated, it.rater): it for it in ratings if it.criterion == criterion}
-    given = [(it.adjudicated, it.value) for it in last_words.values() if it.value is not None]
-    values = [value for final, value in given if final][-1:] or [value for _, value in given]
-    return fmean(values) if values else np.nan
+    def _check(self, unit: int) -> None:
+        self._waiting.discard(unit)
+        for rows in self._items[unit]:
+            self._labels[rows], answered = self.answers.item(rows, self.answers.criteria[0])
+            if not answered:
+                self._waiting.add(unit)

@@ -1,0 +1,56 @@
+"""Which of a table's draws a new round belongs to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from llmeval.analysis.select.goal import GoalName
+from llmeval.errors import InputError
+from llmeval.labels.draws.columns import IN_TABLE, Carried, unpack
+from llmeval.labels.draws.question import covering_draws, of_criterion, usable_draws, with_draws
+from llmeval.rows import AnalysisOptions
+
+
+@dataclass(frozen=True)
+class Current:
+    """The `draws` to go on with, if any, and the `table` as if no others had been made.
+
+    `unused` has the ids of pages that were opened for these models and have no labels. There are so many
+    `others`, and the `latest` of all started then.
+    """
+
+    draws: Carried | None
+    table: pd.DataFrame
+    unused: Sequence[str]
+    others: int
+    latest: float
+
+    @classmethod
+    def of(
+        cls, table: pd.DataFrame, goal: GoalName | None, options: AnalysisOptions, label: str
+    ) -> "Current":
+        bare, carried = unpack(table)
+        if not carried:
+            return cls(None, table, [], 0, 0.0)
+        latest = max(draws.heading.started for draws in carried)
+        carried = of_criterion(bare, carried, label)
+        usable, _ = usable_draws(bare, carried)
+        pair = [name for name in (options.baseline, options.candidate) if name is not None]
+        models = set(pair if len(pair) == 2 and "opponent" not in bare else bare["model"].unique())
+        compares = goal == "compare" or (goal is None and len(models) == 2)
+        covering = covering_draws(bare, usable, models)
+        same = [draws for draws in covering if draws.heading.id != IN_TABLE and draws.models(bare) == models]
+        if compares and same and same[0] is covering[0] and same[0].stopped:
+            raise InputError(
+                f"{' and '.join(sorted(models))} have been labeled on the page, and a second draw would give "
+                "their verdict a second chance. Go on with llmeval label; or, for each model's own score, "
+                "select with --goal estimate."
+            )
+        if not compares:  # A new model joins the rounds that the others have had.
+            sharing = [draws for draws in usable if draws.models(bare) & models]
+            covering += [draws for draws in sharing if draws.heading.kind == "estimate"]
+        found = [draws for draws in covering if "draw_round" in draws.cells and not draws.stopped][:1]
+        unused = [draws.heading.draws_id for draws in same if not draws.recorded]
+        working = with_draws(bare, carried, found, models, compares)
+        return cls(found[0] if found else None, working, unused, len(carried) - len(found), latest)

@@ -1,0 +1,184 @@
+"""Put the project's draws that fit a table into its columns, with the labels that the page has counted."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from llmeval.arrays import Bools, Floats, Ints
+from llmeval.labels.draws.columns import (
+    COUNTED,
+    EARLIER,
+    HAD,
+    IN_TABLE,
+    SCORE,
+    WITHHELD,
+    Carried,
+    Heading,
+    fingerprints,
+    pack,
+    unpack,
+    with_current_names,
+)
+from llmeval.labels.draws.fit import Fit
+from llmeval.labels.draws.question import by_preference
+from llmeval.labels.draws.record import Draws
+from llmeval.labels.rating import UNNAMED, consensus
+from llmeval.labels.ratings import as_ratings
+from llmeval.labels.sessions.resume import session_of
+from llmeval.labels.sessions.session import Session
+from llmeval.scores.schema import DRAW_VIEW, folded
+from llmeval.scores.values import numbers_in
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """Stored draws, with the `id` under which a table carries them and the places of their rows in it."""
+
+    id: str
+    draws: Draws
+    fit: Fit
+
+
+def column_of(table: pd.DataFrame, criterion: str, label: str) -> str:
+    """The table's column for a criterion, if the one named `label` in the files is read as the label."""
+    if criterion == folded(label):
+        return "label"
+    if criterion == "label":
+        return "unused_label"
+    return next((str(name) for name in table.columns if folded(name) == criterion), criterion)
+
+
+def cells_of(table: pd.DataFrame, column: str, rows: Ints) -> Floats:
+    """The column's numbers at these positions, and NaN at -1."""
+    return np.append(numbers_in(table, column), np.nan)[rows]
+
+
+def attach(table: pd.DataFrame, fitted: Sequence[Fitted], ratings: pd.DataFrame, label: str) -> pd.DataFrame:
+    """The cleaned table with these draws beside any that it carries. `ratings` are the project's."""
+    bare, own = unpack(table)
+    labeled, carried = bare.copy(deep=False), {draws.heading.id: draws for draws in own}
+    for one in fitted:
+        if one.id in carried and carried[one.id].heading.version > one.draws.version:
+            continue
+        found = _carried(one, bare, labeled, ratings, label)
+        if found.recorded or one.id not in carried:
+            carried[one.id] = found
+    return carrying(labeled, list(carried.values()))
+
+
+def carrying(bare: pd.DataFrame, carried: Sequence[Carried]) -> pd.DataFrame:
+    """The table with these draws, of which each model's own best are in the plain columns."""
+    taken_over = np.zeros(len(bare), bool)
+    for draws in carried:
+        if IN_TABLE in draws.heading.replaces:
+            taken_over |= bare["model"].isin(draws.models(bare)).to_numpy()
+    kept = [
+        draws.take(~taken_over[draws.rows]) if draws.heading.id == IN_TABLE else draws for draws in carried
+    ]
+    return pack(bare, by_preference(bare, [draws for draws in kept if len(draws.rows)]))
+
+
+def heading_of(draws: Draws) -> Heading:
+    purpose = draws.purpose
+    return Heading(
+        id=draws.id,
+        kind=purpose.kind,
+        size=len(purpose.models),
+        criteria=list(purpose.criteria),
+        on_page=purpose.options is not None and draws.rounds is None,
+        version=draws.version,
+        started=draws.started,
+        replaces=list(draws.replaces),
+        unit_columns=draws.unit_columns,
+    )
+
+
+def _carried(
+    fitted: Fitted, bare: pd.DataFrame, labeled: pd.DataFrame, ratings: pd.DataFrame, label: str
+) -> Carried:
+    """The draws as columns. The labels that they have brought go into the table `labeled`."""
+    draws, rows, frame = fitted.draws, fitted.fit.rows, fitted.draws.frame
+    heading, first = replace(heading_of(draws), id=fitted.id), draws.purpose.criteria[0]
+    cells = pd.DataFrame(index=range(len(frame))) if draws.rounds is None else draws.rounds.frame()
+    if draws.purpose.options is not None:
+        own = cells_of(bare, column_of(bare, first, label), rows)
+        session = session_of(draws, ratings, own)
+        if (record := session.record()) and not _says_less_than_the_table(session, own, record[1]):
+            counted = np.flatnonzero(record[1] & (rows >= 0) & ~frame.failed)
+            cells, heading = record[0], replace(heading, counted=folded(label))
+            cells = cells.assign(**_fill_labels(labeled, session, counted, rows, label))
+    if draws.rounds is not None:
+        drawn = np.flatnonzero((draws.rounds.number > 0) & (rows >= 0))
+        _fill(labeled, column_of(labeled, first, label), rows[drawn], _unjoined_labels(draws, drawn, ratings))
+    if len(cells.columns):
+        cells = cells.assign(**{SCORE + name: scores for name, scores in frame.scores.items()})
+        if frame.had.any():
+            cells[HAD] = np.where(frame.had, 1, np.nan)
+        if draws.passed_over:
+            cells[DRAW_VIEW] = fingerprints(frame.view)
+        if draws.earlier:
+            cells[EARLIER] = pd.Series(
+                {row: json.dumps(names) for row, names in draws.earlier.items()}, dtype="str"
+            )
+    found = Carried(heading, rows, frame.model, cells).take(rows >= 0)
+    return replace(found, cells=with_current_names(found.cells, found.model, bare["model"].take(found.rows)))
+
+
+def _unjoined_labels(draws: Draws, drawn: Ints, ratings: pd.DataFrame) -> Floats:
+    """The labels of these rows of the frame that joining the ratings would not find, and else NaN.
+
+    One may have come with another table. And only the draws tell that an empty response is this table's.
+    """
+    frame, criterion = draws.frame, draws.purpose.criteria[0]
+    labels, empty = frame.held[drawn], ~frame.seen[drawn] & frame.seen.any()
+    if np.isnan(labels).all() and not empty.any():
+        return labels
+    own = ratings[ratings["view"].isin(frame.view[drawn]) & (ratings["criterion"] == criterion)]
+    # Once others have rated the view, the label is theirs together.
+    labels = np.where(np.isin(frame.view[drawn], own["view"][own["rater"] != UNNAMED]), np.nan, labels)
+    for place in np.flatnonzero(empty):
+        labels[place] = consensus(as_ratings(own[own["view"] == frame.view[drawn[place]]]))
+    return labels
+
+
+def _says_less_than_the_table(session: Session, cells: Floats, counted: Bools) -> bool:
+    """Whether bets that have not ended have counted no more units than the table had labels for."""
+    frame = session.draws.frame
+    if session.draws.purpose.goal is None or session.progress().ending:
+        return False
+    had = frame.had & ~np.isnan(cells)
+    with_every_model = np.unique(frame.unit[had] * len(session.draws.purpose.models) + frame.model[had])
+    sizes = np.bincount(with_every_model // len(session.draws.purpose.models))
+    return bool(len(np.unique(frame.unit[counted])) <= (sizes > frame.model.max()).sum())
+
+
+def _fill_labels(
+    table: pd.DataFrame, session: Session, counted: Ints, rows: Ints, label: str
+) -> dict[str, pd.Series]:
+    """Give the frame's `counted` rows their labels. Returns the column for those that count otherwise."""
+    columns = {}
+    for criterion in session.answers.criteria:
+        column, own = column_of(table, criterion, label), session.labels(criterion)[counted]
+        by_all = np.array([session.answers.label(row, criterion) for row in counted.tolist()], float)
+        if session.draws.start is not None:
+            own = by_all
+        _fill(table, column, rows[counted], by_all if column == "label" else own)
+        differs = ~np.isclose(own, cells_of(table, column, rows[counted]), equal_nan=True)
+        if column == "label" and differs.any():
+            texts = [WITHHELD if np.isnan(value) else repr(value) for value in own[differs].tolist()]
+            columns[COUNTED] = pd.Series(texts, counted[differs], "str")
+    return columns
+
+
+def _fill(table: pd.DataFrame, column: str, rows: Ints, values: Floats) -> None:
+    """Put the values into those of these cells that are empty."""
+    if np.isnan(values).all() or (
+        column in table and table[column].dtype.kind not in "fiub" and table[column].count()
+    ):
+        return
+    cells = numbers_in(table, column).copy()
+    cells[rows] = np.where(np.isnan(cells[rows]), values, cells[rows])
+    table[column] = cells

@@ -1,0 +1,121 @@
+"""Read the labeling page's sessions from the SQLite file that earlier releases kept beside a table."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llmeval.arrays import Ints
+from llmeval.betting.pool.goal import Goal
+from llmeval.labels.draws.columns import IN_TABLE
+from llmeval.labels.draws.fit import TableRows
+from llmeval.labels.draws.question import unit_columns
+from llmeval.labels.draws.record import Draws, Purpose
+from llmeval.labels.draws.store import new_id
+from llmeval.labels.migration import has_table, reading
+from llmeval.labels.rounds import Rounds, has_rounds
+from llmeval.labels.sessions.shuffled import rounds_so_far
+from llmeval.labels.sessions.stopping import pool_of, with_both_sides
+from llmeval.labels.views import row_hashes
+from llmeval.scores.codes import item_codes, renumbered
+from llmeval.scores.schema import folded
+from llmeval.scores.stopped import unit_values
+from llmeval.scores.values import numbers_in
+
+# Of each row at the start: the hashes of its ids and its view, its unit, the round of select that drew it,
+# and the label that was known for it, or NaN.
+_ROW = np.dtype([("row", "<u8"), ("view", "<u8"), ("unit", "<i8"), ("round", "<i8"), ("known", "<f8")])
+_LAST_SESSIONS = (
+    "SELECT id, settings, rows FROM sessions WHERE id IN (SELECT max(id) FROM sessions GROUP BY criterion)"
+)
+
+
+def old_settings(store: Path) -> list[dict[str, Any]]:
+    """For each criterion, the settings of the last session, which was the only one that counted."""
+    with reading(store) as db:
+        found = db.execute(_LAST_SESSIONS).fetchall() if has_table(db, "sessions") else []
+    return [json.loads(settings) for _, settings, _ in found]
+
+
+def old_draws(store: Path, table: TableRows, label: str) -> list[Draws]:
+    """Those sessions as draws, if the table still has their rows. `label` names the table's label."""
+    found = []
+    with reading(store) as db:
+        for number, settings, rows in (
+            db.execute(_LAST_SESSIONS).fetchall() if has_table(db, "sessions") else []
+        ):
+            entries = db.execute("SELECT entry FROM draws WHERE session = ? ORDER BY number", [number])
+            drawn = [json.loads(entry) for (entry,) in entries]
+            found.append(_converted(json.loads(settings), np.frombuffer(rows, _ROW), drawn, table, label))
+    return [draws for draws in found if draws]
+
+
+def _converted(
+    settings: Mapping[str, Any], old: NDArray[np.void], drawn: Sequence[Any], table: TableRows, label: str
+) -> Draws | None:
+    show, models = settings["show"], settings["models"]
+    criteria = [folded(criterion["name"]) for criterion in settings["criteria"]]
+    # A session on the rows of a sheet drew nothing itself.
+    if settings["selected"] or not table.can_show(show):
+        return None
+    old = old[old["unit"] >= 0]
+    if (rows := _positions(old, table, settings)) is None:
+        return None
+    goal = settings["goal"] and Goal(**settings["goal"])
+    part = table.table.take(rows)
+    frame = table.frame(rows, models, show, np.zeros(0, np.uint64))
+    frame = replace(
+        frame, item=renumbered(item_codes(part)), unit=old["unit"].copy(), held=old["known"].copy()
+    )
+    purpose = Purpose(
+        kind="compare" if len(models) == 2 else "estimate",
+        models=models,
+        criteria=criteria,
+        show=show,
+        battles="opponent" in part and bool(part["opponent"].notna().any()),
+        goal=goal,
+        budget=settings["budget"],
+        seed=settings["seed"],
+        options=settings["options"],
+    )
+    draws = Draws(id=new_id(old, settings["seed"], criteria[0]), purpose=purpose, frame=frame, drawn=drawn)
+    if goal:
+        return replace(draws, start=_start(draws, goal), unit_columns=unit_columns(part))
+    # Units whose labels were all known were passed without a draw, and did not count in the budget.
+    to_rate = np.append(np.unique(frame.unit[np.isnan(frame.held) & ~frame.failed]), frame.unit.max() + 1)
+    budget = purpose.budget and int(to_rate[min(purpose.budget, len(to_rate) - 1)])
+    rounds: Rounds | None = rounds_so_far(part) if criteria[0] == folded(label) else None
+    return replace(
+        draws,
+        purpose=replace(purpose, budget=budget),
+        drawn=[{"unit": unit} for unit in range(to_rate[len(drawn)] if drawn else 0)],
+        rounds=rounds,
+        replaces=[IN_TABLE] if rounds and has_rounds(part) else [],
+        start={},
+    )
+
+
+def _positions(old: NDArray[np.void], table: TableRows, settings: Mapping[str, Any]) -> Ints | None:
+    """Where the table has the session's rows. None if one has changed, or select has drawn since."""
+    hashes = row_hashes(table.table)
+    order = np.argsort(hashes, kind="stable")
+    rows = order[hashes[order].searchsorted(old["row"]).clip(max=len(order) - 1)]
+    now = {
+        "row": hashes[rows],
+        "view": table.views(settings["show"]).hashes[rows],
+        "round": np.nan_to_num(numbers_in(table.table, "draw_round"))[rows],
+    }
+    return rows if all(np.array_equal(old[name], values) for name, values in now.items()) else None
+
+
+def _start(draws: Draws, goal: Goal) -> Mapping[str, Any]:
+    """The pool's heading, in which the units with known labels are settled."""
+    frame = with_both_sides(draws.frame) if draws.purpose.battles else draws.frame
+    shape = int(frame.unit.max()) + 1, len(draws.purpose.models)
+    cell = frame.unit * shape[1] + frame.model
+    low, high = (unit_values(cell, frame.item, frame.held, shape, end) for end in goal.bounds)
+    return pool_of(frame, goal, shape[1], np.where(low == high, low, np.nan)).record()[0]

@@ -1,0 +1,346 @@
+"""Choose the draws that answer a question, by rules that cannot depend on what their labels say."""
+
+import json
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pandas as pd
+
+from llmeval.arrays import Bools, Floats
+from llmeval.errors import InputError
+from llmeval.labels.draws.columns import (
+    COUNTED,
+    EARLIER,
+    HAD,
+    IN_TABLE,
+    MIRROR,
+    PURPOSE,
+    SCORE,
+    UNIT,
+    Carried,
+    single_record,
+    unpack,
+    with_cells,
+    with_current_names,
+)
+from llmeval.labels.draws.raters import labels_of_rounds
+from llmeval.scores.codes import any_of, item_codes
+from llmeval.scores.schema import KNOWN_LABEL, RATINGS, UNIT_IDS, column_for, folded, judge_columns
+from llmeval.scores.stopped import DRAW
+from llmeval.scores.values import as_text, failed_rows, numbers_in, parse_numbers
+from llmeval.text import counted, listing
+
+# A column with this share of its values on the drawn rows was filled in on the same sheets.
+_BESIDE = 0.9
+
+
+def for_question(table: pd.DataFrame, models: Sequence[str] | None, criterion: str) -> pd.DataFrame:
+    """The table with the labels, chances and scores of the draws that answer a question about `models`.
+
+    Every analysis calls this once, before it looks at any row.
+
+    Parameters
+    ----------
+    table : DataFrame
+        As `read_scores` returns it, with any number of draws in its columns.
+    models : sequence of str, or None
+        The pair that is compared. None asks about each model on its own.
+    criterion : str
+        "label", or another column that is analysed in its place.
+
+    Returns
+    -------
+    DataFrame
+        With one record for each model, and other draws' labels in `known_label`. `attrs["draw_notes"]` has
+        sentences for the result, and `attrs["later_judges"]` names the judges that were added since the draw.
+    """
+    if not any(str(name).endswith(PURPOSE) for name in table.columns):
+        return table
+    bare, carried = unpack(table)
+    if criterion == "label":
+        return _answering(bare, carried, models, str(table.attrs.get("metric", "label")))
+    # Another column takes the label's place for a moment.
+    raters = bare.get(column_for(RATINGS, criterion))
+    aside = bare.filter(["label", KNOWN_LABEL, RATINGS])
+    other = bare.drop(columns=aside.columns).assign(label=numbers_in(bare, criterion))
+    other = other if raters is None else other.assign(**{RATINGS: raters})
+    other.attrs = bare.attrs | {"metric": criterion}
+    answering = _answering(other, carried, models, criterion)
+    if criterion in bare and bare[criterion].dtype.kind == "f":
+        answering[criterion] = answering["label"]
+    if len(answering) == len(bare) and answering["label"].count() == other["label"].count():
+        answering["label"] = bare["label"]
+    answering.attrs["metric"] = bare.attrs.get("metric", "label")
+    return answering
+
+
+def _answering(
+    bare: pd.DataFrame, carried: Sequence[Carried], models: Sequence[str] | None, criterion: str
+) -> pd.DataFrame:
+    """`for_question`, for the `criterion` that is in the column `label`."""
+    carried = of_criterion(bare, carried, criterion)
+    usable, notes = usable_draws(bare, carried)
+    usable = [draws for draws in usable if draws.recorded]
+    names, compared = set(bare["model"].unique() if models is None else models), models is not None
+    covering = covering_draws(bare, usable, names)
+    if covering and (compared or "opponent" in bare):
+        chosen = covering[:1]
+    else:
+        chosen = _for_each_model(bare, usable, names, compared)
+    answering = with_draws(bare, carried, chosen, names, compared)
+    answered = {name for draws in chosen for name in draws.models(bare)}
+    sentences = [note for about, note in notes if about & names - answered] + answering.attrs["draw_notes"]
+    if compared and not covering:
+        others = {name for draws in carried if is_used(bare, draws) for name in draws.models(bare)}
+        if not sentences and (unused := sorted(others & names - answered)):
+            sentences.append(
+                f"The labels of {listing(unused)} were drawn for another comparison, or for other responses. "
+                "llmeval label and select reuse them wherever a new draw lands."
+            )
+    later = answering.attrs["later_judges"]
+    if compared and later and len(later) < len(judge_columns(answering)):
+        answering = answering.drop(columns=later)
+        sentences.append(
+            f"Not used: {listing(later)}, added after the labels were drawn. Labels cannot correct a judge "
+            "that may have been tuned on them."
+        )
+    answering.attrs["draw_notes"] = list(dict.fromkeys(sentences))
+    return _with_both_sides(answering)
+
+
+def of_criterion(bare: pd.DataFrame, carried: Sequence[Carried], criterion: str) -> list[Carried]:
+    """The draws that asked for the criterion in `label`, or on whose rows it was filled in as well."""
+    labeled, found = bare["label"].notna().to_numpy(), []
+    for draws in carried:
+        own = labeled[draws.rows]
+        beside = own.sum() > 0 and not own.all() and (own & draws.drawn).sum() >= _BESIDE * own.sum()
+        if draws.heading.id == IN_TABLE or folded(criterion) in draws.heading.criteria or beside:
+            found.append(draws)
+    return found
+
+
+def usable_draws(
+    bare: pd.DataFrame, carried: Sequence[Carried]
+) -> tuple[list[Carried], list[tuple[set[str], str]]]:
+    """The draws that still hold; and for each that the table has outgrown, its models and a note."""
+    replaced = {name for draws in carried for name in draws.heading.replaces if name != IN_TABLE}
+    usable, notes = [], []
+    for draws in carried:
+        if draws.heading.draws_id in replaced:
+            continue
+        if column := overlooked_column(bare, draws):
+            note = (
+                f"The labeling page drew without regard to the column {column!r}, so its verdict is open "
+                "again. Run llmeval label, which asks only for views that have not been rated."
+            )
+            notes.append((draws.models(bare), note))
+        else:
+            usable.append(draws)
+    return usable, notes
+
+
+def unit_columns(table: pd.DataFrame) -> dict[str, int]:
+    """Each column that may name independent units, with the number of pairs of rows that it ties together."""
+    found = {}
+    for name in table.columns:
+        if folded(name) in ("cluster", *UNIT_IDS):
+            sizes = table.groupby([name, "model"]).size().to_numpy()
+            found[folded(name)] = int(sizes @ (sizes - 1))
+    return found
+
+
+def overlooked_column(bare: pd.DataFrame, draws: Carried) -> str | None:
+    """A column of weights or units that the page's bets did not allow for. Rounds hold with any."""
+    if not draws.stopped or UNIT not in draws.cells:
+        return None
+    rows = bare.take(draws.rows)
+    if "weight" in rows and rows["weight"].nunique() > 1:
+        return "weight"
+    ties = unit_columns(rows)
+    for name in rows.columns:
+        # The count for one model is a part of that for all, so it can only be lower.
+        if ties.get(folded(name), 0) in (0, draws.heading.unit_columns.get(folded(name))):
+            continue
+        if folded(name) in draws.heading.unit_columns and len(set(draws.model)) < draws.heading.size:
+            continue
+        units = pd.Series(draws.numbers(UNIT)).groupby(rows[name].to_numpy()).nunique()
+        # One value for each model names a run or an account, not a user.
+        if (units > 1).any() and len(units) > draws.heading.size:
+            return str(name)
+    return None
+
+
+def covering_draws(bare: pd.DataFrame, carried: Sequence[Carried], models: Collection[str]) -> list[Carried]:
+    """The draws that cover all of these models, with those that answer for them first.
+
+    Those are the earliest that were made for just these models, so a later draw is never a second chance.
+    """
+
+    def rank(draws: Carried) -> tuple[bool, bool, bool, float, str]:
+        heading = draws.heading
+        made_for = heading.size == len(models) and (heading.kind == "compare" or len(models) != 2)
+        return not is_used(bare, draws), not made_for, heading.id == IN_TABLE, heading.started, heading.id
+
+    return sorted((draws for draws in carried if draws.models(bare) >= set(models)), key=rank)
+
+
+def is_used(bare: pd.DataFrame, draws: Carried) -> bool:
+    """Whether the draws have brought any label."""
+    if draws.heading.on_page:
+        return draws.recorded
+    labeled = bare["label"].notna().to_numpy()[draws.rows] & draws.drawn
+    place = draws.numbers("draw_order")
+    if ((place > 0) & ~labeled).any():  # Labels that were known do not show that the open sheet is in use.
+        labeled &= ~(place < 0) & np.array([not names for names in earlier_raters(draws.cells)], bool)
+    return bool(labeled.any())
+
+
+def by_preference(bare: pd.DataFrame, carried: Sequence[Carried]) -> list[Carried]:
+    """The draws in the order in which they serve a question about one model."""
+
+    def rank(draws: Carried) -> tuple[bool, bool, bool, bool, bool, float]:
+        # Of those that stopped, a table can be read by only one, and the newest has the newest model.
+        started = -draws.heading.started if draws.stopped else draws.heading.started
+        unused, in_table = not is_used(bare, draws), draws.heading.id == IN_TABLE
+        return not draws.recorded, unused, draws.stopped, draws.passes_over, in_table, started
+
+    return sorted(carried, key=rank)
+
+
+def _for_each_model(
+    bare: pd.DataFrame, usable: Sequence[Carried], models: Collection[str], compared: bool
+) -> list[Carried]:
+    """Parts of several draws that have no model in common."""
+    chosen: list[Carried] = []
+    left = set(models)
+    for draws in by_preference(bare, usable):
+        own = draws.models(bare)
+        if draws.heading.id != IN_TABLE:
+            # What was drawn to compare a model with one rival is no sample for comparing it with another.
+            if compared and (draws.stopped or draws.passes_over):
+                continue
+            if draws.stopped and own & left:
+                return covering_draws(bare, [other for other in usable if other.stopped], own)[:1]
+        if own & left:
+            names = bare["model"].take(draws.rows)
+            chosen.append(draws if draws.stopped else draws.take(names.isin(left).to_numpy()))
+            left -= own
+    stopped = [draws for draws in chosen if draws.stopped]
+    return stopped or chosen
+
+
+def with_draws(
+    bare: pd.DataFrame,
+    carried: Sequence[Carried],
+    chosen: Sequence[Carried],
+    models: Collection[str],
+    compared: bool = True,
+) -> pd.DataFrame:
+    """The table as if, of all that it `carried`, only the `chosen` draws had been made."""
+    plain = bare["label"].to_numpy(float)
+    others = [draws for draws in carried if draws.heading.id not in {one.heading.id for one in chosen}]
+    brought, listed = np.zeros((2, len(bare)), bool)
+    for draws in others:
+        brought[draws.rows[draws.drawn & (draws.numbers(HAD) != 1)]] = True
+        listed[draws.rows[draws.drawn]] = True
+    labels = np.where(brought & ~_complete(bare, models, compared), np.nan, plain)
+
+    records: list[pd.DataFrame] = []
+    for number, draws in enumerate(chosen):
+        labels[draws.rows[draws.drawn]] = _counted_labels(bare, draws)
+        record = single_record(draws)
+        if draws.heading.id != IN_TABLE:
+            record = with_current_names(record, draws.model, bare["model"].take(draws.rows))
+        if "draw_order" in record and (shared := (listed & ~np.isnan(labels))[draws.rows]).any():
+            # A label that another draw asked for does not show how far this sheet has been filled in.
+            place = draws.numbers("draw_order")
+            record["draw_order"] = np.where(shared, -np.abs(place), place)
+        if number and "draw_round" in record:
+            # Two models whose labels begin in one round were drawn together, and these were not.
+            last = max(earlier.get("draw_round", pd.Series([0])).abs().max() for earlier in records)
+            record["draw_round"] += np.sign(record["draw_round"]) * last
+        records.append(record)
+
+    table = with_cells(bare, records).assign(label=labels)
+    if (aside := np.isnan(labels) & ~np.isnan(plain)).any():
+        table[KNOWN_LABEL] = np.where(aside, plain, numbers_in(bare, KNOWN_LABEL))
+    table.attrs = bare.attrs | _restore_scores(table, chosen)
+    return table
+
+
+def _complete(bare: pd.DataFrame, models: Collection[str], compared: bool) -> Bools:
+    """The rows of the models that are labeled throughout, where it does not matter what was drawn."""
+    model = bare["model"].factorize()[0]
+    complete = ~any_of(model, bare["label"].isna().to_numpy() & ~failed_rows(bare))[model]
+    asked = bare["model"].isin(models).to_numpy()
+    return np.asarray(complete & (not compared or bool(complete[asked].all())))
+
+
+def _counted_labels(bare: pd.DataFrame, draws: Carried) -> Floats:
+    """The labels of the drawn rows."""
+    rows, cells = draws.rows[draws.drawn], draws.cells[draws.drawn]
+    if draws.stopped:
+        labels = bare["label"].to_numpy(float)[rows]
+    else:
+        labels = labels_of_rounds(bare, rows, earlier_raters(cells))
+    if COUNTED in cells and folded(bare.attrs.get("metric", "label")) in ("label", draws.heading.counted):
+        labels = np.where(cells[COUNTED].notna(), parse_numbers(cells[COUNTED])[0], labels)
+    return labels
+
+
+def earlier_raters(cells: pd.DataFrame) -> list[list[str]]:
+    """By row, those who had rated it before a round drew it."""
+    if EARLIER not in cells:
+        return [[]] * len(cells)
+    try:
+        return [list(json.loads(text)) for text in as_text(cells[EARLIER]).fillna("[]").tolist()]
+    except (ValueError, TypeError):
+        raise InputError(f"Column {EARLIER!r} has been changed. Use the table as it was written.") from None
+
+
+def _restore_scores(table: pd.DataFrame, chosen: Sequence[Carried]) -> dict[str, list[str]]:
+    """Put back the judges' scores as they were at the draw. Returns the `attrs` that say so.
+
+    A judge whose errors were mended on the labeled rows would look better than it is on all the others.
+    """
+    notes, later, model = [], [], table["model"].factorize()[0]
+    recorded = [draws for draws in chosen if draws.heading.id != IN_TABLE]
+    for name in judge_columns(table) if recorded else ():
+        now = table[name].to_numpy(float)
+        scores = now.copy()
+        for draws in recorded:
+            then, own = draws.numbers(SCORE + name), model[draws.rows]
+            judged = any_of(own, ~np.isnan(then))[own]
+            scores[draws.rows[judged]] = then[judged]
+            if not judged.any():
+                later.append(name)
+        if changed := int((~np.isclose(scores, now, equal_nan=True)).sum()):
+            table[name] = scores
+            notes.append(
+                f"{counted(changed, 'score')} of {name} changed after the labels were drawn. The "
+                "scores at the draw are used, since labels cannot correct a judge that was mended with them."
+            )
+    return {"draw_notes": notes, "later_judges": list(dict.fromkeys(later))}
+
+
+def _with_both_sides(table: pd.DataFrame) -> pd.DataFrame:
+    """Battles between two models as a paired table: one side's win is the other's loss."""
+    if MIRROR not in table:
+        return table
+    sides = {"model": "opponent", "response": "opponent_response", DRAW: MIRROR}
+    sides |= {"response_digest": "opponent_response_digest"}
+    sides = {one: other for one, other in sides.items() if one in table and other in table}
+    mirrored = table.rename(columns=sides | {other: one for one, other in sides.items()})
+    for name in ["label", *judge_columns(table)]:
+        mirrored[name] = other_side(table[name].to_numpy(float))
+    both = pd.concat([table, mirrored], ignore_index=True).drop(columns=["opponent", MIRROR])
+    if "item" not in table:
+        both["item"] = as_text(pd.Series(np.tile(item_codes(table), 2)))
+    both.attrs = table.attrs
+    return both
+
+
+def other_side(values: Floats) -> Floats:
+    """Labels or scores of battles, as seen by the opponent."""
+    least, most = np.fmin.reduce(values), np.fmax.reduce(values)
+    return np.asarray((least + most if least < 0 or most > 1 else 1) - values)
