@@ -1,6 +1,6 @@
 """Coverage on values that people really have, and what it costs on clean ones.
 
-python benchmarks/ordinary_values.py [overwritten | units | skew | small_groups | equal_labels | price] [RUNS]
+python benchmarks/ordinary_values.py [overwritten | units | small_groups | equal_labels | price] [RUNS]
 
 `price` prints mean widths, to be set beside those of another version of the package.
 """
@@ -74,21 +74,6 @@ def units(_):
         print(f"Cost in {name:22} {result.verdict}, {ends}, p = {result.p_value:.2g}")
 
 
-def skew(runs):
-    def run(sigma, count, random):
-        return math.exp(sigma**2 / 2), llmeval.mean(random.lognormal(0, sigma, count))
-
-    def judged(random):
-        value = random.lognormal(0, 2, 2100)
-        score = value * random.lognormal(0, 0.5, 2100)
-        return math.exp(2), llmeval.mean(value[:100], score[:100], score[100:])
-
-    for sigma in (1, 2, 3):
-        for count in (30, 100, 1000):
-            show(f"lognormal, sigma {sigma}, {count} values", partial(run, sigma, count), 5 * runs)
-    show("lognormal, sigma 2, 100 values and a judge", judged, 2 * runs)
-
-
 def small_groups(runs):
     random, found = np.random.default_rng(0), []
     for _ in range(runs // 10):
@@ -129,6 +114,6 @@ def price(runs):
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    parts = {it.__name__: it for it in (overwritten, units, skew, small_groups, equal_labels, price)}
+    parts = {part.__name__: part for part in (overwritten, units, small_groups, equal_labels, price)}
     for part in sys.argv[1:2] or parts:
         parts[part](int(sys.argv[2]) if len(sys.argv) > 2 else 400)
