@@ -17,7 +17,7 @@ import pandas as pd
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.betting.pool.goal import Goal
 from llmeval.betting.pool.loop import Pool
-from llmeval.betting.pool.record import FORMAT, OF_EACH_MODEL, OF_THE_UNIT, Draws, Start, blank_draws
+from llmeval.betting.pool.record import FORMAT, OF_EACH_MODEL, OF_THE_UNIT, DrawArray, Start, blank_draws
 from llmeval.errors import InputError
 from llmeval.scores.schema import STOP_COLUMNS
 
@@ -124,7 +124,7 @@ class DrawRecord:
     start: Start
     models: list[str]
     whole_pool: bool
-    draws: Draws
+    draws: DrawArray
     model: Ints
     number: Ints
     column: str = "label"

@@ -12,7 +12,7 @@ from llmeval.arrays import Floats, Ints
 from llmeval.betting.pool.goal import Goal
 from llmeval.betting.pool.outcome import Answer
 from llmeval.betting.pool.predict import Logistic, centred, chances, dispersion, filled
-from llmeval.betting.pool.record import FORMAT, Draws, Start, as_entries, blank_draws, from_entries
+from llmeval.betting.pool.record import FORMAT, DrawArray, Start, as_entries, blank_draws, from_entries
 from llmeval.errors import InputError
 
 # Predictions and chances stand until the draws have grown by this share, and by at least so many.
@@ -117,7 +117,7 @@ class Pool:
         return [Logistic(first[:, model], others) for model in range(n_models)]
 
     @property
-    def draws(self) -> Draws:
+    def draws(self) -> DrawArray:
         """The draws so far, in order."""
         return self._draws[: self._drawn]
 
@@ -167,7 +167,7 @@ class Pool:
         self._cleared = len(older)
         return False
 
-    def _some_trial_ends(self, draws: Draws) -> bool:
+    def _some_trial_ends(self, draws: DrawArray) -> bool:
         """Whether the outstanding values end the draws if all favour the leader, none do, or as predicted."""
         given, known = self._given[: len(draws), None], self._known[draws["unit"]]
         leading = np.arange(len(self._predictors)) == self.answer.leader

@@ -9,7 +9,7 @@ import numpy as np
 
 from llmeval.arrays import Bounds, Floats, Ints
 from llmeval.betting.pool.goal import Goal
-from llmeval.betting.pool.record import Draws, Start
+from llmeval.betting.pool.record import DrawArray, Start
 from llmeval.betting.pool.tally import ZERO, Tally
 
 Ending = Literal["reached", "budget", "exhausted"]
@@ -58,7 +58,7 @@ class Answer:
         return min(self.tally.count + 1 + int(self.tally.count * _LOOK_EVERY), self.limit)
 
     @classmethod
-    def after(cls, goal: Goal, start: Start, draws: Draws, low: Floats, high: Floats) -> "Answer":
+    def after(cls, goal: Goal, start: Start, draws: DrawArray, low: Floats, high: Floats) -> "Answer":
         """The answer after all of these draws, even if an earlier one reached this goal."""
         answer = cls(goal, start)
         answer.limit = len(draws)
@@ -66,12 +66,12 @@ class Answer:
             answer._look(draws, low, high)
         return answer
 
-    def count(self, draws: Draws, low: Floats, high: Floats) -> None:
+    def count(self, draws: DrawArray, low: Floats, high: Floats) -> None:
         """Take all the draws so far whose values have come with none outstanding before them."""
         while self.ending is None and self.next_look <= len(draws):
             self._look(draws, low, high)
 
-    def _look(self, draws: Draws, low: Floats, high: Floats) -> None:
+    def _look(self, draws: DrawArray, low: Floats, high: Floats) -> None:
         look = self.next_look
         while (first := self.tally.count) < look:
             dropped = np.isnan(draws["rest"][first:look])

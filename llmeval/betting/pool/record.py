@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from llmeval.arrays import Bools, Floats
 
-Draws: TypeAlias = NDArray[np.void]
+DrawArray: TypeAlias = NDArray[np.void]
 
 FORMAT = 1
 OF_THE_UNIT = ("chance", "weight", "widest")
@@ -21,7 +21,7 @@ OF_EACH_MODEL = ("predicted", "rest", "fall", "rise", "variance")
 USUAL_VARIANCE = 0.2
 
 
-def blank_draws(count: int, n_models: int) -> Draws:
+def blank_draws(count: int, n_models: int) -> DrawArray:
     """A record for each draw, in order. All is NaN for a model that a race has dropped.
 
     `unit` has the `weight` w, and had the `chance` q. `widest` is the largest w / q among the units that
@@ -85,14 +85,14 @@ def moments_of(differences: Floats, weights: Floats) -> Floats:
     return np.ravel(np.array([weights, weights**2]) @ differences[:, None] ** np.arange(3))
 
 
-def as_entries(draws: Draws) -> list[dict[str, Any]]:
+def as_entries(draws: DrawArray) -> list[dict[str, Any]]:
     """The draws as data for JSON. A dropped model has None."""
     columns = {name: draws[name].tolist() for name in ("unit", *OF_THE_UNIT)}
     columns |= {name: np.where(np.isnan(draws[name]), None, draws[name]).tolist() for name in OF_EACH_MODEL}  # type: ignore[call-overload]
     return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
 
 
-def from_entries(entries: Sequence[Mapping[str, Any]], n_models: int) -> Draws:
+def from_entries(entries: Sequence[Mapping[str, Any]], n_models: int) -> DrawArray:
     draws = blank_draws(len(entries), n_models)
     for name in ("unit", *OF_THE_UNIT, *OF_EACH_MODEL):
         draws[name] = np.array([entry[name] for entry in entries], dtype=float)

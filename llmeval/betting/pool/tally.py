@@ -16,7 +16,7 @@ import numpy as np
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.betting.pool.bounds import Forecast, LowerBounds
 from llmeval.betting.pool.goal import Goal
-from llmeval.betting.pool.record import OF_EACH_MODEL, Draws, Start
+from llmeval.betting.pool.record import OF_EACH_MODEL, DrawArray, Start
 from llmeval.betting.pool.whole import WholeInterval
 
 # The index of a model that always scores 0, so that a model's own mean is its lead over this one.
@@ -51,7 +51,7 @@ class Tally:
         self._mass, self._total, self._errors, self._forecast = np.zeros((4, size * size))
         self._squares = np.zeros((4, size * size))
 
-    def add(self, draws: Draws, low: Floats, high: Floats) -> None:
+    def add(self, draws: DrawArray, low: Floats, high: Floats) -> None:
         """Count the next draws, which asked the same models. Their values lie from `low` to `high`."""
         asked = np.append(~np.isnan(draws["rest"][0]), True)
         model, other = np.nonzero(asked & asked[:, None] & ~np.eye(len(asked), dtype=bool))

@@ -11,7 +11,7 @@ import numpy as np
 
 from llmeval.arrays import Floats
 from llmeval.betting.pool.bounds import Forecast, LowerBounds
-from llmeval.betting.pool.record import USUAL_VARIANCE, Draws, Start, moments_of
+from llmeval.betting.pool.record import USUAL_VARIANCE, DrawArray, Start, moments_of
 
 # The formulas need a few more units than this, and a smaller pool is bought whole.
 _FEWEST_UNITS = 20
@@ -46,7 +46,7 @@ class WholeInterval:
         """An estimate of the variance of the pool's mean difference, as a sample of items like these."""
         return self._start.usual_weight * self._variances / self._count
 
-    def add(self, draws: Draws, low: Floats, high: Floats, leads: Floats, forecast: Forecast) -> None:
+    def add(self, draws: DrawArray, low: Floats, high: Floats, leads: Floats, forecast: Forecast) -> None:
         """Count draws whose differences lie from `low` to `high`, and whose z for each lead is in `leads`."""
         weight, centre = draws["weight"], min(max(float(forecast.mean[0, 1]), -1.0), 1.0)
         # The mean square about any centre is at least the variance, and is estimated as the lead is.
