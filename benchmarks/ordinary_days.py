@@ -6,6 +6,7 @@ The models are equal unless a case says otherwise. WORD picks the cases whose na
 mean widths, to be set beside those of another version of the package.
 """
 
+import logging
 import sys
 from functools import cache
 
@@ -42,8 +43,8 @@ def table_of(label, judge, labeled=True, **columns):
     n = len(label)
     arrays = {"item": np.arange(n), "label": label, "judge": judge, "labeled": np.asarray(labeled)} | columns
     rows = {
-        name: np.broadcast_to(it[:, None] if it.ndim == 1 else it, (n, 2)).ravel()
-        for name, it in arrays.items()
+        name: np.broadcast_to(values[:, None] if values.ndim == 1 else values, (n, 2)).ravel()
+        for name, values in arrays.items()
     }
     rows["label"] = np.where(rows.pop("labeled"), rows["label"], np.nan)
     return pd.DataFrame(rows | {"model": np.tile(["old", "new"], n)})
@@ -73,7 +74,7 @@ def at_accuracy(random, accuracy):
     label, judge = (values.ravel() for values in real())
     right = random.random(accuracy.shape) < accuracy
     return 1.0 * right, 1.0 * (
-        random.random(accuracy.shape) < np.where(right, *(judge[label == it].mean() for it in (1, 0)))
+        random.random(accuracy.shape) < np.where(right, *(judge[label == value].mean() for value in (1, 0)))
     )
 
 
@@ -146,70 +147,82 @@ def one_common_prompt(random):
 
 CASES = {
     "5% fail": (failing, {}),
-    "5% fail, 400 of 3,000 labeled": (lambda it: failing(it, 0.05, 400, 3000), {}),
-    "5% fail, and those items get no label": (lambda it: failing(it, 0.05, 1000, 3000, False), {}),
-    "5% fail, counted as wrong": (lambda it: failing(it, 0.05, 400, 3000), {"failures": "wrong"}),
+    "5% fail, 400 of 3,000 labeled": (lambda random: failing(random, 0.05, 400, 3000), {}),
+    "5% fail, and those items get no label": (lambda random: failing(random, 0.05, 1000, 3000, False), {}),
+    "5% fail, counted as wrong": (lambda random: failing(random, 0.05, 400, 3000), {"failures": "wrong"}),
     "5% of the rows are lost": (lost, {}),
-    "5% of the labels are left blank": (lambda it: lost(it, blank=True), {}),
-    "0.3% fail, at a true gap of 0.05": (lambda it: failing(it, 0.003, gap=0.05), {}),
-    "ramp from 10% to 50%": (lambda it: ramp(it, 8000, 8000), {}),
-    "ramp, 3,000 of 8,000 labeled": (lambda it: ramp(it, 8000, 3000), {}),
+    "5% of the labels are left blank": (lambda random: lost(random, blank=True), {}),
+    "0.3% fail, at a true gap of 0.05": (lambda random: failing(random, 0.003, gap=0.05), {}),
+    "ramp from 10% to 50%": (lambda random: ramp(random, 8000, 8000), {}),
+    "ramp, 3,000 of 8,000 labeled": (lambda random: ramp(random, 8000, 3000), {}),
     "100 prompts, 8 samples": (repeated_prompts, {}),
     "300 users, split": (users, {}),
-    "300 users, paired": (lambda it: users(it, paired=True), {}),
+    "300 users, paired": (lambda random: users(random, paired=True), {}),
     "first third, judge lenient later": (lenient_later, {}),
-    "all the first third, judge lenient later": (lambda it: lenient_later(it, 1), {}),
-    "first third, slightly lenient to one": (lambda it: lenient_later(it, 0.3, 0.15, (False, True)), {}),
+    "all the first third, judge lenient later": (lambda random: lenient_later(random, 1), {}),
+    "first third, slightly lenient to one": (
+        lambda random: lenient_later(random, 0.3, 0.15, (False, True)),
+        {},
+    ),
     "low scores favoured, labels alone": (low_scores_favoured, {"method": "labeled-only"}),
     "low scores favoured, ppi++": (low_scores_favoured, {"method": "ppi++"}),
     "low scores favoured": (low_scores_favoured, {}),
     "stratified on the scores": (stratified, {}),
-    "30% overlap": (lambda it: overlapping(it, 0.3), {}),
+    "30% overlap": (lambda random: overlapping(random, 0.3), {}),
 }
 CLEAN = {
     "paired": clean,
-    "paired, all labeled": lambda it: clean(it, 1319, 1319),
-    "split 50:50": lambda it: ramp(it, 3000, 600, (0.5, 0.5)),
+    "paired, all labeled": lambda random: clean(random, 1319, 1319),
+    "split 50:50": lambda random: ramp(random, 3000, 600, (0.5, 0.5)),
     "sorted by difficulty": sorted_by_difficulty,
     "one prompt is 5% of the rows": one_common_prompt,
     **{
-        f"{share:.0%} overlap": lambda it, share=share: overlapping(it, share)
+        f"{share:.0%} overlap": lambda random, share=share: overlapping(random, share)
         for share in (0.09, 0.11, 0.5, 0.9)
     },
-    "300 users, paired": lambda it: users(it, paired=True).eval("cluster = user_id"),
+    "300 users, paired": lambda random: users(random, paired=True).eval("cluster = user_id"),
 }
 
 
 def outcomes(make, options, runs):
-    """For each run: a win, coverage of 0, the width, and a refusal."""
+    """The shares of runs with a win, a loss, coverage of 0, and a refusal; and the mean width."""
     random, found = np.random.default_rng(0), []
     for _ in range(runs):
         try:
             result = llmeval.compare(make(random), "old", "new", **options)
-            found.append(
-                [result.verdict == "better", result.low <= 0 <= result.high, result.high - result.low, 0]
-            )
         except llmeval.InputError:
-            found.append([0, np.nan, np.nan, 1])
-    return pd.DataFrame(found, columns=["wins", "covers", "width", "refused"], dtype=float).mean()
+            found.append([0, 0, np.nan, np.nan, 1])
+            continue
+        verdicts = [result.verdict == "better", result.verdict == "worse"]
+        found.append([*verdicts, result.low <= 0 <= result.high, result.high - result.low, 0])
+    return pd.DataFrame(found, columns=["wins", "losses", "covers", "width", "refused"], dtype=float).mean()
 
 
-def validity(runs=400, word=""):
-    print(f"Targets: wins at most {ALPHA} (error {monte_carlo_error(ALPHA, runs):.3f}), coverage 0.935.")
-    for name, (make, options) in CASES.items():
-        for sequential in [False, True][: (word in name) * (1 if "method" in options else 2)]:
-            figures = outcomes(make, options | {"sequential": sequential}, runs // (1 + sequential))
-            shown = ", ".join(f"{it} {value:.3f}" for it, value in figures.items())
-            print(f"{name:42} {'sequential' if sequential else 'one look':10} {shown}", flush=True)
+def validity(runs=400, word="", cases=CASES):
+    error = monte_carlo_error(ALPHA, runs)
+    print(f"Targets: wins and losses at most {ALPHA} together (error {error:.3f}), or coverage 0.935.")
+    for name, (make, options) in cases.items():
+        if word not in name:
+            continue
+        for sequential in [False] if "method" in options else [False, True]:
+            figures = outcomes(make, options | {"sequential": sequential}, runs)
+            shown = ", ".join(f"{title} {value:.3f}" for title, value in figures.items())
+            print(f"{name:52} {'sequential' if sequential else 'one look':10} {shown}", flush=True)
 
 
 def price(runs=100, word=""):
     for name, make in CLEAN.items():
         if word in name:
-            widths = (outcomes(make, {"sequential": it}, runs)["width"] for it in (False, True))
-            print(f"{name:32} width: one look {next(widths):.4f}, sequential {next(widths):.4f}", flush=True)
+            once, repeated = (outcomes(make, {"sequential": flag}, runs)["width"] for flag in (False, True))
+            print(f"{name:32} width: one look {once:.4f}, sequential {repeated:.4f}", flush=True)
+
+
+def main(parts):
+    """Run the part that the command line names, with its number of runs and the word that picks its cases."""
+    logging.getLogger("llmeval").setLevel(logging.ERROR)
+    part, runs, word = [*sys.argv[1:], *["validity", "400", ""][len(sys.argv) - 1 :]]
+    parts[part](int(runs), word)
 
 
 if __name__ == "__main__":
-    part, runs, word = [*sys.argv[1:], *["validity", "400", ""][len(sys.argv) - 1 :]]
-    {"validity": validity, "price": price}[part](int(runs), word)
+    main({"validity": validity, "price": price})

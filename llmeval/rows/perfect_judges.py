@@ -26,7 +26,8 @@ def with_judges_in_doubt(table: Table) -> tuple[Table, list[tuple[Finding, Table
     if not table.judges or not partly_labeled:
         return table, []
     model, known = _labeled_rows(table, partly_labeled)
-    doubted, changed = {}, {}
+    doubted: dict[str, list[str]] = {}
+    changed: dict[str, list[str]] = {}
     for place, judge in enumerate(table.judges):
         if models := _matched_models(table, judge, model, replace(known, x=known.x[:, [place]])):
             own = np.isin(model, [table.models.index(name) for name in models])
