@@ -22,7 +22,7 @@ def real(name):
 
 
 def wrong_ones_blank(random, blanks, judge=False, paired=True, items=1000):
-    """The candidate's wrong labels are blank, up to a number. With many, the models are right half the time."""
+    """So many of the candidate's wrong labels are blank. For many, the models are wrong more often."""
     label, score = at_accuracy(random, np.full((items, 2), 0.7 if blanks < 250 else 0.45))
     labeled = np.ones((items, 2), bool)
     labeled[random.permutation(np.flatnonzero(label[:, 1] == 0))[:blanks], 1] = False
@@ -45,7 +45,7 @@ def english_favoured(random, factor=5, judge=True, others=("de", "fr", "ja"), it
 
 
 def own_raters(random, each=5, shared=0):
-    """One system of `wmt_raters` against itself, on resampled segments. Each side has `each` raters of its own."""
+    """One system of `wmt_raters` against itself, on resampled segments, with `each` raters a side."""
     ratings = real("teams/wmt_raters")
     ratings = ratings[ratings["model"] == random.choice(ratings["model"].unique())]
     raters = random.permutation(ratings["rater"].unique())
@@ -72,7 +72,7 @@ def perfect_judge_chose(random):
 
 
 def overwritten(random, share):
-    """The judge is lenient to the candidate, and labels were written over this share of the labeled scores."""
+    """The judge is lenient to the candidate, and this share of the labeled rows' scores was corrected."""
     label, judge = drawn(random, 3000)
     judge = np.maximum(judge, (random.random((3000, 2)) < 0.4) & [False, True])
     labeled = random.random(3000) < 0.1
@@ -188,12 +188,12 @@ def judges(runs, word):
     for _ in range(runs):
         table = resampled(random, "teams/triviaqa_judges", 40, models=1)
         rows = llmeval.diagnose(table).set_index("judge")
-        perfect = rows.loc[gpt4, "agreement"] == 1
+        perfect = rows.loc[gpt4, "agreement"] > 0.999
         saved = rows["labels_saved"]
         found.append([perfect, saved[gpt4] == 0, perfect and saved[gpt4] < saved.max() - 1e-6])
     shares = np.mean(found, axis=0)
     print(
-        "It matches every label in {:.3f}, saves none in {:.3f}, and is perfect yet not first in {:.3f}.".format(
+        "It is perfect in {:.3f}, saves no label in {:.3f}, and is perfect yet not first in {:.3f}.".format(
             *shares
         )
     )
@@ -233,5 +233,8 @@ def price(runs, word):
 
 
 if __name__ == "__main__":
-    false_verdicts = partial(validity, cases={name: (make, {}) for name, make in CASES.items()})
+    false_verdicts = partial(
+        validity,
+        cases={name: (make, {"bounds": (0, 25)} if "a side" in name else {}) for name, make in CASES.items()},
+    )
     main({"validity": false_verdicts, "choice": choice, "users": users, "judges": judges, "price": price})

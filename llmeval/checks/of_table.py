@@ -10,7 +10,7 @@ from llmeval.checks.any_time import any_time_multiplier
 from llmeval.checks.change import MeanTest, change_in_mean, change_in_quantile, relative_change
 from llmeval.checks.check import Check
 from llmeval.checks.effect import Looks, Measurable, Measurement, Missing
-from llmeval.checks.stopped import stopped_change
+from llmeval.checks.stopped import record_for, stopped_change
 from llmeval.checks.tied import change_with_ties
 from llmeval.errors import InputError
 from llmeval.rows import (
@@ -47,6 +47,8 @@ class TablePair:
     @cached_property
     def table(self) -> Table:
         rows = relevant_rows(self.readings.first, self.models)[0]
+        if rows.asked.failures == "ignore" and record_for(rows, self.models):
+            rows = rows.asking(failures="unknown")  # The bets need a value for every draw.
         return rows.without_idle_judges().asking(baseline=self.models[0], candidate=self.models[1])
 
     @cached_property
@@ -92,14 +94,15 @@ class TablePair:
         """The change with the `raised` model's missing values at their highest, or with None left out."""
         if raised is not None:
             table = at_worst(table, raised, for_quantile=check.quantile is not None)
-        pair = Pair.of(table)
         if check.quantile is not None:
-            found = change_in_quantile(check, pair)
+            found = _on_pair(table, partial(change_in_quantile, check))
         elif check.relative:
-            found = relative_change(check, pair)
+            found = _on_pair(table, partial(relative_change, check))
+        elif table.asked.assume or table.content_of(self.models[0]) <= table.content_of(self.models[1]):
+            found = _on_pair(table, self.test)
         else:
-            found = self.test(pair)
-        found = replace(found, findings=(*pair.findings, *found.findings), notes=(*pair.notes, *found.notes))
+            # Folds and replays are random, and must fall alike whichever model is called the baseline.
+            found = _mirrored(_on_pair(_swapped(table), self.test))
         return _allowing_for_raters(check, table, found)
 
     def _require_values(self) -> None:
@@ -112,6 +115,30 @@ class TablePair:
             for key in table.count("model", where=lambda part: part.skipped).keys() - known.keys():
                 remedy = " Give its run --price." if table.metric == "cost" else ""
                 raise InputError(f"{key[0]} has no value of {table.metric}.{remedy}")
+
+
+def _on_pair(table: Table, test: MeanTest) -> Measurement:
+    pair = Pair.of(table)
+    found = test(pair)
+    return replace(found, findings=(*pair.findings, *found.findings), notes=(*pair.notes, *found.notes))
+
+
+def _swapped(table: Table) -> Table:
+    """The table with the same question asked of the baseline minus the candidate."""
+    asked = table.asked
+    return table.asking(
+        baseline=asked.candidate,
+        candidate=asked.baseline,
+        higher_is_better=not asked.higher_is_better,
+        alternative={"greater": "less", "less": "greater"}.get(asked.alternative, asked.alternative),
+    )
+
+
+def _mirrored(found: Measurement) -> Measurement:
+    path = found.path
+    if path is not None:
+        path = path.assign(estimate=0 - path["estimate"], low=0 - path["high"], high=0 - path["low"])
+    return replace(found, estimate=0 - found.estimate, low=0 - found.high, high=0 - found.low, path=path)
 
 
 def _allowing_for_raters(check: Check, table: Table, found: Measurement) -> Measurement:

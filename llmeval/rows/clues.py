@@ -8,7 +8,7 @@ import numpy as np
 from llmeval.arrays import Bools, Floats
 from llmeval.rows.coded import Coded
 from llmeval.rows.table import Table
-from llmeval.sampling.clues import Clue, Clues, Shape, telling_clues
+from llmeval.sampling.clues import LEVEL, Clue, Clues, Shape, telling_clues
 from llmeval.sampling.series import totals
 
 # Clues beside the table's own columns. The line break keeps them apart from any column's name.
@@ -23,7 +23,11 @@ RowFlags = Callable[[Coded], Bools]
 
 
 def what_predicts(
-    table: Table, answer: RowFlags, names: Collection[str], among: RowFlags | None = None
+    table: Table,
+    answer: RowFlags,
+    names: Collection[str],
+    among: RowFlags | None = None,
+    level: float = LEVEL,
 ) -> dict[str, list[Clue]]:
     """By model, the named clues that predict `answer` on the rows `among`, within tasks.
 
@@ -37,11 +41,11 @@ def what_predicts(
     found: dict[str, list[Clue]] = {}
     if own_names:
         parts = table.parts.map(partial(_clues, answer, among, own_names, judges))
-        for clue in telling_clues(parts, shape, own_names):
+        for clue in telling_clues(parts, shape, own_names, level):
             found.setdefault(table.models[clue.group], []).append(clue)
     if "model" in names and len(table.models) > 1:
         parts = table.parts.map(partial(_clues, answer, among, ["model"], {}))
-        for clue in telling_clues(parts, shape._replace(groups=1), ["model"]):
+        for clue in telling_clues(parts, shape._replace(groups=1), ["model"], level):
             if not clue.positive:
                 found.setdefault(table.models[clue.level], []).append(clue)
     return found

@@ -20,7 +20,7 @@ from llmeval.rows.metrics import is_automatic
 from llmeval.rows.table import Table
 from llmeval.rows.worst import stand_ins, value_limits
 from llmeval.sampling.series import totals
-from llmeval.scores.codes import any_of
+from llmeval.scores.codes import any_of, in_use
 from llmeval.scores.combine import describe_row
 from llmeval.scores.values import failed_rows
 from llmeval.text import counted
@@ -110,6 +110,8 @@ def _as_if_drawn(counts: Floats, value: Floats, unknown: Floats, seed: int, part
     """
     item, unit, label = part.item, part.rows.units, part.rows.labels
     model, random = part.codes["model"].astype(np.int64), np.random.default_rng([seed, len(part)])
+    of_item = _order_of_items(part)
+    luck, wait = random.random(len(of_item))[of_item], random.exponential(size=len(of_item))[of_item]
     chance = np.where(part.failed, np.nan, _chances(part, model, counts))
     of_unit = np.full(unit.max() + 1, np.nan)
     np.fmax.at(of_unit, unit, chance)
@@ -120,7 +122,7 @@ def _as_if_drawn(counts: Floats, value: Floats, unknown: Floats, seed: int, part
     (labeled, answered), in_unit = (
         np.array([np.bincount(by, flag)[by] for flag in flags]) for by in (item, unit)
     )
-    drawn = random.random(item.max() + 1)[item] * answered < labeled
+    drawn = luck[item] * answered < labeled
     # An item's share is that of its unit's other items, since units may have been drawn whole.
     others_labeled, others = in_unit - [labeled, answered]
     share = np.where(others > 0, others_labeled / others.clip(1), chance)
@@ -130,11 +132,23 @@ def _as_if_drawn(counts: Floats, value: Floats, unknown: Floats, seed: int, part
     silent = silent[np.unique(item[silent], return_index=True)[1]]
     short = max(int(share[silent].sum() + random.random()) - int(drawn[silent].sum()), 0)
     waiting = silent[~drawn[silent]]
-    order = np.argsort(random.exponential(size=len(waiting)) / share[waiting].clip(1e-12))
+    order = np.argsort(wait[item[waiting]] / share[waiting].clip(1e-12))
     added = np.isin(item, item[waiting[order[:short]]])
     label = np.where(added & np.isnan(label), unknown[model], label)
     label = np.where(part.failed & (drawn | added), value[model], label)
     return _answered(part, label, chance if counts[2].any() else None)
+
+
+def _order_of_items(part: Coded) -> Ints:
+    """Each item's rank by its task and id, so that the order of the rows has no say in a random choice."""
+    any_row = np.zeros(part.item.max() + 1, np.int64)
+    any_row[part.item] = np.arange(len(part))
+    present = in_use(part.item)
+    if part.ids is None:
+        return np.cumsum(present) - 1
+    ids = part.ids.times.take(part.position[any_row]).factorize(sort=True)[0]
+    task = part.codes["task"][any_row] if "task" in part.codes else np.zeros(len(ids))
+    return np.argsort(np.lexsort([ids, task, ~present]))
 
 
 def _answered(part: Coded, label: Floats, chance: Floats | None) -> Coded:

@@ -18,6 +18,8 @@ from llmeval.text import listing
 
 # Enough of a judge's scores to tell whether they are a few marks or fine-grained.
 _SCORES_TO_TELL = 10_000
+# Few honest judges come so near to the labels, so a weaker sign of changed scores is enough for those.
+_LEVEL = 0.02
 
 
 def with_judges_in_doubt(table: Table) -> tuple[Table, list[tuple[Finding, Table]]]:
@@ -58,7 +60,11 @@ def with_judges_in_doubt(table: Table) -> tuple[Table, list[tuple[Finding, Table
 
 def _differing_models(table: Table, judge: str) -> set[str]:
     """The models whose labeled rows have other scores than the rest."""
-    return set(what_predicts(table, lambda part: part.labeled, [judge], among=lambda part: ~part.failed))
+    return set(
+        what_predicts(
+            table, lambda part: part.labeled, [judge], among=lambda part: ~part.failed, level=_LEVEL
+        )
+    )
 
 
 def _labeled_rows(table: Table, models: list[str]) -> tuple[Ints, Rows]:

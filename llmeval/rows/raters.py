@@ -18,6 +18,9 @@ from llmeval.scores.codes import renumbered
 from llmeval.scores.schema import RATINGS
 from llmeval.scores.values import as_text
 
+# Where raters are alike, allowing for them costs next to nothing, so a weaker sign of a mix is enough.
+_LEVEL = 0.03
+
 
 class Shift(NamedTuple):
     """How far the difference moves once the raters are allowed for, and the standard error of that."""
@@ -46,7 +49,7 @@ def mix_of_raters(table: Table) -> Iterator[tuple[Finding, Table]]:
     checks = (
         Clues(model == code, zeros, zeros, item, categories={"rater": ratings.rater}) for code in tested
     )
-    if any(telling_clues(Parts([clues]), shape, ["rater"]) for clues in checks):
+    if any(telling_clues(Parts([clues]), shape, ["rater"], _LEVEL / len(tested)) for clues in checks):
         action = (
             "The models' responses went to different raters, so a verdict must also hold if some raters are "
             "more lenient than others. To settle it, have one rater label both responses to an item."

@@ -149,6 +149,17 @@ class Table:
         total, count = np.sum(sums, axis=0)
         return float(total / count) if count else math.nan
 
+    def content_of(self, model: str) -> list[float]:
+        """Sums by which models can be put in an order that depends on neither their names nor their roles."""
+
+        def sums(part: Coded) -> list[float]:
+            own = part.having("model", [model])
+            columns = (part.rows.labels, part.labeled, own, *part.rows.x.T)
+            return [float(np.nansum(column, where=own)) for column in columns]
+
+        # Rounded, since the order of the rows changes a sum's last digits.
+        return [float(f"{total:.9g}") for total in np.sum(self.parts.collect(sums), axis=0)]
+
     def scaled(self, factors: Mapping[str, float]) -> "Table":
         """The table with each model's labels multiplied by its factor."""
         by_code = np.array([factors.get(model, 1.0) for model in self.models])

@@ -74,7 +74,9 @@ class _Sums(NamedTuple):
     of_rows: Floats
 
 
-def telling_clues(parts: Parts[Clues], shape: Shape, names: Sequence[str]) -> list[Clue]:
+def telling_clues(
+    parts: Parts[Clues], shape: Shape, names: Sequence[str], level: float = LEVEL
+) -> list[Clue]:
     """Those of the named clues that predict the answer by more than chance explains."""
     parts = parts.kept()
     scores = {name: _z_scores(parts, shape, name) for name in names}
@@ -82,10 +84,9 @@ def telling_clues(parts: Parts[Clues], shape: Shape, names: Sequence[str]) -> li
     for name, z in scores.items():
         # Bonferroni's bound. The two values of a category are one test.
         tests = len(names) * shape.groups * (z.shape[1] if z.shape[1] > 2 else 1)
-        beyond = abs(z) > -NormalDist().inv_cdf(LEVEL / 2 / tests)
-        found += [
-            Clue(group, name, level, z[group, level] > 0) for group, level in np.argwhere(beyond).tolist()
-        ]
+        beyond = abs(z) > -NormalDist().inv_cdf(level / 2 / tests)
+        places = np.argwhere(beyond).tolist()
+        found += [Clue(group, name, value, bool(z[group, value] > 0)) for group, value in places]
     return found
 
 

@@ -1,0 +1,188 @@
+"""Tables that can be read in two ways. benchmarks/second_readings.py measures the error rates on real data."""
+
+import re
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from llmeval import compare, diagnose, estimate, gate, rank
+from llmeval.rows import AnalysisOptions, open_table, rater_shift
+from llmeval.rows.account import Rule
+from tests.analysis.test_ordinary_days import BOTH_TESTS, PAIR, ends, equal_models, labeled, ramp, uniform
+
+
+def rules(result):
+    return [finding.rule for finding in result.account.findings]
+
+
+def wrong_ones_blank(count):
+    table = equal_models(1000, np.full(1000, 0.35)).drop(columns="judge")
+    blank = table.index[(table["model"] == "new") & (table["label"] == 0)][:count]
+    return table.assign(label=table["label"].mask(table.index.isin(blank)))
+
+
+@BOTH_TESTS
+@pytest.mark.parametrize("count", [166, 167, 334, 500])
+def test_up_to_half_of_the_labels_blank_win_nothing(count, sequential):
+    result = compare(wrong_ones_blank(count), *PAIR, sequential=sequential)
+    skipped = compare(wrong_ones_blank(count), *PAIR, sequential=sequential, blanks="skipped")
+    assert (result.verdict, result.n_missing, rules(result)) == ("inconclusive", count, ["blank labels"])
+    assert result.low <= skipped.low < 0 and rules(skipped) == ["skipped labels"]
+    assert "--blanks random" in str(result)
+    at_random = compare(wrong_ones_blank(count), *PAIR, sequential=sequential, blanks="random")
+    assert (at_random.verdict, rules(at_random)) == ("better", [])
+
+
+def test_beyond_half_the_result_says_what_it_assumes():
+    result = compare(wrong_ones_blank(550), *PAIR)
+    assert rules(result) == ["labels taken as random"] and "550 blank labels of new" in str(result)
+
+
+def test_a_second_reading_reaches_estimates_ranks_slices_and_alarms():
+    table = wrong_ones_blank(300).assign(topic=lambda rows: rows["item"] % 2)
+    found = estimate(table).set_index("model").loc["new"]
+    assert found["low"] < 0.35 < 0.45 < found["estimate"]
+    assert not rank(table).differences["separated"].any() and "blank labels" in rules(rank(table))
+    assert set(compare(table, *PAIR, by="topic").slices["verdict"]) == {"inconclusive"}
+    # At face value the old model is worse, and a wider interval must not silence that alarm.
+    assert gate(table, "new", "old", [{"must_be": "not shown worse"}]).verdict == "undecided"
+
+
+def english_favoured(elsewhere=0.08):
+    random, english = np.random.default_rng(0), np.arange(3000).repeat(2) % 2 == 0
+    table = equal_models(3000).assign(language=np.where(english, "en", "de"), judge=random.random(6000))
+    gain = np.where(english, 0.2, -0.2) * (table["model"] == "new")
+    table["label"] = 1.0 * (random.random(6000) < 0.6 + gain)
+    return labeled(table, uniform(table) < np.where(english, 0.4, elsewhere))
+
+
+@BOTH_TESTS
+@pytest.mark.parametrize(("elsewhere", "rule"), [(0.08, "uneven labels"), (0, "unlabeled group")])
+def test_every_column_with_few_values_is_checked(elsewhere, rule, sequential):
+    result = compare(english_favoured(elsewhere), *PAIR, sequential=sequential)
+    assert result.low < 0 < result.high and rules(result) == [rule] and "language" in result.notes[0]
+    assert compare(english_favoured(elsewhere).drop(columns="language"), *PAIR).verdict == "better"
+
+
+@pytest.mark.parametrize("name", ["scores.csv", "scores.parquet", "scores.jsonl"])
+def test_such_a_column_is_read_from_any_file(name, cli, tmp_path):
+    table, path = english_favoured(), tmp_path / name
+    {".csv": table.to_csv, ".parquet": table.to_parquet}.get(
+        path.suffix, lambda path, index: table.to_json(path, orient="records", lines=True)
+    )(path, index=False)
+    assert cli("compare", path, "--json").json()["low"] == pytest.approx(compare(table, *PAIR).low)
+
+
+def test_columns_that_only_follow_the_labels_change_nothing():
+    table = equal_models()
+    table = labeled(table, uniform(table) < 0.2)
+    done = table["label"].notna()
+    marks = {
+        "reviewed": done,
+        "split": np.where(done, "gold", "rest"),
+        "annotator": table["item"].where(done) % 3,
+    }
+    assert compare(table.assign(**marks), *PAIR) == compare(table, *PAIR)
+
+
+def rated(lenient_share, items=600):
+    """The lenient rater adds a point, and reads this share of the new model's rows and the rest of the old's."""
+    random = np.random.default_rng(0)
+    table = equal_models(items).drop(columns="judge")
+    lenient = random.random(2 * items) < np.tile([1 - lenient_share, lenient_share], items)
+    label = random.normal(size=items).repeat(2) + random.normal(size=2 * items) / 2 + lenient
+    return table.assign(label=label, rater=np.where(lenient, "lenient", "strict"))
+
+
+@pytest.mark.parametrize("share", [0.7, 0.98, 1])
+def test_no_verdict_that_the_mix_of_raters_could_explain(share):
+    result = compare(rated(share), *PAIR)
+    assert result.low < 0 < result.high and rules(result) == ["mix of raters"]
+    assert not rank(rated(share)).differences["separated"].any()
+    assert compare(rated(share).drop(columns="rater"), *PAIR).verdict == "better"
+
+
+def test_a_gain_that_raters_cannot_explain_stands_and_an_even_mix_costs_nothing():
+    table = rated(0.7)
+    table.loc[table["model"] == "new", "label"] += 0.3
+    assert compare(table, *PAIR).verdict == "better"
+    by_item = table.assign(rater=table["item"] % 3)
+    assert compare(by_item, *PAIR) == compare(table.drop(columns="rater"), *PAIR)
+
+
+def test_with_many_labels_the_raters_shift_is_that_of_least_squares():
+    table = rated(0.8, items=5000)
+    old, new = (table[table["model"] == model].set_index("item") for model in PAIR)
+    gap, mix = new["label"] - old["label"], 1.0 * (new["rater"] == "lenient") - (old["rater"] == "lenient")
+    shift = rater_shift(open_table(table, AnalysisOptions()), PAIR)
+    assert shift.size == pytest.approx(np.polyfit(mix, gap, 1)[1] - gap.mean(), abs=1e-3)
+
+
+def test_a_perfect_judge_that_chose_the_labels_wins_nothing_sequentially():
+    table = equal_models(3000).assign(judge=lambda rows: rows["label"])
+    favoured = (table["model"] == "old") & (table["label"] == 0)
+    result = compare(
+        labeled(table, uniform(table, None) < np.where(favoured, 0.4, 0.08)), *PAIR, sequential=True
+    )
+    assert result.low < 0 < result.high and "judge equals labels" in rules(result)
+
+
+def test_an_honest_judge_without_an_error_is_used_and_ranked_on_its_merits():
+    table = equal_models(400).query("model == 'new'")
+    table = labeled(table.assign(judge_weak=table["judge"], judge=table["label"]), uniform(table) < 0.1)
+    found = diagnose(table)
+    assert found.loc[found["labels_saved"].idxmax(), "judge"] == "judge"
+    [finding] = found.attrs["account"].findings
+    assert (finding.rule, finding.second_reading) == ("judge equals labels", True) and finding.width > 0
+    assert "judge" in estimate(table)["judges"][0]
+
+
+def test_labels_drawn_within_each_week_count_for_all_rows():
+    table = equal_models(3000).assign(week=lambda rows: rows["item"] // 250)
+    result = compare(labeled(table, table["item"] % 250 < 25), *PAIR)
+    assert (result.n_labeled + result.n_unlabeled, rules(result)) == (3000, [])
+
+
+def test_repeats_in_input_are_one_question(tmp_path):
+    table = equal_models(800).assign(text=lambda rows: "Question " + (rows["item"] // 8).astype(str))
+    expected = compare(table.rename(columns={"text": "question"}), *PAIR)
+    table.rename(columns={"text": "Input"}).to_csv(tmp_path / "scores.csv", index=False)
+    assert expected.unit == "question" and ends(compare(tmp_path / "scores.csv", *PAIR)) == pytest.approx(
+        ends(expected)
+    )
+
+
+@BOTH_TESTS
+@pytest.mark.parametrize("prefix", ["", "req-"])
+def test_the_order_of_ids_is_a_second_reading(prefix, sequential):
+    log = ramp().sort_values("model", kind="stable")
+    log = log.assign(item=prefix + log["item"].astype(str))
+    result = compare(log, *PAIR, sequential=sequential)
+    assert result.low < 0 < result.high and "order of ids" in rules(result)
+    assert not rank(log).differences["separated"].any()
+
+
+def test_a_pairs_unit_does_not_depend_on_a_third_model():
+    table = equal_models().assign(account_id=lambda rows: rows["item"] % 3)
+    third = table[table["model"] == "new"].assign(model="third")
+    assert compare(pd.concat([table, third]), *PAIR) == compare(table, *PAIR)
+    assert compare(table, *PAIR).account.unit == "account_id"
+
+
+def test_diagnose_prints_each_rule_with_its_rows_and_its_width(cli, tmp_path):
+    table = wrong_ones_blank(200).assign(user_id=lambda rows: rows["item"] // 50)
+    table.to_csv(tmp_path / "scores.csv", index=False)
+    printed = cli("diagnose", tmp_path / "scores.csv").out
+    cost = np.ptp(ends(compare(table, *PAIR))) - np.ptp(ends(compare(table, *PAIR, blanks="random")))
+    assert "each user_id" in printed and re.search(r"\nunit +2,000 +-?0\.\d+", printed)
+    assert re.search(rf"\nblank labels +200 +{cost:.3g}\n", printed)
+
+
+def test_the_manual_lists_every_rule():
+    manual = (Path(__file__).parents[2] / "docs" / "which-rows-count.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"^\| `([a-z ]+)` \|", manual.split("## Every automatic rule")[1], re.M)) == set(
+        get_args(Rule)
+    )
