@@ -23,6 +23,7 @@ from llmeval.rows.clues import (
 )
 from llmeval.rows.coded import Coded
 from llmeval.rows.table import Table
+from llmeval.rows.units import with_items_as_units
 from llmeval.sampling.clues import Clue
 from llmeval.text import counted, listing
 
@@ -139,10 +140,11 @@ def blank_labels(table: Table) -> Iterator[tuple[Finding, Table]]:
         return
     names, marked = ["model", OTHERS_LABEL, *table.judges, *table.traits], table
     found: dict[str, list[Clue]] = {}
-    # First the blanks beside a label of the same item, which a draw of whole items would not leave.
+    # First the blanks beside a label of the same item, which no draw of whole items or units would leave.
     for due in (_beside_a_label, _could_be_drawn):
         if models := _mostly_labeled(marked, due):
-            telling = what_predicts(marked, _accounted_for, names, among=due)
+            tested = with_items_as_units(marked) if due is _beside_a_label else marked
+            telling = what_predicts(tested, _accounted_for, names, among=due)
             if due is _beside_a_label:
                 telling = what_predicts(marked, _accounted_for, [ITEM_LABELED], _could_be_drawn) | telling
             suspects = {model: telling[model] for model in models if model in telling}

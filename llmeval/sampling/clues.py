@@ -64,14 +64,15 @@ class _Usual(NamedTuple):
 
 
 class _Sums(NamedTuple):
-    """The statistic, and its variance as the units show it and as chance alone would give it, by group and
-    level. Then the sums of squared surprises, by group: added up by unit first, and row by row."""
+    """By group and level: the `statistic`, the `squares` of the units' terms in it, and its variance if rows
+    answered independently. By group: the squared surprises `of_units` and `of_rows`, and the `units`."""
 
     statistic: Floats
-    shown: Floats
+    squares: Floats
     by_chance: Floats
     of_units: Floats
     of_rows: Floats
+    units: Floats
 
 
 def telling_clues(
@@ -97,9 +98,12 @@ def _z_scores(parts: Parts[Clues], shape: Shape, name: str) -> Floats:
     usual = _Usual(yes / chances.clip(1e-12), total / rows.clip(1))
     found = parts.collect(partial(_sums, shape, name, usual))
     sums = _Sums(*(np.sum(values, axis=0) for values in zip(*found, strict=True)))
-    # The units' own spread understates the variance where a rare value has had no yes at all.
-    design_effect = sums.of_units / sums.of_rows.clip(1e-12)
-    variance = np.maximum(sums.shown, sums.by_chance * design_effect)
+    # The spread is taken around the units' mean, so that a few units which all agree can still show a clue.
+    units = sums.units.clip(1)
+    spread = (sums.squares - sums.statistic**2 / units) * units / (units - 1).clip(1)
+    # That spread understates the variance where the units are few, or a rare value has had no yes at all.
+    design_effect = (sums.of_units / sums.of_rows.clip(1e-12)).clip(1)
+    variance = np.maximum(spread, sums.by_chance * design_effect)
     return np.asarray(np.where(variance > 1e-9, sums.statistic / np.sqrt(variance.clip(1e-9)), 0))
 
 
@@ -154,10 +158,17 @@ def _sums(shape: Shape, name: str, usual: _Usual, part: Clues) -> _Sums:
     places = rows.group[first_of_pair], rows.level[first_of_pair]
     of_units, mean = by_group(rows.group[first_of_unit], of_unit**2), usual.mean
     cross = by_level(*places, of_pair * of_unit[unit[first_of_pair]])
-    shown = by_level(*places, of_pair**2) - 2 * mean * cross + mean**2 * of_units
+    squares = by_level(*places, of_pair**2) - 2 * mean * cross + mean**2 * of_units
     centred = rows.value * (rows.value - 2 * mean[rows.group, rows.level])
     by_chance = by_level(rows.group, rows.level, spread * centred) + mean**2 * by_group(rows.group, spread)
-    return _Sums(by_level(*places, of_pair), shown, by_chance, of_units, by_group(rows.group, surprise**2))
+    return _Sums(
+        statistic=by_level(*places, of_pair),
+        squares=squares,
+        by_chance=by_chance,
+        of_units=of_units,
+        of_rows=by_group(rows.group, surprise**2),
+        units=by_group(rows.group[first_of_unit], np.ones(len(first_of_unit))),
+    )
 
 
 def _numbered(keys: Ints) -> tuple[Ints, Ints]:

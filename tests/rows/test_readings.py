@@ -1,4 +1,4 @@
-"""Tables that can be read in two ways. benchmarks/second_readings.py measures the error rates on real data."""
+"""Tables that can be read in two ways. benchmarks/second_readings.py measures the error rates."""
 
 import re
 from pathlib import Path
@@ -34,6 +34,17 @@ def test_up_to_half_of_the_labels_blank_win_nothing(count, sequential):
     assert "--blanks random" in str(result)
     at_random = compare(wrong_ones_blank(count), *PAIR, sequential=sequential, blanks="random")
     assert (at_random.verdict, rules(at_random)) == ("better", [])
+
+
+@pytest.mark.parametrize("users", [3, 8, 20])
+@pytest.mark.parametrize("in_turn", [False, True])
+def test_a_few_large_units_hide_neither_blanks_nor_a_favoured_language(users, in_turn):
+    def with_users(table):
+        pairs = table["item"] // 2
+        return table.assign(user_id=pairs % users if in_turn else pairs * users // (pairs.max() + 1))
+
+    assert "blank labels" in rules(compare(with_users(wrong_ones_blank(200)), *PAIR))
+    assert "uneven labels" in rules(compare(with_users(english_favoured()), *PAIR))
 
 
 def test_beyond_half_the_result_says_what_it_assumes():
@@ -89,7 +100,7 @@ def test_columns_that_only_follow_the_labels_change_nothing():
 
 
 def rated(lenient_share, items=600):
-    """The lenient rater adds a point, and reads this share of the new model's rows and the rest of the old's."""
+    """The lenient rater adds a point, and reads this share of new's rows and the rest of old's."""
     random = np.random.default_rng(0)
     table = equal_models(items).drop(columns="judge")
     lenient = random.random(2 * items) < np.tile([1 - lenient_share, lenient_share], items)

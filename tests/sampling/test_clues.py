@@ -44,8 +44,9 @@ def test_the_statistic_is_the_one_written_out_and_the_same_in_parts():
         surprise, clue = own.answer - chance, own.categories["language"] == level
         centred = clue - clue.mean()
         design_effect = (np.bincount(own.unit, surprise) ** 2).sum() / (surprise**2).sum()
-        shown = (np.bincount(own.unit, surprise * centred) ** 2).sum()
-        variance = max(shown, design_effect * (chance * (1 - chance)) @ centred**2)
+        terms = np.bincount(own.unit, surprise * centred)[np.unique(own.unit)]
+        by_chance = max(design_effect, 1) * (chance * (1 - chance)) @ centred**2
+        variance = max(len(terms) * terms.var(ddof=1), by_chance)
         assert found[group, level] == pytest.approx(surprise @ centred / np.sqrt(variance) if variance else 0)
 
 
@@ -64,11 +65,7 @@ def test_a_clue_is_found_in_its_own_group_but_not_where_strata_or_chances_explai
     chance = np.where(favoured, 0.5, 0.1)
     clues = replace(clues, answer=random.random(4000) < chance)
     found = telling_clues(Parts([clues]), SHAPE, ["score", "language"])
-    assert {(clue.group, clue.name) for clue in found} == {(1, "language")} and (
-        1,
-        "language",
-        1,
-        True,
-    ) in found
+    assert {(clue.group, clue.name) for clue in found} == {(1, "language")}
+    assert (1, "language", 1, True) in found
     for explained in (replace(clues, stratum=favoured.astype(int)), replace(clues, chance=chance)):
         assert not telling_clues(Parts([explained]), SHAPE, ["score", "language"])
