@@ -21,6 +21,8 @@ _LARGEST_Z = 38.0
 _LARGEST_EXPONENT = 600.0
 # A residual below this share of the largest possible one is rounding error.
 _ROUNDING = 1e-9
+# Differences of 0/1 labels take this many values.
+_MOST_MARKS = 3
 _TINY = np.finfo(float).tiny
 
 
@@ -130,6 +132,11 @@ class Uncertainty:
             values, shares = sums[shares > 0] / shares[shares > 0], shares[shares > 0]
         return values - values @ shares, shares
 
+    @cached_property
+    def _are_measured(self) -> bool:
+        """Whether most residuals differ from each other, as those of marks such as 0 and 1 do not."""
+        return len(np.unique(self._points[0])) > max(len(self._points[0]) / 2, _MOST_MARKS)
+
     def _half_width(self, z: float, upward: bool) -> float:
         """The distance from the centre to one end of the score interval.
 
@@ -140,6 +147,10 @@ class Uncertainty:
         count = len(self.residual)
         residual_variance = count * float(shares @ values**2)
         seen = _tilted_shift(count * (values if upward else -values), shares, z * z / count)
+        if self._are_measured:
+            # One runaway among measured values is a count of 1, for which the score test's near end is too
+            # close. As in Brown, Cai and DasGupta's modified Wilson interval, that end is Poisson's.
+            seen = max(seen, float((-values if upward else values).max()) * math.erf(z / math.sqrt(2)))
         unseen = self._unseen_errors[upward]
         return float(half_width(z, seen, unseen, count, residual_variance, self.variance, self.at_least_t))
 

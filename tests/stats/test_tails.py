@@ -182,3 +182,8 @@ def test_a_gate_on_a_run_needs_no_bounds():
     with pytest.raises(InputError, match="no known range"):
         checked(table, sequential=True)
     assert checked(table.assign(run_latency_limit=1e7), sequential=True)["high"] <= 1e7
+
+
+def test_one_runaway_within_bounds_puts_the_lower_end_where_poissons_count_of_1_does():
+    values = np.r_[np.linspace(0, 1e-6, 999), 1000]
+    assert mean(values, bounds=(0, 1000)).low == pytest.approx(0.05, abs=0.002)
