@@ -117,6 +117,7 @@ def whole_lines(file: Path) -> bytes:
         return b""
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}. Check its permissions.") from None
+    text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     end = text.rfind(b"\n") + 1
     # An editor may have taken the last line's ending, and nothing else.
     text = text + b"\n" if end < len(text) and _record(text[end:]) is not None else text[:end]

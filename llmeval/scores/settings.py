@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from llmeval.errors import InputError
-from llmeval.scores.schema import SETTINGS
+from llmeval.scores.schema import SETTINGS, folded
 from llmeval.scores.source import Source
 from llmeval.scores.values import as_text
 
@@ -28,14 +28,15 @@ def with_settings(table: pd.DataFrame, settings: dict[str, Any]) -> pd.DataFrame
 
 def take_settings(source: Source) -> None:
     """Move the column, if the table has it, to `source.settings`."""
-    if SETTINGS not in source.frame.columns:
+    column = next((name for name in source.frame.columns if folded(name) == SETTINGS), None)
+    if column is None:
         return
-    cells = as_text(source.frame[SETTINGS])
+    cells = as_text(source.frame[column]).str.strip().replace("", None)
     texts = cells.dropna().unique().tolist()
     if len(texts) > 1:
         source.refuse(
             (cells == texts[1]).to_numpy(),
-            SETTINGS,
+            column,
             "the rows come from exports of different criteria. Export them together, or remove the column.",
         )
     try:
@@ -47,4 +48,4 @@ def take_settings(source: Source) -> None:
     ):
         raise InputError(f"{source.name}: cannot read the column {SETTINGS!r}. Export the table again.")
     source.settings = settings
-    del source.frame[SETTINGS]
+    del source.frame[column]
