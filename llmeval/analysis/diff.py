@@ -11,7 +11,7 @@ from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.errors import InputError
 from llmeval.labels.rating import UNNAMED
 from llmeval.read import read_scores
-from llmeval.rows import SIDE, AnalysisOptions, Table, coded_table, hypothesis_of, with_own_baseline
+from llmeval.rows import SIDE, AnalysisOptions, Declared, Table, coded_table, hypothesis_of, with_own_baseline
 from llmeval.sampling.series import Parts, Rows
 from llmeval.scores.codes import any_of, group_means, renumbered
 from llmeval.scores.digests import digest, digest_codes
@@ -60,7 +60,7 @@ def diff(
     baseline: str | None = None,
     candidate: str | None = None,
     *,
-    higher_is_better: bool = True,
+    higher_is_better: bool | None = None,
     bounds: Bounds | None = None,
 ) -> pd.DataFrame:
     """List the items that got worse, got better or changed, with the worst first.
@@ -74,8 +74,8 @@ def diff(
     baseline, candidate : str, optional
         The model in use, and the new one. If the table has two models and neither is named, the first is the
         baseline.
-    higher_is_better : bool, default True
-        False for a label such as cost or an error count.
+    higher_is_better : bool, optional
+        False for a label such as cost or an error count. By default as the project has it, or else True.
     bounds : (float, float), optional
         The range that a label can take, which is needed for battles that are not scored from 0 to 1.
 
@@ -119,12 +119,15 @@ def changes_in(source: Tables, options: AnalysisOptions) -> Changes:
         raise InputError("diff matches responses by item. Name the column of ids with --item-column.")
     if KNOWN_LABEL in scores:
         scores = scores.assign(label=scores["label"].fillna(scores[KNOWN_LABEL]))
+    declared = Declared.at(scores)
+    options = options.under(declared.design_of("label"))
     opened = coded_table(Parts([scores]), scores, with_own_baseline(scores, options))
+    opened = replace(opened, metric=declared.label).directed()
     models = hypothesis_of(opened).models
     opened, notes = _shared_items(opened, models)
     coded, frame = opened.whole, _own_responses(opened)
     item, new = renumbered(coded.item), coded.having("model", models[1:])
-    size, sign = item.max() + 1, 1 if options.higher_is_better else -1
+    size, sign = item.max() + 1, 1 if opened.asked.higher_is_better else -1
 
     def gap(values: Floats) -> Floats:
         return group_means(item[new], values[new], size) - group_means(item[~new], values[~new], size)

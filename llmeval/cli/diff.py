@@ -23,7 +23,7 @@ def command(
     source: options.TableSource,
     baseline: options.Baseline = None,
     candidate: options.Candidate = None,
-    higher_is_better: options.HigherIsBetter = True,
+    higher_is_better: options.DirectionIfGiven = None,
     bounds: options.LabelBounds = None,
     top: Annotated[int, Option(min=0, metavar="N", help="The most items to print, worst first.")] = 10,
     out: Annotated[

@@ -12,6 +12,8 @@ import pandas as pd
 from llmeval.arrays import Ints
 from llmeval.errors import InputError
 from llmeval.guard import locked, require_replaceable, require_writable
+from llmeval.labels import label_studio
+from llmeval.labels.draws.columns import drawn_rows
 from llmeval.labels.edit import Changes, edit_cells, require_editable, with_numbers
 from llmeval.labels.labeled import Labeled, read_labeled
 from llmeval.labels.origins import score_hashes
@@ -24,7 +26,16 @@ from llmeval.scores.columns import Layout
 from llmeval.scores.formats.files import RUN_TABLE, format_of, open_table, table_path
 from llmeval.scores.formats.write import write_table
 from llmeval.scores.harnesses.recognise import open_path
-from llmeval.scores.schema import KNOWN, RATINGS, SETTINGS, folded, is_judge_name, standard_name
+from llmeval.scores.schema import (
+    IN_FOLDER,
+    KNOWN,
+    RATINGS,
+    SETTINGS,
+    column_for,
+    folded,
+    is_judge_name,
+    standard_name,
+)
 from llmeval.scores.source import Source
 from llmeval.scores.values import natural_type, numbers_in
 
@@ -42,21 +53,22 @@ class Amended:
 def split_arguments(files: Sequence[Path]) -> tuple[list[Path], list[Path]]:
     """The tables that lead a list of files, and the sheets that follow. The last is never a table."""
     paths, count = [table_path(file) for file in files], 1
-    while count < len(paths) - 1 and _is_table(paths[count]):
+    while count < len(paths) - 1 and _is_table(paths[count], paths[-1]):
         count += 1
     return list({path.resolve(): path for path in paths[:count]}.values()), paths[count:]
 
 
-def _is_table(path: Path) -> bool:
-    if path.name == RUN_TABLE or path.is_dir() or path.suffix.lower() == ".eval":
+def _is_table(path: Path, last: Path) -> bool:
+    if path.name == RUN_TABLE or path.is_dir() or isinstance(opened := open_path(path, Layout({})), list):
         return True
-    opened = open_path(path, Layout({}))
-    if isinstance(opened, list) or is_score_table(opened.frame):
-        return True
-    # No sheet has a judge's scores and no labels at all.
-    names = [standard_name(name) for name in opened.frame.columns]
-    labels = opened.frame.set_axis(names, axis=1).filter(["label"]).replace("", None)
-    return any(map(is_judge_name, names)) and "key" not in names and not labels.count().any()
+    sheet = open_table(last, ["key"])
+    for source in (opened, sheet):
+        label_studio.flatten(source)
+    if is_score_table(opened.frame) or is_drawn_sheet(opened.frame) or not is_drawn_sheet(sheet.frame):
+        return is_score_table(opened.frame)
+    # Before a sheet of select come the tables that it drew from, which have judges' scores or unlabeled rows.
+    rows = opened.frame.rename(columns=standard_name)
+    return any(map(is_judge_name, rows.columns)) or ("response" in rows and "label" not in rows)
 
 
 def amend_labels(
@@ -193,7 +205,7 @@ def _to_new_file(read: Labeled, layout: Layout, out: Path) -> Amended:
 def _store(read: Labeled, places: Mapping[Path, Ints], in_cells: bool) -> None:
     """Add the new ratings to the folder. `places` has the rows of each file that they are for."""
     stored = read.stored
-    stored.convert()
+    read.draws.convert()
     table, new, carried = read.table, list[Rating](), list[Rating]()
     origins = np.full(len(table), "", object)
     scores = table["model"].map(score_hashes(table)).to_numpy(object)
@@ -230,13 +242,16 @@ def _positions(sources: Sequence[Source], table: pd.DataFrame) -> list[Ints]:
 def _changes(source: Source, at: Ints, read: Labeled) -> Changes:
     """The cells of one file that get a new value."""
     changes = {}
+    drawn_elsewhere = (drawn_rows(read.joined.table) & ~drawn_rows(read.table))[at]
     for column in read.joined.columns:
         values = numbers_in(read.joined.table, column)[at]
         changed = read.joined.filled[column].in_cells[at] & (values != numbers_in(read.table, column)[at])
+        name = source.written_as.get(column, column)
         if changed.any():
-            changes[source.written_as.get(column, column)] = pd.Series(
-                values[changed], source.frame.index[changed]
-            )
+            changes[name] = pd.Series(values[changed], source.frame.index[changed])
+        if (marked := changed & drawn_elsewhere).any():
+            criterion = "label" if folded(name) == "label" else name
+            changes[column_for(IN_FOLDER, criterion)] = pd.Series(1.0, source.frame.index[marked])
     return changes
 
 
@@ -257,25 +272,20 @@ def _summary(file: Path, read: Labeled, rows: Ints, in_cells: bool) -> Amended:
 def _in_own_layout(original: Source, read: Labeled, labeled: pd.DataFrame, target: Path) -> pd.DataFrame:
     """The user's file with its own names and order, and the columns that are new or changed in `labeled`."""
     source, frame = read.sources[0], original.frame.drop(columns=SETTINGS, errors="ignore")
-    at, written = _positions(read.sources, read.table)[0], []
+    at, names = _positions(read.sources, read.table)[0], dict(source.written_as)
+    if read.label not in frame and "label" in frame and source.settings.get("label") == read.label:
+        names["label"] = "label"  # The file is an export of that criterion.
     for column in labeled.columns:
-        cells = labeled[column].take(at).set_axis(source.frame.index)
-        name = (
-            "label"
-            if column == "label" and source.settings.get("label") == read.label and read.label not in frame
-            else source.written_as.get(column, column)
-        )
-        if column in read.table and labeled[column].equals(read.table[column]) and column != "label":
-            continue
+        cells, name = labeled[column].take(at).set_axis(source.frame.index), names.get(column, column)
         if name in frame and column in read.joined.filled:
             changed = cells.notna() & (cells != numbers_in(read.table, column)[at])
             frame[name] = with_numbers(frame[name], cells[changed])
-        elif name not in frame or column != "label":
+        elif column not in read.table or not labeled[column].equals(read.table[column]):
             frame[name] = cells
-        written.append(name)
     if original.untyped and format_of(target) not in ("csv", "tsv"):
         for name in frame.columns:
-            if frame[name].dtype.kind == "O" and (standard_name(name) not in KNOWN or name in written[:1]):
+            is_numbers = name == names.get("label", "label") or standard_name(name) not in KNOWN
+            if is_numbers and frame[name].dtype.kind == "O":
                 frame[name] = natural_type(frame[name])
     # A model named after its file must keep that name in another.
     if source.frame["model"].nunique() == 1 and "model" not in map(standard_name, frame.columns):

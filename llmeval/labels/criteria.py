@@ -156,16 +156,16 @@ class ProjectCriteria:
     def recorded(self) -> list[str]:
         return list(self._records)
 
-    def facts(self, name: str) -> Facts:
-        """What is declared or recorded of a criterion. Refuses one whose ratings answer two questions."""
+    def facts(self, name: str, *others: Facts) -> Facts:
+        """What is declared, recorded or stated by `others` of a criterion. Refuses one with two meanings."""
         declared = self._declared.get(folded(name), {})
         facts = dict(declared)
-        for record in self._records.get(folded(name), ()):
+        for record in [*self._records.get(folded(name), ()), *map(dict, others)]:
             for key in Facts.__annotations__.keys() & record.keys():
                 before, now = record[key], facts.setdefault(key, record[key])
                 if key in declared and self._may_declare(name, key, before):
                     continue
-                if key != "rubric" and before != now and self._is_rated(name):
+                if key != "rubric" and before != now and (others or self._is_rated(name)):
                     raise self._changed(name, key, before, now)
         facts.pop("same_as", None)
         return cast(Facts, facts)

@@ -7,11 +7,9 @@ failures that they have read, so the rows whose labels happen to be known are no
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import pandas as pd
 
-from llmeval.labels.criteria import Facts
 from llmeval.labels.given import earlier_ratings, sheet_ratings
 from llmeval.labels.label_column import Filled, LabelColumn, show_raters
 from llmeval.labels.match import CleanedTable
@@ -38,14 +36,9 @@ def label_name(sources: Sequence[Source]) -> str:
     return next((source.written_as["label"] for source in sources if "label" in source.written_as), "label")
 
 
-def with_labels(
-    table: pd.DataFrame, sheets: Sequence[Sheet], paths: Sequence[Path] = (), label: str = "label"
-) -> pd.DataFrame:
-    """A cleaned table with the labels of the sheets, and of the ratings in the project of the files `paths`.
-
-    `label` comes from `label_name`, so that a rating stays with its criterion under --label-column.
-    """
-    return join(table, sheets, paths, label).table
+def with_labels(table: pd.DataFrame, sheets: Sequence[Sheet]) -> pd.DataFrame:
+    """A cleaned table with the labels of the sheets, and of no project."""
+    return join(table, sheets, StoredLabels()).table
 
 
 def needed_columns(sheets: Sequence[Sheet], rated: Collection[str]) -> list[str]:
@@ -60,7 +53,7 @@ def needed_columns(sheets: Sequence[Sheet], rated: Collection[str]) -> list[str]
 def join(
     table: pd.DataFrame,
     sheets: Sequence[Sheet],
-    paths: Sequence[Path] | StoredLabels = (),
+    stored: StoredLabels,
     label: str = "label",
     replace: bool = False,
     views: dict[Show, Views] | None = None,
@@ -68,7 +61,6 @@ def join(
     in_files: pd.DataFrame | None = None,
 ) -> Joined:
     """`criteria` picks among the stored ratings, by name. For `views` and `in_files`, see `CleanedTable`."""
-    stored = paths if isinstance(paths, StoredLabels) else StoredLabels(paths)
     cleaned, label = CleanedTable(table, views or {}, in_files), folded(label)
     if label != "label" and KNOWN_LABEL in table:  # It holds the labels of another criterion.
         table = table.drop(columns=KNOWN_LABEL)
@@ -99,20 +91,3 @@ def join(
     if "label" in joined.filled:
         show_raters(joined.table, joined.filled["label"].counting)
     return joined
-
-
-def criteria_of(joined: Joined, stored: StoredLabels, label: str) -> dict[str, Facts]:
-    """What the project says of the table's columns, by their names in it.
-
-    A record speaks only for the tables that were rated under it: another table's `label` may be a grader's.
-    """
-    if stored.criteria is None:
-        return {}
-    columns = {folded(name): name for name in joined.table.columns if name != "label"}
-    columns |= {folded(name): name for name in joined.filled if name != "label"} | {folded(label): "label"}
-    found = {}
-    for name, column in columns.items():
-        is_rated = column in joined.filled and joined.filled[column].is_rated
-        if (is_rated or name in stored.criteria.declared) and (facts := stored.facts(name)):
-            found[column] = facts
-    return found

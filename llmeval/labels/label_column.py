@@ -16,7 +16,7 @@ from llmeval.labels.sheets import Sheet
 from llmeval.scores.combine import describe_row
 from llmeval.scores.raters import by_rater, carried_ratings, consensus_by_group, rater_columns
 from llmeval.scores.schema import RATINGS, column_for
-from llmeval.scores.values import as_text, parse_numbers
+from llmeval.scores.values import as_text, numbers_in, parse_numbers
 from llmeval.text import counted
 
 _SAY_WHO = "If they are different people's, say who gave each, with --rater or in a column named rater."
@@ -95,7 +95,10 @@ class LabelColumn:
         gone = ~old["seen"] & ~ours[old["at"]]
         outdated = ratings.loc[old["rating"][gone].unique()]
         old, ratings = old[~gone], ratings.drop(outdated.index)
-        is_rated = (np.isnan(held)[old["at"]] | (ours[old["at"]] & old["merged"])).any()
+        own_cells = table if self.cleaned.in_files is None else self.cleaned.in_files
+        is_rated = (
+            np.isnan(numbers_in(own_cells, self.column))[old["at"]] | (ours[old["at"]] & old["merged"])
+        ).any()
 
         pairs, wanted = old, old.head(0)
         if (ratings["sheet"] >= 0).any():
@@ -110,6 +113,7 @@ class LabelColumn:
         filled = self._marks(wanted["at"]) | self._awaited(pairs, held, ours)
         last = pairs.drop_duplicates("at", keep="last")
         filled |= self._marks(last["at"][~last["merged"] | (last["sheet"] >= 0)]) & ours
+        filled |= self._marks(pairs["at"][pairs["final"]]) & ours
         filled &= ~np.isnan(labels)
         values = np.where(filled, labels, held)
 
@@ -122,7 +126,9 @@ class LabelColumn:
         self._set_columns(table, values, known)
 
         in_cells = ~np.isnan(values) & (filled | np.isnan(held))
-        in_cells &= self.cleaned.shown_by_files(self.column) | self._marks(wanted["at"][wanted["merged"]])
+        # Without texts, the cell is also what ties a rating to its table.
+        for_cells = wanted["merged"] | ~wanted["seen"]
+        in_cells &= self.cleaned.shown_by_files(self.column) | self._marks(wanted["at"][for_cells])
         new = ratings[ratings["sheet"] >= 0]
         new = new.assign(merged=new["merged"] | new.index.isin(pairs["rating"][in_cells[pairs["at"]]]))
         counting = pd.concat([_counting(pairs), _counting(borrowed)], ignore_index=True)
@@ -286,7 +292,7 @@ class LabelColumn:
 
     def _borrowed(self, ratings: pd.DataFrame, unlabeled: Bools) -> pd.DataFrame:
         """The `unlabeled` rows, paired with the ratings that were for other rows with their views."""
-        others = ratings[(ratings["row"] != 0) & unlabeled.any()]
+        others = ratings[(ratings["row"] != 0) & bool(unlabeled.any())]
         others = others.drop_duplicates(["view", "show", "rater", "final"], keep="last")
         pairs = _pairs(self.cleaned, others, ["view"])
         return pairs[pairs["seen"] & unlabeled[pairs["at"]]].sort_values("rating", kind="stable")

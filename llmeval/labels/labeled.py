@@ -1,26 +1,46 @@
 """Read tables together with all their labels: the one way in for analyses, `add-labels` and `export`."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from llmeval.errors import InputError
 from llmeval.labels.criteria import agree, checked_facts
 from llmeval.labels.draws.attach import Fitted
+from llmeval.labels.draws.columns import drawn_rows
 from llmeval.labels.draws.project import ProjectDraws
-from llmeval.labels.join import Joined, criteria_of, join, label_name, needed_columns
+from llmeval.labels.join import Joined, join, label_name, needed_columns
 from llmeval.labels.match import CleanedTable
 from llmeval.labels.sheets import Sheet
 from llmeval.labels.stored import StoredLabels
+from llmeval.project import LABELS_FOLDER
 from llmeval.scores.columns import Layout
 from llmeval.scores.combine import combine
 from llmeval.scores.load import load_tables, texts_for_checks
-from llmeval.scores.schema import ANALYSED, KNOWN_LABEL, QUESTION_COLUMNS, RATER_COLUMNS, column_for, folded
+from llmeval.scores.schema import (
+    ANALYSED,
+    IN_FOLDER,
+    KNOWN_LABEL,
+    QUESTION_COLUMNS,
+    RATER_COLUMNS,
+    column_for,
+    folded,
+)
 from llmeval.scores.source import Source
+from llmeval.scores.values import failed_rows, numbers_in
+from llmeval.text import counted
+
+# The columns that go with a criterion's labels.
+_BESIDE = (*RATER_COLUMNS, IN_FOLDER)
+
+notes = logging.getLogger("llmeval")
 
 
 @dataclass(frozen=True)
@@ -55,55 +75,98 @@ def read_labeled(
 ) -> Labeled:
     """For `replace`, see `add_labels`; for `apart` and `to_analyse`, `load_tables`."""
     stored = StoredLabels([given for given in inputs if isinstance(given, Path)])
+    draws = ProjectDraws(stored)
+    rated = list(dict.fromkeys([*stored.rated(), *draws.criteria()]))
     if stored.paths:
         layout = layout.with_declared(stored.project.columns)
-    rated, kept = stored.rated(), layout.keep
-    draws = ProjectDraws(stored)
-    paged = draws.criteria()
-    layout = dataclasses.replace(layout, rated=[*layout.rated, *stored.names(), *paged])
-    needed: list[str] = []
-    if kept is not None:
-        named = [folded(name) for name in (layout.mapped.get("label", "label"), *kept)]
-        rated = [name for name in {*rated, *paged} if name in named]
-        needed = needed_columns(sheets, rated)
-        beside = [column_for(kind, named[0]) for kind in RATER_COLUMNS]
-        kept = [*kept, *beside, *(f"known_{name}" for name in named)]
-        layout = dataclasses.replace(layout, keep=[*kept, *needed])
-    sources, from_logs = load_tables(inputs, layout, sheets, apart, to_analyse)
+    layout = dataclasses.replace(layout, rated=[*layout.rated, *stored.names(), *rated])
+    load = partial(load_tables, inputs, sheets=sheets, apart=apart, to_analyse=to_analyse)
+    reading = _Reading.of(layout, sheets, rated, layout.mapped.get("label", "label"))
+    sources, from_logs = load(reading.layout)
     label = label_name(sources)
+    if folded(label) in rated and folded(label) not in reading.rated:  # An export has named its own label.
+        reading = _Reading.of(layout, sheets, rated, label)
+        sources, from_logs = load(reading.layout)
     carried = _carried_criteria(sources)
     for source in sources:
-        _take_raters_of_label(source)
+        _take_columns_of_label(source)
     table = combine(sources)
 
-    cleaned, fitted = CleanedTable(table), list[Fitted]()
-    with_draws = table
-    if paged and (kept is None or rated):  # Otherwise the texts have not been read.
-        with_draws, fitted = draws.attached(cleaned, label)
     # An exported table may have come from a project that asks something else under the same name.
-    rated = [
-        name for name in rated if agree(carried.get(name, {}), stored.facts(name) if name in carried else {})
+    wanted = [
+        name for name in reading.rated if name not in carried or agree(carried[name], stored.facts(name))
     ]
-    joined = join(
-        with_draws, sheets, stored, label, replace, cleaned.known_views, rated, table if fitted else None
+    cleaned = CleanedTable(table)
+    with_draws, fitted = (
+        draws.attached(cleaned, label) if set(wanted) & set(draws.criteria()) else (table, [])
     )
+    in_files = table if fitted else None
+    joined = join(with_draws, sheets, stored, label, replace, cleaned.known_views, wanted, in_files)
+    joined.table = _without_labels_of_lost_draws(joined.table)
 
-    criteria: dict[str, Mapping[str, Any]] = dict(criteria_of(joined, stored, label))
-    columns = {folded(name): name for name in joined.table.columns if name != "label"} | {
-        folded(label): "label"
-    }
-    criteria |= {columns[name]: facts for name, facts in carried.items() if name in columns}
-    attrs: dict[str, Any] = (
-        {"criteria": {name: _complete(facts) for name, facts in criteria.items()}} if criteria else {}
-    )
+    attrs: dict[str, Any] = {}
+    if criteria := _criteria(joined, stored, label, carried):
+        attrs["criteria"] = criteria
     design = {key: value for source in sources for key, value in source.settings.get("design", {}).items()}
     if design := design | (stored.project.declared if stored.paths else {}):
         attrs["design"] = design
-    unasked: set[str] = set()
-    if kept is not None:
+    unasked = [name for name in joined.table.columns if folded(name) in reading.unasked]
+    return Labeled(sources, from_logs, stored, table, joined, label, attrs, unasked, draws, fitted)
+
+
+class _Reading(NamedTuple):
+    """What to load, the `rated` criteria that are asked for, and the columns that only joining needs."""
+
+    layout: Layout
+    rated: Sequence[str]
+    unasked: Collection[str]
+
+    @classmethod
+    def of(cls, layout: Layout, sheets: Sequence[Sheet], rated: Sequence[str], label: str) -> "_Reading":
+        if layout.keep is None:
+            return cls(layout, rated, ())
+        named = [folded(name) for name in (label, *layout.keep)]
+        rated = [name for name in rated if name in named]
+        needed = needed_columns(sheets, rated)
+        beside = [column_for(kind, named[0]) for kind in _BESIDE]
+        kept = [*layout.keep, *beside, *(f"known_{name}" for name in named)]
         unasked = {*texts_for_checks(sheets), *needed} - {*map(folded, kept), *ANALYSED, *QUESTION_COLUMNS}
-    extra = [name for name in joined.table.columns if folded(name) in unasked]
-    return Labeled(sources, from_logs, stored, table, joined, label, attrs, extra, draws, fitted)
+        return cls(dataclasses.replace(layout, keep=[*kept, *needed]), rated, unasked)
+
+
+def _without_labels_of_lost_draws(table: pd.DataFrame) -> pd.DataFrame:
+    """The table in which a label is only known if the folder that says how it was drawn is missing."""
+    if IN_FOLDER not in table:
+        return table
+    lost = (numbers_in(table, IN_FOLDER) > 0) & ~drawn_rows(table) & table["label"].notna().to_numpy()
+    is_complete = table["label"][~failed_rows(table)].notna().all()
+    table = table.drop(columns=IN_FOLDER)
+    if not lost.any() or is_complete:
+        return table
+    notes.warning(
+        f"Not counted: {counted(int(lost.sum()), 'label')} whose draw is in a folder {LABELS_FOLDER} that is "
+        "not this table's, or was of other scores. Copy that folder too, or use a table from "
+        "`llmeval export`."
+    )
+    known = np.where(lost, table["label"], numbers_in(table, KNOWN_LABEL))
+    return table.assign(label=table["label"].mask(lost), **{KNOWN_LABEL: known})
+
+
+def _criteria(
+    joined: Joined, stored: StoredLabels, label: str, carried: Mapping[str, Mapping[str, Any]]
+) -> dict[str, dict[str, Any]]:
+    """By column, what the project and the tables say of it.
+
+    A record speaks only for the tables that were rated under it: another table's `label` may be a grader's.
+    """
+    names = [name for name in (*joined.filled, *joined.table.columns) if name != "label"]
+    declared = stored.criteria.declared if stored.criteria else ()
+    found = {}
+    for name, column in ({folded(name): name for name in names} | {folded(label): "label"}).items():
+        is_rated = column in joined.filled and joined.filled[column].is_rated
+        if facts := carried.get(name) or ((is_rated or name in declared) and stored.facts(name)):
+            found[column] = _complete(facts)
+    return found
 
 
 def _complete(facts: Mapping[str, Any]) -> dict[str, Any]:
@@ -134,10 +197,13 @@ def _carried_criteria(sources: Sequence[Source]) -> dict[str, Mapping[str, Any]]
     return found
 
 
-def _take_raters_of_label(source: Source) -> None:
-    """Under --label-column, put that criterion's raters and known labels in the place of those of `label`."""
-    label = label_name([source])
-    if folded(label) in ("label", folded(source.settings.get("label", "label"))):
+def _take_columns_of_label(source: Source) -> None:
+    """Give the plain names, such as `known_label`, to the columns of the criterion that is the label."""
+    label, stated = label_name([source]), source.settings.get("label", "label")
+    if folded(stated) == folded(label):
+        own = {} if folded(label) == "label" else {column_for(IN_FOLDER, label): IN_FOLDER}
+        source.frame = source.frame.rename(columns=own)
         return
-    own = {column_for(kind, label): kind for kind in RATER_COLUMNS} | {f"known_{label}": KNOWN_LABEL}
-    source.frame = source.frame.drop(columns=list(own.values()), errors="ignore").rename(columns=own)
+    own = {column_for(kind, label): kind for kind in _BESIDE} | {f"known_{label}": KNOWN_LABEL}
+    others = source.frame.drop(columns=list(own.values()), errors="ignore")
+    source.frame = others.rename(columns=own)

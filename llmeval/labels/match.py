@@ -14,6 +14,7 @@ from llmeval.labels.draws.columns import drawn_rows
 from llmeval.labels.sheets import MARKS, Sheet, response_hashes, row_keys
 from llmeval.labels.texts import differing
 from llmeval.labels.views import Hashes, Show, Views, row_hashes, shown_texts, views_of
+from llmeval.project import LABELS_FOLDER
 from llmeval.scores.combine import describe_row
 from llmeval.scores.raters import adjudicated_rows
 from llmeval.scores.schema import RESPONSES, ROW_KEY
@@ -47,17 +48,23 @@ class CleanedTable:
             self.known_views[show] = views_of(self.table, self.shown(show))
         return self.known_views[show]
 
+    @cached_property
+    def by_prompt(self) -> "CleanedTable | None":
+        """The table without its questions, if it also has prompts."""
+        has_both = {"question", "prompt"} <= set(self.table.columns)
+        return CleanedTable(self.table.drop(columns="question")) if has_both else None
+
     def as_shown_now(self, views: Hashes, show: Show) -> tuple[Hashes, Bools]:
         """Turn the hashes of views with a row's whole prompt into those with its question.
 
         A run that is repeated may gain a `question` column, and its ratings and sheets still hold. Also
         returns where the two sides of a battle have changed places.
         """
-        if not {"question", "prompt"} <= set(self.table.columns):
+        if self.by_prompt is None:
             return views, np.zeros(len(views), bool)
         now = self.views(show)
         if show not in self._successors:
-            before = views_of(self.table.drop(columns="question"), self.shown(show))
+            before = self.by_prompt.views(show)
             found = pd.DataFrame({"view": now.hashes, "turned": before.swapped != now.swapped}, before.hashes)
             self._successors[show] = found[~found.index.duplicated() & ~found.index.isin(now.hashes)]
         successors = self._successors[show]
@@ -145,6 +152,11 @@ def match(cleaned: CleanedTable, sheet: Sheet) -> Matched:
     _report_lost(cleaned.table, sheet, np.setdiff1d(lines["line"][~known], line), useful or len(line) > 0)
     if stale.any():
         found = found[~_biased_rows(cleaned.table, sheet, line, at, stale, useful)[found["at"]]]
+    if lines["in_folder"].any() and found.empty:
+        notes.warning(
+            f"The draw of {sheet.name} is in a folder {LABELS_FOLDER} that is not this table's, or was of "
+            "other rows. Its labels count once that folder is back, or where a new draw lands on them."
+        )
     if unrecorded and not elsewhere.all():
         notes.warning(
             f"{sheet.name} stands for rows that select drew, and the table has no record of that draw, so "

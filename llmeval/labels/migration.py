@@ -4,6 +4,7 @@ The file is never changed. What comes from it depends on nothing else, so conver
 branches, gives equal records, which count once.
 """
 
+import json
 import math
 import re
 import sqlite3
@@ -13,13 +14,19 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from llmeval.errors import InputError
+from llmeval.labels.criteria import Facts
 from llmeval.labels.rating import UNNAMED, Rating
 from llmeval.scores.formats.files import RUN_TABLE
+from llmeval.scores.schema import folded
 
 _FILE_NAME = "ratings.sqlite"
 _FORMAT_VERSION = 1
 # An earlier release holds the file only while it inserts, which takes seconds for a million ratings.
 _WAIT_SECONDS = 60
+# For each criterion, only the last session of the labeling page counted.
+LAST_SESSIONS = (
+    "SELECT id, settings, rows FROM sessions WHERE id IN (SELECT max(id) FROM sessions GROUP BY criterion)"
+)
 _SHEET_NAME = re.compile(r"(?i).+\.(csv|tsv|tab|txt|json|jsonl|ndjson|parquet|pq|xlsx|xlsm)(\.gz)?")
 
 
@@ -50,6 +57,21 @@ def old_ratings(store: Path, origin: str) -> list[Rating]:
                 rating._replace(row=alone, given=clock, merged=bool(merged), origin=origin if alone else "")
             )
     return _without_sheet_names(ratings)
+
+
+def old_criteria(store: Path) -> dict[str, Facts]:
+    """What the labeling page asked, by criterion."""
+    with reading(store) as db:
+        sessions = db.execute(LAST_SESSIONS).fetchall() if has_table(db, "sessions") else []
+    further, found = {}, {}
+    for settings in (json.loads(text) for _, text, _ in sessions):
+        scales = {folded(one["name"]): [one["low"], one["high"]] for one in settings["criteria"]}
+        further |= {name: Facts(ask="", bounds=scale) for name, scale in scales.items()}
+        options, name = settings["options"], next(iter(scales))
+        found[name] = Facts(ask=options.get("ask") or "", bounds=scales[name])
+        if "higher_is_better" in options:
+            found[name]["lower_is_better"] = not options["higher_is_better"]
+    return further | found
 
 
 def _without_sheet_names(ratings: Sequence[Rating]) -> list[Rating]:

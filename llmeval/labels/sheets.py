@@ -159,7 +159,7 @@ def write_sheet(
     rows = rows if ordered else rows.iloc[_random_order(rows, seed)]
     views, texts = views_of(rows, show), _texts_on_sheet(rows, show)
     keys, shared = row_keys(rows), adjudicating or in_folder or "draw_round" in rows.columns
-    if "response" in texts:
+    if "response" in texts or in_folder:
         mark = next(letter for letter, meaning in MARKS.items() if meaning == Mark(show, shared, in_folder))
         keys += [f"-{mark}{view:016x}" for view in views.hashes.tolist()]
     ids = _ids_to_look_up(rows, texts)

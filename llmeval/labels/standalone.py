@@ -45,7 +45,7 @@ def ratings_table(joined: Joined, label: str) -> pd.DataFrame:
         times = pd.to_datetime(given["given"].replace(0, np.nan), unit="s").dt.strftime("%Y-%m-%dT%H:%M:%SZ")
         name = folded(label) if column == "label" else column
         parts.append(given.assign(criterion=name, value=given["label"], time=times)[[*_ABOUT, "at"]])
-    stored = joined.filled["label"].counting["at"] if "label" in joined.filled else []
+    stored = joined.filled["label"].counting["at"] if "label" in joined.filled else pd.Series()
     carried = _carried_ratings(table)
     parts.append(carried[~carried["at"].isin(stored)].assign(criterion=folded(label)))
     ratings = pd.concat(parts, ignore_index=True).sort_values("at", kind="stable", ignore_index=True)

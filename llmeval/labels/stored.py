@@ -15,11 +15,12 @@ from llmeval.errors import InputError
 from llmeval.labels.criteria import Facts, ProjectCriteria, agree
 from llmeval.labels.folder import Folder
 from llmeval.labels.match import CleanedTable
-from llmeval.labels.migration import old_ratings, old_store_of
+from llmeval.labels.migration import old_criteria, old_ratings, old_store_of
 from llmeval.labels.origins import own_origins, score_hashes
 from llmeval.labels.rating import Rating, Show
 from llmeval.labels.ratings import ProjectRatings, as_frame, as_ratings, in_order, not_withdrawn
-from llmeval.project import Project, find_project
+from llmeval.project import SETTINGS_FILE, Project, find_project
+from llmeval.scores.schema import folded
 
 
 class StoredLabels:
@@ -65,6 +66,8 @@ class StoredLabels:
             for folder in self.folders
         ]
         frames = [reader.frame() for reader in readers] or [as_frame()]
+        if self._at_odds:
+            frames = [frame[~frame["criterion"].isin(self._at_odds)] for frame in frames]
         if len(frames) == 1 and not self._old_ratings:
             return frames[0]
         return in_order(pd.concat([*frames, as_frame(self._old_ratings)]))
@@ -73,14 +76,17 @@ class StoredLabels:
         """The criteria that are declared, recorded or rated."""
         if self.criteria is None:
             return []
-        return [*self.criteria.declared, *self.criteria.recorded, *self.rated()]
+        return [*self.criteria.declared, *self.criteria.recorded, *self.old_criteria(), *self.rated()]
 
     def rated(self) -> list[str]:
         return self.history["criterion"].unique().tolist() if self.paths else []
 
     def facts(self, name: str) -> Facts:
         """What is declared or recorded of a criterion."""
-        facts = self.criteria.facts(name) if self.criteria else Facts()
+        old = self._old_facts.get(folded(name), [])
+        if folded(name) in self._at_odds:
+            return old[0]
+        facts = self.criteria.facts(name, *old) if self.criteria else Facts()
         for project in self._other_projects:
             theirs = ProjectCriteria(project).facts(name)
             if not agree(facts, theirs):
@@ -137,12 +143,51 @@ class StoredLabels:
         return hashlib.sha256(os.fsencode(relative)).hexdigest()[:16]
 
     def convert(self) -> None:
-        """Copy into the folder what only the stores of earlier releases hold."""
+        """Copy into the folder the ratings and questions that only the stores of earlier releases hold."""
+        if self._at_odds:
+            name = self._at_odds[0]
+            raise InputError(
+                f"The ratings in {self.old_stores[0]} give {name} another question, scale or direction than "
+                f"the project in {self.project.root} does. Move the table with that file to a folder of "
+                f"its own, and make an empty {SETTINGS_FILE} there."
+            )
+        for name in self._old_facts:
+            ProjectCriteria(self.project).record(name, self.facts(name))
         if self._old_ratings:
             held = self.ratings.frame()
             times = [rating.given for rating in self._old_ratings]
             converted = set(as_ratings(held[held["given"].isin(times)]))
             self.ratings.add_as_given(rating for rating in self._old_ratings if rating not in converted)
+
+    @cached_property
+    def old_stores(self) -> list[Path]:
+        return [store for store in map(old_store_of, self.paths) if store.is_file()]
+
+    def old_criteria(self) -> list[str]:
+        return list(self._old_facts)
+
+    @cached_property
+    def _old_facts(self) -> dict[str, list[Facts]]:
+        found: dict[str, list[Facts]] = {}
+        for store in self.old_stores:
+            for name, facts in old_criteria(store).items():
+                found.setdefault(name, []).append(facts)
+        return found
+
+    @cached_property
+    def _at_odds(self) -> list[str]:
+        """The criteria that mean something else in the project than in these tables' old stores."""
+        names = []
+        for name, stated in self._old_facts.items():
+            if not all(agree(stated[0], other) for other in stated):
+                raise InputError(
+                    f"These tables' ratings of {name} answer different questions. Read them apart."
+                )
+            try:
+                ProjectCriteria(self.project).facts(name, *stated)
+            except InputError:
+                names.append(name)
+        return names
 
     @cached_property
     def _old_ratings(self) -> list[Rating]:

@@ -30,7 +30,7 @@ from llmeval.scores.values import as_text, parse_numbers
 
 _NO_CRITERION = re.compile(
     r"key|response_hash|comment|reference|answer|opponent_response|id|index|(unnamed|unused_|known_|run_).*"
-    r"|.*_part_\d+|.*_by_rater|"
+    r"|.*_part_\d+|.*_by_rater|.*_drawn_in_folder|"
 )
 
 

@@ -39,12 +39,14 @@ RATINGS = "ratings_by_rater"
 # Likewise for the rating that settled a dispute, and for what raters wrote.
 FINAL, COMMENTS = "final_by_rater", "comments_by_rater"
 RATER_COLUMNS = (RATINGS, FINAL, COMMENTS)
+# Marks the cells of labels whose draw is only in the project's folder.
+IN_FOLDER = "drawn_in_folder"
 # In an exported table, a JSON object of what its project says of it; see settings.py.
 SETTINGS = "llmeval_settings"
 # Marks the rows that were drawn and that a rater passed over.
 SKIPPED = "skipped_label"
 KNOWN_LABEL = "known_label"
-ANALYSED |= {"rater", "adjudicated", *RATER_COLUMNS, SETTINGS, KNOWN_LABEL, DRAW_VIEW}
+ANALYSED |= {"rater", "adjudicated", *RATER_COLUMNS, IN_FOLDER, SETTINGS, KNOWN_LABEL, DRAW_VIEW}
 # How a table whose draws stopped early was drawn; see stopped.py.
 STOP_COLUMNS = ("stop_rule", "stop_draw")
 ANALYSED |= set(STOP_COLUMNS)
@@ -119,7 +121,7 @@ def standard_name(name: object) -> str:
 
 
 def column_for(kind: str, criterion: str) -> str:
-    """The name of one of the RATER_COLUMNS for a criterion.
+    """The name of IN_FOLDER, or of one of the RATER_COLUMNS, for a criterion.
 
     >>> column_for(RATINGS, "label"), column_for(RATINGS, "Fluency")
     ('ratings_by_rater', 'fluency_ratings_by_rater')

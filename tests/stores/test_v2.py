@@ -11,7 +11,9 @@ import pandas as pd
 import pytest
 
 from llmeval import InputError, agreement, compare, read_scores
+from llmeval.labels.labeled import read_labeled
 from llmeval.labels.stored import StoredLabels
+from llmeval.scores.columns import Layout
 
 HERE = Path(__file__).parent
 EXPECTED = json.loads((HERE / "v2" / "expected.json").read_text())
@@ -32,6 +34,10 @@ def check(table, name):
     found = compare(table, "old", "new")
     assert (found.verdict, found.n_labeled) == (EXPECTED[name]["verdict"], EXPECTED[name]["n_labeled"])
     assert found.estimate == pytest.approx(EXPECTED[name]["estimate"], abs=0.01)
+
+
+def convert(table):
+    read_labeled([table], Layout({})).draws.convert()
 
 
 def files():
@@ -70,14 +76,14 @@ def test_the_open_sheet_merges_and_the_first_is_not_doubled(cli):
     assert history["view"].is_unique and set(history["rater"]) == {""}
 
 
-@pytest.mark.parametrize("table", ["rounds.csv"])
+@pytest.mark.parametrize("table", ["page.csv", "rounds.csv"])
 def test_converting_twice_or_on_two_branches_doubles_nothing(tmp_path, table):
     before = StoredLabels([Path(table)]).history
     branch = shutil.copytree(Path(), tmp_path / "branch")
-    StoredLabels([branch / table]).convert()
-    StoredLabels([Path(table)]).convert()
+    convert(branch / table)
+    convert(Path(table))
     converted = files()
-    StoredLabels([Path(table)]).convert()
+    convert(Path(table))
     assert files() == converted
     shutil.copytree(branch / "llmeval-labels", "llmeval-labels", dirs_exist_ok=True)
     for _ in range(2):

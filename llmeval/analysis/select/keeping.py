@@ -15,6 +15,7 @@ from llmeval.labels.draws.fit import TableRows
 from llmeval.labels.draws.project import ProjectDraws
 from llmeval.labels.draws.record import Draws
 from llmeval.labels.draws.store import serving
+from llmeval.labels.match import CleanedTable
 from llmeval.labels.rating import Rating
 from llmeval.labels.stored import StoredLabels
 from llmeval.scores.schema import folded
@@ -50,6 +51,8 @@ class NewRound:
             ):
                 raise InputError("Another round has been drawn from these rows since. Select again.")
             yield
+            if project.stored.old_stores:
+                project.fitting(CleanedTable(self.table.table), draws.purpose.criteria[0])
             project.convert()
             project.stored.ratings.add(self._unstored_labels(project))
             if before is None or not _same_rounds(before, draws):

@@ -16,7 +16,7 @@ from llmeval.labels.draws.fit import TableRows
 from llmeval.labels.draws.question import unit_columns
 from llmeval.labels.draws.record import Draws, Purpose
 from llmeval.labels.draws.store import new_id
-from llmeval.labels.migration import has_table, reading
+from llmeval.labels.migration import LAST_SESSIONS, has_table, reading
 from llmeval.labels.rounds import Rounds, has_rounds
 from llmeval.labels.sessions.shuffled import rounds_so_far
 from llmeval.labels.sessions.stopping import pool_of, with_both_sides
@@ -29,16 +29,6 @@ from llmeval.scores.values import numbers_in
 # Of each row at the start: the hashes of its ids and its view, its unit, the round of select that drew it,
 # and the label that was known for it, or NaN.
 _ROW = np.dtype([("row", "<u8"), ("view", "<u8"), ("unit", "<i8"), ("round", "<i8"), ("known", "<f8")])
-_LAST_SESSIONS = (
-    "SELECT id, settings, rows FROM sessions WHERE id IN (SELECT max(id) FROM sessions GROUP BY criterion)"
-)
-
-
-def old_settings(store: Path) -> list[dict[str, Any]]:
-    """For each criterion, the settings of the last session, which was the only one that counted."""
-    with reading(store) as db:
-        found = db.execute(_LAST_SESSIONS).fetchall() if has_table(db, "sessions") else []
-    return [json.loads(settings) for _, settings, _ in found]
 
 
 def old_draws(store: Path, table: TableRows, label: str) -> list[Draws]:
@@ -46,7 +36,7 @@ def old_draws(store: Path, table: TableRows, label: str) -> list[Draws]:
     found = []
     with reading(store) as db:
         for number, settings, rows in (
-            db.execute(_LAST_SESSIONS).fetchall() if has_table(db, "sessions") else []
+            db.execute(LAST_SESSIONS).fetchall() if has_table(db, "sessions") else []
         ):
             entries = db.execute("SELECT entry FROM draws WHERE session = ? ORDER BY number", [number])
             drawn = [json.loads(entry) for (entry,) in entries]
