@@ -171,7 +171,8 @@ def read_with(
         _note_missing_folder(read)
     table = table.drop(columns=list(read.unasked)) if read.unasked else table
     metrics = dict.fromkeys(source.metric for source in read.sources if source.metric)
-    table.attrs = {"metric": ", ".join(metrics) or label_column or "label", **read.attrs}
+    table.attrs = {"metric": ", ".join(metrics) or label_column or "label"}
+    table.attrs.update(read.attrs.items())
     if scale:
         table.attrs["bounds"] = scale
     return table

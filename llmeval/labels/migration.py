@@ -63,7 +63,7 @@ def old_criteria(store: Path) -> dict[str, Facts]:
     """What the labeling page asked, by criterion."""
     with reading(store) as db:
         sessions = db.execute(LAST_SESSIONS).fetchall() if has_table(db, "sessions") else []
-    further, found = {}, {}
+    further, found = dict[str, Facts](), dict[str, Facts]()
     for settings in (json.loads(text) for _, text, _ in sessions):
         scales = {folded(one["name"]): [one["low"], one["high"]] for one in settings["criteria"]}
         further |= {name: Facts(ask="", bounds=scale) for name, scale in scales.items()}
