@@ -1,41 +1,133 @@
-"""Allow for returning users in an experiment that began to draw requests before any row named a user."""
+"""Allow for a unit that is wider than what was drawn: tenants above users, or questions above requests.
 
-import json
+The estimate is a sum of one term for each row. The bets take the terms of different draws for independent, so
+their variance lacks the products between two draws of one unit. Those are added here, which changes the
+interval and never what is estimated.
+"""
+
+import math
+from collections.abc import Collection
+from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
+from llmeval.arrays import Floats, Ints
 from llmeval.betting.live import settle
 from llmeval.betting.predictor import LabelPredictor
+from llmeval.online.sample import Unit, unit_codes
 from llmeval.online.snapshot import Snapshot, Steps
+from llmeval.online.users import user_weights
+
+_NO_EVIDENCE = 1e9  # A design effect that no number of labels overcomes.
 
 
-def design_effect(now: Snapshot, arm: int, steps: Steps) -> float:
-    """The variance of the estimate when users are the draws, over that when requests are; at least 1.
+class _Terms(NamedTuple):
+    """The rows' parts in the estimate's error, and the `variance` that the bets allow for.
 
-    `steps` are the baseline's and this candidate's. Each row of their blocks adds its prediction to the
-    estimate, and a labeled row also its residual over its chance. The steps' own variance lacks the products
-    of these terms between two requests of one user, so it is exact if no user returns.
+    By row: its position, its `term`, its `share` of its model's mean, its `side` (1 for the candidate) and
+    the item or user as which it was drawn.
     """
-    steps = steps[np.flatnonzero(~np.isnan(steps.labels).any(axis=1))]
-    if len(steps) < 2:
+
+    rows: Ints
+    term: Floats
+    share: Floats
+    side: Ints
+    drawn_as: Ints
+    variance: float
+
+
+def design_effect(now: Snapshot, arm: int, steps: Steps, units: Collection[Unit]) -> float:
+    """The estimate's variance if the widest of the `units` is one draw, over the variance of the bets.
+
+    `steps` are the baseline's and this candidate's. It is at least 1.
+    """
+    drawn_column = now.user_column if now.draws_users else None
+    wider = [unit for unit in units if unit.column not in (None, drawn_column)]
+    steps = steps[steps.labeled]
+    if not wider or len(steps) < 2:
         return 1.0
-    query = "SELECT rows, chances FROM blocks WHERE id IN (SELECT value FROM json_each(?))"
-    ids, chances = map(b"".join, zip(*now.db.execute(query, [json.dumps(steps.block.tolist())]), strict=True))
-    rows, chance, columns = np.frombuffer(ids, "<i8") - 1, np.frombuffer(chances, "<f8"), now.columns
-    terms, shares = np.zeros((2, len(rows)))
-    for side, model in enumerate((0, arm)):
-        own = np.flatnonzero((columns.model[rows] == model) & (chance > 0))
-        own = own[np.argsort(rows[own])]
-        drawn, labels = rows[own].searchsorted(steps.rows[:, side] - 1), steps.labels[:, side]
-        values = LabelPredictor(steps.scores[:, side], labels, (0, 1)).predict(columns.scores[rows[own]])
-        values[drawn] += (labels - values[drawn]) / chance[own[drawn]]
-        terms[own] = (2 * side - 1) * (values - values.mean()) * len(steps) / len(own)
-        shares[own] = 0.5 / len(own)
-    _, first, item = np.unique(columns.item[rows], return_index=True, return_inverse=True)
-    by_item, user = np.bincount(item, terms), np.unique(columns.user[rows[first]], return_inverse=True)[1]
-    products = np.bincount(user, by_item) ** 2 - np.bincount(user, by_item**2)
-    # A heavy user pulls the mean towards their own, which hides their part. This is the jackknife's remedy.
-    others = (1 - np.bincount(user[item], shares)).clip(1 / len(steps))
-    apart = len(steps) * settle(steps.frozen[:, 1], steps.labels).estimates().var()
+    if (terms := (_terms_of_users if now.draws_users else _terms_of_blocks)(now, arm, steps)) is None:
+        return 1.0
+    codes = (unit_codes(now, unit, terms.rows, terms.drawn_as) for unit in wider)
+    tail = now.settings.looks.shared_by(len(now.settings.candidates)).tail
+    return max(_design_effect(terms, unit, tail) for unit in codes)
+
+
+def _design_effect(terms: _Terms, unit: Ints, tail: float) -> float:
+    cells, cell = np.unique(unit * (terms.drawn_as.max() + 1) + terms.drawn_as, return_inverse=True)
+    unit_of_cell = cells // (terms.drawn_as.max() + 1)
+    if np.bincount(unit_of_cell).max() == 1:
+        return 1.0
+    within_draws = np.bincount(unit_of_cell, np.bincount(cell, terms.term) ** 2)
+    products = np.bincount(unit, terms.term) ** 2 - within_draws
+    shares = np.array([np.bincount(unit, terms.share * (terms.side == side)) for side in (0, 1)])
+    # A heavy unit pulls the mean towards its own, which hides its part. This is the jackknife's remedy.
+    others = (1 - shares.max(axis=0)).clip(1e-6)
+    ratio = 1 + max(float(products @ others**-2), 0) / terms.variance
+    effective_units = float((1 / (shares**2).sum(axis=1)).min())
+    return min(ratio * few_units_factor(effective_units - 1, tail), _NO_EVIDENCE)
+
+
+def few_units_factor(degrees_of_freedom: float, tail: float) -> float:
+    """The squared ratio of Student's quantile to the normal one, or a little more.
+
+    A variance from a few units is itself uncertain. Importing SciPy would slow `ab status` by half.
+
+    >>> round(few_units_factor(9, 0.025), 2), round((2.262 / 1.96) ** 2, 2)
+    (1.34, 1.33)
+    """
+    squared = NormalDist().inv_cdf(tail) ** 2
+    if squared >= (degrees_of_freedom - 0.5) * math.log(_NO_EVIDENCE):
+        return _NO_EVIDENCE
+    return degrees_of_freedom * math.expm1(squared / (degrees_of_freedom - 0.5)) / squared
+
+
+def _predictor(steps: Steps, side: int) -> LabelPredictor:
+    return LabelPredictor(steps.scores[:, side], steps.labels[:, side], (0, 1))
+
+
+def _terms_of_blocks(now: Snapshot, arm: int, steps: Steps) -> _Terms:
+    """The terms of the blocks' rows: a prediction, plus a labeled row's residual over its chance."""
+    rows, chance = now.blocks(steps.block)
+    order = np.argsort(rows)
+    found = now.block_rows(rows[order])
+    own = np.isin(found.model, (0, arm)) & (chance[order] > 0)
+    rows, chance, scores = rows[order][own], chance[order][own], found.scores[own]
+    sides, term, share = np.sign(found.model[own]), np.zeros(len(rows)), np.zeros(len(rows))
+    for side, sign in enumerate((-1, 1)):
+        values = np.zeros(len(rows))
+        values[sides == side] = _predictor(steps, side).predict(scores[sides == side])
+        drawn = rows.searchsorted(steps.rows[:, side] - 1)
+        values[drawn] += (steps.labels[:, side] - values[drawn]) / chance[drawn]
+        values = values[sides == side]
+        term[sides == side] = sign * (values - values.mean()) / len(values)
+        share[sides == side] = 1 / len(values)
+    item = np.unique(found.item[own] if now.settings.paired else rows, return_inverse=True)[1]
+    spread = float(settle(steps.frozen[:, 1], steps.labels).estimates().var())
     # With no spread at all, allow for one step that differs.
-    return 1 + max(float(products @ others**-2), 0) / max(float(apart), 1)
+    return _Terms(rows, term, share, sides, item, max(spread, 1 / len(steps)) / len(steps))
+
+
+def _terms_of_users(now: Snapshot, arm: int, steps: Steps) -> _Terms | None:
+    """The terms of the users' rows: a prediction, plus a share of the user's mean residual if labeled."""
+    if (weights := user_weights(now, arm, steps)) is None:
+        return None
+    columns, parts = now.columns, []
+    for side, (sign, own) in enumerate(zip((-1, 1), weights, strict=True)):
+        labels = np.full(len(columns.user), np.nan)
+        labels[steps.rows[:, side] - 1] = steps.labels[:, side]
+        predicted = _predictor(steps, side).predict(columns.scores[own.rows])
+        residual = labels[own.rows] - predicted
+        labeled = np.flatnonzero(~np.isnan(residual))
+        if not len(labeled):
+            return None
+        share, user = own.mass[own.user] * own.share, own.user[labeled]
+        stands_for = (own.mass / own.chance)[user] / np.bincount(user)[user]
+        share, stands_for = share / share.sum(), stands_for / stands_for.sum()
+        term = share * (predicted - share @ predicted)
+        term[labeled] += stands_for * (residual[labeled] - stands_for @ residual[labeled])
+        parts.append((own.rows, sign * term, share, np.full(len(share), side)))
+    rows, term, share, sides = map(np.concatenate, zip(*parts, strict=True))
+    variance = float(np.sum(np.bincount(columns.user[rows], term) ** 2))
+    return _Terms(rows, term, share, sides, columns.user[rows], max(variance, len(steps) ** -2.0))

@@ -482,10 +482,10 @@ class ABTest:
         with self._ledger.store.reading() as db:
             now = self._ledger.snapshot(db)
             table = frames.score_table(now)
-            settled = table if every_row else frames.settled_rows(now, table)
-        if left_out := len(table) - len(settled):
+            kept = table if every_row else frames.sampled_rows(now, table)
+        if left_out := len(table) - len(kept):
             notes.info(f"Not in this table: {counted(left_out, 'row')} from which no labels have come yet.")
-        return settled.reset_index(drop=True)
+        return kept.reset_index(drop=True)
 
     def ratings(self) -> "pd.DataFrame":
         """List what each rater said of each response, as it now stands.

@@ -18,22 +18,21 @@ from llmeval.labels.sheets import open_sheet, row_keys
 from llmeval.labels.views import VIEW_COLUMNS
 from llmeval.online.ratings import Entry, Kind, logs_of, numbered_logs
 from llmeval.online.requests import SHOWN, LabelRequest, requests_for
+from llmeval.online.sample import answered_steps
 from llmeval.online.settings import Settings
-from llmeval.online.snapshot import Snapshot
-from llmeval.online.traffic import SPLIT, STORED, Delivery, judge_names, unpack_scores
-from llmeval.online.units import unit_columns
+from llmeval.online.snapshot import Snapshot, Steps
+from llmeval.online.tables import last_id
+from llmeval.online.traffic import SPLIT, STORED, Delivery, judge_names, unpack_scores, user_columns
 from llmeval.online.users import eligible_rows, even_chances
 from llmeval.scores.clean import check_bounds
 from llmeval.scores.formats.files import open_table
 from llmeval.scores.raters import adjudicated_rows
-from llmeval.scores.schema import judge_columns
+from llmeval.scores.schema import SKIPPED, judge_columns
 from llmeval.scores.source import TableLike
 from llmeval.scores.values import as_text
 
 _OWN_COLUMNS = ("task", "item", "model", SPLIT, "label", "label_prob")
 _IDS = ("item", "model", "task")
-# Of n labels, sqrt(n) times this may be out: at worst they move a mean by about its standard error.
-_MISSING_ALLOWED = 0.2
 
 
 def _texts(column: pd.Series) -> list[str]:
@@ -71,7 +70,7 @@ def delivery_of(table: pd.DataFrame, settings: Settings) -> Delivery:
         task=table["task"].tolist() if "task" in names else None,
         split=as_text(table[SPLIT]).fillna("").tolist() if SPLIT in names else None,
         details=details,
-        users={name: _texts(table[name]) for name in unit_columns(names)},
+        users={name: _texts(table[name]) for name in user_columns(names)},
         failed=(table["status"] == "failed").tolist() if "status" in names else None,
     )
 
@@ -196,10 +195,10 @@ def rows_in(given: TableLike, db: sqlite3.Connection, settings: Settings) -> lis
 def score_table(now: Snapshot) -> pd.DataFrame:
     """Every row, indexed by id, with the labels that count and its chance of being drawn."""
     db, steps = now.db, now.steps
-    table, chance = frame_of(db, now.settings), np.zeros(sum(n for _, _, n in now.tallies) + 1)
+    table, chance = frame_of(db, now.settings), np.zeros(last_id(db, "rows") + 1)
     requested = db.execute("SELECT row, label FROM requests")
     table["label"] = pd.Series(dict(requested), dtype=float).reindex(table.index)
-    if now.unit:
+    if now.draws_users:
         for model, rows in enumerate(eligible_rows(now, range(len(now.settings.arms)))):
             chance[rows + 1] = even_chances(
                 now.columns.user[rows], int(np.isin(steps.rows[:, model], rows + 1).sum())
@@ -207,6 +206,8 @@ def score_table(now: Snapshot) -> pd.DataFrame:
     for rows, chances in db.execute("SELECT rows, chances FROM blocks"):
         chance[np.frombuffer(rows, "<i8")] = np.frombuffer(chances, "<f8")
     table["label_prob"] = chance[1:]
+    for name in user_columns(table.columns):  # An empty name is no user, in a table as in an experiment.
+        table[name] = table[name].mask(as_text(table[name]).str.strip() == "")
     if unrequested := dict(
         db.execute("SELECT row, label FROM labels WHERE kind = 'unrequested' ORDER BY id")
     ):
@@ -244,33 +245,33 @@ def frame_of_ratings(db: sqlite3.Connection, settings: Settings) -> pd.DataFrame
     return pd.concat([rows.filter(["task", "item", "model"]), said, rows.filter(SHOWN)], axis=1)
 
 
-def settled_rows(now: Snapshot, table: pd.DataFrame) -> pd.DataFrame:
-    """The rows of `score_table` for which the longest run of first steps that lacks hardly any label speaks.
-
-    Hard cases come back last, so labels in hand beyond that run are no random sample.
-    """
-    settings, steps = now.settings, now.steps
-    allowed = _MISSING_ALLOWED * np.sqrt(np.arange(1, len(steps) + 1))
-    ends = np.flatnonzero((steps.waiting.cumsum(axis=0).max(axis=1, initial=0) <= allowed) & steps.complete)
-    if not len(ends):
+def sampled_rows(now: Snapshot, table: pd.DataFrame) -> pd.DataFrame:
+    """The rows of `score_table` for which the `answered_steps` speak. Their missing labels are marked."""
+    steps = answered_steps(now)
+    if not len(steps):
         return table.iloc[:0]
-    steps = steps[: ends[-1] + 1]
-    if now.unit:
-        parts = []
-        for model, rows in enumerate(eligible_rows(now, range(len(settings.arms)))):
-            user, drawn = now.columns.user[rows], np.isin(rows + 1, steps.rows[:, model])
-            own = table.iloc[rows].assign(label_prob=even_chances(user, drawn.sum()))
-            parts.append(own.assign(label=own["label"].where(drawn), weight=1 / np.bincount(user)[user]))
-        return pd.concat(parts).sort_index()
-    query = "SELECT rows FROM blocks WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id"
-    blocks = now.db.execute(query, [json.dumps(steps.block.tolist())])
-    kept = table.loc[np.frombuffer(b"".join(blob for (blob,) in blocks), "<i8")]
+    if steps.waiting.any():
+        table = table.assign(**{SKIPPED: table.index.isin(steps.rows[steps.waiting])})
+    return (_weighted_by_user if now.draws_users else _weighted_by_block)(now, steps, table).sort_index()
+
+
+def _weighted_by_user(now: Snapshot, steps: Steps, table: pd.DataFrame) -> pd.DataFrame:
+    parts = []
+    for model, rows in enumerate(eligible_rows(now, range(len(now.settings.arms)))):
+        user, drawn = now.columns.user[rows], np.isin(rows + 1, steps.rows[:, model])
+        own = table.iloc[rows].assign(label_prob=even_chances(user, drawn.sum()))
+        parts.append(own.assign(label=own["label"].where(drawn), weight=1 / np.bincount(user)[user]))
+    return pd.concat(parts)
+
+
+def _weighted_by_block(now: Snapshot, steps: Steps, table: pd.DataFrame) -> pd.DataFrame:
+    settings, (rows, chances) = now.settings, now.blocks(steps.block)
+    kept = table.iloc[rows]
     if not settings.paired:
         size, served = settings.block_length, kept["model"].map(settings.arms.index).to_numpy()
         split = kept[SPLIT].factorize()[0] if SPLIT in kept.columns else np.zeros(len(kept), int)
         run = runs_of(split, size, len(settings.arms))
         weight = np.sum([pair_weights(run, served, arm) for arm in range(1, len(settings.arms))], axis=0)
         # As in the test, every block weighs the same.
-        total = weight.reshape(-1, size).sum(axis=1).repeat(size)
-        kept = kept.assign(weight=size * weight / total)[weight > 0]
-    return kept.sort_index()
+        kept = kept.assign(weight=size * weight / weight.reshape(-1, size).sum(axis=1).repeat(size))
+    return kept[chances > 0]

@@ -1,24 +1,22 @@
-"""Checks on measures that every row has, such as latency, which may be looked at any time.
-
-Such measures have no bounds to bet within, so these are asymptotic confidence sequences: a normal interval,
-with the multiplier of Robbins' normal mixture in place of 1.96.
-"""
+"""Checks on measures that every row has, such as latency, which may be looked at any time."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from llmeval.arrays import Floats, Ints
 from llmeval.betting.live import pair_weights, runs_of
+from llmeval.checks.any_time import Served, ServedPair, level_of
 from llmeval.checks.check import Check
+from llmeval.checks.effect import Looks, Measurable, Outcome
+from llmeval.checks.evaluate import evaluate
+from llmeval.online.sample import unit_codes, unit_of
 from llmeval.online.snapshot import Snapshot
-from llmeval.text import decimal_style, span
-
-_FEWEST_UNITS = 30  # Of each model. With fewer, the variance is too uncertain for a normal interval.
-# The mixture is widest below this many units, where skew matters, and narrowest near ten times as many.
-_MIXTURE_UNITS = 100
+from llmeval.online.tables import last_id
+from llmeval.rows import FAILURE_RATE, Account, Finding
+from llmeval.text import counted, decimal_style, span
 
 
 @dataclass(frozen=True)
@@ -26,6 +24,7 @@ class Guardrail:
     """Where one check stands, on one `slice` of the traffic or on all of it (None).
 
     `estimate`, `low` and `high` are the candidate's value minus the `baseline`'s, in the measure's units.
+    Rows with the same `unit` are one draw, and `n_missing` failed requests count at their worst.
     """
 
     metric: str
@@ -35,142 +34,110 @@ class Guardrail:
     estimate: float
     low: float
     high: float
-    verdict: Literal["pass", "fail", "undecided"]
+    verdict: Outcome
+    unit: str = "item"
+    n_missing: int = 0
 
     def __str__(self) -> str:
         name = self.metric if self.slice is None else f"{self.metric} for {self.slice}"
         state = {"pass": "holds", "fail": "is breached", "undecided": "is undecided"}[self.verdict]
+        start = f"Guardrail on {name} ({self.requirement}) {state}"
         if math.isnan(self.estimate):
-            return f"Guardrail on {name} ({self.requirement}) {state}: too little traffic yet."
+            lacking = (
+                "too little traffic yet" if self.unit == "item" else f"too few values of {self.unit} yet"
+            )
+            return f"{start}: {lacking}."
         style = decimal_style(self.high - self.low)
-        return (
-            f"Guardrail on {name} ({self.requirement}) {state}. The baseline has {self.baseline:{style}}; "
-            f"difference {self.estimate:+{style}}, interval {span(self.low, self.high, '+' + style)}."
+        figures = (
+            f"{start}. The baseline has {self.baseline:{style}}; difference {self.estimate:+{style}}, "
+            f"interval {span(self.low, self.high, '+' + style)}."
         )
+        if self.n_missing:
+            return f"{figures} That allows for {counted(self.n_missing, 'failed request')}."
+        return figures
 
 
 @dataclass(frozen=True)
-class _Arm:
-    """One model's rows: their values, their weights, which add up to 1, and their independent units."""
+class _AlsoByUser(ServedPair):
+    """Rows whose unit is not their user. A user's rows may lie in many units, so they get a reading too."""
 
-    values: Floats
-    weight: Floats
-    unit: Ints
+    by_user: ServedPair
 
-    def influence(self, values: Floats, n_units: int) -> Floats:
-        return np.asarray(np.bincount(self.unit, self.weight * (values - self.weight @ values), n_units))
-
-    def quantile(self, level: float, multiplier: float) -> Floats:
-        """The quantile between the ends of Woodruff's interval for it."""
-        order = np.argsort(self.values)
-        ordered, below = self.values[order], self.weight[order].cumsum()
-        middle = ordered[below[:-1].searchsorted(level)]
-        observed = np.sum(self.influence(1.0 * (self.values > middle), 0) ** 2)
-        variance = max(float(observed), level * (1 - level) * float(self.weight @ self.weight))
-        # The second term allows for the skew of a count of rare rows, as in Bernstein's inequality.
-        reach = multiplier * math.sqrt(variance) + multiplier**2 * variance / (level * (1 - level)) / 6
-        low, high = ordered[below[:-1].searchsorted([level - reach, level + reach])]
-        return np.array([low if level > reach else -np.inf, middle, high if level + reach < 1 else np.inf])
+    def second_readings(self) -> Sequence[tuple[Finding, Measurable]]:
+        n_rows = len(self.old.values) + len(self.new.values)
+        return [(Finding("unit", n_rows, "Rows of the same user count as one draw."), self.by_user)]
 
 
-def _interval(check: Check, old: _Arm, new: _Arm, factor: float, side_alpha: float) -> Floats:
-    """The baseline's value, and the candidate's minus `factor` times that, with the ends of the latter."""
-    sizes = [np.bincount(it.unit, it.weight) for it in (old, new)]
-    n = min(1 / (it @ it) for it in sizes)
-    if n < _FEWEST_UNITS:
-        return np.array([np.nan, np.nan, -np.inf, np.inf])
-    multiplier = math.sqrt(
-        (1 + _MIXTURE_UNITS / n) * (math.log1p(n / _MIXTURE_UNITS) - 2 * math.log(side_alpha))
-    )
-    if check.quantile is not None:
-        before, after = (it.quantile(check.quantile, multiplier) for it in (old, new))
-        (old_down, old_up), (new_down, new_up) = factor * np.diff(before), np.diff(after)
-        baseline, gap = before[1], after[1] - factor * before[1]
-        return np.array(
-            [baseline, gap, gap - math.hypot(new_down, old_up), gap + math.hypot(new_up, old_down)]
-        )
-    n_units, baseline = max(map(len, sizes)), old.weight @ old.values
-    gap = new.weight @ new.values - factor * baseline
-    influence = new.influence(new.values, n_units) - factor * old.influence(old.values, n_units)
-    # A rare event that one model has not met yet shows no variance, so allow for one more extreme unit.
-    means = [
-        np.bincount(it.unit, it.weight * it.values)[size > 0] / size[size > 0]
-        for it, size in zip((old, new), sizes, strict=True)
-    ]
-    extreme = np.ptp(np.concatenate([*means, check.bounds or ()]))
-    if np.isin(old.values, (0, 1)).all() and np.isin(new.values, (0, 1)).all():
-        extreme = 1.0
-    half = multiplier * math.sqrt(influence @ influence + (extreme / n) ** 2)
-    return np.array([baseline, gap, gap - half, gap + half])
-
-
-def _weighted_rows(now: Snapshot, arm: int) -> tuple[list[Ints], Floats, Ints]:
-    """Each model's rows, and every row's weight and unit. Split traffic is balanced as for the labels."""
+def _weighted_rows(now: Snapshot, arm: int) -> tuple[list[Ints], Floats]:
+    """Each model's rows, and every row's weight. Split traffic is balanced as it is for the labels."""
     columns, settings = now.columns, now.settings
-    unit = columns.user if now.user_column else columns.item
     if settings.paired:
-        rows, weight = list(columns.pairs(arm).T), np.ones(len(unit))
+        rows, weight = list(columns.pairs(arm)), np.ones(len(columns.model))
     else:
-        first = columns.first_rows() if now.unit else np.arange(len(unit))
+        first = columns.first_rows() if now.draws_users else np.arange(len(columns.model))
         run = runs_of(columns.split[first], len(first) + 1, len(settings.arms))
         weight = pair_weights(run, columns.model[first], arm)
-        if now.unit:
-            weight = weight[unit] * columns.as_first_assigned()
+        if now.draws_users:
+            weight = weight[columns.user] * columns.as_first_assigned()
         rows = [np.flatnonzero((columns.model == model) & (weight > 0)) for model in (0, arm)]
-    for own in rows:
-        weight[own] /= np.bincount(unit[own])[unit[own]] if now.unit else 1
-    return rows, weight, unit
+    if now.draws_users:
+        for own in rows:
+            weight[own] /= np.bincount(columns.user[own])[columns.user[own]]
+    return rows, weight
 
 
-def _guardrail(check: Check, name: str | None, arms: list[_Arm], side_alpha: float) -> Guardrail:
-    known = np.concatenate([it.values[~np.isnan(it.values)] for it in arms])
-    worst = check.bounds or (known.min(initial=np.inf), known.max(initial=-np.inf))
-
-    def interval(factor: float) -> Floats:
-        """A failed request that lacks the measure counts as the most extreme value, for each end."""
-        if not len(known) or not all(len(it.values) for it in arms):
-            return np.array([np.nan, np.nan, -np.inf, np.inf])
-        found = []
-        for fills in (worst[::-1], worst)[: 1 + any(np.isnan(it.values).any() for it in arms)]:
-            old, new = (
-                _Arm(np.nan_to_num(it.values, nan=fill), it.weight, it.unit)
-                for it, fill in zip(arms, fills, strict=True)
-            )
-            found.append(_interval(check, old, new, factor, side_alpha))
-        return np.array([*np.mean(found, axis=0)[:2], found[0][2], found[-1][3]])
-
-    baseline, estimate, low, high = interval(1).tolist()
-    harm = 1 if check.lower_is_better else -1
-    if check.relative:
-        beyond = interval(1 + harm * math.copysign(check.margin, baseline))[2:] * harm
-    else:
-        beyond = np.array([low, high]) * harm - check.margin
-    holds = check.is_alarm or beyond.max() < 0
-    verdict: Literal["pass", "fail", "undecided"] = (
-        "fail" if beyond.min() > 0 else "pass" if holds else "undecided"
+def _guardrail(check: Check, name: str | None, rows: ServedPair, looks: Looks) -> Guardrail:
+    baseline = level_of(check, rows.known_values(check, "left out")[0])
+    # Any share of a baseline of 0 is a margin of 0.
+    asked = replace(check, margin=0.0, relative=False) if check.relative and baseline == 0 else check
+    effect = evaluate(asked, rows, looks)
+    scale = abs(baseline) if asked.relative and math.isfinite(baseline) else 1.0
+    estimate, low, high = scale * effect.estimate, scale * effect.low, scale * effect.high
+    figures = (math.nan if math.isnan(estimate) else baseline, estimate, low, high)
+    return Guardrail(
+        check.title, check.requirement, name, *figures, effect.outcome, rows.account.unit, effect.n_missing
     )
-    return Guardrail(check.title, check.requirement, name, baseline, estimate, low, high, verdict)
 
 
 def guardrails_of(now: Snapshot, arm: int) -> tuple[Guardrail, ...]:
-    """All checks, slices and candidates share alpha."""
+    """A guardrail for each check and slice. All checks, slices and candidates share alpha."""
     if not now.settings.checks:
         return ()
-    return now.columns.derived(("guardrails", arm, now.unit), lambda: _guardrails(now, arm))
+    key = ("guardrails", arm, now.draws_users, last_id(now.db, "retries"))
+    return now.columns.derived(key, lambda: tuple(_guardrails(now, arm)))
 
 
-def _guardrails(now: Snapshot, arm: int) -> tuple[Guardrail, ...]:
-    settings = now.settings
-    columns, (rows, weight, unit) = now.columns, _weighted_rows(now, arm)
+def _guardrails(now: Snapshot, arm: int) -> list[Guardrail]:
+    settings, columns = now.settings, now.columns
+    (rows, weight), everything = _weighted_rows(now, arm), np.arange(len(columns.model))
+    unit = unit_of(now, everything, arm)
+    by_user = columns.user if now.user_column else columns.item
+    drawn_as = columns.user if now.draws_users else columns.item
+    only_users = unit.column in (None, now.user_column)
+    units = by_user if only_users else unit_codes(now, unit, everything, drawn_as)
+    account = Account(unit.name, design=settings.design_of_rows(now.draws_users))
+    per_check = Looks(settings.alpha, sequential=True).shared_by(
+        len(settings.candidates) * len(settings.checks)
+    )
+
+    def served(metric: str, sides: Sequence[Ints]) -> ServedPair:
+        # Whether a request failed is known of every request.
+        values, failed = columns.measure(metric), columns.failed & (metric != FAILURE_RATE)
+        old, new = (Served(values[own], weight[own], units[own], failed[own]) for own in sides)
+        if only_users or not now.user_column:
+            return ServedPair(old, new, account)
+        again = ServedPair(
+            replace(old, unit=by_user[sides[0]]), replace(new, unit=by_user[sides[1]]), account
+        )
+        return _AlsoByUser(old, new, account, again)
+
     found = []
     for check in settings.checks:
-        codes, names = columns.slices(check.by) if check.by else (np.zeros_like(unit), [])
-        side_alpha = settings.alpha / (
-            2 * len(settings.candidates) * len(settings.checks) * max(len(names), 1)
-        )
-        values = columns.measure(check.metric)
-        for code, name in enumerate([f"{check.by} {it}" for it in names] or [None]):
-            own = [it[codes[it] == code] for it in rows]
-            arms = [_Arm(values[it], weight[it] / (weight[it].sum() or 1), unit[it]) for it in own]
-            found.append(_guardrail(check, name, arms, side_alpha))
-    return tuple(found)
+        codes, values = columns.slices(check.by) if check.by else (np.zeros_like(everything), [])
+        names: Sequence[str | None] = [f"{check.by} {value}" for value in values] or (None,)
+        for code, name in enumerate(names):
+            sides = [own[codes[own] == code] for own in rows]
+            found.append(
+                _guardrail(check, name, served(check.metric, sides), per_check.shared_by(len(names)))
+            )
+    return found

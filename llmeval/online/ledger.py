@@ -12,13 +12,15 @@ from typing import NamedTuple
 
 from llmeval.errors import InputError
 from llmeval.online import ratings, reuse, traffic
+from llmeval.online.assessment import Assessment
 from llmeval.online.blocks import Step, draw_blocks
 from llmeval.online.migration import copy_draw
 from llmeval.online.ratings import ENTRY_COLUMNS, Entry, Fate
+from llmeval.online.readings import labeled_items
 from llmeval.online.requests import give_views, give_views_to_retries
+from llmeval.online.row_keys import store_keys
 from llmeval.online.settings import Settings
 from llmeval.online.snapshot import Memory, Snapshot
-from llmeval.online.standing import Standing
 from llmeval.online.store import ExperimentStore
 from llmeval.online.tables import LARGEST_ID, last_id
 from llmeval.online.users import draw_users
@@ -117,6 +119,8 @@ class Ledger:
             if (after := Lengths.of(db)) == before:
                 return
             db.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)", [_now(), *after])
+            if (after.rows, after.retries) != (before.rows, before.retries):
+                store_keys(db, before.rows, before.retries)
             if after.retries > before.retries:
                 reuse.update_labels(db, give_views_to_retries(db, before.retries))
             if changes_evidence:
@@ -125,9 +129,10 @@ class Ledger:
     def _record_verdicts(self, now: Snapshot) -> None:
         latest = dict(now.db.execute("SELECT model, verdict FROM verdicts ORDER BY id"))
         for arm in range(1, len(self.settings.arms)):
-            standing = Standing(now, arm)
-            if standing.verdict != latest.get(arm, "inconclusive"):
-                record = [_now(), standing.verdict, int(standing.labeled_items.sum()), arm]
+            found = Assessment(now, arm)
+            if found.effect.verdict != latest.get(arm, "inconclusive"):
+                n_labeled = int(labeled_items(found.steps, self.settings.paired).sum())
+                record = [_now(), found.effect.verdict, n_labeled, arm]
                 now.db.execute("INSERT INTO verdicts VALUES (NULL, ?, ?, ?, ?)", record)
 
     def add(self, rows: traffic.Delivery) -> int:
@@ -142,8 +147,8 @@ class Ledger:
         several = bool(self.settings.other_candidates)
         if not several and self.settings.alternative == "two-sided":
             return now.in_play
-        standings = [Standing(now, arm) for arm in now.in_play[1:]]
-        return [0, *(it.arm for it in standings if not (it.beaten if several else it.far_behind))]
+        candidates = [Assessment(now, arm) for arm in now.in_play[1:]]
+        return [0, *(one.arm for one in candidates if not (one.beaten if several else one.far_behind))]
 
     def request(self, n_steps: int, rater: str | None = None, reuses: bool = True) -> list[int]:
         """Draw at most `n_steps` steps for a `rater`, if known. Returns the rows that newly need rating."""
@@ -164,7 +169,7 @@ class Ledger:
                 )
             if not (wanted := int(min(n_steps, now.steps_left, now.blocks_ready))):
                 return []
-            steps = (draw_users if now.unit else draw_blocks)(now, models, wanted)
+            steps = (draw_users if now.draws_users else draw_blocks)(now, models, wanted)
             first = last_id(db, "steps") + 1
             _store_steps(db, _log_draw(now, n_steps, models, rater, reuses), steps)
             if db.execute("SELECT 1 FROM requests WHERE step >= ? AND label NOTNULL", [first]).fetchone():

@@ -9,8 +9,9 @@ import numpy as np
 from llmeval.online import reuse
 from llmeval.online.ratings import numbered_logs
 from llmeval.online.requests import give_views
+from llmeval.online.row_keys import store_keys
 from llmeval.online.tables import make_indexes, make_tables
-from llmeval.online.units import adopt_user_column, unit_columns
+from llmeval.online.traffic import adopt_user_column, user_columns
 
 _FORMAT_1_TABLES = (
     *("settings", "judges", "rows", "pairs", "blocks", "bets", "requests", "labels", "events", "verdicts"),
@@ -50,6 +51,7 @@ def convert(db: sqlite3.Connection, version: int) -> None:
             for column in columns:
                 db.execute(f"ALTER TABLE {table} ADD COLUMN {column}")
     make_indexes(db)
+    store_keys(db, rows_before=0, retries_before=0)
     _rate_by_view(db)
 
 
@@ -86,7 +88,7 @@ def _copy_rows(db: sqlite3.Connection) -> None:
     names = db.execute("SELECT DISTINCT key FROM old_rows, json_each(details)")
     users = {
         name: [value for (value,) in db.execute(f"SELECT {user} FROM old_rows", [name])]
-        for name in unit_columns(name for (name,) in names)
+        for name in user_columns(name for (name,) in names)
     }
     column = adopt_user_column(db, users, n_models=2)
     db.execute(f"INSERT INTO rows SELECT *, {user}, 0 FROM old_rows", [column or None])

@@ -11,8 +11,7 @@ import numpy as np
 from llmeval.arrays import Floats
 from llmeval.errors import InputError
 from llmeval.online.settings import Settings
-from llmeval.online.traffic import LARGEST_NUMBER, SPLIT, Delivery
-from llmeval.online.units import unit_columns
+from llmeval.online.traffic import LARGEST_NUMBER, SPLIT, Delivery, user_columns
 from llmeval.scores.schema import is_error_status, is_judge_name
 
 _NOT_DETAILS = frozenset(("task", "item", "model", SPLIT, "label", "label_prob"))
@@ -98,7 +97,7 @@ def delivery_of_records(
         task=_ids(rows, "task") if any(row.get("task") is not None for row in rows) else None,
         split=["" if math.isnan(it) else str(it) for it in shares] if shares else None,
         details=[_details(number, row, others) for number, row in enumerate(rows)] if others else None,
-        users={name: _ids(rows, name, required=False) for name in unit_columns(fields)},
+        users={name: _ids(rows, name, required=False) for name in user_columns(fields)},
         failed=_failed(rows, scores) if "status" in fields else None,
         numbered=True,
     )

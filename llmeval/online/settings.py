@@ -6,9 +6,10 @@ from dataclasses import asdict, dataclass
 from typing import get_args
 
 from llmeval.checks.check import Check
+from llmeval.checks.effect import Looks
 from llmeval.checks.sequential.evidence import label_bounds
 from llmeval.errors import InputError, require_choice, require_fraction, require_whole
-from llmeval.rows import FAILURE_RATE, Hypothesis, Keywords
+from llmeval.rows import FAILURE_RATE, Design, Hypothesis, Keywords
 from llmeval.stats.options import Failures
 
 _LARGEST_BLOCK = 1_000_000  # A block is read whole, so it must fit in memory.
@@ -45,7 +46,7 @@ class Settings(Hypothesis, Keywords):
             require_fraction("candidate_share", self.candidate_share)
             if self.paired:
                 raise InputError("A candidate's share belongs to split traffic. Add --unpaired, or drop it.")
-        if self.failures == "ignore" and any(it.metric == FAILURE_RATE for it in self.checks):
+        if self.failures == "ignore" and any(check.metric == FAILURE_RATE for check in self.checks):
             raise InputError(
                 "--failures ignore leaves failed requests out, so the guardrail on them would always hold. "
                 "Drop one of the two."
@@ -60,10 +61,12 @@ class Settings(Hypothesis, Keywords):
     @classmethod
     def from_json(cls, text: str) -> "Settings":
         def with_tuples(fields: dict[str, object]) -> dict[str, object]:
-            return {name: tuple(it) if isinstance(it, list) else it for name, it in fields.items()}
+            return {
+                name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()
+            }
 
         settings = json.loads(text, object_hook=with_tuples)
-        return cls(**settings | {"checks": tuple(Check(**it) for it in settings.get("checks", ()))})
+        return cls(**settings | {"checks": tuple(Check(**check) for check in settings.get("checks", ()))})
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), default=lambda number: number.tolist())
@@ -85,6 +88,26 @@ class Settings(Hypothesis, Keywords):
     @property
     def most_steps(self) -> int | None:
         return self.max_labels and self.max_labels // (1 if self.paired else len(self.arms))
+
+    @property
+    def label_check(self) -> Check:
+        """What the experiment asks of the labels."""
+        return Check(lower_is_better=not self.higher_is_better, margin=self.margin, bounds=label_bounds(self))
+
+    @property
+    def looks(self) -> Looks:
+        """The error rate of the labels' test, which the candidates share."""
+        return Looks(self.alpha, sequential=True, alternative=self.alternative)
+
+    def design_of_rows(self, by_user: bool) -> Design:
+        """What these settings say about the experiment's rows."""
+        facts = Design(
+            bounds=label_bounds(self),
+            higher_is_better=self.higher_is_better,
+            mean_over="units" if by_user else "items",
+            failures=self.failures,
+        )
+        return Design().filled_from(facts, "recorded")
 
     def arm_of(self, candidate: str | None) -> int:
         if candidate is None and not self.other_candidates:

@@ -2,19 +2,18 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from llmeval.betting.live import settle
 from llmeval.checks.comparison import Comparison
-from llmeval.checks.sequential.evidence import METHOD
+from llmeval.online.assessment import Assessment
 from llmeval.online.guardrails import Guardrail
+from llmeval.online.notes import notes_on
+from llmeval.online.readings import each_side_at_its_worst, labeled_items
 from llmeval.online.snapshot import Snapshot
-from llmeval.online.standing import Standing
 from llmeval.online.tables import last_id
 from llmeval.online.traffic import judge_names
-from llmeval.online.users import count_users
 from llmeval.rows import Hypothesis
 from llmeval.text import counted
 
@@ -22,9 +21,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 NextStep = Literal["ship", "roll back", "wait for traffic", "label more"]
-_LARGEST_LOG_E = math.log(1e300)  # So that the e-value stays a finite float.
 _FEWEST_STEPS_TO_FORECAST = 20  # With fewer, the gap seen so far is mostly noise.
-_ONE_SIDED_BY_CHANCE = 0.05  # A share of blocks with one model only that suggests no fault in the order.
 _ROWS_SHOWN = 5  # Of the missing labels and of the history, so that the summary stays short.
 
 
@@ -75,10 +72,10 @@ class Status(Comparison):
     n_labeled, n_unlabeled : int
         Items with and without their requested labels. A pair counts once both its labels are in.
     unit : str
-        "item", or the column that names users. The difference is then a mean over users, unless requests
-        were drawn before the rows named any.
+        What was taken as one independent draw: the unit that `compare` finds in `ABTest.table`. It sets the
+        interval's width, and never what the difference is a mean over.
     n_missing : int
-        Drawn requests that failed, and so have no response to label.
+        The failed requests and the skipped labels in `ABTest.table`.
     next_step : {"ship", "roll back", "wait for traffic", "label more"}
         "ship" needs a verdict of "better" or "not worse", and every guardrail to hold. "roll back" follows
         "worse", a breached guardrail, a one-sided test that is far behind, or the end of `max_labels`.
@@ -134,24 +131,26 @@ class Status(Comparison):
             sentence = "No verdict: there is a sample-ratio mismatch, so some rows may have been lost."
         else:
             sentence = super().decision_with(margin)
-        if breached := dict.fromkeys(it.metric for it in self.guardrails if it.verdict == "fail"):
+        if breached := self._metrics_that("fail"):
             return f"{self.candidate} breaches the guardrail on {', '.join(breached)}. {sentence}"
         return sentence
+
+    def _metrics_that(self, verdict: str) -> list[str]:
+        """The metrics of the guardrails with this verdict, each once."""
+        return list(dict.fromkeys(one.metric for one in self.guardrails if one.verdict == verdict))
 
     @property
     def advice(self) -> str:
         """`next_step`, with its reason where the verdict does not give that."""
         if self.next_step == "roll back":
-            breached = any(it.verdict == "fail" for it in self.guardrails)
-            unsettled = self.verdict == "inconclusive" and not (breached or self.far_behind)
-            return "roll back" + ", since there is no verdict and no more labels will be drawn" * unsettled
+            if self.verdict != "inconclusive" or self._metrics_that("fail") or self.far_behind:
+                return "roll back"
+            return "roll back, since there is no verdict and no more labels will be drawn"
         if self.sample_ratio_mismatch:
             return "find out why rows are missing, since more traffic or labels will not bring a verdict"
         if self.next_step == "wait for traffic" and self.verdict != "inconclusive":
-            undecided = dict.fromkeys(it.metric for it in self.guardrails if it.verdict == "undecided")
-            return (
-                f"wait for traffic, until the guardrail on {' and that on '.join(undecided)} can be decided"
-            )
+            undecided = " and that on ".join(self._metrics_that("undecided"))
+            return f"wait for traffic, until the guardrail on {undecided} can be decided"
         return self.next_step
 
     def __str__(self) -> str:
@@ -181,8 +180,8 @@ class Status(Comparison):
         if self.written_off:
             lines.append(f"Written off unseen: {counted(self.written_off, 'item')}.")
         record = [
-            f"On record: {it.verdict} at {it.time}, with {counted(it.n_labeled, 'labeled item')}."
-            for it in self.history
+            f"On record: {one.verdict} at {one.time}, with {counted(one.n_labeled, 'labeled item')}."
+            for one in self.history
         ]
         if len(record) > _ROWS_SHOWN:
             record[1:-1] = [f"The verdict then changed {len(record) - 2:,} times."]
@@ -190,32 +189,33 @@ class Status(Comparison):
         return "\n".join([*lines, f"Next: {self.advice}."])
 
 
-def _holding_back(standing: Standing) -> list[MissingLabel]:
+def _holding_back(found: Assessment) -> list[MissingLabel]:
     """The labels to chase.
 
     These are the missing ones that would bring a verdict by coming as predicted; or, failing that, those that
     later labels have overtaken, since each weakens the evidence from all that follow it.
     """
-    steps, stop = standing.steps, None
-    if standing.complete.all():
+    steps, reading, stop = found.steps, found.in_order, None
+    if found.complete.all():
         return []
-    if not standing.now.unit:
-        bets = settle(steps.frozen[:, 1], steps.labels)
-        hoped = bets._replace(gain=np.where(standing.complete, bets.gain, steps.frozen["gain"][:, 1].T))
-        stop = standing.evidence_of(hoped).wealth.first_crossing
+    if not found.now.draws_users:
+        (lowest, _), (highest, _) = reading.bets("lowest"), reading.bets("highest")
+        bets = each_side_at_its_worst(lowest, highest)
+        hoped = bets._replace(gain=np.where(found.complete, bets.gain, steps.frozen["gain"][:, 1].T))
+        stop = reading.evidence_of(hoped).wealth.first_crossing
     chased = steps[: stop or np.flatnonzero(~np.isnan(steps.labels).all(axis=1)).max(initial=-1) + 1]
     query = "SELECT task, item, model FROM rows WHERE id = ?"
-    found = (standing.now.db.execute(query, [it]).fetchone() for it in chased.rows[chased.waiting].tolist())
-    return [MissingLabel(task or None, item, standing.settings.arms[model]) for task, item, model in found]
+    ids = (found.now.db.execute(query, [row]).fetchone() for row in chased.rows[chased.waiting].tolist())
+    return [MissingLabel(task or None, item, found.settings.arms[model]) for task, item, model in ids]
 
 
-def _labels_needed(standing: Standing) -> int | None:
-    evidence = standing.in_hand
+def _labels_needed(found: Assessment) -> int | None:
+    evidence = found.in_hand.cautious_evidence()
     if evidence.n_steps < _FEWEST_STEPS_TO_FORECAST:
         return None
     steps = evidence.steps_needed()
-    items_a_step = standing.labeled_items[standing.complete].sum() / evidence.n_steps
-    items = max(steps, (~standing.complete).sum() if steps == 1 else 0) * items_a_step
+    items_a_step = labeled_items(found.in_hand.steps, found.settings.paired).sum() / evidence.n_steps
+    items = max(steps, (~found.complete).sum() if steps == 1 else 0) * items_a_step
     return int(float(f"{items:.2g}")) if math.isfinite(items) else None
 
 
@@ -231,148 +231,58 @@ def _corrections(now: Snapshot, arm: int) -> tuple[int, int]:
     return favoured.count(False), favoured.count(True)
 
 
-def _notes_on_lost_rows(standing: Standing) -> list[str]:
-    now, notes, ratio = standing.now, [], standing.sample_ratio
-    if ratio and standing.withheld:
-        notes.append(
-            f"{now.settings.arms[standing.arm]} has {ratio.expected + ratio.excess:,.0f} of "
-            f"{counted(ratio.n, 'user' if now.user_column else 'row')}, where the declared split gives about "
-            f"{ratio.expected:,.0f}. Find the cause, and start a new experiment with all rows in the order "
-            "served. A request that got no response belongs there too, with the status failed."
-        )
-    elif ratio and standing.lost_share:
-        notes.append(
-            "One model has less traffic than the declared split gives it. "
-            f"{standing.lost_share:.1%} of its rows count as lost, and so at their worst."
-        )
-    if standing.verdict != "inconclusive" and not now.settings.paired and now.settings.failures != "ignore":
-        if ratio is None and standing.arm in now.in_play:
-            notes.append("No split was declared (--candidate-share), so lost rows would have gone unnoticed.")
-        elif ratio and ratio.possible_loss * standing.width > abs(standing.estimate) + now.settings.margin:
-            notes.append(
-                f"The counts cannot yet rule out that a model lost {ratio.possible_loss:.1%} of its rows, "
-                "which could explain this verdict. Check that every request is logged, or add more traffic."
-            )
-        elif ratio and now.user_column:
-            notes.append(
-                "The split is checked by user, so rows lost from users who have others go unnoticed."
-            )
-    if now.unmatched:
-        notes.append(f"Waiting for another model's row of the same item: {counted(now.unmatched, 'row')}.")
-        if not now.n_items:
-            notes[-1] += " If each request goes to one model only, start a new experiment with --unpaired."
-        elif standing.lost_share:
-            notes[-1] += " Until it comes, those that waited at the last request count at their worst."
-    if failed := int(standing.steps.failed.sum()):
-        counts = "as wrong" if now.settings.failures == "wrong" else "at their worst for each end"
-        notes.append(
-            f"Among the drawn rows: {counted(failed, 'failed request')}. Those count {counts}, until you add "
-            "them again with a response."
-        )
-    return notes
-
-
-def _notes_on_scope(standing: Standing) -> list[str]:
-    now, settings, notes = standing.now, standing.settings, []
-    if now.user_column and (unnamed := now.columns.n_without_user):
-        notes.append(
-            f"Without a {now.user_column}, and so each taken for a new user: {counted(unnamed, 'row')}."
-        )
-    if settings.other_candidates:
-        notes.append(f"The error rate covers the {len(settings.candidates)} candidates together.")
-    if standing.arm not in now.in_play:
-        notes.append("This candidate was dropped, and costs no more labels.")
-    elif not now.steps_left:
-        notes.append(f"All {settings.max_labels:,} planned labels have been requested.")
-    if now.unit:
-        users, unreached = count_users(now, standing.arm, standing.steps[standing.complete])
-        notes.append(
-            f"The difference is a mean over {counted(users or unreached, 'user')}, not over requests."
-        )
-        if users and unreached:
-            notes.append(f"Not counted yet: {counted(unreached, 'user')} from whom no labels have come.")
-        if not settings.paired and (moved := int((~now.columns.as_first_assigned()).sum())):
-            notes.append(
-                f"Not counted: {counted(moved, 'row')} from after their user's model or split changed."
-            )
-        return notes
-    if now.user_column:
-        notes.append(
-            "The difference is a mean over requests, since they are drawn one by one. As users return, "
-            f"each label is worth {1 / standing.design_effect:.2g} of an independent one."
-        )
-    later = (now.n_blocks - standing.blocks_counted) * settings.block_length
-    if standing.blocks_counted and later and standing.arm in now.in_play:
-        notes.append(f"Not counted yet: {counted(later, 'item')} from which no labels have come.")
-    one_sided = now.n_blocks - now.blocks_ready - last_id(now.db, "steps")
-    if one_sided > _ONE_SIDED_BY_CHANCE * (now.n_blocks - now.blocks_ready):
-        notes.append(
-            f"In {counted(one_sided, 'period')} the models never served side by side, so nothing was drawn. "
-            "Add both models' rows together, in the order served."
-        )
-    return notes
-
-
-def _next_step(standing: Standing) -> NextStep:
-    now = standing.now
-    if standing.beaten:
+def _next_step(found: Assessment) -> NextStep:
+    now = found.now
+    if found.beaten:
         return "roll back"
-    if standing.verdict != "inconclusive":
-        return "ship" if all(it.verdict == "pass" for it in standing.guardrails) else "wait for traffic"
-    if standing.withheld:
+    if found.effect.outcome == "pass":
+        all_hold = all(guardrail.verdict == "pass" for guardrail in found.guardrails)
+        return "ship" if all_hold else "wait for traffic"
+    if found.withheld:
         return "wait for traffic"
-    if not standing.complete.all():
+    if not found.complete.all():
         return "label more"
-    if standing.arm not in now.in_play or not now.steps_left:
+    if found.arm not in now.in_play or not now.steps_left:
         return "roll back"
     return "label more" if now.blocks_ready else "wait for traffic"
 
 
 def status_of(now: Snapshot, arm: int, with_path: bool = True) -> Status:
-    """Without users or guardrails this reads only the requests, so its cost depends on the labels alone."""
-    settings, db, standing = now.settings, now.db, Standing(now, arm)
-    labeled, complete, evidence = standing.labeled_items, standing.complete, standing.in_order
-    n_labeled, items_per_step = int(labeled.sum()), 1 if settings.paired else 2
-    if now.unit:
-        evidence = standing.in_hand
-        labeled = np.diff(np.linspace(0, labeled[complete].sum(), evidence.n_steps + 1).round()).astype(int)
-        complete = np.ones(evidence.n_steps, bool)
-    stops = (standing.unbroken, np.flatnonzero(complete).max(initial=0) + 1)
-    path = evidence.path(labeled, complete, stops).reset_index(drop=True) if with_path else None
-    next_step, e_value = _next_step(standing), math.exp(min(standing.log_e_value, _LARGEST_LOG_E))
-    asking = standing.verdict == "inconclusive" and next_step != "roll back" and not standing.withheld
-    n_items = now.n_items if settings.paired else sum(n for model, _, n in now.tallies if model in (0, arm))
+    """One candidate's status. Without users or guardrails, only blocks that were drawn from are read."""
+    settings, db, found = now.settings, now.db, Assessment(now, arm, with_path)
+    effect, next_step, waiting = found.effect, _next_step(found), found.steps.waiting
+    n_labeled = int(labeled_items(found.steps, settings.paired).sum())
+    asking = effect.outcome == "undecided" and next_step != "roll back" and not found.withheld
     for_baseline, for_candidate = _corrections(now, arm)
     history = db.execute("SELECT time, verdict, n_labeled FROM verdicts WHERE model = ? ORDER BY id", [arm])
-    waiting = standing.steps.waiting
-    hypothesis = Hypothesis.fields_of(settings)
-    hypothesis["candidate"] = settings.arms[arm]
+    hypothesis: dict[str, Any] = Hypothesis.fields_of(settings) | {"candidate": settings.arms[arm]}
     return Status(
         **hypothesis,
-        estimate=standing.estimate,
-        low=standing.interval[0],
-        high=standing.interval[1],
-        p_value=1 / max(e_value, 1),
-        e_value=e_value,
-        first_crossing=None if standing.withheld else evidence.first_crossing(labeled),
-        verdict=standing.verdict,
-        method=METHOD,
+        estimate=effect.estimate,
+        low=effect.low,
+        high=effect.high,
+        p_value=effect.p_value,
+        e_value=effect.e_value,
+        first_crossing=effect.first_crossing,
+        verdict=effect.verdict,
+        method=effect.method,
         paired=settings.paired,
         n_labeled=n_labeled,
-        n_unlabeled=n_items - n_labeled,
+        n_unlabeled=(now.n_items if settings.paired else now.n_rows(0, arm)) - n_labeled,
         judges=tuple(sorted(judge_names(db))),
-        notes=(*_notes_on_lost_rows(standing), *_notes_on_scope(standing), *settings.direction_notes),
-        path=path,
-        unit=now.user_column or "item",
-        n_missing=int(standing.steps.failed.sum()),
+        notes=(*effect.notes, *notes_on(found)),
+        path=effect.path,
+        unit=effect.account.unit,
+        n_missing=sum(finding.rows for finding in found.missing),
+        account=effect.account,
         next_step=next_step,
-        guardrails=standing.guardrails,
-        sample_ratio_mismatch=standing.withheld,
-        far_behind=standing.far_behind,
-        written_off=items_per_step * (last_id(db, "steps") - len(now.steps)),
+        guardrails=found.guardrails,
+        sample_ratio_mismatch=found.withheld,
+        far_behind=found.far_behind,
+        written_off=(1 if settings.paired else 2) * (last_id(db, "steps") - len(now.steps)),
         pending=int(waiting.any(axis=1).sum() if settings.paired else waiting.sum()),
-        holding_back=tuple(_holding_back(standing) if asking else ()),
-        labels_needed=_labels_needed(standing) if asking else None,
+        holding_back=tuple(_holding_back(found) if asking else ()),
+        labels_needed=_labels_needed(found) if asking else None,
         history=tuple(RecordedVerdict(*record) for record in history),
         blocks_ready=now.blocks_ready,
         unrequested_labels=db.execute("SELECT count(*) FROM labels WHERE kind = 'unrequested'").fetchone()[0],

@@ -3,7 +3,7 @@
 import json
 import logging
 import sqlite3
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
 
@@ -14,8 +14,8 @@ from llmeval.errors import InputError
 from llmeval.online.assignment import check_assignment
 from llmeval.online.settings import Settings
 from llmeval.online.tables import last_id
-from llmeval.online.units import adopt_user_column
 from llmeval.rows import FAILURE_RATE
+from llmeval.scores.schema import USER_COLUMNS, folded
 from llmeval.text import counted
 
 SPLIT = "candidate_share"
@@ -29,6 +29,8 @@ _NAN = np.array(np.nan, "<f8").tobytes()
 # Other columns, such as the time of an export, may differ between two deliveries of a row.
 _COMPARED = ("prompt", "question", "question_hash", "response")
 _SHORTEST_GROUP = 5  # A shorter run of one model at either end of a delivery may well be chance.
+_USER_NAMES = ("cluster", *USER_COLUMNS)
+_ROWS_TO_TELL = 1000  # If so many rows have one value for each model, it names an account and not a user.
 _FEWEST_TO_CHECK = 10  # No order of fewer rows is surprising enough to refuse.
 
 # item, model, task, split, scores, details, unit, failed
@@ -48,7 +50,7 @@ class Delivery:
     task: Sequence[str] | None = None
     split: Sequence[str] | None = None
     details: Sequence[str] | None = None  # The other columns, as JSON objects.
-    users: Mapping[str, Sequence[str]] = field(default_factory=dict)  # The `unit_columns`; "" if blank.
+    users: Mapping[str, Sequence[str]] = field(default_factory=dict)  # The `user_columns`; "" if blank.
     failed: Sequence[bool] | None = None
     numbered: bool = False  # Whether the sender knows the rows by their places here, unlike those of files.
 
@@ -144,8 +146,32 @@ def _store_retries(db: sqlite3.Connection, retries: Sequence[tuple[int, bytes, s
     db.executemany("UPDATE requests SET failed = 0 WHERE row = ?", [it[:1] for it in retries])
 
 
-def _units(db: sqlite3.Connection, rows: Delivery, settings: Settings) -> Iterable[str]:
-    """Each row's user, or "" if unknown. The first rows that name users settle which column does."""
+def user_columns(names: Iterable[str]) -> list[str]:
+    """The columns that may name the user to whom a row was served, the likeliest first."""
+    found = [name for name in names if folded(name) in _USER_NAMES]
+    return sorted(found, key=lambda name: _USER_NAMES.index(folded(name)))
+
+
+def adopt_user_column(db: sqlite3.Connection, users: Mapping[str, Collection[str]], n_models: int) -> str:
+    """Record the first of these `user_columns` that tells users apart, and return it; or "" if none does.
+
+    It says whom the mean is over, and so never changes. The independent unit may be wider. `users` are the
+    values of rows that are about to be stored, "" where blank.
+    """
+    first = db.execute("SELECT details FROM rows WHERE id = 1").fetchone()
+    passed_over = {
+        name for name, cell in json.loads(first[0] if first else "{}").items() if cell not in (None, "")
+    }
+    for name, values in users.items():
+        may_be_account = name != "cluster" and (len(values) >= _ROWS_TO_TELL or name in passed_over)
+        if len(set(values) - {""}) > (n_models if may_be_account else 0):
+            db.execute("UPDATE settings SET unit = ?", [name])
+            return name
+    return ""
+
+
+def _users(db: sqlite3.Connection, rows: Delivery, settings: Settings) -> Iterable[str]:
+    """Each row's user, or "" if unknown. The first rows that name users decide which column does."""
     (column,) = db.execute("SELECT unit FROM settings").fetchone()
     if not column and rows.users:
         column = adopt_user_column(db, rows.users, len(settings.arms))
@@ -200,7 +226,7 @@ def insert(db: sqlite3.Connection, rows: Delivery, settings: Settings) -> int:
     scores[:, [judges.index(name) for name in names]] = rows.scores[:, scored]
     blobs = scores.view(f"V{8 * len(judges)}").ravel().tolist() if judges else repeat(b"")
     columns = (rows.task or repeat(""), rows.split or repeat(""), blobs, rows.details or repeat("{}"))
-    marks = (_units(db, rows, settings), rows.failed or repeat(False))
+    marks = (_users(db, rows, settings), rows.failed or repeat(False))
     delivered: list[Record] = list(zip(rows.item, rows.model.tolist(), *columns, *marks, strict=False))
     records = delivered
     if not settings.paired and len(records) > _SHORTEST_GROUP:

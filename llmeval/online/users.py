@@ -5,6 +5,7 @@ each look replays the users as a table's clusters are replayed.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +14,8 @@ from llmeval.betting.block import Bets, own_stream
 from llmeval.betting.predictor import LabelPredictor, pair_scores
 from llmeval.betting.replay import Sample, replay
 from llmeval.online.blocks import DrawnRow, Step
+from llmeval.online.rate_changes import steady_periods, steady_rates
 from llmeval.online.snapshot import Snapshot, Steps
-from llmeval.online.stretches import steady_rates, steady_stretches
 from llmeval.sampling.periods import balancing_weights
 
 _FEWEST_FOR_A_TREND = 20  # Labels. A slope fitted to fewer is mostly noise.
@@ -23,6 +24,25 @@ _FEWEST_FOR_A_TREND = 20  # Labels. A slope fitted to fewer is mostly noise.
 _CLEAR_TREND = (1.5, 2.5)
 # The same for how much earlier the labels lie, in their standard deviations. Daily labeling gives about 0.5.
 _FAR_EARLIER = (0.6, 0.9)
+
+
+class UserWeights(NamedTuple):
+    """How one model's users count.
+
+    By row: its position, its `user`, numbered from 0, and its `share` of that user. By user: their `mass`,
+    whether they are `labeled`, and the `chance` of that.
+    """
+
+    rows: Ints
+    user: Ints
+    share: Floats
+    mass: Floats
+    labeled: Bools
+    chance: Floats
+
+    def sample(self, scores: Floats, values: Floats, limits: Bounds) -> Sample:
+        label_prob = self.chance if np.ptp(self.chance) else None
+        return Sample(limits, self.user, self.share, scores, values, self.mass, self.labeled, label_prob)
 
 
 def eligible_rows(now: Snapshot, models: Sequence[int]) -> list[Ints]:
@@ -36,15 +56,16 @@ def _eligible_rows(now: Snapshot, models: Sequence[int]) -> list[Ints]:
         counted = columns.as_first_assigned()
         return [np.flatnonzero(counted & (columns.model == model)) for model in models]
     pairs = [columns.pairs(model) for model in models[1:]]
-    shared = np.bincount(np.concatenate(pairs)[:, 0], minlength=len(columns.model)) == len(pairs)
-    pairs = [it[shared[it[:, 0]]] for it in pairs]
-    return [pairs[0][:, 0], *(it[:, 1] for it in pairs)]
+    n_partners = np.bincount(np.concatenate([pair.baseline for pair in pairs]), minlength=len(columns.model))
+    shared = n_partners == len(pairs)
+    baseline = pairs[0].baseline
+    return [baseline[shared[baseline]], *(pair.candidate[shared[pair.baseline]] for pair in pairs)]
 
 
 def draw_users(now: Snapshot, models: Sequence[int], n_steps: int) -> list[Step]:
     """Users take turns in a random order, the least labeled first, and each gives one of their rows."""
     user, stream = now.columns.user, own_stream(now.settings.seed)
-    user_key, row_key = (np.random.Generator(stream.jumped(it)).random(len(user)) for it in (1, 2))
+    user_key, row_key = (np.random.Generator(stream.jumped(jumps)).random(len(user)) for jumps in (1, 2))
     requested = np.zeros(len(user), bool)
     requested[[row for (row,) in now.db.execute("SELECT row - 1 FROM requests")]] = True
     counting = np.isin(np.arange(1, len(user) + 1), now.steps.rows)
@@ -68,20 +89,20 @@ def draw_users(now: Snapshot, models: Sequence[int], n_steps: int) -> list[Step]
 
 
 def _label_chances(labeled: Bools, users: Ints) -> Floats:
-    """Users who came late have had fewer turns, so their chance is that of their stretch of arrivals."""
+    """Each user's chance of a label, which is that of their period, since latecomers had fewer turns."""
     return steady_rates(labeled[users].astype(int), np.ones(len(users), int))
 
 
 def _masses(now: Snapshot, users: list[Ints]) -> list[Floats]:
-    """Weights that put both models' users on the same stretches of arrivals, however the split changed."""
+    """Weights that put both models' users on the same periods of arrivals, however the split changed."""
     if now.settings.paired:
         return [np.ones(len(users[0]))]
     order = np.argsort(everyone := np.concatenate(users))
     model = (order >= len(users[0])).astype(int)
     split = now.columns.split[now.columns.first_rows()[everyone[order]]]
-    stretch = steady_stretches(model, np.ones_like(model))
+    period = steady_periods(model, np.ones_like(model))
     mass = np.empty(len(order))
-    mass[order] = balancing_weights(stretch * len(now.columns.splits) + split, model)
+    mass[order] = balancing_weights(period * len(now.columns.splits) + split, model)
     return np.split(mass, [len(users[0])])
 
 
@@ -101,8 +122,34 @@ def _users_of(now: Snapshot, arm: int) -> list[Ints]:
 def count_users(now: Snapshot, arm: int, steps: Steps) -> tuple[int, int]:
     """How many users the labels of these steps stand for, and how many came too late for that."""
     labeled = _labeled_users(now, steps)
-    reached = np.concatenate([_label_chances(labeled, it) > 0 for it in _users_of(now, arm)])
+    reached = np.concatenate([_label_chances(labeled, users) > 0 for users in _users_of(now, arm)])
     return int(reached.sum()), int((~reached).sum())
+
+
+def user_weights(now: Snapshot, arm: int, steps: Steps) -> list[UserWeights] | None:
+    """The baseline's and this candidate's, given the labels of these steps; None if either has no label."""
+    labeled = _labeled_users(now, steps)
+    reached = [users[_label_chances(labeled, users) > 0] for users in _users_of(now, arm)]
+    groups = list(zip(reached, _masses(now, reached), strict=True))
+    if not all(labeled[users[mass > 0]].any() for users, mass in groups):
+        return None
+
+    def weights(rows: Ints, users: Ints, mass: Floats) -> UserWeights:
+        users, mass = users[mass > 0], mass[mass > 0]
+        chance = _label_chances(labeled, users)
+        users, mass, chance = users[chance > 0], mass[chance > 0], chance[chance > 0]
+        number = np.full(len(labeled), -1)
+        number[users] = np.arange(len(users))
+        rows = rows[number[now.columns.user[rows]] >= 0]
+        user = number[now.columns.user[rows]]
+        return UserWeights(rows, user, 1 / np.bincount(user)[user], mass, labeled[users], chance)
+
+    old, new = eligible_rows(now, [0, arm])
+    # Paired traffic has one group of users, whose rows line up by item if the baseline's user is both rows'.
+    if now.settings.paired:
+        baseline = weights(old, *groups[0])
+        return [baseline, baseline._replace(rows=new[np.isin(old, baseline.rows)])]
+    return [weights(old, *groups[0]), weights(new, *groups[1])]
 
 
 def _drift_bias(samples: Sequence[Sample], arrivals: Sequence[Ints]) -> float:
@@ -132,44 +179,27 @@ def _drift_bias(samples: Sequence[Sample], arrivals: Sequence[Ints]) -> float:
 
 
 def bets_on_users(now: Snapshot, arm: int, steps: Steps) -> tuple[Bets, float] | None:
-    """The bets that the labels of these steps give, and their scale; None if a model has no labeled user."""
-    columns, eligible = now.columns, eligible_rows(now, [0, arm])
-    parts = eligible[:1] if now.settings.paired else eligible
-    labeled = _labeled_users(now, steps)
-    users = [it[_label_chances(labeled, it) > 0] for it in _users_of(now, arm)]
-    masses = _masses(now, users)
-    if not all(labeled[it[mass > 0]].any() for it, mass in zip(users, masses, strict=True)):
+    """The bets that these steps give, and their scale; None if a model has no labeled user.
+
+    Every step needs both its labels.
+    """
+    if (weights := user_weights(now, arm, steps)) is None:
         return None
-
-    def sample(term: int, scores: Floats, values: Floats, limits: Bounds) -> tuple[Sample, Ints]:
-        own, mass = users[term][masses[term] > 0], masses[term][masses[term] > 0]
-        chance = _label_chances(labeled, own)
-        own, mass, chance = own[chance > 0], mass[chance > 0], chance[chance > 0]
-        place = np.full(len(labeled), -1)
-        place[own] = np.arange(len(own))
-        unit = place[columns.user[parts[term]]]
-        unit = unit[kept := unit >= 0]
-        share, label_prob = 1 / np.bincount(unit)[unit], chance if np.ptp(chance) else None
-        found = Sample(limits, unit, share, scores[kept], values[kept], mass, labeled[own], label_prob)
-        return found, parts[term][kept]
-
-    def replayed(missing: list[int]) -> tuple[Bets, float]:
-        labels = np.full(len(columns.user), np.nan)
-        labels[steps.rows - 1] = np.where(np.isnan(steps.labels), missing, steps.labels)
-        old, new = (labels[rows] - 0.5 for rows in eligible)
-        scores = [columns.scores[rows] for rows in eligible]
-        if now.settings.paired:
-            samples = [sample(0, pair_scores(*scores), new - old, (-1, 1))]
-        else:
-            samples = [sample(0, scores[0], -old, (-0.5, 0.5)), sample(1, scores[1], new, (-0.5, 0.5))]
-        terms, arrivals = zip(*samples, strict=True)
-        (bets, scale, _), bias = replay(terms, False, now.settings.seed), _drift_bias(terms, arrivals)
-        # The side that the bias favours gives it back.
-        return bets.beside_unknown(np.clip([[bias], [-bias]], 0, 1) * scale), scale
-
-    for_rise, scale = replayed([1, 0])
-    for_fall = replayed([0, 1])[0] if np.isnan(steps.labels).any() else for_rise
-    return Bets(*(np.stack([rise[0], fall[1]]) for rise, fall in zip(for_rise, for_fall, strict=True))), scale
+    (old, new), scores = weights, now.columns.scores
+    centred = np.full(len(scores), np.nan)
+    centred[steps.rows - 1] = steps.labels - 0.5
+    if now.settings.paired:
+        differences = centred[new.rows] - centred[old.rows]
+        samples = [old.sample(pair_scores(scores[old.rows], scores[new.rows]), differences, (-1, 1))]
+    else:
+        samples = [
+            old.sample(scores[old.rows], -centred[old.rows], (-0.5, 0.5)),
+            new.sample(scores[new.rows], centred[new.rows], (-0.5, 0.5)),
+        ]
+    bets, scale, _ = replay(samples, False, now.settings.seed)
+    bias = _drift_bias(samples, [old.rows, new.rows][: len(samples)])
+    # The side that the bias favours gives it back.
+    return bets.beside_unknown(np.clip([[bias], [-bias]], 0, 1) * scale), scale
 
 
 def even_chances(user: Ints, n_drawn: int) -> Floats:

@@ -4,6 +4,7 @@ import pytest
 
 import llmeval
 from llmeval import ABTest, InputError
+from llmeval.online.row_keys import store_keys
 from llmeval.online.users import even_chances
 from tests.online.test_experiment import answers, run, started
 
@@ -88,9 +89,11 @@ def as_format_1_left_it(rows, paired):
     """Requests were drawn one by one, and the users lay among the rows' other columns."""
     ab = run(rows.rename(columns={"user_id": "who"}), paired=paired)
     with ab._ledger.store.writing() as db:
-        db.execute("UPDATE rows SET unit = json_extract(details, '$.who')")
         before = ab.status()
+        db.execute("UPDATE rows SET unit = json_extract(details, '$.who')")
+        db.execute("UPDATE rows SET details = replace(details, 'who', 'user_id')")
         db.execute("UPDATE settings SET unit = 'user_id'")
+        store_keys(db, rows_before=0, retries_before=0)
     return before, ab.status()
 
 

@@ -84,7 +84,7 @@ def test_failed_requests_count_at_their_worst_until_they_are_answered(split):
     assert run(logged, paired=not split, failures="ignore").status().verdict == "better"
     assert abs(run(logged, paired=not split, failures="wrong").status().estimate) < 0.1
     assert [ab.add(rows[failed].drop(columns="label")) for _ in range(2)] == [failed.sum(), 0]
-    assert ab.label(answers(ab.pending(), rows)) == status.n_missing
+    assert 40 < ab.label(answers(ab.pending(), rows)) < status.n_missing and ab.status().n_missing == 0
     assert ab.status().high < status.high - 0.1 and ab.replay().status() == ab.status()
     assert ab.table(every_row=True)["judge"].notna().all()
 

@@ -89,8 +89,9 @@ class Evidence:
         ends = np.array(mixture.confidence_sequence(self._bets, steps, self._side_alpha, self._log_prior))
         return np.asarray((ends / self._scales[steps - 1]).clip(-1, 1) * self.width)
 
-    def estimate(self) -> float:
-        return float(self._weights @ self._estimates / len(self._weights))
+    def estimate(self, stop: int | None = None) -> float:
+        """That of all steps, or of the first `stop`."""
+        return float(np.average(self._estimates[:stop], weights=self._weights[:stop]))
 
     def steps_needed(self) -> float:
         """Roughly how many more steps like these would bring a verdict; inf if they lean no way."""

@@ -1,4 +1,4 @@
-"""Cut a sequence where its rate clearly changes."""
+"""Cut a sequence into periods where its rate clearly changes."""
 
 import numpy as np
 
@@ -9,13 +9,14 @@ _CLEAR_DEVIANCE = 9
 
 
 def _log_likelihood(hits: Floats, totals: Floats) -> Floats:
-    return np.asarray(sum(it * np.log(np.maximum(it, 1e-9) / totals) for it in (hits, totals - hits)))
+    counts = (hits, totals - hits)
+    return np.asarray(sum(count * np.log(np.maximum(count, 1e-9) / totals) for count in counts))
 
 
-def steady_stretches(hits: Ints, totals: Ints) -> Ints:
-    """Number the stretches of bins within which hits / totals is steady, by binary segmentation.
+def steady_periods(hits: Ints, totals: Ints) -> Ints:
+    """Number the periods of bins within which hits / totals is steady, by binary segmentation.
 
-    >>> steady_stretches(np.array([10, 12, 50, 47, 0]), np.full(5, 100)).tolist()
+    >>> steady_periods(np.array([10, 12, 50, 47, 0]), np.full(5, 100)).tolist()
     [0, 0, 1, 1, 2]
     """
     starts, spans = np.zeros(len(hits), int), [(0, len(hits))]
@@ -23,7 +24,7 @@ def steady_stretches(hits: Ints, totals: Ints) -> Ints:
         start, stop = spans.pop()
         if stop - start < 2:
             continue
-        hit, total = (it[start:stop].cumsum(dtype=float) for it in (hits, totals))
+        hit, total = hits[start:stop].cumsum(dtype=float), totals[start:stop].cumsum(dtype=float)
         before = _log_likelihood(hit, total)
         gain = before[:-1] + _log_likelihood(hit[-1] - hit[:-1], total[-1] - total[:-1]) - before[-1]
         if 2 * gain.max() > _CLEAR_DEVIANCE:
@@ -34,6 +35,6 @@ def steady_stretches(hits: Ints, totals: Ints) -> Ints:
 
 
 def steady_rates(hits: Ints, totals: Ints) -> Floats:
-    """Each bin's rate, as that of its stretch."""
-    stretch = steady_stretches(hits, totals)
-    return np.asarray((np.bincount(stretch, hits) / np.bincount(stretch, totals))[stretch])
+    """Each bin's rate, as that of its period."""
+    period = steady_periods(hits, totals)
+    return np.asarray((np.bincount(period, hits) / np.bincount(period, totals))[period])
