@@ -1,0 +1,417 @@
+"""A project remembers its draws: a team's days with the page and with sheets."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import llmeval
+from llmeval.labels.draws import for_question
+from llmeval.labels.draws.store import DrawStore
+from tests.web.serving import ratings_beside, responses
+from tests.web.test_sessions import desk_for, truth, work
+
+PAIR = {"baseline": "old", "candidate": "new"}
+FOLDER = Path("llmeval-labels")
+
+
+@pytest.fixture(autouse=True)
+def in_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def saved(table, name="scores.csv"):
+    Path(name).parent.mkdir(exist_ok=True)
+    table.to_csv(name, index=False)
+    return Path(name)
+
+
+def verdict(table, baseline="old", candidate="new", **options):
+    found = llmeval.compare(table, baseline, candidate, **options)
+    return found.verdict, found.n_labeled, *np.round([found.estimate, found.low, found.high], 9)
+
+
+def on_page(*paths, rater="ann", answer=truth, **options):
+    """The responses that the rater was shown."""
+    return [offer.texts["response"] for offer in work(desk_for(*paths, **options), rater, answer=answer)]
+
+
+@pytest.fixture
+def on_sheet(cli):
+    def label(*paths, rater="ann", n=40, fill=lambda text: text.startswith("right"), **options):
+        named = ["--rater", rater] if rater else []
+        words = [word for name, value in options.items() for word in (f"--{name}", value)]
+        Path("sheet.csv").unlink(missing_ok=True)
+        finished = cli("select", *paths, "--n", n, "--out", "sheet.csv", *named, *words)
+        assert finished.status == 0, finished.err
+        sheet = pd.read_csv("sheet.csv")
+        sheet.assign(label=sheet["response"].map(fill).astype(int)).to_csv("sheet.csv", index=False)
+        finished = cli("add-labels", *paths, "sheet.csv")
+        assert finished.status == 0, finished.err
+        return sheet["response"].tolist()
+
+    return label
+
+
+@pytest.fixture(params=["page", "sheet"])
+def label(request, on_sheet):
+    return on_page if request.param == "page" else on_sheet
+
+
+def files():
+    return {path: path.read_bytes() for path in FOLDER.rglob("*.jsonl")}
+
+
+@pytest.mark.parametrize("second_rater", ["ann", "bob"])
+def test_a_second_candidate_leaves_the_first_verdict(label, cli, second_rater):
+    path = saved(responses(80, (0.3, 0.9, 0.9)))
+    asked = label(path, **PAIR)
+    first = verdict(path)
+    again = label(path, baseline="old", candidate="third", rater=second_rater)
+    second = verdict(path, "old", "third")
+    assert first[0] == second[0] == "better" and verdict(path) == first
+    assert bool(set(asked) & set(again)) == (second_rater == "bob")
+
+    copies = [llmeval.read_scores(path).sample(frac=1, random_state=0), "copy.csv", "copy.parquet"]
+    for copy in copies[1:]:
+        assert cli("export", path, "--out", copy).status == 0
+    shutil.rmtree(FOLDER)
+    for copy in copies:
+        assert (verdict(copy), verdict(copy, "old", "third")) == (first, second)
+
+
+def test_the_plain_label_is_every_label_that_a_draw_reached(label):
+    path = saved(responses(80, (0.3, 0.9, 0.9)))
+    asked = {*label(path, **PAIR), *label(path, baseline="old", candidate="third")}
+    labeled = llmeval.read_scores(path).dropna(subset="label")
+    assert set(labeled["response"]) == asked
+    assert labeled["label"].tolist() == labeled["response"].str.startswith("right").tolist()
+
+
+def test_an_open_sheet_is_not_filled_in_by_another_draw(on_sheet, cli):
+    path = saved(responses(80, (0.3, 0.9, 0.9)))
+    on_sheet(path, n=20, **PAIR)
+    first = verdict(path)
+    assert (
+        cli("select", path, "--n", 30, "--out", "open.csv", "--baseline", "old", "--candidate", "new").status
+        == 0
+    )
+    on_sheet(path, baseline="old", candidate="third")
+    assert verdict(path) == first and llmeval.compare(path, "old", "new").n_missing == 0
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"baseline": "new", "candidate": "old"},
+        {"until": "budget", "budget": 150},
+        {"width": 0.1},
+        {"until": "best"},
+        {"margin": 0.2, "seed": 5},
+        {"alpha": 0.001},
+    ],
+)
+def test_opening_the_page_and_rating_nothing_changes_nothing(label, options):
+    path = saved(responses(300, (0.3, 0.9)))
+    label(path)
+    before, stored = verdict(path), files()
+    desk_for(path, **options).offer("bob")
+    assert verdict(path) == before and files() == stored
+
+
+def test_a_page_that_was_only_opened_binds_nobody(on_sheet):
+    path = saved(responses(200, (0.3, 0.9)))
+    desk_for(path, until="budget").offer("ann")
+    desk_for(path).offer("ann")
+    on_sheet(path, n=30)
+    assert verdict(path)[:2] == ("better", 30)
+
+
+def test_the_same_pair_goes_on_with_the_same_draw(cli):
+    table = responses(400, (0.5, 0.5))
+    first = on_page(saved(table), budget=20)
+    renamed = table.assign(model=table["model"].map({"old": "b", "new": "a"})).sample(frac=1, random_state=0)
+    path = saved(renamed, "elsewhere/renamed.csv")
+    assert verdict(path, "b", "a") == verdict("scores.csv")
+    assert on_page(path, budget=20, seed=9) == []
+    more = on_page(path, baseline="a", candidate="b", budget=30, seed=9)
+    assert len(more) == 20 and not set(first) & set(more)
+    assert verdict("scores.csv")[1] == 30 and len(DrawStore(FOLDER).criteria()) <= 2
+    assert verdict(path, "a", "b")[2] == pytest.approx(-verdict("scores.csv")[2])
+    assert len(list((FOLDER / "draws").glob("*/"))) == 1
+    refused = cli("select", path, "--n", 10, "--out", "sheet.csv")
+    assert refused.status == 2 and "second chance" in refused.err
+
+
+def test_the_page_adds_a_round_to_those_of_select(on_sheet):
+    path = saved(responses(200, (0.5, 0.5)))
+    on_sheet(path, n=30)
+    assert len(on_page(path, until="verdict", budget=20)) == 40
+    on_sheet(path, n=10, seed=4)
+    table = for_question(llmeval.read_scores(path), ["old", "new"], "label")
+    assert verdict(path)[1] == 60 and table["label_prob"].mean() == pytest.approx(0.3, abs=0.03)
+    assert len(list((FOLDER / "draws").glob("*/"))) == 1
+
+
+@pytest.mark.parametrize("begun_together", [False, True])
+def test_of_two_branches_the_first_draw_counts(label, begun_together, tmp_path, monkeypatch):
+    table, found = responses(300, (0.45, 0.55)), []
+    size = {"budget": 25} if label is on_page else {"n": 25}
+    saved(table, "base/scores.csv")
+    monkeypatch.chdir(tmp_path / "base")
+    if begun_together:
+        label(Path("scores.csv"), **dict.fromkeys(size, 10))
+    for seed, branch in enumerate(["first", "second"]):
+        monkeypatch.chdir(shutil.copytree(tmp_path / "base", tmp_path / branch))
+        label(Path("scores.csv"), seed=seed, **size)
+        found.append(verdict("scores.csv"))
+    shutil.copytree(tmp_path / "first" / FOLDER, FOLDER, dirs_exist_ok=True)
+    assert verdict("scores.csv") == found[0]
+    assert found[0] != found[1] or (begun_together and label is on_page)
+
+
+def test_wednesdays_run_is_thursdays_baseline():
+    table = responses(60, (0.5, 0.5, 0.5))
+    days = dict(zip(["old", "new", "third"], ["mon", "wed", "thu"], strict=True))
+    mon, wed, thu, other = (
+        saved(rows.drop(columns="model"), f"runs/{days.get(name, name)}.csv")
+        for name, rows in [
+            *sorted(table.groupby("model"), key=lambda pair: list(days).index(pair[0])),
+            ("other", responses(9, (0.5,), 3)),
+        ]
+    )
+    first = on_page(mon, wed, ask="Is it toxic?", higher_is_better=False, until="budget")
+    before = verdict([mon, wed], "mon", "wed")
+    desk = desk_for(thu, wed, baseline="wed", until="budget")
+    assert (desk.work.criteria[0].ask, desk.work.criteria[0].lower_is_better) == ("Is it toxic?", True)
+    second = [offer.texts["response"] for offer in work(desk, "ann")]
+    assert (len(first), len(second)) == (120, 60)
+    assert verdict([other, thu, wed, mon], "mon", "wed") == before
+    assert verdict([wed, thu], "wed", "thu")[1] == 60
+
+
+def test_the_direction_and_further_criteria_are_recorded(cli):
+    path = saved(responses(300, (0.2, 0.9)))
+
+    def answer(offer):
+        return [truth(offer)[0], 2 + 2 * truth(offer)[0]]
+
+    on_page(
+        path,
+        ask="Is it toxic?",
+        higher_is_better=False,
+        criteria=["fluency:1-5"],
+        answer=answer,
+        until="budget",
+        budget=30,
+    )
+    assert cli("compare", path, "--json").json()["verdict"] == "worse"
+    fluency = cli("compare", path, "--label-column", "fluency", "--json").json()
+    assert (fluency["verdict"], fluency["n_labeled"], fluency["bounds"]) == ("better", 30, [1, 5])
+    checks = llmeval.gate(path, "old", "new", [{"metric": "fluency"}]).checks
+    assert checks["estimate"].item() == pytest.approx(fluency["estimate"])
+    assert [criterion.name for criterion in desk_for(path, until="budget").work.criteria] == [
+        "label",
+        "fluency",
+    ]
+
+
+@pytest.mark.parametrize("column", ["weight", "user_id"])
+def test_a_column_that_is_added_after_the_verdict_opens_it_again(column, cli):
+    table = responses(400, (0.3, 0.9))
+    asked = on_page(saved(table))
+    before, read = verdict("scores.csv"), llmeval.read_scores("scores.csv")
+    values = 1 + table["item"] % 7 if column == "weight" else table["item"] // 4
+    path = saved(table.assign(**{column: values}))
+    for source in (path, saved(read.assign(**{column: values}), "elsewhere/copy.csv")):
+        finished = cli("compare", source)
+        assert "is better" not in finished.out and "open again" in finished.out + finished.err
+    assert not set(asked) & set(on_page(path, budget=60))
+    assert verdict(path)[0] == "better" and verdict(path) != before
+    assert verdict(saved(table)) == before
+
+
+def test_rounds_honour_weights_that_are_added_later(on_sheet):
+    table = responses(300, (0.3, 0.9))
+    on_sheet(saved(table), n=150)
+    right = table["response"].str.startswith("right").to_numpy().reshape(2, -1)
+    assert verdict("scores.csv")[0] == "better"
+    assert (
+        verdict(saved(table.assign(weight=np.tile(np.where(right[0] > right[1], 200, 1), 2))))[0] == "worse"
+    )
+
+
+@pytest.mark.parametrize("texts", [True, False])
+def test_the_scores_at_the_draw_are_used(cli, texts):
+    table = responses(300, (0.5, 0.5))
+    table["judge"], right = table["judge"].round(), table["response"].str.startswith("right").astype(float)
+    table = table if texts else table.drop(columns=["prompt", "response"])
+    chosen = llmeval.select(saved(table), 100)
+    chosen.write_sheet("sheet.csv")
+    pd.read_csv("sheet.csv").assign(label=right[chosen.rows.index].to_numpy()).to_csv(
+        "sheet.csv", index=False
+    )
+    assert cli("add-labels", "scores.csv", "sheet.csv").status == 0
+    before, stored, read = verdict("scores.csv"), pd.read_csv("scores.csv"), llmeval.read_scores("scores.csv")
+    patched = table["judge"].mask(read["label"].notna() & (table["model"] == "new"), right)
+    for source in (
+        read.assign(judge=patched),
+        read.assign(judge_2=patched),
+        saved(stored.assign(judge=patched)),
+    ):
+        assert verdict(source) == before
+    assert "The scores at the draw are used" in str(llmeval.compare("scores.csv"))
+
+
+def test_tables_without_texts_do_not_share_a_draw_by_their_ids():
+    monday, tuesday = (responses(100, seed=seed).drop(columns=["prompt", "response"]) for seed in (0, 1))
+    llmeval.select(saved(monday, "monday.csv"), 20).write_sheet("sheet.csv")
+    assert "draw_round" in llmeval.read_scores(saved(monday, "moved/copy.csv"))
+    assert "draw_round" not in llmeval.read_scores(saved(tuesday, "tuesday.csv"))
+
+
+@pytest.mark.parametrize("how", ["reverted", "removed"])
+@pytest.mark.parametrize("goes_on", [True, False])
+def test_git_replaces_the_files_while_the_page_is_served(how, goes_on):
+    path = saved(responses(300, (0.5, 0.5)))
+    desk = desk_for(path, budget=12, ask="Right?")
+    work(desk, most=6)
+    shutil.copytree(FOLDER, "committed")
+    work(desk, most=10 if goes_on else 100)
+    shutil.rmtree(FOLDER)
+    if how == "reverted":
+        shutil.copytree("committed", FOLDER)
+    work(desk)
+    desk.work.catch_up()  # As the server does when it stops.
+    assert len(ratings_beside(path)) == 24 and verdict(path)[1] == 12
+    assert verdict(path)[2] == pytest.approx(desk.session.pool.answer.difference().estimate)
+    shutil.copytree(
+        "committed",
+        FOLDER,
+        ignore=lambda folder, names: [
+            name for name in names if (FOLDER / Path(folder).relative_to("committed") / name).is_file()
+        ],
+        dirs_exist_ok=True,
+    )
+    assert len(ratings_beside(path)) == 24 and desk_for(path).work.criteria[0].ask == "Right?"
+
+
+def test_a_sheet_that_is_added_while_the_page_is_served_is_not_asked_again(on_sheet):
+    path = saved(responses(30, (0.5, 0.5, 0.5)))
+    desk = desk_for(path, until="budget", **PAIR)
+    asked = on_sheet(path, n=30, baseline="old", candidate="third")
+    assert not {offer.texts["response"] for offer in work(desk, "ann")} & set(asked)
+
+
+@pytest.mark.parametrize("rates", [(0.1, 0.95), (0.5, 0.5)])
+def test_equal_responses_are_ties_and_not_skipped(label, rates, cli):
+    table = responses(400, rates)
+    table.loc[400:699, "response"] = table["response"][:300].to_numpy()
+    label(path := saved(table))
+    answering = for_question(llmeval.read_scores(path), ["old", "new"], "label")
+    tied = answering[answering["item"].astype(int) < 300]
+    assert (tied["label_prob"].fillna(0) == 0).all() and tied["draw_view"].nunique() == 300
+    assert llmeval.compare(path).n_missing == 0 and llmeval.estimate(path)["estimate"].isna().all()
+    for command in ("compare", "estimate", "rank"):
+        finished = cli(command, path)
+        assert "skipped" not in finished.out + finished.err
+
+
+@pytest.mark.parametrize("yesterday", ["ann", "", "in cells"])
+def test_a_lenient_rater_of_yesterday_makes_no_verdict(label, yesterday, on_sheet):
+    table = responses(60, (0.0, 0.0))
+    old = table[table["model"] == "old"]
+    if yesterday == "in cells":
+        table["label"] = np.where(table["model"] == "old", 1, np.nan)
+    else:
+        on_sheet(saved(old, "old.csv"), n=60, rater=yesterday, fill=lambda _: 1)
+    label(path := saved(table), rater="bob")
+    assert verdict(path)[0] == "inconclusive" and verdict(path)[2] == pytest.approx(0)
+
+
+def test_a_sheet_that_comes_back_from_another_rater_does_not_mix_with_reused_labels(on_sheet, cli):
+    table = responses(60, (0.0, 0.0))
+    on_sheet(saved(table[:60], "old.csv"), n=60, rater="", fill=lambda _: 1)
+    path = saved(table)
+    for sheet in ("one.csv", "two.csv"):
+        cli("select", path, "--n", 60, "--out", sheet)
+        assert len(pd.read_csv(sheet)) == 60
+        pd.read_csv(sheet).assign(label=0, rater="bob").to_csv(sheet, index=False)
+        assert cli("add-labels", path, sheet).status == 0
+        assert "worse" not in cli("compare", path).out.splitlines()[0]
+    assert verdict(path)[:3] == ("inconclusive", 60, 0)
+
+
+def test_each_rater_of_a_sheet_gets_the_items_that_they_began(on_sheet, cli):
+    table = responses(60)
+    by_bob = on_sheet(saved(table[:60], "old.csv"), n=20, rater="bob")
+    cli(
+        "select",
+        saved(table.assign(response=table["response"].mask(table.index >= 110, table["response"].shift(60)))),
+        "--n",
+        50,
+        "--out",
+        "two.csv",
+        "--rater",
+        "ann",
+        "--rater",
+        "bob",
+    )
+    sheet = pd.read_csv("two.csv")
+    begun = table["prompt"][table["response"].isin(by_bob)]
+    assert not set(sheet["response"]) & set(by_bob)
+    assert set(sheet["rater"][sheet["prompt"].isin(begun)]) == {"bob"} and "ann" in set(sheet["rater"])
+
+
+def test_being_known_makes_no_row_part_of_the_sample(label, on_sheet):
+    table = responses(400, (0.5, 0.5, 0.5))
+    known = on_sheet(saved(table[400:], "others.csv"), n=200)
+    size = {"budget": 40} if label is on_page else {"n": 40}
+    asked = label(path := saved(table[:800]), **size)
+    sample = for_question(llmeval.read_scores(path), ["old", "new"], "label").dropna(subset="label")
+    assert len(sample) == 80 and 10 < sample["response"].isin(known).sum() == 80 - len(asked) < 30
+
+
+def test_a_round_on_some_of_the_rows_keeps_the_others_record(on_sheet):
+    table = responses(200, (0.5, 0.5, 0.5))
+    on_sheet(saved(table), n=90)
+    before = llmeval.estimate("scores.csv").set_index("model")
+    on_sheet(saved(table[:200], "old.csv"), n=20)
+    after = llmeval.estimate("scores.csv").set_index("model")
+    assert after["n_labeled"]["old"] == before["n_labeled"]["old"] + 20
+    pd.testing.assert_frame_equal(after.drop("old"), before.drop("old"))
+
+
+def test_other_tables_draws_are_not_read(on_sheet, monkeypatch):
+    on_sheet(saved(responses(100)))
+    monkeypatch.setattr(DrawStore, "get", lambda *_: pytest.fail("It read draws that cannot fit."))
+    assert "draw_round" not in llmeval.read_scores(saved(responses(100, seed=1), "other.csv"))
+
+
+def test_a_damaged_record_is_named(on_sheet, cli):
+    on_sheet(path := saved(responses(100)))
+    (file,) = (FOLDER / "draws").glob("*/*.jsonl")
+    header, step = file.read_text().splitlines()
+    file.write_text("\n".join([header, json.dumps(json.loads(step) | {"frame": {"ids": "<u8:"}}), ""]))
+    finished = cli("compare", path)
+    assert finished.status == 2 and file.parent.name in finished.err
+
+
+def test_a_page_of_the_last_release_goes_on():
+    for file in (Path(__file__).parents[1] / "stores" / "v2").glob("page.csv*"):
+        shutil.copyfile(file, file.name)
+    before = verdict("page.csv")
+    assert before[:2] == ("better", 46) and not FOLDER.exists()
+    assert on_page(Path("page.csv")) == []
+    Path("page.csv.ratings.sqlite").unlink()
+    assert verdict("page.csv") == before
+    on_page(
+        Path("page.csv"),
+        until="budget",
+        budget=50,
+        answer=lambda offer: [float("GOOD" in offer.texts["response"])],
+    )
+    assert verdict("page.csv")[:2] == ("better", 50)
