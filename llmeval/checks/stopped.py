@@ -80,9 +80,17 @@ def race_result(table: Table) -> Race | None:
 def _means(table: Table, models: Sequence[str], answer: Answer) -> list[dict[str, Any]]:
     labeled = table.count("model", where=lambda part: part.labeled)
     z, note = -NormalDist().inv_cdf(table.asked.alpha / 2), "The interval is for its score on all the items."
-    return [
-        vars(found := answer.mean(at))
-        | {"se": (found.high - found.low) / (2 * z), "n_labeled": labeled[name,], "n_unlabeled": 0}
-        | {"method": METHOD, "note": note}
-        for at, name in enumerate(models)
-    ]
+    hidden, means = answer.start.hidden * answer.goal.span, []
+    if hidden:
+        note = (
+            "The comparison needed no label where the models are the same, so the interval allows any value "
+            "there. For each model's own score, label a round of `llmeval select --goal estimate`."
+        )
+    for at, name in enumerate(models):
+        found = answer.mean(at)
+        figures = vars(found) | {"se": (found.high - found.low) / (2 * z), "method": METHOD, "note": note}
+        # Models agree mostly where both are right, so the middle is shown only if those items matter little.
+        if hidden > (found.high - found.low - hidden) / 2:
+            figures |= {"estimate": np.nan, "se": np.nan}
+        means.append(figures | {"n_labeled": labeled[name,], "n_unlabeled": 0})
+    return means

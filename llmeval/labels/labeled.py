@@ -105,7 +105,7 @@ def read_labeled(
     joined.table = _without_labels_of_lost_draws(joined.table)
 
     attrs: dict[str, Any] = {}
-    if criteria := _criteria(joined, stored, label, carried):
+    if criteria := _criteria(joined, stored, label, carried, fitted):
         attrs["criteria"] = criteria
     design = {key: value for source in sources for key, value in source.settings.get("design", {}).items()}
     if design := design | (stored.project.declared if stored.paths else {}):
@@ -153,18 +153,24 @@ def _without_labels_of_lost_draws(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _criteria(
-    joined: Joined, stored: StoredLabels, label: str, carried: Mapping[str, Mapping[str, Any]]
+    joined: Joined,
+    stored: StoredLabels,
+    label: str,
+    carried: Mapping[str, Mapping[str, Any]],
+    fitted: Sequence[Fitted],
 ) -> dict[str, dict[str, Any]]:
     """By column, what the project and the tables say of it.
 
-    A record speaks only for the tables that were rated under it: another table's `label` may be a grader's.
+    A record speaks only for the tables that were rated or drawn for it: another's `label` may be a grader's.
     """
     names = [name for name in (*joined.filled, *joined.table.columns) if name != "label"]
     declared = stored.criteria.declared if stored.criteria else ()
+    drawn_for = {name for one in fitted for name in one.draws.purpose.criteria}
     found = {}
     for name, column in ({folded(name): name for name in names} | {folded(label): "label"}).items():
         is_rated = column in joined.filled and joined.filled[column].is_rated
-        if facts := carried.get(name) or ((is_rated or name in declared) and stored.facts(name)):
+        applies = is_rated or name in drawn_for or name in declared
+        if facts := carried.get(name) or (applies and stored.facts(name)):
             found[column] = _complete(facts)
     return found
 

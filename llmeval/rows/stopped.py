@@ -21,7 +21,7 @@ from llmeval.rows.worst import stand_ins
 from llmeval.scores.codes import item_codes
 from llmeval.scores.schema import ROUND_COLUMNS, SKIPPED, STOP_COLUMNS, folded
 from llmeval.scores.stopped import COMPLETE, SETTLED, UNDRAWN, DrawRecord, drawn_for, question_of, unit_values
-from llmeval.scores.values import failed_rows
+from llmeval.scores.values import failed_rows, numbers_in
 from llmeval.stats.options import Failures
 from llmeval.text import counted, listing
 
@@ -113,6 +113,7 @@ def as_sampled(
     record, labels = DrawRecord.of(frame), frame["label"].to_numpy(float)
     failed = failed_rows(frame)
     item, goal = item_codes(frame), record.goal
+    tied = (numbers_in(frame, "label_prob") == 0) & (record.number == SETTLED) & np.isnan(labels)
     frame = frame.drop(columns=[*STOP_COLUMNS, *ROUND_COLUMNS, "label_prob"], errors="ignore")
     if record.whole_pool and not (np.isnan(labels) & ~failed).any():
         return whole, options, None, []
@@ -137,7 +138,10 @@ def as_sampled(
     counts[named] = counts[named].min(initial=len(record.draws))
     kept = (record.number != UNDRAWN) & (record.number < counts[record.model])
     weight = _weights(record, counts[record.model]) * frame.get("weight", 1.0)
-    sample = frame.assign(weight=weight, **{SKIPPED: np.isnan(labels) & ~failed})[kept].reset_index(drop=True)
+    sample = frame.assign(weight=weight, **{SKIPPED: np.isnan(labels) & ~failed & ~tied})
+    if tied.any():  # Equal responses were never asked for. The other rows' chances are in their weights.
+        sample["label_prob"] = np.where(tied, 0.0, 1.0)
+    sample = sample[kept].reset_index(drop=True)
     lacking = frame["model"][np.isnan(labels) & ~failed].unique()
     known = whole[whole["model"].isin({*record.whole_models} - {*lacking})].reset_index(drop=True)
     stopped = Stopped(record, item, labels, failed, sample["model"].value_counts().to_dict(), metric, known)

@@ -114,7 +114,8 @@ def open_session(
         chosen = drawing.for_purpose(replace(purpose, goal=asked.goal(rows, models, criteria[0])))
 
     record_criteria = partial(asked.settled_criteria, project, read.label, record=True)
-    record_criteria()
+    if not len(rated):  # Otherwise the first rating does, so that opening the page changes no result.
+        record_criteria()
     session = session_of(chosen.draws, ratings, cells_of(read.table, "label", chosen.rows), live=True)
     store = read.draws.store
     work = TableWork(

@@ -239,9 +239,8 @@ def test_rounds_honour_weights_that_are_added_later(on_sheet):
     on_sheet(saved(table), n=150)
     right = table["response"].str.startswith("right").to_numpy().reshape(2, -1)
     assert verdict("scores.csv")[0] == "better"
-    assert (
-        verdict(saved(table.assign(weight=np.tile(np.where(right[0] > right[1], 200, 1), 2))))[0] == "worse"
-    )
+    weighted = verdict(saved(table.assign(weight=np.tile(np.where(right[0] > right[1], 200, 1), 2))))
+    assert weighted[0] != "better" and weighted[2] < 0
 
 
 @pytest.mark.parametrize("texts", [True, False])

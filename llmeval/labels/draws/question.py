@@ -1,6 +1,7 @@
 """Choose the draws that answer a question, by rules that cannot depend on what their labels say."""
 
 import json
+import logging
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -23,7 +24,7 @@ from llmeval.labels.draws.columns import (
     with_cells,
     with_current_names,
 )
-from llmeval.labels.draws.raters import labels_of_rounds
+from llmeval.labels.draws.raters import counted_ratings, mean_of
 from llmeval.scores.codes import any_of, item_codes
 from llmeval.scores.schema import KNOWN_LABEL, RATINGS, UNIT_IDS, column_for, folded, judge_columns
 from llmeval.scores.stopped import DRAW
@@ -97,6 +98,9 @@ def _answering(
                 f"The labels of {listing(unused)} were drawn for another comparison, or for other responses. "
                 "llmeval label and select reuse them wherever a new draw lands."
             )
+    if not answering["label"][answering["model"].isin(names)].notna().any():
+        for sentence in sentences:  # An analysis without labels has no result to put them in.
+            logging.getLogger("llmeval").warning(sentence)
     later = answering.attrs["later_judges"]
     if compared and later and len(later) < len(judge_columns(answering)):
         answering = answering.drop(columns=later)
@@ -243,11 +247,16 @@ def with_draws(
     for draws in others:
         brought[draws.rows[draws.drawn & (draws.numbers(HAD) != 1)]] = True
         listed[draws.rows[draws.drawn]] = True
-    labels = np.where(brought & ~_complete(bare, models, compared), np.nan, plain)
+    complete, raters = _complete(bare, models, compared), dict[int, str]()
+    labels = np.where(brought & ~complete, np.nan, plain)
 
     records: list[pd.DataFrame] = []
     for number, draws in enumerate(chosen):
-        labels[draws.rows[draws.drawn]] = _counted_labels(bare, draws)
+        if compared and (draws.heading.on_page or EARLIER in draws.cells):
+            # These draws began afresh, and the labels from before may be of one model, by another rater.
+            labels[draws.rows[(draws.numbers(HAD) == 1) & ~draws.drawn & ~complete[draws.rows]]] = np.nan
+        labels[draws.rows[draws.drawn]], texts = _counted(bare, draws)
+        raters |= texts
         record = single_record(draws)
         if draws.heading.id != IN_TABLE:
             record = with_current_names(record, draws.model, bare["model"].take(draws.rows))
@@ -264,6 +273,9 @@ def with_draws(
     table = with_cells(bare, records).assign(label=labels)
     if (aside := np.isnan(labels) & ~np.isnan(plain)).any():
         table[KNOWN_LABEL] = np.where(aside, plain, numbers_in(bare, KNOWN_LABEL))
+    if RATINGS in table:
+        counting = pd.Series(raters, dtype="str").reindex(range(len(table))).set_axis(table.index)
+        table[RATINGS] = counting.fillna(as_text(table[RATINGS])).mask(np.isnan(labels))
     table.attrs = bare.attrs | _restore_scores(table, chosen)
     return table
 
@@ -276,16 +288,19 @@ def _complete(bare: pd.DataFrame, models: Collection[str], compared: bool) -> Bo
     return np.asarray(complete & (not compared or bool(complete[asked].all())))
 
 
-def _counted_labels(bare: pd.DataFrame, draws: Carried) -> Floats:
-    """The labels of the drawn rows."""
+def _counted(bare: pd.DataFrame, draws: Carried) -> tuple[Floats, dict[int, str]]:
+    """The labels of the drawn rows; and by row of the table, the ratings behind them as JSON."""
     rows, cells = draws.rows[draws.drawn], draws.cells[draws.drawn]
-    if draws.stopped:
-        labels = bare["label"].to_numpy(float)[rows]
-    else:
-        labels = labels_of_rounds(bare, rows, earlier_raters(cells))
+    labels, texts = bare["label"].to_numpy(float)[rows], {}
+    if draws.heading.id != IN_TABLE and (RATINGS in bare or EARLIER in cells):
+        for place, given in enumerate(counted_ratings(bare, rows, earlier_raters(cells))):
+            if given:
+                texts[int(rows[place])] = json.dumps(given, ensure_ascii=False)
+            if given is not None and not draws.stopped:
+                labels[place] = mean_of(given, given)
     if COUNTED in cells and folded(bare.attrs.get("metric", "label")) in ("label", draws.heading.counted):
         labels = np.where(cells[COUNTED].notna(), parse_numbers(cells[COUNTED])[0], labels)
-    return labels
+    return labels, texts
 
 
 def earlier_raters(cells: pd.DataFrame) -> list[list[str]]:

@@ -9,7 +9,6 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
 
-import numpy as np
 import pandas as pd
 
 from llmeval.arrays import Floats, Ints
@@ -72,19 +71,16 @@ def items_of(table: pd.DataFrame, rows: Ints) -> list[tuple[list[int], bool]]:
     return [(own, len({models[place] for place in own}) > 1) for own in places.values()]
 
 
-def labels_of_rounds(table: pd.DataFrame, rows: Ints, earlier: Sequence[Collection[str]]) -> Floats:
-    """The labels that count on the drawn `rows`, which the raters `earlier` had rated before.
+def counted_ratings(table: pd.DataFrame, rows: Ints, earlier: Sequence[Collection[str]]) -> list[ByRater]:
+    """The ratings that count on the drawn `rows`, which the raters `earlier` had rated before.
 
     A sheet may be split so that nobody rates all of an item. It is blind and in random order, so its own
     ratings count all the same. Earlier ones do not, since those may all be of one model.
     """
-    labels = table["label"].to_numpy(float)[rows]
-    if RATINGS not in table and not any(earlier):
-        return labels
-    given = ratings_of(table, rows, labels)
+    given = ratings_of(table, rows, table["label"].to_numpy(float)[rows])
     for places, several_models in items_of(table, rows):
         whole = whole_raters([given[place] for place in places]) if several_models else []
         for place in places:
             if (row := given[place]) is not None:
-                labels[place] = mean_of(row, whole or row.keys() - set(earlier[place]))
-    return np.asarray(labels)
+                given[place] = {name: row[name] for name in whole or sorted(row.keys() - set(earlier[place]))}
+    return given

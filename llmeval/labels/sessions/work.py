@@ -54,6 +54,7 @@ class TableWork:
         self._take(as_ratings(self._in_folder[~self._in_folder["given"].isin(stored["given"])]))
 
     def items(self, after: int) -> dict[int, list[int]]:
+        self.catch_up()
         return self.session.items(after)
 
     def marks(self, views: Collection[int]) -> dict[int, Marks]:
@@ -63,7 +64,6 @@ class TableWork:
         return self.session.progress()
 
     def draw(self) -> bool:
-        self.catch_up()
         drew = self.session.draw()
         self.changes += drew
         self._keep_draws()
@@ -94,6 +94,8 @@ class TableWork:
         ]
         self.catch_up()
         if {rating._replace(given=0.0) for rating in self._given_by(rater, view)} != set(ratings):
+            if not self._added:
+                self.record_criteria()
             self._keep_from_now_on()
             self._add(ratings)
             self._answered.setdefault(rater, []).append(view)
