@@ -65,7 +65,7 @@ def one_chain(rows, means, label, random, folder):
     table, labels = resampled(rows[rows["model"].isin(models)], rows["item"].nunique(), random)
     # A response without an answer equals no other.
     answer = table["answer"].astype("str").fillna("none from " + table["model"]).str.strip()
-    table = table.assign(prompt="Question " + table["item"], answer="= " + answer).drop(columns="label")
+    table = table.assign(prompt="Question " + table["item"], answer="Answer: " + answer)
     table["response"] = table["answer"]
     truth = dict(zip(zip(table["prompt"], table["answer"], strict=True), labels, strict=True))
     runs = {name: table[table["model"] == name] for name in models}
@@ -189,13 +189,9 @@ def measure_speed(scale):
         ratings = [Rating(view, "label", f"rater {row // 50_000}", row % 2) for row, view in enumerate(views)]
         ProjectRatings(Folder(folder / "llmeval-labels")).add(ratings)
         times = next_views(path, 300)
-        print(
-            f"The next view, with {len(ratings):,} ratings of the table's own views, over {len(times)} ratings"
-        )
+        print(f"The next view, {len(times)} times, with {len(ratings):,} ratings of the table's views")
         for name, own in zip(("CPU", "clock"), times.T, strict=True):
-            print(
-                f"  {name}: median {np.median(own):.0f} ms, 99% {np.quantile(own, 0.99):.0f}, most {own.max():.0f}"
-            )
+            print(f"  {name}: median {np.median(own):.0f} ms, most {own.max():.0f} ms")
 
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)

@@ -1,5 +1,6 @@
 """The means, differences and race of a stopped table, from the bets that stopped it."""
 
+import math
 from collections.abc import Sequence
 from statistics import NormalDist
 from typing import Any, NamedTuple
@@ -91,6 +92,6 @@ def _means(table: Table, models: Sequence[str], answer: Answer) -> list[dict[str
         figures = vars(found) | {"se": (found.high - found.low) / (2 * z), "method": METHOD, "note": note}
         # Models agree mostly where both are right, so the middle is shown only if those items matter little.
         if hidden > (found.high - found.low - hidden) / 2:
-            figures |= {"estimate": np.nan, "se": np.nan}
+            figures |= {"estimate": math.nan, "se": math.nan}
         means.append(figures | {"n_labeled": labeled[name,], "n_unlabeled": 0})
     return means

@@ -197,7 +197,7 @@ def test_the_direction_and_further_criteria_are_recorded(cli):
     path = saved(responses(300, (0.2, 0.9)))
 
     def answer(offer):
-        return [truth(offer)[0], 2 + 2 * truth(offer)[0]]
+        return [truth(offer)[0], 1 + 4 * truth(offer)[0]]
 
     on_page(
         path,
