@@ -22,7 +22,7 @@ def locked(*paths: Path) -> Iterator[None]:
     """
     with ExitStack() as locks:
         # Two commands that lock in one order cannot wait for each other.
-        for target, path in sorted({it.expanduser().resolve(): it for it in paths}.items()):
+        for target, path in sorted({given.expanduser().resolve(): given for given in paths}.items()):
             require_writable(path)
             try:
                 target.parent.mkdir(parents=True, exist_ok=True)

@@ -49,7 +49,7 @@ class _Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Refuse a repeated option, of which the parser would keep only the last value."""
         given = self.make_parser(ctx).parse_args(list(args))[2]
-        repeated = [it for it in given if given.count(it) > 1 and not it.multiple]
+        repeated = [param for param in given if given.count(param) > 1 and not param.multiple]
         if repeated:
             names = " or ".join([*repeated[0].opts, *repeated[0].secondary_opts])
             raise InputError(f"{names} is given more than once, but takes one value. Give it once.")
@@ -62,7 +62,7 @@ class _Command(TyperCommand):
             # The checks are shared with Python, and open with the keyword. Here the user typed an option.
             keyword, _, rest = str(error).partition(" ")
             option = f"--{keyword.replace('_', '-')}"
-            if rest.startswith(("must ", "cannot ")) and any(option in it.opts for it in self.params):
+            if rest.startswith(("must ", "cannot ")) and any(option in param.opts for param in self.params):
                 raise InputError(f"{option} {rest}") from None
             raise
 

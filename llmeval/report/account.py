@@ -9,16 +9,16 @@ from llmeval.report.figures import Units
 from llmeval.report.findings import Findings
 from llmeval.rows import n_missing
 
-_TOLD_OTHERWISE = ("unit", "failed requests", "skipped labels")
+_SHOWN_ELSEWHERE = ("unit", "failed requests", "skipped labels")
 
 
 def other_findings(findings: Findings) -> list[str]:
     """What the rules did, besides choosing the unit and counting missing values."""
-    return [finding.action for finding in findings.account.findings if finding.rule not in _TOLD_OTHERWISE]
+    return [finding.action for finding in findings.account.findings if finding.rule not in _SHOWN_ELSEWHERE]
 
 
 def cautions(findings: Findings) -> list[str]:
-    """The gist, for the top of a page where no test's own notes give it."""
+    """The notes on which rows count, for the top of a page whose test has no notes of its own."""
     if findings.opened is None:
         return []
     missing = n_missing(findings.opened)

@@ -33,9 +33,11 @@ def as_html(page: Page) -> str:
     return templates.get_template("page.html.jinja").render(page=page, signature=Markup(SIGNATURE))
 
 
-def _prose(apart: re.Pattern[str], text: str) -> Markup:
-    pieces = enumerate(apart.split(printable(text)))
-    return Markup().join(Markup("<bdi>{}</bdi>").format(it) if place % 2 else it for place, it in pieces)
+def _prose(right_to_left_name: re.Pattern[str], text: str) -> Markup:
+    """The text as HTML, with each right-to-left name in a <bdi> element."""
+    pieces = right_to_left_name.split(printable(text))
+    pieces[1::2] = [Markup("<bdi>{}</bdi>").format(name) for name in pieces[1::2]]
+    return Markup().join(pieces)
 
 
 def _placed(bars: Bars, row: int) -> list[str]:
@@ -43,12 +45,12 @@ def _placed(bars: Bars, row: int) -> list[str]:
     left, right = bars.scale
     if any(map(math.isnan, bars.ranges[row])):
         return []
-    shares = sorted(min(max((it - left) / (right - left or 1), 0), 1) for it in bars.ranges[row])
+    shares = sorted(min(max((value - left) / (right - left or 1), 0), 1) for value in bars.ranges[row])
     return [f"{100 * share:.1f}" for share in shares]
 
 
 def _picture(chart: Chart, across: int) -> Markup:
-    """A data URL. An SVG in an <img> can neither run nor fetch anything."""
+    """The chart as the data URL of an SVG, which in an <img> can neither run nor fetch anything."""
     # Slow to load, and a leaderboard may have no plot.
     import matplotlib.style
     from matplotlib.backends.backend_svg import FigureCanvasSVG

@@ -29,9 +29,9 @@ def as_markdown(page: Page) -> str:
 
 
 def _isolated(text: str, apart: re.Pattern[str]) -> str:
-    """With Unicode's isolates around right-to-left names, but not in quoted texts, which people copy."""
+    """The text with Unicode's isolates around right-to-left names, outside the quoted texts."""
     pieces = _QUOTED.split(text)
-    # The split gives prose, a quoted text and its fence, in turn.
+    # The split gives prose, a quoted text and its fence, in turn. People copy the quoted texts.
     prose = (isolated(apart, piece) for piece in pieces[::3])
     return "".join(map(str.__add__, prose, [*pieces[1::3], ""]))
 
@@ -57,7 +57,8 @@ def _fence(text: str, shortest: int) -> str:
 
 
 def _code(word: str) -> str:
-    fence, pad = _fence(word, 1), " " * ("`" in word)
+    fence = _fence(word, 1)
+    pad = " " if "`" in word else ""
     return f"{fence}{pad}{word}{pad}{fence}"
 
 

@@ -47,7 +47,7 @@ def assumptions(findings: Findings) -> Section:
     if isinstance(findings.ranking, Ranking) and "rating" in findings.ranking.models:
         said.append(
             "A rating gives each model one strength, so it cannot show a model that does unusually well "
-            "against one rival."
+            "against one opponent."
         )
     if "opponent" in table:
         said.append("A win rate depends on the opponents that a model met. A tie counts as half of a win.")
@@ -70,8 +70,10 @@ def _on_the_draw(findings: Findings) -> list[str]:
     split = isinstance(result, Comparison) and not result.paired
     if findings.live:
         drawn = "The experiment drew the items to label. Labels and corrections were made blind to the model."
-        return [drawn] + ["Chance alone decided which model served a request or a user."] * split
-    said = ["The models answered different items, assigned by chance and listed in time order."] * split
+        return [drawn, "Chance alone decided which model served a request or a user."] if split else [drawn]
+    said = []
+    if split:
+        said.append("The models answered different items, assigned by chance and listed in time order.")
     if findings.stopped:
         return ["The items were drawn at random, by chances that the table records."]
     if opened is None or not opened.count("model", where=_not_drawn).total():
@@ -143,13 +145,13 @@ def _test(findings: Findings) -> str:
 
 
 def _name(path: Path) -> str:
-    """Without the folders above it, which may name a person."""
+    """The file's name, without the folders above it, which may name a person."""
     path = path.resolve()
     return f"{path.parent.name}/{path.name}" if path.name == RUN_TABLE else path.name
 
 
 def _fingerprint(table: pd.DataFrame) -> str:
-    """The same for the same ids, labels and scores, in any order."""
+    """A hash of the table's ids, labels and scores, which does not depend on the order of its rows."""
     names = sorted(ANALYSED.intersection(table.columns) - {*DIGESTS}) + judge_columns(table)
     rows = np.sort(pd.util.hash_pandas_object(table[names], index=False).to_numpy())
     return hashlib.sha256(rows.tobytes()).hexdigest()[:16]

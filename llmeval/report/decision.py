@@ -61,9 +61,10 @@ def _of_two(result: Comparison, findings: Findings, units: Units) -> Section:
     size = units.gap(abs(result.estimate), sign="")
     lead = f"{size} {'above' if result.estimate > 0 else 'below'}" if result.estimate else "the same as"
     direction = "" if result.higher_is_better else ", and lower is better"
+    extent = f"from {span}" if result.alternative == "two-sided" else span
     story = (
         f"The candidate, {new}, scores {lead} the baseline, {old}{direction}. With {level} confidence, "
-        f"the true difference is {'from ' * (result.alternative == 'two-sided')}{span}. "
+        f"the true difference is {extent}. "
         f"{_meaning(result, margin)}"
     )
     if findings.stopped:
@@ -80,11 +81,13 @@ def _of_two(result: Comparison, findings: Findings, units: Units) -> Section:
     if result.margin:
         test = f"The accepted loss, or margin, is how much worse the candidate may be and still pass. {test}"
     # What the p-value tests belongs in the small print beside it.
-    test = " ".join([test, *(it for it in notes if it == MARGIN_NOTE)])
-    notes = [it for it in notes if it != MARGIN_NOTE]
-    test += units.in_notes * bool(result.n_missing and not findings.live)
+    test = " ".join([test, *(note for note in notes if note == MARGIN_NOTE)])
+    notes = [note for note in notes if note != MARGIN_NOTE]
+    if result.n_missing and not findings.live:
+        test += units.in_notes
     figures = [("Difference", units.gap(result.estimate)), (f"{level} range", span)]
-    figures += [("Accepted loss", margin)] * bool(result.margin)
+    if result.margin:
+        figures.append(("Accepted loss", margin))
     figures.append(_effort(findings, "Labeled items", result.n_labeled, result.n_unlabeled))
     chart = Chart(partial(plot_difference, result, percent=units.percent), f"The difference: {span}.", 1.25)
     blocks: list[Block] = [*opening, Paragraph(story), Facts(figures, prominent=True), Charts([chart])]
@@ -92,7 +95,7 @@ def _of_two(result: Comparison, findings: Findings, units: Units) -> Section:
 
 
 def _meaning(result: Comparison, margin: str) -> str:
-    beyond = f" of more than {margin}" * bool(result.margin)
+    beyond = f" of more than {margin}" if result.margin else ""
     if isinstance(result, Status) and result.sample_ratio_mismatch:
         return "Do not rely on that: the lost rows may be the ones that went badly."
     if result.verdict != "inconclusive":
@@ -130,9 +133,11 @@ def _of_many(ranking: Ranking, findings: Findings, units: Units) -> Section:
     top, level = board.iloc[0], findings.options.level
     contenders = board.loc[board["best_rank"] == 1, "model"].tolist()
     unranked = sorted(set(findings.models) - set(board["model"]))
-    field = f"the {len(board):,} models" + " that can be ranked" * bool(unranked)
+    field = f"the {len(board):,} models"
+    if unranked:
+        field += " that can be ranked"
     if race := ranking.race:
-        near = f"within {units.margin(race.margin)} of " * bool(race.margin)
+        near = f"within {units.margin(race.margin)} of " if race.margin else ""
         headline = f"{race.winner} is {near}the best of {field}."
         meaning = f"The run dropped each model that was beaten, until that held with {level} confidence."
     elif len(contenders) == 1:
@@ -164,10 +169,10 @@ def _of_many(ranking: Ranking, findings: Findings, units: Units) -> Section:
     if race:
         test = "Decided by the race, on the task's items. The leaderboard covers every pair, and so is wider."
     tone: Tone = "good" if race or len(contenders) == 1 else "open"
-    return Section(headline, [*_told(story, figures, notes), Paragraph(test, aside=True)], tone=tone)
+    return Section(headline, [*_summary(story, figures, notes), Paragraph(test, aside=True)], tone=tone)
 
 
-def _told(story: str, figures: list[tuple[str, str]], notes: list[str]) -> list[Block]:
+def _summary(story: str, figures: list[tuple[str, str]], notes: list[str]) -> list[Block]:
     return [Paragraph(story), Facts(figures, prominent=True), Bullets(list(filter(None, notes)))]
 
 
@@ -186,5 +191,5 @@ def _of_one(estimates: pd.DataFrame, findings: Findings, units: Units) -> Sectio
         (f"{level} range", span),
         _effort(findings, "Labeled responses", row["n_labeled"], row["n_unlabeled"]),
     ]
-    blocks = _told(story, figures, [row["note"], *other_findings(findings)])
+    blocks = _summary(story, figures, [row["note"], *other_findings(findings)])
     return Section(f"{row['model']} scores about {units.level(row['estimate'])}.", blocks)

@@ -12,7 +12,7 @@ IN_AN_SVG = re.compile(f"(?<=>)([^<>]*{_LETTER}[^<>]*)(?=</text>)")
 
 
 def isolated(pattern: re.Pattern[str], text: str) -> str:
-    """With Unicode's isolates around each match, for where there is no markup to do it."""
+    """The text with Unicode's isolates around each match, for formats that have no markup to do it."""
     return pattern.sub("\u2068\\1\u2069", text)
 
 
@@ -22,5 +22,5 @@ def right_to_left(names: Sequence[str]) -> re.Pattern[str]:
     >>> right_to_left(["אב 2"]).findall("אב 2 beats גד הו, 3 to 1")
     ['אב 2', 'גד הו']
     """
-    whole = sorted((printable(it) for it in names if re.search(_LETTER, it)), key=len, reverse=True)
+    whole = sorted((printable(name) for name in names if re.search(_LETTER, name)), key=len, reverse=True)
     return re.compile("(" + "|".join([*map(re.escape, whole), f"{_WORD}(?: {_WORD})*"]) + ")")

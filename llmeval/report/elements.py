@@ -111,14 +111,14 @@ class Page:
 
 
 def each_note_once(sections: Iterable[Section]) -> list[Section]:
-    """Without the list items that the page has had already, perhaps after the name of a check."""
+    """The sections without the list items that came earlier on the page, alone or after a check's name."""
     said: set[str] = set()
 
     def fresh(block: Block) -> Block:
         if not isinstance(block, Bullets):
             return block
-        items = [it for it in block.items if it not in said]
-        said.update(items, (it.partition(": ")[2] for it in items))
+        items = [item for item in block.items if item not in said]
+        said.update(items, (item.partition(": ")[2] for item in items))
         return Bullets(items)
 
     return [replace(section, blocks=list(map(fresh, section.blocks))) for section in sections]

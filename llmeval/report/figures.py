@@ -21,7 +21,7 @@ class Units:
 
     @classmethod
     def of(cls, findings: Findings) -> "Units":
-        """With enough digits to tell apart the ends of the narrowest interval."""
+        """The units of a report, with enough digits to tell apart the ends of the narrowest interval."""
         labels, estimates = findings.table["label"].dropna(), findings.estimates
         unit_range = tuple(findings.options.bounds or (0, 1)) == (0, 1)
         percent = bool(unit_range and len(labels) and labels.isin([0, 0.5, 1]).all())
@@ -34,7 +34,10 @@ class Units:
         return cls(noun, percent, min(digits, _MOST_DIGITS))
 
     def level(self, value: float) -> str:
-        return self._number(value, "") + "%" * self.percent if math.isfinite(value) else NOTHING
+        if not math.isfinite(value):
+            return NOTHING
+        text = self._number(value, "")
+        return f"{text}%" if self.percent else text
 
     def span(self, low: float, high: float) -> str:
         return NOTHING if math.isnan(low) else f"{self.level(low)} to {self.level(high)}"
@@ -46,18 +49,19 @@ class Units:
         size, digits = abs(value) * (100 if self.percent else 1), self.digits
         while size > 10**-_MOST_DIGITS and round(size, digits) == 0:
             digits += 1
-        return self._number(value, sign, digits) + " points" * (self.percent and unit)
+        text = self._number(value, sign, digits)
+        return f"{text} points" if self.percent and unit else text
 
     def margin(self, value: float) -> str:
-        """As the user gave it, whatever the digits of the estimates."""
+        """The margin with the digits that the user gave, however many the estimates have."""
         if not self.percent:
             return f"{value:g}"
         return f"{float(f'{100 * value:.6g}')} points"
 
     @property
     def in_notes(self) -> str:
-        """For the notes that a page shares with the commands, which know no percent."""
-        return f" In a note on the {self.noun}, a width of 0.01 is one point." * self.percent
+        """A sentence that explains the widths in the commands' notes, which are never in percent."""
+        return f" In a note on the {self.noun}, a width of 0.01 is one point." if self.percent else ""
 
     def gap_span(self, low: float, high: float, alternative: str = "two-sided") -> str:
         if alternative == "two-sided":

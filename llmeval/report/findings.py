@@ -86,7 +86,7 @@ class Findings:
 def findings_of_table(
     table: pd.DataFrame, options: AnalysisOptions, checks: Checks | None = None
 ) -> Findings:
-    """`table` comes from `read_scores`."""
+    """Run a report's analyses on a table that comes from `read_scores`."""
     if checks is not None:
         return _with_gate(table, options, checks)
     # What opening refuses, such as an unknown column, no analysis could take.

@@ -50,7 +50,8 @@ def verdict(decision: Decision, findings: Findings, units: Units) -> Section:
     legend = ["A change is from the baseline to the candidate, and its range allows for chance."]
     if any(check.title == "label" for check in findings.checks):
         legend.append(f"“label” is the {units.noun} that the labels give the responses.")
-    if quantile := next((it.quantile for it in findings.checks if it.quantile and not it.name), None):
+    quantiles = (check.quantile for check in findings.checks if check.quantile and not check.name)
+    if quantile := next(quantiles, None):
         legend.append(f"p{100 * quantile:g} is the value that {100 * quantile:g}% of requests stay under.")
     if any(check.is_alarm for check in findings.checks):
         legend.append("“No clear” change is an alarm: it passes unless harm is shown.")
@@ -65,14 +66,17 @@ def verdict(decision: Decision, findings: Findings, units: Units) -> Section:
 
 
 def _in_points(check: Check) -> str:
-    unit = f" point{'s' * (check.margin != 0.01)}" if check.margin else ""
-    return replace(check, margin=100 * check.margin).requirement + unit
+    requirement = replace(check, margin=100 * check.margin).requirement
+    if not check.margin:
+        return requirement
+    return f"{requirement} point" if check.margin == 0.01 else f"{requirement} points"
 
 
 def _cells(line: Sequence[str], in_points: bool) -> list[str]:
     outcome, subject, required, *figures = line
-    shown = [it.replace("-", "−") + " points" * (in_points and it not in ("", "-")) for it in figures]
-    return [subject, outcome, required, *shown]
+    if in_points:
+        figures = [figure if figure in ("", "-") else f"{figure} points" for figure in figures]
+    return [subject, outcome, required, *(figure.replace("-", "−") for figure in figures)]
 
 
 def _grid(lines: list[list[str]], level: str, folded: str = "") -> Grid:

@@ -43,7 +43,7 @@ def judges(findings: Findings, units: Units) -> Section | None:
     if findings.options.bounds is None and not findings.table["label"].dropna().between(0, 1).all():
         # A scale without known ends has no middle to pass.
         figures = [name for name in figures if not name.startswith("false_")]
-    legend = [f"{title} is {meaning}." for title, meaning in (_MEANINGS[it] for it in figures)]
+    legend = [f"{title} is {meaning}." for title, meaning in (_MEANINGS[name] for name in figures)]
     if not units.percent and "false_accept_rate" in figures:
         legend.append("A pass is a value above the middle of the scale.")
     if (found["labels_saved"].round() < 0).any():
@@ -64,7 +64,7 @@ def judges(findings: Findings, units: Units) -> Section | None:
         medians["failure_rate"] = found.groupby("judge")["failure_rate"].mean()
         opening = f"Medians over the {found['model'].nunique():,} models; for no score, the mean."
         grid = _grid(medians.reset_index(), ["judge"], figures, units)
-        blocks.append(replace(grid, header=[it.replace("Bias", "Median bias") for it in grid.header]))
+        blocks.append(replace(grid, header=[title.replace("Bias", "Median bias") for title in grid.header]))
         blocks += [Paragraph(" ".join([opening, *legend]), aside=True), full("Each judge on each model")]
 
     return Section("Judges", [*blocks, *_calibration(found, "bias" in figures)], background=True)
@@ -147,7 +147,8 @@ def disagreements(findings: Findings, most: int) -> Section | None:
         f"{scale} score in the column “{judge}” is {how} the label for {len(wrong):,} of the "
         f"{counted(len(rows), 'labeled response')} that have one."
     )
-    story += " Only the two models that are compared count here." * (len(table) < len(findings.table))
+    if len(table) < len(findings.table):
+        story += " Only the two models that are compared count here."
     blocks = [] if wrong.empty else _clearest(wrong, judge, most)
     if blocks:
         story += " These are some of the clearest cases. Either side may be the wrong one."
@@ -162,14 +163,14 @@ def _clearest(wrong: pd.DataFrame, judge: str, most: int) -> list[Block]:
         wrong = wrong[wrong["item"].isna() | ~wrong.filter(["task", "item"]).duplicated()]
     chosen = wrong.head(most).to_dict("records")
     if not any(map(_texts, chosen)):
-        lines = [[_place(row), _player(row), f"{row['label']:.4g}", f"{row[judge]:.4g}"] for row in chosen]
+        lines = [[_place(row), _models(row), f"{row['label']:.4g}", f"{row[judge]:.4g}"] for row in chosen]
         return [Grid(["Item", "Model", "Label", "Judge"], lines, 2)]
     return [_quotation(row, judge) for row in chosen]
 
 
 def _quotation(row: dict[Any, Any], judge: str) -> Quotation:
     scores = f"Label {row['label']:.4g}, judge {row[judge]:.4g}"
-    return Quotation(f"{_player(row)}, item {_place(row)}", scores, _texts(row))
+    return Quotation(f"{_models(row)}, item {_place(row)}", scores, _texts(row))
 
 
 def _with_gaps(table: pd.DataFrame, diagnosis: pd.DataFrame, judge: str) -> pd.DataFrame:
@@ -189,10 +190,14 @@ def _place(row: dict[Any, Any]) -> str:
         None if pd.isna(row.get(name)) else row[name] for name in ("task", "item", "sample")
     )
     place = f"in row {row['row']:,}" if item is None else str(item)
-    return place + f" of {task}" * (task is not None) + f", sample {sample}" * (sample is not None)
+    if task is not None:
+        place += f" of {task}"
+    if sample is not None:
+        place += f", sample {sample}"
+    return place
 
 
-def _player(row: dict[Any, Any]) -> str:
+def _models(row: dict[Any, Any]) -> str:
     return " against ".join(row[side] for side in ("model", "opponent") if isinstance(row.get(side), str))
 
 

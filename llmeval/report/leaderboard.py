@@ -28,7 +28,7 @@ def leaderboard(findings: Findings, units: Units) -> Section | None:
         "Model": board["model"].tolist(),
         "Rank": [str(row["rank"]) for row in rows],
         "Could be": list(map(rank_range, rows)),
-        "Ahead of": [it.replace("-", "–") for it in ranking.ahead_of()],
+        "Ahead of": [ranks.replace("-", "–") for ranks in ranking.ahead_of()],
     }
     if rated:
         columns["Rating"] = [f"{row['rating']:,.0f}" for row in rows]
@@ -42,8 +42,10 @@ def leaderboard(findings: Findings, units: Units) -> Section | None:
         "A rank is the best guess, and “could be” shows how far chance may have moved it. “Ahead of” lists "
         f"the ranks of the models that this one is shown to beat. All of that holds with {level} confidence."
     )
-    story += " A lead of 100 rating points means winning about 64% of battles." * rated
-    story += " The leaderboard takes no part in the decision." * bool(findings.pair)
+    if rated:
+        story += " A lead of 100 rating points means winning about 64% of battles."
+    if findings.pair:
+        story += " The leaderboard takes no part in the decision."
     blocks = [Paragraph(story), Grid.of(columns, bars=bars), *_pairs(ranking, findings, units, rated)]
     return Section("Leaderboard", [*blocks, Bullets(ranking.notes)])
 
@@ -55,7 +57,7 @@ def _pairs(ranking: Ranking, findings: Findings, units: Units, rated: bool) -> l
         f"Separated pairs, in which one model is shown to beat the other: {len(apart):,} of {len(pairs):,}."
     )
     if ranking.race:
-        story += " The run stopped once it knew the winner, long before it could settle every pair."
+        story += " The run stopped once it knew the winner, long before it could separate every pair."
     elif len(apart) < len(pairs):
         story += " In the others, either model may be the better one."
     if not 0 < len(apart) <= _MOST_PAIRS:
@@ -68,4 +70,5 @@ def _pairs(ranking: Ranking, findings: Findings, units: Units, rated: bool) -> l
             figures = [units.gap(row["estimate"]), units.gap_span(row["low"], row["high"])]
         rows.append([row["model"], f"beats {row['other']}", *figures])
     header = ["Model", "Pair", "Rating gap" if rated else "Difference", f"{findings.options.level} range"]
-    return [Paragraph(story), Grid(header, rows, 2, "Every separated pair" * (len(rows) > _MOST_UNFOLDED))]
+    folded = "Every separated pair" if len(rows) > _MOST_UNFOLDED else ""
+    return [Paragraph(story), Grid(header, rows, 2, folded)]

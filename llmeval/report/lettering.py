@@ -32,7 +32,9 @@ def shortened(name: object, columns: int) -> str:
     widths = list(map(_width, letters))
     if sum(widths) <= columns:
         return text
-    head, tail = (sum(used <= (columns - 1) // 2 for used in accumulate(it)) for it in (widths, widths[::-1]))
+    room = (columns - 1) // 2
+    head = sum(used <= room for used in accumulate(widths))
+    tail = sum(used <= room for used in accumulate(reversed(widths)))
     return "".join([*letters[:head], "…", *letters[len(letters) - tail :]])
 
 
@@ -44,8 +46,8 @@ def _width(letter: str) -> int:
 def told_apart(names: list[str], columns: int) -> list[str]:
     """Shortened names. Where two would read alike, each is cut just before the place where they differ."""
     short = [shortened(name, columns) for name in names]
-    for alike in {it for it in short if short.count(it) > 1}:
-        places = [place for place, it in enumerate(short) if it == alike]
+    for alike in {name for name in short if short.count(name) > 1}:
+        places = [place for place, name in enumerate(short) if name == alike]
         letters = zip(*(names[place] for place in places), strict=False)
         start = next((at for at, column in enumerate(letters) if len(set(column)) > 1), 0)
         for place in places if start > columns // 4 else ():

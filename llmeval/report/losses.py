@@ -29,9 +29,12 @@ def losses(findings: Findings, most: int) -> Section | None:
         f"Where both models have a label, the candidate did worse on {counted(len(worse), 'item')} and "
         f"better on {(rows['change'] == 'better').sum():,}. Single items prove nothing, but can show why."
     )
-    story += " The draws favoured items on which the models were likely to differ." * stopped_early(table)
-    story += " These fell most." * (0 < most < len(worse))
-    story += " The command llmeval diff lists them all." * (not findings.live)
+    if stopped_early(table):
+        story += " The draws favoured items on which the models were likely to differ."
+    if 0 < most < len(worse):
+        story += " These fell most."
+    if not findings.live:
+        story += " The command llmeval diff lists them all."
     chosen = [present(row) for row in worse.head(most).to_dict("records")]
     lines = [[_place(row), *(f"{row[f'{side}_label']:.4g}" for side in SIDES)] for row in chosen]
     blocks: list[Block] = [Grid(["Item", "Baseline's label", "Candidate's label"], lines)] if lines else []
@@ -50,6 +53,7 @@ def _place(row: dict[str, Any]) -> str:
 def _texts(row: dict[str, Any]) -> Texts:
     texts = item_texts(row)
     for side in SIDES:
-        own = {name.removeprefix(f"{side}_"): it for name, it in row.items() if name.startswith(f"{side}_")}
+        prefix = f"{side}_"
+        own = {name.removeprefix(prefix): cell for name, cell in row.items() if name.startswith(prefix)}
         texts += response_texts(own, side.capitalize())
     return texts

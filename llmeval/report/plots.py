@@ -256,8 +256,9 @@ def _axes(ax: Axes | None, inches_high: float, rows: bool = False) -> Axes:
         from matplotlib import pyplot
 
         ax = pyplot.subplots(figsize=(6.4, inches_high), layout="constrained")[1]
-    ax.spines[["top", "right", *["left"] * rows]].set_visible(False)
+    ax.spines[["top", "right"]].set_visible(False)
     if rows:
+        ax.spines["left"].set_visible(False)
         ax.set_yticks([])
     ax.grid(color="#eceff3", linewidth=0.8)
     ax.set_axisbelow(True)
@@ -288,7 +289,8 @@ def _intervals(
 def _scale(axis: Any, percent: bool, unit: str = "", sign: str = "") -> None:
     def tick(value: float, _: int) -> str:
         shown = float(f"{value * (100 if percent else 1):.10g}") if abs(value) > 1e-14 else 0
-        return f"{shown:{sign if shown else ''},.10g}".replace("-", "−") + unit * percent
+        text = f"{shown:{sign if shown else ''},.10g}".replace("-", "−")
+        return text + unit if percent else text
 
     _ticks(axis, 6)
     axis.set_major_formatter(tick)
@@ -314,7 +316,7 @@ def _references(line: Any, comparison: Comparison) -> None:
 
 
 def _difference_label(percent: bool) -> str:
-    return "Candidate − baseline" + ", points" * percent
+    return "Candidate − baseline, points" if percent else "Candidate − baseline"
 
 
 def _path(comparison: Comparison) -> pd.DataFrame:

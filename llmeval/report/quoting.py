@@ -31,7 +31,7 @@ def response_texts(row: Mapping[str, Any], whose: str) -> Texts:
         "answer": f"{whose}'s answer",
         "opponent_response": "Opponent's response",
     }
-    reasons = [name for name, it in row.items() if is_judge_name(name) and isinstance(it, str)]
+    reasons = [name for name, cell in row.items() if is_judge_name(name) and isinstance(cell, str)]
     return _named(row, titles | dict.fromkeys(reasons, f"Judge on the {whose.lower()}"))
 
 
@@ -40,7 +40,7 @@ def _named(row: Mapping[str, Any], titles: Mapping[str, str]) -> Texts:
 
 
 def _abridged(text: str) -> str:
-    """Keep both ends, since a final answer comes last."""
+    """The text, cut in the middle if it is long. Both ends stay, since a final answer comes last."""
     if len(text) <= _LONGEST_TEXT:
         return text.strip().replace("\r\n", "\n") or "(empty)"
     end = _LONGEST_TEXT // 2 - 50

@@ -107,12 +107,11 @@ def tasks(findings: Findings, units: Units) -> Section | None:
     columns = {name.capitalize(): [str(row[name]) for row in rows] for name in ("task", "model")}
     columns |= _estimate_columns(rows, findings, units)
     if isinstance(findings.ranking, Ranking):
-        ranks = {
-            (it["task"], it["model"]): rank_range(it) for it in findings.ranking.models.to_dict("records")
-        }
+        ranked = findings.ranking.models.to_dict("records")
+        ranks = {(row["task"], row["model"]): rank_range(row) for row in ranked}
         columns["Could rank"] = [ranks.get((row["task"], row["model"]), NOTHING) for row in rows]
     story = "Each task is estimated from its own labels. With many ranges, expect a few to miss by chance."
-    folded = f"All {counted(found['task'].nunique(), 'task')}" * (len(rows) > _MOST_UNFOLDED)
+    folded = f"All {counted(found['task'].nunique(), 'task')}" if len(rows) > _MOST_UNFOLDED else ""
     notes = remarks([(f"{row['model']} on {row['task']}", row["note"]) for row in rows])
     return Section("By task", [Paragraph(story), Grid.of(columns, 2, folded), *notes])
 
@@ -156,10 +155,9 @@ def _course(result: Comparison, findings: Findings) -> str:
     else:
         course = f"The evidence first became decisive after {result.first_crossing:,} of the {total}."
     if isinstance(result, Status):
-        waiting = " Labels still out count at their worst, which widens the last ranges." * bool(
-            result.pending
-        )
-        return f"The labels count in the order in which they were drawn. {course}{waiting}"
+        if result.pending:
+            course += " Labels still out count at their worst, which widens the last ranges."
+        return f"The labels count in the order in which they were drawn. {course}"
     if result.first_crossing is not None and result.verdict == "inconclusive":
         course += " It did not stay so, and only its final value counts."
     if findings.options.sequential:
@@ -171,14 +169,14 @@ def _course(result: Comparison, findings: Findings) -> str:
 
 
 def _estimate_columns(rows: list[dict[Any, Any]], findings: Findings, units: Units) -> dict[str, list[str]]:
+    if findings.stopped:
+        labels = [f"{row['n_labeled']:,}" for row in rows]
+    else:
+        labels = [f"{row['n_labeled']:,} of {row['n_labeled'] + row['n_unlabeled']:,}" for row in rows]
     return {
         "Estimate": [units.level(row["estimate"]) for row in rows],
         f"{findings.options.level} range": [units.span(row["low"], row["high"]) for row in rows],
-        "Labels": [
-            f"{row['n_labeled']:,}"
-            + f" of {row['n_labeled'] + row['n_unlabeled']:,}" * (not findings.stopped)
-            for row in rows
-        ],
+        "Labels": labels,
     }
 
 

@@ -219,14 +219,15 @@ def _analyse(
     texts: Sequence[str],
 ) -> tuple[Findings, list[Path]]:
     given = list(source) if isinstance(source, list | tuple) else [source]
-    named = [Path(it).expanduser() for it in given if isinstance(it, str | PathLike)]
+    named = [Path(entry).expanduser() for entry in given if isinstance(entry, str | PathLike)]
     stored = list(filter(is_database, named))
     if not isinstance(source, ABTest) and not stored:
         keep = [*options.covariates, *columns_of(checks or ()), "response_digest", KNOWN_LABEL, *texts]
         reading = {"apart": options.names_a_model, **reading}
         table = read_scores(source, bounds=options.bounds, keep=keep, **reading)
         inputs = distinct_inputs([source, *([] if reading.get("labels") is None else [reading["labels"]])])
-        return findings_of_table(table, options, checks), [it for it in inputs if isinstance(it, Path)]
+        paths = [entry for entry in inputs if isinstance(entry, Path)]
+        return findings_of_table(table, options, checks), paths
     if checks is not None:
         raise InputError("An experiment's checks were fixed when it began. Leave out --config.")
     if len(given) > 1 or any(value is not None for value in reading.values()):

@@ -49,8 +49,8 @@ class Address:
         if port not in (None, {"http": 80, "https": 443}[parts.scheme]):
             host += f":{port}"
         segments = parts.path.rstrip("/").removesuffix("/chat/completions").split("/")
-        self.private_segments = [it for it in segments if not _HARMLESS_SEGMENT.fullmatch(it)]
-        shown = (_HIDDEN if it in self.private_segments else it for it in segments)
+        self.private_segments = [part for part in segments if not _HARMLESS_SEGMENT.fullmatch(part)]
+        shown = (_HIDDEN if part in self.private_segments else part for part in segments)
         self.url, self.public = (f"{parts.scheme}://{host}{'/'.join(path)}" for path in (segments, shown))
         self.query = dict(parse_qsl(parts.query))
         self.login = (unquote(parts.username or ""), unquote(parts.password or ""))
@@ -58,8 +58,8 @@ class Address:
     @property
     def identity(self) -> str:
         """What selects the server; a rotated credential leaves it the same."""
-        query = ((name, _HIDDEN if _SECRET_NAME.search(name) else it) for name, it in self.query.items())
-        return f"{self.url}?{sorted(query)}"
+        query = {name: _HIDDEN if _SECRET_NAME.search(name) else value for name, value in self.query.items()}
+        return f"{self.url}?{sorted(query.items())}"
 
     @property
     def is_default(self) -> bool:
@@ -110,7 +110,7 @@ class Redactor:
         return text
 
     def error(self, text: str) -> str:
-        """Also hides a word that holds part of a key, which is how servers shorten one."""
+        """The error's text without credentials, or any word that holds part of one: servers shorten keys."""
         pieces = set(_pieces(self._in_errors))
         text = re.sub(
             r"[^\s\"',]+", lambda word: _HIDDEN if pieces & set(_pieces([word[0]])) else word[0], text
@@ -121,7 +121,7 @@ class Redactor:
 
 
 def ambient_redactor() -> Redactor:
-    """For the errors of a user's function, whose keys are unknown: hides those in the environment."""
+    """A redactor of the keys in the environment, for a user's function, whose own keys are unknown."""
     names = re.compile(r"KEY|TOKEN|SECRET|PASSWORD")
     keys = [value for name, value in os.environ.items() if names.search(name) and len(value) >= _LEAST_PIECE]
     return Redactor(Address(_OPENAI_URL), None, {"key": keys})

@@ -111,7 +111,7 @@ class Calls:
         return await asyncio.gather(*map(self._ask, requests))
 
     def has_replies(self, requests: Sequence[Request]) -> bool:
-        """Whether the store answers all of them."""
+        """Whether the store has a reply, other than a failure, to each of the requests."""
         return all(reply and reply.status != "failed" for reply in map(self._store.get, requests))
 
     def fail_cut_prompts(self) -> dict[tuple[Model, int], str]:
@@ -123,7 +123,9 @@ class Calls:
         for model, usage in self.usage.items():
             window = usage.longest_prompt
             suspects = [
-                (it, status) for it, n, status in self._at_a_window if (it.model, n) == (model, window)
+                (request, status)
+                for request, tokens, status in self._at_a_window
+                if (request.model, tokens) == (model, window)
             ]
             if not were_cut([request for request, _ in suspects], window):
                 continue

@@ -56,7 +56,10 @@ class Endpoint:
         self._headers = _headers(client, address.is_default, authorization)
 
     async def send(self, request: Request) -> Reply:
-        """Leaves out or renames each field that the server rejects, and remembers that once it has helped."""
+        """The server's reply.
+
+        A field that it rejects is left out or renamed, in later requests too if that helps.
+        """
         fields = known = self._fields
         while True:
             try:
@@ -74,7 +77,7 @@ class Endpoint:
             except Crashed:
                 if not fields.get("logprobs") or self._takes_logprobs:
                     raise
-                reply, fields = await self._doubting_logprobs(request, fields)
+                reply, fields = await self._retry_without_logprobs(request, fields)
             self._takes_logprobs |= bool(fields.get("logprobs"))
             if fields is not known:
                 self._fields = fields
@@ -84,8 +87,11 @@ class Endpoint:
     async def close(self) -> None:
         await self._http.aclose()
 
-    async def _doubting_logprobs(self, request: Request, fields: Fields) -> tuple[Reply, Fields]:
-        """SGLang can crash on log-probabilities. A second try with them tells that from a passing fault."""
+    async def _retry_without_logprobs(self, request: Request, fields: Fields) -> tuple[Reply, Fields]:
+        """The reply and the fields that got it, after the server crashed on a request for log-probabilities.
+
+        SGLang can crash on them. A second try with them tells that from a passing fault.
+        """
         plain = _without(fields, "logprobs")
         reply = await self._ask(request, plain)
         try:
@@ -155,22 +161,25 @@ def _without(fields: Fields, rejected: str) -> Fields:
 
 
 def _hide_address(record: logging.LogRecord) -> bool:
-    """The transport logs each URL, whose path or query may hold a key."""
+    """A logging filter that hides the path and query of each URL, since they may hold a key."""
     if isinstance(record.args, tuple):
         record.args = tuple(
-            Address(str(it)).public if isinstance(it, httpx2.URL) else it for it in record.args
+            Address(str(arg)).public if isinstance(arg, httpx2.URL) else arg for arg in record.args
         )
     return True
 
 
 @cache
 def _certificates() -> ssl.SSLContext:
-    """Loaded once, since that takes longer than all else in making a client."""
+    """The SSL context, which is made once, since that takes longer than all else in making a client."""
     return httpx2.create_ssl_context()
 
 
 def _headers(client: openai.AsyncOpenAI, is_default: bool, authorization: str | None) -> httpx2.Headers:
-    """What the client takes from the environment, such as the organisation, is for its default endpoint."""
+    """A request's headers.
+
+    Those from the environment, such as the organisation, go only to the default address.
+    """
     headers = httpx2.Headers({"Content-Type": "application/json", "Accept": "application/json"})
     headers.update({"Accept-Encoding": "gzip", "User-Agent": client.user_agent})
     for name, value in client.default_headers.items() if is_default else ():

@@ -12,7 +12,11 @@ _WAKE_INTERVAL = 0.2
 
 
 def run_to_end(coroutine: Coroutine[Any, Any, Result]) -> Result:
-    """On a loop and thread of its own, so that a notebook's loop is no obstacle and Ctrl-C cuts no write."""
+    """The coroutine's result.
+
+    It runs on a loop and thread of its own, so that a notebook's loop is no obstacle and Ctrl-C cuts no
+    write.
+    """
     loop = asyncio.new_event_loop()
     task = loop.create_task(coroutine)
 

@@ -31,7 +31,7 @@ notes = logging.getLogger("llmeval")
 
 @dataclass(frozen=True)
 class History:
-    """`rows` have the `POSITION` of their item, and the number of their `source`."""
+    """The rows of earlier runs, each with the `POSITION` of its item and the number of its `source`."""
 
     rows: pd.DataFrame
 
@@ -39,8 +39,8 @@ class History:
     def read(cls, sources: Sequence[Tables], task: Task) -> "History":
         # Each is read alone, since their ids need not agree with one another.
         tables = [
-            _matched(read_scores(it), task).assign(source=at)
-            for at, it in enumerate(distinct_inputs(sources))
+            _matched(read_scores(source), task).assign(source=number)
+            for number, source in enumerate(distinct_inputs(sources))
         ]
         rows = pd.concat(tables, ignore_index=True)
         if rows["label"].isna().all():
@@ -56,36 +56,36 @@ class History:
         return np.asarray(means.reindex(list(positions)).to_numpy(float).clip(0, 1))
 
     def baseline(
-        self, name: str, positions: Collection[int], others: Sequence[str], alongside: str
+        self, name: str, positions: Collection[int], others: Sequence[str], remedy: str
     ) -> pd.DataFrame:
-        """That model's rows for these items. Unlike the rest, they decide, so they must fit.
+        """The baseline's rows for these items. They decide the verdict, so rows that do not fit are refused.
 
-        `others` are the models of the run, and `alongside` ends each refusal.
+        `others` are the models of the run, and `remedy` ends each refusal.
         """
         own = self.rows[(self.rows["model"] == name) & self.rows[POSITION].isin(list(positions))]
         if own.empty:
             models = listing(list(dict.fromkeys([*others, *self.rows["model"].tolist()])))
             raise InputError(
                 f"The baseline {name!r} is neither in the run nor in the history of this task. "
-                f"Name one of {models}, {alongside}."
+                f"Name one of {models}, {remedy}."
             )
         if own.groupby(POSITION)["source"].nunique().max() > 1:
             raise InputError(f"The baseline {name!r} is in several files of the history. Keep one of them.")
         if (foreign := own[_MATCH] == _FOREIGN).any():
             raise InputError(
                 f"In the history, item {shown(own['item'][foreign].iloc[0])} of the baseline {name!r} has "
-                f"another question than in this task. Check --split and --data, {alongside}."
+                f"another question than in this task. Check --split and --data, {remedy}."
             )
         failed = own["status"] == "failed" if "status" in own else False
         if (absent := len(positions) - own[POSITION][own["label"].notna() | failed].nunique()) > 0:
             raise InputError(
                 f"The history has no label of the baseline {name!r} for {counted(absent, 'item')} of "
-                f"{len(positions):,}. Complete that run, {alongside}."
+                f"{len(positions):,}. Complete that run, {remedy}."
             )
         if (stray := (own["label"] < 0) | (own["label"] > 1)).any():
             raise InputError(
                 f"The baseline {name!r} has the label {own['label'][stray].iloc[0]:g} in the history, and "
-                f"the grader gives 0 or 1. Put its labels on that scale, {alongside}."
+                f"the grader gives 0 or 1. Put its labels on that scale, {remedy}."
             )
         own = own[own["label"].notna() | failed].dropna(axis="columns", how="all")
         own = own.assign(sample=own.groupby(POSITION).cumcount(), label=own.get("label", np.nan))
@@ -103,7 +103,7 @@ def _matched(rows: pd.DataFrame, task: Task) -> pd.DataFrame:
     named = rows.get("item", nothing).map(by_id).astype(float)
     pairs = pd.MultiIndex.from_tuples([(at, key) for at, own in enumerate(hashes) for key in own])
     found = pd.Series(np.nan, rows.index)
-    for key in (it.astype(object) for it in keys if it.notna().any()):
+    for key in (column.astype(object) for column in keys if column.notna().any()):
         # A task may repeat a question, and then the id tells which of them is meant.
         agrees = pd.MultiIndex.from_arrays([named, key]).isin(pairs)
         found = found.fillna(named.where(agrees, key.map(by_question).astype(float)))
@@ -123,7 +123,9 @@ def with_baseline(table: pd.DataFrame, job: Job, baseline: pd.DataFrame, every_i
     if not every_item:
         items = items[items["item"].isin(table["item"])]
     own = baseline.assign(item=[job.items[position].id for position in baseline[POSITION].tolist()])
-    own = own.drop(columns=[POSITION, *["sample"] * (not own["sample"].any())])
+    own = own.drop(columns=POSITION)
+    if not own["sample"].any():
+        own = own.drop(columns="sample")
     own = items.drop(columns=own.columns.drop("item"), errors="ignore").merge(own, on="item")
     own = own.assign(status=own.get("status", "ok"), **{RUN_LABEL: own["label"]})
     both = pd.concat([own, table])[list(dict.fromkeys([*table.columns, *own.columns]))]

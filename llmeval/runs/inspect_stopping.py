@@ -108,7 +108,10 @@ class _Request:
 
 
 class _Manager:
-    """One task may run on several models at once, and only the context tells their samples apart."""
+    """Inspect's `EarlyStopping`.
+
+    One task may run on several models at once, so each context has its own pool.
+    """
 
     def __init__(self, request: _Request) -> None:
         self._request, self._current = request, ContextVar[_Evaluation]("evaluation")
@@ -153,7 +156,8 @@ class _Evaluation:
 
     def __init__(self, request: _Request, spec: Any, samples: Sequence[Any], epochs: int) -> None:
         items = tuple(
-            Item(str(it.id), it.input if isinstance(it.input, str) else it.input[-1].text) for it in samples
+            Item(str(sample.id), sample.input if isinstance(sample.input, str) else sample.input[-1].text)
+            for sample in samples
         )
         self._request, self._task, self._name = request, Task(spec.task, "test", items, None), spec.model
         if request.baseline == self._name:
@@ -193,7 +197,10 @@ class _Evaluation:
                 return
 
     def _count_next(self) -> bool:
-        """The order is fixed, so a draw can wait until its value is there, and use all earlier ones."""
+        """Give the pool the next sample's value, and return whether it wanted one.
+
+        The order is fixed, so a draw can wait until its value is there, and use all earlier ones.
+        """
         if not len(self._pool.draw()):
             return False
         ends = self._given[:, self._next].copy()

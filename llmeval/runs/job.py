@@ -97,7 +97,7 @@ class Job:
     @property
     def graded(self) -> bool:
         """Whether the grader labels any response."""
-        return bool(self.task and self.task.grader) and any(it.references for it in self.items.values())
+        return bool(self.task and self.task.grader) and any(item.references for item in self.items.values())
 
     @property
     def order(self) -> list[int]:
@@ -135,7 +135,7 @@ def plan_job(
     limit: int | None,
     first_items: bool = False,
 ) -> Job:
-    """`limit` draws items at random, or with `first_items` takes them from the top."""
+    """The checked inputs of a run. `limit` draws items at random, or with `first_items` takes the first."""
     require_range("samples", samples, 1, MAX_SAMPLES, whole=True)
     if not models and recorded is None:
         raise InputError("There is nothing to run. Give a model (--model), or responses (--responses).")
@@ -173,7 +173,11 @@ def _choose_items(job: Job, limit: int | None, first_items: bool) -> None:
 
 
 def _rank(item: Item) -> bytes:
-    """From the id alone, so that a larger limit, or a task with more rows, keeps the earlier draws' order."""
+    """The item's key in the random order.
+
+    It is a hash of the id alone, so that a larger limit, or a task with more rows, keeps the earlier draws'
+    order.
+    """
     return hashlib.blake2b(item.id.encode(), digest_size=8).digest()
 
 
@@ -218,10 +222,10 @@ def _add_judge(job: Job, judge: Judge) -> None:
 
 
 def _show_column(job: Job, judge: Judge, name: str) -> None:
-    """Give every row its cell: a recorded response's own, or else its item's."""
+    """Give each row its cell of a column that the judge sees: a recorded response's, or else its item's."""
     recorded = job.recorded.rows if job.recorded else None
     own = as_text(recorded[name]).fillna("").tolist() if recorded is not None and name in recorded else None
-    known = {it for item in job.items.values() for it in item.columns} | {"reference"}
+    known = {column for item in job.items.values() for column in item.columns} | {"reference"}
     if own is None and name not in known:
         known |= set(() if recorded is None else recorded.columns) - {POSITION, "label", "response"}
         raise InputError(

@@ -148,7 +148,8 @@ class Model:
     def body(self) -> dict[str, Any]:
         """A request's fields, without the messages."""
         # As floats, so that a temperature of 1 and one of 1.0 share their stored replies.
-        temperature, top_p = (None if it is None else float(it) for it in (self.temperature, self.top_p))
+        temperature = None if self.temperature is None else float(self.temperature)
+        top_p = None if self.top_p is None else float(self.top_p)
         sampling = {"temperature": temperature, "top_p": top_p, "max_tokens": self.max_tokens}
         given = {"model": self.name, **sampling, "stop": self.stop, **self.extra_body}
         return {name: value for name, value in given.items() if value is not None}
@@ -176,7 +177,7 @@ class Model:
         }
 
     def for_generating(self, samples: int) -> "Model":
-        """With an explicit temperature, since servers' defaults differ: 0, or 1 to draw several samples."""
+        """A copy with a temperature, since servers' defaults differ: 0, or 1 to draw several samples."""
         if self.function is None and self.temperature is None:
             return replace(self, temperature=_DefaultTemperature(samples > 1))
         return replace(self)
@@ -192,11 +193,11 @@ class Model:
         where = {"function": self._generated} if self.function else {"base_url": self.address.public}
         named = {"name": self.label, "version": self.version, "system": self.system}
         prices = {"input_price": self.input_price, "output_price": self.output_price}
-        named_and_priced = {name: it for name, it in (named | prices).items() if it not in (None, "")}
-        return named_and_priced | where | dict(masked(self.body))
+        given = {name: value for name, value in (named | prices).items() if value not in (None, "")}
+        return given | where | dict(masked(self.body))
 
     def request(self, messages: Messages, item: str | None = None, sample: int = 0) -> "Request":
-        """Two requests have one key exactly when a reply to one is a reply to the other."""
+        """The request for these messages. Two have the same key exactly when one reply answers both."""
         if self.system:
             messages = [{"role": "system", "content": self.system}, *messages]
         return Request(_key(self._own_identity, item, sample, messages), self, messages, item, sample)
@@ -244,7 +245,7 @@ def as_model(model: object) -> Model:
 
 
 def new_version() -> str:
-    """Nothing shows whether a function has changed, so one without a version gets a new one in each run."""
+    """A random version for a function that has none, since nothing shows whether it has changed."""
     return GENERATED + secrets.token_hex(8)
 
 
@@ -252,4 +253,5 @@ def require_range(name: str, value: object, low: float, high: float, whole: bool
     if value is None or (isinstance(value, int if whole else int | float) and low <= value <= high):
         return
     span = f"of at least {low}" if high == math.inf else f"from {low} to {high:,}"
-    raise InputError(f"{name} must be a {'whole ' * whole}number {span}, not {value!r}.")
+    kind = "whole number" if whole else "number"
+    raise InputError(f"{name} must be a {kind} {span}, not {value!r}.")

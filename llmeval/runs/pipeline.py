@@ -41,7 +41,7 @@ class Pipeline:
         # Each reply whose prompt may have been cut: its model, its count, its row, and its judge's column.
         self._maybe_cut: list[tuple[Model | None, int, Row, str | None]] = []
         self._threads = ThreadPoolExecutor(_GRADING_THREADS)
-        self._standing, self._shown_at = "", -math.inf
+        self._interval_text, self._shown_at = "", -math.inf
 
     async def run(self, stopper: Stopper | None = None) -> list[Row]:
         """The rows of every item whose responses are all there, in the order of the items.
@@ -95,9 +95,9 @@ class Pipeline:
         unanswered: list[int] = []
         for unit in stopper.pool.outstanding.tolist():
             requests = [
-                it
-                for at in stopper.members[unit]
-                for it in job.generations(job.items[at], stopper.asked_in(unit))
+                request
+                for position in stopper.members[unit]
+                for request in job.generations(job.items[position], stopper.asked_in(unit))
             ]
             (stored if calls.has_replies(requests) else unanswered).append(unit)
         # The stored replies may reach the goal again, and then nothing is sent.
@@ -144,9 +144,9 @@ class Pipeline:
 
     def _advance(self, items: int, stopper: Stopper | None = None) -> None:
         if stopper and (not items or time.monotonic() > self._shown_at + self._bar.mininterval):
-            self._standing, self._shown_at = f"{stopper.progress()}; ", time.monotonic()
+            self._interval_text, self._shown_at = f"{stopper.progress()}; ", time.monotonic()
         failed = sum(usage.statuses["failed"] for usage in self._calls.usage.values())
-        figures = f"{self._standing}{failed:,} failed, {self._calls.tokens:,} tokens"
+        figures = f"{self._interval_text}{failed:,} failed, {self._calls.tokens:,} tokens"
         self._bar.set_postfix_str(figures, refresh=False)
         self._bar.update(items)
 
@@ -187,13 +187,15 @@ class Pipeline:
             return
         for row, about in zip(rows, column.judge.about(case), strict=True):
             given = [(heading, replies[at]) for at, heading in about if replies[at].status != "failed"]
-            texts = (heading + "\n\n".join(filter(None, (it.reasoning, it.text))) for heading, it in given)
+            texts = (
+                heading + "\n\n".join(filter(None, (reply.reasoning, reply.text))) for heading, reply in given
+            )
             row.reasoning[column.name] = "\n\n".join(texts)
             counts = (reply.prompt_tokens for _, reply in given if fills_a_window(reply.prompt_tokens))
             self._maybe_cut += [(column.model, count, row, column.name) for count in counts]
 
     def _drop_cut(self) -> None:
-        """A reply to part of a prompt is neither right nor wrong, and is no verdict."""
+        """Fail each response, and blank each judge's score, whose prompt the server cut short."""
         causes = self._calls.fail_cut_prompts()
         for model, count, row, column in self._maybe_cut:
             if model and (cause := causes.get((model, count))):

@@ -36,7 +36,10 @@ def describe_run(
     job: Job, rows: Sequence[Row], usage: Mapping[Model, Usage], settings: Record, timeouts: int
 ) -> Record:
     def asked(model: Model) -> Record:
-        counts = {name: sorted(it) if isinstance(it, set) else it for name, it in vars(usage[model]).items()}
+        counts = {
+            name: sorted(value) if isinstance(value, set) else value
+            for name, value in vars(usage[model]).items()
+        }
         return model.settings() | {name: value for name, value in counts.items() if value is not None}
 
     by_model: dict[str, list[Row]] = {name: [] for name in job.names}
@@ -44,7 +47,7 @@ def describe_run(
         by_model[row.model].append(row)
 
     def outcome(own: list[Row]) -> Record:
-        unread = sum(it.status == "ok" and it.answer is None and it.label is not None for it in own)
+        unread = sum(row.status == "ok" and row.answer is None and row.label is not None for row in own)
         return {"statuses": Counter(row.status for row in own), "no_answer": job.task and unread}
 
     live = {model.label: asked(model) for model in job.models}
@@ -110,14 +113,16 @@ def _earlier_versions(last: Record) -> dict[str, str]:
     Without its version, a function's earlier responses and the labels on them could not be brought back.
     """
     with suppress(ValueError, LookupError, TypeError, AttributeError):
-        made_up = {GENERATED + it["function"]: name for name, it in _named_models(last) if it.get("function")}
+        functions = ((name, model.get("function")) for name, model in _named_models(last))
+        made_up = {GENERATED + code: name for name, code in functions if code}
         return dict(last.get("earlier_versions", {})) | made_up
     return {}
 
 
 def _named_models(record: Record) -> list[tuple[str, Record]]:
     models = [(model["name"], model) for model in record["models"] + record["reference_models"]]
-    return models + [(f"Judge {it['name']}", it["model"]) for it in record["judges"] if "model" in it]
+    judges = [(f"Judge {judge['name']}", judge["model"]) for judge in record["judges"] if "model" in judge]
+    return models + judges
 
 
 def tell_user(record: Record) -> None:
@@ -150,11 +155,12 @@ def _tell_about_model(name: str, model: Record) -> None:
             f"{name}: {counted(model['requested'], 'new request')}, {model['new_tokens']:,} tokens; "
             f"{statuses.total() - min(model['requested'], statuses.total()):,} replies reused."
         )
-    if faults := [f"{statuses[it]:,} {it}" for it in ("truncated", "refused", "failed") if statuses[it]]:
-        retry = f" The same command retries the failures. The last: {model.get('last_failure')}"
-        notes.warning(
-            f"{name}: {', '.join(faults)}, of {statuses.total():,}.{retry * ('last_failure' in model)}"
-        )
+    if faults := [status for status in ("truncated", "refused", "failed") if statuses[status]]:
+        counts = ", ".join(f"{statuses[status]:,} {status}" for status in faults)
+        note = f"{name}: {counts}, of {statuses.total():,}."
+        if "last_failure" in model:
+            note += f" The same command retries the failures. The last: {model['last_failure']}"
+        notes.warning(note)
     if model.get("no_answer"):
         notes.warning(
             f"{name}: the grader found no answer in {model['no_answer']:,} of "
@@ -167,8 +173,8 @@ def _tell_about_model(name: str, model: Record) -> None:
             f"{name}: the replies come from different models: {', '.join(model['served_by'])}. "
             "To ask them all again, set a new version on the model, or use a new folder."
         )
-    stored, new = (model.get(f"{it}_fingerprints", []) for it in ("stored", "new"))
-    if stored and (changed := [it for it in new if it not in stored]):
+    stored, new = model.get("stored_fingerprints", []), model.get("new_fingerprints", [])
+    if stored and (changed := [fingerprint for fingerprint in new if fingerprint not in stored]):
         notes.warning(
             f"{name}: the server's system_fingerprint was {', '.join(stored)} for the stored replies, and is "
             f"now {', '.join(changed)}. If the model has changed, give it a new version or a new folder."

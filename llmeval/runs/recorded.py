@@ -43,7 +43,9 @@ def read_recorded(
     response_column: str | None = None,
 ) -> Recorded:
     rows = read_responses(*sources, prompt_column=prompt_column, response_column=response_column)
-    name = ", ".join("the responses" if isinstance(it, pd.DataFrame) else str(it) for it in sources)
+    name = ", ".join(
+        "the responses" if isinstance(source, pd.DataFrame) else str(source) for source in sources
+    )
     if task is None:
         items, positions = _own_items(rows, name)
     else:
@@ -126,7 +128,7 @@ def _by_id(rows: pd.DataFrame, task: Task, name: str) -> list[int]:
 
 
 def _check_ids(rows: pd.DataFrame, positions: list[int], task: Task, name: str) -> None:
-    """Responses under the wrong ids would all be graded wrong, with nothing else to show it."""
+    """Refuse ids that seem to be shifted, since every response would be graded against the wrong item."""
     if "prompt" in rows.columns:
         # A prompt may wrap its question in anything, or reword it, so only a match elsewhere is proof.
         questions = ["".join(item.question.split()) for item in task.items]
@@ -180,7 +182,7 @@ def item_hash(item: Item) -> str:
 
 
 def question_hashes(item: Item, task: Task) -> set[str]:
-    """A file may hold an item's bare question, or the whole prompt."""
+    """The hashes under which a file may hold the item: those of its bare question and of its whole prompt."""
     return set(
         map(
             question_hash, (item.question, task.prompt.bare(item), item.after_history(task.prompt.fill(item)))
@@ -206,13 +208,13 @@ def _by_question(rows: pd.DataFrame, task: Task, name: str) -> list[int]:
         for key in question_hashes(item, task):
             places.setdefault(key, []).append(position)
     keys = rows[column].fillna("").map(question_hash)
-    groups = rows.groupby([keys, *(rows[it] for it in ("model", "sample") if it in rows.columns)])
+    groups = rows.groupby([keys, *(rows[key] for key in ("model", "sample") if key in rows.columns)])
     turns, repeats = groups.cumcount().tolist(), groups["model"].transform("size").tolist()
     positions = []
     for row, candidates in enumerate(places.get(key, []) for key in keys.tolist()):
         # A question that the task repeats is matched in order, when the file repeats it as often.
         in_order = repeats[row] == len(candidates)
-        variants = {(task.items[it].options, task.items[it].reference) for it in candidates}
+        variants = {(task.items[place].options, task.items[place].reference) for place in candidates}
         if not in_order and len(variants) != 1:
             raise InputError(
                 f"{name}: the {column} {shown(rows[column].iloc[row])} matches {len(candidates) or 'no'} "

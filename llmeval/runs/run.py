@@ -230,15 +230,26 @@ def run(
 
 
 def _note_unused(baseline: str | None, has_history: bool, margin: float, width: float | None) -> None:
-    """These are not refused, since a stopped run is completed by its own command without --until."""
-    idle = ["--width"] * (width is not None) + ["--history"] * (has_history and baseline is None)
-    unkept = ["--baseline"] * (baseline is not None) + ["--margin"] * bool(margin)
-    if idle or unkept:
-        notes.warning(
-            "Without --until, every item is asked."
-            + f" Nothing uses {' or '.join(idle)}." * bool(idle)
-            + f" The table does not record {' or '.join(unkept)} for later analyses." * bool(unkept)
-        )
+    """Warn of the options that do nothing without --until.
+
+    They are not refused, since a stopped run is completed by its own command without --until.
+    """
+    unused, unrecorded = [], []
+    if width is not None:
+        unused.append("--width")
+    if baseline is not None:
+        unrecorded.append("--baseline")
+    elif has_history:
+        unused.append("--history")
+    if margin:
+        unrecorded.append("--margin")
+    sentences = []
+    if unused:
+        sentences.append(f"Nothing uses {' or '.join(unused)}.")
+    if unrecorded:
+        sentences.append(f"The table does not record {' or '.join(unrecorded)} for later analyses.")
+    if sentences:
+        notes.warning(" ".join(["Without --until, every item is asked.", *sentences]))
 
 
 def _read_history(

@@ -58,7 +58,10 @@ def contenders(job: Job, goal: Goal, baseline: str | None) -> list[str]:
 
 
 class Stopper:
-    """A unit is an item, or the items that share a cluster, a user or a question, as in an analysis."""
+    """Draws a run's units until its goal is reached.
+
+    A unit is an item, or the items that share a cluster, a user or a question, as in an analysis.
+    """
 
     def __init__(
         self,
@@ -81,12 +84,13 @@ class Stopper:
         self._given = np.full((2, len(sizes), len(models)), np.nan)
         if baseline is not None:
             item, labels = baseline[POSITION].to_numpy(), baseline["label"].to_numpy(float)
-            cell = np.array([self._unit_of[it] for it in item.tolist()])
+            cell = np.array([self._unit_of[position] for position in item.tolist()])
             self._given[..., :1] = [unit_values(cell, item, labels, (len(sizes), 1), end) for end in (0, 1)]
         known = np.where(self._given[0] == self._given[1], self._given[0], np.nan)
         earlier = pd.DataFrame(history.labels(positions) if history else np.zeros((len(positions), 0)))
         asked = _what_is_asked(job)
-        plan = [goal.until, seed, self.models, asked, [it.identity() for it in job.models], known.tolist()]
+        identities = [model.identity() for model in job.models]
+        plan = [goal.until, seed, self.models, asked, identities, known.tolist()]
         self._plan = f"{_digest(plan):x}"
         record = store.draws(self._plan)
         self._stored = len(record)
@@ -139,11 +143,12 @@ class Stopper:
         return with_draws(table, units, self.models, self.pool, run=True)
 
     def describe(self, rows: Sequence[Row]) -> Record:
-        """For run.json. The tokens that were saved are estimated from each model's mean."""
+        """What run.json says of the stop. The tokens that were saved are estimated from each model's mean."""
         job, answer = self._job, self.pool.answer
         made = tokens_saved = 0.0
         for model in job.models:
-            tokens = [(it.tokens or 0) + (it.prompt_tokens or 0) for it in rows if it.model == model.label]
+            own = [row for row in rows if row.model == model.label]
+            tokens = [(row.tokens or 0) + (row.prompt_tokens or 0) for row in own]
             made += len(tokens)
             tokens_saved += sum(tokens) * (len(job.items) * job.samples / max(len(tokens), 1) - 1)
         return {
@@ -167,7 +172,7 @@ def saving_note(stop: Record) -> str:
         "best": f"{stop['best']} has won",
         "width": "the interval is narrow enough",
     }[stop["goal"]["until"]]
-    tokens = f" and about {stop['tokens_saved']:,} tokens" * bool(stop["tokens_saved"])
+    tokens = f" and about {stop['tokens_saved']:,} tokens" if stop["tokens_saved"] else ""
     return (
         f"Stopped after {made:,} of {counted(whole, 'call')}, since {why}. That saved "
         f"{counted(whole - made, 'call')}{tokens}. The same command without --until completes the run."
@@ -177,7 +182,9 @@ def saving_note(stop: Record) -> str:
 def _what_is_asked(job: Job) -> list[object]:
     """The items, the prompt and the models, wherever those are served."""
     first = [request.messages for request in job.generations(next(iter(job.items.values())))]
-    models = [(it if it.function else replace(it, base_url=_ANYWHERE)).identity() for it in job.models]
+    models = [
+        (model if model.function else replace(model, base_url=_ANYWHERE)).identity() for model in job.models
+    ]
     return [job.task and job.task.fingerprint, list(job.items), job.samples, first, models]
 
 

@@ -43,7 +43,10 @@ FORMAT_VERSION = len(_MIGRATIONS)
 
 
 class RunStore:
-    """`renamed` gives, for each model that took over replies, the name under which they were stored."""
+    """A run's replies, draws and labels.
+
+    `renamed` gives, for each model that took over replies, the name under which they were stored.
+    """
 
     def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
         self._connection, self._path = connection, path
@@ -58,7 +61,7 @@ class RunStore:
         """
         settings = {model: _settings(model) for model in models}
         for model in models:
-            twins = list(dict.fromkeys(it.label for it in models if settings[it] == settings[model]))
+            twins = list(dict.fromkeys(other.label for other in models if settings[other] == settings[model]))
             # The first format did not keep the settings, so any of its names may fit.
             query = "SELECT name FROM models WHERE settings = ? OR settings IS NULL ORDER BY rowid"
             names = dict.fromkeys(name for (name,) in self._connection.execute(query, (settings[model],)))
@@ -91,7 +94,7 @@ class RunStore:
         return Reply(text, status, reasoning, tokens, served_by, asked, given, dropped.split(), *rest)
 
     def put(self, request: Request, reply: Reply) -> None:
-        """Committed on return, so that it outlives the process."""
+        """Store the reply, and commit it at once, so that it outlives the process."""
         model = request.model
         logprobs = reply.logprobs and json.dumps(reply.logprobs, separators=(",", ":"))
         asked = (request.key, model.label, request.item, request.sample, time.time())
@@ -173,7 +176,7 @@ def _explained(error: sqlite3.DatabaseError, path: Path) -> Stop:
 
 
 def _lock(folder: Path, stack: ExitStack) -> None:
-    """The system frees the lock when its process dies, so none is ever stale."""
+    """Lock the folder until `stack` closes. The system frees a dead process's lock, so none is ever stale."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = folder / LOCK_NAME

@@ -42,25 +42,32 @@ def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: in
     items = {position: job.items[position] for position in set(positions)}
     prompts = {position: job.question(item) for position, item in items.items()}
     hashes = {position: item_hash(item) for position, item in items.items()}
-    reasoned = [it.name for it in job.judges if isinstance(it.judge, Pointwise)]
+    scores = {
+        column.name: one_scale([row.scores.get(column.name) for row in rows])[0] for column in job.judges
+    }
+    reasoning = {
+        f"{column.name}_reasoning": _text([row.reasoning.get(column.name) or None for row in rows])
+        for column in job.judges
+        if isinstance(column.judge, Pointwise)
+    }
     columns: dict[str, Any] = {
         "item": _text([items[position].id for position in positions]),
         "model": _text([row.model for row in rows]),
         "sample": np.array([row.sample for row in rows], np.int64),
         "label": np.array([row.label for row in rows], float),
-        **{it.name: one_scale([row.scores.get(it.name) for row in rows])[0] for it in job.judges},
+        **scores,
         "status": _text([row.status for row in rows]),
         "answer": _text([row.answer for row in rows]),
         "reference": _text([items[position].reference_text for position in positions]),
         **_figures(job, rows),
         "prompt": _text([prompts[position] for position in positions]),
         "response": _text([None if row.status == "failed" else row.text for row in rows]),
-        **{f"{it}_reasoning": _text([row.reasoning.get(it) or None for row in rows]) for it in reasoned},
+        **reasoning,
         "error": _text([row.text or None if row.status == "failed" else None for row in rows]),
         "question_hash": _text([hashes[position] for position in positions]),
     }
     table = pd.DataFrame(columns, copy=False)
-    for name in (f"{it}_reasoning" for it in reasoned):
+    for name in reasoning:
         # Bare ratings give no reason, and would be read as another judge.
         if not table[name].str.contains(r"[^\d\s.,]").any():
             del table[name]
@@ -149,9 +156,12 @@ def one_scale(scores: Sequence[Score | None]) -> tuple[np.ndarray, str]:
 
 
 def _text(values: list[Any]) -> "pd.Series[str]":
-    """Built in pieces: in one go, Arrow's growing buffer would take three times the text's memory."""
+    """The values as a column of text.
+
+    It is built in pieces: in one go, Arrow's growing buffer would take three times the text's memory.
+    """
     pieces = (values[start : start + _PIECE] for start in range(0, len(values), _PIECE))
-    arrays = [pa.array([it and it.encode() for it in piece], pa.large_string()) for piece in pieces]
+    arrays = [pa.array([text and text.encode() for text in piece], pa.large_string()) for piece in pieces]
     return pd.Series(pd.array(pa.chunked_array(arrays, pa.large_string()), dtype="str"))
 
 
@@ -205,8 +215,10 @@ def _hide_labels(table: pd.DataFrame, positions: np.ndarray, count: int, seed: i
 
 
 def _as_battles(table: pd.DataFrame, job: Job, rows: Sequence[Row]) -> pd.DataFrame:
-    """With only pairwise judges and no labels of single responses, a row is a battle to be labeled."""
-    opponents = {it.judge.against if isinstance(it.judge, Pairwise) else None for it in job.judges}
+    """The table, with its rows as battles if all judges are pairwise and no single response has a label."""
+    opponents = {
+        column.judge.against if isinstance(column.judge, Pairwise) else None for column in job.judges
+    }
     graded = job.graded
     if len(opponents) != 1 or None in opponents or graded or "opponent" in table.columns:
         return table

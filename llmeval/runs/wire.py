@@ -159,7 +159,7 @@ def _count(usage: Any, name: str, characters: int) -> int:
 
 
 def _tokens(logprobs: Any, hide: Redactor) -> list[Token] | None:
-    """Malformed log-probabilities cost the score its probability, not the run its reply."""
+    """Each token with its alternatives' log-probabilities; None if they are malformed or spell a key."""
     tokens = []
     try:
         for entry in logprobs["content"]:
