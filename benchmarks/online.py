@@ -32,7 +32,7 @@ from sequential import (
 
 import llmeval
 from llmeval import ABTest
-from llmeval.betting.live import FROZEN, draw_paired, draw_unpaired, runs_of, settle
+from llmeval.betting.frozen import FROZEN, bets_given_labels, draw_paired, draw_unpaired, runs_of
 from llmeval.checks.sequential.evidence import Evidence
 from llmeval.online.ratings import Entry
 from llmeval.online.traffic import Delivery
@@ -405,7 +405,7 @@ def steps_to_win(items, rng, paired, most_steps):
         frozen = np.concatenate([frozen, drawn.frozen[:, 0]])
         past_scores = np.concatenate([past_scores, scores[drawn.rows, None]])
         past_labels = np.concatenate([past_labels, truth[drawn.rows]])
-        wealth = Evidence(settle(frozen, past_labels), ONE_SIDED).wealth
+        wealth = Evidence(bets_given_labels(frozen, past_labels), ONE_SIDED).wealth
         stood = 20 * np.ceil((wealth.first_crossing or np.inf) / 20)
         if (looks := wealth.decisive[19::20]).any():
             return 20 * (looks.argmax() + 1), stood

@@ -25,8 +25,8 @@ from llmeval.rows import (
 from llmeval.sampling.series import Rows, Series, correlation
 from llmeval.scores.schema import RATINGS
 from llmeval.stats.contrast import Joint
-from llmeval.stats.diagnostics import calibration_curve, calibration_slope, error_rates, ties_with_best
 from llmeval.stats.estimator import MIN_LABELED, Fit, fit_series
+from llmeval.stats.judge_quality import calibration_curve, calibration_slope, error_rates, ties_with_best
 from llmeval.stats.options import Blanks, Failures, MeanOver
 
 _COLUMNS = (

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, FiniteFloat, model_validator
 
 from llmeval.definitions import find_definition, read_definition
 from llmeval.errors import InputError
-from llmeval.judges.answers import AnswerAgreement, SelfConsistency
+from llmeval.judges.by_answer import AnswerAgreement, SelfConsistency
 from llmeval.judges.prompted import PLACEHOLDER, FunctionJudge, Pairwise, Pointwise
 from llmeval.judges.protocol import Judge, function_name
 from llmeval.judges.verdicts import Scale

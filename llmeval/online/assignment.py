@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmeval.arrays import Floats, Ints
-from llmeval.betting.live import runs_of
+from llmeval.betting.frozen import runs_of
 from llmeval.errors import InputError
 from llmeval.online.settings import Settings
 

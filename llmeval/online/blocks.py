@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from llmeval.arrays import Floats, Ints
 from llmeval.betting.block import own_stream
-from llmeval.betting.live import draw_paired, draw_unpaired, runs_of
+from llmeval.betting.frozen import draw_paired, draw_unpaired, runs_of
 from llmeval.online.snapshot import Snapshot
 from llmeval.online.tables import last_id
 from llmeval.online.traffic import unpack_scores

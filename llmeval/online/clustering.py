@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from llmeval.arrays import Floats, Ints
-from llmeval.betting.live import settle
+from llmeval.betting.frozen import bets_given_labels
 from llmeval.betting.predictor import LabelPredictor
 from llmeval.online.sample import Unit, unit_codes
 from llmeval.online.snapshot import Snapshot, Steps
@@ -104,7 +104,7 @@ def _terms_of_blocks(now: Snapshot, arm: int, steps: Steps) -> _Terms:
         term[sides == side] = sign * (values - values.mean()) / len(values)
         share[sides == side] = 1 / len(values)
     item = np.unique(found.item[own] if now.settings.paired else rows, return_inverse=True)[1]
-    spread = float(settle(steps.frozen[:, 1], steps.labels).estimates().var())
+    spread = float(bets_given_labels(steps.frozen[:, 1], steps.labels).estimates().var())
     # With no spread at all, allow for one step that differs.
     return _Terms(rows, term, share, sides, item, max(spread, 1 / len(steps)) / len(steps))
 

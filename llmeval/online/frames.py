@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from llmeval.betting.live import pair_weights, runs_of
+from llmeval.betting.frozen import pair_weights, runs_of
 from llmeval.checks.sequential.evidence import label_bounds
 from llmeval.errors import InputError
 from llmeval.labels.join import with_labels

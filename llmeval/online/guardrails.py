@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from llmeval.arrays import Floats, Ints
-from llmeval.betting.live import pair_weights, runs_of
+from llmeval.betting.frozen import pair_weights, runs_of
 from llmeval.checks.any_time import Served, ServedPair, level_of
 from llmeval.checks.check import Check
 from llmeval.checks.effect import Looks, Measurable, Outcome

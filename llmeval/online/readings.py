@@ -14,7 +14,7 @@ import numpy as np
 
 from llmeval.arrays import Floats, Ints
 from llmeval.betting.block import Bets
-from llmeval.betting.live import settle
+from llmeval.betting.frozen import bets_given_labels
 from llmeval.checks.check import Check
 from llmeval.checks.effect import Looks, Measurable, Measurement, Missing
 from llmeval.checks.sequential.evidence import METHOD, Evidence
@@ -83,7 +83,7 @@ class Reading:
                 self._bets[missing] = replayed
             else:
                 steps = steps[:0] if self.now.draws_users else steps
-                self._bets[missing] = settle(steps.frozen[:, 1], steps.labels), 1.0
+                self._bets[missing] = bets_given_labels(steps.frozen[:, 1], steps.labels), 1.0
         return self._bets[missing]
 
     def evidence_of(self, bets: Bets, scale: float = 1.0, looks: Looks | None = None) -> Evidence:

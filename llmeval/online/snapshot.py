@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmeval.arrays import Bools, Floats, Ints
-from llmeval.betting.live import FROZEN, Frozen
+from llmeval.betting.frozen import FROZEN, Frozen
 from llmeval.checks.sequential.evidence import label_bounds
 from llmeval.online.columns import BlockRows, BlockRowsCache, Columns
 from llmeval.online.row_keys import KeyCache, RowKeys, key_columns

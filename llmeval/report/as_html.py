@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from llmeval.report.direction import IN_AN_SVG, isolated, right_to_left
-from llmeval.report.elements import SIGNATURE, Bars, Chart, Page
+from llmeval.report.elements import SIGNATURE, Bars, Chart, Document
 from llmeval.report.plots import PAGE_STYLE
 from llmeval.text import printable
 
@@ -19,7 +19,7 @@ from llmeval.text import printable
 _INCHES_WIDE = {1: 8.0, 2: 3.9, 3: 2.7}
 
 
-def as_html(page: Page) -> str:
+def as_html(page: Document) -> str:
     templates = Environment(
         loader=PackageLoader("llmeval", "report"),
         autoescape=True,

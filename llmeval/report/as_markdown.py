@@ -4,7 +4,17 @@ import re
 from collections.abc import Sequence
 
 from llmeval.report.direction import isolated, right_to_left
-from llmeval.report.elements import SIGNATURE, Block, Bullets, Charts, Facts, Grid, Page, Paragraph, Quotation
+from llmeval.report.elements import (
+    SIGNATURE,
+    Block,
+    Bullets,
+    Charts,
+    Document,
+    Grid,
+    NamedValues,
+    Paragraph,
+    Quotation,
+)
 from llmeval.text import printable
 
 # A longer table would crowd out the rest of a pull request's comment, whose size is limited.
@@ -19,7 +29,7 @@ _COMMAND_OR_WORD = re.compile(r"(`llmeval [\w -]+`[.,:;]?(?!\S))|(\S+)")
 _OPENS_A_BLOCK = re.compile(r"[-+=]+|\d+[.)]")
 
 
-def as_markdown(page: Page) -> str:
+def as_markdown(page: Document) -> str:
     parts = [SIGNATURE, f"## {inline(page.decision.title)}", *map(_block, page.decision.blocks)]
     for section in page.sections:
         body = "\n\n".join(filter(None, map(_block, section.blocks)))
@@ -88,10 +98,10 @@ def _block(block: Block) -> str:
             return _grid(block)
         case Charts():
             return f"{_grid(block.instead)}\n\n{inline(block.caption)}" if block.instead else ""
-        case Facts(prominent=True):
+        case NamedValues(prominent=True):
             names, values = zip(*block.pairs, strict=True)
             return _grid(Grid(names, [values], len(names)))
-        case Facts():
+        case NamedValues():
             return "\n".join(f"- **{name}:** {inline(value)}" for name, value in block.pairs)
         case Quotation():
             texts = ((name, _fence(text, 3), printable(text)) for name, text in block.texts)

@@ -15,7 +15,7 @@ from llmeval.analysis.rank import Ranking
 from llmeval.arrays import Bools
 from llmeval.checks.comparison import Comparison
 from llmeval.databases import refuse_database
-from llmeval.report.elements import Bullets, Facts, Section
+from llmeval.report.elements import Bullets, NamedValues, Section
 from llmeval.report.findings import Findings
 from llmeval.rows import Coded, n_missing
 from llmeval.runs.store import FORMAT_VERSION
@@ -130,8 +130,8 @@ def provenance(findings: Findings, paths: Sequence[Path]) -> Section:
         "Options": _settings({"alpha": options.alpha, "seed": options.seed} | options.chosen()),
         "Written by": f"llmeval {__version__}",
     }
-    runs = [Facts(_run_facts(path.parent)) for path in paths if path.name == RUN_TABLE]
-    known = Facts([(name, fact) for name, fact in facts.items() if fact])
+    runs = [NamedValues(_run_facts(path.parent)) for path in paths if path.name == RUN_TABLE]
+    known = NamedValues([(name, fact) for name, fact in facts.items() if fact])
     return Section("Provenance", [known, *runs], background=True)
 
 

@@ -72,7 +72,7 @@ class Charts:
 
 
 @dataclass(frozen=True)
-class Facts:
+class NamedValues:
     """Values with their names. `prominent` ones are the page's key figures."""
 
     pairs: Sequence[tuple[str, str]]
@@ -86,7 +86,7 @@ class Quotation:
     texts: Sequence[tuple[str, str]]
 
 
-Block = Paragraph | Bullets | Grid | Charts | Facts | Quotation
+Block = Paragraph | Bullets | Grid | Charts | NamedValues | Quotation
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class Section:
 
 
 @dataclass(frozen=True)
-class Page:
+class Document:
     """The title of `decision` is the decision. `names` are the models', which sentences may hold."""
 
     title: str

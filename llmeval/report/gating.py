@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from llmeval.analysis.gate.decision import Decision, table_line
 from llmeval.checks.check import Check
-from llmeval.report.account import cautions
 from llmeval.report.elements import Block, Bullets, Grid, Paragraph, Section, Tone
 from llmeval.report.figures import Units
 from llmeval.report.findings import Findings
 from llmeval.report.lettering import brief
+from llmeval.report.which_rows import cautions
 from llmeval.rows import FAILURE_RATE
 from llmeval.scores.schema import is_judge_name, standard_name
 from llmeval.text import counted, listing

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from llmeval.online.guardrails import Guardrail
 from llmeval.online.status import Status
-from llmeval.report.elements import Block, Facts, Grid, Paragraph, Section, Tone, remarks
+from llmeval.report.elements import Block, Grid, NamedValues, Paragraph, Section, Tone, remarks
 from llmeval.report.figures import NOTHING, Units, moment, number
 from llmeval.report.findings import Findings
 from llmeval.report.gating import TONES
@@ -131,5 +131,5 @@ def progress(findings: Findings) -> Section | None:
         "Withdrawn unseen": counted(status.written_off, "item") * bool(status.written_off),
         "Verdicts on record": " ".join(changes),
     }
-    blocks: list[Block] = [Facts([(name, fact) for name, fact in facts.items() if fact])]
+    blocks: list[Block] = [NamedValues([(name, fact) for name, fact in facts.items() if fact])]
     return Section("Traffic and labels", blocks)

@@ -15,17 +15,17 @@ from llmeval.errors import InputError
 from llmeval.online.experiment import ABTest
 from llmeval.read import read_scores
 from llmeval.report import background, gating, judging, live, results
-from llmeval.report.account import account
 from llmeval.report.as_html import as_html
 from llmeval.report.as_markdown import as_markdown
-from llmeval.report.decision import decision
-from llmeval.report.elements import SIGNATURE, Page, each_note_once
+from llmeval.report.elements import SIGNATURE, Document, each_note_once
 from llmeval.report.figures import Units, moment
 from llmeval.report.findings import Findings, findings_of_experiment, findings_of_table
+from llmeval.report.headline import decision
 from llmeval.report.leaderboard import leaderboard
 from llmeval.report.lettering import brief
 from llmeval.report.losses import losses
 from llmeval.report.quoting import QUOTED
+from llmeval.report.which_rows import account
 from llmeval.rows import AnalysisOptions
 from llmeval.scores.formats.write import replacing
 from llmeval.scores.inputs import distinct_inputs
@@ -169,7 +169,7 @@ def write_report(
     return Report(path, page.decision.title)
 
 
-def _page(title: str, findings: Findings, paths: Sequence[Path], examples: int) -> Page:
+def _page(title: str, findings: Findings, paths: Sequence[Path], examples: int) -> Document:
     units = Units.of(findings)
     on_the_models = [leaderboard(findings, units), results.scores(findings, units)]
     sections = [
@@ -190,10 +190,10 @@ def _page(title: str, findings: Findings, paths: Sequence[Path], examples: int) 
     ]
     lead, *rest = each_note_once(filter(None, sections))
     names = [*findings.models, *(brief(name) for name in findings.models), *(findings.pair or ())]
-    return Page(title, moment(datetime.now(UTC)), lead, rest, names)
+    return Document(title, moment(datetime.now(UTC)), lead, rest, names)
 
 
-def _format_for(path: Path) -> Callable[[Page], str]:
+def _format_for(path: Path) -> Callable[[Document], str]:
     if path.suffix.lower() not in _FORMATS or path.is_dir():
         raise InputError(f"Cannot write a report to {path}. Name a file that ends in .html or .md.")
     if (start := _start_of(path)) and SIGNATURE.encode() not in start:

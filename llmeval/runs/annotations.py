@@ -22,8 +22,8 @@ from llmeval.errors import InputError
 from llmeval.labels.match import still_random
 from llmeval.labels.stored import StoredLabels
 from llmeval.runs.provenance import Record
+from llmeval.runs.score_table import OWN_COLUMNS, RUN_CHANCE, RUN_LABEL
 from llmeval.runs.store import RunStore
-from llmeval.runs.table import OWN_COLUMNS, RUN_CHANCE, RUN_LABEL
 from llmeval.scores.schema import ROUND_COLUMNS, ROW_KEY, folded
 from llmeval.scores.values import as_text, cell_text
 from llmeval.text import counted

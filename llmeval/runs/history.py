@@ -13,7 +13,7 @@ from llmeval.errors import InputError
 from llmeval.read import read_scores
 from llmeval.runs.job import Job
 from llmeval.runs.recorded import POSITION, question_hashes
-from llmeval.runs.table import FIGURES, RUN_LABEL, item_table
+from llmeval.runs.score_table import FIGURES, RUN_LABEL, item_table
 from llmeval.scores.inputs import distinct_inputs
 from llmeval.scores.schema import question_hash
 from llmeval.scores.source import Tables, shown

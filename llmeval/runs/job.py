@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from llmeval.errors import InputError
-from llmeval.judges.answers import AnswerAgreement, SelfConsistency
+from llmeval.judges.by_answer import AnswerAgreement, SelfConsistency
 from llmeval.judges.prompted import FunctionJudge, Pairwise, Pointwise
 from llmeval.judges.protocol import Case, Judge, Response, Score, Status
 from llmeval.runs.model import Model, Request, as_model, new_version, require_range

@@ -20,8 +20,8 @@ from llmeval.errors import InputError
 from llmeval.runs.calls import Usage
 from llmeval.runs.job import Job, Row
 from llmeval.runs.model import GENERATED, Model
+from llmeval.runs.score_table import one_scale
 from llmeval.runs.store import FORMAT_VERSION
-from llmeval.runs.table import one_scale
 from llmeval.scores.formats.write import replacing
 from llmeval.text import counted
 

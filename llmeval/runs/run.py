@@ -33,9 +33,9 @@ from llmeval.runs.provenance import (
     write_record,
 )
 from llmeval.runs.recorded import read_recorded
+from llmeval.runs.score_table import build_table
 from llmeval.runs.stopping import Stopper, contenders, saving_note
 from llmeval.runs.store import open_store
-from llmeval.runs.table import build_table
 from llmeval.scores.formats.files import RUN_TABLE
 from llmeval.scores.formats.write import write_table
 from llmeval.scores.source import TableLike

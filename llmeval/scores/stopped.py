@@ -51,7 +51,7 @@ def with_draws(
         return table.assign(**{RULE: question}) if run and _compares(pool.goal, models) else table
     draws, model = pool.draws[: answer.tally.count], pd.Index(models).get_indexer(pd.Index(table["model"]))
     number = np.full(answer.start.units, UNDRAWN)
-    number[pool.settled], number[draws["unit"]] = SETTLED, np.arange(len(draws))
+    number[pool.closed_units], number[draws["unit"]] = SETTLED, np.arange(len(draws))
     ours = model >= 0
     number = np.where(ours, number[units * ours], UNDRAWN)
     rows = np.flatnonzero(number >= 0)

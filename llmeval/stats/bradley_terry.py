@@ -23,7 +23,7 @@ from llmeval.stats.estimator import Fit
 # Newton's method doubles its digits in each step. One that has not converged by now runs off to infinity.
 _MOST_STEPS = 40
 # In log odds: the longest step, which keeps an early one from overshooting, and one that counts as none.
-_LONGEST_STEP, _SETTLED = 2.0, 1e-9
+_LONGEST_STEP, _CONVERGED = 2.0, 1e-9
 # In log odds. A gap this wide between two that met stopped growing only through rounding error.
 _SURE = 20.0
 # Predictions stay this far from a sure result, so that the judges' own ratings are finite.
@@ -33,8 +33,8 @@ _MOST_LEVERAGE = 0.75
 
 
 @dataclass(frozen=True)
-class Ratings:
-    """`values` are log odds with a mean of 0.
+class Strengths:
+    """The models' Bradley-Terry ratings. `values` are log odds with a mean of 0.
 
     Entry (a, b) of `doubt` is how far the battles of unknown result could move a minus b.
     """
@@ -48,7 +48,7 @@ def _sides(rows: Rows) -> tuple[Ints, Ints]:
     return rows.x[:, -3].astype(np.int64), rows.x[:, -2].astype(np.int64)
 
 
-def fit_ratings(fit: Fit, count: int) -> Ratings:
+def fit_ratings(fit: Fit, count: int) -> Strengths:
     """Of `count` models that labeled battles connect. `fit` is that of all battles, with labels in [0, 1].
 
     A battle's last three columns number its model and the opponent, and flag a result that is unknown and
@@ -84,7 +84,7 @@ def fit_ratings(fit: Fit, count: int) -> Ratings:
     if fit.if_uneven:
         shift = fit_ratings(fit.if_uneven, count).values - values
         doubt += abs(shift[:, None] - shift)
-    return Ratings(values, response @ products @ response, doubt)
+    return Strengths(values, response @ products @ response, doubt)
 
 
 def _doubt(unknown: Floats, response: Floats) -> Floats:
@@ -162,7 +162,7 @@ def _solve(met: Floats, wins: Floats) -> Floats | None:
             return None
         longest = abs(step).max()
         ratings += step * _LONGEST_STEP / max(longest, _LONGEST_STEP)
-        if longest < _SETTLED:
+        if longest < _CONVERGED:
             return ratings if np.ptp(ratings[np.argwhere(met)], axis=1).max() < _SURE else None
     return None
 

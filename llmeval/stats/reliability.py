@@ -31,7 +31,7 @@ def krippendorff_alpha(
     """
     if not np.ptp(values):
         return np.nan, np.nan, np.nan
-    alpha = 1 - _Sums.of(values, units, clusters).disagreement_with_variance()[0]
+    alpha = 1 - _ClusterSums.of(values, units, clusters).disagreement_with_variance()[0]
     if not np.ptp(clusters):
         return alpha, np.nan, np.nan
     low, high = _scale(values, bounds)
@@ -41,7 +41,7 @@ def krippendorff_alpha(
 
     def with_cluster(ratings: Floats, n_units: int) -> tuple[float, float]:
         added = np.arange(n_units * raters) // raters
-        return _Sums.of(
+        return _ClusterSums.of(
             np.append(values, np.resize(ratings, len(added))),
             np.append(units, units.max() + 1 + added),
             np.append(clusters, np.full(len(added), clusters.max() + 1)),
@@ -74,7 +74,7 @@ def _scale(values: Floats, bounds: Bounds | None) -> Bounds:
 
 
 @dataclass(frozen=True)
-class _Sums:
+class _ClusterSums:
     """For each cluster: its ratings' count, their squares within units, and their centred sum and squares."""
 
     count: Floats
@@ -83,7 +83,7 @@ class _Sums:
     squares: Floats
 
     @classmethod
-    def of(cls, values: Floats, units: Ints, clusters: Ints) -> "_Sums":
+    def of(cls, values: Floats, units: Ints, clusters: Ints) -> "_ClusterSums":
         values, sizes = values - values.mean(), np.bincount(units)[units]
         within = (values - np.bincount(units, values)[units] / sizes) ** 2 * sizes / (sizes - 1)
         return cls(*(totals(clusters, term) for term in (np.ones(len(values)), within, values, values**2)))

@@ -12,11 +12,11 @@ from llmeval.grading.grader import GraderName
 from llmeval.tasks.task import PLACEHOLDER, Shown
 
 
-class _Section(BaseModel):
+class _TomlTable(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
 
-class Origin(_Section):
+class Origin(_TomlTable):
     hub: str | None = None
     configs: tuple[str, ...] = ()
     revision: str | None = None
@@ -24,7 +24,7 @@ class Origin(_Section):
     splits: tuple[str, ...] = ()
 
 
-class ColumnsSection(_Section):
+class ColumnsSection(_TomlTable):
     id: str | None = None
     question: str = "question"
     reference: str | None = None
@@ -32,20 +32,20 @@ class ColumnsSection(_Section):
     options: str | tuple[str, ...] | None = None
 
 
-class PromptSection(_Section):
+class PromptSection(_TomlTable):
     template: str = "{question}"
     system: str | None = None
     show: Shown = "question"
 
 
-class WorkedExample(_Section):
+class WorkedExample(_TomlTable):
     question: str
     response: str
     options: tuple[str, ...] | None = None
     columns: dict[str, str] = {}
 
 
-class TaskFile(_Section):
+class TaskFile(_TomlTable):
     grader: GraderName | None = None
     source: Origin = Origin()
     columns: ColumnsSection = ColumnsSection()

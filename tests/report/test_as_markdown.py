@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from llmeval.report.as_markdown import as_markdown, inline
-from llmeval.report.elements import Bullets, Grid, Page, Paragraph, Quotation, Section
+from llmeval.report.elements import Bullets, Document, Grid, Paragraph, Quotation, Section
 
 PIECES = [*"\\`*_[]()<>&|~$#!-+=.1a \n通", "```", "&amp;", "<b>", "<!--", "---", "1. "]
 MARKDOWN = MarkdownIt().enable(["table", "strikethrough"])
@@ -17,7 +17,7 @@ def tokens_of(text):
         Grid(["a", "b"], [[text, "z"]]),
         Quotation("t", "s", [("R", text)]),
     ]
-    return MARKDOWN.parse(as_markdown(Page("T", "today", Section(text, blocks), [])))
+    return MARKDOWN.parse(as_markdown(Document("T", "today", Section(text, blocks), [])))
 
 
 @settings(max_examples=400)
@@ -40,5 +40,5 @@ def test_what_github_would_act_on_is_set_as_code(word):
 
 
 def test_a_long_table_says_what_it_leaves_out():
-    page = Page("T", "today", Section("D", [Grid(["n"], [[str(n)] for n in range(130)])]), [])
+    page = Document("T", "today", Section("D", [Grid(["n"], [[str(n)] for n in range(130)])]), [])
     assert "other 30 rows" in as_markdown(page)

@@ -11,7 +11,7 @@ from llmeval.analysis.select.known import Known
 from llmeval.analysis.select.priority import Candidates
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.labels.rounds import Rounds
-from llmeval.sampling.drawing import draw, floored, round_chances
+from llmeval.sampling.systematic import draw, floored, round_chances
 from llmeval.scores.codes import any_of, group_means, renumbered
 
 # Keeps the draws apart from those of other commands that are given the same seed.

@@ -81,20 +81,20 @@ class Pool:
             np.zeros(n_units, dtype=bool) if same is None or n_models != 2 else np.asarray(same, dtype=bool)
         )
         self._known[equal] = np.fmax.reduce(self._known[equal], axis=1, keepdims=True)
-        # The bound on a pair's half-width needs the settled units' differences, which a race does not keep.
-        settled = equal | (~np.isnan(self._known).any(axis=1) & (n_models <= 2))
+        # The bound on a pair's half-width needs the closed units' differences, which a race does not keep.
+        closed = equal | (~np.isnan(self._known).any(axis=1) & (n_models <= 2))
         self._heading: dict[str, Any] = {
             "format": FORMAT,
             "pool": hashlib.blake2b(self._weights.round(12).tobytes(), digest_size=8).hexdigest(),
-            "settled": np.flatnonzero(settled).tolist(),
-            "start": vars(Start.of(self._known, self._weights, settled)),
+            "settled": np.flatnonzero(closed).tolist(),
+            "start": vars(Start.of(self._known, self._weights, closed)),
         }
         if record:
             self._heading = _same_pool(record[0], self._heading)
         self.answer = Answer(goal, Start(**self._heading["start"]))
 
         self._left = np.ones(n_units, dtype=bool)
-        self._left[self.settled] = False
+        self._left[self.closed_units] = False
         self._number = np.full(n_units, -1)
         self._draws = blank_draws(self.answer.start.open_units, n_models)
         self._low, self._high = np.zeros((2, len(self._draws), n_models))
@@ -122,7 +122,7 @@ class Pool:
         return self._draws[: self._drawn]
 
     @property
-    def settled(self) -> Ints:
+    def closed_units(self) -> Ints:
         """The units that need no draw, since their values are known or equal."""
         return np.array(self._heading["settled"], dtype=np.int64)
 

@@ -40,7 +40,7 @@ def blank_draws(count: int, n_models: int) -> DrawArray:
 class Start:
     """The pool before the first draw: `units` in all, of which `open_units` can be drawn.
 
-    The others are settled, and `totals` is each model's weighted sum over them. `hidden` is the weight of
+    The others are closed, and `totals` is each model's weighted sum over them. `hidden` is the weight of
     those whose values are equal but unknown. Of their differences d, `moments` holds the sums of w, w * d
     and w * d², then of the same times w. For any differences, the sum of w² * (d - mean)² is at most
     `usual_weight` times that of w * (d - mean)², plus `excess`.
@@ -56,17 +56,17 @@ class Start:
     excess: float
 
     @classmethod
-    def of(cls, known: Floats, weights: Floats, settled: Bools) -> "Start":
-        values, own = np.nan_to_num(known[settled]), weights[settled]
+    def of(cls, known: Floats, weights: Floats, closed: Bools) -> "Start":
+        values, own = np.nan_to_num(known[closed]), weights[closed]
         heavy = np.sort(weights)[::-1]
         # A difference is at most 2 from the mean.
         excess = 4 * (np.cumsum(heavy**2) - heavy * np.cumsum(heavy)).clip(0)
         usual = int(np.argmin(USUAL_VARIANCE * heavy + excess))
         return cls(
             units=len(weights),
-            open_units=int((~settled).sum()),
+            open_units=int((~closed).sum()),
             totals=(own @ values).tolist(),
-            hidden=float(own @ np.isnan(known[settled]).any(axis=1)),
+            hidden=float(own @ np.isnan(known[closed]).any(axis=1)),
             moments=moments_of(values[:, -1] - values[:, 0], own).tolist(),
             largest_weight=float(heavy[0]),
             usual_weight=float(heavy[usual]),

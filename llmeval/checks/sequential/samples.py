@@ -10,7 +10,7 @@ from llmeval.errors import InputError
 from llmeval.rows import Group, Pair, Table, naming
 from llmeval.sampling.chances import Chances, find_chances
 from llmeval.sampling.series import Column, Parts, Rows, Series, totals
-from llmeval.sampling.units import labeled_units, partly_labeled_units, unit_chances, varies_within
+from llmeval.sampling.unit_chances import labeled_units, partly_labeled_units, unit_chances, varies_within
 from llmeval.scores.codes import renumbered
 
 # Where this share of the scarcer model's labels have a partner, the two models were drawn together.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from llmeval.grading.equivalence.equality import MAX_ANSWER
 from llmeval.grading.extract.closing import closing_answer, headline, sentences
-from llmeval.grading.extract.marks import CHECKING, Mark, find_marks
+from llmeval.grading.extract.marks import CHECKING, AnswerMark, find_marks
 from llmeval.grading.extract.prose import HEDGE, UNDECIDED
 from llmeval.grading.extract.readers import Reader
 from llmeval.grading.extract.run_on import own_turn
@@ -113,7 +113,7 @@ def _last_commitment(text: str, reader: Reader, truncated: bool) -> _Commitment 
     return loose
 
 
-def _is_aside(text: str, mark: Mark) -> bool:
+def _is_aside(text: str, mark: AnswerMark) -> bool:
     lead = text[max(0, mark.start - 200) : mark.end if mark.kind == "cue" else mark.start]
     sentence = re.split(r"[.!?]\s|\n", lead)[-1]
     return bool(_ASIDE.search(sentence)) and mark.kind != "field"
@@ -123,7 +123,7 @@ def _is_finished(text: str) -> bool:
     return bool(re.search(r"\w[^\w\n]*\n|\w\W{0,3}\. |[^\W\d]\W{0,3}\.$", text))
 
 
-def _cued(text: str, cue: Mark, reader: Reader) -> tuple[str | None, bool]:
+def _cued(text: str, cue: AnswerMark, reader: Reader) -> tuple[str | None, bool]:
     """What follows a cue, and whether it is given plainly, not in a sentence or as an approximation."""
     paragraph = re.sub(r"^1[.)] +(?=\W{0,3}[A-Z])", "", cue.text.lstrip(" *:\n")).partition("\n\n")[0]
     answer = reader.opening(paragraph)
@@ -156,7 +156,7 @@ def _field(content: str, reader: Reader) -> str | None:
     return _as_one_answer(closing_answer(content, reader) if is_solution else reader.whole(content), reader)
 
 
-def _boxed(text: str, marks: list[Mark], reader: Reader) -> str | None:
+def _boxed(text: str, marks: list[AnswerMark], reader: Reader) -> str | None:
     """The last box, with those beside it: one for each root, or rivals."""
     group = [marks[-1]]
     if not group[0].text:

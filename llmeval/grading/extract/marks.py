@@ -15,7 +15,7 @@ MAX_MARKS = 64
 
 
 @dataclass(frozen=True)
-class Mark:
+class AnswerMark:
     """`text` is all of a box or a field, and the start of whatever follows a cue."""
 
     kind: Literal["box", "field", "cue"]
@@ -68,9 +68,9 @@ _NOT_ASSERTED = re.compile(
 )
 
 
-def boxes(text: str) -> list[Mark]:
+def boxes(text: str) -> list[AnswerMark]:
     """The outermost boxes that close. One that does not has empty text."""
-    found: list[Mark] = []
+    found: list[AnswerMark] = []
     for start, opening in deque((match.span() for match in _BOX.finditer(text)), MAX_MARKS):
         if found and found[-1].text and start < found[-1].end:
             continue
@@ -87,18 +87,18 @@ def boxes(text: str) -> list[Mark]:
         else:
             continue
         if content is None or not _EMPTY.fullmatch(content):
-            found.append(Mark("box", start, end, (content or "").strip()))
+            found.append(AnswerMark("box", start, end, (content or "").strip()))
     return found
 
 
-def find_marks(text: str) -> list[Mark]:
+def find_marks(text: str) -> list[AnswerMark]:
     """The last marks of a text, in order."""
     fields = [_field(match) for match in deque(_FIELD.finditer(text), MAX_MARKS)]
     fields = [field for field in fields if not _EMPTY.fullmatch(field.text)]
     fields = [field for field in fields if not text.startswith("result", field.start + 1)] or fields
     fields = [field for field in fields if text.startswith("final", field.start + 1)] or fields
     others = boxes(text) + [
-        Mark("cue", cue.start(), cue.end(), text[cue.end() : cue.end() + MAX_ANSWER])
+        AnswerMark("cue", cue.start(), cue.end(), text[cue.end() : cue.end() + MAX_ANSWER])
         for pattern in (_CUE, _OTHER_CUE)
         for cue in deque(pattern.finditer(text), MAX_MARKS)
         if _is_asserted(text, cue)
@@ -131,7 +131,7 @@ def _is_asserted(text: str, cue: re.Match[str]) -> bool:
     return not _NOT_ASSERTED.search(scope)
 
 
-def _field(match: re.Match[str]) -> Mark:
+def _field(match: re.Match[str]) -> AnswerMark:
     text = match[match.lastindex or 0]
     if match.lastindex == 1:
         # Models seldom escape LaTeX for JSON, so \frac and \times keep their backslashes.
@@ -143,4 +143,4 @@ def _field(match: re.Match[str]) -> Mark:
         )
     elif match.lastindex == 3:
         text = text.replace('"', "").replace(",", ", ")
-    return Mark("field", match.start(), match.end(), text.strip().rstrip("<"))
+    return AnswerMark("field", match.start(), match.end(), text.strip().rstrip("<"))

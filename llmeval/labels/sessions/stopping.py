@@ -125,7 +125,7 @@ class StoppingSession(Session):
         frame, answer, size = self.frame, self.pool.answer, len(self.draws.frame)
         if answer.ending is None and not answer.tally.count:
             return None
-        settled = np.isin(frame.unit, self.pool.settled)
+        settled = np.isin(frame.unit, self.pool.closed_units)
         # Only draws from a store of ratings settled a unit for its known labels.
         tied = settled & (np.isnan(frame.held) | (self.draws.start is None))
         counted = np.isin(frame.unit, self.pool.draws["unit"][: answer.tally.count]) | settled & ~tied

@@ -10,12 +10,12 @@ from llmeval.checks.comparison import MARGIN_NOTE, Comparison
 from llmeval.checks.stopped import METHOD as STOPPED
 from llmeval.online.status import Status
 from llmeval.report import gating, live
-from llmeval.report.account import cautions, other_findings
-from llmeval.report.elements import Block, Bullets, Chart, Charts, Facts, Paragraph, Section, Tone
+from llmeval.report.elements import Block, Bullets, Chart, Charts, NamedValues, Paragraph, Section, Tone
 from llmeval.report.figures import Units
 from llmeval.report.findings import Findings
 from llmeval.report.lettering import brief
 from llmeval.report.plots import plot_difference
+from llmeval.report.which_rows import cautions, other_findings
 from llmeval.text import counted, listing
 
 _UNDECIDED = "No decision yet."
@@ -90,7 +90,7 @@ def _of_two(result: Comparison, findings: Findings, units: Units) -> Section:
         figures.append(("Accepted loss", margin))
     figures.append(_effort(findings, "Labeled items", result.n_labeled, result.n_unlabeled))
     chart = Chart(partial(plot_difference, result, percent=units.percent), f"The difference: {span}.", 1.25)
-    blocks: list[Block] = [*opening, Paragraph(story), Facts(figures, prominent=True), Charts([chart])]
+    blocks: list[Block] = [*opening, Paragraph(story), NamedValues(figures, prominent=True), Charts([chart])]
     return Section(headline, [*blocks, Bullets(notes), Paragraph(test, aside=True)], tone=tone)
 
 
@@ -173,7 +173,7 @@ def _of_many(ranking: Ranking, findings: Findings, units: Units) -> Section:
 
 
 def _summary(story: str, figures: list[tuple[str, str]], notes: list[str]) -> list[Block]:
-    return [Paragraph(story), Facts(figures, prominent=True), Bullets(list(filter(None, notes)))]
+    return [Paragraph(story), NamedValues(figures, prominent=True), Bullets(list(filter(None, notes)))]
 
 
 def _of_one(estimates: pd.DataFrame, findings: Findings, units: Units) -> Section:

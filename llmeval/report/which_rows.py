@@ -4,7 +4,7 @@ from operator import attrgetter
 
 import numpy as np
 
-from llmeval.report.elements import Block, Bullets, Facts, Grid, Section
+from llmeval.report.elements import Block, Bullets, Grid, NamedValues, Section
 from llmeval.report.figures import Units
 from llmeval.report.findings import Findings
 from llmeval.rows import n_missing
@@ -44,7 +44,7 @@ def account(findings: Findings, units: Units) -> Section | None:
         "Failed": opened.count("model", where=attrgetter("failed")),
         "Skipped": opened.count("model", where=attrgetter("skipped")),
     }
-    blocks: list[Block] = [Facts(facts)]
+    blocks: list[Block] = [NamedValues(facts)]
     if models := [model for model in opened.models if counts["Failed"][model,] or counts["Skipped"][model,]]:
         columns = {title: [f"{count[model,]:,}" for model in models] for title, count in counts.items()}
         blocks.append(Grid.of({"Model": models, **columns}))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from llmeval.betting.block import STAKES
-from llmeval.betting.live import draw_paired, draw_unpaired, runs_of, settle
+from llmeval.betting.frozen import bets_given_labels, draw_paired, draw_unpaired, runs_of
 
 SIGNS = np.array([[1], [-1]])
 
@@ -29,7 +29,9 @@ def test_the_paired_factor_has_the_blocks_mean(n_past):
     assert np.ptp(chance) > 0.05
     draws = [draw_paired(scores, 3, *past, np.array([[uniforms, 0]])) for uniforms in middles(chance)]
     for labels in map(np.array, product([0.0, 1.0], repeat=6)):
-        factors = [np.exp(settle(it.frozen[:, 0], labels[it.rows]).log_factors()[:, 0]) for it in draws]
+        factors = [
+            np.exp(bets_given_labels(it.frozen[:, 0], labels[it.rows]).log_factors()[:, 0]) for it in draws
+        ]
         gap = labels[1::2].mean() - labels[::2].mean()
         assert np.tensordot(chance, factors, 1) == pytest.approx(1 + SIGNS * STAKES * gap)
 
@@ -44,7 +46,7 @@ def test_the_unpaired_factor_has_the_gap_over_all_assignments_across_a_change_of
         chance, mean = draw_unpaired(*served, np.zeros((1, 2))).chances, 0
         for uniforms in product(*(middles(chance[model == arm]) for arm in (0, 1))):
             _, frozen, drawn, _ = draw_unpaired(*served, np.array([uniforms]))
-            factor = np.exp(settle(frozen[:, 0], labels[rows, model][drawn]).log_factors()[:, 0])
+            factor = np.exp(bets_given_labels(frozen[:, 0], labels[rows, model][drawn]).log_factors()[:, 0])
             mean = mean + chance[drawn].prod() * factor
         means.append(mean)
     assert np.mean(means, axis=0) == pytest.approx(1 + SIGNS * STAKES * np.diff(labels).mean())
@@ -54,9 +56,9 @@ def test_a_missing_label_is_worth_no_more_than_any_label():
     scores = np.random.default_rng(2).random((8, 1))
     frozen = draw_paired(scores, 4, *history(400), np.zeros((1, 2))).frozen[:, 0]
     for labels in product([0.0, 0.3, 1.0], repeat=2):
-        known = settle(frozen, np.array([labels])).log_factors()
+        known = bets_given_labels(frozen, np.array([labels])).log_factors()
         for hidden in ([np.nan, 0], [0, np.nan], [np.nan, np.nan]):
-            assert (settle(frozen, np.array([labels]) + hidden).log_factors() <= known).all()
+            assert (bets_given_labels(frozen, np.array([labels]) + hidden).log_factors() <= known).all()
 
 
 def test_candidates_that_share_a_draw_each_have_their_own_gap():
@@ -65,7 +67,7 @@ def test_candidates_that_share_a_draw_each_have_their_own_gap():
     chance = draw_paired(scores, 3, *past, np.zeros((1, 3))).chances[::3]
     draws = [draw_paired(scores, 3, *past, np.full((1, 3), it)) for it in middles(chance)]
     for arm in (1, 2):
-        bets = [settle(it.frozen[:, arm - 1], labels[it.rows[:, [0, arm]]]) for it in draws]
+        bets = [bets_given_labels(it.frozen[:, arm - 1], labels[it.rows[:, [0, arm]]]) for it in draws]
         mean = np.tensordot(chance, [np.exp(it.log_factors()[:, 0]) for it in bets], 1)
         assert mean == pytest.approx(1 + SIGNS * STAKES * (labels[arm::3].mean() - labels[::3].mean()))
 
@@ -77,6 +79,6 @@ def test_split_candidates_that_share_a_baseline_row_each_have_their_own_gap():
         served = (scores[rows, model], model, np.zeros(4, int), *past)
         chance = draw_unpaired(*served, np.zeros((1, 3))).chances[model == 0]
         draws = [draw_unpaired(*served, np.full((1, 3), it)) for it in middles(chance)]
-        bets = [settle(it.frozen[:, 1], labels[rows, model][it.rows[:, [0, 2]]]) for it in draws]
+        bets = [bets_given_labels(it.frozen[:, 1], labels[rows, model][it.rows[:, [0, 2]]]) for it in draws]
         means.append(np.tensordot(chance, [np.exp(it.log_factors()[:, 0]) for it in bets], 1))
     assert np.mean(means, axis=0) == pytest.approx(1 + SIGNS * STAKES * (labels[:, 2] - labels[:, 0]).mean())

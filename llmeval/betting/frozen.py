@@ -34,7 +34,7 @@ class Drawn(NamedTuple):
     chances: Floats  # of every row
 
 
-def settle(frozen: Frozen, labels: Floats) -> Bets:
+def bets_given_labels(frozen: Frozen, labels: Floats) -> Bets:
     """One candidate's bets, given both models' labels. A missing label counts as the worst for each side."""
     for_candidate = np.stack([1 - labels[:, 0], labels[:, 1]], axis=1)
     gain = np.nansum(frozen["ip_weight"] * np.stack([for_candidate, 1 - for_candidate]), axis=-1)

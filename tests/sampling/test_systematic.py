@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmeval.sampling.drawing import FLOOR, draw, floored, round_chances
+from llmeval.sampling.systematic import FLOOR, draw, floored, round_chances
 
 
 def test_a_draw_has_a_fixed_size_and_the_stated_chances():
