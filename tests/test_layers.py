@@ -44,6 +44,13 @@ def test_imports_point_one_way(layer):
         assert not [name for name in imported_modules(path) if f"{name}.".startswith(tuple(banned))], path
 
 
+def test_other_packages_use_rows_through_its_interface():
+    modules = {path.stem for path in PACKAGE.glob("rows/*.py")}
+    for path in set(PACKAGE.rglob("*.py")) - set(PACKAGE.glob("rows/*.py")):
+        inside = [name for name in imported_modules(path) if name.startswith("llmeval.rows.")]
+        assert not [name for name in inside if name.count(".") > 2 or name.split(".")[2] in modules], path
+
+
 def test_the_wheel_lists_every_package():
     listed = tomllib.loads((PACKAGE.parent / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     found = {".".join(path.parent.relative_to(PACKAGE.parent).parts) for path in PACKAGE.rglob("__init__.py")}

@@ -134,7 +134,7 @@ def diagnose_table(table: Table) -> pd.DataFrame:
 
 
 def _diagnoses(group: Group, judges: Sequence[str], table: Table, scale: Bounds) -> list[dict[str, Any]]:
-    """One model's. How its labels were drawn is worked out once, from all judges."""
+    """A record for each judge of one model. How its labels were drawn is worked out once, from all judges."""
     series, options = group.series, table.options
     place = {column.name: at for at, column in enumerate(series.columns)}
     refusal = ""
@@ -190,7 +190,7 @@ def _figures(fit: Fit, se_alone: float, score_range: Bounds, scale: Bounds) -> d
 
 
 def _standings(found: pd.DataFrame) -> dict[str, str]:
-    """By each judge's variance over that of labels alone, averaged over the models."""
+    """Each judge's `standing`, from its variance over that of labels alone, averaged over the models."""
     measured = found.dropna(subset="variances")
     if measured.empty:
         return {}

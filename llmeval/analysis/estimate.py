@@ -16,6 +16,7 @@ from llmeval.checks.stopped import record_for, stopped_estimates
 from llmeval.errors import InputError
 from llmeval.rows import (
     AnalysisOptions,
+    Finding,
     Group,
     Readings,
     ScoreTable,
@@ -163,7 +164,7 @@ def estimate(
     options = AnalysisOptions.among(locals())
     keys = [name for name in dict.fromkeys(map(standard_name, listed(by))) if name != "model"]
     readings = Readings.of(open_table(table, options, keys), compared=False)
-    for finding in [*readings.first.findings, *(finding for finding, _ in readings.others)]:
+    for finding in readings.first.findings:
         if finding.rule != "unit":
             logging.getLogger("llmeval").warning(finding.action)
     return estimate_table(readings, keys)
@@ -176,12 +177,10 @@ def estimate_table(readings: Readings, keys: Sequence[str] = ()) -> pd.DataFrame
     table = readings.first
     failed, skipped = (table.count("model", *keys, where=attrgetter(flag)) for flag in ("failed", "skipped"))
     found = (None if keys else stopped_estimates(table)) or _under_one_reading(table, keys)
-    for _, reading in readings.others:
+    for finding, reading in readings.others:
         if not reading.raters_differ:
             second = _under_one_reading(reading, keys)
-            found = {
-                key: _spanning(figures, [figures, second.get(key, figures)]) for key, figures in found.items()
-            }
+            found = {key: _under_both(own, second.get(key, own), finding) for key, own in found.items()}
     fields = [*_FIELDS[:-1], "judges", "unit", "n_failed", "note"]
     mixed = {}
     if table.options.k:
@@ -203,7 +202,7 @@ def estimate_table(readings: Readings, keys: Sequence[str] = ()) -> pd.DataFrame
 
 
 def _with_models_known_throughout(table: Table, keys: Sequence[str], estimates: pd.DataFrame) -> pd.DataFrame:
-    """An early stop took nothing from a model whose every value is known, so it gets an ordinary estimate."""
+    """The estimates, with an ordinary one for each model whose values an early stop left complete."""
     if not (stopped := record_for(table, table.models)) or stopped.known.empty:
         return estimates
     ordinary = open_table(stopped.known, replace(table.asked, baseline=None, candidate=None), keys)
@@ -224,8 +223,16 @@ def _under_one_reading(table: Table, keys: Sequence[str]) -> _ByGroup:
     return found
 
 
+def _under_both(first: _Figures, second: _Figures, finding: Finding) -> _Figures:
+    """The figures that hold under a second reading too, with its finding as a note if that widens them."""
+    both = _spanning(first, [first, second])
+    if all(both.get(end) == first.get(end) for end in ("low", "high")):
+        return both
+    return both | {"note": f"{both['note']} {finding.action}".strip()}
+
+
 def _with_missing_values(table: Table, keys: Sequence[str], seen: _ByGroup, lacking: Set[_Key]) -> _ByGroup:
-    """For the groups that are `lacking` values, each end from the case that is worst for it."""
+    """The figures of the groups that are `lacking` values, with each end from the case worst for it."""
     lower, upper = (_estimate_groups(at_worst(table, raised, keys), keys) for raised in ((), table.models))
     found = {}
     for key in seen.keys() & lacking:
@@ -240,7 +247,7 @@ def _with_missing_values(table: Table, keys: Sequence[str], seen: _ByGroup, lack
 
 
 def _with_equal_views(table: Table, keys: Sequence[str]) -> _ByGroup:
-    """For the groups with rows that a comparison passed over. Like failed ones, those may have any value."""
+    """The figures of the groups with rows that a comparison passed over, which may have any value."""
     passed, rows = table.count("model", *keys, where=passed_over), table.count("model", *keys)
     table = table.with_unknown(passed_over).asking(sequential=False)
     seen = _estimate_groups(table.answered(), keys)

@@ -31,7 +31,7 @@ class Slice(Generic[Result]):
 
 
 def _within_range_seen(table: Table) -> Table:
-    """An open scale, closed at the least and greatest values of the whole table."""
+    """The table with bounds. Without any of its own, it gets the least and greatest values seen."""
     if table.options.bounds or not len(table.labels_seen):
         return table
     low, high = table.label_range
@@ -40,7 +40,7 @@ def _within_range_seen(table: Table) -> Table:
 
 
 def on_slice(analysis: Callable[[Readings], Result], value: object, rows: Readings) -> Slice[Result]:
-    """Where the rows are too few or too alike to show an open scale's spread, the range seen stands in."""
+    """The analysis of one slice. If its rows cannot show a metric's spread, the whole table's range does."""
     table = rows.first
     few = value is not None and not table.options.bounds and table.items_labeled()[0] < _FEW_ITEMS
     try:

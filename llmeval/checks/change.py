@@ -19,7 +19,7 @@ MeanTest = Callable[[Pair], Measurement]
 
 
 def change_in_mean(pair: Pair) -> Measurement:
-    """By the estimator for one look, and else by a replay of bets."""
+    """The change in the mean: by the estimator for one look, and else by a replay of bets."""
     if pair.options.sequential:
         from llmeval.checks.sequential.compare import compare_sequentially
 
@@ -50,8 +50,9 @@ def change_in_mean(pair: Pair) -> Measurement:
 
 
 def relative_change(check: Check, pair: Pair) -> Measurement:
-    """For any r, candidate / baseline = r + (candidate - r * baseline) / baseline.
+    """The change in the mean, as a share of the baseline's.
 
+    For any r, candidate / baseline = r + (candidate - r * baseline) / baseline.
     One look takes r near the estimate, where dividing the two intervals gives one that holds Fieller's. A
     sequential test must fix r beforehand, and spends half of alpha on each interval.
     """
@@ -98,7 +99,7 @@ def _scaled(pair: Pair, old: float, new: float) -> Pair:
 
 
 def change_in_quantile(check: Check, pair: Pair) -> Measurement:
-    """From the labeled rows, with the weights and units that the comparison of means gives them."""
+    """The change in a quantile of the labeled rows, with the weights and units that their means have."""
     options, level = pair.options, check.quantile or 0.5
     rows, chances = {}, []
     for group in linked_groups(pair.common, task_mix(options.macro, True))[0]:

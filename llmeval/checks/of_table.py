@@ -90,10 +90,9 @@ class TablePair:
         # After an early stop the interval is at a share of alpha, and the p-value must agree with it.
         return replace(found, p_value=min(found.p_value * looks.alpha / table.options.alpha, 1.0))
 
-    def _of_known_values(self, check: Check, raised: Sequence[str] | None, table: Table) -> Measurement:
+    def _of_known_values(self, check: Check, raised: Sequence[str] | None, rows: Table) -> Measurement:
         """The change with the `raised` model's missing values at their highest, or with None left out."""
-        if raised is not None:
-            table = at_worst(table, raised, for_quantile=check.quantile is not None)
+        table = rows if raised is None else at_worst(rows, raised, for_quantile=check.quantile is not None)
         if check.quantile is not None:
             found = _on_pair(table, partial(change_in_quantile, check))
         elif check.relative:
@@ -103,10 +102,11 @@ class TablePair:
         else:
             # Folds and replays are random, and must fall alike whichever model is called the baseline.
             found = _mirrored(_on_pair(_swapped(table), self.test))
-        return _allowing_for_raters(check, table, found)
+        # No rater gave the values that stand in for missing ones.
+        return _allowing_for_raters(check, rows, found)
 
     def _require_values(self) -> None:
-        """One model's values say nothing of how large the other's may be."""
+        """Refuse a metric that a model has no value of, since the other's do not say how large those are."""
         table = self.table
         if not len(table.labels_seen) and not table.options.bounds:
             raise InputError(f"No row has a value of {table.metric}.")

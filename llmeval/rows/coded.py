@@ -15,7 +15,7 @@ from llmeval.errors import InputError
 from llmeval.sampling.series import Rows
 from llmeval.scores.codes import item_codes, renumbered, unit_codes
 from llmeval.scores.combine import describe_row
-from llmeval.scores.schema import SKIPPED, TIME_COLUMNS, folded, judge_columns
+from llmeval.scores.schema import RATINGS, SKIPPED, TIME_COLUMNS, folded, judge_columns
 from llmeval.scores.source import shown
 from llmeval.scores.values import failed_rows, parse_numbers
 
@@ -61,7 +61,8 @@ class Coded:
     """`rows.x` holds the judges' scores, then the numeric covariates. `codes` index `levels`, by column.
 
     `position` is each row's place in the frame that was coded. A `skipped` row was drawn and got no label.
-    `metrics` are the other columns that may serve as the label. A `clock` or `ids` may tell the rows' order.
+    `metrics` are the other columns that may serve as the label. A `clock` or `ids` may tell the rows' order,
+    and `raters` has the frame's columns that say who gave the labels.
     """
 
     rows: Rows
@@ -74,6 +75,7 @@ class Coded:
     metrics: Mapping[str, Floats]
     clock: Clock | None = None
     ids: Clock | None = None
+    raters: pd.DataFrame | None = None
 
     def __len__(self) -> int:
         return len(self.item)
@@ -105,8 +107,10 @@ class Coded:
             chosen = np.flatnonzero(chosen)  # or each array would scan the flags again
         codes = {name: values[chosen] for name, values in self.codes.items()}
         metrics = {name: values[chosen] for name, values in self.metrics.items()}
-        by_row = self.item[chosen], self.failed[chosen], self.skipped[chosen], self.position[chosen]
-        return Coded(self.rows[chosen], *by_row, codes, self.levels, metrics, self.clock, self.ids)
+        by_row = {
+            name: getattr(self, name)[chosen] for name in ("rows", "item", "failed", "skipped", "position")
+        }
+        return replace(self, **by_row, codes=codes, metrics=metrics)
 
     def having(self, column: str, values: Sequence[object]) -> Bools:
         wanted = np.array([level in values for level in self.levels[column]], dtype=bool)
@@ -157,7 +161,9 @@ def code_table(
     measures = {name: metric_values(table, name) for name in metrics}
     clock = Clock(table[times]) if (times := time_column(table)) else None
     ids = Clock(table["item"], of_ids=True) if "item" in table else None
-    return Coded(rows, item, failed, skipped, position, codes, levels, measures, clock, ids)
+    of_raters = [name for name in ("rater", RATINGS) if name in table]
+    raters = table[of_raters] if of_raters else None
+    return Coded(rows, item, failed, skipped, position, codes, levels, measures, clock, ids, raters)
 
 
 def metric_values(table: pd.DataFrame, name: str) -> Floats:

@@ -37,7 +37,7 @@ def _with_metric(name: str, part: Coded) -> Coded:
 
 
 def with_blanks_as_declared(table: Table, column: str) -> Table:
-    """Blanks are skipped labels if the user says so, or where every row should have a value.
+    """The table with its blanks as skipped labels, if the user says so or every row should have a value.
 
     That is so of a judge's column that a check names, and of a cost that most of some model's rows have.
     """

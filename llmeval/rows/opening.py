@@ -188,7 +188,7 @@ class ReadTable:
         return any(name.startswith(("draw", "stop_")) for name in frame.columns) or "opponent" in frame
 
     def _with_all_metrics(self, options: AnalysisOptions, models: _Models) -> Table:
-        """The rows are coded once, however many metrics are asked for."""
+        """The models' rows with every metric as an array. They are coded once, however many are asked for."""
         if models not in self._coded and self.spread is None:
             self._coded[models] = self._on_one_machine(options, models, "label")
         elif models not in self._coded:

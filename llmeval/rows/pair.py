@@ -11,7 +11,7 @@ import pandas as pd
 from llmeval.errors import InputError
 from llmeval.rows.account import Finding
 from llmeval.rows.coded import SIDE, Coded
-from llmeval.rows.groups import Group, differences, linked_groups, task_mix
+from llmeval.rows.grouping import Group, differences, linked_groups, task_mix
 from llmeval.rows.hypothesis import Hypothesis
 from llmeval.rows.options import AnalysisOptions
 from llmeval.rows.periods import balanced

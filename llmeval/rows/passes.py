@@ -10,7 +10,7 @@ import numpy as np
 from llmeval.arrays import Floats, Ints
 from llmeval.errors import InputError
 from llmeval.rows.coded import Coded, group_codes
-from llmeval.rows.groups import groups
+from llmeval.rows.grouping import groups
 from llmeval.rows.missing import filled
 from llmeval.rows.options import AnalysisOptions
 from llmeval.rows.table import Table
@@ -46,7 +46,10 @@ def at_worst(
 
 
 def per_item(table: Table, raised: Collection[str] = (), by: Sequence[str] = ()) -> Table:
-    """A missing sample counts as 1 for the `raised` models, else as 0. An item with no answer fails."""
+    """The table with a row for each item, if the options ask for pass@k or pass^k.
+
+    A missing sample counts as 1 for the `raised` models, and else as 0. An unanswered item has failed.
+    """
     options = table.asked
     if not options.k:
         return table
@@ -103,7 +106,7 @@ def _sample_counts(names: Sequence[str], part: Coded) -> tuple[float, float]:
 
 
 def _require_even_chances(table: Table, by: Sequence[str]) -> None:
-    """Some of an item's samples stand for all of them only if no sample was likelier to get a label."""
+    """Refuse partly labeled items if some of their samples were likelier to get a label than others."""
     for group in groups(table.answered(), by):
         chances = find_chances(group.series).fitted if group.n_labeled else None
         if chances is not None and np.nanmax(chances) > np.nanmin(chances):

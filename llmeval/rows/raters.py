@@ -11,10 +11,10 @@ import pandas as pd
 
 from llmeval.arrays import Floats, Ints
 from llmeval.rows.account import Finding
+from llmeval.rows.coded import Coded
 from llmeval.rows.table import Table
 from llmeval.sampling.clues import Clues, Shape, telling_clues
-from llmeval.sampling.series import Parts, totals
-from llmeval.scores.codes import renumbered
+from llmeval.sampling.series import Parts
 from llmeval.scores.schema import RATINGS
 from llmeval.scores.values import as_text
 
@@ -29,9 +29,15 @@ class Shift(NamedTuple):
     se: float
 
 
-class _Ratings(NamedTuple):
-    """For each rating: its row among the table's, the number of its rater, and its share of the row's."""
+class _Labels(NamedTuple):
+    """The labeled rows of all parts: each one's `item`, `model` and `value`.
 
+    For each rating behind those: its `row` among them, its `rater`'s number, and its `share` of the value.
+    """
+
+    item: Ints
+    model: Ints
+    value: Floats
     row: Ints
     rater: Ints
     share: Floats
@@ -39,25 +45,19 @@ class _Ratings(NamedTuple):
 
 def mix_of_raters(table: Table) -> Iterator[tuple[Finding, Table]]:
     """The reading in which raters differ, if who rated a row predicts its model."""
-    if len(table.models) < 2 or "opponent" in table.levels or (ratings := _ratings(table)) is None:
+    if len(table.models) < 2 or "opponent" in table.levels or (labels := _labels(table)) is None:
         return
-    part, zeros = table.whole, np.zeros(len(ratings.row), np.int64)
-    shape = Shape(1, 1, {"rater": int(ratings.rater.max()) + 1})
-    model, item = part.codes["model"][ratings.row], part.item[ratings.row]
+    zeros, shape = np.zeros(len(labels.row), np.int64), Shape(1, 1, {"rater": int(labels.rater.max()) + 1})
+    model, item = labels.model[labels.row], labels.item[labels.row]
     # Two models are one test, and more are tested each against the others.
     tested = np.unique(model)[: 1 if len(np.unique(model)) == 2 else None]
-    checks = (
-        Clues(model == code, zeros, zeros, item, categories={"rater": ratings.rater}) for code in tested
-    )
+    checks = (Clues(model == code, zeros, zeros, item, categories={"rater": labels.rater}) for code in tested)
     if any(telling_clues(Parts([clues]), shape, ["rater"], _LEVEL / len(tested)) for clues in checks):
         action = (
             "The models' responses went to different raters, so a verdict must also hold if some raters are "
             "more lenient than others. To settle it, have one rater label both responses to an item."
         )
-        yield (
-            Finding("mix of raters", len(np.unique(ratings.row)), action),
-            replace(table, raters_differ=True),
-        )
+        yield Finding("mix of raters", len(labels.value), action), replace(table, raters_differ=True)
 
 
 def rater_shift(table: Table, models: tuple[str, str]) -> Shift:
@@ -70,22 +70,18 @@ def rater_shift(table: Table, models: tuple[str, str]) -> Shift:
     from scipy import sparse
     from scipy.sparse.linalg import spsolve
 
-    ratings = _ratings(table)
-    part = table.whole
-    labeled = np.flatnonzero(part.labeled & part.having("model", models))
-    if ratings is None or len(labeled) < 2 or not (prior := float(part.rows.labels[labeled].var())):
+    labels = _labels(table.having("model", models))
+    if labels is None or not (prior := float(labels.value.var())):
         return Shift(0.0, 0.0)
-    item, is_new = renumbered(part.item[labeled]), part.having("model", models[1:])[labeled]
+    item, is_new, rows = labels.item, labels.model == table.models.index(models[1]), len(labels.value)
     side = 2 * item + is_new
     size = np.bincount(side, minlength=2 * item.max() + 2)
     both = (size[::2] > 0) & (size[1::2] > 0)
     # This turns rows into items: the candidate's mean less the baseline's, or else the one model's mean.
     sign = np.where(both[item] & ~is_new, -1, 1)
-    to_items = sparse.csr_array((sign / size[side], (item, labeled)), shape=(len(both), len(part)))
-    shares = sparse.csr_array(
-        (ratings.share, (ratings.row, ratings.rater)), (len(part), ratings.rater.max() + 1)
-    )
-    values, raters = to_items @ np.nan_to_num(part.rows.labels), to_items @ shares
+    to_items = sparse.csr_array((sign / size[side], (item, np.arange(rows))), shape=(len(both), rows))
+    shares = sparse.csr_array((labels.share, (labels.row, labels.rater)), (rows, labels.rater.max() + 1))
+    values, raters = to_items @ labels.value, to_items @ shares
     levels = np.column_stack([size[1::2] > 0, ~both]).astype(float)[:, : 1 if both.all() else 2]
 
     plain = np.linalg.lstsq(levels, values)[0]
@@ -101,21 +97,37 @@ def rater_shift(table: Table, models: tuple[str, str]) -> Shift:
     return Shift(float(row_of_inverse @ (design.T @ values) - plain[0]), math.sqrt(max(added_variance, 0)))
 
 
-def _ratings(table: Table) -> _Ratings | None:
-    """None unless the labels come from several raters. Those without a name are one rater's."""
-    frame = table.frame
-    if frame is None or not table.rated or not {"rater", RATINGS} & set(frame.columns):
+def _labels(table: Table) -> _Labels | None:
+    """The labels and their raters, or None if there is one rater. Those without a name are one rater's."""
+    if not table.rated or not all(table.parts.collect(lambda part: part.raters is not None)):
         return None
-    labeled = np.flatnonzero(table.whole.labeled)
-    cells = frame.take(table.whole.position[labeled]).reindex(columns=["rater", RATINGS])
-    named, listed = as_text(cells["rater"]).str.strip().fillna(""), as_text(cells[RATINGS]).fillna("")
-    names_in = {text: _names_in(text) for text in listed.unique()}
-    raters = [names_in[text] or [name] for text, name in zip(listed, named, strict=True)]
-    codes, names = pd.factorize(np.array([name for own in raters for name in own], dtype=object), sort=True)
-    if len(names) < 2:
+    rows = pd.concat(dict(enumerate(table.parts.collect(_labeled_rows))), names=["part", "place"])
+    if rows.empty:
         return None
-    row = labeled.repeat(list(map(len, raters)))
-    return _Ratings(row, codes, 1 / totals(row, np.ones(len(row)))[row])
+    # Few rows differ in who rated them, so the names are read once for each kind of row.
+    kind, kinds = pd.MultiIndex.from_frame(rows[["rater", RATINGS]]).factorize()
+    names_of_kind = [_names_in(listed) or [named] for named, listed in kinds]
+    names = pd.Series(names_of_kind).explode()
+    if names.nunique() < 2:
+        return None
+    of_kind = pd.DataFrame({"kind": names.index, "rater": names.factorize(sort=True)[0]})
+    ratings = pd.DataFrame({"row": range(len(rows)), "kind": kind}).merge(of_kind)
+    row = ratings["row"].to_numpy()
+    return _Labels(
+        item=rows.groupby(["part", "item"]).ngroup().to_numpy(np.int64),
+        model=rows["model"].to_numpy(),
+        value=rows["value"].to_numpy(),
+        row=row,
+        rater=ratings["rater"].to_numpy(),
+        share=1 / np.bincount(row)[row],
+    )
+
+
+def _labeled_rows(part: Coded) -> pd.DataFrame:
+    own = part[part.labeled]
+    cells = pd.DataFrame(part.raters).take(own.position).reindex(columns=["rater", RATINGS])
+    names = {name: as_text(cells[name]).str.strip().fillna("") for name in cells.columns}
+    return cells.assign(**names, item=own.item, model=own.codes["model"], value=own.rows.labels)
 
 
 def _names_in(text: str) -> list[str]:

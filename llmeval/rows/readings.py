@@ -25,7 +25,7 @@ class Readings:
 
     @classmethod
     def of(cls, table: Table, compared: bool = True) -> "Readings":
-        """Raters and the order of requests matter only if the models are to be `compared`."""
+        """All readings of a table. Raters and the order of requests matter only if models are `compared`."""
         others: list[tuple[Finding, Table]] = []
         if table.stopped is None:
             table, others = with_judges_in_doubt(table)
@@ -50,6 +50,6 @@ class Readings:
 
 
 def _with_missing_values(table: Table) -> list[tuple[Finding, Table]]:
-    """Rows may be absent and labels skipped at once, so the later reading includes the earlier one."""
+    """The readings for absent rows and for blank labels. Both can occur, so the second includes the first."""
     absent = list(absent_rows(table))
     return [*absent, *blank_labels(absent[0][1] if absent else table)]

@@ -58,7 +58,7 @@ class Table:
 
     @cached_property
     def options(self) -> AnalysisOptions:
-        """The options with the bounds of the label settled, and alpha lowered for an early stop."""
+        """The options with the bounds of the label filled in, and alpha lowered for an early stop."""
         asked = self.asked
         if self.stopped and not asked.sequential:
             asked = replace(asked, alpha=asked.alpha * self.stopped.alpha_share)

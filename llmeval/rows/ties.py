@@ -91,7 +91,7 @@ class Ties:
 
     @classmethod
     def of(cls, pair: Pair) -> "Ties | None":
-        """None unless equal views tell something that the labels do not."""
+        """The pair's ties, or None if equal views tell nothing that the labels do not."""
         table, options = pair.relevant, pair.options
         if options.failures == "ignore":
             table = table.answered()

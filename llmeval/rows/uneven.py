@@ -10,7 +10,7 @@ from llmeval.arrays import Bools, Floats
 from llmeval.rows.account import Finding
 from llmeval.rows.clues import what_predicts
 from llmeval.rows.coded import Coded, group_codes
-from llmeval.rows.groups import groups
+from llmeval.rows.grouping import groups
 from llmeval.rows.table import Table
 from llmeval.sampling.chances import Chances
 from llmeval.sampling.clues import LEVEL
@@ -76,7 +76,7 @@ def _has_unexplained_blanks(table: Table) -> bool:
 
 
 def _values_without_labels(table: Table, column: str) -> Bools:
-    """By model and value. A model that has no label at all gets no estimate in any case."""
+    """By model and value, whether it has no label although the model has some."""
     drawn = table.count("model", column, where=_drawn)
     counts = np.array([[drawn[model, value] for value in table.levels[column]] for model in table.models])
     return np.asarray((counts == 0) & counts.any(axis=1, keepdims=True))
@@ -125,7 +125,7 @@ def _labeled_spans(table: Table, names: Sequence[str]) -> tuple[Floats, Floats]:
 
 
 def _outside(first: Floats, last: Floats, part: Coded) -> Bools:
-    """The rows of the units that lie wholly outside. A model without labels has no say."""
+    """Flags for the units that lie wholly outside the span of labels, for each model that has any."""
     model, place, unit = part.codes["model"], part.rows.places, part.rows.units
     inside, has_say = (first[model] <= place) & (place <= last[model]), np.isfinite(first)[model]
     return np.asarray((np.bincount(unit, has_say) > 0) & (np.bincount(unit, inside) == 0))[unit]

@@ -68,6 +68,7 @@ def client():
         lambda table: table.sort_values("item").eval("label = label.where(item < 700)"),
         lambda table: table.sort_values("item").query("(model == 'new') == (item % 10 < item / 200)"),
         lambda table: table.query("(model == 'new' and item < 1000) or (model == 'old' and item > 400)"),
+        lambda table: table.assign(rater=np.where(table.eval("model == 'new' or item < 500"), "a", "b")),
     ],
     ids=[
         *(
@@ -79,7 +80,7 @@ def client():
             "failures",
             "repeated prompts",
         ),
-        *("users", "lost rows", "grown", "ramp", "overlap"),
+        *("users", "lost rows", "grown", "ramp", "overlap", "raters"),
     ],
 )
 def test_partitions_give_the_single_machine_result(change):

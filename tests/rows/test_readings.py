@@ -55,7 +55,7 @@ def test_beyond_half_the_result_says_what_it_assumes():
 def test_a_second_reading_reaches_estimates_ranks_slices_and_alarms():
     table = wrong_ones_blank(300).assign(topic=lambda rows: rows["item"] % 2)
     found = estimate(table).set_index("model").loc["new"]
-    assert found["low"] < 0.35 < 0.45 < found["estimate"]
+    assert found["low"] < 0.35 < 0.45 < found["estimate"] and "--blanks random" in found["note"]
     assert not rank(table).differences["separated"].any() and "blank labels" in rules(rank(table))
     assert set(compare(table, *PAIR, by="topic").slices["verdict"]) == {"inconclusive"}
     # At face value the old model is worse, and a wider interval must not silence that alarm.
@@ -114,6 +114,14 @@ def test_no_verdict_that_the_mix_of_raters_could_explain(share):
     assert result.low < 0 < result.high and rules(result) == ["mix of raters"]
     assert not rank(rated(share)).differences["separated"].any()
     assert compare(rated(share).drop(columns="rater"), *PAIR).verdict == "better"
+
+
+def test_raters_and_failures_together_cost_more_than_either():
+    table = rated(0.7)
+    failed = (table["model"] == "new") & (table["item"] % 20 == 0)
+    table = table.assign(status=np.where(failed, "failed", "ok"), rater=table["rater"].mask(failed))
+    both, raters = (compare(table, *PAIR, failures=failures).low for failures in ("unknown", "ignore"))
+    assert both < raters - 0.1 and both < compare(table.drop(columns="rater"), *PAIR).low - 0.1
 
 
 def test_a_gain_that_raters_cannot_explain_stands_and_an_even_mix_costs_nothing():

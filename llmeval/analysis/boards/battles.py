@@ -29,7 +29,7 @@ def has_battles(table: Table) -> bool:
 
 
 def board_of_battles(table: Table, models: Sequence[str], alpha: float) -> Board:
-    """Raises UnrankableError for models that no chain of labeled battles links to the others."""
+    """The board of ratings. Raises UnrankableError for models that no labeled battles link to the others."""
     number = {model: at for at, model in enumerate(models)}
     codes = [
         np.array([number.get(str(name), -1) for name in table.levels[side]]) for side in ("model", "opponent")
@@ -57,7 +57,7 @@ def _sides(codes: Sequence[Ints], part: Coded) -> tuple[Ints, Ints]:
 
 
 def _is_battle(codes: Sequence[Ints], part: Coded) -> Bools:
-    """Each battle between two ranked models, once."""
+    """Flags for the battles between two ranked models, without their mirror images."""
     first, second = _sides(codes, part)
     return np.asarray(part.having(SIDE, ["listed"]) & (first >= 0) & (second >= 0) & (first != second))
 
@@ -83,13 +83,13 @@ def _require_links(battles: Table, codes: Sequence[Ints], models: Sequence[str])
 
 
 def _flagged(failures: str, part: Coded) -> Coded:
-    """A failed battle that counts as wrong is known: its `model` lost."""
+    """The part with its battles of unknown result marked. A failure that counts as wrong is a known loss."""
     unknown = part.skipped | part.failed & (failures == "unknown")
     return replace(part, metrics={_UNKNOWN: unknown.astype(float)})
 
 
 def _as_rows(columns: Sequence[Column], codes: Sequence[Ints], bounds: Bounds, part: Coded) -> list[Rows]:
-    """With shares of a win as labels, and with the three last columns that `fit_ratings` reads."""
+    """The battles with shares of a win as labels. Their last columns are both sides and the unknown mark."""
     unknown = part.metrics.get(_UNKNOWN, np.zeros(len(part)))
     label = np.where(unknown, 0.5, (part.rows.labels - bounds[0]) / (bounds[1] - bounds[0]))
     categories = [part.codes[column.name] for column in columns if column.kind == "category"]
@@ -98,7 +98,7 @@ def _as_rows(columns: Sequence[Column], codes: Sequence[Ints], bounds: Bounds, p
 
 
 def _series(table: Table, models: Sequence[str], core: Rows, rest: Parts[Rows]) -> Series:
-    """All battles share one calibration, so a judge that is set aside for one model is so for all."""
+    """One series of all battles. It has one calibration, so a judge set aside for one model is so for all."""
     # A board has two models or more, so these are kept; they also show where labels favour some models.
     sides = (Column(name, "category", tuple(models), predicts=False) for name in ("model", "opponent"))
     columns = [

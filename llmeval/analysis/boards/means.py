@@ -26,7 +26,7 @@ _RAISED = "\0"
 
 
 def board_of_means(table: Table, models: Sequence[str], alpha: float) -> Board:
-    """Raises UnrankableError for models that cannot take part."""
+    """The board of the models' means. Raises UnrankableError for models that cannot take part."""
     if table.asked.failures == "ignore":
         table = table.answered()
     own, shared = table.item_counts(models)
@@ -65,7 +65,7 @@ def board_of_means(table: Table, models: Sequence[str], alpha: float) -> Board:
 
 
 def _stragglers(table: Table, counts: dict[str, int]) -> dict[str, str]:
-    """Models that would cut the others down to under half of the items that those share."""
+    """With a reason for each, the models that have under half of the items that the others share."""
     most = max(counts.values())
     others = [model for model, count in counts.items() if 2 * count >= most]
     shared = table.item_counts(others)[1] if 1 < len(others) < len(counts) else 0
@@ -102,7 +102,7 @@ def _labeled_models(table: Table) -> set[str]:
 
 
 def pair_by_pair(table: Table, models: Sequence[str], alpha: float) -> Board:
-    """Each two models as `compare` sees them."""
+    """The board from a `compare` of each two models, with alpha divided among the pairs."""
     if len(models) > _MOST_PAIR_BY_PAIR:
         raise InputError(
             f"The shares of {len(models):,} models change along the file, and a leaderboard takes "

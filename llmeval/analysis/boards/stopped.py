@@ -12,7 +12,7 @@ from llmeval.rows import Stopped, Table
 
 
 def board_of_stopped(table: Table, models: Sequence[str], alpha: float) -> Board:
-    """A race's winner comes first. It needs a table for which `record_for` finds the record."""
+    """The board of a table for which `record_for` finds draws that stopped early, with any winner first."""
     answer, count = (
         cast(Stopped, table.stopped).answer(models, replace(table.asked, alternative="two-sided")),
         len(models),

@@ -254,7 +254,7 @@ def _evaluated(check: Check, value: object, rows: Readings, to_pass: Looks, to_f
 
 
 def _outcome(check: Check, found: Slice[Effect]) -> Outcome:
-    """That of the slice's effect. One that cannot be compared does not hold up an alarm if it is small."""
+    """The slice's outcome. A small slice that cannot be compared passes an alarm."""
     if found.result:
         return found.result.outcome
     return "pass" if check.is_alarm and check.by and not _could_hide_harm(found.rows.first) else "undecided"
@@ -267,7 +267,7 @@ def _account_of(readings: Readings, models: tuple[str, str]) -> Account:
 
 
 def _could_hide_harm(table: Table) -> bool:
-    """Whether a slice that cannot be compared is more than just small, or short of labels."""
+    """Whether a slice that cannot be compared has enough labels or missing rows to hide a loss."""
     answered = table.count("model", where=lambda part: ~part.failed)
     baseline, candidate = (answered[model,] for model in hypothesis_of(table).models)
     return max(n_missing(table), table.items_labeled()[0], 0 if candidate else baseline) >= MIN_LABELED

@@ -77,7 +77,7 @@ def of_models(table: Table, model: str | None) -> list[Basis]:
 
 
 def _views_per_row(table: Table) -> float | None:
-    """None unless some rows share a view."""
+    """The different views that a labeler reads for each row, or None unless some rows share one."""
     if (view := view_codes(table)) is None:
         return None
     distinct = int(np.count_nonzero(first_alike(table.whole.item, view) == np.arange(len(view))))

@@ -119,13 +119,15 @@ def plan(
     else:
         opened = open_table(table, options, views=True)
         bases = [of_difference(Pair.of(opened))] if compares else of_models(opened, model)
-        bases = [replace(it, notes=(*_missing_notes(opened, it), *it.notes)) for it in bases]
+        bases = [replace(basis, notes=(*_missing_notes(opened, basis), *basis.notes)) for basis in bases]
         _check_scale(width, gap, opened.options.bounds, compares)
     if accuracy is not None or disagreement is not None:
         _check_scale(width, gap, (0, 1), bases[0].unit == "item")
 
-    plans = [_plan(it, Sizer(it.figures, options, width, gap, power), available, prices) for it in bases]
-    hardest = max(plans, key=lambda it: (it.labels is None, it.labels or it.labels_alone))
+    plans = [
+        _plan(basis, Sizer(basis.figures, options, width, gap, power), available, prices) for basis in bases
+    ]
+    hardest = max(plans, key=lambda found: (found.labels is None, found.labels or found.labels_alone))
     if len(plans) == 1:
         return hardest
     note = f"Of the {len(plans)} models, {hardest.models[0]} needs most. Each needs labels of its own."
@@ -133,7 +135,7 @@ def plan(
 
 
 def _missing_notes(table: Table, basis: Basis) -> list[str]:
-    """Labels cannot narrow the part of an interval that allows for missing values."""
+    """A caution if values are missing, since labels cannot narrow the room that is left for those."""
     own = table.having("model", basis.models)
     skipped = own.count("model", where=lambda part: part.skipped).total()
     failed = own.count("model", where=lambda part: part.failed).total()
@@ -165,7 +167,7 @@ def _check_scale(width: float | None, gap: float | None, bounds: Bounds | None, 
 
 def _plan(basis: Basis, goal: Sizer, available: float | None, prices: tuple[float, float] | None) -> Plan:
     # The whole difference is that on the unequal items, times their share.
-    width, gap = (it and it / basis.share for it in (goal.width, goal.gap))
+    width, gap = (None if size is None else size / basis.share for size in (goal.width, goal.gap))
     sizer, available = replace(goal, width=width, gap=gap), available and max(available * basis.share, 2)
     options, finite = sizer.options, sizer.options.population == "finite"
     if available is None:
@@ -180,7 +182,7 @@ def _plan(basis: Basis, goal: Sizer, available: float | None, prices: tuple[floa
     low = high = None
     if reachable and basis.n_labeled:
         factors = (math.exp(side * _Z_OF_RANGE * basis.figures.error) for side in (-1, 1))
-        low, high = (replace(sizer, figures=basis.figures.scaled(it)).labels(rows) for it in factors)
+        low, high = (replace(sizer, figures=basis.figures.scaled(factor)).labels(rows) for factor in factors)
     mix = None
     if prices:
         per_label, per_call = prices[0] * (basis.views or basis.responses), prices[1] * basis.responses

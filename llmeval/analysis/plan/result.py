@@ -77,20 +77,22 @@ class Plan(Displayed):
     notes: tuple[str, ...]
 
     def _count(self, number: int) -> str:
-        return counted(number, self.unit) + " of responses" * (self.unit == "pair")
+        count = counted(number, self.unit)
+        return f"{count} of responses" if self.unit == "pair" else count
 
     @property
     def _goal(self) -> str:
         names = " and ".join(self.models)
+        between = f" between {names}" if names else ""
         if self.gap is not None:
             sides = "two-sided" if self.alternative == "two-sided" else "one-sided"
             return (
-                f"To detect a gap of {self.gap:g}{f' between {names}' * bool(names)} in "
+                f"To detect a gap of {self.gap:g}{between} in "
                 f"{100 * (self.power or 0):g}% of tries ({sides}, error rate {self.alpha:g})"
             )
-        subject = f" on {names}" * bool(names)
+        subject = f" on {names}" if names else ""
         if self.unit != "response":
-            subject = f" on the difference{f' between {names}' * bool(names)}"
+            subject = f" on the difference{between}"
         return f"For a {100 * (1 - self.alpha):g}% interval {self.width:g} wide{subject}"
 
     def _need(self) -> list[str]:
@@ -100,7 +102,9 @@ class Plan(Displayed):
                 f"{self._goal}, {self._count(self.available or 0)} are too few, even with every one labeled.",
                 f"It takes at least {alone:,}, all labeled.",
             ]
-            return lines + [f"With many more judged, labels on {self.labels_unlimited:,} would do."] * helps
+            if helps:
+                lines.append(f"With many more judged, labels on {self.labels_unlimited:,} would do.")
+            return lines
         lines = [f"{self._goal}, label {self._count(self.labels)}."]
         if self.views is not None and self.views < self.labels * (2 if self.unit == "item" else 1):
             lines.append(f"Equal responses share a label, so that is {self.views:,} to read.")

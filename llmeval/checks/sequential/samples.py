@@ -50,8 +50,8 @@ def terms_of(pair: Pair, bounds: Bounds) -> tuple[list[Term], bool]:
         return [old, new], True
     both = old.sample.labeled & new.sample.labeled
     if both.sum() >= _MOSTLY * min(old.sample.labeled.sum(), new.sample.labeled.sum()):
-        chance = unit_chances([(it.rows, it.chances) for it in (old, new)])
-        return [it.drawn_with(chance, both) for it in (old, new)], True
+        chance = unit_chances([(term.rows, term.chances) for term in (old, new)])
+        return [term.drawn_with(chance, both) for term in (old, new)], True
     _require_independent_draws(old.sample, new.sample)
     return [old, new], False
 
@@ -84,7 +84,7 @@ def _splits_items(table: Table) -> bool:
 
 
 def _informed_by(term: Term, other: Term) -> Term:
-    """A model that is labeled throughout predicts the other's labels like a judge."""
+    """The term with the other model's labels as one more score, if that model is labeled throughout."""
     if np.isnan(other.sample.values).any() or not np.isnan(term.sample.values).any():
         return term
     labels = totals(other.sample.unit, other.sample.share * other.sample.values)[term.sample.unit]
@@ -92,7 +92,7 @@ def _informed_by(term: Term, other: Term) -> Term:
 
 
 def _require_independent_draws(old: Sample, new: Sample) -> None:
-    """Samples that are replayed apart must have been drawn apart."""
+    """Refuse samples that would be replayed apart, if one model's labels predict where the other's are."""
     rows = Rows(
         old.labeled[:, None].astype(float), np.where(new.labeled, 0.0, np.nan), label_prob=new.label_prob
     )

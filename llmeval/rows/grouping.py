@@ -41,7 +41,7 @@ class Group:
 
 
 def task_mix(macro: bool, paired: bool) -> Mix:
-    """Models that answered different items must be compared on the same mix of tasks."""
+    """How to weight the tasks. Models that answered different items need the same mix of them."""
     return "equal" if macro else None if paired else "pooled"
 
 
@@ -204,7 +204,7 @@ def _predictors(part: Coded, columns: Sequence[Column], *extra: Floats) -> Float
 
 
 def _with_gaps(table: Table) -> Table:
-    """People often label the items on which models' scores differ, so the check must see those gaps."""
+    """The table with a column for the models' gap in each judge, by which people often choose labels."""
     if len(table.models) < 2:
         return table
     gaps = {judge: Column(f"the models' gap in {judge}", "number", predicts=False) for judge in table.judges}
@@ -274,7 +274,7 @@ def _item_differences(
 
 
 def _split(linked: Sequence[Rows]) -> tuple[list[Rows], list[Rows]]:
-    """Part the units that hold a label in any of `linked` from the rest, numbering each kind afresh."""
+    """The rows of the units that hold a label in any of `linked`, and the others, each numbered afresh."""
     unit = renumbered(np.concatenate([rows.units for rows in linked]))
     units = np.split(unit, np.cumsum([len(rows) for rows in linked])[:-1])
     in_core = np.zeros(unit.max(initial=-1) + 1, dtype=bool)
@@ -314,7 +314,7 @@ def _stack(parts: Sequence[Sequence[Rows]]) -> list[Rows]:
 
 
 def _numbered_by_content(linked: Sequence[Rows]) -> list[Rows]:
-    """Labeled rows that look alike are dealt to folds by unit number, which must not depend on row order."""
+    """The rows with their units numbered by content, so that the order of the rows cannot move the folds."""
     if linked[0].unit is None:
         return list(linked)
     signature = np.zeros(max(rows.units.max(initial=-1) for rows in linked) + 1, dtype=np.uint64)
