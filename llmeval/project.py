@@ -87,7 +87,7 @@ def _check_setting(key: str, value: Any) -> None:
 
 
 def _root(tables: Sequence[Path]) -> Path:
-    """Look upward from the tables, as git does. Failing that, the working directory or the tables' own."""
+    """The nearest folder above the tables with labels or settings; else the working directory or theirs."""
     places = sorted(path.expanduser().resolve() for path in tables)
     for place in places:
         for folder in (place, *place.parents):

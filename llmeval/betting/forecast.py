@@ -18,7 +18,10 @@ _TIE_FLOOR, _END_FLOOR = 0.1, 0.01
 
 
 def first_guess(scores: Floats) -> Floats:
-    """Before there are labels, go half way with the judges: most of a good one's gain, at little risk."""
+    """Each row's prediction before there are labels.
+
+    It goes half way with the judges, which has most of a good one's gain at little risk.
+    """
     low, high = np.fmin.reduce(scores, axis=0), np.fmax.reduce(scores, axis=0)
     centred = np.nan_to_num((scores - low) / np.where(high > low, high - low, np.nan) - 0.5)
     return np.asarray(0.5 + centred.sum(axis=1) / max(2 * scores.shape[1], 1))

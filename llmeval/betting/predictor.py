@@ -24,7 +24,10 @@ _CHUNK = 8192  # Rows predicted at a time, so that their basis stays in the proc
 
 
 def next_refit(n_labels: int) -> int:
-    """Refits come at growing intervals, so that all together cost a few times the last."""
+    """The number of labels at the next refit.
+
+    The intervals grow, so that all refits cost a few times the last.
+    """
     return max(n_labels + _FEWEST_LABELS, math.ceil(n_labels * _GROWTH))
 
 

@@ -88,10 +88,10 @@ class Wealth:
 
     @property
     def p_value(self) -> float:
-        """From the greatest wealth so far: valid at any stopping time."""
+        """The p-value from the greatest wealth so far, which is valid at any stopping time."""
         return min(1.0, self.spent + 1 / _capped_exp(self._log_peak))
 
     @property
     def final_p_value(self) -> float:
-        """From the wealth now, so that a peak which another order would not have had does not count."""
+        """The p-value from the wealth now. It ignores a peak, which another order might not have had."""
         return min(1.0, self.spent + 1 / _capped_exp(max(self._log_now, 0)))

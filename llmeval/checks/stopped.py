@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from llmeval.betting.pool.outcome import Answer
 from llmeval.checks.effect import Measurement
 from llmeval.rows import FAILURE_RATE, Stopped, Table, hypothesis_of
+from llmeval.text import counted
 
 METHOD = "stopped"
 
@@ -80,7 +81,9 @@ def race_result(table: Table) -> Race | None:
 
 def _means(table: Table, models: Sequence[str], answer: Answer) -> list[dict[str, Any]]:
     labeled = table.count("model", where=lambda part: part.labeled)
-    z, note = -NormalDist().inv_cdf(table.asked.alpha / 2), "The interval is for its score on all the items."
+    z = -NormalDist().inv_cdf(table.asked.alpha / 2)
+    items = counted(answer.start.units, "item") if table.unit == "item" else "the items"
+    note = f"{'Each' if len(models) > 1 else 'The'} interval is for the model's score on all {items}."
     hidden, means = answer.start.hidden * answer.goal.span, []
     if hidden:
         note = (

@@ -17,7 +17,7 @@ def _estimator(help: str, *names: str, metavar: str | None = None) -> Any:
 
 
 def _one_of(purpose: str, names: Sequence[str]) -> Any:
-    """A long list of choices reads better in the help than in the column beside the option's name."""
+    """An option whose many choices are listed in its help, where they read better than beside its name."""
     return _estimator(f"{purpose}: {', '.join(names[:-1])} or {names[-1]}.", metavar="NAME")
 
 

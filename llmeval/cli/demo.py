@@ -4,7 +4,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -48,9 +48,9 @@ def _as_csv(table: "pd.DataFrame") -> str:
 
 
 def _save(text: str, wanted: Path) -> Path:
-    """Under the first name that is free, or that holds this very text."""
+    """Write the text under the first name that is free, or that already holds it, and return that path."""
     content, folder = text.encode(), wanted.parent
-    names = (wanted.with_stem(wanted.stem + f"-{number}" * (number > 1)) for number in count(1))
+    names = chain([wanted], (wanted.with_stem(f"{wanted.stem}-{number}") for number in count(2)))
     try:
         folder.mkdir(parents=True, exist_ok=True)
         while os.path.lexists(path := next(names)):
@@ -138,7 +138,7 @@ def _commands(*commands: list[str | Path]) -> str:
 
 
 def _program() -> list[str]:
-    """How to start us again: an environment that was never activated is not on the PATH."""
+    """The words that start llmeval again. An environment that was never activated is not on the PATH."""
     started = Path(sys.argv[0])
     if shutil.which("llmeval"):
         return ["llmeval"]

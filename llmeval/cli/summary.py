@@ -28,7 +28,7 @@ def format_estimates(estimates: "pd.DataFrame", alpha: float = 0.05, measure: st
         if row["note"] or adds_little:
             notes.append((", ".join(names), row["note"] or _ADDS_LITTLE))
     shared = len(notes) == len(lines) > 1 and len({note for _, note in notes}) == 1
-    said = [f"Every row: {notes[0][1]}"] if shared else [f"{name}: {note}" for name, note in notes]
+    said = [notes[0][1]] if shared else [f"{name}: {note}" for name, note in notes]
     if (unit := estimates["unit"].iloc[0]) != "item":
         said.append(f"Rows with the same {unit} count as one draw.")
     level = f"{100 * (1 - alpha):g}%"

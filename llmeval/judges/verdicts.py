@@ -22,7 +22,7 @@ _END = (
 _ANNOUNCED = re.compile(
     r"(?i)(?:^|\n|[.!] )[ *#>_-]*(?:(?:my|final|overall|corrected|revised|updated)[ *]+)*\Z"
 )
-# A verdict that is listed alone must be likelier than all else together, or its rivals are unknown.
+# A verdict that is listed alone must be likelier than all else together, or the others are unknown.
 _LEAST_MASS = 0.5
 # The share of probability that may go to tokens which begin several verdicts: it moves a score little.
 _NEGLIGIBLE = 0.01
@@ -61,8 +61,8 @@ class Scale:
         top = re.escape(max(self.values, key=self.values.__getitem__))
         out_of = rf"(?:(?<=\d)\.0)?(?:\*{{0,2}} ?(?:/|out of) ?{top}(?<=\d))?"
         # "3, maybe 4" is a hedge, and "4 (out of 10)" is on another scale.
-        rival = rf"(?:(?:or|maybe|perhaps) )*(?:{choices})\W*?(?:\n|$)|out of (?!{top}\b)\d"
-        self._verdict = rf"(?P<verdict>{choices}){out_of}(?!{_CLOSING}(?:, | ?\()(?:{rival})){_END}"
+        hedge = rf"(?:(?:or|maybe|perhaps) )*(?:{choices})\W*?(?:\n|$)|out of (?!{top}\b)\d"
+        self._verdict = rf"(?P<verdict>{choices}){out_of}(?!{_CLOSING}(?:, | ?\()(?:{hedge})){_END}"
         self._anywhere = re.compile(rf"(?<!\w)(?:{choices})(?!\w)", re.IGNORECASE)
         self._opening = re.compile(_FILLER + self._verdict, re.IGNORECASE)
 

@@ -28,7 +28,7 @@ _MOST_TRIES = 25
 # The shares of tables with uniform labels that are suspect or worse, called uneven, and refused.
 _SUSPECT_LEVEL, _UNEVEN_LEVEL, _REFUSAL_LEVEL = 0.1, 0.04, 0.001
 # The log-likelihood ratio for a uniform draw at which recorded chances are disbelieved.
-_STALE = -math.log(_REFUSAL_LEVEL / 10)
+_DISBELIEVED = -math.log(_REFUSAL_LEVEL / 10)
 # One label cannot give a stratum its rate.
 _LEAST_LABELS = 2
 _DECILE_PAIRS = (np.array(np.triu_indices(9, 1)) + 1) / 10
@@ -91,7 +91,10 @@ class _Strata(NamedTuple):
 
 
 def find_chances(series: Series) -> Chances:
-    """Raises InputError where a sizeable range of rows has no label, since no weight can stand for it."""
+    """The rows' chances of a label, as recorded and as the labels' spread over the rows shows them.
+
+    Raises InputError where a sizeable range of rows has no label, since no weight can stand for it.
+    """
     core = series.core
     labeled = np.flatnonzero(~np.isnan(core.labels))
     if len(labeled) in (0, sum(series.collect(len))):
@@ -120,11 +123,16 @@ def find_chances(series: Series) -> Chances:
                 _refuse_gaps(axis, seen, due, len(axes))
             # Bonferroni's bound over all axes and series, with most of the level on the axes that matter.
             shares = np.array([axis.place**-3 for axis in axes])
-            p_value = series.siblings * float(np.min([it.p_value for it in found] / shares) * shares.sum())
+            p_values = np.array([strata.p_value for strata in found])
+            p_value = series.siblings * float(np.min(p_values / shares) * shares.sum())
         if found[best].evidence <= 0:
             break
         factors.append((axes[best], found[best].rates))
-    if recorded is not None and not factors and per_label * np.log(recorded / mean_chance).sum() < -_STALE:
+    if (
+        recorded is not None
+        and not factors
+        and per_label * np.log(recorded / mean_chance).sum() < -_DISBELIEVED
+    ):
         raise InputError(
             "The labels do not follow their chances in label_prob: a uniform draw explains them far better. "
             "Correct that column, or remove it."
@@ -134,7 +142,7 @@ def find_chances(series: Series) -> Chances:
 
 
 def _with_rates(factors: _Factors, rows: Rows, chance: Floats | None) -> Floats | None:
-    """`chance`, times each row's rates."""
+    """Each row's `chance` times its rate along each axis, or None if there is neither."""
     for axis, rates in factors:
         rate = rates[axis.cells(axis.read(rows))]
         chance = rate if chance is None else chance * rate
@@ -150,7 +158,7 @@ def _as_labels(axis: Axis, observed: Floats, counts: Sequence[Floats]) -> Floats
 
 
 def _mean_recorded_chance(series: Series) -> float:
-    """NaN unless every row has a chance."""
+    """The mean of label_prob, or NaN if a row lacks it. Refuses a table in which many rows have 0."""
 
     def tally(rows: Rows) -> list[float]:
         chance = np.full(len(rows), np.nan) if rows.label_prob is None else rows.label_prob
@@ -194,7 +202,10 @@ class _Counter:
 
     @cached_property
     def _placed(self) -> tuple[_Placed, Parts[_Placed]]:
-        """Looking up the rows' cells takes most of a round's time, and all rounds have the same ones."""
+        """The cells and chances of the core rows, and those of the other parts.
+
+        They are kept, since looking them up takes most of a round's time and all rounds have the same ones.
+        """
         axes, recorded = self.axes, self.recorded
 
         def place(rows: Rows) -> _Placed:
@@ -233,8 +244,8 @@ def _refuse_gaps(axis: Axis, observed: Floats, expected: Floats, axis_count: int
     share = expected[cell] / expected.sum()
     if axis.column.name == POSITION:
         raise InputError(
-            f"A stretch of the file with {share:.0%} of the rows has no label, and the judge's scores differ "
-            "along the file. Label rows drawn from all of it, or remove that stretch. If the labeled rows "
+            f"A part of the file with {share:.0%} of the rows has no label, and the judge's scores differ "
+            "along the file. Label rows drawn from all of it, or remove that part. If the labeled rows "
             "were drawn by their scores and then moved, give their chances in label_prob, or shuffle it."
         )
     remedy = "Label some of those rows, drawn at random."
@@ -247,7 +258,7 @@ def _refuse_gaps(axis: Axis, observed: Floats, expected: Floats, axis_count: int
 
 
 def _best_strata(axis: Axis, observed: Floats, expected: Floats, per_label: float) -> _Strata:
-    """The likeliest account of the labels along this axis."""
+    """The rates along this axis that explain the labels best, of several ways to group its cells."""
     used = np.flatnonzero(expected > 0)
     cuts = max(len(used) - 1, 1)
     bar = min(_EVIDENCE[0] + 2 * math.log(cuts), _EVIDENCE[1]) + 4 * math.log(axis.place)
@@ -271,7 +282,10 @@ def _best_strata(axis: Axis, observed: Floats, expected: Floats, per_label: floa
 
 
 def _quota(observed: Floats, expected: Floats, rates: Floats, bar: float) -> _Strata:
-    """The same number of labels for every task, item or cluster. It fits nothing, so needs less evidence."""
+    """The strata if every task, item or cluster got equally many labels.
+
+    Nothing is fitted, so that needs less evidence.
+    """
     rates = rates * expected.sum() / (rates @ expected)
     gain = float(2 * observed @ np.log(rates))
     return _Strata(rates, gain - bar, _tail(gain))
@@ -285,7 +299,7 @@ def _tail(gain: float) -> float:
 def _stratify(
     observed: Floats, expected: Floats, per_label: float, order: Ints, bar: float, tries: float
 ) -> _Strata:
-    """Cut the cells in two, again and again, while the two sides' rates differ."""
+    """The strata from cutting the cells in two, again and again, while the two sides' rates differ."""
     orders, rates, gains = [order], np.ones(len(observed)), list[float]()
     while orders:
         cells = orders.pop()
@@ -302,7 +316,10 @@ def _stratify(
 
 
 def _best_cut(observed: Floats, expected: Floats, least: float) -> tuple[float, slice]:
-    """The run of cells whose rate differs most from the others': one at an end, or one between deciles."""
+    """The run of cells whose rate differs most from the others', after its evidence.
+
+    It lies at an end, or between deciles.
+    """
     seen, due = observed.cumsum(), expected.cumsum()
     total = seen[-1]
     due *= total / due[-1]

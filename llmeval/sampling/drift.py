@@ -8,8 +8,8 @@ import numpy as np
 from llmeval.arrays import Floats
 from llmeval.sampling.series import Rows, Series, totals
 
-# Fine enough to tell a labeled stretch of the file from the rest, and coarse enough to hold many rows each.
-_STRETCHES = 32
+# Fine enough to tell a labeled segment of the file from the rest, and coarse enough to hold many rows each.
+_SEGMENTS = 32
 # A file may be sorted by these, and scores differ between them anyway. Only battles have the last two.
 _SORT_KEYS = ("task", "model", "opponent")
 # Later keys are dropped past this many combinations, which would each hold too few rows.
@@ -17,9 +17,9 @@ _MOST_STRATA = 10_000
 
 
 def drift_p_value(series: Series) -> float:
-    """Test that, within tasks and pairs of models, each judge scores labeled stretches as it does the rest.
+    """Test that, within tasks and pairs of models, each judge scores labeled segments as it does the rest.
 
-    Position alone says nothing: people sort their labeled rows to the top. All rows of a stretch count, not
+    Position alone says nothing: people sort their labeled rows to the top. All rows of a segment count, not
     only its labeled ones, so this sees a change that the labels are too few to show.
     """
     known = series.core[~np.isnan(series.core.labels)]
@@ -30,7 +30,7 @@ def drift_p_value(series: Series) -> float:
     for at, column in enumerate(series.columns):
         if column.name in _SORT_KEYS and 0 < math.prod(keys.values()) * len(column.levels) <= _MOST_STRATA:
             keys[at] = len(column.levels)
-    edges = np.quantile(known.places, np.linspace(0, 1, _STRETCHES + 1), method="lower") - 0.5
+    edges = np.quantile(known.places, np.linspace(0, 1, _SEGMENTS + 1), method="lower") - 0.5
     edges[-1] += 1
     # Recorded chances may favour some scores, and those rows may have been moved to the top.
     tally = partial(_sums, edges, scores, keys, known.label_prob is not None)
@@ -48,7 +48,7 @@ def drift_p_value(series: Series) -> float:
 
 
 def _sums(edges: Floats, scores: list[int], keys: dict[int, int], unlabeled_only: bool, rows: Rows) -> Floats:
-    """The units' count, sum and sum of squares, by score, stretch and stratum. One row stands for a unit."""
+    """The units' count, sum and sum of squares, by score, segment and stratum. One row stands for a unit."""
     if rows.unit is not None:
         rows = rows[np.unique(rows.unit, return_index=True)[1]]
     if unlabeled_only:

@@ -43,7 +43,8 @@ def periods_of_log(model: Ints, task: Ints, outcomes: Floats) -> Ints:
         second = model[start:stop] != model[start]
         turns = np.flatnonzero(second[:-1] & ~second[1:]) + 1
         counts = [np.append(0, served.cumsum()[turns - 1]) for served in (second, ~second)]
-        following = np.max([np.searchsorted(it, it + _ROWS_A_PERIOD) for it in counts], axis=0).tolist()
+        enough = [np.searchsorted(count, count + _ROWS_A_PERIOD) for count in counts]
+        following = np.max(enough, axis=0).tolist()
         turn = following[0]
         while turn <= len(turns):
             starts[start + turns[turn - 1]] = 1
@@ -63,9 +64,13 @@ def _balanced_on_both(periods: tuple[Ints, Ints], model: Ints) -> Floats:
     equations are the balance sought, and with one kind of period it gives `balancing_weights`.
     """
     rows = np.arange(len(model))
-    while not (mixed := np.all([balancing_weights(it[rows], model[rows]) for it in periods], axis=0)).all():
+    # Dropping a period that only one model served may leave one of the other kind with only one model.
+    while True:
+        mixed = np.all([balancing_weights(period[rows], model[rows]) for period in periods], axis=0)
+        if mixed.all():
+            break
         rows = rows[mixed]
-    served, logit, kept = model[rows], np.zeros(len(rows)), [it[rows] for it in periods]
+    served, logit, kept = model[rows], np.zeros(len(rows)), [period[rows] for period in periods]
     for period in kept * _SWEEPS:
         chance = 1 / (1 + np.exp(-logit))
         step = np.bincount(period, served - chance) / (np.bincount(period, chance * (1 - chance)) + 1e-9)

@@ -118,7 +118,10 @@ class Series:
         return tuple(self._with_rare(index) for index, column in enumerate(self.columns) if column.predicts)
 
     def _with_rare(self, index: int) -> Column:
-        """All rows decide which levels are rare. A choice by the labeled rows would bias the estimate."""
+        """The column with its rare levels marked.
+
+        All rows decide which: a choice by the labeled ones would bias the estimate.
+        """
         column = self.columns[index]
         size = len(column.levels)
         if size <= _MOST_LEVELS:

@@ -46,10 +46,15 @@ def unit_chances(models: Sequence[tuple[Rows, Chances]]) -> Floats | None:
     def excess(chance: Floats) -> float:
         return float((n_labeled - chance.sum()) / math.sqrt(chance @ (1 - chance) + 1))
 
+    def log_likelihood(chance: Floats) -> float:
+        return float(np.log(np.where(labeled, chance, 1 - chance).clip(1e-9)).sum())
+
     # Too few labels mean that part of a sheet is unfilled, which thins all chances alike.
     options = [np.min(whole, axis=0), np.min(by_row, axis=0), np.prod(by_row, axis=0)]
-    options = [it * n_labeled / it.sum() if excess(it) < -_SHORTFALL else it for it in options]
-    chance: Floats = max(options, key=lambda it: np.log(np.where(labeled, it, 1 - it).clip(1e-9)).sum())
+    options = [
+        option * n_labeled / option.sum() if excess(option) < -_SHORTFALL else option for option in options
+    ]
+    chance: Floats = max(options, key=log_likelihood)
     if np.ptp(chance) < 1e-12:
         return None
     if models[0][1].recorded is not None and excess(chance) > _SURPLUS:
@@ -93,5 +98,5 @@ def _at_least_one(exposure: Floats, n_labeled: int) -> Floats:
     """1 - exp(-rate * exposure), at the rate that leads one to expect `n_labeled` units with a label."""
     from scipy.optimize import brentq
 
-    rate = brentq(lambda it: -np.expm1(-it * exposure).sum() - n_labeled, 0, 50 / exposure.min())
+    rate = brentq(lambda rate: -np.expm1(-rate * exposure).sum() - n_labeled, 0, 50 / exposure.min())
     return -np.expm1(-rate * exposure)

@@ -49,7 +49,9 @@ def _sides(rows: Rows) -> tuple[Ints, Ints]:
 
 
 def fit_ratings(fit: Fit, count: int) -> Strengths:
-    """Of `count` models that labeled battles connect. `fit` is that of all battles, with labels in [0, 1].
+    """The ratings of `count` models that labeled battles connect.
+
+    `fit` is that of all battles, with labels in [0, 1].
 
     A battle's last three columns number its model and the opponent, and flag a result that is unknown and
     labeled as a tie.

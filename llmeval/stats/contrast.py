@@ -28,13 +28,14 @@ class Joint:
             [[fit.series.core.by_unit(side, size) for side in fit.max_residual] for fit in fits]
         )
         self.labeled = np.array(
-            [np.bincount(it.series.core.units[it.labeled], None, size) > 0 for it in fits]
+            [np.bincount(fit.series.core.units[fit.labeled], None, size) > 0 for fit in fits]
         )
         influences = [fit.influence for fit in fits]
 
         def products(part: list[Rows]) -> Floats:
             size = _unit_count(part)
-            values = np.array([it.by_unit(of(it), size) for it, of in zip(part, influences, strict=True)])
+            pairs = zip(part, influences, strict=True)
+            values = np.array([rows.by_unit(influence(rows), size) for rows, influence in pairs])
             return values @ values.T
 
         apart = np.diag([fit.rest_variance for fit in fits])
@@ -59,7 +60,7 @@ class Joint:
         )
 
     def difference(self, a: int, b: int) -> Uncertainty:
-        """Of mean `a` minus mean `b`."""
+        """The uncertainty of mean `a` minus mean `b`."""
         labeled = self.labeled[a] | self.labeled[b]
         return Uncertainty(
             self.fits[a].estimate - self.fits[b].estimate,

@@ -155,7 +155,10 @@ class Fit:
 
     @property
     def influence(self) -> Callable[[Rows], Floats]:
-        """The same for rows outside the core. It holds no series, so that it can be sent to a worker."""
+        """A function that gives the `prediction` of rows outside the core.
+
+        It holds no series, so that it can be sent to a worker.
+        """
         weight, predict = self._prediction_weight, self.calibration.predict
         centre = self._origin + self._centre
         return lambda rows: weight * rows.weights * (predict(rows.x) - centre)
@@ -236,7 +239,7 @@ class Fit:
 
     @cached_property
     def _fitted_labels(self) -> Floats:
-        """What each label is measured against."""
+        """The value that is subtracted from each label to give its residual."""
         weight = self.calibrator.rows.weights
         if self.series.fixed_mix and self.n_unlabeled == 0:
             return _stratum_means(self.series, weight)
@@ -324,7 +327,7 @@ def _raw_mean(series: Series) -> float | None:
 
 
 def _sums(predict: Curve, origin: float, rows: Rows) -> Floats:
-    """With a and b a unit's sums of weight·f and of weight: Σb, Σa, Σ weight·f², Σa², Σab and Σb²."""
+    """Σb, Σa, Σ weight·f², Σa², Σab and Σb², where a is a unit's sum of weight·f, and b that of weight."""
     f = predict(rows.x) - origin
     if rows.weight is None and rows.unit is None:
         total, squares = f.sum(), f @ f

@@ -45,7 +45,7 @@ class Uncertainty:
     doubt: Bounds = (0.0, 0.0)
 
     @cached_property
-    def _scored(self) -> bool:
+    def _uses_score_interval(self) -> bool:
         """Whether the score interval is used: if asked for, or if residuals of 0 leave others no width."""
         return (
             self.options.interval == "score"
@@ -60,13 +60,16 @@ class Uncertainty:
 
     @property
     def reported(self) -> float:
-        """A named method's estimate stays as published, unless that would put it outside its interval."""
-        as_published = not self._scored and not method_for(self.options.method).adaptive
+        """The estimate to report.
+
+        A named method's stays as published, unless it would lie outside its interval.
+        """
+        as_published = not self._uses_score_interval and not method_for(self.options.method).adaptive
         return self.estimate if as_published else self.centre
 
     @property
     def se(self) -> float:
-        if not self._scored:
+        if not self._uses_score_interval:
             return math.sqrt(self.variance)
         # Labels that all agree with their predictions do not rule errors out: count half of one.
         unseen = max(self._unseen_errors) ** 2 / 2 - float(self.residual @ self.residual)
@@ -78,7 +81,7 @@ class Uncertainty:
         z = z or -NormalDist().inv_cdf(options.tail)
         least, most = self.options.bounds or (-math.inf, math.inf)
         down, up = self.doubt
-        if self._scored:
+        if self._uses_score_interval:
             low = max(self.centre - down - self._half_width(z, upward=False), least)
             high = min(self.centre + up + self._half_width(z, upward=True), most)
         elif self.replicates is not None:
@@ -93,7 +96,7 @@ class Uncertainty:
     def p_value(self, null: float) -> float:
         """The least alpha at which the interval leaves `null` out."""
         null += float(np.clip(self.reported - null, -self.doubt[1], self.doubt[0]))
-        if self.replicates is not None and not self._scored:
+        if self.replicates is not None and not self._uses_score_interval:
             sides = (self.replicates <= null, self.replicates >= null)
             greater, less = ((1 + int(side.sum())) / (1 + len(side)) for side in sides)
         else:
@@ -105,7 +108,7 @@ class Uncertainty:
     def _z_score(self, null: float) -> float:
         from scipy.optimize import brentq
 
-        scored = self._scored
+        scored = self._uses_score_interval
         gap = float((self.centre if scored else self.estimate) - null)
         if gap == 0 or self.se == 0:
             return math.copysign(_LARGEST_Z, gap) if gap else 0.0
@@ -158,7 +161,7 @@ class Uncertainty:
 def half_width(
     z: float, seen: Any, unseen: Any, count: Any, residual_variance: Any, variance: Any, at_least_t: bool
 ) -> Any:
-    """Of one score interval, or of arrays of them.
+    """The distance from the centre to one end of a score interval, or of arrays of them.
 
     `seen` is the shift that the `count` residuals allow, and `unseen` the size of one error that none shows.
     The `variance` is theirs plus that of the predictions.

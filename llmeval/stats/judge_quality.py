@@ -26,7 +26,10 @@ def ties_with_best(blocks: Sequence[Floats]) -> tuple[Floats, Bools]:
 
 
 def error_rates(score: Floats, label: Floats, weight: Floats, bounds: Bounds) -> dict[str, float]:
-    """Above the scale's middle is a pass, below it a fail, and on it a tie."""
+    """The judge's agreement, and its rates of false passes and fails.
+
+    Above the scale's middle is a pass, below it a fail, and on it a tie.
+    """
     middle, scored = sum(bounds) / 2, ~np.isnan(score)
     verdict, truth = np.sign(score - middle), np.sign(label - middle)
 

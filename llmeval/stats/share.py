@@ -18,7 +18,7 @@ class Share:
 
     @classmethod
     def of(cls, part: Floats, whole: Floats) -> "Share":
-        """From the weight that has the property, and all weight, in each independent unit.
+        """The share, from each independent unit's weight with the property (`part`) and in all (`whole`).
 
         `n` is Korn and Graubard's effective sample size, with one more unit that may be wholly either way.
         """

@@ -66,7 +66,7 @@ class _PowerTail:
 
 
 def plausible_range(labels: Floats, limits: Bounds | None = None, pairs: Floats | None = None) -> Bounds:
-    """A scale that nobody stated may go a step beyond the values seen, or as far as a long tail reaches.
+    """The range of labels without bounds: a step beyond those seen, or as far as a long tail reaches.
 
     It stays within the `limits` that a run recorded. Where the labels alone would be refused, it goes as far
     as those that are finite. Labels that are differences may come with their `pairs`: the second row less

@@ -97,7 +97,7 @@ def _other_columns(table: Source, definition: TaskFile, placeholders: list[str])
         if folded(name) not in with_a_role
     }
     # Other braces are text, as in "the set {x}".
-    unknown = [it for it in placeholders if it not in (*others, "question", "options")]
+    unknown = [name for name in placeholders if name not in (*others, "question", "options")]
     for name in unknown:
         if close := get_close_matches(name, others, 1, _LIKELY_TYPO):
             raise InputError(
@@ -135,7 +135,7 @@ def _turns(cell: Any, column: str) -> list[tuple[str, str]]:
 
 
 def _literal(text: str) -> Any:
-    """A spreadsheet holds a list as text: JSON, or a Python literal as pandas writes it."""
+    """The list that a cell spells in JSON, or in Python as pandas writes it; else the text itself."""
     with suppress(ValueError, RecursionError):
         return json.loads(text)
     if len(text) < _LONGEST_LITERAL:
@@ -148,7 +148,9 @@ def _cells(table: Source, name: str | tuple[str, ...], role: str) -> list[Any]:
     """A column's cells; for several columns, a tuple for each row."""
     if isinstance(name, tuple):
         return list(zip(*(_cells(table, one, role) for one in name), strict=True))
-    spellings = [name] if name in table.header else [it for it in table.header if folded(it) == folded(name)]
+    spellings = [name]
+    if name not in table.header:
+        spellings = [column for column in table.header if folded(column) == folded(name)]
     if len(spellings) != 1:
         unlabeled = " For a task without references, remove that line." if role == "reference" else ""
         raise table.lacks(

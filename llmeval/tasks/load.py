@@ -59,8 +59,11 @@ def load_task(task: str | Path, split: str = "test", data: str | Path | None = N
     if lacking := {name for example in definition.examples for name in used - example.columns.keys()}:
         raise InputError(f'{path}: give each of the [[examples]] a line columns.{min(lacking)} = "...".')
     examples = tuple(
-        (Item("example", it.question.strip(), None, it.options, columns=it.columns), it.response.strip())
-        for it in definition.examples
+        (
+            Item("example", example.question.strip(), None, example.options, columns=example.columns),
+            example.response.strip(),
+        )
+        for example in definition.examples
     )
     prompt = Prompt(definition.prompt.template, definition.prompt.system, examples, definition.prompt.show)
     return Task(path.stem, split, tuple(items), definition.grader, prompt)

@@ -20,7 +20,10 @@ _SPLIT_NAMES = {"validation": "validation|valid|val|dev", "dev": "validation|val
 
 
 def local_tables(path: Path, origin: Origin, split: str, columns: Collection[str]) -> Iterator[Source]:
-    """A file; or a split's files in a folder, which is laid out as on the Hub or as its authors did."""
+    """The table in a file, or a split's tables in a folder.
+
+    The folder may be laid out as on the Hub, or as the data set's authors did.
+    """
     if not path.is_dir():
         yield open_table(path, columns)
         return

@@ -236,7 +236,7 @@ def test_labels_in_one_stretch_do_not_speak_for_a_judge_that_changed(sequential)
     early_rows = compare(table[table["item"] <= table.dropna()["item"].max()], *PAIR, sequential=sequential)
     assert result.n_labeled + result.n_unlabeled == 3000 and "must also hold without them" in result.notes[0]
     assert result.low <= early_rows.low + 0.01 and result.high >= early_rows.high - 0.01
-    with pytest.raises(InputError, match="stretch of the file"):
+    with pytest.raises(InputError, match="part of the file"):
         compare(
             table.assign(judge=table["judge"].where(early | (uniform(table, None) < 0.5), 1)),
             *PAIR,
@@ -245,7 +245,7 @@ def test_labels_in_one_stretch_do_not_speak_for_a_judge_that_changed(sequential)
 
 
 def test_labels_sorted_to_the_top_of_the_file_or_of_each_task_are_a_sample_as_before():
-    table = equal_models(3000).assign(task=lambda it: it["item"] // 1000)
+    table = equal_models(3000).assign(task=lambda rows: rows["item"] // 1000)
     table = labeled(table, uniform(table) < 0.1)
     for order in (["label"], ["task", "label"], ["model", "judge"]):
         assert ends(compare(table.sort_values(order), *PAIR)) == pytest.approx(ends(compare(table, *PAIR)))
@@ -309,7 +309,7 @@ def test_times_restore_the_order_of_a_log_that_was_sorted_by_model(sequential, c
 
 @pytest.mark.parametrize("by", ["item", "user_id"])
 def test_failures_within_users_count_as_often_as_other_rows_in_a_sequential_test(by):
-    table = equal_models(12_000).assign(user_id=lambda it: it["item"] // 10)
+    table = equal_models(12_000).assign(user_id=lambda rows: rows["item"] // 10)
     fails = hard_for_new(table, 0.2)
     table = labeled(table, uniform(table, by) < 0.15)
     as_wrong = compare(failing(table, fails), *PAIR, sequential=True, failures="wrong")

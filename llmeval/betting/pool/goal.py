@@ -75,7 +75,7 @@ class Goal:
             raise InputError(f"--until {self.until} takes {wanted}, and there are {count} in all.")
 
     def scaled(self, values: ArrayLike) -> Floats:
-        """From 0 for the worst label to 1 for the best."""
+        """The values on a scale from 0 for the worst label to 1 for the best."""
         share: Floats = (np.asarray(values, dtype=float) - self.bounds[0]) / self.span
         if ((share < 0) | (share > 1)).any():
             stray = np.ravel(values)[np.argmax((share < 0) | (share > 1))]

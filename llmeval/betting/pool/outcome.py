@@ -23,7 +23,7 @@ _BASELINE, _CANDIDATE = np.array([0]), np.array([1])
 
 @dataclass(frozen=True)
 class Interval:
-    """In the labels' units."""
+    """An estimate and the ends of its interval, in the labels' units."""
 
     estimate: float
     low: float
@@ -31,8 +31,9 @@ class Interval:
 
 
 class Answer:
-    """`ending` is None until the goal is "reached", the "budget" is spent or the pool is "exhausted".
+    """What the draws so far say of the goal.
 
+    `ending` is None until the goal is "reached", the "budget" is spent or the pool is "exhausted".
     A race has the models `racing`, and at its end the `best`. `verdict` is set once it is known.
     """
 

@@ -53,7 +53,7 @@ def _expit(logit: Floats) -> Floats:
 
 
 def filled(columns: Floats, default: float) -> Floats:
-    """With each column's mean in place of NaN, or `default` if it has no number."""
+    """The columns, with each one's mean in place of NaN, or `default` if it has no number."""
     absent = ~np.isfinite(columns)
     count = (~absent).sum(axis=0)
     means = np.where(count > 0, np.where(absent, 0, columns).sum(axis=0) / count.clip(1), default)
@@ -68,7 +68,7 @@ def steering(earlier: Floats) -> dict[str, Any]:
 
 
 def centred(features: Floats) -> Floats:
-    """Scaled to a range of 1, so that one prior suits them all, and without the constant ones."""
+    """The features that vary, centred and scaled to a range of 1, so that one prior suits them all."""
     features = filled(features, 0.0)
     features = features[:, np.ptp(features, axis=0) > 0]
     return np.asarray((features - features.mean(axis=0)) / np.ptp(features, axis=0))

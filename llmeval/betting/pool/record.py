@@ -74,7 +74,7 @@ class Start:
         )
 
     def of_models(self, chosen: Sequence[int]) -> "Start":
-        """For some of the models, in this order."""
+        """The start of a pool of only the `chosen` models, in that order."""
         signs = [1, 1 if chosen[0] < chosen[-1] else -1, 1] * 2
         moments = [sign * moment for sign, moment in zip(signs, self.moments, strict=True)]
         return replace(self, totals=[self.totals[at] for at in chosen], moments=moments)

@@ -124,7 +124,10 @@ class Tally:
         return np.maximum(self._leads.bound(self.index[model, other], alpha), self._certain(model, other))
 
     def normal_bound(self, model: Ints, other: Ints, alpha: float, more_variance: float = 0.0) -> Floats:
-        """A tighter one by the central limit theorem, for draws that did not stop on its value."""
+        """A lower bound by the central limit theorem.
+
+        It is tighter than `bound`, and is for draws that did not stop on its value.
+        """
         which, least = self.index[model, other], np.where(other == ZERO, 0.0, -1.0)
         span = np.where((model == ZERO) | (other == ZERO), 1.0, 2.0)
         mass, (total, squares, mass_squared, full_errors) = self._mass[which], self._squares[:, which]

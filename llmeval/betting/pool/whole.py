@@ -36,7 +36,7 @@ class WholeInterval:
 
     @property
     def least_half_width(self) -> float:
-        """From the differences that are known. The others can only add to V."""
+        """The least that the half-width can be, from the known differences. The others can only add to V."""
         weight, total, squares = self._moments[3:]
         spread = max(squares - total**2 / weight, 0.0) if weight else 0.0
         return math.sqrt(self._half_skew**2 + self._z_squared * spread) - self._half_skew

@@ -40,22 +40,22 @@ class Counts:
 
     @property
     def by_label(self) -> Ints:
-        """[run, y]"""
+        """The labeled rows' counts, by [run, y]."""
         return np.asarray(self.labeled.sum(axis=2))
 
     @property
     def mean_label(self) -> Floats:
-        """[run]"""
+        """The mean label of each run."""
         return np.asarray(self.by_label[:, 1] / self.by_label.sum(axis=1))
 
     @property
     def labeled_by_x(self) -> Ints:
-        """[run, x]"""
+        """The labeled rows' counts, by [run, x]."""
         return self.labeled[:, 0] + self.labeled[:, 1]
 
     @property
     def by_x(self) -> Ints:
-        """[run, x], over labeled and unlabeled rows."""
+        """The counts of labeled and unlabeled rows together, by [run, x]."""
         return self.labeled_by_x + self.unlabeled
 
 

@@ -14,7 +14,10 @@ CPU_SECONDS = 5.0
 
 
 class Worker:
-    """Starts on the first question, and again after one that it could not finish."""
+    """A process that compares expressions.
+
+    It starts on the first question, and again after one that it could not finish.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -23,7 +26,10 @@ class Worker:
         self._verdicts: dict[tuple[str, str, float], bool | None] = {}
 
     def equal(self, answer: str, reference: str, tolerance: float) -> bool:
-        """Raises TimeoutError if the comparison takes more than its share of CPU time or memory."""
+        """Whether the expressions are equal.
+
+        Raises TimeoutError if that takes more than its share of CPU time or memory.
+        """
         if self._owner != os.getpid():  # After a fork, the lock and the process are the parent's.
             self._lock, self._process, self._owner = threading.Lock(), None, os.getpid()
         question = (answer, reference, tolerance)

@@ -129,8 +129,8 @@ def _cued(text: str, cue: AnswerMark, reader: Reader) -> tuple[str | None, bool]
     answer = reader.opening(paragraph)
     if answer is not None and "=" not in answer:
         guess = _SECOND_GUESS.match(paragraph)
-        if answer and guess and (rival := reader.opening(paragraph[guess.end() :])):
-            return reader.combine([answer, rival]), True
+        if answer and guess and (alternative := reader.opening(paragraph[guess.end() :])):
+            return reader.combine([answer, alternative]), True
         return _as_one_answer(answer, reader), not paragraph.startswith(("approx", "about", "roughly", "≈"))
     first, *others = sentences(cue.text) or [""]
     if "\\boxed" in first:
@@ -157,7 +157,7 @@ def _field(content: str, reader: Reader) -> str | None:
 
 
 def _boxed(text: str, marks: list[AnswerMark], reader: Reader) -> str | None:
-    """The last box, with those beside it: one for each root, or rivals."""
+    """The last box, with those beside it: one for each root, or alternatives."""
     group = [marks[-1]]
     if not group[0].text:
         return UNDECIDED
@@ -179,10 +179,10 @@ def _boxed(text: str, marks: list[AnswerMark], reader: Reader) -> str | None:
         contents[-1] += scale[1]
     answers = [reader.whole(content) for content in dict.fromkeys(contents)]
     if guess := re.match(rf"{_AFTER_BOX}[ ,(]+or ((?:{HEDGE} )*)", after):
-        rival = reader.opening(after[guess.end() :])
+        alternative = reader.opening(after[guess.end() :])
         # "or 0.33" and "or 50%" say the same again.
-        if rival and (guess[1] or not re.search(r"[a-z%]$|\.\d", rival)):
-            answers.append(rival)
+        if alternative and (guess[1] or not re.search(r"[a-z%]$|\.\d", alternative)):
+            answers.append(alternative)
     if answers[-1] is None:
         return None
     return UNDECIDED if UNDECIDED in answers else reader.combine([answer for answer in answers if answer])

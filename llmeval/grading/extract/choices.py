@@ -30,7 +30,7 @@ _MENTION = re.compile(
     r"(?= *(?:[.,!]|$| or ))"
     r"|\b([A-Z])(?= +is (?:the )?(?:correct|right|answer|best|closest)\b| or [A-Z]\b)"
 )
-_RIVAL = re.compile(
+_SECOND_LETTER = re.compile(
     rf"(?:(?:(?!since|because)[^\n]){{0,40}}?[ (](?:or|and)(?: {HEDGE})*|[ )]*[,/&]"
     rf"|[^\n]{{0,40}}?[ (]{HEDGE}) *(?i:option "
     rf"|choice )? *\(?([A-Z])\b"
@@ -46,7 +46,7 @@ _REJECTED_AFTER = re.compile(
     r"(?i)[^,;]{0,30}?(?:\b(?:not|wrong|incorrect|false|too|fails?|forgets?|ignores?|would|eliminated|no"
     r"(?! +of))\b|n't|[✗❌])"
 )
-# An equation that ends in variables, such as "v = d/t", is a step, and no rival of an earlier answer.
+# An equation that ends in variables, such as "v = d/t", is a step, and replaces no earlier answer.
 _FORMULA = re.compile(r"=[^=]*(?<![\\A-Za-z])(?<!\d )[a-z](?![A-Za-z])[^=]*$")
 _NONE = re.compile(r"(?i)\W*none(?: of (?:these|them|the above|the (?:given )?(?:options|choices)))?\W*")
 
@@ -119,8 +119,8 @@ class ChoiceReader:
         rest = plain[match.end() :]
         # An option such as "Both A and B" has letters of its own.
         own = self._texts.get(letter, "")
-        rival = _RIVAL.match(rest.replace(own, "", 1) if own else rest)
-        other = rival[rival.lastindex or 0] if rival else letter
+        second = _SECOND_LETTER.match(rest.replace(own, "", 1) if own else rest)
+        other = second[second.lastindex or 0] if second else letter
         return self.combine([letter, other]) if other in self._letters else letter
 
     def _mentioned(self, text: str) -> str | None:

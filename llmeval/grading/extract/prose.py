@@ -183,7 +183,7 @@ def _has_value(text: str, is_span: bool) -> bool:
 
 
 def _joins(plain: str, left: Value, right: Value) -> bool:
-    """Whether two neighbouring values are members of one list, or rival answers."""
+    """Whether two neighbouring values are members of one list, or alternative answers."""
     gap = plain[left.end : right.start]
     units = {split_unit(normalize(value.text))[1] for value in (left, right)}
     if _ALTERNATIVE.fullmatch(gap):
@@ -223,9 +223,10 @@ def _with_neighbours(plain: str, values: list[Value], index: int) -> str:
     texts = [value.text for value in values[first : last + 1]]
     if rest.startswith(" and a half") and texts[-1].isdigit():
         texts[-1] += ".5"
-    if (aside := re.match(r"(?: +[a-z]+){0,2} +\((or [^()]*)\)", rest)) and (rivals := _values(aside[1])):
+    aside = re.match(r"(?: +[a-z]+){0,2} +\((or [^()]*)\)", rest)
+    if aside and (others := _values(aside[1])):
         offset = values[last].end + aside.start(1)
-        rival = Value(rivals[0].text, offset + rivals[0].start, offset + rivals[0].end, False)
-        if _joins(plain, values[last], rival):
-            texts.append(rival.text)
+        alternative = Value(others[0].text, offset + others[0].start, offset + others[0].end, False)
+        if _joins(plain, values[last], alternative):
+            texts.append(alternative.text)
     return ", ".join(texts)

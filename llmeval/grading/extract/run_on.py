@@ -28,7 +28,10 @@ _MAX_QUESTIONS = 4
 
 
 def own_turn(text: str, has_answer: Callable[[str], bool]) -> str:
-    """The text up to its run-on. A question is new only after an answer; before one, it is an echo."""
+    """The text up to the end of the model's turn.
+
+    A question ends it only after an answer; before one, it is an echo.
+    """
     if end := _END_OF_TURN.search(text, 1):
         text = text[: end.start()].rstrip()
     patterns = [_HEADER, _INLINE_HEADER, *([_WORD_PROBLEM] if "?" in text else [])]

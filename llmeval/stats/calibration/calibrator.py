@@ -110,7 +110,10 @@ class Calibrator:
         return Calibration(name, lambda x: predict(x).clip(low, high), lambda: held_out.clip(low, high))
 
     def curve(self, name: str, fitter: CurveFitter, monotone: bool = False) -> Calibration:
-        """A `monotone` fitter can only rise, so a reversed judge is turned round for it."""
+        """The calibration by a curve of the score.
+
+        A `monotone` fitter can only rise, so a reversed judge is turned round for it.
+        """
         (score_of, score), label, weight = self._score, self.rows.labels, self.rows.weights
         covariance = (weight * score) @ (label - weighted_mean(label, weight))
         falling = monotone and self.raw_mean is not None and covariance < 0

@@ -84,7 +84,10 @@ def _within_units(fit: Fit, calibration: Calibration) -> float:
 
 
 def measured_apart(fits: list[Fit]) -> Figures:
-    """For the difference of two series that number their units alike, from the units labeled in both."""
+    """The figures for the difference of two series that number their units alike.
+
+    Their correlation comes from the units that are labeled in both.
+    """
     first, second = map(measured, fits)
     units = [fit.series.core.units[fit.labeled] for fit in fits]
     shared = np.intersect1d(units[0], units[1])
@@ -120,7 +123,7 @@ def measured_apart(fits: list[Fit]) -> Figures:
 
 
 def assumed_accuracy(p: float, correlation: float) -> Figures:
-    """0/1 labels, and a 0/1 judge that accepts as many responses as are right."""
+    """The figures for 0/1 labels, and a 0/1 judge that accepts as many responses as are right."""
     alone = Noise(p * (1 - p), np.array([-p, 1 - p]), np.array([1 - p, p]), (p, 1 - p))
     prediction, share = p + correlation * np.array([1 - p, -p]), np.array([p, 1 - p])
     down, up = (size_biased_mean(side, share) for side in (prediction, 1 - prediction))
@@ -129,7 +132,7 @@ def assumed_accuracy(p: float, correlation: float) -> Figures:
 
 
 def assumed_disagreement(share: float, gap: float, correlation: float) -> Figures:
-    """Two models' 0/1 labels, which differ on a `share` of the items."""
+    """The figures for two models' 0/1 labels, which differ on a `share` of the items."""
     values, left = np.array([-1.0, 0.0, 1.0]), share * (1 - correlation**2)
     alone = Noise(share - gap**2, values, np.array([share / 2, 1 - share, share / 2]), (1.0, 1.0))
     return _assumed(alone, correlation, values, np.array([left / 2, 1 - left, left / 2]), alone.max_residual)

@@ -56,7 +56,7 @@ class Figures:
     error: float = 0.0
 
     def scaled(self, factor: float) -> "Figures":
-        """As if the pilot had misjudged the residual variance by `factor`."""
+        """The figures if the pilot had misjudged the residual variance by `factor`."""
         noise = self.judged or self.alone
         added = noise.variance * (factor - 1)
         alone, judged = (
@@ -107,11 +107,11 @@ class Sizer:
         return low + bisect_left(range(low, high), True, key=enough)
 
     def labels_alone(self, rows: float) -> int:
-        """Without a judge. The answer is above `rows` if it takes more rows than there are."""
+        """The labels needed without a judge. That is above `rows` if it takes more rows than there are."""
         return self._least(self.figures.alone, lambda _: rows)
 
     def labels(self, rows: float) -> int:
-        """With the judge's scores on all `rows`, where they help."""
+        """The labels needed with the judge's scores on all `rows`, where those help."""
         alone, judged = self.labels_alone(rows), self.figures.judged
         return alone if judged is None else min(self._least(judged, lambda _: rows), alone)
 
