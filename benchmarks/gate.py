@@ -32,7 +32,9 @@ def rate(flags):
 
 def lognormal_pair(random, n, spread, correlation, ratio):
     shared, old, new = random.normal(size=(3, n))
-    mix = [spread * (math.sqrt(correlation) * shared + math.sqrt(1 - correlation) * it) for it in (old, new)]
+    mix = [
+        spread * (math.sqrt(correlation) * shared + math.sqrt(1 - correlation) * own) for own in (old, new)
+    ]
     return np.exp(mix[0]), ratio * np.exp(mix[1])
 
 
@@ -43,7 +45,7 @@ def router_arena():
 
 def change(old, new, check):
     q = check.get("quantile")
-    old, new = (np.quantile(it, q, method="inverted_cdf") if q else it.mean() for it in (old, new))
+    old, new = (np.quantile(side, q, method="inverted_cdf") if q else side.mean() for side in (old, new))
     return new / old - 1 if isinstance(check["margin"], str) else new - old
 
 
@@ -54,8 +56,8 @@ def coverage(runs):
         "lognormal, correlation 0.5": lognormal_pair(random, 10**6, 1.0, 0.5, 1.1),
         "lognormal, correlation 0.98": lognormal_pair(random, 10**6, 0.6, 0.98, 1.1),
         "whole numbers, many ties": np.ceil(np.multiply(3, lognormal_pair(random, 10**6, 0.5, 0.9, 1.1))),
-        "router_arena cost": [it["cost"].to_numpy() for it in real],
-        "router_arena tokens": [it["completion_tokens"].to_numpy(float) for it in real],
+        "router_arena cost": [rows["cost"].to_numpy() for rows in real],
+        "router_arena tokens": [rows["completion_tokens"].to_numpy(float) for rows in real],
     }
     checks = [
         {"metric": "cost", "margin": "10%"},
@@ -243,7 +245,9 @@ def speed(runs):
     with tempfile.TemporaryDirectory() as folder:
         path, config = Path(folder, "scores.parquet"), Path(folder, "gate.toml")
         rows.to_parquet(path)
-        lines = (["[[check]]", *(f"{key} = {value!r}" for key, value in it.items())] for it in TEN_CHECKS)
+        lines = (
+            ["[[check]]", *(f"{key} = {value!r}" for key, value in check.items())] for check in TEN_CHECKS
+        )
         config.write_text("\n".join(line for own in lines for line in own))
         ways = {
             "Python": (
@@ -259,7 +263,7 @@ def speed(runs):
 
 if __name__ == "__main__":
     logging.getLogger("llmeval").setLevel(logging.ERROR)
-    parts = {it.__name__: it for it in (coverage, margins, sequential, alarms, passes, speed)}
+    parts = {part.__name__: part for part in (coverage, margins, sequential, alarms, passes, speed)}
     if len(sys.argv) != 3 or sys.argv[1] not in parts:
         sys.exit(f"Usage: python benchmarks/gate.py {'|'.join(parts)} RUNS")
     parts[sys.argv[1]](int(sys.argv[2]))

@@ -116,7 +116,7 @@ def useless(runs):
         ratio, error = error_ratio(simulate(scenario, 100, ours, runs), alone)
         print(
             f"{name}, {count} useless: MSE over labels alone {ratio:.3f} ± {error:.3f}",
-            "target 1.05" * (count == 1),
+            "target 1.05" if count == 1 else "",
         )
 
 
@@ -151,7 +151,7 @@ def paper(runs):
 
 if __name__ == "__main__":
     parts = {"coverage": coverage, "peers": peer_coverage} | {
-        it.__name__: it for it in (width, judges, useless, paper)
+        part.__name__: part for part in (width, judges, useless, paper)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
@@ -159,7 +159,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", default="", help="a regular expression for the coverage scenarios to run")
     arguments = parser.parse_args()
     scenarios.SCENARIOS = {
-        name: it for name, it in scenarios.SCENARIOS.items() if re.search(arguments.only, name)
+        name: scenario for name, scenario in scenarios.SCENARIOS.items() if re.search(arguments.only, name)
     }
     for part in arguments.parts:
         parts[part](arguments.runs)

@@ -118,7 +118,9 @@ def arena(runs):
             rows["label"] = rows["label"].where(random.permutation(len(rows)) < labels)
             both = llmeval.rank(rows), llmeval.rank(rows[["model", "opponent", "label"]].dropna())
             held.append(holds(both[0], truth))
-            errors.append([((it.models.set_index("model")["rating"] - truth) ** 2).mean() for it in both])
+            errors.append(
+                [((board.models.set_index("model")["rating"] - truth) ** 2).mean() for board in both]
+            )
         for name, events in zip(("ranges of ranks", "intervals"), np.array(held).T, strict=True):
             show(f"arena_pairwise, {labels} labels: all {name} hold", events, "0.935")
         own, alone = np.array(errors).T
@@ -183,6 +185,6 @@ def speed(_):
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    parts = {it.__name__: it for it in (equal, tasks, drift, ratings, arena, schedules, peer, speed)}
+    parts = {part.__name__: part for part in (equal, tasks, drift, ratings, arena, schedules, peer, speed)}
     for part in sys.argv[1:2] or parts:
         parts[part](int(sys.argv[2]) if len(sys.argv) > 2 else 400)

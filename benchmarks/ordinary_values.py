@@ -61,7 +61,8 @@ def overwritten(runs):
     for method in METHODS[1:]:
         show(f"estimate, 300 labels, {method}", partial(one_model, 300, method), runs // 4)
     for paired, sequential, old in np.ndindex(2, 2, 2):
-        name = f"{'' if paired else 'un'}paired{', sequential' * sequential}, {'both' if old else 'new only'}"
+        name = f"{'' if paired else 'un'}paired{', sequential' if sequential else ''}"
+        name += ", both" if old else ", new only"
         show(f"compare, {name}", partial(both, paired, bool(sequential), (bool(old), True)), runs // 2)
 
 

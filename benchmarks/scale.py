@@ -121,7 +121,9 @@ def growth(folder):
         for name, options in jobs.items():
             if name == "add-labels":
                 drawn, random = pd.read_csv(sheet), np.random.default_rng(0)
-                rated = [drawn.assign(rater=it, label=random.integers(2, size=len(drawn))) for it in "AB"]
+                rated = [
+                    drawn.assign(rater=rater, label=random.integers(2, size=len(drawn))) for rater in "AB"
+                ]
                 pd.concat(rated).to_csv(sheet, index=False)
             seconds.setdefault(name, []).append(cpu_command(*name.split(), path, *options)[0])
         seconds.setdefault("label, its start", []).append(start_of_label(path))
@@ -153,7 +155,8 @@ def cluster(folder):
         killed = command("compare", path, *PAIR, *remote)[2]
         for name, result in (("two workers", json.loads(whole)), ("one of them killed", json.loads(killed))):
             same = all(
-                math.isclose(result[it], alone[it], rel_tol=1e-9) for it in ("estimate", "low", "high")
+                math.isclose(result[field], alone[field], rel_tol=1e-9)
+                for field in ("estimate", "low", "high")
             )
             print(
                 f"Ten million rows, {name}: {'equals' if same else 'DIFFERS FROM'} the single-machine result"

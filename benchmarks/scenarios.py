@@ -65,10 +65,12 @@ def arrays(name, query=None):
 def _rows_by_item(name):
     """Up to two models' rows with their judges and task, and their positions by item and model."""
     table = judged(name)
-    columns = [it for it in table if it in ("task", "model", "label") or it.startswith("judge")]
+    columns = [
+        column for column in table if column in ("task", "model", "label") or column.startswith("judge")
+    ]
     if name not in ("math_r1", "hanna_stories"):
         return table[columns].assign(model="only"), np.arange(len(table))[:, None]
-    keys = [it for it in ("task", "item") if it in table]
+    keys = [column for column in ("task", "item") if column in table]
     places = table.assign(place=np.arange(len(table))).pivot(index=keys, columns="model", values="place")
     return table[columns], places.to_numpy()[:, :2]
 

@@ -26,7 +26,7 @@ def paired_table(labels, scores, labeled, **columns):
     """`labels` and `scores` are by item and model; the others by item, or by item and model."""
     n = len(labels)
     arrays = {"item": np.arange(n), "label": labels, "judge": scores, "labeled": labeled} | columns
-    rows = {name: np.broadcast_to(it.reshape(n, -1), (n, 2)).ravel() for name, it in arrays.items()}
+    rows = {name: np.broadcast_to(array.reshape(n, -1), (n, 2)).ravel() for name, array in arrays.items()}
     rows["label"] = np.where(rows.pop("labeled"), rows["label"], np.nan)
     return pd.DataFrame(rows | {"model": pd.array(["old", "new"]).take(np.arange(2 * n) % 2)})
 

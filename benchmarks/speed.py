@@ -111,7 +111,7 @@ def process_seconds(programs, repeats=5):
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
     rounds = [{name: once(arguments) for name, arguments in programs.items()} for _ in range(repeats)]
-    return {name: min(it[name] for it in rounds) for name in programs}
+    return {name: min(times[name] for times in rounds) for name in programs}
 
 
 def commands():

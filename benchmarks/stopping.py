@@ -184,7 +184,7 @@ def threshold_errors(name, runs, margin, beyond, kind, in_flight):
     known, truth = values * [1, np.nan], whole_verdict(values, margin)
     steer = history(name, [np.argsort(results(name).mean(axis=0))[-4]], kind)
     found = (replay(goal, values, seed, known, in_flight, **steer)[0].answer.verdict for seed in range(runs))
-    return f"{truth}: wrong {rate([it not in (None, truth) for it in found])}"
+    return f"{truth}: wrong {rate([verdict not in (None, truth) for verdict in found])}"
 
 
 def race_errors(name, runs):
@@ -292,7 +292,7 @@ def speed(_):
 
 
 if __name__ == "__main__":
-    parts = {it.__name__: it for it in (savings, errors, page, speed)}
+    parts = {part.__name__: part for part in (savings, errors, page, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--runs", type=int, default=150)

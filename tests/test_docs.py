@@ -161,7 +161,10 @@ def commands():
             for name, child in command.commands.items():
                 yield from under(child, [*words, name])
         else:
-            yield " ".join(words), {name for it in command.params for name in (*it.opts, *it.secondary_opts)}
+            yield (
+                " ".join(words),
+                {name for param in command.params for name in (*param.opts, *param.secondary_opts)},
+            )
 
     return dict(under(typer.main.get_command(build_app()), []))
 
@@ -204,7 +207,10 @@ def test_no_example_escapes_by_its_fence():
 def test_the_commands_of_workflows_exist_with_their_options():
     """A `yaml` block is a CI workflow, which cannot run here."""
     blocks = [
-        it["code"] for name in PAGES for it in FENCE.finditer(Page(name).text) if it["language"] == "yaml"
+        block["code"]
+        for name in PAGES
+        for block in FENCE.finditer(Page(name).text)
+        if block["language"] == "yaml"
     ]
     assert blocks
     for code in blocks:

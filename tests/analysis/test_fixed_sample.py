@@ -72,7 +72,7 @@ def test_the_order_of_rows_and_columns_does_not_matter(seed, samples, scattered)
 
 def test_copies_of_a_response_add_no_precision_and_no_weight(table):
     copies = pd.concat([table, *(table[table["item"] % 2 == 0].assign(sample=number) for number in (1, 2))])
-    once, repeated = (estimate(it, method="linear", interval="wald") for it in (table, copies))
+    once, repeated = (estimate(rows, method="linear", interval="wald") for rows in (table, copies))
     assert repeated[["estimate", "se"]].to_numpy() == pytest.approx(once[["estimate", "se"]].to_numpy())
 
 
@@ -87,7 +87,7 @@ def test_partly_labeled_repeated_samples_are_covered():
 
 def test_clusters_give_the_cluster_robust_standard_error():
     table = scores(np.random.default_rng(2), [0], items=90, labeled=90).assign(
-        cluster=lambda it: it["item"] // 3
+        cluster=lambda rows: rows["item"] // 3
     )
     expected = table.groupby("cluster")["label"].mean().std(ddof=0) / math.sqrt(30)
     assert estimate(table, interval="wald")["se"][0] == pytest.approx(expected)
@@ -96,7 +96,7 @@ def test_clusters_give_the_cluster_robust_standard_error():
 
 
 def test_macro_weighs_tasks_equally():
-    table = scores(np.random.default_rng(3), [0], labeled=400).assign(task=lambda it: it["item"] < 50)
+    table = scores(np.random.default_rng(3), [0], labeled=400).assign(task=lambda rows: rows["item"] < 50)
     table.loc[table["task"], "label"] = 1.0 * (np.arange(50) % 10 > 0)
     tasks = table.groupby("task")["label"]
     row = estimate(table, macro=True, interval="wald").iloc[0]
@@ -253,7 +253,7 @@ def test_diagnostics_count_errors_and_say_why_a_judge_is_useless(table):
     assert good["agreement"] == pytest.approx((known["judge"] == known["label"]).mean())
     assert good["false_accept_rate"] == pytest.approx(known.query("label == 0")["judge"].mean())
     assert good["failure_rate"] == pytest.approx(0.1)
-    assert [it["label"] for it in good["curve"]] == pytest.approx(
+    assert [point["label"] for point in good["curve"]] == pytest.approx(
         known.groupby("judge")["label"].mean().tolist()
     )
     assert abs(good["slope"] - 1) < 2 * good["slope_se"]

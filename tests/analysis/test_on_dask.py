@@ -146,8 +146,10 @@ def test_a_killed_worker_does_not_change_the_result(client, monkeypatch):
 
 
 def test_a_gates_columns_are_found_in_any_letter_case():
-    table = traffic(samples=1).assign(cost=lambda it: 1 + it["item"] % 5, kind=lambda it: it["item"] % 2)
+    table = traffic(samples=1).assign(
+        cost=lambda rows: 1 + rows["item"] % 5, kind=lambda rows: rows["item"] % 2
+    )
     checks = [{"metric": "cost", "margin": "10%", "by": "kind"}]
     shouted = table.rename(columns=str.upper).reset_index(drop=True)
     for source in (shouted, dd.from_pandas(shouted, npartitions=3)):
-        assert_same(*(llmeval.gate(it, "old", "new", checks).checks for it in (source, table)))
+        assert_same(*(llmeval.gate(rows, "old", "new", checks).checks for rows in (source, table)))

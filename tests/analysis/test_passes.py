@@ -18,7 +18,7 @@ def table(labels, model="a"):
 @pytest.mark.parametrize(("keyword", "rule"), [("pass_at", max), ("pass_all", min)])
 def test_it_is_the_mean_over_every_set_of_k_samples(k, keyword, rule):
     old, new = np.random.default_rng(k).random((2, 30, 5)) < [[[0.4]], [[0.7]]]
-    exact = [np.mean([rule(some) for row in it for some in combinations(row, k)]) for it in (old, new)]
+    exact = [np.mean([rule(some) for row in side for some in combinations(row, k)]) for side in (old, new)]
     rows = pd.concat([table(old), table(new, "b")])
     assert llmeval.estimate(rows, **{keyword: k})["estimate"].tolist() == pytest.approx(exact)
     assert llmeval.compare(rows, **{keyword: k}).estimate == pytest.approx(exact[1] - exact[0])
@@ -43,7 +43,9 @@ def test_it_names_the_items_whose_samples_disagree():
 def test_a_failed_sample_counts_at_its_worst_for_each_end():
     rows = table(np.random.default_rng(0).random((60, 4)) < 0.5)
     failed = rows.index % 9 == 0
-    ends = [llmeval.estimate(rows.assign(label=rows["label"].mask(failed, it)), pass_all=2) for it in (0, 1)]
+    ends = [
+        llmeval.estimate(rows.assign(label=rows["label"].mask(failed, label)), pass_all=2) for label in (0, 1)
+    ]
     rows = rows.assign(label=rows["label"].mask(failed), status=np.where(failed, "failed", "ok"))
     found = llmeval.estimate(rows, pass_all=2)
     assert (found["low"][0], found["high"][0]) == pytest.approx((ends[0]["low"][0], ends[1]["high"][0]))

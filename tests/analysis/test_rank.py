@@ -39,7 +39,7 @@ def battles(random, ratings, count=3000, labeled=3000, pairs=None):
     label = (random.random((2, count)) < chance).mean(axis=0)
     judge = np.where(random.random(count) < 0.3, np.where(b == 0, 0, 1), label)
     label[random.permutation(count) >= labeled] = np.nan
-    names = {side: np.char.add("m", it.astype(str)) for side, it in {"model": a, "opponent": b}.items()}
+    names = {side: np.char.add("m", codes.astype(str)) for side, codes in {"model": a, "opponent": b}.items()}
     return pd.DataFrame({**names, "label": label, "judge": judge})
 
 
@@ -58,7 +58,7 @@ def test_all_pairs_at_once_get_the_intervals_of_one_pair(values, by_moments, mon
     draws |= {"normal": random.normal(size=(5, 60)), "skewed": random.lognormal(size=(5, 60))}
     options = Options(bounds=(0, 1) if values == "binary" else None)
     rows = (Rows(np.empty((60, 0)), 1.0 * labels, np.arange(60)) for labels in draws[values])
-    joint = Joint([fit_series(Series(it, Parts([]), ()), options) for it in rows], options)
+    joint = Joint([fit_series(Series(own, Parts([]), ()), options) for own in rows], options)
     floors, z = (
         difference_floors(joint, range(5), range(5), options),
         critical_value(joint.covariance, 0.05, 0),
@@ -72,7 +72,7 @@ def test_all_boards_share_one_error_rate_and_the_overall_one_pays_little():
     random = np.random.default_rng(0)
     tables = [results(random, [0.6, 0.6], 400, 400, tasks=10) for _ in range(10)]
     assert_rare([rank(table).differences["separated"].any() for table in tables])
-    whole, split = (rank(it).differences.iloc[0] for it in (tables[0].drop(columns="task"), tables[0]))
+    whole, split = (rank(table).differences.iloc[0] for table in (tables[0].drop(columns="task"), tables[0]))
     assert 1 < (split["high"] - split["low"]) / (whole["high"] - whole["low"]) <= 1.02
 
 
@@ -200,7 +200,7 @@ def test_diagnose_shows_near_ties_as_ties_and_limits_the_judges():
     table = results(random, [0.6, 0.5], 2000, 2000).drop(columns="judge")
     noise = {"judge_a": 0.3, "judge_b": 0.31, "judge_weak": 0.8, "judge_useless": 50}
     table = table.assign(
-        **{name: table["label"] + it * random.normal(size=4000) for name, it in noise.items()}
+        **{name: table["label"] + sd * random.normal(size=4000) for name, sd in noise.items()}
     )
     table["label"] = table["label"].where(table["item"] < 200)
     standings = diagnose(table).groupby("judge")["standing"].first()[list(noise)]

@@ -224,7 +224,9 @@ def test_uneven_labels_are_weighted_and_named_as_in_one_look():
 
 def test_a_weight_column_sets_the_mean_that_is_tested():
     table = full_table(600).eval("weight = 1 + item % 3")
-    old, new = (np.average(it["label"], weights=it["weight"]) for _, it in table.groupby("model", sort=False))
+    old, new = (
+        np.average(rows["label"], weights=rows["weight"]) for _, rows in table.groupby("model", sort=False)
+    )
     assert compare(table).estimate == pytest.approx(new - old)
 
 

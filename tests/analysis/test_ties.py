@@ -104,14 +104,16 @@ def test_failed_requests_count_in_full_beside_ties():
 def test_the_p_value_agrees_with_the_interval_at_a_margin(sequential):
     done = after_round(answers(), 80)
     edge = -llmeval.compare(done, sequential=sequential).low
-    passed, missed = (llmeval.compare(done, margin=edge * it, sequential=sequential) for it in (1.1, 0.9))
+    passed, missed = (
+        llmeval.compare(done, margin=edge * factor, sequential=sequential) for factor in (1.1, 0.9)
+    )
     assert passed.verdict == "not worse" and missed.verdict == "inconclusive"
     assert passed.p_value < 0.05 < missed.p_value
 
 
 def test_intervals_cover_with_equal_views():
-    results = [llmeval.compare(after_round(answers(400, gain=0.3, seed=it), 25)) for it in range(30)]
-    assert np.mean([it.low <= 0.06 <= it.high for it in results]) > 0.85
+    results = [llmeval.compare(after_round(answers(400, gain=0.3, seed=seed), 25)) for seed in range(30)]
+    assert np.mean([result.low <= 0.06 <= result.high for result in results]) > 0.85
 
 
 def test_macro_weighs_tasks_before_ties_are_taken_out():
@@ -148,11 +150,12 @@ def test_a_plan_counts_only_the_unequal_items():
 @pytest.mark.parametrize("share", [0.002, 0.05, 0.4])
 def test_limits_of_a_share_by_enumeration(share):
     n, hits = 300, np.arange(301)
-    shares = [Share.of(1.0 * (np.arange(n) < it), np.ones(n)) for it in hits]
-    assert [it.n for it in shares] == pytest.approx([n] * 301)
+    shares = [Share.of(1.0 * (np.arange(n) < count), np.ones(n)) for count in hits]
+    assert [found.n for found in shares] == pytest.approx([n] * 301)
     chance = binom.pmf(hits, n, share)
-    assert chance @ [it.limits(0.025)[1] < share for it in shares] < 0.03
+    assert chance @ [found.limits(0.025)[1] < share for found in shares] < 0.03
     assert (
-        chance @ [not low <= share <= high for low, high in (it.limits_at_any_time(0.05) for it in shares)]
+        chance
+        @ [not low <= share <= high for low, high in (found.limits_at_any_time(0.05) for found in shares)]
         < 0.05
     )

@@ -30,7 +30,8 @@ def test_the_paired_factor_has_the_blocks_mean(n_past):
     draws = [draw_paired(scores, 3, *past, np.array([[uniforms, 0]])) for uniforms in middles(chance)]
     for labels in map(np.array, product([0.0, 1.0], repeat=6)):
         factors = [
-            np.exp(bets_given_labels(it.frozen[:, 0], labels[it.rows]).log_factors()[:, 0]) for it in draws
+            np.exp(bets_given_labels(drawn.frozen[:, 0], labels[drawn.rows]).log_factors()[:, 0])
+            for drawn in draws
         ]
         gap = labels[1::2].mean() - labels[::2].mean()
         assert np.tensordot(chance, factors, 1) == pytest.approx(1 + SIGNS * STAKES * gap)
@@ -65,10 +66,12 @@ def test_candidates_that_share_a_draw_each_have_their_own_gap():
     rng, past = np.random.default_rng(3), history(400, 3)
     scores, labels = rng.random((9, 1)), rng.random(9)
     chance = draw_paired(scores, 3, *past, np.zeros((1, 3))).chances[::3]
-    draws = [draw_paired(scores, 3, *past, np.full((1, 3), it)) for it in middles(chance)]
+    draws = [draw_paired(scores, 3, *past, np.full((1, 3), uniform)) for uniform in middles(chance)]
     for arm in (1, 2):
-        bets = [bets_given_labels(it.frozen[:, arm - 1], labels[it.rows[:, [0, arm]]]) for it in draws]
-        mean = np.tensordot(chance, [np.exp(it.log_factors()[:, 0]) for it in bets], 1)
+        bets = [
+            bets_given_labels(drawn.frozen[:, arm - 1], labels[drawn.rows[:, [0, arm]]]) for drawn in draws
+        ]
+        mean = np.tensordot(chance, [np.exp(bet.log_factors()[:, 0]) for bet in bets], 1)
         assert mean == pytest.approx(1 + SIGNS * STAKES * (labels[arm::3].mean() - labels[::3].mean()))
 
 
@@ -78,7 +81,10 @@ def test_split_candidates_that_share_a_baseline_row_each_have_their_own_gap():
     for model in map(np.array, set(permutations([0, 0, 1, 2]))):
         served = (scores[rows, model], model, np.zeros(4, int), *past)
         chance = draw_unpaired(*served, np.zeros((1, 3))).chances[model == 0]
-        draws = [draw_unpaired(*served, np.full((1, 3), it)) for it in middles(chance)]
-        bets = [bets_given_labels(it.frozen[:, 1], labels[rows, model][it.rows[:, [0, 2]]]) for it in draws]
-        means.append(np.tensordot(chance, [np.exp(it.log_factors()[:, 0]) for it in bets], 1))
+        draws = [draw_unpaired(*served, np.full((1, 3), uniform)) for uniform in middles(chance)]
+        bets = [
+            bets_given_labels(drawn.frozen[:, 1], labels[rows, model][drawn.rows[:, [0, 2]]])
+            for drawn in draws
+        ]
+        means.append(np.tensordot(chance, [np.exp(bet.log_factors()[:, 0]) for bet in bets], 1))
     assert np.mean(means, axis=0) == pytest.approx(1 + SIGNS * STAKES * (labels[:, 2] - labels[:, 0]).mean())

@@ -19,7 +19,9 @@ def results(accuracies, size=600, seed=0):
     random = np.random.default_rng(seed)
     ease = random.normal(size=(size, 1)) + random.normal(size=(size, len(accuracies))) / 2
     return (
-        np.stack([it > np.quantile(it, 1 - share) for it, share in zip(ease.T, accuracies, strict=True)], 1)
+        np.stack(
+            [own > np.quantile(own, 1 - share) for own, share in zip(ease.T, accuracies, strict=True)], 1
+        )
         * 1.0
     )
 
@@ -53,13 +55,13 @@ def test_every_possible_draw_has_its_recorded_chance_and_the_mean_as_its_expecta
     by_order = {order: pool.draws for order, pool in zip(orders, pools, strict=True)}
     truth = weights @ values / weights.sum()
     for first in range(5):
-        draws = np.array([it[1] for order, it in by_order.items() if order[0] == first])
+        draws = np.array([made[1] for order, made in by_order.items() if order[0] == first])
         errors = (draws["weight"] / draws["chance"])[:, None] * (values[draws["unit"]] - draws["predicted"])
         z = weights[first] / weights.sum() * values[first] + draws["rest"] + errors
         assert draws["chance"].sum() == pytest.approx(1)
         assert draws["chance"] @ z == pytest.approx(truth)
         assert (errors[:, 1] - errors[:, 0] >= -draws["fall"][:, 1]).all()
-        chance = next(it[0]["chance"] for order, it in by_order.items() if order[0] == first)
+        chance = next(made[0]["chance"] for order, made in by_order.items() if order[0] == first)
         assert np.mean([order[0] == first for order in orders]) == pytest.approx(chance, abs=0.07)
 
 
@@ -147,7 +149,7 @@ def test_known_and_equal_values_are_never_bought():
 
 @pytest.mark.parametrize("goal", [VERDICT, Goal(until="best", margin=0.02), Goal(until="width", width=0.1)])
 def test_the_record_rebuilds_the_same_state(goal):
-    values = results([0.5, 0.62] + [0.1] * (goal.until == "best"))
+    values = results([0.5, 0.62, 0.1] if goal.until == "best" else [0.5, 0.62])
     pool, stored = Pool(goal, unknown(values), guess=values[:, 0]), []
     for _ in range(8):
         units = pool.draw(8)
@@ -173,8 +175,8 @@ def test_a_race_drops_the_losers():
 def test_a_width_is_reached_and_covers():
     values, goal = results([0.9], 400), Goal(until="width", width=0.12)
     found = [finish(Pool(goal, unknown(values), seed=seed), values, 16).headline() for seed in range(40)]
-    assert max(it.high - it.low for it in found) <= 0.12
-    assert sum(not it.low <= values.mean() <= it.high for it in found) <= 6
+    assert max(interval.high - interval.low for interval in found) <= 0.12
+    assert sum(not interval.low <= values.mean() <= interval.high for interval in found) <= 6
 
 
 def test_a_budget_ends_the_draws():

@@ -122,12 +122,12 @@ def test_each_candidate_is_gated_by_its_guardrails(cli, tmp_path, monkeypatch):
         "gate.toml",
     )
     cli("ab", "add", "ab.db", "rows.csv")
-    assert [it["next_step"] for it in cli("ab", "status", "ab.db", "--json").json()] == [
+    assert [status["next_step"] for status in cli("ab", "status", "ab.db", "--json").json()] == [
         "label more",
         "roll back",
     ]
     choices = (["--candidate", "b"], ["--candidate", "c"], [])
-    assert [cli("ab", "status", "ab.db", "--gate", *it).status for it in choices] == [4, 3, 2]
+    assert [cli("ab", "status", "ab.db", "--gate", *options).status for options in choices] == [4, 3, 2]
     assert cli("report", "ab.db", "--candidate", "c", "--out", "report.md").status == 0
     assert "breaches the guardrail" in (tmp_path / "report.md").read_text()
 

@@ -17,7 +17,7 @@ def in_folder(tmp_path, monkeypatch):
 def scores(size=100, seed=0):
     items = [f"{number:03}" for number in range(size)]
     judge = np.random.default_rng(seed).random(size).round(3)
-    texts = {"prompt": [f"=Q{item}" for item in items], "response": [f"say {it}" for it in judge]}
+    texts = {"prompt": [f"=Q{item}" for item in items], "response": [f"say {score}" for score in judge]}
     return pd.DataFrame({"item": items, "judge": judge, **texts, "note": "kept, as is"})
 
 

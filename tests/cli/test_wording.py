@@ -30,7 +30,9 @@ def sentences(path):
     skipped |= {part for node in nodes if isinstance(node, ast.JoinedStr) for part in node.values}
     for node in nodes:
         parts = node.values if isinstance(node, ast.JoinedStr) else [node]
-        text = "".join(it.value for it in parts if isinstance(it, ast.Constant) and isinstance(it.value, str))
+        text = "".join(
+            part.value for part in parts if isinstance(part, ast.Constant) and isinstance(part.value, str)
+        )
         if node not in skipped and re.search(r"\w \w+ \w", text):
             yield text
 

@@ -11,7 +11,9 @@ def case(*responses):
 
 
 def answers(**by_model):
-    return case(*((model, at, "", it) for model, given in by_model.items() for at, it in enumerate(given)))
+    return case(
+        *((model, at, "", answer) for model, given in by_model.items() for at, answer in enumerate(given))
+    )
 
 
 def stated(judge, case, *replies):

@@ -32,8 +32,10 @@ class Parsed(HTMLParser):
             self.inside = None
 
     def handle_data(self, data):
-        self.text += data * (self.inside != "style")
-        self.headline += data * (self.inside == "h1")
+        if self.inside != "style":
+            self.text += data
+        if self.inside == "h1":
+            self.headline += data
         if self.inside in ("td", "th"):
             self.rows[-1][-1] += data
 

@@ -18,7 +18,7 @@ def tickets(rates, size=400):
     models = pd.DataFrame(
         {"model": list(rates), "rate": rates.values(), "slow": 1 + np.arange(len(rates)) / 4}
     )
-    rows = pd.DataFrame({"item": [f"t{it}" for it in range(size)]}).merge(models, "cross")
+    rows = pd.DataFrame({"item": [f"t{number}" for number in range(size)]}).merge(models, "cross")
     label = (rng.random(len(rows)) < rows.pop("rate")) * 1.0
     return rows.assign(
         label=label,

@@ -18,8 +18,9 @@ FLAGS = [
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
     *("--disable-component-update", "--disable-sync", "--no-proxy-server"),
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    *["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0),
 ]
+if hasattr(os, "geteuid") and os.geteuid() == 0:
+    FLAGS.append("--no-sandbox")
 VIEWS = [(name, width) for name in ("hostile", "crowded") for width in (1280, 768, 360)]
 MEASURE = """<link rel="icon" href="data:,"><script>
 onload = () => {
@@ -83,7 +84,7 @@ def test_it_fits_the_width_and_its_plots_can_be_read(visit, view):
     seen = visit[0][view]
     assert seen["overflow"] == 0
     assert len(seen["scales"]) >= 3
-    assert [width > 90 for width in seen["bars"]] == [True] * 20 * (view[0] == "crowded")
+    assert [width > 90 for width in seen["bars"]] == ([True] * 20 if view[0] == "crowded" else [])
     assert min(seen["scales"]) > 0.55
 
 

@@ -39,7 +39,7 @@ def test_the_figures_are_those_of_the_analyses(report):
 
 def test_only_the_chosen_test_decides(report):
     table = paired(14, 4, 82)
-    assert [llmeval.compare(table, sequential=it).verdict for it in (False, True)] == [
+    assert [llmeval.compare(table, sequential=sequential).verdict for sequential in (False, True)] == [
         "better",
         "inconclusive",
     ]

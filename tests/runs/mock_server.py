@@ -166,7 +166,8 @@ class MockServer:
             # Whether a run gives up a request that stalls twice depends on the other replies' timing.
             if self._random.random() < self.fault_rate and body not in self._stalled:
                 self.faults.append(list(FAULTS)[len(self.faults) % len(FAULTS)])
-                self._stalled += [body] * self.faults[-1].startswith("stall")
+                if self.faults[-1].startswith("stall"):
+                    self._stalled.append(body)
                 reply = FAULTS[self.faults[-1]](request)
             else:
                 reply = self.reply(body)

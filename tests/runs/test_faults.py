@@ -20,7 +20,7 @@ def test_a_fifth_of_the_replies_faulty_gives_the_same_table(serve, tmp_path):
 
     faulty = serve(answer_or_decline, fault_rate=0.2)
     tables = table(faulty, "faulty"), table(serve(answer_or_decline), "clean")
-    pd.testing.assert_frame_equal(*(it.drop(columns="latency") for it in tables))
+    pd.testing.assert_frame_equal(*(table.drop(columns="latency") for table in tables))
     assert set(faulty.faults) == set(FAULTS)
 
 

@@ -59,7 +59,9 @@ def test_only_what_is_new_is_requested(serve, tmp_path):
     assert sent(sums(20), [old], [judge(server)]) == (20, {"judge"})
     assert sent(sums(20), [new, old], []) == (20, {"new"})
     assert sent(sums(20), pair(server, concurrency=2, timeout=9, temperature=0), []) == (0, set())
-    regraded = Task("sums", "test", tuple(Item(it.id, it.question, "7") for it in sums(20).items), "math")
+    regraded = Task(
+        "sums", "test", tuple(Item(item.id, item.question, "7") for item in sums(20).items), "math"
+    )
     assert sent(regraded, [old], [judge(server)], keep_labels=3) == (0, set())
 
 

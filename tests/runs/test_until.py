@@ -58,7 +58,7 @@ def test_a_run_stops_repeats_for_free_and_completes_without_asking_twice(serve, 
 
 
 def test_every_analysis_agrees_with_the_run(serve, tmp_path):
-    table = stopped_run(serve(), tmp_path / "run").assign(half=lambda it: it["item"].astype(int) % 4 < 2)
+    table = stopped_run(serve(), tmp_path / "run").assign(half=lambda rows: rows["item"].astype(int) % 4 < 2)
     table.to_csv(tmp_path / "copy.csv", index=False)
     result = llmeval.compare(table, by="half")
     assert llmeval.compare(tmp_path / "copy.csv").low == pytest.approx(result.low)
@@ -265,7 +265,7 @@ def test_at_a_concurrency_of_one_the_draws_do_not_depend_on_timing(serve, tmp_pa
 
 
 def test_items_are_drawn_in_the_units_that_compare_finds(serve, tmp_path):
-    items = [replace(it, columns={"problem_id": str(at // 3)}) for at, it in enumerate(TASK.items)]
+    items = [replace(item, columns={"problem_id": str(at // 3)}) for at, item in enumerate(TASK.items)]
     task = replace(TASK, items=tuple(items))
     table = llmeval.run(
         task, live(serve(), "new"), out=tmp_path, until="verdict", baseline="old", history=OLD

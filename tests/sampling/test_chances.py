@@ -19,8 +19,8 @@ def test_uniform_labels_are_seldom_called_uneven(judges):
         find_chances(series(random.normal(size=(1000, judges)), random.random(1000) < 0.1))
         for _ in range(runs)
     ]
-    assert np.mean([it.uneven for it in found]) <= 0.05
-    assert sum(it.beyond_doubt for it in found) <= 2
+    assert np.mean([chances.uneven for chances in found]) <= 0.05
+    assert sum(chances.beyond_doubt for chances in found) <= 2
 
 
 def test_later_rounds_find_a_second_and_a_third_criterion():

@@ -181,7 +181,10 @@ def test_the_finite_population_interval_covers_these_rows_and_closes_on_them():
     random = np.random.default_rng(10)
     label, score, _ = judged(random, 300, 0)
     orders = (random.permutation(300) for _ in range(300))
-    results = [mean(label[it[:200]], score[it[:200]], score[it[200:]], population="finite") for it in orders]
+    results = [
+        mean(label[order[:200]], score[order[:200]], score[order[200:]], population="finite")
+        for order in orders
+    ]
     assert_covers(results, label.mean())
     assert results[0].se < 0.6 * mean(label[:200], score[:200], score[200:]).se
     whole = mean(label, score, [], population="finite")
@@ -196,7 +199,9 @@ def test_quantiles_cover_and_gain_from_the_judge():
         results.append(quantile(label[:100], score[:100], score[100:], q=0.7))
         alone.append(quantile(label[:100], q=0.7))
     assert_covers(results, stats.norm.ppf(0.7))
-    assert sum(it.high - it.low for it in results) < 0.8 * sum(it.high - it.low for it in alone)
+    assert sum(result.high - result.low for result in results) < 0.8 * sum(
+        result.high - result.low for result in alone
+    )
     assert quantile(np.arange(20), q=0.99).high == math.inf
 
 

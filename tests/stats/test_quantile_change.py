@@ -30,5 +30,7 @@ def test_it_covers_at_a_gap_in_the_values():
     new, old = old + random.normal(0, 20, 1000), old + 300 * (old > 895)
     truth = np.sort(new)[899] - old[899]
     draws = random.integers(1000, size=(400, 1000))
-    ends = np.array([quantile_change(rows(old[it]), rows(new[it]), 0.9, Options())[1:] for it in draws])
+    ends = np.array(
+        [quantile_change(rows(old[drawn]), rows(new[drawn]), 0.9, Options())[1:] for drawn in draws]
+    )
     assert np.mean((ends[:, 0] <= truth) & (truth <= ends[:, 1])) > 0.95 - 3 * 0.011

@@ -111,7 +111,8 @@ def test_linear_and_efficiency_maximisation(seed):
             result.estimate
         )
     assert all(
-        efficient.se <= wald(label, score, pool, it).se + 1e-12 for it in ("labeled-only", "ppi", "aipw")
+        efficient.se <= wald(label, score, pool, method).se + 1e-12
+        for method in ("labeled-only", "ppi", "aipw")
     )
 
 
@@ -128,7 +129,9 @@ def test_the_estimating_equation_gives_the_same_estimate_and_the_papers_variance
 def test_sampling_weights_follow_the_ratio_form(seed):
     label, score, pool, share = sample(seed)
     random = np.random.default_rng(seed)
-    own, theirs = (weight / weight.mean() for weight in (1 + random.random(len(it)) for it in (score, pool)))
+    own, theirs = (
+        weight / weight.mean() for weight in (1 + random.random(len(values)) for values in (score, pool))
+    )
     residual, guess = label - share * score, share * pool
     result = wald(label, score, pool, "aipw", weights=3 * own, unlabeled_weights=theirs)
     terms = [(own, residual), (theirs, guess)]

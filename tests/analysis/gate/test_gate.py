@@ -67,7 +67,7 @@ def test_a_relative_margin_in_any_unit(check, dearer, verdict):
 
 
 def test_small_amounts_are_not_taken_for_rates_and_equal_ones_pass():
-    rows = table().rename(columns={"cost": "dollars"}).assign(tokens=lambda it: 100 + it["item"] % 7)
+    rows = table().rename(columns={"cost": "dollars"}).assign(tokens=lambda frame: 100 + frame["item"] % 7)
     checks = (
         {"metric": "dollars", "lower_is_better": True, "margin": 1e-5},
         {"metric": "tokens", "margin": "5%"},
@@ -106,7 +106,7 @@ def test_failures_never_silence_an_alarm(share):
 
 
 def test_timeouts_may_be_slower_than_any_reply():
-    rows = table().assign(latency=lambda it: 1 + it["latency"] / 100)
+    rows = table().assign(latency=lambda frame: 1 + frame["latency"] / 100)
     check = {"metric": "latency", "quantile": 0.95, "margin": "50%"}
     assert gate(rows, check).verdict == "pass"
     assert gate(failing(rows, rows.index >= 760), check).verdict == "undecided"
@@ -210,7 +210,7 @@ def test_a_draw_for_labeling_leaves_automatic_columns_alone(metric):
     rows.loc[5, metric] = np.nan
     drawn = llmeval.select(rows, 40).table
     drawn["label"] = table()["label"].where(drawn["draw_round"] > 0)
-    before, after = (gate(it, {"metric": metric, "margin": 0.3}) for it in (rows, drawn))
+    before, after = (gate(source, {"metric": metric, "margin": 0.3}) for source in (rows, drawn))
     pd.testing.assert_frame_equal(after.checks, before.checks)
     assert after.verdict == "pass" and after.notes == before.notes
 
@@ -230,14 +230,16 @@ def test_items_that_changed_category_stay_in_their_slice(model, value):
     rows.loc[broken & (rows["model"] == "new"), "label"] = 0.0
     moved = rows.assign(category=rows["category"].mask(broken & (rows["model"] == model), value))
     found = gate(moved, ALARM)
-    pd.testing.assert_frame_equal(*(it.checks.drop(columns="note") for it in (found, gate(rows, ALARM))))
+    pd.testing.assert_frame_equal(
+        *(decision.checks.drop(columns="note") for decision in (found, gate(rows, ALARM)))
+    )
     assert found.verdict == "fail" and "differ in category on 100 items" in str(found)
     result = llmeval.compare(moved, "old", "new", by="category")
     assert result.worse_slices == ["1"] and "differ in category" in str(result)
 
 
 def test_a_column_that_tells_samples_apart_keeps_its_values():
-    rows = pd.concat([table(seed=it).assign(sample=it, heat=f"t{it}") for it in (0, 1)])
+    rows = pd.concat([table(seed=seed).assign(sample=seed, heat=f"t{seed}") for seed in (0, 1)])
     assert sorted(llmeval.compare(rows, "old", "new", by="heat").slices["heat"]) == ["t0", "t1"]
 
 
@@ -249,7 +251,7 @@ def test_failed_requests_are_not_also_said_to_be_left_out():
 
 @pytest.mark.parametrize("slip", [-1, 99])
 def test_a_slip_in_a_second_metric_is_refused(slip):
-    rows = table().assign(safe=lambda it: it["label"].mask(it.index == 7, slip))
+    rows = table().assign(safe=lambda frame: frame["label"].mask(frame.index == 7, slip))
     with pytest.raises(InputError, match=f"{slip} stands apart from the other values of safe"):
         gate(rows, {"metric": "safe"})
     assert len(gate(rows, {"metric": "safe", "bounds": [-1, 99]}).checks) == 1
