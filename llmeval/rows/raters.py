@@ -114,7 +114,7 @@ def _labels(table: Table) -> _Labels | None:
     ratings = pd.DataFrame({"row": range(len(rows)), "kind": kind}).merge(of_kind)
     row = ratings["row"].to_numpy()
     return _Labels(
-        item=rows.groupby(["part", "item"]).ngroup().to_numpy(np.int64),
+        item=np.asarray(rows.groupby(["part", "item"]).ngroup(), np.int64),
         model=rows["model"].to_numpy(),
         value=rows["value"].to_numpy(),
         row=row,
