@@ -63,13 +63,20 @@ class _Usual(NamedTuple):
     mean: Floats
 
 
-class _Sums(NamedTuple):
-    """By group and level: the `statistic`, the `squares` of the units' terms in it, and its variance if rows
-    answered independently. By group: the squared surprises `of_units` and `of_rows`, and the `units`."""
+class _RowSums(NamedTuple):
+    """By group and level: the `statistic`, and its variance if the rows answered independently."""
 
     statistic: Floats
-    squares: Floats
     by_chance: Floats
+
+
+class _UnitSums(NamedTuple):
+    """By group and level, the `squares` of the units' terms in the statistic.
+
+    By group: the squared surprises `of_units` and `of_rows`, and the number of `units`.
+    """
+
+    squares: Floats
     of_units: Floats
     of_rows: Floats
     units: Floats
@@ -79,32 +86,42 @@ def telling_clues(
     parts: Parts[Clues], shape: Shape, names: Sequence[str], level: float = LEVEL
 ) -> list[Clue]:
     """Those of the named clues that predict the answer by more than chance explains."""
-    parts = parts.kept()
-    scores = {name: _z_scores(parts, shape, name) for name in names}
-    found = []
-    for name, z in scores.items():
+    parts, found = parts.kept(), []
+    for name in names:
         # Bonferroni's bound. The two values of a category are one test.
-        tests = len(names) * shape.groups * (z.shape[1] if z.shape[1] > 2 else 1)
-        beyond = abs(z) > -NormalDist().inv_cdf(level / 2 / tests)
-        places = np.argwhere(beyond).tolist()
+        values = shape.levels.get(name, 1)
+        tests = len(names) * shape.groups * (values if values > 2 else 1)
+        limit = -NormalDist().inv_cdf(level / 2 / tests)
+        z = _z_scores(parts, shape, name, limit)
+        places = np.argwhere(abs(z) > limit).tolist()
         found += [Clue(group, name, value, bool(z[group, value] > 0)) for group, value in places]
     return found
 
 
-def _z_scores(parts: Parts[Clues], shape: Shape, name: str) -> Floats:
-    """By group and level. A number has one level."""
-    counted = parts.collect(partial(_counts, shape, name))
-    yes, chances, total, rows = (np.sum(values, axis=0) for values in zip(*counted, strict=True))
-    usual = _Usual(yes / chances.clip(1e-12), total / rows.clip(1))
-    found = parts.collect(partial(_sums, shape, name, usual))
-    sums = _Sums(*(np.sum(values, axis=0) for values in zip(*found, strict=True)))
+def _z_scores(parts: Parts[Clues], shape: Shape, name: str, limit: float = 0.0) -> Floats:
+    """The z of each group and level, of which a number has one. If none can reach `limit`, upper bounds."""
+    known = parts.map(partial(_known, shape, name)).kept()
+    yes, chances, total, count = _added(known.collect(partial(_counts, shape, name)))
+    usual = _Usual(yes / chances.clip(1e-12), total / count.clip(1))
+    rows = _RowSums(*_added(known.collect(partial(_row_sums, shape, name, usual))))
+
+    def z_with(variance: Floats) -> Floats:
+        return np.asarray(np.where(variance > 1e-9, rows.statistic / np.sqrt(variance.clip(1e-9)), 0))
+
+    # Units only add to the variance, so most tables are spared the work of adding those up.
+    if abs(z_with(rows.by_chance)).max(initial=0) <= limit:
+        return z_with(rows.by_chance)
+    sums = _UnitSums(*_added(known.collect(partial(_unit_sums, shape, name, usual))))
     # The spread is taken around the units' mean, so that a few units which all agree can still show a clue.
     units = sums.units.clip(1)
-    spread = (sums.squares - sums.statistic**2 / units) * units / (units - 1).clip(1)
+    spread = (sums.squares - rows.statistic**2 / units) * units / (units - 1).clip(1)
     # That spread understates the variance where the units are few, or a rare value has had no yes at all.
     design_effect = (sums.of_units / sums.of_rows.clip(1e-12)).clip(1)
-    variance = np.maximum(spread, sums.by_chance * design_effect)
-    return np.asarray(np.where(variance > 1e-9, sums.statistic / np.sqrt(variance.clip(1e-9)), 0))
+    return z_with(np.maximum(spread, rows.by_chance * design_effect))
+
+
+def _added(of_parts: Sequence[Sequence[Floats]]) -> list[Floats]:
+    return [np.sum(values, axis=0) for values in zip(*of_parts, strict=True)]
 
 
 class _Known(NamedTuple):
@@ -133,8 +150,12 @@ def _by_level(shape: Shape, name: str, group: Ints, level: Ints, values: Floats)
     return totals(group * size + level, values, shape.groups * size).reshape(shape.groups, size)
 
 
-def _counts(shape: Shape, name: str, part: Clues) -> tuple[Floats, Floats, Floats, Floats]:
-    rows, cells = _known(shape, name, part), shape.groups * shape.strata
+def _by_group(shape: Shape, group: Ints, values: Floats) -> Floats:
+    return totals(group, values, shape.groups)[:, None]
+
+
+def _counts(shape: Shape, name: str, rows: _Known) -> tuple[Floats, Floats, Floats, Floats]:
+    cells = shape.groups * shape.strata
     return (
         totals(rows.cell, rows.answer, cells),
         totals(rows.cell, rows.chance, cells),
@@ -143,31 +164,33 @@ def _counts(shape: Shape, name: str, part: Clues) -> tuple[Floats, Floats, Float
     )
 
 
-def _sums(shape: Shape, name: str, usual: _Usual, part: Clues) -> _Sums:
-    rows, by_level = _known(shape, name, part), partial(_by_level, shape, name)
-    expected = (usual.rate[rows.cell] * rows.chance).clip(max=1)
-    surprise, spread = rows.answer - expected, expected * (1 - expected)
+def _expected(usual: _Usual, rows: _Known) -> Floats:
+    return np.asarray((usual.rate[rows.cell] * rows.chance).clip(max=1))
 
-    def by_group(group: Ints, values: Floats) -> Floats:
-        return totals(group, values, shape.groups)[:, None]
 
-    # A unit's term is its sum of surprise * (clue - mean), and the square of that is expanded below.
+def _row_sums(shape: Shape, name: str, usual: _Usual, rows: _Known) -> _RowSums:
+    by_level, expected = partial(_by_level, shape, name, rows.group, rows.level), _expected(usual, rows)
+    variance = expected * (1 - expected)
+    # The sum of variance * (clue - mean)², with the square expanded, since a category is 0 at other levels.
+    centred = rows.value * (rows.value - 2 * usual.mean[rows.group, rows.level])
+    by_chance = by_level(variance * centred) + usual.mean**2 * _by_group(shape, rows.group, variance)
+    return _RowSums(by_level((rows.answer - expected) * rows.value), by_chance)
+
+
+def _unit_sums(shape: Shape, name: str, usual: _Usual, rows: _Known) -> _UnitSums:
+    surprise = rows.answer - _expected(usual, rows)
     unit, first_of_unit = _numbered(rows.unit * shape.groups + rows.group)
     pair, first_of_pair = _numbered(unit * shape.levels.get(name, 1) + rows.level)
     of_unit, of_pair = totals(unit, surprise), totals(pair, surprise * rows.value)
-    places = rows.group[first_of_pair], rows.level[first_of_pair]
-    of_units, mean = by_group(rows.group[first_of_unit], of_unit**2), usual.mean
-    cross = by_level(*places, of_pair * of_unit[unit[first_of_pair]])
-    squares = by_level(*places, of_pair**2) - 2 * mean * cross + mean**2 * of_units
-    centred = rows.value * (rows.value - 2 * mean[rows.group, rows.level])
-    by_chance = by_level(rows.group, rows.level, spread * centred) + mean**2 * by_group(rows.group, spread)
-    return _Sums(
-        statistic=by_level(*places, of_pair),
-        squares=squares,
-        by_chance=by_chance,
+    by_level = partial(_by_level, shape, name, rows.group[first_of_pair], rows.level[first_of_pair])
+    of_units = _by_group(shape, rows.group[first_of_unit], of_unit**2)
+    # A unit's term is its sum of surprise * (clue - mean), and the square of that is expanded too.
+    cross = by_level(of_pair * of_unit[unit[first_of_pair]])
+    return _UnitSums(
+        squares=by_level(of_pair**2) - 2 * usual.mean * cross + usual.mean**2 * of_units,
         of_units=of_units,
-        of_rows=by_group(rows.group, surprise**2),
-        units=by_group(rows.group[first_of_unit], np.ones(len(first_of_unit))),
+        of_rows=_by_group(shape, rows.group, surprise**2),
+        units=_by_group(shape, rows.group[first_of_unit], np.ones(len(first_of_unit))),
     )
 
 
