@@ -152,10 +152,9 @@ def read_with(
     read = read_labeled(inputs, layout, sheets, replace=replace, apart=apart, to_analyse=True)
     table, label_column = read.joined.table, layout.mapped.get("label")
     # A table that was read with bounds remembers them, since each analysis reads it again.
-    earlier = (
-        inputs[0].attrs.get("bounds") if isinstance(inputs[0], pd.DataFrame) and not label_column else None
-    )
-    scale = earlier if bounds is None or bounds is ANY_LABEL else [float(end) for end in bounds]
+    is_reread = isinstance(inputs[0], pd.DataFrame) and not label_column
+    earlier = inputs[0].attrs if is_reread else {"criterion": read.label}
+    scale = earlier.get("bounds") if bounds is None or bounds is ANY_LABEL else [float(end) for end in bounds]
     if bounds is None:
         bounds = read.attrs.get("criteria", {}).get("label", {}).get("bounds")
     if bounds is None and label_column is None:
@@ -173,6 +172,8 @@ def read_with(
     metrics = dict.fromkeys(source.metric for source in read.sources if source.metric)
     table.attrs = {"metric": ", ".join(metrics) or label_column or "label"}
     table.attrs.update(read.attrs.items())
+    if earlier.get("criterion", table.attrs["metric"]) != table.attrs["metric"]:
+        table.attrs["criterion"] = earlier["criterion"]
     if scale:
         table.attrs["bounds"] = scale
     return table

@@ -252,7 +252,8 @@ class LabelColumn:
                     "sheet, or use add-labels --replace."
                 )
         if "label_prob" in table and "draw_round" not in table:
-            undrawn = wanted[table["label_prob"].to_numpy()[wanted["at"]] == 0]
+            impossible = (table["label_prob"].to_numpy() == 0) & ~self.cleaned.drawn
+            undrawn = wanted[impossible[wanted["at"]]]
             if len(undrawn):
                 raise InputError(
                     f"{self._place(undrawn.iloc[0])} labels {describe_row(table, undrawn['at'].iloc[0])}, "

@@ -267,11 +267,12 @@ def _is_stale(cleaned: CleanedTable, sheet: Sheet, lines: pd.DataFrame, line: In
         texts = shown_texts(held, cleaned.shown(show))
         if (swapped := (views.swapped ^ lines["swapped"].to_numpy()[line]) & marked).any():
             texts.loc[swapped, list(RESPONSES)] = texts.loc[swapped, list(RESPONSES[::-1])].to_numpy()
-        # A table with both a question and its prompt is checked by whichever the sheet shows.
-        if "prompt" in held and not ("question" in given and "question" in held):
-            texts["prompt"] = held["prompt"]
         for name in texts.columns.intersection(given.columns):
             belied |= these & differing(given[name], texts[name])
+        if "prompt" in given and "prompt" in held and not ("question" in given and "question" in held):
+            # The prompt was the bare question if the run has only since been given a template.
+            other = differing(given["prompt"], held["prompt"]) & differing(given["prompt"], texts["question"])
+            belied |= these & other
     belied &= ~stale
     if (shifted := belied & marked).any():
         raise InputError(

@@ -7,7 +7,15 @@ import numpy as np
 import pandas as pd
 
 from llmeval.arrays import Bools, Bounds, Floats
-from llmeval.scores.schema import IDS, KNOWN, ROUND_COLUMNS, TEXTS, is_error_status, is_judge_name
+from llmeval.scores.schema import (
+    IDS,
+    KNOWN,
+    ROUND_COLUMNS,
+    TEXTS,
+    is_draw_column,
+    is_error_status,
+    is_judge_name,
+)
 from llmeval.scores.source import Source
 from llmeval.scores.values import BLANKS, as_text, natural_type, parse_numbers, read_ids, read_numbers
 from llmeval.text import counted
@@ -154,8 +162,11 @@ def clean_scores(source: Source, judges: Collection[str]) -> None:
         source.refuse(
             (chance < 0) | (chance > 1), "label_prob", "{} is no probability. Write one from 0 to 1."
         )
+        # With several draws side by side, a label may have come from another than the one with this chance.
+        purposes = frame[[name for name in frame if is_draw_column(name) and name.endswith("draw_purpose")]]
+        in_several = purposes.notna().any(axis=1).to_numpy()
         source.refuse(
-            (chance == 0) & ~np.isnan(scores["label"]) & ~failed,
+            (chance == 0) & ~np.isnan(scores["label"]) & ~failed & ~in_several,
             "label_prob",
             "the row has a label, but had no chance of being drawn. Correct its probability.",
         )

@@ -3,7 +3,8 @@
 import hashlib
 import re
 import unicodedata
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # `ab status` does without pandas, which is slow to load.
     import pandas as pd
@@ -72,6 +73,15 @@ def is_error_status(status: str) -> bool:
     """
     words = r"error|exception|failure|time[d _-]*out|rate.?limit"
     return bool(re.search(words, status)) and not re.match("no[ _-]?err", status)
+
+
+def criterion_in(attrs: Mapping[Any, Any]) -> str:
+    """The name under which a table's labels are rated. A log's go by `label`, whatever its metric is called.
+
+    >>> criterion_in({"metric": "Toxic"}), criterion_in({"metric": "acc", "criterion": "label"})
+    ('toxic', 'label')
+    """
+    return folded(attrs.get("criterion", attrs.get("metric", "label")))
 
 
 def is_draw_column(name: object) -> bool:

@@ -53,11 +53,14 @@ class Reuse:
     rater: dict[int, str] = field(default_factory=dict)
 
     def to_ask(self, wanted: Ints, taken: Ints) -> Bools:
-        """Which of the `wanted` rows go on the sheet. The rows `taken` were labeled on earlier ones."""
-        asked = np.isnan(self.known[wanted])
-        if self.any_rater or asked.all():
-            return asked
+        """Which of the `wanted` rows, and then of the rows `taken`, go on the sheet.
+
+        The latter have labels, and come again only if another rater must finish their item.
+        """
         rows = np.r_[wanted, taken]
+        asked = np.r_[np.isnan(self.known[wanted]), np.zeros(len(taken), bool)]
+        if self.any_rater or asked[: len(wanted)].all():
+            return asked
         given = ratings_of(self.table, rows, self.known[rows])
         for places, several_models in items_of(self.table, rows):
             own = [place for place in places if place < len(wanted)]
@@ -65,7 +68,10 @@ class Reuse:
                 continue
             whole = whole_raters([given[place] for place in places]) if several_models else []
             begun_by = [name for place in places[len(own) :] if several_models for name in given[place] or ()]
-            rater = self._best_placed([given[place] for place in places], whole or begun_by)
+            on_sheet = [name for name in begun_by if name in (self.raters or [UNNAMED])]
+            rater = self._best_placed([given[place] for place in places], whole or on_sheet)
+            if begun_by and not (whole or on_sheet):
+                own = places
             for place in own:
                 if (values := given[place]) is None:
                     continue

@@ -33,7 +33,7 @@ from llmeval.rows import AnalysisOptions, find_unit, started_together, tied_rows
 from llmeval.sampling.series import Parts
 from llmeval.scores.codes import any_of, item_codes
 from llmeval.scores.inputs import distinct_inputs
-from llmeval.scores.schema import ANALYSED, ROW_KEY, folded, judge_columns
+from llmeval.scores.schema import ANALYSED, ROW_KEY, criterion_in, judge_columns
 from llmeval.scores.source import Tables
 from llmeval.text import Displayed, counted, listing
 
@@ -258,7 +258,7 @@ def select_from(
     """`select`, for a table that `read_scores` returned. The project of the files `paths` keeps the draw."""
     n, seed = require_whole("n", n, 1), require_whole("seed", options.seed, 0)
     raters = tuple(name.strip() for name in ([raters] if isinstance(raters, str) else raters))
-    label = folded(scores.attrs.get("metric", "label"))
+    label = criterion_in(scores.attrs)
     order, hashed = _answered_in_order(scores), TableRows(scores)
     current = Current.of(scores, goal, options, label)
     table, known = current.table, Known.of(current.table, hashed, show)
@@ -283,7 +283,9 @@ def select_from(
 
     wanted, asked = np.flatnonzero(skipped | coming.drawn), np.zeros(len(order), bool)
     reuse = Reuse(scores, known.label, raters, any_rater=len(aim.models) == 1 or "opponent" in rows.table)
-    asked[wanted] = reuse.to_ask(order[wanted], order[aim.scope & taken & rows.labeled])
+    done = np.flatnonzero(aim.scope & taken & rows.labeled)
+    asked[np.r_[wanted, done]] = reuse.to_ask(order[wanted], order[done])
+    wanted = np.union1d(wanted, np.flatnonzero(asked))
     coming.issue(rank, asked)
     for whole, part in zip(vars(recorded).values(), vars(rounds).values(), strict=True):
         whole[order] = part

@@ -26,7 +26,15 @@ from llmeval.labels.draws.columns import (
 )
 from llmeval.labels.draws.raters import counted_ratings, mean_of
 from llmeval.scores.codes import any_of, item_codes
-from llmeval.scores.schema import KNOWN_LABEL, RATINGS, UNIT_IDS, column_for, folded, judge_columns
+from llmeval.scores.schema import (
+    KNOWN_LABEL,
+    RATINGS,
+    UNIT_IDS,
+    column_for,
+    criterion_in,
+    folded,
+    judge_columns,
+)
 from llmeval.scores.stopped import DRAW
 from llmeval.scores.values import as_text, failed_rows, numbers_in, parse_numbers
 from llmeval.text import counted, listing
@@ -59,19 +67,19 @@ def for_question(table: pd.DataFrame, models: Sequence[str] | None, criterion: s
         return table
     bare, carried = unpack(table)
     if criterion == "label":
-        return _answering(bare, carried, models, str(table.attrs.get("metric", "label")))
+        return _answering(bare, carried, models, criterion_in(table.attrs))
     # Another column takes the label's place for a moment.
     raters = bare.get(column_for(RATINGS, criterion))
     aside = bare.filter(["label", KNOWN_LABEL, RATINGS])
     other = bare.drop(columns=aside.columns).assign(label=numbers_in(bare, criterion))
     other = other if raters is None else other.assign(**{RATINGS: raters})
-    other.attrs = bare.attrs | {"metric": criterion}
+    other.attrs = bare.attrs | {"criterion": criterion}
     answering = _answering(other, carried, models, criterion)
     if criterion in bare and bare[criterion].dtype.kind == "f":
         answering[criterion] = answering["label"]
     if len(answering) == len(bare) and answering["label"].count() == other["label"].count():
         answering["label"] = bare["label"]
-    answering.attrs["metric"] = bare.attrs.get("metric", "label")
+    answering.attrs["criterion"] = criterion_in(bare.attrs)
     return answering
 
 
@@ -298,7 +306,7 @@ def _counted(bare: pd.DataFrame, draws: Carried) -> tuple[Floats, dict[int, str]
                 texts[int(rows[place])] = json.dumps(given, ensure_ascii=False)
             if given is not None and not draws.stopped:
                 labels[place] = mean_of(given, given)
-    if COUNTED in cells and folded(bare.attrs.get("metric", "label")) in ("label", draws.heading.counted):
+    if COUNTED in cells and criterion_in(bare.attrs) in ("label", draws.heading.counted):
         labels = np.where(cells[COUNTED].notna(), parse_numbers(cells[COUNTED])[0], labels)
     return labels, texts
 
