@@ -157,7 +157,9 @@ def code_table(
     place = table[PLACE].to_numpy() if PLACE in table else position
     rows = Rows(x, floats("label"), unit_codes(table, item), floats("weight"), floats("label_prob"), place)
     failed = failed_rows(table)
-    skipped = table[SKIPPED].to_numpy(bool) & ~failed if SKIPPED in table else np.zeros(len(table), bool)
+    skipped = np.zeros(len(table), bool)
+    if SKIPPED in table:
+        skipped = (parse_numbers(table[SKIPPED])[0] > 0) & np.isnan(rows.labels) & ~failed
     measures = {name: metric_values(table, name) for name in metrics}
     clock = Clock(table[times]) if (times := time_column(table)) else None
     ids = Clock(table["item"], of_ids=True) if "item" in table else None

@@ -47,7 +47,7 @@ SETTINGS = "llmeval_settings"
 # Marks the rows that were drawn and that a rater passed over.
 SKIPPED = "skipped_label"
 KNOWN_LABEL = "known_label"
-ANALYSED |= {"rater", "adjudicated", *RATER_COLUMNS, IN_FOLDER, SETTINGS, KNOWN_LABEL, DRAW_VIEW}
+ANALYSED |= {"rater", "adjudicated", *RATER_COLUMNS, IN_FOLDER, SETTINGS, KNOWN_LABEL, DRAW_VIEW, SKIPPED}
 # How a table whose draws stopped early was drawn; see stopped.py.
 STOP_COLUMNS = ("stop_rule", "stop_draw")
 ANALYSED |= set(STOP_COLUMNS)
