@@ -36,8 +36,8 @@ def _unit_means(rows: Rows, values: Floats) -> Floats:
 def unit_chances(models: Sequence[tuple[Rows, Chances]]) -> Floats | None:
     """Each unit's chance of being labeled for all of `models`, or None if that is the same for every unit.
 
-    A table does not say whether whole units were drawn or single rows, nor whether two models' rows were
-    drawn together, so the likeliest is taken.
+    A table does not say whether whole units were drawn, or single rows, or a row of each unit in turn; nor
+    whether two models' rows were drawn together. So the likeliest is taken.
     """
     labeled = np.logical_and.reduce([labeled_units(rows) for rows, _ in models])
     whole, by_row = zip(*(_whole_and_by_row(*model) for model in models), strict=True)
@@ -51,6 +51,9 @@ def unit_chances(models: Sequence[tuple[Rows, Chances]]) -> Floats | None:
 
     # Too few labels mean that part of a sheet is unfilled, which thins all chances alike.
     options = [np.min(whole, axis=0), np.min(by_row, axis=0), np.prod(by_row, axis=0)]
+    if all(chances.recorded is not None and partly_labeled_units(rows).any() for rows, chances in models):
+        in_turn = [np.bincount(rows.units, chances.recorded).clip(max=1) for rows, chances in models]
+        options.append(np.min(in_turn, axis=0))
     options = [
         option * n_labeled / option.sum() if excess(option) < -_SHORTFALL else option for option in options
     ]
