@@ -1,7 +1,10 @@
+import math
+
 import numpy as np
 import pandas as pd
 import pytest
 
+import llmeval
 from llmeval import ABTest, InputError
 from tests.online.test_experiment import run, started, traffic
 
@@ -48,6 +51,57 @@ def test_failures_are_a_measure_and_hide_no_slow_response():
     rows = rows.assign(status=np.where(slow, "failed", "ok"), latency=rows["latency"].mask(slow))
     found = started(rows, checks=[MEAN, {"metric": "failed", "margin": 0.01}]).status().guardrails
     assert [it.verdict for it in found] == ["undecided", "fail"]
+
+
+@pytest.mark.parametrize("split", [None, 0.5])
+def test_a_tenth_of_requests_failing_leaves_the_95th_percentile_undecided_as_in_a_gate(split):
+    answered = with_latency(1, split)
+    failed = (answered["model"] == "new") & (np.random.default_rng(2).random(len(answered)) < 0.1)
+    failing = answered.assign(status=np.where(failed, "failed", "ok"))
+    failing.loc[failed, ["latency", "judge", "label"]] = np.nan
+    for rows, outcome, step in ((answered, "pass", "ship"), (failing, "undecided", "wait for traffic")):
+        status = run(rows, checks=[TAIL], paired=not split).status()
+        assert (status.verdict, status.guardrails[0].verdict, status.next_step) == ("better", outcome, step)
+        for sequential in (False, True):
+            assert llmeval.gate(rows, "old", "new", [TAIL], sequential=sequential).verdict == outcome
+
+
+def half_width(guardrail):
+    return (guardrail.high - guardrail.low) / 2
+
+
+def normal_mixture_half_width(rows, tail):
+    """Robbins' boundary for the paired mean of latency, with a mixture that is worth 100 items."""
+    by_model = rows.pivot(index="item", columns="model", values="latency")
+    n, change = len(by_model), by_model["new"] - by_model["old"]
+    return change.std() * math.sqrt((n + 100) * math.log((n + 100) / (100 * tail**2))) / n
+
+
+@pytest.mark.parametrize("n", [1000, 30_000])
+@pytest.mark.parametrize("alpha", [0.05, 0.001])
+def test_a_guardrails_interval_allows_for_any_number_of_looks(n, alpha):
+    rows = with_latency(1, n=n)
+    (guardrail,) = started(rows, checks=[{"metric": "latency", "margin": 1}], alpha=alpha).status().guardrails
+    assert half_width(guardrail) == pytest.approx(normal_mixture_half_width(rows, alpha / 2), rel=0.025)
+
+
+@pytest.mark.parametrize("shared_by", ["checks", "slices", "candidates"])
+def test_guardrails_share_alpha(shared_by):
+    """Each of three gets the interval that it would have alone at a third of alpha."""
+    rows, check = with_latency(1, n=1000).assign(language="en"), {"metric": "latency", "margin": 1}
+    (alone,) = started(rows, checks=[check], alpha=0.05 / 3).status().guardrails
+    checks, candidates, more = [check], ["new"], []
+    if shared_by == "checks":
+        checks += [TAIL, {"metric": "failed", "margin": 0.1}]
+    elif shared_by == "slices":
+        checks = [check | {"by": "language"}]
+        more = [rows.assign(item=name + rows["item"], language=name) for name in ("fr", "th")]
+    else:
+        candidates += ["b", "c"]
+        more = [rows.query("model == 'new'").assign(model=name) for name in "bc"]
+    ab = ABTest("old", candidates, checks=checks)
+    ab.add(pd.concat([rows, *more]).drop(columns="label"))
+    assert half_width(ab.status("new").guardrails[0]) == pytest.approx(half_width(alone))
 
 
 def test_a_short_run_without_errors_shows_no_tiny_margin():
