@@ -54,15 +54,21 @@ class Simulation:
         (n, arms), first = labels.shape, len(self.truth)
         rows = np.arange(arms * n) if served is None else arms * np.arange(n) + served
         rows = rows if arrived is None else rows[arrived.ravel()[rows]]
+        if user is not None:
+            measures["user_id"] = user
+        measures = {
+            name: np.broadcast_to(cells.reshape(n, -1), (n, arms)) for name, cells in measures.items()
+        }
         columns = [
-            [f'"{name}":{it}' for it in values.ravel()[rows].tolist()] for name, values in measures.items()
+            [f'"{name}":{value}' for value in values.ravel()[rows].tolist()]
+            for name, values in measures.items()
         ]
         delivery = Delivery(
             [f"{first:09}-{item:07}" for item in (rows // arms).tolist()],
             rows % arms,
             ["judge"],
             scores.reshape(-1, 1)[rows],
-            details=[f"{{{','.join(it)}}}" for it in zip(*columns, strict=True)] or None,
+            details=[f"{{{','.join(cells)}}}" for cells in zip(*columns, strict=True)] or None,
             users={} if user is None else {"user_id": user[rows // arms].astype(str).tolist()},
             failed=None if failed is None else failed.ravel()[rows].tolist(),
         )
@@ -81,12 +87,12 @@ class Simulation:
 
     def had(self, *verdicts):
         with self.ledger.store.reading() as db:
-            return any(it in verdicts for (it,) in db.execute("SELECT verdict FROM verdicts"))
+            return any(verdict in verdicts for (verdict,) in db.execute("SELECT verdict FROM verdicts"))
 
 
 def real_models(rng, n, gap=0.0, task="MATH"):
     """Items of math_r1, with the models swapped on just enough of them to leave this gap."""
-    items = next(it for name, it in real_items().items() if name.lower() == task.lower())
+    items = next(found for name, found in real_items().items() if name.lower() == task.lower())
     drawn, real = items[rng.integers(len(items), size=n)], (items[:, 1] - items[:, 0]).mean()
     swapped = rng.random(n) < (1 - gap / real) / 2
     drawn[swapped] = drawn[swapped][:, [1, 0, 3, 2]]
@@ -273,6 +279,34 @@ def users_see_the_gap_turn(seed, rng, days):
     return test.test.status(path=False).verdict == "better"
 
 
+def rows_share_a_unit(seed, rng, column, paired, n_units=30):
+    """Each model serves each tenant, or each prompt, in its own way. A tenant has 20 users."""
+    test, accuracy = Simulation(seed, paired=paired, items_per_label=5), rng.beta(2, 2, (n_units, 2))
+    activity, arm = rng.lognormal(0, 0.5, n_units), rng.integers(2, size=20 * n_units)
+    for _ in range(5):
+        n = 500 if paired else 1000
+        unit = rng.choice(n_units, n, p=activity / activity.sum())
+        user = 20 * unit + rng.integers(20, size=n) if column == "tenant_id" else None
+        served = rng.integers(2, size=n) if user is None else arm[user]
+        test.add(
+            *equal_models(rng, n, accuracy[unit]), None if paired else served, user=user, **{column: unit}
+        )
+        test.buy(100)
+    return test.had("better")
+
+
+def slow_requests_fail(seed, rng):
+    """The candidate's 95th percentile is at its margin, but half of its slowest tenth time out."""
+    test = Simulation(seed, paired=False, checks=[{"metric": "latency", "quantile": 0.95, "margin": "10%"}])
+    for n in (500, 500, 1000, 3000):
+        latency, zeros = rng.lognormal(0, 1, (n, 2)) * [1, 1.1], np.zeros((n, 2))
+        failed = (latency > [np.inf, 1.1 * np.exp(1.2816)]) & (rng.random((n, 2)) < 0.5)
+        test.add(zeros, zeros, rng.integers(2, size=n), failed=failed, latency=np.where(failed, 0, latency))
+        if test.test.status(path=False).guardrails[0].verdict != "undecided":
+            return True
+    return False
+
+
 def guardrail_at_its_margin(seed, rng, share=0.5, sigma=1.0, users=False, **check):
     """Latency is lognormal and a tenth higher, or errors are 2% against 1%. Any verdict is false."""
     errors = check.get("metric") == "errors"
@@ -318,8 +352,13 @@ CASES = {
     "users-late-split": partial(users_known_late, paired=False),
     "users-behind": partial(users_see_the_gap_turn, days=[(1000, 0.15, 250), (3000, -0.31 / 3, 50)]),
     "users-novelty": partial(
-        users_see_the_gap_turn, days=[(1000, it, 100) for it in (0.25, 0.15, 0, -0.1, -0.1, -0.15, -0.15)]
+        users_see_the_gap_turn, days=[(1000, gap, 100) for gap in (0.25, 0.15, 0, -0.1, -0.1, -0.15, -0.15)]
     ),
+    "tenants-paired": partial(rows_share_a_unit, column="tenant_id", paired=True),
+    "tenants-split": partial(rows_share_a_unit, column="tenant_id", paired=False),
+    "prompts-paired": partial(rows_share_a_unit, column="prompt", paired=True),
+    "prompts-split": partial(rows_share_a_unit, column="prompt", paired=False),
+    "guard-timeouts": slow_requests_fail,
     "guard-mean": guardrail_at_its_margin,
     "guard-skewed": partial(guardrail_at_its_margin, share=0.1, sigma=2.0),
     "guard-p95": partial(guardrail_at_its_margin, quantile=0.95),
@@ -356,7 +395,8 @@ def losses(runs=4000, accuracy=0.8, deviation=0.4):
     for items_per_label, share in ((20, 0.5), (20, 0.1), (4, 0.5)):
         spread = (2 * items_per_label * share * (1 - share)) ** -0.5
         need = {
-            name: steps_to_a_win(it, spread, gap=0.05).clip(max=n[-1]).mean() for name, it in rules.items()
+            name: steps_to_a_win(rule, spread, gap=0.05).clip(max=n[-1]).mean()
+            for name, rule in rules.items()
         }
         for name, rule in rules.items():
             false, more = (
@@ -394,13 +434,13 @@ def steps_to_win(items, rng, paired, most_steps):
     while len(frozen) < most_steps:
         size = max(20, len(frozen) // 3)
         n = size * ITEMS_PER_LABEL * (1 if paired else 2)
-        truth, scores = (it.ravel() for it in resampled(items, n, rng))
+        truth, scores = (column.ravel() for column in resampled(items, n, rng))
         common = (past_scores, past_labels, rng.random((size, 2)))
         if paired:
             drawn = draw_paired(scores[:, None], ITEMS_PER_LABEL, *common)
         else:
             model = rng.integers(2, size=n)
-            truth, scores = (it[2 * np.arange(n) + model] for it in (truth, scores))
+            truth, scores = (column[2 * np.arange(n) + model] for column in (truth, scores))
             drawn = draw_unpaired(scores[:, None], model, runs_of(0 * model, 2 * ITEMS_PER_LABEL), *common)
         frozen = np.concatenate([frozen, drawn.frozen[:, 0]])
         past_scores = np.concatenate([past_scores, scores[drawn.rows, None]])
@@ -438,14 +478,14 @@ def savings(runs=200):
 
     def three(rng, n):
         """The second candidate is the baseline again, so it is never dropped."""
-        return (np.hstack([it, it[:, :1]]) for it in two(rng, n))
+        return (np.hstack([pair, pair[:, :1]]) for pair in two(rng, n))
 
     def needed(traffic=two, most_steps=3000, **settings):
-        return np.array([labels_to_win(it, traffic, most_steps, **settings) for it in range(runs)])
+        return np.array([labels_to_win(seed, traffic, most_steps, **settings) for seed in range(runs)])
 
     def show(what, own, usual, summary=np.mean):
         again = np.random.default_rng(0).integers(runs, size=(200, runs))
-        error = np.std([summary(own[it]) / summary(usual[it]) for it in again])
+        error = np.std([summary(own[resample]) / summary(usual[resample]) for resample in again])
         own, usual = summary(own), summary(usual)
         print(f"  {what}: {own:.0f} / {usual:.0f} = {own / usual:.3f} ± {error:.3f}", flush=True)
 
@@ -536,7 +576,7 @@ def scale(n_rows=1_000_000):
             seconds |= {"request": timed(test.request, 1), "rate": timed(test.rate, test.queue()[0].id, 1)}
             test.add(table[:1])
             seconds["status after add"] = timed(test.status)
-            print(f"  {name}:", ", ".join(f"{what} {1000 * it[0]:.0f}" for what, it in seconds.items()))
+            print(f"  {name}:", ", ".join(f"{what} {1000 * taken[0]:.0f}" for what, taken in seconds.items()))
             test.close()
 
 
@@ -547,11 +587,11 @@ def ingest(n_rows=100_000):
         test = ABTest("old", "new", paired=False, path=Path(folder) / "ab.db")
         for size, calls in ((1000, n_rows // 1000), (1, 1000)):
             rows = [
-                texts | {"item": uuid.uuid4().hex, "model": ("old", "new")[it % 2]}
-                for it in range(size * calls)
+                texts | {"item": uuid.uuid4().hex, "model": ("old", "new")[number % 2]}
+                for number in range(size * calls)
             ]
             cpu, wall = len(rows) / sum(
-                timed(test.add, rows[it : it + size]) for it in range(0, len(rows), size)
+                timed(test.add, rows[start : start + size]) for start in range(0, len(rows), size)
             )
             print(f"  {size:,} a call: {cpu:,.0f} rows a CPU second ({wall:,.0f} by the clock)")
         test.close()
@@ -560,7 +600,8 @@ def ingest(n_rows=100_000):
 if __name__ == "__main__":
     logging.getLogger("llmeval").setLevel(logging.ERROR)
     parts = {
-        it.__name__: it for it in (validity, losses, labels, unpaired, savings, widths, store, scale, ingest)
+        part.__name__: part
+        for part in (validity, losses, labels, unpaired, savings, widths, store, scale, ingest)
     }
     for name in sys.argv[1:2] or parts:
         parts[name](*map(int, sys.argv[2:3]), *sys.argv[3:])

@@ -36,7 +36,7 @@ new MutationObserver(() => requestAnimationFrame(() => waits.push(performance.no
   .observe(document.getElementById("view"), { childList: true })
 """
 SERVER_WAITS = """
-performance.getEntriesByName(location.origin + "/page/rate").map(it => it.responseStart - it.requestStart)
+performance.getEntriesByName(location.origin + "/page/rate").map(x => x.responseStart - x.requestStart)
 """
 
 
@@ -47,7 +47,7 @@ def spread(milliseconds):
 
 def page(folder):
     table = responses(50_000, (0.5, 0.5))
-    table["response"] += [WORKING.format(it) for it in range(len(table))]
+    table["response"] += [WORKING.format(number) for number in range(len(table))]
     table.to_parquet(folder / "scores.parquet")
     start = time.perf_counter()
     with Server("label", folder / "scores.parquet") as server:
@@ -65,9 +65,10 @@ def page(folder):
                 return tab.until(f"waits[{count}]")
 
             turns = itertools.islice(itertools.cycle(tabs.values()), 150)
-            print("Next view:", spread([timed(it, "01"["right" in it.text(".response")]) for it in turns]))
+            print("Next view:", spread([timed(tab, "01"["right" in tab.text(".response")]) for tab in turns]))
             print(
-                "  The server's part:", spread([ms for it in tabs.values() for ms in it.value(SERVER_WAITS)])
+                "  The server's part:",
+                spread([ms for tab in tabs.values() for ms in tab.value(SERVER_WAITS)]),
             )
             print("Undo:", spread([timed(tabs["one"], "u") for _ in range(10)]))
     start = time.perf_counter()
@@ -115,22 +116,22 @@ def ingest(folder, seconds=8):
         with Server("ab", "serve", path) as server, ThreadPoolExecutor(clients + 2) as pool:
             Client(server.port).ok("/api/status")
             running = [
-                *(pool.submit(post, it) for it in range(clients)),
-                *(pool.submit(label, it) for it in "ab"),
+                *(pool.submit(post, number) for number in range(clients)),
+                *(pool.submit(label, rater) for rater in "ab"),
             ]
             time.sleep(seconds)
             count = len(acknowledged)
             server.kill()
-        for it in running:
-            it.result()
+        for job in running:
+            job.result()
         with closing(sqlite3.connect(path)) as db:
             stored = pd.Series(db.execute("SELECT item, model FROM rows").fetchall())
             (n_ratings,) = db.execute("SELECT count(*) FROM labels").fetchone()
         parsed = {body: json.loads(body) for body in bodies}
         sent = {
-            (it["item"].replace("NAME", name), int(it["model"] == "new"))
+            (row["item"].replace("NAME", name), int(row["model"] == "new"))
             for name, body in acknowledged
-            for it in parsed[body]
+            for row in parsed[body]
         }
         print(f"{clients} clients, {size:,} rows a post: {count * size / seconds:,.0f} rows a second")
         print(f"  A rating meanwhile: {spread(waits)}; {n_ratings} on disk")

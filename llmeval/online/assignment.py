@@ -93,7 +93,7 @@ class SampleRatio:
 def declared_share(text: str) -> float | None:
     """The candidates' share of the traffic, if a cell gives one. Any other text only names a period.
 
-    >>> [declared_share(it) for it in ("0.1", "10%", "10", "week 2", "")]
+    >>> [declared_share(text) for text in ("0.1", "10%", "10", "week 2", "")]
     [0.1, 0.1, 0.1, None, None]
     """
     try:
@@ -123,13 +123,11 @@ def sample_ratio(
     by_split: dict[str, Ints] = defaultdict(lambda: np.zeros(len(settings.arms), int))
     for model, split, count in tallies:
         by_split[split][model] += count
-    dropped = [it for it in range(len(settings.arms)) if it not in in_play]
+    dropped = [model for model in range(len(settings.arms)) if model not in in_play]
     n, expected, observed, variance = 0, 0.0, 0, 0.0
     for split, counts in by_split.items():
-        share, both = (
-            declared_share(split) if split else settings.candidate_share,
-            int(counts[0] + counts[arm]),
-        )
+        share = declared_share(split) if split else settings.candidate_share
+        both = int(counts[0] + counts[arm])
         if share is not None and both:
             chances = np.array(_chances(share, counts, dropped))
             chance = float(chances[abs(chances - counts[arm] / both).argmin()])

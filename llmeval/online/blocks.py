@@ -55,17 +55,21 @@ def draw_blocks(now: Snapshot, models: Sequence[int], n_steps: int) -> list[Step
         if settings.paired:
             drawn = draw_paired(scores, settings.block_length, *past, uniforms[chosen])
         else:
-            place = np.array([models.index(it) if it in models else -1 for it in range(len(settings.arms))])
+            place = np.array(
+                [models.index(arm) if arm in models else -1 for arm in range(len(settings.arms))]
+            )
             run = runs_of(np.unique(split, return_inverse=True)[1], settings.block_length, len(settings.arms))
             drawn = draw_unpaired(scores, place[model], run, *past, uniforms[chosen])
             used = np.isin(np.arange(len(ids)) // settings.block_length, drawn.blocks)
             counts = Counter(zip(model[used].tolist(), split[used].tolist(), strict=True))
             query = "UPDATE tallies SET in_steps = in_steps + ? WHERE model = ? AND split = ?"
             db.executemany(query, [(count, *kind) for kind, count in counts.items()])
-        by_block = (it.reshape(len(chosen), -1) for it in (ids.astype("<i8"), drawn.chances.astype("<f8")))
+        by_block = (
+            column.reshape(len(chosen), -1) for column in (ids.astype("<i8"), drawn.chances.astype("<f8"))
+        )
         db.executemany(
             "INSERT INTO blocks VALUES (? + 1, ?, ?)",
-            zip(chosen.tolist(), *(map(np.ndarray.tobytes, it) for it in by_block), strict=True),
+            zip(chosen.tolist(), *(map(np.ndarray.tobytes, column) for column in by_block), strict=True),
         )
         rows = np.where(drawn.rows >= 0, ids[drawn.rows], 0).tolist()
         for block, own, bets in zip(chosen[drawn.blocks].tolist(), rows, drawn.frozen, strict=True):

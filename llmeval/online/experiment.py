@@ -127,7 +127,7 @@ class ABTest:
         seed: int = 0,
     ) -> None:
         several = isinstance(candidate, list | tuple) and len(candidate)
-        names = [str(it).strip() for it in (baseline, *(candidate if several else [candidate or ""]))]
+        names = [str(name).strip() for name in (baseline, *(candidate if several else [candidate or ""]))]
         models = {"baseline": names[0], "candidate": names[1], "other_candidates": tuple(names[2:])}
         settings = Settings.among(locals() | models | {"checks": read_checks(checks)})
         self._ledger = Ledger.create(settings, None if path is None else Path(path).expanduser())
@@ -200,7 +200,7 @@ class ABTest:
             If a row conflicts with a stored one, or split traffic visibly was not split at random. Nothing
             is then added.
         """
-        if not isinstance(rows, list | tuple) or not all(isinstance(it, Mapping) for it in rows):
+        if not isinstance(rows, list | tuple) or not all(isinstance(row, Mapping) for row in rows):
             return self._add_table(cast("Tables", rows))
         from llmeval.online.records import delivery_of_records
 
@@ -440,7 +440,9 @@ class ABTest:
         from llmeval.scores.inputs import distinct_inputs
 
         with self._ledger.store.writing() as db:
-            lost = [row for it in distinct_inputs([rows]) for row in frames.rows_in(it, db, self.design)]
+            lost = [
+                row for sheet in distinct_inputs([rows]) for row in frames.rows_in(sheet, db, self.design)
+            ]
             return self._ledger.write_off(lost)
 
     def status(self, candidate: str | None = None, *, path: bool = True) -> Status:
@@ -517,4 +519,4 @@ class ABTest:
         self._ledger.store.close()
 
     def __repr__(self) -> str:
-        return "\n\n".join(repr(self.status(it, path=False)) for it in self.design.candidates)
+        return "\n\n".join(repr(self.status(name, path=False)) for name in self.design.candidates)

@@ -87,7 +87,8 @@ def frame_of(
     judges = judge_names(db)
     parts = [
         pd.DataFrame(
-            {name: it for name, it in texts.items() if any(it) or name in ("item", "model")}, dtype="str"
+            {name: cells for name, cells in texts.items() if any(cells) or name in ("item", "model")},
+            dtype="str",
         ),
         pd.DataFrame(unpack_scores(scores, len(judges)), columns=judges),
         pd.DataFrame(json.loads(f"[{','.join(details)}]")),
@@ -97,13 +98,13 @@ def frame_of(
 
 
 def frame_of_requests(requests: Sequence[LabelRequest]) -> pd.DataFrame:
-    ids = {name: [getattr(it, name) for it in requests] for name in ("task", "item", "model")}
+    ids = {name: [getattr(request, name) for request in requests] for name in ("task", "item", "model")}
     texts = {
-        name: [it.texts.get(name) for it in requests]
+        name: [request.texts.get(name) for request in requests]
         for name in SHOWN
-        if any(name in it.texts for it in requests)
+        if any(name in request.texts for request in requests)
     }
-    columns = {name: pd.array(it, "str") for name, it in ids.items() if name != "task" or any(it)}
+    columns = {name: pd.array(cells, "str") for name, cells in ids.items() if name != "task" or any(cells)}
     return pd.DataFrame(columns | texts, copy=False)
 
 
@@ -125,7 +126,7 @@ def _as_requested(
     for cells in zip(*(sheet[name].tolist() for name in names), strict=True):
         row = dict(zip(names, cells, strict=True))
         (item, model, task), label = (row.pop(name, "") for name in _IDS), float(row.pop("label"))
-        if not all(isinstance(it, str) for it in (item, model, task)) or not low <= label <= high:
+        if not all(isinstance(cell, str) for cell in (item, model, task)) or not low <= label <= high:
             return None
         stored = db.execute(query, (item, arms.get(model), task)).fetchone()
         if not stored or stored[0] in found or not row.items() <= json.loads(stored[1]).items():
@@ -189,7 +190,7 @@ def _remarks(lines: pd.DataFrame, rows: pd.DataFrame, on: list[str]) -> dict[int
 def rows_in(given: TableLike, db: sqlite3.Connection, settings: Settings) -> list[int]:
     """The rows that a sheet lists, whether it is filled or not."""
     listed = open_table(given, ["key"]).frame.filter([*_IDS, "key"])
-    return [it.row for it in ratings_in(listed.assign(label=label_bounds(settings)[0]), db, settings)]
+    return [entry.row for entry in ratings_in(listed.assign(label=label_bounds(settings)[0]), db, settings)]
 
 
 def score_table(now: Snapshot) -> pd.DataFrame:

@@ -58,10 +58,20 @@ def _details(number: int, row: Mapping[str, Any], others: Collection[str]) -> st
 
 
 def _failed(rows: Sequence[Mapping[str, Any]], scores: Floats) -> list[bool]:
-    """As in a table, an error that a judge has scored is an answer."""
-    statuses = [it.lower() for it in _ids(rows, "status", required=False)]
+    """By row, whether its request failed. As in a table, an error that a judge has scored is an answer."""
+    statuses = [status.lower() for status in _ids(rows, "status", required=False)]
     errors, unscored = set(filter(is_error_status, set(statuses))), np.asarray(np.isnan(scores).all(axis=1))
-    return [it == "failed" or (it in errors and bool(unscored[row])) for row, it in enumerate(statuses)]
+    return [
+        status == "failed" or (status in errors and bool(unscored[row]))
+        for row, status in enumerate(statuses)
+    ]
+
+
+def _refuse_field(rows: Sequence[Mapping[str, Any]], name: str) -> None:
+    """Raise for the first row that has this field. A label of None is no label."""
+    for number, row in enumerate(rows):
+        if name in row and (name, row[name]) != ("label", None):
+            raise _refused(number, name, "an experiment's rows take no such field. Remove or rename it.")
 
 
 def delivery_of_records(
@@ -70,13 +80,8 @@ def delivery_of_records(
     """The rows, if each field has its type. Names and values are taken exactly as given."""
     fields = dict.fromkeys(name for row in rows for name in row)
     for name in fields:
-        taken = name in ("label", "weight") or not isinstance(name, str) or not name.isprintable()
-        holders = (number for number, row in enumerate(rows) if name in row)
-        if (
-            taken
-            and (number := next((it for it in holders if (name, rows[it][name]) != ("label", None)), -1)) >= 0
-        ):
-            raise _refused(number, name, "an experiment's rows take no such field. Remove or rename it.")
+        if name in ("label", "weight") or not isinstance(name, str) or not name.isprintable():
+            _refuse_field(rows, name)
     arms, models = {name: arm for arm, name in enumerate(settings.arms)}, _ids(rows, "model")
     if stray := [number for number, name in enumerate(models) if name not in arms]:
         raise _refused(stray[0], "model", f"give one of {', '.join(settings.arms)}.")
@@ -95,7 +100,7 @@ def delivery_of_records(
         judges=judges,
         scores=scores,
         task=_ids(rows, "task") if any(row.get("task") is not None for row in rows) else None,
-        split=["" if math.isnan(it) else str(it) for it in shares] if shares else None,
+        split=["" if math.isnan(share) else str(share) for share in shares] if shares else None,
         details=[_details(number, row, others) for number, row in enumerate(rows)] if others else None,
         users={name: _ids(rows, name, required=False) for name in user_columns(fields)},
         failed=_failed(rows, scores) if "status" in fields else None,

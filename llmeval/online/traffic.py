@@ -74,7 +74,7 @@ def judge_names(db: sqlite3.Connection) -> list[str]:
 
 
 def unpack_scores(blobs: Sequence[bytes], n_judges: int) -> Floats:
-    """A judge that came later than a row has no score for it."""
+    """The scores by row and judge. A judge that came later than a row has NaN for it."""
     packed = b"".join(blobs)
     if len(packed) < 8 * n_judges * len(blobs):
         packed = b"".join([blob + _NAN * (n_judges - len(blob) // 8) for blob in blobs])
@@ -82,7 +82,7 @@ def unpack_scores(blobs: Sequence[bytes], n_judges: int) -> Floats:
 
 
 def _arrival_order(rows: Delivery) -> Ints:
-    """Split traffic that was sorted by model is put back together evenly, within each declared split."""
+    """The order in which to store split traffic: as given, but interleaved if it was sorted by model."""
     order = np.arange(len(rows.model))
     splits = np.unique(rows.split, return_inverse=True)[1] if rows.split is not None else np.zeros_like(order)
     for positions in np.split(np.argsort(splits, kind="stable"), np.bincount(splits).cumsum()[:-1]):
@@ -125,7 +125,8 @@ def _deliver_again(db: sqlite3.Connection, records: list[Record], models: Sequen
                 "response from each, so nothing was added. Keep one, or give each an item id of its own.",
             )
         columns = [name for name, agrees in zip(judges, same, strict=True) if not agrees]
-        columns += [SPLIT] * (stored[0] != split)
+        if stored[0] != split:
+            columns.append(SPLIT)
         columns += [name for name in _COMPARED if name in changed]
         if columns:
             raise _RowError(
@@ -143,7 +144,7 @@ def _deliver_again(db: sqlite3.Connection, records: list[Record], models: Sequen
 
 def _store_retries(db: sqlite3.Connection, retries: Sequence[tuple[int, bytes, str]]) -> None:
     db.executemany("INSERT INTO retries VALUES (NULL, ?, ?, ?)", retries)
-    db.executemany("UPDATE requests SET failed = 0 WHERE row = ?", [it[:1] for it in retries])
+    db.executemany("UPDATE requests SET failed = 0 WHERE row = ?", [retry[:1] for retry in retries])
 
 
 def user_columns(names: Iterable[str]) -> list[str]:
@@ -195,7 +196,7 @@ def _require_same_ids(db: sqlite3.Connection, rows: Delivery) -> None:
 def _require_measures(db: sqlite3.Connection, after: int, settings: Settings) -> None:
     query = f"""SELECT item, model, task FROM (SELECT *, {DETAIL} AS measure FROM rows WHERE id > ?)
         WHERE NOT iif(measure IS NULL, failed, measure BETWEEN -{LARGEST_NUMBER} AND {LARGEST_NUMBER})"""
-    for metric in sorted({it.metric for it in settings.checks} - {FAILURE_RATE}):
+    for metric in sorted({check.metric for check in settings.checks} - {FAILURE_RATE}):
         if lacking := db.execute(query, [metric, after]).fetchone():
             raise _RowError(
                 lacking,
@@ -203,7 +204,7 @@ def _require_measures(db: sqlite3.Connection, after: int, settings: Settings) ->
                 f"Item {lacking[0]!r} of model {settings.arms[lacking[1]]!r} has no number in the column "
                 f"{metric!r}, which a guardrail checks. Nothing was added. Give it on every answered row.",
             )
-    for name in sorted({it.by for it in settings.checks if it.by}):
+    for name in sorted({check.by for check in settings.checks if check.by}):
         value, names = ("nullif(task, '')", []) if name == "task" else (DETAIL, [name])
         query = f"SELECT item, model, task FROM rows WHERE id > ? AND {value} IS NULL"
         if lacking := db.execute(query, [after, *names]).fetchone():
@@ -232,7 +233,7 @@ def insert(db: sqlite3.Connection, rows: Delivery, settings: Settings) -> int:
     if not settings.paired and len(records) > _SHORTEST_GROUP:
         records = [records[position] for position in _arrival_order(rows).tolist()]
     if settings.failures == "ignore":
-        records = [it for it in records if not it[-1]]
+        records = [record for record in records if not record[-1]]
     before, retried = last_id(db, "rows"), last_id(db, "retries")
     db.executemany("INSERT OR IGNORE INTO rows VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", records)
     n_new = last_id(db, "rows") - before
@@ -241,7 +242,9 @@ def insert(db: sqlite3.Connection, rows: Delivery, settings: Settings) -> int:
             _deliver_again(db, records, settings.arms)
         _require_measures(db, before, settings)
     except _RowError as error:
-        places = (number for number, it in enumerate(delivered, 1) if it[: len(error.key)] == error.key)
+        places = (
+            number for number, record in enumerate(delivered, 1) if record[: len(error.key)] == error.key
+        )
         where = f"Row {next(places)}, field {error.column!r}: " if rows.numbered else ""
         raise InputError(f"{where}{error}") from None
     _count_in(db, before, settings)
@@ -266,9 +269,9 @@ def _count_in(db: sqlite3.Connection, after: int, settings: Settings) -> None:
 
 
 def pair_up(db: sqlite3.Connection, models: Sequence[int], after: int | None) -> None:
-    """An item arrives with the last of its models' rows. Looks at rows `after` an id, or at all left over."""
+    """Record the items that all `models` have answered, among the rows `after` an id, or else all."""
     among = ", ".join(map(str, models))
-    left_over = "AND base.id NOT IN (SELECT baseline FROM pairs)" * (after is None)
+    left_over = "AND base.id NOT IN (SELECT baseline FROM pairs)" if after is None else ""
     db.execute(
         f"""INSERT INTO pairs SELECT NULL, base.id FROM rows new
         CROSS JOIN rows base ON base.item = new.item AND base.model = 0 AND base.task = new.task

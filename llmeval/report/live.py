@@ -30,7 +30,7 @@ _STATES = {"pass": "holds", "fail": "breached", "undecided": "undecided"}
 
 def advice(statuses: Sequence[Status]) -> str:
     """The next step for the first candidate, and a word on the others."""
-    steps = Counter(it.next_step for it in statuses[1:])
+    steps = Counter(status.next_step for status in statuses[1:])
     others = [f"{count:,} {_NEEDS[step]}" for step, count in steps.items()]
     return _advice(statuses[0]) + (f" Of the other candidates: {listing(others)}." if others else "")
 
@@ -39,11 +39,17 @@ def _advice(status: Status) -> str:
     if status.sample_ratio_mismatch:
         return "Next: find out why the models' shares of the traffic are not those that were planned."
     if status.next_step == "ship":
-        return "Next: ship it." + " Every guardrail holds." * bool(status.guardrails)
+        return "Next: ship it. Every guardrail holds." if status.guardrails else "Next: ship it."
     if status.next_step == "roll back":
         return "Next: roll it back."
     if status.verdict != "inconclusive":
-        unsettled = listing([*dict.fromkeys(it.metric for it in status.guardrails if it.verdict != "pass")])
+        unsettled = listing(
+            [
+                *dict.fromkeys(
+                    guardrail.metric for guardrail in status.guardrails if guardrail.verdict != "pass"
+                )
+            ]
+        )
         return f"Next: wait for more traffic, since the guardrail on {unsettled} is not settled yet."
     step = "label more responses" if status.next_step == "label more" else "wait for more traffic"
     if status.labels_needed is None:
@@ -58,48 +64,70 @@ def candidates(findings: Findings, units: Units) -> Section | None:
     header = ["Candidate", "Next step", "Verdict", "Difference", f"{findings.options.level} range", "Labels"]
     rows = [
         [
-            it.candidate,
-            it.next_step,
-            "breaches a guardrail" if any(own.verdict == "fail" for own in it.guardrails) else it.verdict,
-            units.gap(it.estimate),
-            NOTHING if math.isnan(it.estimate) else units.gap_span(it.low, it.high, it.alternative),
-            f"{it.n_labeled:,}",
+            status.candidate,
+            status.next_step,
+            "breaches a guardrail"
+            if any(own.verdict == "fail" for own in status.guardrails)
+            else status.verdict,
+            units.gap(status.estimate),
+            NOTHING
+            if math.isnan(status.estimate)
+            else units.gap_span(status.low, status.high, status.alternative),
+            f"{status.n_labeled:,}",
         ]
-        for it in statuses
+        for status in statuses
     ]
     story = (
         f"Each is compared with the baseline, {statuses[0].baseline}, and not with the others. "
         "The top of the page is about the first."
     )
     notes = [
-        (it.candidate, note) for it in statuses[1:] for note in it.notes if note not in statuses[0].notes
+        (status.candidate, note)
+        for status in statuses[1:]
+        for note in status.notes
+        if note not in statuses[0].notes
     ]
-    grid = Grid(header, rows, tones=[STEP_TONES[it.next_step] for it in statuses])
+    grid = Grid(header, rows, tones=[STEP_TONES[status.next_step] for status in statuses])
     return Section("Candidates", [Paragraph(story), grid, *remarks(notes)])
 
 
 def guardrails(findings: Findings) -> Section | None:
-    found = [(status.candidate, it) for status in findings.statuses for it in status.guardrails]
+    found = [(status.candidate, guardrail) for status in findings.statuses for guardrail in status.guardrails]
     if not found:
         return None
-    several = len(findings.statuses) > 1
-    header = ["Candidate"] * several + ["Measure", "Verdict", "Required", "Baseline", "Change", "Range"]
-    rows = [[name] * several + _guardrail(it) for name, it in found]
+    header = ["Measure", "Verdict", "Required", "Baseline", "Change", "Range"]
+    rows, n_names = [_guardrail(guardrail) for _, guardrail in found], 1
+    if len(findings.statuses) > 1:
+        header, n_names = ["Candidate", *header], 2
+        rows = [[name, *_guardrail(guardrail)] for name, guardrail in found]
     story = "Limits that a candidate must keep to before it ships. They are measured on traffic, not labels."
-    grid = Grid(header, rows, 1 + several, tones=[TONES[it.verdict] for _, it in found])
+    grid = Grid(header, rows, n_names, tones=[TONES[guardrail.verdict] for _, guardrail in found])
     return Section("Guardrails", [Paragraph(story), grid])
 
 
-def _guardrail(it: Guardrail) -> list[str]:
-    """A limit in percent of the baseline gets its change in percent too."""
-    relative = it.requirement.endswith("%") and it.baseline != 0
-    width = it.high - it.low
+def _guardrail(guardrail: Guardrail) -> list[str]:
+    """One guardrail's cells. A limit in percent of the baseline gets its change in percent too."""
+    relative = guardrail.requirement.endswith("%") and guardrail.baseline != 0
+    width = guardrail.high - guardrail.low
     digits = max(0, 1 - math.floor(math.log10(width))) if 1e-12 < width < math.inf else 3
-    scale, style = (abs(it.baseline), "+.1%") if relative else (1, f"+,.{digits}f")
-    change, low, high = (number(value / scale, style) for value in (it.estimate, it.low, it.high))
-    span = f"{low} to {high}" if math.isfinite(width) else "too little traffic yet"
-    name = it.metric if it.slice is None else f"{it.metric} for {it.slice}"
-    return [name, _STATES[it.verdict], it.requirement, number(it.baseline, f",.{digits}f"), change, span]
+    scale, style = (abs(guardrail.baseline), "+.1%") if relative else (1, f"+,.{digits}f")
+    change, low, high = (
+        number(value / scale, style) for value in (guardrail.estimate, guardrail.low, guardrail.high)
+    )
+    span = "too little traffic yet" if math.isnan(guardrail.estimate) else f"{low} to {high}"
+    name = guardrail.metric if guardrail.slice is None else f"{guardrail.metric} for {guardrail.slice}"
+    return [
+        name,
+        _STATES[guardrail.verdict],
+        guardrail.requirement,
+        number(guardrail.baseline, f",.{digits}f"),
+        change,
+        span,
+    ]
+
+
+def _if_any(count: int, noun: str, ending: str = "") -> str:
+    return counted(count, noun) + ending if count else ""
 
 
 def progress(findings: Findings) -> Section | None:
@@ -111,24 +139,23 @@ def progress(findings: Findings) -> Section | None:
         f"{status.corrections_for_baseline:,} in favour of the baseline"
     )
     changes = [
-        f"{it.verdict.capitalize()} on {moment(datetime.fromisoformat(it.time))}, with "
-        f"{counted(it.n_labeled, 'labeled item')}."
-        for it in status.history
+        f"{record.verdict.capitalize()} on {moment(datetime.fromisoformat(record.time))}, with "
+        f"{counted(record.n_labeled, 'labeled item')}."
+        for record in status.history
     ]
     facts = {
         "Traffic so far": counted(status.n_labeled + status.n_unlabeled, "item"),
         "Labeled": counted(status.n_labeled, "item"),
         "Waiting for a label": counted(status.pending, "item"),
-        "Holding the verdict back": counted(len(status.holding_back), "missing label")
-        * bool(status.holding_back),
+        "Holding the verdict back": _if_any(len(status.holding_back), "missing label"),
         "Room for more labels": f"The traffic so far allows {status.blocks_ready:,} more to be drawn."
         if status.blocks_ready
         else "None, until more traffic comes.",
         "Corrected labels": corrected
-        * bool(status.corrections_for_candidate + status.corrections_for_baseline),
-        "Not counted": f"{counted(status.unrequested_labels, 'label')} that nobody requested"
-        * bool(status.unrequested_labels),
-        "Withdrawn unseen": counted(status.written_off, "item") * bool(status.written_off),
+        if status.corrections_for_candidate or status.corrections_for_baseline
+        else "",
+        "Not counted": _if_any(status.unrequested_labels, "label", " that nobody requested"),
+        "Withdrawn unseen": _if_any(status.written_off, "item"),
         "Verdicts on record": " ".join(changes),
     }
     blocks: list[Block] = [NamedValues([(name, fact) for name, fact in facts.items() if fact])]

@@ -119,16 +119,16 @@ def api_of(work: RequestWork) -> APIRouter:
     def add_labels(labels: Annotated[list[Label], Field(max_length=MOST_REQUESTS)]) -> Stored:
         """Store labels, all or none. A rater's later label replaces the earlier; raters are averaged."""
         with work.ledger.store.writing():
-            for number, it in enumerate(labels, 1):
+            for number, given in enumerate(labels, 1):
                 field = "label"
                 try:
-                    if it.label is not None:
-                        work.criteria[0].check(it.label)
+                    if given.label is not None:
+                        work.criteria[0].check(given.label)
                     field = "id"
-                    if it.label is None:
-                        test.skip(it.id, it.rater, comment=it.comment)
+                    if given.label is None:
+                        test.skip(given.id, given.rater, comment=given.comment)
                     else:
-                        test.rate(it.id, it.label, it.rater, comment=it.comment)
+                        test.rate(given.id, given.label, given.rater, comment=given.comment)
                 except InputError as error:
                     error.args = (f"Row {number}, field {field!r}: {error} Nothing was stored.",)
                     raise
@@ -138,8 +138,8 @@ def api_of(work: RequestWork) -> APIRouter:
     def read_status() -> list[CandidateStatus]:
         """Where each candidate stands. Looking costs nothing, however often you do."""
         return [
-            CandidateStatus(**plain(it) | {"decision": it.decision, "advice": it.advice})
-            for it in work.statuses()
+            CandidateStatus(**plain(status) | {"decision": status.decision, "advice": status.advice})
+            for status in work.statuses()
         ]
 
     return api

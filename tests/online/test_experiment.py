@@ -48,7 +48,7 @@ def test_a_better_candidate_wins_and_the_result_can_be_replayed(rows_and_options
     rows, options = rows_and_options
     ab = run(rows, **options)
     status = ab.status()
-    assert (status.verdict, status.pending, [it.verdict for it in status.history]) == (
+    assert (status.verdict, status.pending, [record.verdict for record in status.history]) == (
         "better",
         0,
         ["better"],
@@ -150,7 +150,11 @@ def test_a_correction_recomputes_the_verdict_and_the_record_stays():
     ab.label(answers(todo, rows))
     assert ab.label(todo.assign(label=1)) == 30
     status = ab.status()
-    assert [it.verdict for it in status.history] == ["better", status.verdict] == ["better", "inconclusive"]
+    assert (
+        [record.verdict for record in status.history]
+        == ["better", status.verdict]
+        == ["better", "inconclusive"]
+    )
     assert (status.corrections_for_baseline, status.corrections_for_candidate) == (30, 0)
     assert ab.replay().status() == status
 

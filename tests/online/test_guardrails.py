@@ -33,8 +33,8 @@ def test_a_breach_shows_before_any_label(check, split):
 
 def test_a_better_candidate_ships_only_once_its_guardrails_hold():
     steps = [run(with_latency(ratio), 2, checks=[MEAN]).status() for ratio in (1, 1.1, 1.3)]
-    assert {it.verdict for it in steps} == {"better"}
-    assert [it.next_step for it in steps] == ["ship", "wait for traffic", "roll back"]
+    assert {status.verdict for status in steps} == {"better"}
+    assert [status.next_step for status in steps] == ["ship", "wait for traffic", "roll back"]
 
 
 def test_an_alarm_names_its_slice():
@@ -42,7 +42,10 @@ def test_an_alarm_names_its_slice():
     rows.loc[(rows["language"] == "th") & (rows["model"] == "new"), "latency"] *= 2
     check = {"metric": "latency", "by": "language", "must_be": "not shown worse"}
     found = started(rows, checks=[check]).status().guardrails
-    assert [(it.slice, it.verdict) for it in found] == [("language en", "pass"), ("language th", "fail")]
+    assert [(guardrail.slice, guardrail.verdict) for guardrail in found] == [
+        ("language en", "pass"),
+        ("language th", "fail"),
+    ]
 
 
 def test_failures_are_a_measure_and_hide_no_slow_response():
@@ -50,7 +53,7 @@ def test_failures_are_a_measure_and_hide_no_slow_response():
     slow = (rows["model"] == "new") & (rows["latency"] > 1.6)
     rows = rows.assign(status=np.where(slow, "failed", "ok"), latency=rows["latency"].mask(slow))
     found = started(rows, checks=[MEAN, {"metric": "failed", "margin": 0.01}]).status().guardrails
-    assert [it.verdict for it in found] == ["undecided", "fail"]
+    assert [guardrail.verdict for guardrail in found] == ["undecided", "fail"]
 
 
 @pytest.mark.parametrize("split", [None, 0.5])
@@ -107,7 +110,7 @@ def test_guardrails_share_alpha(shared_by):
 def test_a_short_run_without_errors_shows_no_tiny_margin():
     check = {"metric": "errors", "lower_is_better": True, "margin": 0.005}
     found = [started(traffic(n).assign(errors=0), checks=[check]).status() for n in (10, 100, 2000)]
-    assert [it.guardrails[0].verdict for it in found] == ["undecided", "undecided", "pass"]
+    assert [status.guardrails[0].verdict for status in found] == ["undecided", "undecided", "pass"]
 
 
 def test_a_ramp_up_while_latency_drifts_is_no_breach():
@@ -142,7 +145,8 @@ def test_other_words_for_a_failure_count_in_dicts_as_in_tables(form):
     ab = ABTest("old", "new", items_per_label=1)
     statuses = [("Timeout", None), ("Error: 500", None), ("error", 0.0), ("no error", None), ("ok", 1.0)]
     rows = [
-        {"item": n, "model": "new", "status": it, "judge": score} for n, (it, score) in enumerate(statuses)
+        {"item": n, "model": "new", "status": status, "judge": score}
+        for n, (status, score) in enumerate(statuses)
     ]
     ab.add(form(rows + [{"item": n, "model": "old", "status": "ok", "judge": 1.0} for n in range(5)]))
     assert sorted(ab.request(5).query("model == 'new'")["item"]) == ["2", "3", "4"]

@@ -41,7 +41,7 @@ def test_a_skipped_request_goes_to_someone_else_and_cannot_be_written_off(ab):
 
 
 def test_no_place_in_the_queue_gives_the_model_away(ab):
-    assert {it.model for it in ab.queue()[::2]} == {"old", "new"}
+    assert {request.model for request in ab.queue()[::2]} == {"old", "new"}
 
 
 def test_a_lost_sheet_and_an_untouched_tail_cost_nothing_once_written_off():
@@ -70,7 +70,7 @@ def test_dicts_and_tables_store_the_same_rows():
     rows = traffic(30).drop(columns="label").assign(task="t", response="é/\n", user_id=7, judge_why="Fine.")
     first, second = ABTest("old", "new"), ABTest("old", "new")
     first.add(rows)
-    assert [second.add([it]) for it in rows.to_dict("records")] == [1] * 60
+    assert [second.add([row]) for row in rows.to_dict("records")] == [1] * 60
     assert second.add(rows) == first.add(rows.to_dict("records")) == first.add([]) == 0
     assert first.table(every_row=True).equals(second.table(every_row=True))
 
@@ -78,11 +78,11 @@ def test_dicts_and_tables_store_the_same_rows():
 @pytest.mark.parametrize(
     "wrong",
     [
-        *({"item": it} for it in (None, " ", 1.5, True, "\ud800")),
-        *({"judge": it} for it in ("high", float("inf"), 10**400, [1])),
+        *({"item": item} for item in (None, " ", 1.5, True, "\ud800")),
+        *({"judge": score} for score in ("high", float("inf"), 10**400, [1])),
         *({"model": "newer"}, {"label": 1}, {"response": "\ud800"}, {"cost": float("nan")}, {"user": {}}),
     ],
-    ids=lambda it: ascii(it)[:30],
+    ids=lambda fields: ascii(fields)[:30],
 )
 def test_a_bad_dict_is_refused_by_row_and_field(wrong):
     ab, good = ABTest("old", "new"), {"item": 1, "model": "old", "judge": 1, "prompt": "Why?"}

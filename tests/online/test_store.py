@@ -96,12 +96,12 @@ def test_format_1_is_converted_beside_a_copy_and_can_go_on(format_1):
     ab = ABTest.open(format_1)
     status = ab.status()
     assert dump(f"{format_1}.format1") == before and dump(format_1)[1] == (3, "wal")
-    assert [it.verdict for it in status.history] == ["better"] and ab.replay().status() == status
+    assert [record.verdict for record in status.history] == ["better"] and ab.replay().status() == status
     assert ab.label(ab.pending().assign(label=1)) == 6
     more = (
         ab.table(every_row=True)
         .drop(columns=["label", "label_prob"])
-        .assign(item=lambda it: "more" + it["item"])
+        .assign(item=lambda frame: "more" + frame["item"])
     )
     assert ab.add(more) == 3000 and ab.label(ab.request(5).assign(label=1)) == 10
     assert ab.status().pending == 0 and ab.replay().status() == ab.status() == ABTest.open(format_1).status()
@@ -122,13 +122,13 @@ def test_a_conversion_that_fails_changes_nothing(format_1, monkeypatch):
 def test_a_read_only_folder_can_be_read_and_is_left_alone(format_1, converted, monkeypatch):
     if converted:
         ABTest.open(format_1).close()
-    before = {it: it.read_bytes() for it in format_1.parent.iterdir()}
+    before = {file: file.read_bytes() for file in format_1.parent.iterdir()}
     monkeypatch.setattr("os.access", lambda *_: False)  # Permissions do not bind root.
     ab = ABTest.open(format_1)
     assert ab.status().verdict == "better"
     with pytest.raises(InputError, match="read-only"):
         ab.request(1)
-    assert {it: it.read_bytes() for it in format_1.parent.iterdir()} == before
+    assert {file: file.read_bytes() for file in format_1.parent.iterdir()} == before
 
 
 def test_a_read_only_reader_sees_later_writes(tmp_path, monkeypatch):
@@ -176,6 +176,8 @@ def test_format_1_rows_get_their_users(format_1):
         db.execute(f"UPDATE rows SET details = json_set(details, '$.user_id', {user})")
     ab = ABTest.open(format_1)
     with ab._ledger.store.reading() as db:
-        assert [it for (it,) in db.execute("SELECT DISTINCT unit FROM rows ORDER BY 1")] == list("0123456")
+        assert [user for (user,) in db.execute("SELECT DISTINCT unit FROM rows ORDER BY 1")] == list(
+            "0123456"
+        )
     assert ab.status().unit == "user_id" and "mean over requests" in str(ab.status())
     assert ab.label(ab.request(5).assign(label=1)) == 10 and ab.replay().status() == ab.status()

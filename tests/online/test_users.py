@@ -29,7 +29,7 @@ def test_heavy_users_give_equal_models_no_verdict(paired):
         return ab.status(path=False).verdict != "inconclusive"
 
     tables = [by_user(seed, paired, n=3000, n_users=20) for seed in range(4)]
-    assert sum(map(verdict, tables)) == 0 < sum(verdict(it.drop(columns="user_id")) for it in tables)
+    assert sum(map(verdict, tables)) == 0 < sum(verdict(table.drop(columns="user_id")) for table in tables)
 
 
 @pytest.mark.parametrize("paired", [True, False])
@@ -55,7 +55,7 @@ def test_users_count_with_their_first_model_only():
     rows = by_user(2, False)
     moved = (
         rows.query("model == 'old'")
-        .assign(item=lambda it: "later" + it["item"])
+        .assign(item=lambda frame: "later" + frame["item"])
         .assign(model="new", label=1.0)
     )
     ab = run(pd.concat([rows, moved]), paired=False)
@@ -100,8 +100,10 @@ def as_format_1_left_it(rows, paired):
 @pytest.mark.parametrize("paired", [True, False])
 def test_requests_drawn_singly_count_for_less_if_users_return(paired):
     found = [as_format_1_left_it(by_user(seed, paired, n=3000, n_users=20), paired) for seed in range(4)]
-    before, after = ([it.verdict != "inconclusive" for it in side] for side in zip(*found, strict=True))
-    assert any(before) and not any(after) and all(it.e_value < 20 for _, it in found)
+    before, after = (
+        [status.verdict != "inconclusive" for status in side] for side in zip(*found, strict=True)
+    )
+    assert any(before) and not any(after) and all(status.e_value < 20 for _, status in found)
     rows = by_user(0, paired, gap=0.3, n=1000)
     before, after = as_format_1_left_it(rows.assign(user_id=rows["item"]), paired)
     assert (after.low, after.high) == pytest.approx((before.low, before.high))
@@ -116,7 +118,7 @@ def test_users_who_came_after_the_labels_are_named_as_not_counted():
 
 
 def test_a_users_model_is_stable_and_stays_through_a_ramp_up():
-    small, large = (ABTest("old", ["b", "c"], paired=False, candidate_share=it) for it in (0.2, 0.6))
+    small, large = (ABTest("old", ["b", "c"], paired=False, candidate_share=share) for share in (0.2, 0.6))
     before, after = (pd.Series([ab.assign(user) for user in range(3000)]) for ab in (small, large))
     assert after.value_counts(normalize=True).to_dict() == pytest.approx(
         {"old": 0.4, "b": 0.3, "c": 0.3}, abs=0.03
@@ -136,9 +138,9 @@ def test_early_labels_do_not_stand_for_later_requests_that_differ():
         users = rng.integers(200, size=n).tolist()
         ab.add(
             [
-                {"item": f"{day}-{i}", "model": it, "user_id": users[i]}
+                {"item": f"{day}-{i}", "model": model, "user_id": users[i]}
                 for i in range(n)
-                for it in ("old", "new")
+                for model in ("old", "new")
             ]
         )
         todo = ab.request(size)

@@ -20,7 +20,7 @@ def test_a_sorted_delivery_is_sampled_throughout():
 def test_traffic_that_labelers_fell_behind_on_counts_in_full():
     early, late = (
         traffic(1000, (0.4, 0.9)),
-        traffic(9000, (0.8, 0.6), seed=1).assign(item=lambda it: "late" + it["item"]),
+        traffic(9000, (0.8, 0.6), seed=1).assign(item=lambda frame: "late" + frame["item"]),
     )
     ab = run(early, rounds=4)
     ab.add(late.drop(columns="label"))
@@ -35,13 +35,13 @@ def test_traffic_that_labelers_fell_behind_on_counts_in_full():
 def test_the_verdict_is_that_of_all_labels_in_hand(n_missing):
     early, late = (
         traffic(500, (0.3, 0.8)),
-        traffic(1000, (0.8, 0.5), seed=1).assign(item=lambda it: "late" + it["item"]),
+        traffic(1000, (0.8, 0.5), seed=1).assign(item=lambda frame: "late" + frame["item"]),
     )
     ab = run(early, rounds=2)
     ab.add(late.drop(columns="label"))
     ab.label(answers(ab.request(200), late)[2 * n_missing :])
     status = ab.status()
-    assert [it.verdict for it in status.history] == ["better", "inconclusive"]
+    assert [record.verdict for record in status.history] == ["better", "inconclusive"]
     assert (status.verdict, status.p_value > 0.05) == ("inconclusive", True)
     assert status.next_step != "ship" and status.low < -0.033 < status.high and status.estimate < 0.1
 
@@ -165,7 +165,7 @@ def test_a_dropped_candidates_traffic_may_go_to_the_others(after, mismatch):
 
     def serve(day, n, shares):
         models = rng.choice(ab.design.arms, n, p=shares).tolist()
-        ab.add([{"item": f"{day}-{item}", "model": it} for item, it in enumerate(models)])
+        ab.add([{"item": f"{day}-{item}", "model": model} for item, model in enumerate(models)])
 
     serve(0, 3000, (0.6, 0.2, 0.2))
     todo = ab.request(50)
@@ -185,5 +185,7 @@ def test_a_verdict_on_split_traffic_says_whether_lost_rows_could_explain_it(shar
     ab.add([{"item": item, "model": ("old", "new")[item % 2]} for item in range(n)])
     todo = ab.request(200)
     ab.label(todo.assign(label=(todo["model"] == "new") & (np.arange(len(todo)) // 2 % 8 == 0)))
-    about_loss = [it for it in ab.status().notes if "lost" in it]
-    assert ab.status().verdict == "better" and [note in it for it in about_loss] == [True] * bool(note)
+    about_loss = [text for text in ab.status().notes if "lost" in text]
+    assert ab.status().verdict == "better" and [note in text for text in about_loss] == (
+        [True] if note else []
+    )

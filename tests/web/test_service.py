@@ -85,7 +85,7 @@ def test_a_body_of_unstated_length_is_limited_too(server):
         ("rows", [ROW | {"item": "x"}, ROW | {"judge": "high"}], 422, "Row 2, field 'judge'"),
         ("rows", [ROW | {"item": "x"}, ROW | {"model": "other"}], 422, "Row 2, field 'model'"),
         ("rows", [ROW | {"item": "x"}, ROW | {"judge": 0.1}], 422, "Row 2, field 'judge'"),
-        ("rows", [ROW | {"item": "x", "judge": it} for it in (0, 0, 1)], 422, "Row 3, field 'judge'"),
+        ("rows", [ROW | {"item": "x", "judge": score} for score in (0, 0, 1)], 422, "Row 3, field 'judge'"),
         ("rows", [ROW, 3], 422, "Row 2"),
         ("rows", ROW, 422, "array"),
         ("rows", b"[" * 100_000, 400, "not JSON"),
@@ -94,7 +94,7 @@ def test_a_body_of_unstated_length_is_limited_too(server):
         ("labels", [{"id": 10**30, "label": 1, "rater": "a"}], 422, "Row 1, field 'id'"),
         ("labels", [{"id": 1, "label": 1}], 422, "Row 1, field 'rater'"),
     ],
-    ids=lambda it: str(it)[:30],
+    ids=lambda value: str(value)[:30],
 )
 def test_bad_input_is_named_and_nothing_is_stored(server, path, body, status, message):
     found, reply = Client(server.port).call(f"/api/{path}", body)
@@ -105,7 +105,7 @@ def test_bad_input_is_named_and_nothing_is_stored(server, path, body, status, me
 def test_a_retried_chat_counts_once(server):
     row = ROW | {"item": "chat", "prompt": [{"role": "user", "content": "Hi"}], "latency": 0.1}
     client = Client(server.port, "ingest")
-    assert [client.ok("/api/rows", [it])["added"] for it in (row, row | {"latency": 0.2})] == [1, 0]
+    assert [client.ok("/api/rows", [sent])["added"] for sent in (row, row | {"latency": 0.2})] == [1, 0]
     assert client.call("/api/rows", [row | {"prompt": [{}]}])[0] == 422
 
 
@@ -115,7 +115,8 @@ def test_from_rows_to_a_verdict(server):
     requests = client.ok("/api/requests?n=60", b"")
     assert client.ok("/api/requests?n=60", b"") == requests
     labels = [
-        {"id": it["id"], "label": int("right" in it["texts"]["response"]), "rater": "a"} for it in requests
+        {"id": request["id"], "label": int("right" in request["texts"]["response"]), "rater": "a"}
+        for request in requests
     ]
     assert client.call("/api/labels", [*labels, labels[0] | {"id": 10**6}])[0] == 422
     assert client.ok("/api/status")[0]["n_labeled"] == 0
@@ -157,12 +158,12 @@ def test_split_traffic_is_ramped_up_and_its_faults_are_named(tmp_path):
     llmeval.ABTest("old", "new", paired=False, candidate_share=0.5, path=tmp_path / "ab.db").close()
     with Server("ab", "serve", tmp_path / "ab.db") as server:
         client = Client(server.port)
-        found = [client.ok(f"/api/assignment?user=u&candidate_share={it}") for it in (1e-9, 1 - 1e-9)]
+        found = [client.ok(f"/api/assignment?user=u&candidate_share={share}") for share in (1e-9, 1 - 1e-9)]
         assert found == [{"model": "old"}, {"model": "new"}]
         rows = responses(900).sample(frac=1, random_state=0).assign(item=range(1800))
         client.ok("/api/rows", rows.query("model == 'old' or item % 2 == 0").to_dict("records"))
         requests = client.ok("/api/requests", b"")
-        client.ok("/api/labels", [{"id": it["id"], "label": 1, "rater": "a"} for it in requests])
+        client.ok("/api/labels", [{"id": request["id"], "label": 1, "rater": "a"} for request in requests])
         assert "<h1>Check the traffic</h1>" in client.ok("/status")
         assert "rows are missing" in client.ok("/api/status")[0]["advice"]
 
