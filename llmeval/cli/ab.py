@@ -34,7 +34,7 @@ class Designing:
     alpha: options.Alpha = 0.05
     margin: options.Margin = 0.0
     alternative: options.Alternative = "two-sided"
-    higher_is_better: options.HigherIsBetter = True
+    higher_is_better: options.DirectionIfGiven = None
     bounds: options.LabelBounds = None
     max_labels: Annotated[
         int | None, Option(help="The most labeled items that you will buy. The test is tuned for that many.")
@@ -57,7 +57,10 @@ def new(experiment: Experiment, asked: Designing, as_json: options.Json = False)
     test = llmeval.ABTest(**settings, path=experiment)
     models = f"{', '.join(asked.candidate)} against {asked.baseline}"
     traffic = "paired" if asked.paired else "split"
-    started = f"Started {experiment}: {models}, on {traffic} traffic. Next: llmeval ab add."
+    scale = "" if test.design.higher_is_better else " A lower label is better."
+    if test.design.bounds:
+        scale += " Labels run from {:g} to {:g}.".format(*test.design.bounds)
+    started = f"Started {experiment}: {models}, on {traffic} traffic.{scale} Next: llmeval ab add."
     show(test.design if as_json else started, as_json)
 
 

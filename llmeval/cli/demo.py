@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from llmeval.cli.output import show
+from llmeval.databases import is_database
 from llmeval.errors import InputError
 from llmeval.text import aligned
 
@@ -54,7 +55,8 @@ def _save(text: str, wanted: Path) -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         while os.path.lexists(path := next(names)):
-            if path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content:
+            alike = path.is_file() and path.stat().st_size == len(content) and not is_database(path)
+            if alike and path.read_bytes() == content:
                 return path
         with path.open("xb") as file:
             file.write(content)

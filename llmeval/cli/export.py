@@ -1,13 +1,43 @@
 """`llmeval export`"""
 
+from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+import llmeval
 from llmeval.cli.options import Json, TableSource, reads_table
 from llmeval.cli.output import show
+from llmeval.errors import InputError
 from llmeval.text import counted
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def _exported(source: TableSource, ratings: bool) -> "pd.DataFrame":
+    """The table to write, from score tables or from one experiment."""
+    from llmeval.databases import is_database
+    from llmeval.labels.labeled import read_labeled
+    from llmeval.labels.sheets import open_sheet
+    from llmeval.labels.standalone import ratings_table, standalone_table
+    from llmeval.scores.columns import Layout
+    from llmeval.scores.inputs import distinct_inputs
+
+    options, inputs = source.options(), distinct_inputs(source.files or ())
+    if stored := [path for path in inputs if isinstance(path, Path) and is_database(path)]:
+        if len(inputs) > 1 or any(options.values()):
+            raise InputError("An experiment is exported alone. Leave out other files and their options.")
+        with closing(llmeval.ABTest.open(stored[0])) as experiment:
+            return experiment.ratings() if ratings else experiment.table()
+    labels = options.pop("labels")
+    layout = Layout.from_options(**options)
+    sheets = [open_sheet(labels, layout.mapped)] if labels else []
+    read = read_labeled(inputs, layout, sheets, to_analyse=True)
+    if ratings:
+        return ratings_table(read.joined, read.label)
+    return standalone_table(read.joined, read.label, read.attrs)
 
 
 @reads_table
@@ -21,28 +51,17 @@ def command(
 ) -> None:
     """Write a table that stands alone, with its labels, raters, draws and criteria."""
     from llmeval.guard import locked, require_replaceable
-    from llmeval.labels.labeled import read_labeled
-    from llmeval.labels.sheets import open_sheet
-    from llmeval.labels.standalone import ratings_table, standalone_table
-    from llmeval.scores.columns import Layout
     from llmeval.scores.formats.files import format_of
     from llmeval.scores.formats.write import write_table
-    from llmeval.scores.inputs import distinct_inputs
 
-    options = source.options()
-    labels, inputs = options.pop("labels"), distinct_inputs(source.files or ())
-    layout = Layout.from_options(**options)
     format_of(out)
     with locked(out):
         require_replaceable(out, "exists, and may hold labels. Choose another name for --out.")
-        sheets = [open_sheet(labels, layout.mapped)] if labels else []
-        read = read_labeled(inputs, layout, sheets, to_analyse=True)
+        table = _exported(source, ratings)
         if ratings:
-            table = ratings_table(read.joined, read.label)
             counts = {"ratings": len(table)}
             written = counted(len(table), "rating")
         else:
-            table = standalone_table(read.joined, read.label, read.attrs)
             counts = {"rows": len(table), "labeled": int(table["label"].count())}
             written = f"{counted(len(table), 'row')} with {counted(counts['labeled'], 'label')}"
         write_table(table, out)

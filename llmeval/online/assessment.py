@@ -14,7 +14,7 @@ from llmeval.online.guardrails import Guardrail, guardrails_of
 from llmeval.online.rate_changes import steady_rates
 from llmeval.online.readings import Reading
 from llmeval.online.sample import Unit, answered_steps, failed_among, rows_behind, unit_of
-from llmeval.online.snapshot import Snapshot, Tally
+from llmeval.online.snapshot import Snapshot, SplitCount
 from llmeval.rows import Account, Finding
 from llmeval.text import counted
 
@@ -41,7 +41,9 @@ class Assessment:
             return max(filter(None, ratios), key=lambda one: (one.mismatched, one.lost_share), default=None)
         columns, first, n_arms = now.columns, now.columns.first_rows(), len(settings.arms)
         counts, splits = np.bincount(columns.split[first] * n_arms + columns.model[first]), columns.splits
-        tallies = [Tally(kind % n_arms, splits[kind // n_arms], n) for kind, n in enumerate(counts.tolist())]
+        tallies = [
+            SplitCount(kind % n_arms, splits[kind // n_arms], n) for kind, n in enumerate(counts.tolist())
+        ]
         return sample_ratio(tallies, self.arm, settings, now.in_play)
 
     @property

@@ -12,13 +12,16 @@ from llmeval.checks.check import Checks, read_checks
 from llmeval.checks.sequential.evidence import label_bounds
 from llmeval.errors import InputError, require_whole
 from llmeval.online.ledger import Ledger
+from llmeval.online.overview import status_of
+from llmeval.online.project_criteria import declared_around
 from llmeval.online.ratings import Entry
 from llmeval.online.requests import LabelRequest, in_blind_order, requests_for
 from llmeval.online.settings import Settings
-from llmeval.online.status import Status, status_of
+from llmeval.online.status import Status
 from llmeval.online.store import ExperimentStore
 from llmeval.online.tables import LARGEST_ID
 from llmeval.online.traffic import judge_names
+from llmeval.rows import ask_direction
 from llmeval.stats.options import Alternative, Failures
 from llmeval.text import counted
 
@@ -55,10 +58,10 @@ class ABTest:
         The loss that you accept, in the labels' units. A smaller loss gives the verdict "not worse".
     alternative : {"two-sided", "greater", "less"}, default "two-sided"
         Which way the candidate's mean may be shown to differ. One side alone gets all of alpha.
-    higher_is_better : bool, default True
-        Whether a higher label is a better one.
+    higher_is_better : bool, optional
+        Whether a higher label is a better one. By default it is, unless the project of `path` says otherwise.
     bounds : (float, float), optional
-        The least and the greatest possible label; by default 0 and 1. They are never inferred.
+        The least and the greatest possible label; by default the project's, or 0 and 1. Never inferred.
     max_labels : int, optional
         The most labeled items that you will buy. The stakes are set for that number, which then decides a
         smaller difference than it would in an open-ended test, and `request` stops there.
@@ -90,8 +93,8 @@ class ABTest:
     averages to the block's true difference, whatever f is. The e-value is the wealth Π(1 + λz) of a bet on z,
     averaged over stakes λ. docs/internals/sequential.md has the proof and its conditions.
 
-    If the rows name users, in `cluster`, `user_id` or the like, each user is one draw, and the difference is
-    a mean over users.
+    If the rows name users, in `cluster`, `user_id` or the like, the difference is a mean over users. The
+    interval allows for the unit that `compare` would find, such as a tenant or a repeated prompt.
 
     Examples
     --------
@@ -117,7 +120,7 @@ class ABTest:
         alpha: float = 0.05,
         margin: float = 0.0,
         alternative: Alternative = "two-sided",
-        higher_is_better: bool = True,
+        higher_is_better: bool | None = None,
         bounds: Bounds | None = None,
         max_labels: int | None = None,
         checks: Checks = (),
@@ -129,8 +132,13 @@ class ABTest:
         several = isinstance(candidate, list | tuple) and len(candidate)
         names = [str(name).strip() for name in (baseline, *(candidate if several else [candidate or ""]))]
         models = {"baseline": names[0], "candidate": names[1], "other_candidates": tuple(names[2:])}
-        settings = Settings.among(locals() | models | {"checks": read_checks(checks)})
-        self._ledger = Ledger.create(settings, None if path is None else Path(path).expanduser())
+        file = None if path is None else Path(path).expanduser()
+        declared = declared_around(file)
+        if higher_is_better is None and (higher_is_better := declared.direction("label")) is None:
+            raise ask_direction(declared.label, "Pass --lower-is-better or --higher-is-better.")
+        bounds = declared.design_of("label").bounds if bounds is None else bounds
+        checks = read_checks(checks, declared.direction)
+        self._ledger = Ledger.create(Settings.among(locals() | models), file)
 
     @classmethod
     def _over(cls, ledger: Ledger) -> Self:
@@ -201,33 +209,13 @@ class ABTest:
             is then added.
         """
         if not isinstance(rows, list | tuple) or not all(isinstance(row, Mapping) for row in rows):
-            return self._add_table(cast("Tables", rows))
+            from llmeval.online.intake import add_table
+
+            return add_table(self._ledger, cast("Tables", rows))
         from llmeval.online.records import delivery_of_records
 
         with self._ledger.store.writing() as db:
             return len(rows) and self._ledger.add(delivery_of_records(rows, self.design, judge_names(db)))
-
-    def _add_table(self, rows: "Tables") -> int:
-        import pandas as pd
-
-        from llmeval.online import frames
-        from llmeval.read import read_scores
-        from llmeval.scores.schema import folded
-
-        if isinstance(rows, pd.DataFrame):
-            if not len(rows):
-                return 0
-            if not {"judge", "label"} & set(map(folded, rows.columns)):
-                rows = rows.assign(label=float("nan"))  # Rows need no judge either.
-        table = read_scores(rows, bounds=label_bounds(self.design), expect_labels=False)
-        delivery = frames.delivery_of(table, self.design)
-        with self._ledger.store.writing() as db:
-            n_new = self._ledger.add(delivery)
-            if table["label"].count():
-                labeled = table[table["label"].notna()].filter(["task", "item", "model", "label"])
-                ratings = frames.ratings_in(labeled, db, self.design)
-                self._note_unrequested(self._ledger.label(ratings, answering=False)["unrequested"])
-        return n_new
 
     def request(self, n: int, rater: str | None = None) -> "pd.DataFrame":
         """Draw the next rows to label, at random from all the traffic that waits.
@@ -381,42 +369,9 @@ class ABTest:
         InputError
             If a label is out of bounds, matches no row or contradicts another. None is then stored.
         """
-        from llmeval.online import frames
-        from llmeval.scores.inputs import distinct_inputs
+        from llmeval.online.intake import add_labels
 
-        with self._ledger.store.writing() as db:
-            sheets = distinct_inputs([rows])
-            given = [entry for sheet in sheets for entry in frames.ratings_in(sheet, db, self.design, rater)]
-            if correct:
-                given = [entry._replace(kind="overrule") for entry in given]
-            kinds = self._ledger.label(given, revert=revert)
-        self._note_unrequested(kinds["unrequested"])
-        if kinds["second"]:
-            notes.warning(
-                f"Took {counted(kinds['second'], 'label')} as another rater's, so those rows get the mean. "
-                "If they are corrections, label again with --correct."
-            )
-        if corrected := kinds["correction"] + kinds["overrule"]:
-            notes.warning(f"Corrected {counted(corrected, 'label')}, and recomputed the evidence.")
-        if kinds["after final"]:
-            notes.warning(
-                f"Kept {counted(kinds['after final'], 'label')} of responses whose label is final. "
-                "To change that label, label again with --correct."
-            )
-        if kinds["outdated"]:
-            notes.warning(
-                f"Passed over {counted(kinds['outdated'], 'label')} that a correction had replaced. "
-                "To change back, label again with --revert."
-            )
-        return kinds.total() - kinds["repeat"] - kinds["outdated"]
-
-    @staticmethod
-    def _note_unrequested(count: int) -> None:
-        if count:
-            notes.warning(
-                f"Kept {counted(count, 'unrequested label')}. A label counts only when it is given "
-                "to `label` after `request` drew its row, and before that is written off."
-            )
+        return add_labels(self._ledger, rows, rater, correct, revert)
 
     def write_off(self, rows: "Tables | None" = None) -> int:
         """Give up on requests that no rater ever saw. They then cost nothing, and never count.
@@ -436,14 +391,9 @@ class ABTest:
         """
         if rows is None:
             return self._ledger.write_off(None)
-        from llmeval.online import frames
-        from llmeval.scores.inputs import distinct_inputs
+        from llmeval.online.intake import write_off_sheets
 
-        with self._ledger.store.writing() as db:
-            lost = [
-                row for sheet in distinct_inputs([rows]) for row in frames.rows_in(sheet, db, self.design)
-            ]
-            return self._ledger.write_off(lost)
+        return write_off_sheets(self._ledger, rows)
 
     def status(self, candidate: str | None = None, *, path: bool = True) -> Status:
         """Say where the experiment stands. Looking costs nothing, however often you do.
@@ -478,6 +428,8 @@ class ABTest:
         DataFrame
             `label` holds the requested labels, and `label_prob` each row's chance of being drawn. Unless
             `every_row`, `weight` makes users count alike, or puts split traffic's models on the same traffic.
+            `llmeval_settings` holds the label's direction and bounds, and `failures`, unless those are the
+            defaults.
         """
         from llmeval.online import frames
 
@@ -487,7 +439,7 @@ class ABTest:
             kept = table if every_row else frames.sampled_rows(now, table)
         if left_out := len(table) - len(kept):
             notes.info(f"Not in this table: {counted(left_out, 'row')} from which no labels have come yet.")
-        return kept.reset_index(drop=True)
+        return frames.stating(self.design, kept.reset_index(drop=True))
 
     def ratings(self) -> "pd.DataFrame":
         """List what each rater said of each response, as it now stands.
@@ -496,8 +448,8 @@ class ABTest:
         -------
         DataFrame
             A row for each rating, oldest first: the ids of the row on which it was given, the `criterion`,
-            `rater`, `value` (NaN for a skip), `comment`, whether it is `final`, when it was `given` (in UTC),
-            and the texts that the rater saw.
+            `rater`, `value` (NaN for a skip), whether it is `final`, its `comment` and `time` (in UTC), and
+            the texts that the rater saw.
         """
         from llmeval.online.frames import frame_of_ratings
 

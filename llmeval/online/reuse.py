@@ -44,7 +44,7 @@ class StepViews:
     views: dict[int, int]
 
 
-class Known:
+class RatedSteps:
     """Some steps, with all that was said about their views."""
 
     def __init__(self, db: sqlite3.Connection, steps: Iterable[int]) -> None:
@@ -95,7 +95,7 @@ def _answers(log: Sequence[Entry], person: str | None) -> bool:
 
 def update_labels(db: sqlite3.Connection, steps: Iterable[int]) -> None:
     """Work out these steps' labels again, and what they were before any correction."""
-    known, updates = Known(db, steps), []
+    known, updates = RatedSteps(db, steps), []
     for step in known.steps:
         for row, entries in known.counting(step, step.rater).items():
             label = label_from(entries)
@@ -148,7 +148,7 @@ def _take_over(db: sqlite3.Connection, person: str, reached: Collection[int]) ->
 def could_answer_at_once(db: sqlite3.Connection, rater: str) -> int | None:
     """A row of a waiting step whose views this rater has all rated, if there is one."""
     query = f"SELECT DISTINCT step {WAITING} AND NOT fresh AND rater IS NOT ?"
-    known = Known(db, [step for (step,) in db.execute(query, [rater])])
+    known = RatedSteps(db, [step for (step,) in db.execute(query, [rater])])
     return next((min(step.views) for step in known.steps if not known.lacking(step, rater)), None)
 
 
@@ -157,7 +157,7 @@ def to_rate(db: sqlite3.Connection, steps: Iterable[int], rater: str | None) -> 
 
     These are the views that the steps need from that rater or, without a name, from their present raters.
     """
-    known, first = Known(db, steps), dict[int, Need]()
+    known, first = RatedSteps(db, steps), dict[int, Need]()
     for step in known.steps:
         for row in known.lacking(step, rater or step.rater):
             view = step.views[row]

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.betting.frozen import FROZEN, Frozen
 from llmeval.checks.sequential.evidence import label_bounds
-from llmeval.online.columns import BlockRows, BlockRowsCache, Columns
+from llmeval.online.row_arrays import BlockRows, BlockRowsCache, RowArrays
 from llmeval.online.row_keys import KeyCache, RowKeys, key_columns
 from llmeval.online.settings import Settings
 from llmeval.online.tables import last_id
@@ -70,7 +70,7 @@ class Draw(NamedTuple):
     unmatched: int
 
 
-class Tally(NamedTuple):
+class SplitCount(NamedTuple):
     """How many rows, or users, a model has under one split."""
 
     model: int
@@ -103,7 +103,7 @@ class Memory:
     """What one snapshot leaves for the next. It holds until the store next rolls a transaction back."""
 
     def __init__(self, settings: Settings, rollbacks: int) -> None:
-        self.columns, self.rollbacks = Columns(settings), rollbacks
+        self.columns, self.rollbacks = RowArrays(settings), rollbacks
         self.keys, self.block_rows = KeyCache([], 0), BlockRowsCache()
         self.steps: Steps | None = None
         self.lengths: list[int] = []  # of the tables that can change the steps
@@ -118,14 +118,14 @@ class Snapshot:
         # Once a block of requests has been drawn from, users never are.
         self.draws_users = bool(self.user_column) and not last_id(db, "blocks")
         self.in_play = models_in_play(db, settings)
-        self.tallies = list(map(Tally._make, db.execute("SELECT model, split, n FROM tallies")))
+        self.tallies = list(map(SplitCount._make, db.execute("SELECT model, split, n FROM tallies")))
         self.n_items = last_id(db, "pairs" if settings.paired else "rows")
         self.n_blocks = self.n_items // settings.block_length
 
     @cached_property
-    def columns(self) -> Columns:
+    def columns(self) -> RowArrays:
         if self.user_column and not self._memory.columns.with_users:
-            self._memory.columns = Columns(self.settings, with_users=True)
+            self._memory.columns = RowArrays(self.settings, with_users=True)
         return self._memory.columns.catch_up(self.db)
 
     @cached_property

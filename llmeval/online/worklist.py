@@ -60,7 +60,7 @@ class Worklist:
         """
         with self._store.reading() as db:
             query = "SELECT step FROM requests WHERE row IN (SELECT value FROM json_each(?))"
-            known = reuse.Known(db, {step for (step,) in db.execute(query, [json.dumps(list(rows))])})
+            known = reuse.RatedSteps(db, {step for (step,) in db.execute(query, [json.dumps(list(rows))])})
         found = {}
         for step in known.steps:
             counting = known.counting(step, rater if known.lacking(step, step.rater) else step.rater)

@@ -10,8 +10,8 @@ from llmeval.errors import InputError
 from llmeval.online.status import NextStep
 from llmeval.text import plain
 from llmeval.web.app import Comment, RaterName, for_roles
+from llmeval.web.experiment_work import RequestWork
 from llmeval.web.ingest import Ingest
-from llmeval.web.requests import RequestWork
 
 # One call holds the store while it works, so these keep it to a second or two.
 MOST_ROWS, MOST_REQUESTS = 50_000, 1_000

@@ -27,7 +27,7 @@ from llmeval.web.api import api_of
 from llmeval.web.app import Site, application
 from llmeval.web.buttons import Wording
 from llmeval.web.desk import Desk
-from llmeval.web.requests import RequestDesk, RequestWork
+from llmeval.web.experiment_work import RequestDesk, RequestWork
 from llmeval.web.sessions import Page, open_session
 
 # Requests that are under way get this long to finish when the server is stopped.

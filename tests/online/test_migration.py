@@ -1,4 +1,4 @@
-"""An experiment of format 2 opens whole. The tests work on copies."""
+"""Experiments of older formats open whole. The tests work on copies."""
 
 import json
 import shutil
@@ -35,6 +35,13 @@ def test_it_opens_whole_and_its_open_requests_can_be_answered(path):
     assert ab.label(ab.pending().assign(label=1)) == 9 and ab.status("c").pending == 0
     assert ab.label(ab.request(4).assign(label=1)) == 12 and ab.replay().status("c") == ab.status("c")
     assert edit(f"{path}.format2", "PRAGMA user_version") == [[(2,)]]
+
+
+def test_users_of_format_1_keep_their_models(tmp_path):
+    """The initials are those that the last release assigned."""
+    ab = ABTest.open(shutil.copyfile(STORED.with_name("v1") / "split.db", tmp_path / "split.db"))
+    assigned = "".join(ab.assign(f"user-{number}")[0] for number in range(40))
+    assert assigned == "ooonnoooonooonnoonoonnonnnoonoonnoooonno"
 
 
 def test_its_tables_end_up_like_those_of_a_new_experiment(path, tmp_path):

@@ -122,7 +122,7 @@ def test_the_cases_hold_every_ingredient_unit_and_kind_of_missing_row():
 def test_an_experiment_has_the_unit_and_the_missing_rows_of_its_table(seed):
     experiment = mixed_experiment(seed).experiment
     live, table = experiment.status("new", path=False), experiment.table()
-    compare = partial(llmeval.compare, table, "old", "new", failures=experiment.design.failures)
+    compare = partial(llmeval.compare, table, "old", "new")
     results = [compare()]
     try:
         results.append(compare(sequential=True))

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from llmeval import ABTest, InputError
-from llmeval.web.requests import RequestDesk, RequestWork
+from llmeval.web.experiment_work import RequestDesk, RequestWork
 
 # Each rater gives every response the same label, so any difference between the models is theirs.
 HABIT = {"ann": 0.75, "bob": 0.25, "cy": 0.5}

@@ -12,7 +12,7 @@ import llmeval
 from llmeval.online.ledger import Ledger
 from llmeval.online.store import ExperimentStore
 from llmeval.web.access import BODY_LIMIT, Access
-from llmeval.web.requests import RequestDesk, RequestWork
+from llmeval.web.experiment_work import RequestDesk, RequestWork
 from tests.web.serving import TOKEN, Client, Server, responses
 
 ROW = {"item": "first", "model": "old", "judge": 0.5}

@@ -47,7 +47,7 @@ def _with_later_judges(scores: Floats, n_judges: int) -> Floats:
     return np.pad(scores, ((0, 0), (0, later)), constant_values=np.nan) if later else scores
 
 
-class Columns:
+class RowArrays:
     """Every row's model, scores, item, user and split, and the measures and slices of the guardrails."""
 
     def __init__(self, settings: Settings, with_users: bool = False) -> None:
@@ -62,7 +62,7 @@ class Columns:
         self.scores: Floats = np.zeros((0, 0))
         self._derived: dict[object, Any] = {}
 
-    def catch_up(self, db: sqlite3.Connection) -> "Columns":
+    def catch_up(self, db: sqlite3.Connection) -> "RowArrays":
         n_judges = last_id(db, "judges")
         if self.scores.shape == (last_id(db, "rows"), n_judges):
             return self
