@@ -1,6 +1,6 @@
 """What a project gains from its earlier labels, and whether reusing them can cause a verdict.
 
-python benchmarks/draws.py [chain] [lenient] [patched] [speed] [--scale SHARE_OF_THE_RUNS]
+python benchmarks/draws.py [chain] [page_chain] [lenient] [patched] [speed] [--scale SHARE_OF_THE_RUNS]
 """
 
 import sys
@@ -59,10 +59,10 @@ def on_page(paths, n, rate_view, rater="ann", **options):
     return count
 
 
-def one_chain(rows, means, label, random, folder):
+def one_chain(rows, means, size, label, random, folder):
     """The eighth comparison's ratings with and without the earlier ones, and whether each interval covers."""
     models = random.choice(means.index, 9, replace=False).tolist()
-    table, labels = resampled(rows[rows["model"].isin(models)], rows["item"].nunique(), random)
+    table, labels = resampled(rows[rows["model"].isin(models)], size, random)
     # A response without an answer equals no other.
     answer = table["answer"].astype("str").fillna("none from " + table["model"]).str.strip()
     table = table.assign(prompt="Question " + table["item"], answer="Answer: " + answer)
@@ -80,42 +80,51 @@ def one_chain(rows, means, label, random, folder):
     return counts[-1], compared(*models[-2:], folder / "afresh")[0], covers
 
 
+def chains(label, runs, whole_benchmark):
+    """Each comparison labels up to 200 items, of a table that has 200 or the whole benchmark's number."""
+    for name in ("gsm8k", "math_level5"):
+        (rows, means), random, found = results(name), np.random.default_rng(6), []
+        size = rows["item"].nunique() if whole_benchmark else 200
+        for _ in range(runs):
+            with tempfile.TemporaryDirectory() as folder:
+                found.append(one_chain(rows, means, size, label, random, Path(folder)))
+        kept, afresh, covers = map(np.array, zip(*found, strict=True))
+        ratio = afresh.sum() / kept.sum()
+        error = np.std(afresh - ratio * kept) / kept.mean() / runs**0.5
+        print(
+            f"  {name}, {size} items, {runs} chains: {kept.mean():.0f} against {afresh.mean():.0f}, "
+            f"{ratio:.2f} ± {error:.2f} times fewer; coverage {rate(covers.ravel(), runs)}",
+            flush=True,
+        )
+
+
 def measure_chain(scale):
-    print(
-        "Nine random models, each against the one before on 200 items: the ratings of the eighth comparison"
-    )
-    for label, runs in ((on_sheet, round(100 * scale)), (on_page, round(25 * scale))):
-        for name in ("gsm8k", "math_level5"):
-            (rows, means), random, found = results(name), np.random.default_rng(6), []
-            for _ in range(runs):
-                with tempfile.TemporaryDirectory() as folder:
-                    found.append(one_chain(rows, means, label, random, Path(folder)))
-            kept, afresh, covers = map(np.array, zip(*found, strict=True))
-            ratio = afresh.sum() / kept.sum()
-            error = np.std(afresh - ratio * kept) / kept.mean() / runs**0.5
-            print(
-                f"  {name}, {label.__name__}, {runs} chains: {kept.mean():.0f} against {afresh.mean():.0f}, "
-                f"{ratio:.2f} ± {error:.2f} times fewer; coverage {rate(covers.ravel(), runs)}",
-                flush=True,
-            )
+    print("Nine random models, each against the one before: the eighth sheet's rows, with and without reuse")
+    for whole_benchmark in (False, True):
+        chains(on_sheet, round(50 * scale), whole_benchmark)
+
+
+def measure_page_chain(scale):
+    print("The same on the page, which stops at a verdict")
+    chains(on_page, round(50 * scale), whole_benchmark=True)
 
 
 def lenient_days(population, label, random, folder):
     """Today's comparison of two equal models, and the one in which each view keeps its first label."""
-    table, labels, mean = equal_models(population, 400, random)
+    table, labels, mean = equal_models(population, 200, random)
     table = table.assign(
-        prompt="Question " + table["item"].astype(str), response=[f"Answer {row}" for row in range(800)]
+        prompt="Question " + table["item"].astype(str), response=[f"Answer {row}" for row in range(400)]
     )
     strict = dict(zip(table["response"], labels, strict=True))
     lenient = dict(
-        zip(table["response"], np.maximum(labels, random.random(800) < 0.1 / (1 - mean)), strict=True)
+        zip(table["response"], np.maximum(labels, random.random(400) < 0.1 / (1 - mean)), strict=True)
     )
     old, new = (
         saved(table[table["model"] == name].drop(columns="label"), folder / f"{name}.parquet")
         for name in ("old", "new")
     )
-    on_sheet([old], 400, lambda _, text: lenient[text], rater="ann")
-    label([old, new], 200, lambda _, text: strict[text], rater="bob", baseline="old", candidate="new")
+    on_sheet([old], 200, lambda _, text: lenient[text], rater="ann")
+    label([old, new], 100, lambda _, text: strict[text], rater="bob", baseline="old", candidate="new")
     found, read = llmeval.compare([old, new], "old", "new"), llmeval.read_scores(old, new)
     drawn = read["item"].isin(read["item"][(read["model"] == "new") & read["label"].notna()])
     first = read["response"].map(lenient).where(read["model"] == "old", read["response"].map(strict))
@@ -207,6 +216,7 @@ def measure_speed(scale):
 if __name__ == "__main__":
     parts = {
         "chain": measure_chain,
+        "page_chain": measure_page_chain,
         "lenient": measure_lenient,
         "patched": measure_patched,
         "speed": measure_speed,
