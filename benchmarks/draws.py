@@ -157,17 +157,19 @@ def measure_patched(scale):
     for run in range(round(400 * scale)):
         table, labels, _ = equal_models(population, 2000, random)
         # The judge favours the candidate, which only the labels can correct.
-        table["judge"] = table["judge"].mask((table["model"] == "new") & (random.random(4000) < 0.6), 1.0)
+        table["judge"] = table["judge"].mask((table["model"] == "new") & (random.random(4000) < 0.9), 1.0)
         chosen = llmeval.select(table, 300, seed=run)
         drawn = chosen.table.index.isin(chosen.rows.index)
         judge = table["judge"].mask(drawn & (random.random(4000) < 0.5), labels)
         patched = chosen.table.assign(label=np.where(drawn, labels, np.nan), judge=judge)
         unrecorded = patched.drop(columns="draw_purpose")
-        found.append(
-            [llmeval.compare(one, "old", "new").verdict == "better" for one in (patched, unrecorded)]
-        )
+        found.append([llmeval.compare(one, "old", "new").verdict for one in (patched, unrecorded)])
     ours, patched = np.transpose(found)
-    print(f"  false wins {rate(ours)}; with the patched scores {rate(patched)}", flush=True)
+    print(
+        f"  false wins {rate(ours == 'better')}, false losses {rate(ours == 'worse')}; "
+        f"false wins with the patched scores {rate(patched == 'better')}",
+        flush=True,
+    )
 
 
 def cpu_seconds(work):

@@ -103,7 +103,7 @@ def diagnose(
        agreement  false_accept_rate  false_reject_rate
     0       0.75                0.5                0.0
     """
-    opened = open_table(table, AnalysisOptions.among(locals()), views=True)
+    opened = open_table(table, AnalysisOptions.among(locals()), views=True, every_judge=True)
     found = diagnose_table(opened)
     found.attrs["account"] = priced_account(opened)
     return found

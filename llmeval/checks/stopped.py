@@ -29,7 +29,7 @@ def record_for(table: Table, models: Sequence[str]) -> Stopped | None:
     stopped, asked = table.stopped, table.asked
     if stopped is None or stopped.metric != "label" or table.metric == FAILURE_RATE or asked.k or asked.macro:
         return None
-    if asked.mean_over == "units" and table.unit != "item":
+    if stopped.overlooked or (asked.mean_over == "units" and table.unit != "item"):
         return None
     rows = table.count("model")
     return stopped if all(rows[model,] == stopped.n_rows.get(model, -1) for model in models) else None

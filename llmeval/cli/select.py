@@ -70,6 +70,10 @@ def command(
         counts = {name: value for name, value in vars(chosen).items() if not name.startswith("_")}
         del counts["rows"], counts["table"]
         return print_result(counts | {"sheet": to.sheet, "tables": tables}, as_json)
+    if not chosen.n_rows:
+        return print_result(
+            f"{chosen.summary}\nThere is nothing to fill in, and the draw counts now.", as_json
+        )
     if format_of(to.sheet) == "json":
         filled, step = "export.json", f"Label the tasks of {to.sheet} in Label Studio, export them as JSON"
     else:

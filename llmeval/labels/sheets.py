@@ -161,7 +161,7 @@ def write_sheet(
     keys, shared = row_keys(rows), adjudicating or in_folder or "draw_round" in rows.columns
     if "response" in texts or in_folder:
         mark = next(letter for letter, meaning in MARKS.items() if meaning == Mark(show, shared, in_folder))
-        keys += [f"-{mark}{view:016x}" for view in views.hashes.tolist()]
+        keys += pd.array([f"-{mark}{view:016x}" for view in views.hashes.tolist()], "str")
     ids = _ids_to_look_up(rows, texts)
     if "model" in ids:
         notes.warning(f"The table has no response column, so {path} names each row's model and is not blind.")

@@ -52,9 +52,11 @@ def open_table(
     views: bool = False,
     apart: bool = False,
     compares: bool = False,
+    every_judge: bool = False,
 ) -> Table:
     """The rows that count for the label. If the options name two models, no other model's rows do."""
-    return ReadTable.of(source, options, by, views=views, apart=apart, compares=compares).table(options)
+    read = ReadTable.of(source, options, by, views=views, apart=apart, compares=compares)
+    return replace(read, every_judge=every_judge).table(options)
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class ReadTable:
 
     `by` and `metrics` are the columns that a question may slice by, or take as its label. If it `compares`,
     a table's only two models are a pair, and are read by the draws for that, even if they are not named.
+    Judges that were added after the draw are left out, unless the question is about `every_judge`.
     """
 
     frame: pd.DataFrame
@@ -71,6 +74,7 @@ class ReadTable:
     metrics: Sequence[str] = ()
     spread: Any = None
     compares: bool = False
+    every_judge: bool = False
     _coded: dict[_Models, Table] = field(default_factory=dict)
 
     @classmethod
@@ -201,7 +205,7 @@ class ReadTable:
 
     def _on_one_machine(self, options: AnalysisOptions, models: _Models, metric: str) -> Table:
         only_pair = self.models if self.compares and len(self.models) == 2 else None
-        frame = for_question(self.frame, models or only_pair, metric)
+        frame = for_question(self.frame, models or only_pair, metric, self.every_judge)
         findings = [Finding("recorded draw", 0, note) for note in frame.attrs.get("draw_notes", ())]
         frame = _rows_that_concern(frame, models)
         frame.attrs = {}  # pandas would copy them at every step

@@ -34,7 +34,8 @@ _ANY_STOP = 40
 class Stopped:
     """`item`, `labels` and `failed` go with the record's rows. `n_rows` counts the rows kept, by model.
 
-    `known` holds all rows of the models that have a value for every item, as an ordinary table.
+    `known` holds all rows of the models that have a value for every item, as an ordinary table. If the bets
+    have `overlooked` its weights or its units, they do not answer for it.
     """
 
     record: DrawRecord
@@ -44,6 +45,7 @@ class Stopped:
     n_rows: Mapping[str, int]
     metric: str
     known: pd.DataFrame
+    overlooked: str | None = None
 
     @property
     def alpha_share(self) -> float:
@@ -144,17 +146,35 @@ def as_sampled(
     sample = sample[kept].reset_index(drop=True)
     lacking = frame["model"][np.isnan(labels) & ~failed].unique()
     known = whole[whole["model"].isin({*record.whole_models} - {*lacking})].reset_index(drop=True)
-    stopped = Stopped(record, item, labels, failed, sample["model"].value_counts().to_dict(), metric, known)
+    n_rows, overlooked = sample["model"].value_counts().to_dict(), _overlooked(frame, record)
+    stopped = Stopped(record, item, labels, failed, n_rows, metric, known, overlooked)
     unit = "item" if len(record.draws) == len(np.unique(item[drawn])) else "independent unit"
     note = (
         f"The draws stopped after {len(record.draws):,} of {counted(record.start.units, unit)}, and the "
         "intervals allow for that."
     )
     findings = [Finding("early stop", len(frame) - len(sample), note)]
+    if overlooked:
+        note = f"The draws stopped without regard to the table's {overlooked}, so the intervals are wider."
+        findings.append(Finding("early stop", 0, note))
+    if tied.any() and metric == "label":
+        n_tied = counted(len(np.unique(item[tied])), "item")
+        note = f"The models are the same on {n_tied}, where the difference is 0 without a label."
+        findings.append(Finding("early stop", 0, note))
     if others:
         left_out = f"Left out, since the draws were not made for them: {listing(others)}."
         findings.append(Finding("early stop", int((~ours).sum()), left_out))
     return sample, options, stopped, findings
+
+
+def _overlooked(frame: pd.DataFrame, record: DrawRecord) -> str | None:
+    """What the rows have that the bets did not allow for: "weights", wider "units", or None."""
+    if "weight" in frame and frame["weight"].nunique() > 1:
+        return "weights"
+    if "cluster" not in frame:
+        return None
+    draws_in_unit = pd.Series(record.number).groupby([frame["cluster"].to_numpy(), record.model]).nunique()
+    return "units" if (draws_in_unit > 1).any() else None
 
 
 def _weights(record: DrawRecord, n_draws: Ints) -> Floats:

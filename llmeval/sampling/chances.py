@@ -168,10 +168,9 @@ def _mean_recorded_chance(series: Series) -> float:
     if never >= _SIZEABLE_SHARE * size:
         raise InputError(
             f"{never / size:.0%} of the rows have a label_prob of 0, so no label speaks for them. A draw "
-            "to compare two models passes over the items on which they are the same, and replaces a "
-            "model's earlier draw against another. Run `llmeval select` again: on the two models that you "
-            "now compare, or with --goal estimate for a model's own score. If the chance is only unknown, "
-            "leave those cells empty."
+            "to compare two models passes over the items on which they are the same. For a model's own "
+            "score, label a round of `llmeval select --goal estimate`. If the chance is only unknown, leave "
+            "those cells empty."
         )
     return float(total / size)
 

@@ -142,7 +142,7 @@ def _clean(
     if "label" in mapped:
         source.metric = source.written_as.get("label", "label")
     elif "label" not in source.frame.columns:
-        if not sheets and (layout.expect_labels or not judges):
+        if not sheets and (layout.expect_labels or not (judges or "response" in source.frame.columns)):
             explain_missing_labels(source, judges, labeled, layout.keep or ())
         source.frame["label"] = np.nan
     if layout.keep is not None:

@@ -3,6 +3,7 @@
 import gc
 import ipaddress
 import os
+import signal
 import socket
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -194,5 +195,7 @@ def _serve(site: Site, listener: Listener, lines: Sequence[str], api: APIRouter 
     if site.desk.work.progress().ending:
         announce()
     gc.freeze()  # A sweep of the libraries' objects would hold up a rater for a tenth of a second.
+    # A request to stop ends as Ctrl-C does, so that the caller can still put its files in order.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         uvicorn.Server(config).run([listener.socket])

@@ -12,9 +12,11 @@ import pandas as pd
 from llmeval.analysis.compare import compare
 from llmeval.analysis.estimate import estimate
 from llmeval.analysis.rank import rank
+from llmeval.analysis.select.for_page import Drawing
 from llmeval.errors import InputError
 from llmeval.labels.draws.attach import Fitted, cells_of
 from llmeval.labels.draws.fit import TableRows
+from llmeval.labels.draws.raters import has_split_item
 from llmeval.labels.draws.record import Purpose
 from llmeval.labels.labeled import read_labeled
 from llmeval.labels.match import CleanedTable
@@ -28,7 +30,6 @@ from llmeval.scores.schema import folded
 from llmeval.scores.values import failed_rows
 from llmeval.text import counted, decimal_style, figure, span
 from llmeval.web.asking import Asked, holds_battles, require_responses, require_scales
-from llmeval.web.drawing import Drawing
 
 # These options adjust the last session. Any other describes a session afresh.
 _ADJUSTING = {"budget", "margin", "alpha", "alternative", "ask", "twice"}
@@ -106,7 +107,8 @@ def open_session(
     chosen = None if asked.until or asked.width is not None else drawing.open_sheet(models, purpose)
     if chosen is None:
         rows = table if purpose.battles else table[table["model"].isin(models)]
-        if not stored and table["label"][~failed_rows(table)].notna().all():
+        is_labeled = table["label"][~failed_rows(table)].notna().all()
+        if not stored and is_labeled and not has_split_item(rows, np.arange(len(rows))):
             raise InputError(
                 "Every response has a label already. To rate something else, name a new column for it, as in "
                 "--label-column helpful."

@@ -81,3 +81,14 @@ def test_the_weights_give_the_pools_total_on_average_over_every_order():
         record = DrawRecord(Goal(until="best"), start, ["m"], False, draws, np.zeros(3, int), np.arange(3))
         total += draws["chance"].prod() * _weights(record, np.full(3, 3)) @ values[order]
     assert total == pytest.approx(values.sum())
+
+
+def test_weights_and_units_that_the_bets_overlooked_are_honoured():
+    values = results([0.5, 0.7])
+    _, table = labeled_in_part(Goal(until="verdict"), values)
+    assert llmeval.compare(table).verdict == llmeval.compare(table.assign(weight=2)).verdict == "better"
+    weight = np.where(values[:, 0] > values[:, 1], 50, 1).repeat(2)
+    weighted = llmeval.compare(table.assign(weight=weight))
+    assert weighted.verdict != "better" and weighted.estimate < 0 and "table's weights" in str(weighted)
+    by_user = llmeval.compare(table.assign(user_id=table["item"] % 4))
+    assert by_user.verdict == "inconclusive" and "table's units" in str(by_user)

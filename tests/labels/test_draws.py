@@ -314,6 +314,9 @@ def test_equal_responses_are_ties_and_not_skipped(label, rates, cli):
     tied = answering[answering["item"].astype(int) < 300]
     assert (tied["label_prob"].fillna(0) == 0).all() and tied["draw_view"].nunique() == 300
     assert llmeval.compare(path).n_missing == 0 and llmeval.estimate(path)["estimate"].isna().all()
+    assert "The models are the same on 300" in str(llmeval.compare(path))
+    assert cli("report", path, "--out", "report.md").status == 0
+    assert "No model has an estimate" in Path("report.md").read_text(encoding="utf-8")
     for command in ("compare", "estimate", "rank"):
         finished = cli(command, path)
         assert "skipped" not in finished.out + finished.err
@@ -414,3 +417,74 @@ def test_a_page_of_the_last_release_goes_on():
         answer=lambda offer: [float("GOOD" in offer.texts["response"])],
     )
     assert verdict("page.csv")[:2] == ("better", 50)
+
+
+@pytest.mark.parametrize("options", [PAIR, PAIR | {"until": "budget"}, {"until": "best"}])
+def test_opening_the_page_leaves_the_answer_of_a_draw_for_more_models(on_sheet, options):
+    on_sheet(path := saved(responses(100, (0.4, 0.8, 0.6))), n=285)
+    before, stored = verdict(path), files()
+    desk_for(path, **options).offer("ann")
+    assert before[0] == "better" and verdict(path) == before and files() == stored
+
+
+def test_a_draw_for_more_models_answers_until_the_pairs_page_has_ended(on_sheet):
+    on_sheet(path := saved(responses(200, (0.4, 0.8, 0.6))), n=240)
+    before, desk = verdict(path), desk_for(path, **PAIR)
+    work(desk, "ann", most=4)
+    assert desk.session.pool.answer.tally.count and verdict(path) == before
+    work(desk, "ann")
+    assert verdict(path)[:2] == ("better", desk.session.pool.answer.tally.count) != before[:2]
+
+
+@pytest.mark.parametrize("first_judge", ["kept", "removed", "none"])
+def test_a_judge_that_came_after_the_labels_is_only_diagnosed(on_sheet, first_judge):
+    table = responses(600, (0.5, 0.5))
+    right, unjudged = table["response"].str.startswith("right").astype(float), table.drop(columns="judge")
+    on_sheet(path := saved(unjudged if first_judge == "none" else table), n=80)
+    before, means = verdict(path), llmeval.estimate(path)["estimate"]
+    mended = llmeval.read_scores(path)["label"].notna() & (table.index % 5 > 0)
+    tuned = right.mask((table["model"] == "new") & ~mended, 1.0)
+    saved((table if first_judge == "kept" else unjudged).assign(judge_2=tuned))
+    assert verdict(path) == before and llmeval.estimate(path)["estimate"].equals(means)
+    assert "judge_2" in set(llmeval.diagnose(path)["judge"])
+    on_sheet(path, n=10)
+    assert "Not used: judge_2" in str(llmeval.compare(path))
+
+
+def test_a_judge_that_came_before_any_label_is_used(on_sheet):
+    table = responses(200, (0.5, 0.5))
+    llmeval.select(saved(table.drop(columns="judge")), 40).write_sheet("first.csv")
+    on_sheet(saved(table), n=40)
+    assert list(llmeval.compare("scores.csv").judges) == ["judge"]
+
+
+@pytest.mark.parametrize("sheet", ["none.csv", "none.xlsx", "none.json"])
+def test_a_draw_that_lands_only_on_known_labels_counts_at_once(on_sheet, cli, sheet):
+    table = responses(30, (0.1, 0.9, 0.5))
+    table.loc[[30, 60], "response"] = table["response"][0]
+    on_sheet(path := saved(table), n=29, baseline="old", candidate="third")
+    on_sheet(path, n=29, baseline="new", candidate="third")
+    finished = cli("select", saved(table[:60]), "--n", 20, "--out", sheet, "--rater", "ann")
+    assert finished.status == 0 and "nothing to fill in" in finished.out
+    assert verdict("scores.csv")[0] == "better"
+
+
+def test_models_that_different_raters_labeled_in_full_can_be_given_one_rater(label, on_sheet):
+    table = responses(40, (0.0, 0.0))
+    old, new = saved(table[:40], "old.csv"), saved(table[40:], "new.csv")
+    on_sheet(old, rater="ann", fill=lambda _: 1)
+    on_sheet(new, rater="bob")
+    assert verdict([old, new])[:3] == ("inconclusive", 40, -1)
+    asked = label(old, new, rater="bob", **{"budget" if label is on_page else "n": 20})
+    assert len(asked) == 20 and set(asked) <= set(table["response"][:40])
+    assert verdict([old, new])[:3] == ("inconclusive", 20, pytest.approx(0, abs=0.1))
+
+
+def test_opening_the_page_leaves_the_answer_of_each_models_own_draw(on_sheet):
+    table = responses(100, (0.3, 0.9))
+    paths = saved(table[:100], "old.csv"), saved(table[100:], "new.csv")
+    for path in paths:
+        on_sheet(path, n=98)
+    before, stored = verdict(list(paths)), files()
+    desk_for(*paths).offer("ann")
+    assert before[0] == "better" and verdict(list(paths)) == before and files() == stored

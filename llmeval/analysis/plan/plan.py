@@ -117,7 +117,7 @@ def plan(
     elif compares and model is not None:
         raise InputError("A comparison takes a baseline and a candidate, not a model.")
     else:
-        opened = open_table(table, options, views=True)
+        opened = open_table(table, options, views=True, every_judge=True)
         bases = [of_difference(Pair.of(opened))] if compares else of_models(opened, model)
         bases = [replace(basis, notes=(*_missing_notes(opened, basis), *basis.notes)) for basis in bases]
         _check_scale(width, gap, opened.options.bounds, compares)

@@ -8,6 +8,7 @@ import pandas as pd
 from llmeval.analysis.select.goal import GoalName
 from llmeval.errors import InputError
 from llmeval.labels.draws.columns import IN_TABLE, Carried, unpack
+from llmeval.labels.draws.judges import with_scores_at_draw
 from llmeval.labels.draws.question import covering_draws, of_criterion, usable_draws, with_draws
 from llmeval.rows import AnalysisOptions
 
@@ -53,4 +54,6 @@ class Current:
         found = [draws for draws in covering if "draw_round" in draws.cells and not draws.stopped][:1]
         unused = [draws.heading.draws_id for draws in same if not draws.recorded]
         working = with_draws(bare, carried, found, models, compares)
+        # Mended scores would hide from the next round where the judge errs.
+        working, _ = with_scores_at_draw(working, found, every_judge=True)
         return cls(found[0] if found else None, working, unused, len(carried) - len(found), latest)

@@ -89,6 +89,7 @@ def _same_rounds(one: Draws, other: Draws) -> bool:
         or other.rounds is None
         or one.drawn
         or one.purpose.criteria != other.purpose.criteria
+        or other.frame.scores.keys() - one.frame.scores.keys()
     ):
         return False
     orders = [np.lexsort([draws.frame.ids, draws.frame.model]) for draws in (one, other)]

@@ -242,7 +242,7 @@ def select(
     """
     options, paths = AnalysisOptions.among(locals()), distinct_inputs([table])
     files = [path for path in paths if isinstance(path, Path)]
-    scores = read_scores(table, bounds=ANY_LABEL)
+    scores = read_scores(table, bounds=ANY_LABEL, expect_labels=False)
     return select_from(scores, n, goal, options, show, raters, files if len(files) == len(paths) else ())
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from llmeval.arrays import Bools, Floats, Ints
+from llmeval.arrays import Floats, Ints
 from llmeval.labels.draws.columns import (
     COUNTED,
     EARLIER,
@@ -106,9 +106,10 @@ def _carried(
     if draws.purpose.options is not None:
         own = cells_of(bare, column_of(bare, first, label), rows)
         session = session_of(draws, ratings, own)
-        if (record := session.record()) and not _says_less_than_the_table(session, own, record[1]):
+        if record := session.record():
             counted = np.flatnonzero(record[1] & (rows >= 0) & ~frame.failed)
-            cells, heading = record[0], replace(heading, counted=folded(label))
+            unfinished = heading.on_page and session.progress().ending is None
+            cells, heading = record[0], replace(heading, counted=folded(label), unfinished=unfinished)
             cells = cells.assign(**_fill_labels(labeled, session, counted, rows, label))
     if draws.rounds is not None:
         drawn = np.flatnonzero((draws.rounds.number > 0) & (rows >= 0))
@@ -142,17 +143,6 @@ def _unjoined_labels(draws: Draws, drawn: Ints, ratings: pd.DataFrame) -> Floats
     for place in np.flatnonzero(empty):
         labels[place] = consensus(as_ratings(own[own["view"] == frame.view[drawn[place]]]))
     return labels
-
-
-def _says_less_than_the_table(session: Session, cells: Floats, counted: Bools) -> bool:
-    """Whether bets that have not ended have counted no more units than the table had labels for."""
-    frame = session.draws.frame
-    if session.draws.purpose.goal is None or session.progress().ending:
-        return False
-    had = frame.had & ~np.isnan(cells)
-    with_every_model = np.unique(frame.unit[had] * len(session.draws.purpose.models) + frame.model[had])
-    sizes = np.bincount(with_every_model // len(session.draws.purpose.models))
-    return bool(len(np.unique(frame.unit[counted])) <= (sizes > frame.model.max()).sum())
 
 
 def _fill_labels(

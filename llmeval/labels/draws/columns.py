@@ -50,7 +50,8 @@ _LATER = re.compile(rf"draws_([0-9]+)_{PURPOSE}")
 class Heading:
     """What all rows of one set of draws share, mostly as in `Draws`.
 
-    `size` counts its models, and `counted` is the criterion that the column `draw_label` is for.
+    `size` counts its models, and `counted` is the criterion that the column `draw_label` is for. A page
+    is `unfinished` until it reaches its goal or its budget.
     """
 
     id: str
@@ -59,6 +60,7 @@ class Heading:
     criteria: Sequence[str] = ()
     counted: str = ""
     on_page: bool = False
+    unfinished: bool = False
     version: int = 0
     started: float = 0.0
     replaces: Sequence[str] = ()
@@ -81,6 +83,15 @@ class Carried:
 
     def numbers(self, name: str) -> Floats:
         return parse_numbers(self.cells[name])[0] if name in self.cells else np.full(len(self.rows), np.nan)
+
+    @property
+    def judges(self) -> list[str]:
+        """Those that had scored any of the rows at the draw."""
+        names = (str(name) for name in self.cells if str(name).startswith(SCORE))
+        return [name.removeprefix(SCORE) for name in names if self.cells[name].notna().any()]
+
+    def scores(self, judge: str) -> Floats:
+        return self.numbers(SCORE + judge)
 
     @property
     def stopped(self) -> bool:

@@ -5,14 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from llmeval.arrays import Ints
-from llmeval.labels.draws.columns import HAD, IN_TABLE, SCORE, Carried
+from llmeval.arrays import Floats, Ints
+from llmeval.labels.draws.columns import HAD, IN_TABLE, Carried
 from llmeval.labels.draws.fit import TableRows, fits_of
 from llmeval.labels.draws.question import earlier_raters
 from llmeval.labels.draws.record import Draws, Frame, Purpose
 from llmeval.labels.draws.store import new_id
 from llmeval.labels.rounds import Rounds
-from llmeval.scores.codes import any_of
 
 
 def models_after(current: Carried | None, table: TableRows, models: Sequence[str]) -> list[str]:
@@ -69,13 +68,7 @@ def going_on(
         return replace(begun(purpose, frame, replaces, drawn), rounds=rounds, earlier=raters)
 
     heading, at = current.heading, rows.searchsorted(current.rows)
-    scores = {name: values.copy() for name, values in frame.scores.items()}
-    for name in [
-        str(column).removeprefix(SCORE) for column in current.cells if str(column).startswith(SCORE)
-    ]:
-        then = current.numbers(SCORE + name)
-        judged = any_of(current.model, ~np.isnan(then))[current.model]
-        scores.setdefault(name, np.full(len(frame), np.nan))[at[judged]] = then[judged]
+    scores = _first_scores(current, frame, at)
     had = frame.had.copy()
     had[at[current.drawn]] = current.numbers(HAD)[current.drawn] == 1
     criteria = list(dict.fromkeys([*heading.criteria, *purpose.criteria]))
@@ -91,6 +84,20 @@ def going_on(
         started=heading.started,
         replaces=[*heading.replaces, *replaces],
     )
+
+
+def _first_scores(current: Carried, frame: Frame, at: Ints) -> dict[str, Floats]:
+    """The frame's scores, with the `current` draws' own at their rows `at`, where those could be drawn.
+
+    A score that came later is taken only while the draws have no label that it could have been fitted to.
+    """
+    scores, had_chance = {}, current.numbers("draw_prob") > 0
+    has_labels = frame.had[at[current.drawn]].any()
+    for name in dict.fromkeys([*current.judges, *frame.scores]):
+        then, scores[name] = current.scores(name), frame.scores.get(name, np.full(len(frame), np.nan)).copy()
+        kept = ~np.isnan(then) | (had_chance & has_labels)
+        scores[name][at[kept]] = then[kept]
+    return {name: values for name, values in scores.items() if not np.isnan(values).all()}
 
 
 def with_absent_rows(draws: Draws, rows: Ints, before: Draws | None, table: TableRows) -> tuple[Draws, Ints]:

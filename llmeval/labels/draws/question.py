@@ -16,7 +16,6 @@ from llmeval.labels.draws.columns import (
     IN_TABLE,
     MIRROR,
     PURPOSE,
-    SCORE,
     UNIT,
     Carried,
     single_record,
@@ -24,7 +23,8 @@ from llmeval.labels.draws.columns import (
     with_cells,
     with_current_names,
 )
-from llmeval.labels.draws.raters import counted_ratings, mean_of
+from llmeval.labels.draws.judges import with_scores_at_draw
+from llmeval.labels.draws.raters import counted_ratings, has_split_item, mean_of
 from llmeval.scores.codes import any_of, item_codes
 from llmeval.scores.schema import (
     KNOWN_LABEL,
@@ -37,13 +37,15 @@ from llmeval.scores.schema import (
 )
 from llmeval.scores.stopped import DRAW
 from llmeval.scores.values import as_text, failed_rows, numbers_in, parse_numbers
-from llmeval.text import counted, listing
+from llmeval.text import listing
 
 # A column with this share of its values on the drawn rows was filled in on the same sheets.
 _BESIDE = 0.9
 
 
-def for_question(table: pd.DataFrame, models: Sequence[str] | None, criterion: str) -> pd.DataFrame:
+def for_question(
+    table: pd.DataFrame, models: Sequence[str] | None, criterion: str, every_judge: bool = False
+) -> pd.DataFrame:
     """The table with the labels, chances and scores of the draws that answer a question about `models`.
 
     Every analysis calls this once, before it looks at any row.
@@ -56,25 +58,27 @@ def for_question(table: pd.DataFrame, models: Sequence[str] | None, criterion: s
         The pair that is compared. None asks about each model on its own.
     criterion : str
         "label", or another column that is analysed in its place.
+    every_judge : bool, default False
+        Keep the judges that were added since the draw, for a question about the judges themselves.
 
     Returns
     -------
     DataFrame
         With one record for each model, and other draws' labels in `known_label`. `attrs["draw_notes"]` has
-        sentences for the result, and `attrs["later_judges"]` names the judges that were added since the draw.
+        sentences for the result.
     """
     if not any(str(name).endswith(PURPOSE) for name in table.columns):
         return table
     bare, carried = unpack(table)
     if criterion == "label":
-        return _answering(bare, carried, models, criterion_in(table.attrs))
+        return _answering(bare, carried, models, criterion_in(table.attrs), every_judge)
     # Another column takes the label's place for a moment.
     raters = bare.get(column_for(RATINGS, criterion))
     aside = bare.filter(["label", KNOWN_LABEL, RATINGS])
     other = bare.drop(columns=aside.columns).assign(label=numbers_in(bare, criterion))
     other = other if raters is None else other.assign(**{RATINGS: raters})
     other.attrs = bare.attrs | {"criterion": criterion}
-    answering = _answering(other, carried, models, criterion)
+    answering = _answering(other, carried, models, criterion, every_judge)
     if criterion in bare and bare[criterion].dtype.kind == "f":
         answering[criterion] = answering["label"]
     if len(answering) == len(bare) and answering["label"].count() == other["label"].count():
@@ -84,7 +88,11 @@ def for_question(table: pd.DataFrame, models: Sequence[str] | None, criterion: s
 
 
 def _answering(
-    bare: pd.DataFrame, carried: Sequence[Carried], models: Sequence[str] | None, criterion: str
+    bare: pd.DataFrame,
+    carried: Sequence[Carried],
+    models: Sequence[str] | None,
+    criterion: str,
+    every_judge: bool,
 ) -> pd.DataFrame:
     """`for_question`, for the `criterion` that is in the column `label`."""
     carried = of_criterion(bare, carried, criterion)
@@ -92,13 +100,17 @@ def _answering(
     usable = [draws for draws in usable if draws.recorded]
     names, compared = set(bare["model"].unique() if models is None else models), models is not None
     covering = covering_draws(bare, usable, names)
-    if covering and (compared or "opponent" in bare):
-        chosen = covering[:1]
-    else:
-        chosen = _for_each_model(bare, usable, names, compared)
+    chosen = _chosen_draws(bare, usable, names, compared)
     answering = with_draws(bare, carried, chosen, names, compared)
+    if page := next((draws for draws in chosen if draws.heading.unfinished), None):
+        # What answered before the page began does so until the page has ended, or has more labels.
+        earlier = [draws for draws in usable if draws.heading.started < page.heading.started]
+        before = _chosen_draws(bare, earlier, names, compared)
+        other, own = with_draws(bare, carried, before, names, compared), page.models(bare) & names
+        if _fewest_labels(other, own) >= max(_fewest_labels(answering, own), 1):
+            chosen, answering = before, other
     answered = {name for draws in chosen for name in draws.models(bare)}
-    sentences = [note for about, note in notes if about & names - answered] + answering.attrs["draw_notes"]
+    sentences = [note for about, note in notes if about & names - answered]
     if compared and not covering:
         others = {name for draws in carried if is_used(bare, draws) for name in draws.models(bare)}
         if not sentences and (unused := sorted(others & names - answered)):
@@ -109,15 +121,32 @@ def _answering(
     if not answering["label"][answering["model"].isin(names)].notna().any():
         for sentence in sentences:  # An analysis without labels has no result to put them in.
             logging.getLogger("llmeval").warning(sentence)
-    later = answering.attrs["later_judges"]
-    if compared and later and len(later) < len(judge_columns(answering)):
-        answering = answering.drop(columns=later)
-        sentences.append(
-            f"Not used: {listing(later)}, added after the labels were drawn. Labels cannot correct a judge "
-            "that may have been tuned on them."
-        )
-    answering.attrs["draw_notes"] = list(dict.fromkeys(sentences))
+    answering, of_judges = with_scores_at_draw(answering, chosen, every_judge)
+    answering.attrs["draw_notes"] = list(dict.fromkeys([*sentences, *of_judges]))
     return _with_both_sides(answering)
+
+
+def _chosen_draws(
+    bare: pd.DataFrame, usable: Sequence[Carried], models: Collection[str], compared: bool
+) -> list[Carried]:
+    """The one set of draws that answers for these models together, or else those for each of them."""
+    covering = covering_draws(bare, usable, models)
+    if covering and (compared or "opponent" in bare):
+        return covering[:1]
+    return _for_each_model(bare, usable, models, compared)
+
+
+def _fewest_labels(table: pd.DataFrame, models: Collection[str]) -> int:
+    """The number of labels of the model that has fewest. A battle counts for both sides."""
+    sides = table.filter(["model", "opponent"])[table["label"].notna()]
+    return min((int((sides == name).any(axis=1).sum()) for name in models), default=0)
+
+
+def has_answer(bare: pd.DataFrame, carried: Sequence[Carried], models: Collection[str]) -> bool:
+    """Whether each of these models has labels that count in a question about them all."""
+    usable, compared = [draws for draws in usable_draws(bare, carried)[0] if draws.recorded], len(models) == 2
+    chosen = _chosen_draws(bare, usable, models, compared)
+    return _fewest_labels(with_draws(bare, carried, chosen, models, compared), models) > 0
 
 
 def of_criterion(bare: pd.DataFrame, carried: Sequence[Carried], criterion: str) -> list[Carried]:
@@ -284,16 +313,21 @@ def with_draws(
     if RATINGS in table:
         counting = pd.Series(raters, dtype="str").reindex(range(len(table))).set_axis(table.index)
         table[RATINGS] = counting.fillna(as_text(table[RATINGS])).mask(np.isnan(labels))
-    table.attrs = bare.attrs | _restore_scores(table, chosen)
+    table.attrs = dict(bare.attrs)
     return table
 
 
 def _complete(bare: pd.DataFrame, models: Collection[str], compared: bool) -> Bools:
-    """The rows of the models that are labeled throughout, where it does not matter what was drawn."""
+    """The rows of the models that are labeled throughout, where it does not matter what was drawn.
+
+    For a comparison it does matter if the labels give a model a rater of its own.
+    """
     model = bare["model"].factorize()[0]
     complete = ~any_of(model, bare["label"].isna().to_numpy() & ~failed_rows(bare))[model]
     asked = bare["model"].isin(models).to_numpy()
-    return np.asarray(complete & (not compared or bool(complete[asked].all())))
+    if compared and (not complete[asked].all() or has_split_item(bare, np.flatnonzero(asked))):
+        return np.zeros(len(bare), bool)
+    return np.asarray(complete)
 
 
 def _counted(bare: pd.DataFrame, draws: Carried) -> tuple[Floats, dict[int, str]]:
@@ -319,31 +353,6 @@ def earlier_raters(cells: pd.DataFrame) -> list[list[str]]:
         return [list(json.loads(text)) for text in as_text(cells[EARLIER]).fillna("[]").tolist()]
     except (ValueError, TypeError):
         raise InputError(f"Column {EARLIER!r} has been changed. Use the table as it was written.") from None
-
-
-def _restore_scores(table: pd.DataFrame, chosen: Sequence[Carried]) -> dict[str, list[str]]:
-    """Put back the judges' scores as they were at the draw. Returns the `attrs` that say so.
-
-    A judge whose errors were mended on the labeled rows would look better than it is on all the others.
-    """
-    notes, later, model = [], [], table["model"].factorize()[0]
-    recorded = [draws for draws in chosen if draws.heading.id != IN_TABLE]
-    for name in judge_columns(table) if recorded else ():
-        now = table[name].to_numpy(float)
-        scores = now.copy()
-        for draws in recorded:
-            then, own = draws.numbers(SCORE + name), model[draws.rows]
-            judged = any_of(own, ~np.isnan(then))[own]
-            scores[draws.rows[judged]] = then[judged]
-            if not judged.any():
-                later.append(name)
-        if changed := int((~np.isclose(scores, now, equal_nan=True)).sum()):
-            table[name] = scores
-            notes.append(
-                f"{counted(changed, 'score')} of {name} changed after the labels were drawn. The "
-                "scores at the draw are used, since labels cannot correct a judge that was mended with them."
-            )
-    return {"draw_notes": notes, "later_judges": list(dict.fromkeys(later))}
 
 
 def _with_both_sides(table: pd.DataFrame) -> pd.DataFrame:

@@ -9,6 +9,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
 
+import numpy as np
 import pandas as pd
 
 from llmeval.arrays import Floats, Ints
@@ -69,6 +70,17 @@ def items_of(table: pd.DataFrame, rows: Ints) -> list[tuple[list[int], bool]]:
         places.setdefault(item, []).append(place)
     models = part["model"].tolist()
     return [(own, len({models[place] for place in own}) > 1) for own in places.values()]
+
+
+def has_split_item(table: pd.DataFrame, rows: Ints) -> bool:
+    """Whether, among the labeled of these rows, some item has no rater who rated all of its models."""
+    if RATINGS not in table:
+        return False
+    labels = table["label"].to_numpy(float)
+    rows = rows[~np.isnan(labels[rows])]
+    given = ratings_of(table, rows, labels[rows])
+    items = ([given[place] for place in places] for places, several in items_of(table, rows) if several)
+    return any(any(item) and not whole_raters(item) for item in items)
 
 
 def counted_ratings(table: pd.DataFrame, rows: Ints, earlier: Sequence[Collection[str]]) -> list[ByRater]:

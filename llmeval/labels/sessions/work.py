@@ -24,8 +24,8 @@ _OTHER_SIDE = {"response": "opponent_response", "opponent_response": "response"}
 class TableWork:
     """`rows` has the position in `table` of each row of the session's frame.
 
-    Draws are kept "at once", before anybody sees them. A new purpose for earlier draws is kept "when rated",
-    so that merely opening the page changes no result. The rows of an open sheet are kept already: "never".
+    Draws are kept "at once", before anybody sees them. If their models have a result already, they are kept
+    "when rated", so that merely opening the page changes none. An open sheet's are kept already: "never".
     `record_criteria` puts the criteria into the folder, unless they are there.
     """
 

@@ -18,6 +18,7 @@ from llmeval.labels.draws.extend import begun, going_on, models_after, with_abse
 from llmeval.labels.draws.fit import TableRows
 from llmeval.labels.draws.question import (
     covering_draws,
+    has_answer,
     is_used,
     of_criterion,
     unit_columns,
@@ -129,8 +130,12 @@ class Drawing:
             return self._one_more_round(current, replace(purpose, goal=None), [])
         unused = [] if current is None else [current.heading.draws_id]
         if purpose.goal is None:
-            return self._one_more_round(None, purpose, unused)
-        return self._with_goal(purpose, unused)
+            chosen = self._one_more_round(None, purpose, unused)
+        else:
+            chosen = self._with_goal(purpose, unused)
+        # Known labels would count at once, and take the place of those that answer for these models now.
+        answered = has_answer(self._bare, self._carried, purpose.models)
+        return chosen._replace(keeping="when rated") if answered else chosen
 
     def _resumed(self, stored: Fitted, wanted: Purpose) -> Chosen:
         draws, names = stored.draws, [name or "" for name in stored.fit.names]
