@@ -101,6 +101,7 @@ class Team:
         self.open_sheets: list[Sheet] = []
         self.merged_sheets: list[Sheet] = []
         self.verdicts: dict[tuple[str, str], Verdict] = {}
+        Path("llmeval.toml").write_text('[[check]]\nmetric = "label"\nmargin = 0.1\n')
         git("init", "--initial-branch", "main")
         self._run("m0", Path("runs/m0"))
         self.new_candidate()

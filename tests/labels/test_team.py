@@ -40,11 +40,13 @@ def test_a_teams_weeks(seed, cli, tmp_path, monkeypatch):
     def gates():
         finished = [
             cli("gate", *team.paths(pair), "--baseline", pair[0], "--candidate", pair[1])
-            for pair in team.pairs
+            for pair, verdict in team.verdicts.items()
+            if verdict
         ]
         return [(one.status, one.out) for one in finished]
 
     at_home = gates()
+    assert at_home and {status for status, _ in at_home} <= {0, 3, 4}
     commit()
     git("clone", ".", tmp_path / "clone")
     shutil.rmtree(tmp_path / "repository" / "llmeval-labels")
