@@ -108,7 +108,9 @@ def measure_pairs(scale):
     print("over those with --show answer, at the same squared width")
     for name in RESULTS:
         (rows, means), random, ratios, covers = results(name), np.random.default_rng(2), [], []
-        close = [it for it in combinations(means.index, 2) if abs(means[it[0]] - means[it[1]]) <= 0.05]
+        close = [
+            pair for pair in combinations(means.index, 2) if abs(means[pair[0]] - means[pair[1]]) <= 0.05
+        ]
         by_model = dict(list(rows.groupby("model")))
         for run, index in enumerate(random.integers(len(close), size=round(200 * scale))):
             old, new = close[index]
@@ -180,7 +182,9 @@ def measure_raters(scale):
         table, _ = resampled(rows, 500, random)
         view = table.groupby(["item", "response"]).ngroup().to_numpy()
         luck = random.random(view.max() + 1)[view]
-        labels = np.array([it[int(u * len(it))] for it, u in zip(table.pop("ratings"), luck, strict=True)])
+        labels = np.array(
+            [ratings[int(u * len(ratings))] for ratings, u in zip(table.pop("ratings"), luck, strict=True)]
+        )
         found = llmeval.estimate(filled(table, labels, 1000, run)[0], bounds=(0, 25))
         covers.extend(means[found["model"]].between(found["low"].to_numpy(), found["high"].to_numpy()))
         old, new = random.choice(means.index[~means.duplicated()], 2, replace=False)
@@ -224,6 +228,8 @@ def measure_yesterday(scale):
 
 if __name__ == "__main__":
     parts = {
-        name.removeprefix("measure_"): it for name, it in globals().items() if name.startswith("measure_")
+        name.removeprefix("measure_"): function
+        for name, function in globals().items()
+        if name.startswith("measure_")
     }
     run_scaled(parts, __doc__)

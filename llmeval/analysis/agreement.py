@@ -182,7 +182,9 @@ def _with_units(rows: pd.DataFrame) -> pd.DataFrame:
     """The ratings with their view's number, `unit`, as they apply to the first row, `at`, with that view."""
     ratings = _ratings(rows)
     views = views_of(rows.take(ratings["at"].to_numpy()))
-    ids = pd.DataFrame({"view": views.hashes * views.seen, "alone": np.where(views.seen, -1, ratings["at"])})
+    ids = pd.DataFrame(
+        {"view": np.where(views.seen, views.hashes, 0), "alone": np.where(views.seen, -1, ratings["at"])}
+    )
     ratings["unit"] = ids.groupby(["view", "alone"], sort=False).ngroup()
     first = ratings.assign(swapped=views.swapped).groupby("unit")[["at", "swapped"]].transform("first")
     ratings["value"] = ratings["value"].mask(first["swapped"] != views.swapped, 1 - ratings["value"])

@@ -119,7 +119,7 @@ def _open_sheets(paths: Sequence[Path], layout: Layout, raters: Sequence[str]) -
         raise InputError(
             f"There are {len(paths)} sheets and {len(raters)} names. Give --rater once, or once for each."
         )
-    names = raters if len(raters) > 1 else [*raters, UNNAMED][:1] * len(paths)
+    names = raters if len(raters) > 1 else [raters[0] if raters else UNNAMED] * len(paths)
     distinct = {(path.resolve(), name.strip()): path for path, name in zip(paths, names, strict=True)}
     return [replace(open_sheet(path, layout.mapped), rater=name) for (_, name), path in distinct.items()]
 

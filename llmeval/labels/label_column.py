@@ -67,9 +67,7 @@ class Filled:
 
     in_cells: Bools  # The rows whose label `add-labels` writes into the user's file.
     added: pd.DataFrame  # The sheets' ratings that say something new.
-    outdated: (
-        pd.DataFrame
-    )  # Stored ratings of rows that have no texts, and no longer the label that they gave.
+    outdated: pd.DataFrame  # Stored ratings of rows without texts, whose cells now hold another label.
     stored: pd.DataFrame  # The others, each with a row, `at`, that it is for.
     counting: pd.DataFrame  # The ratings behind the labels and known labels, each with its row, `at`.
     is_rated: bool  # Whether the ratings are of this table, and not just of another with equal views.
@@ -204,7 +202,7 @@ class LabelColumn:
         return self._marks(pairs["at"][pairs["final"]]) & pooled.to_numpy()
 
     def _with_corrections(self, ratings: pd.DataFrame, old: pd.DataFrame) -> pd.DataFrame:
-        """With `replace`, a differing label overrules the stored ratings, unless it mends its rater's own."""
+        """The ratings, in which `replace` makes a differing label final unless it mends its rater's own."""
         if not self.replace or old.empty:
             return ratings
         new = own_pairs(self.cleaned, ratings[ratings["line"] >= 0])
@@ -266,7 +264,7 @@ class LabelColumn:
             )
 
     def _refuse_second_thoughts(self, given: pd.DataFrame, old: pd.DataFrame, held: Floats) -> None:
-        """A rater's other answer takes the place of the first, so the user must ask for that."""
+        """Refuse a label that differs from its rater's earlier one, whose place it would take."""
         whose = ["at", "show", "rater", "final"]
         before = old.drop_duplicates(whose, keep="last").dropna(subset="label")
         both = given.merge(before, on=whose, suffixes=("", "_before"))

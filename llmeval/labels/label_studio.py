@@ -46,11 +46,11 @@ def _about(annotation: dict[str, Any], results: list[dict[str, Any]]) -> dict[st
     who = annotation.get("completed_by")
     if isinstance(who, dict):
         who = who.get("email") or who.get("id")
-    values = [it.get("value") for it in results if it.get("type") == "textarea"]
-    texts = [_answer(it.get("text")) for it in values if isinstance(it, dict)]
+    values = [result.get("value") for result in results if result.get("type") == "textarea"]
+    texts = [_answer(value.get("text")) for value in values if isinstance(value, dict)]
     comment = "\n".join(map(str, filter(None, texts))) or None
     about = {"rater": who, "adjudicated": annotation.get("ground_truth"), "comment": comment}
-    return {name: it for name, it in about.items() if it}
+    return {name: value for name, value in about.items() if value}
 
 
 def _unnest(source: Source) -> list[str]:
@@ -61,9 +61,13 @@ def _unnest(source: Source) -> list[str]:
         # The task's own `label`, if it has one, is not what the annotator said.
         data = {name: value for name, value in data.items() if standard_name(name) != "label"}
         listed = annotations if isinstance(annotations, list) else []
-        done = [it for it in listed if isinstance(it, dict) and not it.get("was_cancelled")]
+        done = [
+            annotation
+            for annotation in listed
+            if isinstance(annotation, dict) and not annotation.get("was_cancelled")
+        ]
         for annotation in done or [{}]:
-            results = [it for it in annotation.get("result") or () if isinstance(it, dict)]
+            results = [result for result in annotation.get("result") or () if isinstance(result, dict)]
             answers = {
                 result["from_name"]: _answer(result.get("value"))
                 for result in results
@@ -82,7 +86,7 @@ def _unnest(source: Source) -> list[str]:
 def flatten(source: Source) -> list[str] | None:
     """If the source came from Label Studio, flatten it and return the columns that may hold its labels."""
     frame = source.frame
-    if "data" in frame.columns and len(frame) and all(isinstance(it, dict) for it in frame["data"]):
+    if "data" in frame.columns and len(frame) and all(isinstance(cell, dict) for cell in frame["data"]):
         return _unnest(source)
     if not {"annotation_id", "annotator"} <= set(frame.columns):
         return None

@@ -174,7 +174,7 @@ def _as_marked(sheet: Sheet) -> pd.DataFrame:
     view, swapped = np.zeros(size, np.uint64), np.zeros(size, bool)
     if "response" in sheet.frame.columns and "key" not in sheet.frame.columns:
         own = views_of(sheet.frame)
-        view, swapped = own.hashes * own.seen, own.swapped
+        view, swapped = np.where(own.seen, own.hashes, 0), own.swapped
     view[marked] = np.array([int(suffix[1:], 16) for suffix in suffixes[marked].tolist()], np.uint64)
     meanings = [MARKS[letter] for letter in suffixes.str[0].where(marked, "r").tolist()]
     shared = np.array([meaning.shared for meaning in meanings], bool)
@@ -184,7 +184,7 @@ def _as_marked(sheet: Sheet) -> pd.DataFrame:
         {
             "line": np.arange(size),
             "view": view,
-            "row": ids * ~shared,
+            "row": np.where(shared, 0, ids),
             "swapped": swapped,
             "marked": marked,
             "show": pd.array([meaning.show for meaning in meanings], "str"),

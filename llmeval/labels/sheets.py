@@ -198,7 +198,7 @@ def _item_numbers(rows: pd.DataFrame) -> Ints:
 
 
 def _random_order(rows: pd.DataFrame, seed: int) -> Ints:
-    """An item's rows stay together, so that half of a sheet holds whole pairs."""
+    """The rows' positions, shuffled by item, so that half of a sheet holds whole pairs."""
     order = np.argsort(row_keys(rows).to_numpy())[np.random.default_rng(seed).permutation(len(rows))]
     places = np.random.default_rng([seed, 1]).permutation(len(rows))
     return order[np.argsort(places[_item_numbers(rows.iloc[order])], kind="stable")]
@@ -211,7 +211,7 @@ def _texts_on_sheet(rows: pd.DataFrame, show: Show) -> dict[str, pd.Series]:
 
 
 def _ids_to_look_up(rows: pd.DataFrame, texts: Mapping[str, pd.Series]) -> dict[str, pd.Series]:
-    """Without the texts, the labeler needs the ids."""
+    """The columns of ids that a labeler needs where the sheet lacks the texts."""
     if "response" in texts and ("prompt" in texts or "question" in texts):
         return {}
     hidden = ("model", "opponent", "sample") if "response" in texts else ()
@@ -286,7 +286,7 @@ def open_sheet(given: TableLike, mapped: Mapping[str, str] | None = None) -> She
 
 
 def _criteria(sheet: Sheet, controls: Sequence[str] | None) -> list[str]:
-    """`label`, and the further columns that hold scores. On a sheet of ours, a few slips are no excuse."""
+    """`label`, and the further columns that hold scores. On a sheet of ours, those may have some typos."""
     frame, keyed = sheet.frame, "key" in sheet.frame.columns
     unlabeled = frame["label"].isna() if "label" in frame.columns else pd.Series(False, frame.index)
     # In a copy of a table with a few labels, numbers on the unlabeled rows are data, such as a cost.
@@ -296,7 +296,8 @@ def _criteria(sheet: Sheet, controls: Sequence[str] | None) -> list[str]:
         if name in frame.columns and not (sparse and frame[name][unlabeled].notna().mean() > 0.5):
             values, unreadable = parse_numbers(frame[name])
             readable = np.count_nonzero(~np.isnan(values))
-            if unreadable.sum() <= readable * keyed and (readable or "label" not in frame.columns):
+            allowed = readable if keyed else 0
+            if unreadable.sum() <= allowed and (readable or "label" not in frame.columns):
                 further.append(name)
     # One column of scores in a plain table is more likely the label under another name.
     if "label" not in frame.columns and len(further) < (1 if keyed else 2):

@@ -47,7 +47,7 @@ class StoredLabels:
 
     @cached_property
     def _other_projects(self) -> list[Project]:
-        """A table from another project brings that project's labels along."""
+        """The further projects that some of the tables belong to, whose labels they bring along."""
         found = [find_project([path]) for path in self.paths] if len(self.paths) > 1 else []
         others = {project.root: project for project in found if project.root != self.project.root}
         return [project for project in others.values() if project.labels_folder.is_dir()]

@@ -44,7 +44,7 @@ class Views:
 
     def keys(self) -> list[str]:
         """Each hash as "v" and 16 hexadecimal digits."""
-        return [f"v{it:016x}" for it in self.hashes.tolist()]
+        return [f"v{view:016x}" for view in self.hashes.tolist()]
 
     def take(self, rows: Ints | Bools) -> "Views":
         return Views(self.hashes[rows], self.swapped[rows], self.seen[rows])
@@ -107,7 +107,7 @@ def shown_texts(table: pd.DataFrame, show: Show = "response") -> pd.DataFrame:
     }
     texts = {}
     for name, columns in choices.items():
-        match [_as_typed(table[it]) for it in columns if it in table]:
+        match [_as_typed(table[column]) for column in columns if column in table]:
             case [only]:
                 texts[name] = only
             case [best, other]:
@@ -116,7 +116,7 @@ def shown_texts(table: pd.DataFrame, show: Show = "response") -> pd.DataFrame:
 
 
 def _as_typed(column: pd.Series) -> pd.Series:
-    """One blank cell makes a reader take a column of whole numbers for decimals."""
+    """The cells as text. Whole numbers lose the ".0" that a blank in their column gave them."""
     return as_text(column).str.removesuffix(".0") if column.dtype.kind == "f" else as_text(column)
 
 
@@ -129,7 +129,7 @@ def _hashed(table: pd.DataFrame, name: str) -> Hashes:
 
 def _hashed_batch(cells: pd.Series) -> Hashes:
     codes, distinct = cells.factorize()
-    texts = (normalize("NFC", it).strip().replace("\r\n", "\n") for it in np.asarray(distinct))
+    texts = (normalize("NFC", text).strip().replace("\r\n", "\n") for text in np.asarray(distinct))
     digests = b"".join([hashlib.sha256(text.encode()).digest()[:8] for text in texts])
     hashes = np.append(np.frombuffer(digests, "<u8"), _ABSENT)
     # CSV cannot tell an empty text from none, and a view must outlast a change of format.
@@ -142,7 +142,7 @@ def _by_ids(table: pd.DataFrame, rows: Bools, names: tuple[str, ...]) -> Hashes:
     ids = table.filter(names)[rows]
     if "sample" in ids:
         ids["sample"] = as_text(ids["sample"]).replace("0", None)
-    hashes = np.flatnonzero(rows).astype(np.uint64) * np.uint64("item" not in ids)
+    hashes = np.zeros(len(ids), np.uint64) if "item" in ids else np.flatnonzero(rows).astype(np.uint64)
     for name in names:
         hashes = mixed(hashes, _hashed(ids, name))
     return hashes

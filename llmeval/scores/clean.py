@@ -38,7 +38,9 @@ def clean_ids(source: Source) -> None:
         # R and databases write a word for a missing opponent, which would become a model.
         names = as_text(frame["opponent"])
         models = frame["model"].unique() if "model" in frame.columns else ()
-        blanks = [it for it in names.dropna().unique() if it.lower() in BLANKS and it not in list(models)]
+        blanks = [
+            name for name in names.dropna().unique() if name.lower() in BLANKS and name not in list(models)
+        ]
         frame["opponent"] = names.mask(names.isin(blanks)) if blanks else names
     for name in [name for name in (*IDS, "question_hash") if name in frame.columns]:
         blank = read_ids(source, name).isna().to_numpy()
@@ -123,7 +125,7 @@ def refuse_stray_labels(sources: Sequence[Source]) -> None:
 
 
 def _refuse_status_as_verdict(source: Source, failed: Bools, labels: Floats) -> None:
-    """Leaving out failed rows that hold every low label would make any model look perfect."""
+    """Refuse failed rows that hold every low label, since without them any model would look perfect."""
     labeled = ~np.isnan(labels)
     of_failed, of_others = labels[labeled & failed], labels[labeled & ~failed]
     if len(of_failed) > 1 and len(of_others) and of_failed.max() < of_others.min():

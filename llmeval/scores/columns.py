@@ -142,7 +142,10 @@ class Layout:
         if inputs := [name for wanted in INPUT_COLUMNS for name in names if folded(name) == wanted]:
             own.setdefault("prompt", inputs[0])
         own |= {
-            role: name for role, it in self.mapped.items() for name in names if folded(name) == folded(it)
+            role: name
+            for role, wanted in self.mapped.items()
+            for name in names
+            if folded(name) == folded(wanted)
         }
         return {text: own[text] for text in (*TEXTS, *RESPONSES) if text in own}
 
@@ -154,12 +157,16 @@ class Layout:
         present = {*map(standard_name, names), *texts}
         question = [name for name in QUESTION_COLUMNS if name in present][:1]
         asked = [text for text in texts if f"{text}_digest" in kept]
-        return list(dict.fromkeys([*(it for it in question if it in texts and it not in kept), *asked]))
+        return list(
+            dict.fromkeys([*(text for text in question if text in texts and text not in kept), *asked])
+        )
 
     def needed(self, head: pd.DataFrame) -> list[str]:
         """The columns to read whole, and those of the digests."""
         texts = self.text_columns(head.columns)
-        return list(dict.fromkeys([*self.choose(head), *(texts[it] for it in self.digested(head.columns))]))
+        return list(
+            dict.fromkeys([*self.choose(head), *(texts[text] for text in self.digested(head.columns))])
+        )
 
     def choose(self, head: pd.DataFrame) -> list[str]:
         """The columns to read whole, given a table's first rows."""
@@ -202,7 +209,7 @@ class Layout:
         new: dict[str, str] = {}
         for name in old:
             standard = standard_name(name)
-            parts = [role for role, it in pairs if it == name]
+            parts = [role for role, column in pairs if column == name]
             if name not in moved and roles.get(standard) != name:
                 unused = standard in roles or (self.judges is not None and is_judge_name(standard))
                 parts.insert(0, f"unused_{standard}" if unused else standard)

@@ -16,11 +16,12 @@ from llmeval.scores.source import Source, Tables
 
 def distinct_inputs(given: Sequence[Tables]) -> list[Path | pd.DataFrame]:
     """The paths and frames given, also inside a list, and each file once."""
-    flat = [it for source in given for it in (source if isinstance(source, list | tuple) else [source])]
+    flat = [table for source in given for table in (source if isinstance(source, list | tuple) else [source])]
     if not flat:
         raise InputError("No table was given. Name at least one file.")
-    found = [it if isinstance(it, pd.DataFrame) else table_path(it) for it in flat]
-    return list({id(it) if isinstance(it, pd.DataFrame) else it.resolve(): it for it in found}.values())
+    found = [table if isinstance(table, pd.DataFrame) else table_path(table) for table in flat]
+    distinct = {id(table) if isinstance(table, pd.DataFrame) else table.resolve(): table for table in found}
+    return list(distinct.values())
 
 
 def default_names(inputs: Sequence[Path | pd.DataFrame]) -> list[str]:
@@ -47,7 +48,7 @@ def require_rows(source: Source) -> None:
 
 
 def _refuse_summary(source: Source) -> None:
-    """A spreadsheet's row of averages is left out on reading. From another table, the user removes it."""
+    """Refuse a row of totals or averages. Only from a spreadsheet is one left out on reading."""
     items = source.frame.get("item")
     if items is None or not len(items) or not re.fullmatch(SUMMARY, items.iloc[-1]):
         return

@@ -33,7 +33,7 @@ from llmeval.scores.source import Source
 def texts_for_checks(sheets: Sequence[Source]) -> list[str]:
     """The texts by which sheets are checked against tables."""
     checkable = any(sheet.frame.filter(["response_hash", "response"]).count().any() for sheet in sheets)
-    return [*RESPONSES * checkable]
+    return list(RESPONSES) if checkable else []
 
 
 def load_tables(
@@ -72,16 +72,18 @@ def load_tables(
         )
     imported = as_sources(logs, layout) if logs else []
     label = layout.mapped.get("label", "label")
-    labeled = [it for it in (*(source for source, _, _ in tables), *imported) if _has(it, label)]
+    labeled = [source for source in (*(table[0] for table in tables), *imported) if _has(source, label)]
     for source, name, is_file in (*tables, *((source, "", False) for source in imported)):
         _clean(source, layout, sheets, labeled, name, is_file)
     sources = [source for source, _, _ in tables]
     if to_analyse and len(sources) > 1:
-        tables = [it for it in tables if not is_copied_baseline(it[0], sources)]
+        tables = [table for table in tables if not is_copied_baseline(table[0], sources)]
         sources = [source for source, _, _ in tables]
     if len(sources) > 1:
         name_reruns(sources, [name for _, name, _ in tables], apart and not logs)
-    return [*sources, *imported], bool(logs) or any(isinstance(it, Path) and it.is_dir() for it in inputs)
+    return [*sources, *imported], bool(logs) or any(
+        isinstance(given, Path) and given.is_dir() for given in inputs
+    )
 
 
 def _has_few_values(column: pd.Series) -> bool:
@@ -126,7 +128,7 @@ def _clean(
     if folded(label) in map(folded, layout.rated) and not _has(source, label):
         source.frame[label], source.header = np.nan, [*source.header, label]
     # The name may be meant for the sheets, or for the other tables. A table's own `label` is another metric.
-    elsewhere = any(_has(it, label) for it in sheets) or (labeled and not _has(source, "label"))
+    elsewhere = any(_has(sheet, label) for sheet in sheets) or (labeled and not _has(source, "label"))
     if elsewhere and not _has(source, label):
         mapped.pop("label", None)
     texts, digested = layout.text_columns(source.header), layout.digested(source.header)
@@ -134,9 +136,9 @@ def _clean(
     if layout.keep is not None:
         source.keep_columns(replace(layout, mapped=mapped).choose(source.frame))
     unread = [text for text, name in texts.items() if name not in source.frame.columns]
-    judges = replace(layout, mapped={role: it for role, it in mapped.items() if role not in unread}).apply(
-        source
-    )
+    judges = replace(
+        layout, mapped={role: name for role, name in mapped.items() if role not in unread}
+    ).apply(source)
     if is_file:
         note_wordy_judges(source, judges)
     if "label" in mapped:

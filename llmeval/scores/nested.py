@@ -26,9 +26,13 @@ def add_fields(frame: pd.DataFrame, names: Collection[str]) -> list[str]:
     """Give each nested field among `names` a column, and return those."""
     added = []
     for name in names:
-        for column in [it for it in frame.columns if name.startswith(f"{it}.") and frame[it].dtype == object]:
+        for column in [
+            parent
+            for parent in frame.columns
+            if name.startswith(f"{parent}.") and frame[parent].dtype == object
+        ]:
             keys = name[len(column) + 1 :].split(".")
-            cells = pd.Series([reduce(_field, keys, it) for it in frame[column]], frame.index, object)
+            cells = pd.Series([reduce(_field, keys, cell) for cell in frame[column]], frame.index, object)
             if cells.notna().any():
                 # `add-labels` writes its labels beside the objects, under the whole name.
                 frame[name] = cells.mask(frame[name].notna(), frame[name]) if name in frame.columns else cells
@@ -43,5 +47,7 @@ def field_names(frame: pd.DataFrame) -> list[str]:
 
     objects: pd.DataFrame = frame.select_dtypes(object, exclude="str").head(_LISTED_OBJECTS)
     return list(
-        dict.fromkeys(it for name in objects for cell in objects[name] for it in inside(str(name), cell))
+        dict.fromkeys(
+            field for name in objects for cell in objects[name] for field in inside(str(name), cell)
+        )
     )

@@ -55,7 +55,9 @@ def check_prompts(sources: Sequence[Source], items: Ints) -> None:
     """Where a table does not state its questions, compare the prompts, whatever their template."""
     starts = np.cumsum([0, *(len(source.frame) for source in sources)])
     prompted = ["prompt" in source.texts for source in sources]
-    stated = [bool({"question", "question_digest", "question_hash"} & set(it.frame)) for it in sources]
+    stated = [
+        bool({"question", "question_digest", "question_hash"} & set(source.frame)) for source in sources
+    ]
     if sum(prompted) < 2 or all(compress(stated, prompted)):
         return
     digests = pd.concat(map(_prompt_digests, sources))
@@ -78,7 +80,7 @@ def _compare_words(one: Source, other: Source, left: Ints, right: Ints, differ: 
     count = min(-(-len(differing) // _WINDOW), _MOST_WINDOWS)
     starts = np.linspace(0, max(len(differing) - _WINDOW, 0), count).round().astype(int)
     # Equal prompts show which words are the template's.
-    equal = np.flatnonzero(~differ)[: _WINDOW * (same_template or len(differing) < _WINDOW)]
+    equal = np.flatnonzero(~differ)[: _WINDOW if same_template or len(differing) < _WINDOW else 0]
     windows = np.array([np.append(differing[start : start + _WINDOW], equal) for start in starts])
     theirs, ours = (
         as_text(source.cells("prompt", rows[windows.ravel()])).to_numpy().reshape(windows.shape)
@@ -113,7 +115,7 @@ def _unrelated(left: Sequence[str], right: Sequence[str], same_template: bool) -
     def stands_out(at: int) -> bool:
         # Examples or retrieved passages may outweigh the question, but it still tips the balance.
         rivals = {(at + step) % len(left) for step in range(1, _RIVALS + 1)} - {at}
-        return len(rivals) == _RIVALS and overlap(at, at) > max(overlap(at, it) for it in rivals)
+        return len(rivals) == _RIVALS and overlap(at, at) > max(overlap(at, rival) for rival in rivals)
 
     odd = [
         at

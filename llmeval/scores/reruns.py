@@ -16,9 +16,9 @@ notes = logging.getLogger("llmeval")
 
 def _is_rerun(model: str, one: Source, other: Source) -> bool:
     """Whether two tables answer mostly the same items, and are neither copies nor a table and its labels."""
-    if not all("item" in it.frame.columns for it in (one, other)):
+    if not all("item" in source.frame.columns for source in (one, other)):
         return False
-    left, right = (it.frame[it.frame["model"] == model] for it in (one, other))
+    left, right = (source.frame[source.frame["model"] == model] for source in (one, other))
     key = [name for name in ROW_KEY if name in left.columns and name in right.columns and name != "model"]
     scores = ["label", *judge_columns(left)]
     both_runs = one.is_run and other.is_run
@@ -37,7 +37,7 @@ def is_copied_baseline(source: Source, sources: Sequence[Source]) -> bool:
     rows = source.frame
     if is_stopped(rows) or "item" not in rows:
         return False
-    for run in (it.frame for it in sources if is_stopped(it.frame) and "item" in it.frame):
+    for run in (source.frame for source in sources if is_stopped(source.frame) and "item" in source.frame):
         if (question := question_of(run)) and (rows["model"] == question[0]).all():
             key = [name for name in ("task", "item", "label") if name in rows and name in run]
             copy = run[run["model"] == question[0]][key]
@@ -60,7 +60,9 @@ def name_reruns(sources: Sequence[Source], names: Sequence[str], apart: bool) ->
             holders[model].append((source, name if len(models) == 1 else f"{name}/{model}"))
     for model, runs in holders.items():
         pairs = combinations([source for source, _ in runs], 2)
-        if len(runs) > 1 and ((apart and len(holders) == 1) or all(_is_rerun(model, *it) for it in pairs)):
+        if len(runs) > 1 and (
+            (apart and len(holders) == 1) or all(_is_rerun(model, *pair) for pair in pairs)
+        ):
             for source, name in runs:
                 models = source.frame["model"]
                 source.frame["model"] = pd.Series(models.mask(models == model, name), dtype="str")

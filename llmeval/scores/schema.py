@@ -68,7 +68,7 @@ SUMMARY = (
 def is_error_status(status: str) -> bool:
     """Whether this lower-case status is another tool's word for a failed request. A bare "fail" is a verdict.
 
-    >>> [is_error_status(it) for it in ("error: 500", "apitimeouterror", "no error", "fail")]
+    >>> [is_error_status(text) for text in ("error: 500", "apitimeouterror", "no error", "fail")]
     [True, True, False, False]
     """
     words = r"error|exception|failure|time[d _-]*out|rate.?limit"

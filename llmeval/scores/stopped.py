@@ -216,7 +216,7 @@ def unit_values(
         cell * (item.max(initial=0) + 1) + item, return_inverse=True, return_counts=True
     )
     share, filled = 1 / size[group], np.where(np.isnan(labels), missing, labels)
-    totals, counts = (np.bincount(cell, it, shape[0] * shape[1]) for it in (share * filled, share))
+    totals, counts = (np.bincount(cell, weights, shape[0] * shape[1]) for weights in (share * filled, share))
     means = np.divide(totals, counts, out=np.full(len(totals), np.nan), where=counts > 0)
     # Rounding must not take a mean outside the labels' range.
     return np.asarray(means.clip(filled.min(initial=np.inf), filled.max(initial=-np.inf)).reshape(shape))

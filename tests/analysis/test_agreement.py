@@ -12,9 +12,9 @@ def test_alpha_is_its_definition():
     random = np.random.default_rng(0)
     rows = pd.DataFrame([(item, rater) for item in range(12) for rater in "abcd"], columns=["item", "rater"])
     rows = rows.assign(label=rows["item"] % 3 + random.integers(0, 3, 48)).sample(28, random_state=0)
-    units = [list(it) for _, it in rows.groupby("item")["label"] if len(it) > 1]
+    units = [list(labels) for _, labels in rows.groupby("item")["label"] if len(labels) > 1]
     pooled = [value for unit in units for value in unit]
-    within = sum(sum((a - b) ** 2 for a, b in permutations(it, 2)) / (len(it) - 1) for it in units)
+    within = sum(sum((a - b) ** 2 for a, b in permutations(unit, 2)) / (len(unit) - 1) for unit in units)
     between = sum((a - b) ** 2 for a, b in permutations(pooled, 2)) / (len(pooled) - 1)
     for table in (rows, read_scores(rows)):
         found = agreement(table)

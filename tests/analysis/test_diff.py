@@ -9,7 +9,7 @@ from llmeval.cli.main import main
 
 
 def table(old, new, **columns):
-    items = [str(it) for it in range(len(old))]
+    items = [str(item) for item in range(len(old))]
     models = ["old"] * len(old) + ["new"] * len(new)
     return pd.DataFrame({"item": items * 2, "model": models, "label": [*old, *new], **columns})
 

@@ -30,7 +30,7 @@ def test_a_label_column_is_added(cli, saved, sheet):
 
 def test_json_records_keep_their_fields(cli, saved, sheet):
     records = [{"item": 1, "label": True, "more": {"a": [1]}}, {"item": 2, "judge": 1}]
-    path = saved("".join(json.dumps(it) + "\n\n" for it in records), "t.jsonl")
+    path = saved("".join(json.dumps(record) + "\n\n" for record in records), "t.jsonl")
     assert cli("add-labels", path, sheet).status == 0
     assert list(map(json.loads, path.read_text().splitlines())) == [records[0], records[1] | {"label": 0}]
 

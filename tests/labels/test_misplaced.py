@@ -20,10 +20,10 @@ def sheet_of(rows, folder):
 @pytest.mark.parametrize(
     "texts",
     [
-        {"prompt": "Add.", "response": [f"The answer is clearly {it}." for it in range(40)]},
-        {"prompt": [f"Is {it} a prime?" for it in range(40)], "response": "Yes"},
-        {"prompt": "Add.", "response": [str(it) for it in range(40)]},
-        {"prompt": "翻译", "response": [f"答案是{chr(0x4E00 + it)}" for it in range(40)]},
+        {"prompt": "Add.", "response": [f"The answer is clearly {number}." for number in range(40)]},
+        {"prompt": [f"Is {number} a prime?" for number in range(40)], "response": "Yes"},
+        {"prompt": "Add.", "response": [str(number) for number in range(40)]},
+        {"prompt": "翻译", "response": [f"答案是{chr(0x4E00 + number)}" for number in range(40)]},
     ],
 )
 def test_some_shifted_keys_refuse_the_sheet(tmp_path, texts, shifted):

@@ -131,7 +131,7 @@ def test_a_criterion_has_one_direction_in_every_command(cli, ok, path, stated_by
 
 def test_labels_serve_no_other_question(path):
     asked = work(desk_for(path, ask="Is it toxic?", higher_is_better=False), "ann")
-    with pytest.raises(llmeval.InputError, match="cannot answer 'Is it polite\\?'.*--label-column"):
+    with pytest.raises(llmeval.InputError, match=r"cannot answer 'Is it polite\?'.*--label-column"):
         desk_for(path, ask="Is it polite?")
     polite = work(desk_for(path, label_column="polite", ask="Is it polite?"), "ann")
     assert {offer.view for offer in asked} & {offer.view for offer in polite}

@@ -41,7 +41,7 @@ def test_a_far_cell_in_a_workbook(tmp_path):
 
 def test_too_many_columns(saved):
     names = [f"c{n}" for n in range(limits.MOST_COLUMNS + 1)]
-    for path in (saved(",".join(names) + "\n"), saved(json.dumps([{it: 1} for it in names]), "a.json")):
+    for path in (saved(",".join(names) + "\n"), saved(json.dumps([{name: 1} for name in names]), "a.json")):
         with pytest.raises(InputError, match="16,385 columns"):
             read_scores(path)
 

@@ -251,7 +251,7 @@ def test_a_misspelt_keyword_names_the_function(table):
 
 
 def asking(model, questions, column, template="{}"):
-    texts = [template.format(it) for it in questions]
+    texts = [template.format(question) for question in questions]
     return pd.DataFrame({"item": range(len(texts)), "model": model, "label": 1, column: texts})
 
 
@@ -276,7 +276,10 @@ def test_another_template_is_the_same_question():
         == 24
     )
     passages = [
-        [" ".join(f"{side}{n}w{k}" for k in range(30)) + " " + it for n, it in enumerate(QUESTIONS)]
+        [
+            " ".join(f"{side}{n}w{k}" for k in range(30)) + " " + question
+            for n, question in enumerate(QUESTIONS)
+        ]
         for side in "xy"
     ]
     assert (

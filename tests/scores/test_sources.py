@@ -27,7 +27,7 @@ def written(path, table):
 @pytest.mark.parametrize("later", ["fine", '"a, b"'])
 def test_an_unclosed_quote_far_down(saved, later):
     notes = ["fine"] * (HEAD_ROWS + 50) + ['"open'] + [later] * 50
-    path = saved("item,label,note\n" + "".join(f"{n},1,{it}\n" for n, it in enumerate(notes)))
+    path = saved("item,label,note\n" + "".join(f"{n},1,{note}\n" for n, note in enumerate(notes)))
     with pytest.raises(InputError, match=f"row {HEAD_ROWS + 52} has a quote"):
         read_scores(path, keep=())
 
@@ -124,7 +124,8 @@ def test_a_folder_of_parquet_parts(tmp_path, table, by):
     (tmp_path / "_SUCCESS").touch()
     for keep in (None, ()):
         read, expected = (
-            read_scores(it, keep=keep).sort_values("judge", ignore_index=True) for it in (tmp_path, table)
+            read_scores(source, keep=keep).sort_values("judge", ignore_index=True)
+            for source in (tmp_path, table)
         )
         assert_frame_equal(read, expected, check_like=True)
 
@@ -200,7 +201,7 @@ def run(labels, first=0, model="m"):
 def test_run_against_run(cli, tmp_path, name):
     days = {"mon": [0] * 30 + [1] * 10, "tue": [1] * 40}
     paths = [written(tmp_path / name.format(day), run(labels)) for day, labels in days.items()]
-    paths = [it.parent if it.suffix == ".parquet" else it for it in paths]
+    paths = [path.parent if path.suffix == ".parquet" else path for path in paths]
     assert read_scores(*paths).groupby("model")["label"].mean().to_dict() == {"mon": 0.25, "tue": 1}
     assert cli("compare", *paths, "--baseline", "mon", "--candidate", "tue", "--gate").status == 0
 

@@ -49,11 +49,14 @@ def _as_frame(table: pa.Table) -> pd.DataFrame:
 def _partition(path: Path, part: Path) -> dict[str, str | None]:
     """The columns that a part's folders state, as in `model=new/part-0.parquet`."""
     pairs = [name.split("=", 1) for name in part.relative_to(path).parts[:-1] if "=" in name]
-    return {unquote(name): None if it == "__HIVE_DEFAULT_PARTITION__" else unquote(it) for name, it in pairs}
+    return {
+        unquote(name): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+        for name, value in pairs
+    }
 
 
 def _with_partition(table: pa.Table, rows: int, partition: dict[str, str | None]) -> pa.Table:
-    stated = {name: pa.repeat(pa.scalar(it, pa.large_string()), rows) for name, it in partition.items()}
+    stated = {name: pa.repeat(pa.scalar(value, pa.large_string()), rows) for name, value in partition.items()}
     # Writers differ in how they store text, and all parts must agree.
     own = {
         name: column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
@@ -89,7 +92,7 @@ def read_parquet(path: Path, choose: Chooser | None, parts: Sequence[Path] = ())
     for part, own in columns.items():
         with reading(part), open_parquet(part) as file:
             table = file.read([name for name in own if name in wanted])
-            stated = {name: it for name, it in _partition(path, part).items() if name in wanted}
+            stated = {name: value for name, value in _partition(path, part).items() if name in wanted}
             tables.append(_with_partition(table, file.metadata.num_rows, stated) if parts else table)
     frame = _as_frame(pa.concat_tables(tables, promote_options="permissive"))
     del table, tables

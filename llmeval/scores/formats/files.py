@@ -75,7 +75,7 @@ def parquet_parts(folder: Path) -> list[Path]:
     ]
     if any(path.name == RUN_TABLE and "=" not in path.parent.name for path in parts):
         raise InputError(f"{folder} holds the folders of runs. Name each of those that you want.")
-    return sorted(parts, key=lambda path: re.sub("[0-9]+", lambda it: it[0].zfill(20), str(path)))
+    return sorted(parts, key=lambda path: re.sub("[0-9]+", lambda digits: digits[0].zfill(20), str(path)))
 
 
 def read_json(path: Path) -> tuple[Any, list[int] | None]:
@@ -109,7 +109,7 @@ def _records_in(document: dict[str, Any]) -> list[Any]:
         case {"columns": [*names], "data": [*rows]} if _all(str, names) and _all(list, rows):
             return [dict(zip(names, row, strict=False)) for row in rows]
     values = list(document.values())
-    wrapped = [it for it in values if isinstance(it, list) and it and isinstance(it[0], dict)]
+    wrapped = [value for value in values if isinstance(value, list) and value and isinstance(value[0], dict)]
     if len(wrapped) == 1 and not {"label", "response"} & document.keys():
         return wrapped[0]
     if _all(dict, values) or (_all(list, values) and len(set(map(len, values))) == 1):
@@ -118,7 +118,7 @@ def _records_in(document: dict[str, Any]) -> list[Any]:
 
 
 def _all(kind: type, values: list[Any]) -> bool:
-    return all(isinstance(it, kind) for it in values)
+    return all(isinstance(value, kind) for value in values)
 
 
 def from_json(path: Path, document: Any, numbers: list[int] | None = None) -> Source:
@@ -143,7 +143,7 @@ def from_frame(frame: pd.DataFrame, name: str = "the table") -> Source:
     }
     frame.attrs = {}  # pandas would copy them at every step
     # `set_index("item")` moves a column; it does not remove it.
-    indexed = [it for it in frame.index.names if it is not None and it not in frame.columns]
+    indexed = [name for name in frame.index.names if name is not None and name not in frame.columns]
     if indexed:
         frame = frame.reset_index(indexed)
     header = [str(column) for column in frame.columns.tolist()]

@@ -71,7 +71,9 @@ def grid_frame(name: str, header: Row, rows: Iterable[Row], start: int) -> pd.Da
     # Trailing cells may be left out only where no other value can have slid into their place.
     standard = [standard_name(column) for column in names]
     needed = [
-        at for at, it in enumerate(standard, 1) if it != "label" and (it in ANALYSED or is_judge_name(it))
+        at
+        for at, name in enumerate(standard, 1)
+        if name != "label" and (name in ANALYSED or is_judge_name(name))
     ]
     body, numbers = [], []
     for number, row in enumerate(rows, start):
@@ -81,11 +83,11 @@ def grid_frame(name: str, header: Row, rows: Iterable[Row], start: int) -> pd.Da
             if row[0].startswith("#") and len(row) < width:
                 continue
             if "".join(row[width:]).strip() or len(row) < max(needed, default=0):
+                has_row_names = number == start and len(row) == width + 1
                 raise InputError(
                     f"{name}, row {number} has {len(row)} cells, but the header has {width}. "
                     "Give each column one cell, and put quotes around a cell that holds the separator."
-                    + " In R, write with row.names = FALSE."
-                    * (number == start and len(row) == width + 1)
+                    + (" In R, write with row.names = FALSE." if has_row_names else "")
                 )
             row = [*row[:width], *[""] * (width - len(row))]
         body.append(row)
@@ -118,10 +120,10 @@ def trimmed(name: str, frame: pd.DataFrame, expected: Collection[str]) -> pd.Dat
         return frame
     summaries = np.zeros(len(frame), bool)
     ids = {"item", *map(folded, expected)}
-    for column in [it for at, it in enumerate(frame.columns) if not at or folded(it) in ids]:
+    for column in [name for at, name in enumerate(frame.columns) if not at or folded(name) in ids]:
         summaries |= _summary_rows(frame[column])
     if summaries.any():
-        others = f" ({summaries.sum():,} rows in all)" * int(summaries.sum() > 1)
+        others = f" ({summaries.sum():,} rows in all)" if summaries.sum() > 1 else ""
         notes.warning(
             f"{name}, row {frame.index[summaries][0]}{others} is a total or an average, and was left out."
         )
@@ -144,8 +146,8 @@ def find_dialect(name: str, text: Iterable[str], expected: Collection[str]) -> D
     start = "".join(lines)
     if not start.strip():
         raise InputError(f"{name} is empty. It needs a header, and a row for each response.")
-    present = [it for it in ",\t;|" if it in start] or [","]
-    separator = max(present, key=lambda it: header_row(csv.reader(lines, delimiter=it), expected)[0])
+    present = [mark for mark in ",\t;|" if mark in start] or [","]
+    separator = max(present, key=lambda mark: header_row(csv.reader(lines, delimiter=mark), expected)[0])
     rows = list(csv.reader(lines, delimiter=separator))
     top = header_row(rows, expected)[1]
     return Dialect(separator, top, any(cell.startswith(" ") for cell in rows[top][1:]))

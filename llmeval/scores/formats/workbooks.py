@@ -47,7 +47,7 @@ def read_workbook(path: Path, expected: Collection[str]) -> Source:
         sheet.reset_dimensions()
         rows, width = [], 0
         for row in sheet.values:
-            rows.append([cell_text(unescape(it) if isinstance(it, str) else it) or "" for it in row])
+            rows.append([cell_text(unescape(cell) if isinstance(cell, str) else cell) or "" for cell in row])
             width = max(width, len(row))
             if len(rows) * width > _MOST_CELLS or len(rows) > _EXCEL_ROWS + 1:
                 raise InputError(

@@ -90,13 +90,20 @@ def _row(sample: dict[str, Any]) -> dict[str, Any]:
         if isinstance(content, list):
             return [resolved(part) for part in content]
         if isinstance(content, dict):
-            return {name: resolved(it) if name in ("content", "text") else it for name, it in content.items()}
+            return {
+                name: resolved(value) if name in ("content", "text") else value
+                for name, value in content.items()
+            }
         linked = isinstance(content, str) and content.startswith("attachment://")
         return attachments.get(content.removeprefix("attachment://"), content) if linked else content
 
     given = resolved(sample["input"])
-    asked = given if isinstance(given, str) else [it["content"] for it in given if it["role"] == "user"][-1:]
-    question = asked if isinstance(asked, str) else "".join(content_text(it) or "" for it in asked)
+    asked = (
+        given
+        if isinstance(given, str)
+        else [message["content"] for message in given if message["role"] == "user"][-1:]
+    )
+    question = asked if isinstance(asked, str) else "".join(content_text(part) or "" for part in asked)
     options = [f"{chr(ord('A') + at)}) {choice}" for at, choice in enumerate(sample.get("choices") or ())]
     choice = ((sample.get("output") or {}).get("choices") or [{}])[0]
     failed = sample.get("error") or sample.get("invalidation")
@@ -118,9 +125,9 @@ def _unfinished(run: dict[str, Any], rows: list[dict[str, Any]]) -> list[dict[st
     epochs = range(1, ((run.get("config") or {}).get("epochs") or 1) + 1)
     planned = ((item, epoch) for item in items for epoch in epochs)
     return [
-        {"item": it, "sample": epoch, "status": "failed"}
-        for it, epoch in planned
-        if (str(it), epoch) not in logged
+        {"item": item, "sample": epoch, "status": "failed"}
+        for item, epoch in planned
+        if (str(item), epoch) not in logged
     ]
 
 
@@ -139,7 +146,9 @@ def read_log(path: Path, header: dict[str, Any], samples: Iterable[dict[str, Any
     log = Log(path, run["model"], run["task"], run.get("run_id") or started, started, identity)
     log.task_args = run.get("task_args") or {}
     log.settings = {
-        name: it for name, it in (run.get("model_generate_config") or {}).items() if name not in _TRANSPORT
+        name: value
+        for name, value in (run.get("model_generate_config") or {}).items()
+        if name not in _TRANSPORT
     }
     log.settings |= {name: run[name] for name in ("model_args", "solver", "solver_args") if run.get(name)}
     for position, sample in enumerate(samples):
@@ -150,7 +159,7 @@ def read_log(path: Path, header: dict[str, Any], samples: Iterable[dict[str, Any
         for scorer, score in (sample.get("scores") or {}).items():
             value = score["value"]
             parts = (
-                {f"{scorer}.{key}": it for key, it in value.items()}
+                {f"{scorer}.{key}": part for key, part in value.items()}
                 if isinstance(value, dict)
                 else {scorer: value}
             )

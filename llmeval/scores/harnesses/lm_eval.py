@@ -45,16 +45,20 @@ def _results_beside(path: Path, stamp: str) -> dict[str, Any]:
 
 def _row(record: dict[str, Any]) -> dict[str, Any]:
     arguments = record.get("arguments") or [[None]]
-    requests = [list(it.values()) for it in arguments.values()] if isinstance(arguments, dict) else arguments
+    requests = (
+        [list(request.values()) for request in arguments.values()]
+        if isinstance(arguments, dict)
+        else arguments
+    )
     prompt, answers = requests[0][0], record.get("resps") or record["filtered_resps"]
     if isinstance(prompt, list) and len(prompt) == 1 and str(prompt[0]).startswith('[{"'):
         prompt = json.loads(prompt[0])
     answer = answers[0][0] if isinstance(answers[0], list) else answers[0]
     if not isinstance(answer, str):
         # A multiple-choice task scores continuations, and the likeliest is the answer.
-        likelihoods = [float(it[0][0]) for it in answers] if len(requests) > 1 else []
+        likelihoods = [float(answer[0][0]) for answer in answers] if len(requests) > 1 else []
         # Winogrande and its like score one continuation after several contexts.
-        chosen = int(len({str(it[1:2]) for it in requests}) > 1)
+        chosen = int(len({str(request[1:2]) for request in requests}) > 1)
         answer = requests[likelihoods.index(max(likelihoods))][chosen] if likelihoods else None
     doc = record.get("doc") or {}
     question = doc.get("question") or doc.get("problem")
@@ -81,12 +85,12 @@ def read_samples(path: Path, records: list[dict[str, Any]]) -> Log:
     config = results.get("configs", {}).get(task, {})
     # Perplexity, BLEU, F1 and the like are no mean of the samples' values.
     unfit = {"bypass", "perplexity"} | {
-        it.get("metric")
-        for it in config.get("metric_list", ())
-        if it.get("aggregation", "mean") not in ("mean", "nanmean")
-        and not str(it["aggregation"]).startswith(("def ", "<function"))
+        entry.get("metric")
+        for entry in config.get("metric_list", ())
+        if entry.get("aggregation", "mean") not in ("mean", "nanmean")
+        and not str(entry["aggregation"]).startswith(("def ", "<function"))
     }
-    filters = [it["name"] for it in config.get("filter_list", ())] or ["none"]
+    filters = [entry["name"] for entry in config.get("filter_list", ())] or ["none"]
     positions: dict[Any, int] = {}
     seen = Counter[Any]()
     for record in records:
@@ -99,7 +103,7 @@ def read_samples(path: Path, records: list[dict[str, Any]]) -> Log:
         seen[item] += 1
         used = record.get("filter") or (filters[turn] if turn < len(filters) else f"filter{turn + 1}")
         metrics = record.get("metrics") or [
-            it for it in record if it not in _FIELDS and not it.endswith("_hash")
+            key for key in record if key not in _FIELDS and not key.endswith("_hash")
         ]
         for metric in metrics:
             name = f"{metric},{used}"

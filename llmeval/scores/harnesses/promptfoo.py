@@ -66,7 +66,7 @@ def _checks(result: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """A result's assertions. A set stands for its members, which follow it, unless a model grades one."""
     listed = iter((result.get("gradingResult") or {}).get("componentResults") or ())
     for check in filter(None, listed):
-        members = [it for _, it in zip(check.get("componentResults") or (), listed, strict=False)]
+        members = [member for _, member in zip(check.get("componentResults") or (), listed, strict=False)]
         yield from members if any(map(_is_model_graded, members)) else [check]
 
 
@@ -74,9 +74,9 @@ def _assertions(
     test: dict[str, Any], names: tuple[str, ...] = ()
 ) -> Iterator[tuple[dict[str, Any], tuple[str, ...]]]:
     """A test's assertions as they were written, each with the named metrics that it counts towards."""
-    for it in test.get("assert") or ():
-        own = (*names, *filter(None, [it.get("metric")]))
-        yield from _assertions(it, own) if "assert" in it else [({"assertion": it}, own)]
+    for assertion in test.get("assert") or ():
+        own = (*names, *filter(None, [assertion.get("metric")]))
+        yield from _assertions(assertion, own) if "assert" in assertion else [({"assertion": assertion}, own)]
 
 
 def _score_without_grading(log: Log, position: int, result: dict[str, Any]) -> str | None:
@@ -122,20 +122,22 @@ def _score(log: Log, position: int, result: dict[str, Any]) -> str | None:
         if name not in graded:
             log.score(name, position, score)
     # A person's rating in the viewer overrides the assertions.
-    trusted = [it for it in checks if _type(it) == "human"]
+    trusted = [check for check in checks if _type(check) == "human"]
     if not trusted and not graded:
         trusted = [{"pass": result["success"], "score": result["score"]}]
     trusted = trusted or [
-        it for it in checks if not _is_model_graded(it) and (it.get("assertion") or {}).get("weight") != 0
+        check
+        for check in checks
+        if not _is_model_graded(check) and (check.get("assertion") or {}).get("weight") != 0
     ]
     if trusted:
-        log.score("pass", position, all(it["pass"] for it in trusted))
-        log.score("score", position, sum(it["score"] for it in trusted) / len(trusted))
+        log.score("pass", position, all(check["pass"] for check in trusted))
+        log.score("score", position, sum(check["score"] for check in trusted) / len(trusted))
     return None
 
 
 def _model_names(columns: dict[int, list[dict[str, Any]]]) -> dict[int, str]:
-    """A model is a provider with a prompt."""
+    """A model's name for each prompt's number. A model is a provider with a prompt."""
     prompts = list(dict.fromkeys(results[0]["prompt"].get("label") for results in columns.values()))
     names = {}
     for column, results in columns.items():
@@ -149,8 +151,8 @@ def _model_names(columns: dict[int, list[dict[str, Any]]]) -> dict[int, str]:
 
 
 def _written(values: dict[str, Any]) -> dict[str, Any]:
-    """Variables without those that promptfoo adds at run time."""
-    return {name: it for name, it in values.items() if not name.startswith("_") and name != "sessionId"}
+    """A test's variables, without those that promptfoo adds at run time."""
+    return {name: value for name, value in values.items() if not name.startswith("_") and name != "sessionId"}
 
 
 def _text(content: Any) -> str | None:
@@ -184,7 +186,7 @@ def read_results(path: Path, document: Any) -> list[Log]:
     # With --repeat a test comes again under a new testIdx, so it is known by its content.
     items: dict[str, int] = {}
     item_of_test = {}
-    for result in sorted(summary["results"], key=lambda it: (it["testIdx"], it["promptIdx"])):
+    for result in sorted(summary["results"], key=lambda result: (result["testIdx"], result["promptIdx"])):
         columns[result["promptIdx"]].append(result)
         if result["testIdx"] not in item_of_test:
             content, question = _identity(result, _repeats(document))

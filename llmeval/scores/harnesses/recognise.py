@@ -119,7 +119,9 @@ def _latest(logs: Sequence[Log]) -> list[Log]:
     for log in logs:
         other = latest.setdefault(log.identity, log)
         if other.path.resolve() != log.path.resolve():
-            dropped, latest[log.identity] = sorted([other, log], key=lambda it: (it.started, len(it.rows)))
+            dropped, latest[log.identity] = sorted(
+                [other, log], key=lambda attempt: (attempt.started, len(attempt.rows))
+            )
             notes.warning(f"Left out {dropped.path}: {latest[log.identity].path} is a copy or a retry of it.")
     kept = [log for log in latest.values() if log.rows]
     for log in latest.values():
