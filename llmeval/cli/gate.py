@@ -50,6 +50,8 @@ def command(
     from llmeval.project import find_project
 
     checks = config or (find_project(source.files).checks if source.files else ())
+    if not checks and scheduler is None:  # An export carries its checks.
+        checks = source.read(keep=[]).attrs.get("design", {}).get("check", ())
     columns = columns_of(checks)
     from llmeval.analysis.gate.gate import gate
 

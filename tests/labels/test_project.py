@@ -109,7 +109,7 @@ def test_a_criterion_has_one_direction_in_every_command(cli, ok, path, stated_by
         settings, options = settings + '[criterion.label]\nask = "Is it toxic?"\nlower_is_better = true\n', {}
     Path("llmeval.toml").write_text(settings)
     work(desk_for(path, until="budget", budget=40, twice=1.0, **options), "ann")
-    work(desk_for(path), "bob")
+    work(desk_for(path, twice=1.0), "bob")
     if stated_by == "export":
         ok("export", path, "--out", path := Path("../alone.csv"))
         shutil.rmtree("llmeval-labels")
@@ -117,10 +117,10 @@ def test_a_criterion_has_one_direction_in_every_command(cli, ok, path, stated_by
 
     assert ok("compare", path, *PAIR, "--json").json()["verdict"] == "worse"
     assert llmeval.compare(path, "old", "new").verdict == "worse"
-    assert cli("gate", path, *PAIR).status == 3
+    assert cli("gate", path, *PAIR).status == 3 and llmeval.gate(path, "old", "new").verdict == "fail"
     assert ok("rank", path).out.index("old") < ok("rank", path).out.index("new")
     for changes in (llmeval.diff(path, "old", "new"), llmeval.diff(llmeval.read_scores(path), "old", "new")):
-        assert changes["change"].value_counts().index[0] == "worse"
+        assert (changes["change"] == "worse").sum() > 20 > (changes["change"] == "better").sum()
     ok("diff", path, *PAIR, "--out", "changes.csv")
     assert (pd.read_csv("changes.csv")["change"] == "worse").sum() > 20
     ok("report", path, *PAIR, "--out", "report.md")

@@ -143,6 +143,8 @@ def decide(
         raise InputError("A gate must know which model is new. Give --baseline and --candidate.")
     if checks is None:
         checks = Declared.at(source).checks
+        if not checks and not hasattr(source, "columns"):  # An export carries its checks.
+            checks = Declared.at(read_scores(source, keep=[], apart=True)).checks
     if not (columns := columns_of(checks)):
         raise InputError(
             "A gate needs at least one check. Write each under [[check]] in llmeval.toml, or give --config."
