@@ -94,12 +94,12 @@ def stop_early(
     for place, sample in enumerate(given.dataset, 1):
         sample.id = place if sample.id is None else sample.id
     given.dataset.shuffle(seed)
-    given.early_stopping = _Manager(_Settings(goal, Path(out).expanduser(), baseline, history, scorer))
+    given.early_stopping = _Manager(_Arguments(goal, Path(out).expanduser(), baseline, history, scorer))
     return task
 
 
 @dataclass(frozen=True)
-class _Settings:
+class _Arguments:
     goal: Goal
     out: Path
     baseline: str | None
@@ -113,11 +113,11 @@ class _Manager:
     One task may run on several models at once, so each context has its own pool.
     """
 
-    def __init__(self, settings: _Settings) -> None:
-        self._settings, self._current = settings, ContextVar[_Evaluation]("evaluation")
+    def __init__(self, arguments: _Arguments) -> None:
+        self._arguments, self._current = arguments, ContextVar[_Evaluation]("evaluation")
 
     async def start_task(self, task: Any, samples: Sequence[Any], epochs: int) -> str:
-        self._current.set(_Evaluation(self._settings, task, samples, epochs))
+        self._current.set(_Evaluation(self._arguments, task, samples, epochs))
         return STOPPING_MANAGER
 
     async def schedule_sample(self, id: str | int, epoch: int) -> Any:
@@ -134,7 +134,7 @@ class _Manager:
         return self._current.get().finish()
 
     def _label(self, scores: dict[str, Any]) -> float:
-        name = self._settings.scorer
+        name = self._arguments.scorer
         if name is None and len(scores) > 1:
             raise InputError(
                 f"The task has the scorers {', '.join(scores)}. Name one in stop_early's scorer=."
@@ -154,27 +154,27 @@ class _Manager:
 class _Evaluation:
     """One model's pool. Its units are the samples, in the order in which Inspect takes them."""
 
-    def __init__(self, settings: _Settings, spec: Any, samples: Sequence[Any], epochs: int) -> None:
+    def __init__(self, arguments: _Arguments, spec: Any, samples: Sequence[Any], epochs: int) -> None:
         items = tuple(
             Item(str(sample.id), sample.input if isinstance(sample.input, str) else sample.input[-1].text)
             for sample in samples
         )
-        self._settings, self._task, self._name = settings, Task(spec.task, "test", items, None), spec.model
-        if settings.baseline == self._name:
+        self._arguments, self._task, self._name = arguments, Task(spec.task, "test", items, None), spec.model
+        if arguments.baseline == self._name:
             raise InputError(f"The baseline and the model are both {self._name!r}. Rename it in the history.")
         self._unit_of, units = {item.id: unit for unit, item in enumerate(items)}, range(len(items))
-        history = None if settings.history is None else History.read([settings.history], self._task)
+        history = None if arguments.history is None else History.read([arguments.history], self._task)
         self._baseline = pd.DataFrame()
-        self._given = np.full((2, len(items), 1 + bool(settings.baseline)), np.nan)
-        if history and settings.baseline:
+        self._given = np.full((2, len(items), 1 + bool(arguments.baseline)), np.nan)
+        if history and arguments.baseline:
             self._baseline = history.baseline(
-                settings.baseline, units, [self._name], "or run it in full first"
+                arguments.baseline, units, [self._name], "or run it in full first"
             )
             at, labels = self._baseline[POSITION].to_numpy(), self._baseline["label"].to_numpy(float)
             self._given[..., :1] = [unit_values(at, at, labels, (len(items), 1), end) for end in (0, 1)]
         known = np.where(self._given[0] == self._given[1], self._given[0], np.nan)
         self._pool = Pool(
-            settings.goal, known, shuffled=True, **steering(history.labels(units)) if history else {}
+            arguments.goal, known, shuffled=True, **steering(history.labels(units)) if history else {}
         )
         self._labels = np.full((len(items), epochs), np.nan)
         self._reported = np.zeros(len(items), dtype=np.int64)
@@ -212,21 +212,21 @@ class _Evaluation:
     def finish(self) -> dict[str, Any]:
         while self._reported[self._next :].any() and self._count_next():
             pass
-        settings, answer = self._settings, self._pool.answer
+        arguments, answer = self._arguments, self._pool.answer
         count = len(self._labels) if answer.ending == "exhausted" else answer.tally.count
         unit, sample = np.indices(self._labels[:count].shape).reshape(2, -1)
         own = pd.DataFrame(
             {POSITION: unit, "model": self._name, "sample": sample, "label": self._labels[unit, sample]}
         )
-        earlier = [self._baseline] if settings.baseline else []
+        earlier = [self._baseline] if arguments.baseline else []
         rows = pd.concat([*earlier, own], ignore_index=True)[own.columns]
         units = rows.pop(POSITION).to_numpy()
         rows.insert(0, "item", [self._task.items[at].id for at in units.tolist()])
         rows = rows.assign(task=self._task.name, status=np.where(rows["label"].isna(), "failed", "ok"))
-        path = settings.out / (re.sub(r"[^\w.-]+", "_", f"{self._task.name}_{self._name}") + ".parquet")
-        settings.out.mkdir(parents=True, exist_ok=True)
+        path = arguments.out / (re.sub(r"[^\w.-]+", "_", f"{self._task.name}_{self._name}") + ".parquet")
+        arguments.out.mkdir(parents=True, exist_ok=True)
         write_table(
-            with_draws(rows, units, [*filter(None, [settings.baseline]), self._name], self._pool, run=True),
+            with_draws(rows, units, [*filter(None, [arguments.baseline]), self._name], self._pool, run=True),
             path,
         )
         found = {"verdict": answer.verdict, **vars(answer.headline())} if answer.ending == "reached" else {}
