@@ -3,6 +3,7 @@ import json
 import pandas as pd
 import pytest
 
+import llmeval
 from tests.runs.fixtures import serve as serve
 from tests.runs.fixtures import write_sums
 from tests.runs.mock_server import answer, error
@@ -129,11 +130,12 @@ def test_labels_from_people_survive_a_wider_run(cli, serve, tmp_path):
     drawn = pd.read_csv(sheet)
     drawn.assign(label=drawn["prompt"].map(prompts.index) % 2).to_csv(sheet, index=False)
     assert cli("add-labels", folder, sheet).status == 0
-    before = pd.read_parquet(folder / "scores.parquet")
+    before = llmeval.read_scores(folder)
+    assert before["label"].count() == len(drawn)
     assert cli(*command, "--limit", 100).status == 0
-    pd.testing.assert_frame_equal(pd.read_parquet(folder / "scores.parquet"), before, check_like=True)
+    pd.testing.assert_frame_equal(llmeval.read_scores(folder), before, check_like=True)
     (result,) = cli(*command, "--json").json()
-    after = pd.read_parquet(folder / "scores.parquet")
+    after = llmeval.read_scores(folder)
     kept = after[after["item"].isin(before["item"])].reset_index()
     assert kept[["label", "label_prob"]].equals(before[["label", "label_prob"]])
     assert result["n_labeled"] == len(drawn)
