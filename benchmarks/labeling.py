@@ -193,7 +193,7 @@ def simulated_need(population, size, goal, with_judge, around, runs):
         slope, level = np.polyfit(x, high - low, 1)
         return around * math.exp((goal["width"] - level) / slope)
     sign = np.where(low > 0, 1, -1)
-    level, slope = minimize(lambda it: -log_ndtr(sign * (it[0] + it[1] * x)).sum(), [0.8, 1.4]).x
+    level, slope = minimize(lambda fit: -log_ndtr(sign * (fit[0] + fit[1] * x)).sum(), [0.8, 1.4]).x
     return around * math.exp((ndtri(0.8) - level) / slope)
 
 
@@ -210,7 +210,9 @@ def check_plan(population, size, runs, **goal):
                 print(f"{population.name}: a pilot of {n} was refused. {error}")
     name = ", ".join(f"{key} {value:.3g}" for key, value in goal.items())
     for with_judge, field in ((True, "labels"), (False, "labels_alone")):
-        planned = {n: np.array([getattr(it, field) or size for it in found]) for n, found in plans.items()}
+        planned = {
+            n: np.array([getattr(plan, field) or size for plan in found]) for n, found in plans.items()
+        }
         need = simulated_need(population, size, goal, with_judge, np.median(planned[LABELS]), runs)
         parts = []
         for n, counts in planned.items():
@@ -221,7 +223,7 @@ def check_plan(population, size, runs, **goal):
             )
             if with_judge:
                 inside = np.mean(
-                    [(it.labels_low or size) <= need <= (it.labels_high or size) for it in plans[n]]
+                    [(plan.labels_low or size) <= need <= (plan.labels_high or size) for plan in plans[n]]
                 )
                 parts[-1] += f", range holds {inside:.0%}"
         print(f"{population.name}, {name}, {field}: need {need:.0f}; {'; '.join(parts)}", flush=True)

@@ -65,7 +65,10 @@ def page(folder):
                 return tab.until(f"waits[{count}]")
 
             turns = itertools.islice(itertools.cycle(tabs.values()), 150)
-            print("Next view:", spread([timed(tab, "01"["right" in tab.text(".response")]) for tab in turns]))
+            print(
+                "Next view:",
+                spread([timed(tab, str(int("right" in tab.text(".response")))) for tab in turns]),
+            )
             print(
                 "  The server's part:",
                 spread([ms for tab in tabs.values() for ms in tab.value(SERVER_WAITS)]),

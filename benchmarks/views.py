@@ -109,7 +109,7 @@ def measure_pairs(scale):
     for name in RESULTS:
         (rows, means), random, ratios, covers = results(name), np.random.default_rng(2), [], []
         close = [
-            pair for pair in combinations(means.index, 2) if abs(means[pair[0]] - means[pair[1]]) <= 0.05
+            both for both in combinations(means.index, 2) if abs(means[both[0]] - means[both[1]]) <= 0.05
         ]
         by_model = dict(list(rows.groupby("model")))
         for run, index in enumerate(random.integers(len(close), size=round(200 * scale))):
@@ -183,7 +183,7 @@ def measure_raters(scale):
         view = table.groupby(["item", "response"]).ngroup().to_numpy()
         luck = random.random(view.max() + 1)[view]
         labels = np.array(
-            [ratings[int(u * len(ratings))] for ratings, u in zip(table.pop("ratings"), luck, strict=True)]
+            [given[int(u * len(given))] for given, u in zip(table.pop("ratings"), luck, strict=True)]
         )
         found = llmeval.estimate(filled(table, labels, 1000, run)[0], bounds=(0, 25))
         covers.extend(means[found["model"]].between(found["low"].to_numpy(), found["high"].to_numpy()))
@@ -228,8 +228,8 @@ def measure_yesterday(scale):
 
 if __name__ == "__main__":
     parts = {
-        name.removeprefix("measure_"): function
-        for name, function in globals().items()
+        name.removeprefix("measure_"): measure
+        for name, measure in globals().items()
         if name.startswith("measure_")
     }
     run_scaled(parts, __doc__)

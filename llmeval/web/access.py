@@ -47,7 +47,7 @@ class Access:
     hosts: Collection[str] = ()
 
     def __post_init__(self) -> None:
-        if len(self.token) < _SHORTEST_TOKEN or not all("!" <= it <= "~" for it in self.token):
+        if len(self.token) < _SHORTEST_TOKEN or not all("!" <= char <= "~" for char in self.token):
             raise InputError(
                 f"{TOKEN_VARIABLE} must be {_SHORTEST_TOKEN} or more ASCII characters, without spaces. "
                 "Make one with: openssl rand -hex 24"
@@ -62,7 +62,7 @@ class Access:
         """Another site can point a name of its own at this machine, but not an address."""
         try:
             name = urlsplit(f"//{host}").hostname or ""
-            if name in ("localhost", *(it.lower() for it in self.hosts)):
+            if name in ("localhost", *(allowed.lower() for allowed in self.hosts)):
                 return True
             return ipaddress.ip_address(name).is_loopback or self.remote
         except ValueError:

@@ -179,9 +179,10 @@ async def _invalid(_: Request, error: Exception) -> JSONResponse:
     first = error.errors()[0]
     if first["type"] == "json_invalid":
         return JSONResponse({"detail": f"The body is not JSON: {printable(first['ctx']['error'])}."}, 400)
-    place = [it for it in first["loc"] if it not in ("body", "query")]
+    place = [step for step in first["loc"] if step not in ("body", "query")]
     where = (
-        ", ".join(f"row {it + 1}" if isinstance(it, int) else f"field {it!r}" for it in place) or "the body"
+        ", ".join(f"row {step + 1}" if isinstance(step, int) else f"field {step!r}" for step in place)
+        or "the body"
     )
     return JSONResponse({"detail": printable(f"{where[0].upper()}{where[1:]}: {first['msg']}.")}, 422)
 

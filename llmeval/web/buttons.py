@@ -36,7 +36,7 @@ class Choice(NamedTuple):
 def choices_for(criterion: Criterion, battle: bool) -> list[Choice]:
     """Empty if the scale has too many steps for the digits, so that the value must be typed.
 
-    >>> [it.keys[0] for it in choices_for(Criterion("fluency", 1, 10), battle=False)][-2:]
+    >>> [choice.keys[0] for choice in choices_for(Criterion("fluency", 1, 10), battle=False)][-2:]
     ['9', '0']
     """
     low, high = criterion.low, criterion.high
@@ -50,4 +50,4 @@ def choices_for(criterion: Criterion, battle: bool) -> list[Choice]:
         return [Choice(1, "Yes", ("1", "y")), Choice(0, "No", ("0", "n"))]
     if low % 1 or high % 1 or low < 0 or high > 10 or (low, high) == (0, 10):
         return []
-    return [Choice(it, str(it), (str(it % 10),)) for it in range(int(low), int(high) + 1)]
+    return [Choice(mark, str(mark), (str(mark % 10),)) for mark in range(int(low), int(high) + 1)]

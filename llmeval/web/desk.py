@@ -89,7 +89,9 @@ class Desk:
         """Store a rating, or a skip if there are no `values`, and offer the next view."""
         criteria = self.work.criteria
         if values is not None and len(values) != len(criteria):
-            raise InputError(f"Give a value for each of: {', '.join(it.name for it in criteria)}.")
+            raise InputError(
+                f"Give a value for each of: {', '.join(criterion.name for criterion in criteria)}."
+            )
         for criterion, value in zip(criteria, values or (), strict=False):
             criterion.check(value)
         with self.lock:
@@ -116,18 +118,20 @@ class Desk:
             self._leases.pop(rater, None)
 
     def active_raters(self) -> list[str]:
-        return sorted(name for name, it in self._leases.items() if self._clock() - it.since < LEASE_SECONDS)
+        return sorted(
+            name for name, lease in self._leases.items() if self._clock() - lease.since < LEASE_SECONDS
+        )
 
     def _offer_of(self, view: int | None, rater: str) -> Offer:
         last = self.work.last(rater)
-        shown, before = (None if it is None else _blind(it) for it in (view, last))
+        shown, before = (None if known is None else _blind(known) for known in (view, last))
         return Offer(shown, {} if view is None else self.work.texts(view), before, self.work.progress())
 
     def _take_new_items(self) -> None:
         for number, views in self.work.items(self._newest).items():
             self._items[number], self._newest = views, number
             self._open.add(number)
-            self._views |= {_blind(it): it for it in views}
+            self._views |= {_blind(view): view for view in views}
 
     def _reopen(self, view: int) -> int:
         numbers = [number for number, views in self._items.items() if view in views]
@@ -144,29 +148,31 @@ class Desk:
             return None
         now, ahead = self._clock(), _OVERTAKEN_BY * (len(self._leases) + 1)
         self._leases = {
-            name: it
-            for name, it in self._leases.items()
-            if now - it.since < LEASE_SECONDS and self._newest - it.newest < ahead
+            name: lease
+            for name, lease in self._leases.items()
+            if now - lease.since < LEASE_SECONDS and self._newest - lease.newest < ahead
         }
-        held = {view for it in self._leases.values() for view in self._items[it.number]}
-        numbers = sorted(self._open, key=lambda it: (own is None or it != own.number, it))
+        held = {view for lease in self._leases.values() for view in self._items[lease.number]}
+        numbers = sorted(self._open, key=lambda number: (own is None or number != own.number, number))
         while True:
-            marks = self.work.marks({view for it in numbers for view in self._items[it]})
+            marks = self.work.marks({view for number in numbers for view in self._items[number]})
             for number in numbers:
                 wanted = 1 + int(number * self._twice) - int((number - 1) * self._twice)
                 lacking = [
-                    it for it in self._items[number] if it in marks and sum(marks[it].values()) < wanted
+                    view
+                    for view in self._items[number]
+                    if view in marks and sum(marks[view].values()) < wanted
                 ]
                 if not lacking:
                     self._open.discard(number)
-                if free := [it for it in lacking if rater not in marks[it] and it not in held]:
+                if free := [view for view in lacking if rater not in marks[view] and view not in held]:
                     self._lease(rater, number)
                     return free[0]
             before = self._newest
             if not self.work.draw():
                 return None
             self._take_new_items()
-            numbers = sorted(it for it in self._open if it > before)
+            numbers = sorted(number for number in self._open if number > before)
 
 
 def _blind(view: int) -> str:

@@ -83,23 +83,23 @@ def _json_messages(text: str) -> list[tuple[str, str]]:
         found = json.loads(text) if text.lstrip().startswith("[") else []
     except (ValueError, RecursionError):
         return []
-    if not all(isinstance(it, dict) and isinstance(it.get("role"), str) for it in found):
+    if not all(isinstance(message, dict) and isinstance(message.get("role"), str) for message in found):
         return []
-    return [(it.pop("role"), _said(it)) for it in found]
+    return [(message.pop("role"), _said(message)) for message in found]
 
 
 def _said(message: dict[str, Any]) -> str:
     """A message's text, followed by whatever else it holds, such as calls of tools."""
     content = message.pop("content", None)
     parts = [
-        it["text"] if isinstance(it, dict) and it.get("type") == "text" and "text" in it else it
-        for it in (content if isinstance(content, list) else [content])
+        part["text"] if isinstance(part, dict) and part.get("type") == "text" and "text" in part else part
+        for part in (content if isinstance(content, list) else [content])
     ]
     parts.append({name: value for name, value in message.items() if value is not None})
     return "\n\n".join(
-        it if isinstance(it, str) else f"```json\n{json.dumps(it, indent=2, ensure_ascii=False)}\n```"
-        for it in parts
-        if it not in (None, {})
+        part if isinstance(part, str) else f"```json\n{json.dumps(part, indent=2, ensure_ascii=False)}\n```"
+        for part in parts
+        if part not in (None, {})
     )
 
 
@@ -120,7 +120,7 @@ def _written(element: Element) -> str:
     if element.tag == "mfrac" and len(element) != 2:
         raise ValueError("A browser would hide that this fraction is broken.")
     tag = element.tag if element.tag in _MATHML_TAGS else "mrow"
-    kept = (f' {name}="{escape(it)}"' for name, it in element.items() if name in _MATHML_ATTRIBUTES)
+    kept = (f' {name}="{escape(value)}"' for name, value in element.items() if name in _MATHML_ATTRIBUTES)
     inside = escape(unescape(element.text or "")) + "".join(map(_written, element))
     return f"<{tag}{''.join(kept)}>{inside}</{tag}>"
 
@@ -160,10 +160,10 @@ def _whole_table(state: StateBlock, line: int, end: int, silent: bool) -> bool:
     first = len(state.tokens)
     if not (found := table(state, line, end, silent)) or silent:
         return found
-    columns = sum(it.type == "th_open" for it in state.tokens[first:])
+    columns = sum(token.type == "th_open" for token in state.tokens[first:])
     typed = state.getLines(line, state.line, state.blkIndent, False)
-    rows = (it.strip().removeprefix("|").removesuffix("|") for it in typed.split("\n"))
-    if any(len(_CELL_BORDER.split(it)) > columns for it in rows):
+    rows = (text.strip().removeprefix("|").removesuffix("|") for text in typed.split("\n"))
+    if any(len(_CELL_BORDER.split(row)) > columns for row in rows):
         del state.tokens[first:]
         state.push("html_block", "", 0).content = f"<pre>{escape(typed)}</pre>"
     return True

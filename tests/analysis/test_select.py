@@ -102,7 +102,7 @@ def test_seeds_differ_and_row_order_does_not_matter():
     pilot = after_rounds(responses(models=("a", "b")), 60)
     chosen, shuffled = llmeval.select(pilot, 40), llmeval.select(pilot.sample(frac=1, random_state=1), 40)
     pd.testing.assert_frame_equal(
-        *(it.rows.reset_index(drop=True) for it in (chosen, shuffled)), check_exact=True
+        *(selection.rows.reset_index(drop=True) for selection in (chosen, shuffled)), check_exact=True
     )
     assert keys(llmeval.select(pilot, 40, seed=1).rows) != keys(chosen.rows)
 
@@ -267,15 +267,15 @@ def test_any_kind_of_label_gets_a_second_round(truth):
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
-        (lambda it: it, {"n": 0}, "whole number"),
-        (lambda it: it, {"n": 2.5}, "whole number"),
-        (lambda it: it, {"goal": "rank"}, "goal cannot be"),
-        (lambda it: it, {"goal": "compare"}, "needs two models"),
-        (lambda it: it, {"baseline": "x"}, "no model 'x'"),
-        (lambda it: it.drop(columns="item"), {}, "the table has none"),
-        (lambda it: it.assign(status="failed", judge=np.nan), {}, "every request failed"),
-        (lambda it: it.assign(draw_prob=0.5), {}, "but not 'draw_round'"),
-        (lambda it: llmeval.select(it, 5).table.assign(draw_prob="high"), {}, "did not write"),
+        (lambda rows: rows, {"n": 0}, "whole number"),
+        (lambda rows: rows, {"n": 2.5}, "whole number"),
+        (lambda rows: rows, {"goal": "rank"}, "goal cannot be"),
+        (lambda rows: rows, {"goal": "compare"}, "needs two models"),
+        (lambda rows: rows, {"baseline": "x"}, "no model 'x'"),
+        (lambda rows: rows.drop(columns="item"), {}, "the table has none"),
+        (lambda rows: rows.assign(status="failed", judge=np.nan), {}, "every request failed"),
+        (lambda rows: rows.assign(draw_prob=0.5), {}, "but not 'draw_round'"),
+        (lambda rows: llmeval.select(rows, 5).table.assign(draw_prob="high"), {}, "did not write"),
     ],
 )
 def test_bad_input_is_named(change, options, message):
@@ -292,7 +292,7 @@ def test_select_narrows_the_interval_on_a_reward_model(data_dir):
         )
         table = table.assign(truth=table["label"], label=np.nan)
         variances.append(
-            [llmeval.estimate(after_rounds(table, *it))["se"][0] ** 2 for it in ([300], [100, 200])]
+            [llmeval.estimate(after_rounds(table, *sizes))["se"][0] ** 2 for sizes in ([300], [100, 200])]
         )
     uniform, active = np.mean(variances, axis=0)
     assert uniform / active > 1.3

@@ -24,8 +24,9 @@ CHROMIUM_FLAGS = [
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
     *("--disable-component-update", "--disable-sync", "--no-proxy-server"),
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    *["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0),
 ]
+if hasattr(os, "geteuid") and os.geteuid() == 0:
+    CHROMIUM_FLAGS.append("--no-sandbox")
 
 
 def responses(items, rates=(0.5, 0.8), seed=0):
@@ -37,8 +38,10 @@ def responses(items, rates=(0.5, 0.8), seed=0):
         {
             "item": item,
             "model": np.repeat(models, items),
-            "prompt": [f"Question {it}?" for it in item],
-            "response": [f"{'right' if it else 'wrong'} {number}" for number, it in enumerate(right)],
+            "prompt": [f"Question {number}?" for number in item],
+            "response": [
+                f"{'right' if is_right else 'wrong'} {number}" for number, is_right in enumerate(right)
+            ],
             "judge": (0.3 * right + 0.7 * random.random(len(right))).round(3),
         }
     )
@@ -74,7 +77,7 @@ class Client:
 
 class Server:
     def __init__(self, *arguments):
-        self.arguments, self.port = [str(it) for it in arguments], 0
+        self.arguments, self.port = [str(argument) for argument in arguments], 0
         self.start()
 
     def start(self):

@@ -48,7 +48,7 @@ def test_two_raters_lose_and_double_nothing_when_the_server_is_killed(tmp_path):
 
         given = []
         for turn in range(26):
-            for tab in [it for it in tabs if it.settled()]:
+            for tab in [own for own in tabs if own.settled()]:
                 if turn == 12 and tab is phone:  # The other rating is on its way just then.
                     server.kill()
                 given.append(answer(tab))
@@ -71,10 +71,12 @@ def test_two_raters_lose_and_double_nothing_when_the_server_is_killed(tmp_path):
     assert set(labeled["fluency"]) == {4}
     assert f"{llmeval.compare(path).low:+.4f}" in status
 
-    events = [(it["method"], it["params"]) for it in browser.events]
-    asked = {it["request"]["url"] for method, it in events if method == "Network.requestWillBeSent"}
-    assert all(it.startswith(f"http://127.0.0.1:{server.port}/") and "fetched" not in it for it in asked)
+    events = [(event["method"], event["params"]) for event in browser.events]
+    asked = {params["request"]["url"] for method, params in events if method == "Network.requestWillBeSent"}
+    assert all(url.startswith(f"http://127.0.0.1:{server.port}/") and "fetched" not in url for url in asked)
     assert "Runtime.exceptionThrown" not in dict(events)
     assert not [
-        it for method, it in events if method == "Log.entryAdded" and it["entry"]["source"] != "network"
+        params
+        for method, params in events
+        if method == "Log.entryAdded" and params["entry"]["source"] != "network"
     ]

@@ -19,7 +19,7 @@ class Parsed(HTMLParser):
     def __init__(self, text):
         super().__init__()
         self.tags, self.attributes, self.text = set(), set(), ""
-        self.feed("".join(it.html for it in turns_of(text)))
+        self.feed("".join(turn.html for turn in turns_of(text)))
 
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
@@ -33,7 +33,9 @@ class Parsed(HTMLParser):
 def test_no_text_can_run_fetch_or_restyle(text):
     for parsed in map(Parsed, (text, f"${text}$", f"$$\\text{{{text}}}$$")):
         assert not parsed.tags & ACTIVE_TAGS
-        assert not [it for it in parsed.attributes if it in ("style", "href", "src", "id") or it[:2] == "on"]
+        assert not [
+            name for name in parsed.attributes if name in ("style", "href", "src", "id") or name[:2] == "on"
+        ]
 
 
 @pytest.mark.parametrize(
@@ -50,7 +52,7 @@ def test_no_text_can_run_fetch_or_restyle(text):
         r"$1\phantom{0}$ and $5% 6$ and $\def\a{\a\a}\a$ and $\frac{$",
         "*a* " * 10_000,
     ],
-    ids=lambda it: it[:20],
+    ids=lambda text: text[:20],
 )
 def test_what_formatting_would_hide_stays_as_typed(text):
     assert Parsed(text).text.strip() == text.strip()
@@ -76,10 +78,10 @@ def test_formulas_code_and_tables_are_formatted(text, tag):
 def test_chats_are_shown_turn_by_turn():
     call = {"role": "assistant", "content": None, "tool_calls": [{"name": "look_up"}]}
     turns = turns_of(json.dumps([{"role": "user", "content": [{"type": "text", "text": "Hi"}]}, call]))
-    assert [it.role for it in turns] == ["user", "assistant"]
+    assert [turn.role for turn in turns] == ["user", "assistant"]
     assert "look_up" in turns[1].html
-    assert [it.role for it in turns_of("[system]\nBe brief.\n\n[user]\nHi")] == ["system", "user"]
-    assert [it.role for it in turns_of("[1, 2]")] == [""]
+    assert [turn.role for turn in turns_of("[system]\nBe brief.\n\n[user]\nHi")] == ["system", "user"]
+    assert [turn.role for turn in turns_of("[1, 2]")] == [""]
 
 
 def test_a_list_keeps_the_numbers_that_the_model_wrote():

@@ -139,7 +139,9 @@ def test_every_acknowledged_row_outlives_a_kill(server):
         with suppress(OSError, HTTPException):
             for count in itertools.count():
                 # One client's bad rows share commits with the others' good ones.
-                rows = [ROW | {"item": f"k{number}-{count}"}, *[ROW | {"judge": 0.1}] * (number == 0)]
+                rows = [ROW | {"item": f"k{number}-{count}"}]
+                if number == 0:
+                    rows.append(ROW | {"judge": 0.1})
                 if client.call("/api/rows", rows)[0] == 200:
                     acknowledged.append(rows[0]["item"])
                 if len(acknowledged) > 200:

@@ -51,7 +51,7 @@ def test_it_stops_at_the_verdict_which_every_command_then_gives(saved, cli, tmp_
     before, desk = path.read_bytes(), desk_for(path, budget=200)
     seen, answer = work(desk), desk.session.pool.answer
     assert (answer.ending, answer.verdict) == ("reached", "better")
-    assert len({it.view for it in seen}) == len(seen) < 200
+    assert len({offer.view for offer in seen}) == len(seen) < 200
     assert path.read_bytes() == before
 
     (shown,) = desk.page.results()
@@ -73,7 +73,7 @@ def test_a_restart_asks_nothing_twice_and_keeps_its_options(saved):
     first = work(desk_for(path, budget=20), most=15)
     saved(table.sample(frac=1, random_state=1).sort_values("model", ascending=False))
     desk = desk_for(path)
-    assert not {it.view for it in first} & {it.view for it in work(desk)}
+    assert not {offer.view for offer in first} & {offer.view for offer in work(desk)}
     assert len(ratings_beside(path)) == 40
     assert desk.work.progress().ending == "budget"
 
@@ -116,7 +116,7 @@ def test_a_new_column_is_not_weighted_by_the_chances_of_another(saved, cli, tmp_
         cli("select", path, "--n", 20, "--out", tmp_path / "sheet.csv")
     seen = work(desk_for(path, label_column="helpful", until="budget", budget=60))
     (found,) = llmeval.estimate(llmeval.read_scores(path, label_column="helpful")).itertuples()
-    assert found.estimate == pytest.approx(np.mean([truth(it) for it in seen]))
+    assert found.estimate == pytest.approx(np.mean([truth(offer) for offer in seen]))
     assert found.high - found.low < 0.3
 
 
@@ -150,7 +150,7 @@ def test_a_rater_gets_whole_items_and_a_share_is_rated_twice(saved):
     path = saved(responses(100))
     desk = desk_for(path, twice=0.25, until="budget", budget=20)
     offers, asked = {name: desk.offer(name) for name in "ab"}, []
-    while any(it.view for it in offers.values()):
+    while any(offer.view for offer in offers.values()):
         for name in offers:
             if (offer := desk.offer(name)).view:
                 asked.append((name, offer.texts["question"]))
@@ -168,7 +168,7 @@ def test_a_skip_counts_at_its_worst_until_another_rater_answers(saved):
     desk = desk_for(path, budget=10)
     skipped = desk.offer("one")
     desk.rate("one", skipped.view, None, "cannot tell")
-    assert skipped.view not in [it.view for it in work(desk)]
+    assert skipped.view not in [offer.view for offer in work(desk)]
     assert llmeval.compare(path).n_missing == 1
     # The second rater gets the whole item, so that its two models have one rater.
     assert [offer.texts["question"] for offer in work(desk, "two")] == [skipped.texts["question"]] * 2
@@ -187,10 +187,10 @@ def test_an_abandoned_view_returns_and_later_ones_wait_for_it(saved):
     desk = Desk(open_session([path], Layout({}), {}).work, clock=lambda: now[0])
     work(desk, "one", most=3)
     held = desk.offer("one")
-    assert held.view not in [it.view for it in work(desk, "two", most=5)]
+    assert held.view not in [offer.view for offer in work(desk, "two", most=5)]
     assert llmeval.read_scores(path)["label"].count() == 3
     now[0] += LEASE_SECONDS
-    assert held.view in [it.view for it in work(desk, "two", most=2)]
+    assert held.view in [offer.view for offer in work(desk, "two", most=2)]
     assert llmeval.read_scores(path)["label"].count() == 10
 
 
@@ -211,9 +211,9 @@ def test_undo_and_repeats_leave_what_one_right_answer_would(saved):
 
 
 def test_battles_come_in_either_order_and_count_for_the_right_side(saved):
-    texts = {"response": [f"right {it}" for it in range(40)], "opponent_response": "wrong"}
+    texts = {"response": [f"right {number}" for number in range(40)], "opponent_response": "wrong"}
     path = saved(pd.DataFrame({"item": range(40), "model": "new", "opponent": "old", **texts}))
-    first_won = [truth(it)[0] for it in work(desk_for(path))]
+    first_won = [truth(offer)[0] for offer in work(desk_for(path))]
     assert 8 < sum(first_won) < 32
     assert llmeval.read_scores(path)["label"].tolist() == [1] * 40
 
@@ -259,7 +259,7 @@ def test_it_serves_the_rows_that_select_drew(saved, cli, tmp_path):
     path = saved(responses(300).assign(label=np.nan))
     assert cli("select", path, "--n", 15, "--out", tmp_path / "sheet.csv").status == 0
     seen = work(desk_for(path))
-    assert {it.texts["response"] for it in seen} == set(pd.read_csv(tmp_path / "sheet.csv")["response"])
+    assert {offer.texts["response"] for offer in seen} == set(pd.read_csv(tmp_path / "sheet.csv")["response"])
     assert llmeval.compare(path).n_labeled == 15
 
 
@@ -274,17 +274,17 @@ def test_fixing_what_was_labeled_does_not_meet_the_same_draws(saved):
     table = responses(600, (0.5, 0.5))
     path = saved(table)
     seen = work(desk_for(path, budget=30))
-    fixed = table["prompt"].isin([it.texts["question"] for it in seen]) & (table["model"] == "new")
+    fixed = table["prompt"].isin([offer.texts["question"] for offer in seen]) & (table["model"] == "new")
     saved(table.assign(response=table["response"].mask(fixed, "right now")))
     assert llmeval.read_scores(path).query("model == 'new'")["label"].count() == 0
     again = work(desk_for(path, budget=30))
-    assert not {it.view for it in seen} & {it.view for it in again}
-    assert sum(it.texts["response"] == "right now" for it in again) < 8
+    assert not {offer.view for offer in seen} & {offer.view for offer in again}
+    assert sum(offer.texts["response"] == "right now" for offer in again) < 8
     assert llmeval.compare(path).verdict == "inconclusive"
 
 
 def test_users_are_drawn_whole_and_failed_requests_are_not_shown(saved):
-    table = responses(300).assign(user_id=lambda it: it["item"] // 3)
+    table = responses(300).assign(user_id=lambda rows: rows["item"] // 3)
     table["status"] = np.where((table["model"] == "new") & (table["item"] % 3 == 0), "failed", "ok")
     path = saved(table)
     assert len(work(desk_for(path, budget=4))) == 4 * 5
@@ -294,13 +294,13 @@ def test_users_are_drawn_whole_and_failed_requests_are_not_shown(saved):
 @pytest.mark.parametrize(
     ("change", "arguments", "message"),
     [
-        (lambda it: it.drop(columns="response"), [], "--response-column"),
-        (lambda it: it[1:], ["--until", "verdict"], "no row for 1 item"),
-        (lambda it: it.assign(label=[3] + [None] * 19), [], "--bounds 1 5"),
-        (lambda it: it, ["--criterion", "tone:high"], "fluency:1-5"),
-        (lambda it: it, ["--criterion", "model"], "another use"),
-        (lambda it: it, ["--until", "budget", "--width", 0.1], "does not stop at a width"),
-        (lambda it: it, ["--baseline", "older"], "no model 'older'"),
+        (lambda rows: rows.drop(columns="response"), [], "--response-column"),
+        (lambda rows: rows[1:], ["--until", "verdict"], "no row for 1 item"),
+        (lambda rows: rows.assign(label=[3] + [None] * 19), [], "--bounds 1 5"),
+        (lambda rows: rows, ["--criterion", "tone:high"], "fluency:1-5"),
+        (lambda rows: rows, ["--criterion", "model"], "another use"),
+        (lambda rows: rows, ["--until", "budget", "--width", 0.1], "does not stop at a width"),
+        (lambda rows: rows, ["--baseline", "older"], "no model 'older'"),
     ],
 )
 def test_what_cannot_be_labeled_is_refused(saved, cli, change, arguments, message):

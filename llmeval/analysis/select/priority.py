@@ -47,8 +47,12 @@ class Candidates:
         scale = np.fmin(table["label"].min(), 0), np.fmax(table["label"].max(), 1)
         opened = coded_table(Parts([table]), table, replace(options, bounds=scale))
         coded = opened.whole[opened.whole.position < len(table)]
-        columns = tuple(it for it in opened.columns if len(it.levels) != 1 and it.name != SIDE)
-        x = np.column_stack([coded.rows.x, *(coded.codes[it.name] for it in columns if it.levels)])
+        columns = tuple(
+            column for column in opened.columns if len(column.levels) != 1 and column.name != SIDE
+        )
+        x = np.column_stack(
+            [coded.rows.x, *(coded.codes[column.name] for column in columns if column.levels)]
+        )
         pool = label_pools(table)
         own_item = renumbered(coded.item * (pool.max() + 1) + pool)
         weight = coded.rows.weights / np.bincount(own_item)[own_item]
@@ -124,7 +128,7 @@ class Candidates:
         first = np.flatnonzero(counted)[first]
         columns = np.column_stack([self._scaled, first_guess(self._scores), self._scores])[counted]
         old, new = (
-            np.column_stack([group_means(item[side], it, len(items)) for it in columns[side].T])
+            np.column_stack([group_means(item[side], values, len(items)) for values in columns[side].T])
             for side in ((self.table["model"] == model).to_numpy()[counted] for model in models)
         )
         x = np.column_stack([pair_scores(old[:, 2:], new[:, 2:]), self._levels[first]])
@@ -149,13 +153,13 @@ class Candidates:
 
     @property
     def _scores(self) -> Floats:
-        return self.rows.x[:, [not it.levels for it in self.columns]]
+        return self.rows.x[:, [not column.levels for column in self.columns]]
 
     @property
     def _levels(self) -> Floats:
         """An indicator for each of the largest tasks."""
         flags = [np.empty((len(self.rows), 0))]
-        for codes in self.rows.x[:, [bool(it.levels) for it in self.columns]].T.astype(int):
+        for codes in self.rows.x[:, [bool(column.levels) for column in self.columns]].T.astype(int):
             flags.append(codes[:, None] == np.argsort(-np.bincount(codes), kind="stable")[:_MOST_LEVELS])
         return np.hstack(flags)
 

@@ -75,7 +75,7 @@ function give(control) {
   if (typed && !typed.reportValidity()) return;
   mark(criteria().indexOf(group), Number(typed ? typed.value : control.dataset.value));
   if (values.includes(null)) return activate(values.indexOf(null));
-  const said = criteria().map((it, at) => it.querySelector("[aria-pressed=true]")?.lastChild.textContent ?? values[at]);
+  const said = criteria().map((group, at) => group.querySelector("[aria-pressed=true]")?.lastChild.textContent ?? values[at]);
   ask("rate", { view: offer.view, values, comment: element("comment").value }, `Saved: ${said.join(", ")}`);
 }
 
@@ -117,7 +117,7 @@ document.addEventListener("keydown", event => {
     return;
   }
   const buttons = [...criteria()[active]?.querySelectorAll("[data-keys]") ?? [], ...document.querySelectorAll(".tools button")];
-  const button = buttons.find(it => !it.hidden && it.dataset.keys.split(" ").includes(key));
+  const button = buttons.find(one => !one.hidden && one.dataset.keys.split(" ").includes(key));
   if (!button) return;
   event.preventDefault();
   // A key that is held down would rate views that nobody has read.
