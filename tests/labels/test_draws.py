@@ -447,6 +447,8 @@ def test_a_judge_that_came_after_the_labels_is_only_diagnosed(on_sheet, first_ju
     saved((table if first_judge == "kept" else unjudged).assign(judge_2=tuned))
     assert verdict(path) == before and llmeval.estimate(path)["estimate"].equals(means)
     assert "judge_2" in set(llmeval.diagnose(path)["judge"])
+    declared = llmeval.read_scores(path).assign(draw_score_judge_2=tuned)
+    assert "judge_2" in llmeval.compare(declared).judges
     on_sheet(path, n=10)
     assert "Not used: judge_2" in str(llmeval.compare(path))
 
@@ -488,3 +490,22 @@ def test_opening_the_page_leaves_the_answer_of_each_models_own_draw(on_sheet):
     before, stored = verdict(list(paths)), files()
     desk_for(*paths).offer("ann")
     assert before[0] == "better" and verdict(list(paths)) == before and files() == stored
+
+
+def test_removing_the_failures_that_were_read_makes_no_verdict(on_sheet, cli):
+    table = responses(300, (0.5, 0.5))
+    on_sheet(path := saved(table))
+    read = llmeval.read_scores(path)
+    failures = table["item"][(read["model"] == "new") & (read["label"] == 0)]
+    for kept in (table["item"] < 150, table["item"] != failures.iloc[0]):
+        assert verdict(saved(table[kept]))[1] > 10
+    finished = cli("compare", saved(table[~table["item"].isin(failures)]))
+    assert finished.status == 2 and "no random sample" in finished.err
+    on_sheet(path)
+    assert verdict(path)[:2] == ("inconclusive", 40)
+
+
+def test_a_page_whose_table_has_grown_says_why_its_result_is_gone(cli):
+    table = responses(100, (0.2, 0.9))
+    on_page(saved(table[table["item"] < 99]))
+    assert "had other rows" in cli("compare", saved(table)).err

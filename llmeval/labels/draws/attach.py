@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from llmeval.arrays import Floats, Ints
+from llmeval.arrays import Bools, Floats, Ints
 from llmeval.labels.draws.columns import (
     COUNTED,
     EARLIER,
@@ -27,10 +27,13 @@ from llmeval.labels.draws.question import by_preference
 from llmeval.labels.draws.record import Draws
 from llmeval.labels.rating import UNNAMED, consensus
 from llmeval.labels.ratings import as_ratings
+from llmeval.labels.rounds import Rounds
 from llmeval.labels.sessions.resume import session_of
 from llmeval.labels.sessions.session import Session
 from llmeval.scores.schema import DRAW_VIEW, folded
 from llmeval.scores.values import numbers_in
+
+_NEARLY_ALL = 0.9
 
 
 @dataclass(frozen=True)
@@ -114,6 +117,8 @@ def _carried(
     if draws.rounds is not None:
         drawn = np.flatnonzero((draws.rounds.number > 0) & (rows >= 0))
         _fill(labeled, column_of(labeled, first, label), rows[drawn], _unjoined_labels(draws, drawn, ratings))
+    if "draw_round" in cells and (rows < 0).any():
+        heading = replace(heading, picked_over=_is_picked_over(Rounds.of(cells), frame.model, rows < 0))
     if len(cells.columns):
         cells = cells.assign(**{SCORE + name: scores for name, scores in frame.scores.items()})
         if frame.had.any():
@@ -126,6 +131,17 @@ def _carried(
             )
     found = Carried(heading, rows, frame.model, cells).take(rows >= 0)
     return replace(found, cells=with_current_names(found.cells, found.model, bare["model"].take(found.rows)))
+
+
+def _is_picked_over(rounds: Rounds, model: Ints, absent: Bools) -> bool:
+    """Whether some model has lost rows because they were read, and enough of them to move its mean."""
+    drawn = rounds.number > 0
+    n_drawn, n_absent, lost, by_chance = (
+        np.bincount(model, values) for values in (drawn, absent, drawn & absent, rounds.after * absent)
+    )
+    # Losing k of n labels can move a mean by k / n, and the standard error is at most 0.5 / √n.
+    matters = lost > np.sqrt(n_drawn) / 2
+    return bool((matters & (lost >= _NEARLY_ALL * n_absent) & (by_chance < lost / 2)).any())
 
 
 def _unjoined_labels(draws: Draws, drawn: Ints, ratings: pd.DataFrame) -> Floats:

@@ -51,7 +51,8 @@ class Heading:
     """What all rows of one set of draws share, mostly as in `Draws`.
 
     `size` counts its models, and `counted` is the criterion that the column `draw_label` is for. A page
-    is `unfinished` until it reaches its goal or its budget.
+    is `unfinished` until it reaches its goal or its budget. Draws are `picked_over` if the table has lost
+    many of the rows that they drew, and hardly any others.
     """
 
     id: str
@@ -61,6 +62,7 @@ class Heading:
     counted: str = ""
     on_page: bool = False
     unfinished: bool = False
+    picked_over: bool = False
     version: int = 0
     started: float = 0.0
     replaces: Sequence[str] = ()

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from llmeval.labels.draws.columns import IN_TABLE, PURPOSE, Carried
+from llmeval.labels.draws.columns import IN_TABLE, Carried
 from llmeval.scores.schema import judge_columns
 from llmeval.scores.values import numbers_in
 from llmeval.text import counted, listing
@@ -32,7 +32,7 @@ def with_scores_at_draw(
         table, used = table.drop(columns=later), used or at_draw
         notes.append(
             f"Not used: {listing(later)}, added after the labels were drawn. Labels cannot correct a judge "
-            f"that may have been tuned on them. If it was not, analyse an export without {PURPOSE}."
+            "that may have been tuned on them."
         )
     for name in used:
         now = numbers_in(table, name)

@@ -1,5 +1,6 @@
 """The draws of the project that some files belong to."""
 
+import logging
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
@@ -14,6 +15,11 @@ from llmeval.labels.draws.store import DrawStore
 from llmeval.labels.match import CleanedTable
 from llmeval.labels.ratings import in_order
 from llmeval.labels.stored import StoredLabels, for_table
+
+_OTHER_ROWS = (
+    "The labeling page drew from these models when they had other rows, so its result does not hold for this "
+    "table. A new draw reuses its ratings."
+)
 
 
 @dataclass
@@ -65,6 +71,8 @@ class ProjectDraws:
             for draws in sorted(near.values(), key=lambda draws: draws.started)
             for number, fit in enumerate(fits_of(draws, table))
         ]
+        if not found and any(draws.purpose.goal and draws.drawn for draws in near.values()):
+            logging.getLogger("llmeval").info(_OTHER_ROWS)
         surely = {name for fitted in found if fitted.fit.sure for name in fitted.fit.names if name}
         return [fitted for fitted in found if fitted.fit.sure or not surely.intersection(fitted.fit.names)]
 

@@ -175,6 +175,12 @@ def usable_draws(
                 "again. Run llmeval label, which asks only for views that have not been rated."
             )
             notes.append((draws.models(bare), note))
+        elif draws.heading.picked_over:
+            note = (
+                "Many rows that were drawn for labeling have been removed, and hardly any others, so the "
+                "rest are no random sample. Restore them, or draw again, which reuses the labels."
+            )
+            notes.append((draws.models(bare), note))
         else:
             usable.append(draws)
     return usable, notes
