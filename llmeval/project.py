@@ -39,6 +39,11 @@ class Project:
         return self.root / SETTINGS_FILE
 
     @property
+    def exists(self) -> bool:
+        """Whether there is a folder of labels or a file of settings yet."""
+        return self.labels_folder.is_dir() or self.settings_file.is_file()
+
+    @property
     def columns(self) -> dict[str, str]:
         """The declared name of each column, by the part that it plays."""
         return {key.removesuffix("_column"): self.design[key] for key in COLUMN_KEYS if key in self.design}
@@ -91,7 +96,7 @@ def _root(tables: Sequence[Path]) -> Path:
     places = sorted(path.expanduser().resolve() for path in tables)
     for place in places:
         for folder in (place, *place.parents):
-            if (folder / LABELS_FOLDER).is_dir() or (folder / SETTINGS_FILE).is_file():
+            if Project(folder).exists:
                 return folder
     working = Path.cwd().resolve()
     if all(place.is_relative_to(working) for place in places):

@@ -75,8 +75,6 @@ def command(
         return
     path = Path(file.out or "", "scores.parquet")
     logging.getLogger("llmeval").info(f"Wrote {counted(len(table), 'row')} to {path}.")
-    # People's labels and the draws for them are in the project, which only a path leads to.
-    table = llmeval.read_scores(path, keep=["response_digest"], expect_labels=False)
     show(llmeval.estimate(table, alpha=file.alpha) if as_json else _results(table, file), as_json)
 
 

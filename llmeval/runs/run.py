@@ -15,6 +15,8 @@ from llmeval.grading.grader import Grader
 from llmeval.guard import locked, require_writable
 from llmeval.judges.load import load_judge
 from llmeval.judges.protocol import Judge
+from llmeval.project import find_project
+from llmeval.read import read_scores
 from llmeval.runs.annotations import carry_over, previous_columns
 from llmeval.runs.calls import Calls
 from llmeval.runs.event_loop import run_to_end
@@ -135,7 +137,8 @@ def run(
         judge, ``status`` ("ok", "truncated", "refused" or "failed"), ``answer`` (what the grader found),
         ``reference``, ``prompt``, ``response`` and ``judge_<name>_reasoning``. A live response has its
         ``latency`` in seconds, its ``tokens`` and ``prompt_tokens`` and, given prices, its ``cost``. The
-        task's other columns follow. ``sample`` and ``error`` are there when they are needed.
+        task's other columns follow. ``sample`` and ``error`` are there when they are needed. In a project,
+        the table is as `read_scores` gives it, with the labels that people have added.
 
         A dry run gives a row for each model and judge instead: ``model``, ``role``, the ``requests`` to
         send, the replies ``stored``, and its ``first_prompt``.
@@ -226,6 +229,9 @@ def run(
             f"Stopped at the token budget, with {record['items']['done']:,} of {len(job.items):,} items "
             f"answered. The same command continues{_if_versioned(job)}."
         )
+    # People's labels, the draws for them and the team's settings are in the project, and not in the file.
+    if find_project([folder]).exists:
+        return read_scores(folder / RUN_TABLE, expect_labels=False)
     return table
 
 
