@@ -34,15 +34,6 @@ Alternative = Annotated[
     Option(help="greater or less looks for a change in that direction only, and needs fewer labels."),
 ]
 # A panel of its own: beside other options, its two names are cut short at 80 columns.
-HigherIsBetter = Annotated[
-    bool,
-    Option(
-        "--higher-is-better/--lower-is-better",
-        help="By default, higher.",
-        show_default=False,
-        rich_help_panel="Which way the label points",
-    ),
-]
 DirectionIfGiven = Annotated[
     bool | None,
     Option(

@@ -13,7 +13,7 @@ from llmeval.online.clustering import design_effect
 from llmeval.online.guardrails import Guardrail, guardrails_of
 from llmeval.online.rate_changes import steady_rates
 from llmeval.online.readings import Reading
-from llmeval.online.sample import Unit, answered_steps, failed_among, rows_behind, unit_of
+from llmeval.online.sample import Unit, answered_steps, failed_among, unit_behind, unit_of
 from llmeval.online.snapshot import Snapshot, SplitCount
 from llmeval.rows import Account, Finding
 from llmeval.text import counted
@@ -68,11 +68,9 @@ class Assessment:
         now = self.now
         if not now.key_columns:
             return Unit()
-        if not len(rows := rows_behind(now, answered_steps(now))) and (
-            now.user_column or now.settings.checks
-        ):
-            rows = np.arange(len(now.columns.model))
-        return unit_of(now, rows, self.arm)
+        if not len(steps := answered_steps(now)) and (now.user_column or now.settings.checks):
+            return unit_of(now, np.arange(len(now.columns.model)), self.arm)
+        return unit_behind(now, steps, self.arm)
 
     @cached_property
     def design_effect(self) -> float:
@@ -80,7 +78,7 @@ class Assessment:
         now = self.now
         if not now.key_columns:
             return 1.0
-        units = {self.unit, unit_of(now, rows_behind(now, self.steps[self.complete]), self.arm)}
+        units = {self.unit, unit_behind(now, self.steps[self.complete], self.arm)}
         if now.user_column:
             units.add(Unit(now.user_column, now.user_column))
         return design_effect(now, self.arm, self.steps, units)

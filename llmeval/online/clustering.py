@@ -17,6 +17,7 @@ from llmeval.betting.frozen import bets_given_labels
 from llmeval.betting.predictor import LabelPredictor
 from llmeval.online.sample import Unit, unit_codes
 from llmeval.online.snapshot import Snapshot, Steps
+from llmeval.online.tables import last_id
 from llmeval.online.users import user_weights
 
 _NO_EVIDENCE = 1e9  # A design effect that no number of labels overcomes.
@@ -47,11 +48,18 @@ def design_effect(now: Snapshot, arm: int, steps: Steps, units: Collection[Unit]
     steps = steps[steps.labeled]
     if not wider or len(steps) < 2:
         return 1.0
-    if (terms := (_terms_of_users if now.draws_users else _terms_of_blocks)(now, arm, steps)) is None:
-        return 1.0
-    codes = (unit_codes(now, unit, terms.rows, terms.drawn_as) for unit in wider)
-    tail = now.settings.looks.shared_by(len(now.settings.candidates)).tail
-    return max(_design_effect(terms, unit, tail) for unit in codes)
+
+    def work() -> float:
+        if (terms := (_terms_of_users if now.draws_users else _terms_of_blocks)(now, arm, steps)) is None:
+            return 1.0
+        codes = (unit_codes(now, unit, terms.rows, terms.drawn_as) for unit in wider)
+        tail = now.settings.looks.shared_by(len(now.settings.candidates)).tail
+        return max(_design_effect(terms, unit, tail) for unit in codes)
+
+    # A block is whole once it is drawn from, but a user may return.
+    traffic = last_id(now.db, "rows" if now.draws_users else "judges")
+    labels = hash(steps.rows.tobytes() + steps.labels.tobytes())
+    return now.remembered(("design effect", arm, frozenset(wider), traffic, labels), work)
 
 
 def _design_effect(terms: _Terms, unit: Ints, tail: float) -> float:

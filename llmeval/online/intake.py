@@ -135,6 +135,7 @@ def delivery_of(table: pd.DataFrame, settings: Settings) -> Delivery:
         task=table["task"].tolist() if "task" in names else None,
         split=as_text(table[SPLIT]).fillna("").tolist() if SPLIT in names else None,
         details=details,
+        columns=others,
         users={name: _texts(table[name]) for name in user_columns(names)},
         failed=(table["status"] == "failed").tolist() if "status" in names else None,
     )

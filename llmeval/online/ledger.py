@@ -18,7 +18,6 @@ from llmeval.online.migration import copy_draw
 from llmeval.online.ratings import ENTRY_COLUMNS, Entry, Fate
 from llmeval.online.readings import labeled_items
 from llmeval.online.requests import give_views, give_views_to_retries
-from llmeval.online.row_keys import store_keys
 from llmeval.online.settings import Settings
 from llmeval.online.snapshot import Memory, Snapshot
 from llmeval.online.store import ExperimentStore
@@ -119,8 +118,6 @@ class Ledger:
             if (after := Lengths.of(db)) == before:
                 return
             db.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)", [_now(), *after])
-            if (after.rows, after.retries) != (before.rows, before.retries):
-                store_keys(db, before.rows, before.retries)
             if after.retries > before.retries:
                 reuse.update_labels(db, give_views_to_retries(db, before.retries))
             if changes_evidence:

@@ -102,6 +102,7 @@ def delivery_of_records(
         task=_ids(rows, "task") if any(row.get("task") is not None for row in rows) else None,
         split=["" if math.isnan(share) else str(share) for share in shares] if shares else None,
         details=[_details(number, row, others) for number, row in enumerate(rows)] if others else None,
+        columns=[name for name in fields if name in others],
         users={name: _ids(rows, name, required=False) for name in user_columns(fields)},
         failed=_failed(rows, scores) if "status" in fields else None,
         numbered=True,

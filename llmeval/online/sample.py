@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from llmeval.arrays import Ints
 from llmeval.online.row_keys import BLANK, RowKeys
 from llmeval.online.snapshot import Snapshot, Steps
+from llmeval.online.tables import last_id
 from llmeval.online.users import eligible_rows
 from llmeval.rows import Sharing, unit_columns, unit_name, widest
 from llmeval.scores.schema import USER_COLUMNS, folded
@@ -59,7 +61,16 @@ def unit_of(now: Snapshot, rows: Ints, arm: int) -> Unit:
     """The unit that a score table of the baseline's and this candidate's rows among these would have."""
     if not now.key_columns or not len(rows):
         return Unit()
-    return now.remembered(("unit", arm, hash(rows.tobytes())), lambda: _unit_of(now.keys(rows), arm))
+    return now.remembered(("unit", arm, xxh3_64_intdigest(rows.data)), lambda: _unit_of(now.keys(rows), arm))
+
+
+def unit_behind(now: Snapshot, steps: Steps, arm: int) -> Unit:
+    """`unit_of` the rows that these steps could have drawn."""
+    if now.draws_users:
+        drawn_from: object = last_id(now.db, "rows"), bool(len(steps))
+    else:
+        drawn_from = hash(steps.block.tobytes())
+    return now.remembered(("behind", arm, drawn_from), lambda: unit_of(now, rows_behind(now, steps), arm))
 
 
 def _unit_of(keys: RowKeys, arm: int) -> Unit:
@@ -70,7 +81,7 @@ def _unit_of(keys: RowKeys, arm: int) -> Unit:
         users = (name for name in names if folded(name) in USER_COLUMNS)
         copies = (name for name in users if _group_alike(columns[name], columns[declared]))
         return Unit(next(copies, "cluster"), declared)
-    item, values, candidates = np.unique(keys.item[own], return_inverse=True)[1], {}, []
+    item, values, candidates = _numbered(keys.item[own]), {}, []
     for name in names:
         of_items = _key_of_items(columns[name], item)
         values[name], sizes = np.unique(of_items[of_items != _NO_KEY], return_counts=True)
@@ -79,6 +90,14 @@ def _unit_of(keys: RowKeys, arm: int) -> Unit:
     if (best := widest(candidates)) is None:
         return Unit()
     return Unit(unit_name(best.column), best.column, tuple(values[best.column][best.popular].tolist()))
+
+
+def _numbered(keys: Ints) -> Ints:
+    """A code from 0 for each distinct key. Keys that never repeat need only the quicker sort of values."""
+    in_order = np.sort(keys)
+    if (in_order[1:] == in_order[:-1]).any():
+        return np.unique(keys, return_inverse=True)[1]
+    return np.arange(len(keys))
 
 
 def _group_alike(one: Ints, other: Ints) -> bool:

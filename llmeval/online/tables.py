@@ -49,7 +49,7 @@ CREATE TABLE verdicts (
 # These are worked out from the other tables, as an index is.
 _INDEXES_AND_VERSION = f"""
 CREATE TABLE key_columns (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE);
-CREATE TABLE row_keys (row INTEGER PRIMARY KEY, keys BLOB NOT NULL);
+CREATE TABLE row_keys (batch INTEGER PRIMARY KEY, keys BLOB NOT NULL);
 CREATE INDEX IF NOT EXISTS labels_by_row ON labels (row);
 CREATE INDEX IF NOT EXISTS unrequested_labels ON labels (row) WHERE kind = 'unrequested';
 CREATE INDEX failed_rows ON rows (id) WHERE failed;

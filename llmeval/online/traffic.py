@@ -12,6 +12,7 @@ import numpy as np
 from llmeval.arrays import Floats, Ints
 from llmeval.errors import InputError
 from llmeval.online.assignment import check_assignment
+from llmeval.online.row_keys import store_keys
 from llmeval.online.settings import Settings
 from llmeval.online.tables import last_id
 from llmeval.rows import FAILURE_RATE
@@ -50,6 +51,7 @@ class Delivery:
     task: Sequence[str] | None = None
     split: Sequence[str] | None = None
     details: Sequence[str] | None = None  # The other columns, as JSON objects.
+    columns: Collection[str] | None = None  # The names of those, if the sender has them at hand.
     users: Mapping[str, Sequence[str]] = field(default_factory=dict)  # The `user_columns`; "" if blank.
     failed: Sequence[bool] | None = None
     numbered: bool = False  # Whether the sender knows the rows by their places here, unlike those of files.
@@ -248,6 +250,7 @@ def insert(db: sqlite3.Connection, rows: Delivery, settings: Settings) -> int:
         where = f"Row {next(places)}, field {error.column!r}: " if rows.numbered else ""
         raise InputError(f"{where}{error}") from None
     _count_in(db, before, settings)
+    store_keys(db, before, retried, rows.columns if rows.details else ())
     if not settings.paired and n_new >= _FEWEST_TO_CHECK:
         # Only a user's first row in the delivery is a fresh assignment.
         query = """SELECT min(id), model > 0, task, split, scores FROM rows WHERE id > ?
@@ -290,8 +293,8 @@ def copy_rows(
     """Bring the target's rows and retries up to these lengths."""
     before, between = last_id(target, "rows"), "WHERE id > ? AND id <= ? ORDER BY id"
     rows = source.execute(f"SELECT * FROM rows {between}", (before, n_rows)).fetchall()
-    query = f"SELECT row, scores, details FROM retries {between}"
-    retries = source.execute(query, (last_id(target, "retries"), n_retries)).fetchall()
+    query, retried = f"SELECT row, scores, details FROM retries {between}", last_id(target, "retries")
+    retries = source.execute(query, (retried, n_retries)).fetchall()
     target.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
     _store_retries(target, retries)
     n_judges = len(rows[-1][5] if rows else retries[-1][1]) // 8
@@ -300,3 +303,4 @@ def copy_rows(
     if any(unit for *_, unit, _ in rows):
         target.execute("UPDATE settings SET unit = ?", source.execute("SELECT unit FROM settings").fetchone())
     _count_in(target, before, settings)
+    store_keys(target, before, retried)

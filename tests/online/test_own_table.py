@@ -166,3 +166,9 @@ def test_the_account_is_in_the_json_of_a_status(cli, tmp_path):
     account = cli("ab", "status", tmp_path / "ab.db", "--json").json()["account"]
     found = [(finding["rule"], finding["rows"]) for finding in account["findings"]]
     assert (account["unit"], found) == ("user_id", [("unit", 3000), ("failed requests", 1)])
+
+
+@pytest.mark.parametrize("seed", SEEDS[:12])
+def test_what_an_open_experiment_remembers_is_what_a_replay_works_out(seed):
+    experiment = mixed_experiment(seed).experiment
+    assert experiment.replay().status("new", path=False) == experiment.status("new", path=False)
