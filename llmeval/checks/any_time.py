@@ -89,6 +89,9 @@ def any_time_change(check: Check, old: Values, new: Values, tail: float) -> Meas
         change = _change_in_mean(check, old, new, ratio, multiplier, n_units)
     else:
         before, after = (side.quantile(check.quantile, multiplier) for side in (old, new))
+        if check.relative and baseline == math.inf and before.low > 0 and 0 <= after.high < math.inf:
+            # The baseline's quantile is a missing value, so the candidate's may be any small share of it.
+            return Measurement(estimate=-1.0, low=-1.0, high=after.high / before.low - 1, method=METHOD)
         change = _change_in_quantile(before, after, ratio)
     if check.relative:
         if not 0 < abs(baseline) < math.inf:
@@ -130,7 +133,7 @@ def _change_in_quantile(before: Span, after: Span, ratio: float) -> Span:
         up = math.hypot(after.high - after.middle, ratio * (before.middle - before.low))
         return Span(gap - down, gap, gap + up)
     low, high = after.low - ratio * before.high, after.high - ratio * before.low
-    return Span(low if low < math.inf else -math.inf, gap, high if high > -math.inf else math.inf)
+    return Span(-math.inf if math.isnan(low) else low, gap, math.inf if math.isnan(high) else high)
 
 
 @dataclass(frozen=True)

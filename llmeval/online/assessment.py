@@ -88,14 +88,14 @@ class Assessment:
         """The failed requests in the experiment's table, and the drawn rows there that lack their label."""
         steps, found = answered_steps(self.now), []
         if failed := failed_among(self.now, steps, self.arm):
-            how = "as wrong" if self.settings.failures == "wrong" else "at their worst for each end"
+            how = "as wrong" if self.settings.failures == "wrong" else "at its worst for each end"
             action = (
-                f"Among the rows drawn from: {counted(failed, 'failed request')}. Those count {how}, until "
-                "you add them again with a response."
+                f"Among the rows drawn from: {counted(failed, 'failed request')}. Each counts {how}, until "
+                "you add it again with a response."
             )
             found.append(Finding("failed requests", failed, action))
         if skipped := int(steps.waiting[:, [0, self.arm]].sum()):
-            action = f"Passed over: {counted(skipped, 'requested label')}. Those count at their worst."
+            action = f"Passed over: {counted(skipped, 'requested label')}. Each counts at its worst."
             found.append(Finding("skipped labels", skipped, action))
         return found
 

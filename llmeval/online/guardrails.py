@@ -38,6 +38,12 @@ class Guardrail:
     unit: str = "item"
     n_missing: int = 0
 
+    @property
+    def held_open(self) -> bool:
+        """Whether it is undecided with an interval that the failed requests may leave without a limit."""
+        unlimited = math.isinf(self.high - self.low) and not math.isnan(self.estimate)
+        return self.verdict == "undecided" and self.n_missing > 0 and unlimited
+
     def __str__(self) -> str:
         name = self.metric if self.slice is None else f"{self.metric} for {self.slice}"
         state = {"pass": "holds", "fail": "is breached", "undecided": "is undecided"}[self.verdict]

@@ -139,6 +139,8 @@ class Status(Comparison):
         if self.sample_ratio_mismatch:
             return "find out why rows are missing, since more traffic or labels will not bring a verdict"
         if self.next_step == "wait for traffic" and self.verdict != "inconclusive":
+            if held_open := [guardrail.metric for guardrail in self.guardrails if guardrail.held_open]:
+                return f"wait for traffic, but the guardrail on {held_open[0]} may need fewer failed requests"
             undecided = " and that on ".join(self._metrics_that("undecided"))
             return f"wait for traffic, until the guardrail on {undecided} can be decided"
         return self.next_step

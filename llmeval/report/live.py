@@ -43,6 +43,8 @@ def _advice(status: Status) -> str:
     if status.next_step == "roll back":
         return "Next: roll it back."
     if status.verdict != "inconclusive":
+        if any(guardrail.held_open for guardrail in status.guardrails):
+            return f"Next: {status.advice}."
         unsettled = listing(
             [
                 *dict.fromkeys(
@@ -114,7 +116,13 @@ def _guardrail(guardrail: Guardrail) -> list[str]:
     change, low, high = (
         number(value / scale, style) for value in (guardrail.estimate, guardrail.low, guardrail.high)
     )
-    span = "too little traffic yet" if math.isnan(guardrail.estimate) else f"{low} to {high}"
+    spans = {
+        (True, True): f"{low} to {high}",
+        (True, False): f"{low} or more",
+        (False, True): f"{high} or less",
+    }
+    unknown = "too many failed requests" if guardrail.held_open else "too little traffic yet"
+    span = spans.get((math.isfinite(guardrail.low), math.isfinite(guardrail.high)), unknown)
     name = guardrail.metric if guardrail.slice is None else f"{guardrail.metric} for {guardrail.slice}"
     return [
         name,

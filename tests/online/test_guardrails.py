@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -65,8 +66,25 @@ def test_a_tenth_of_requests_failing_leaves_the_95th_percentile_undecided_as_in_
     for rows, outcome, step in ((answered, "pass", "ship"), (failing, "undecided", "wait for traffic")):
         status = run(rows, checks=[TAIL], paired=not split).status()
         assert (status.verdict, status.guardrails[0].verdict, status.next_step) == ("better", outcome, step)
+        assert ("fewer failed requests" in status.advice) == (rows is failing)
         for sequential in (False, True):
             assert llmeval.gate(rows, "old", "new", [TAIL], sequential=sequential).verdict == outcome
+
+
+@pytest.mark.parametrize("failures", ["unknown", "wrong"])
+@pytest.mark.parametrize(
+    ("failing", "ratio", "outcome"), [("new", 2, "fail"), ("old", 1, "pass"), ("old", 2, "undecided")]
+)
+def test_failures_hide_nothing_that_holds_whatever_their_latency(failing, ratio, outcome, failures):
+    rows = with_latency(ratio)
+    failed = (rows["model"] == failing) & (np.random.default_rng(2).random(len(rows)) < 0.1)
+    rows = rows.assign(status=np.where(failed, "failed", "ok"), latency=rows["latency"].mask(failed))
+    # A baseline whose failures count as the slowest of all is beaten by any latency.
+    outcome = "pass" if (failing, failures) == ("old", "wrong") else outcome
+    status = started(rows, checks=[TAIL], failures=failures).status()
+    gate = partial(llmeval.gate, rows, "old", "new", [TAIL], failures=failures)
+    found = [status.guardrails[0].verdict, gate().verdict, gate(sequential=True).verdict]
+    assert found == [outcome] * 3 and "nan" not in str(status)
 
 
 def half_width(guardrail):
