@@ -35,9 +35,9 @@ class Drawn(NamedTuple):
 
 
 def bets_given_labels(frozen: Frozen, labels: Floats) -> Bets:
-    """One candidate's bets, given both models' labels. A missing label counts as the worst for each side."""
+    """One candidate's bets, given both models' labels."""
     for_candidate = np.stack([1 - labels[:, 0], labels[:, 1]], axis=1)
-    gain = np.nansum(frozen["ip_weight"] * np.stack([for_candidate, 1 - for_candidate]), axis=-1)
+    gain = np.sum(frozen["ip_weight"] * np.stack([for_candidate, 1 - for_candidate]), axis=-1)
     return Bets(frozen["worst"].T, gain, frozen["control"].T, frozen["control_bound"].T)
 
 

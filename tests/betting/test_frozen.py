@@ -53,13 +53,14 @@ def test_the_unpaired_factor_has_the_gap_over_all_assignments_across_a_change_of
     assert np.mean(means, axis=0) == pytest.approx(1 + SIGNS * STAKES * np.diff(labels).mean())
 
 
-def test_a_missing_label_is_worth_no_more_than_any_label():
+def test_a_label_at_its_worst_is_worth_no_more_than_any_label():
     scores = np.random.default_rng(2).random((8, 1))
     frozen = draw_paired(scores, 4, *history(400), np.zeros((1, 2))).frozen[:, 0]
     for labels in product([0.0, 0.3, 1.0], repeat=2):
         known = bets_given_labels(frozen, np.array([labels])).log_factors()
-        for hidden in ([np.nan, 0], [0, np.nan], [np.nan, np.nan]):
-            assert (bets_given_labels(frozen, np.array([labels]) + hidden).log_factors() <= known).all()
+        for hidden, (side, worst) in product([[1, 0], [0, 1], [1, 1]], enumerate([[1, 0], [0, 1]])):
+            filled = np.where(hidden, worst, [labels])
+            assert (bets_given_labels(frozen, filled).log_factors()[side] <= known[side] + 1e-12).all()
 
 
 def test_candidates_that_share_a_draw_each_have_their_own_gap():
