@@ -149,19 +149,20 @@ def loop_once(path, gap, seed, items=12_500):
     swapped = random.random(items) < (1 - gap / np.diff(real[:, 0]).mean()) / 2
     labels, scores = np.where(swapped[:, None, None], drawn[..., ::-1], drawn).transpose(1, 0, 2)
     rows = {"item": np.arange(items).repeat(2), "model": ["old", "new"] * items, "judge": scores.ravel()}
+    path.parent.mkdir()  # Runs in one project would share their ratings.
     pd.DataFrame(rows | {"response": np.arange(2 * items).astype(str)}).to_parquet(path)
     desk = Desk(open_session([path], Layout({}), {"budget": 260, "seed": seed}).work)
     offer = desk.offer("one")
     while offer.view:
         offer = desk.rate("one", offer.view, [labels.ravel()[int(offer.texts["response"])]])
-    on_page, later = desk.work.pool.answer.verdict or "inconclusive", llmeval.compare(path).verdict
+    on_page, later = desk.work.session.pool.answer.verdict or "inconclusive", llmeval.compare(path).verdict
     return later == "better", offer.progress.done, on_page == later
 
 
 def loop(folder, runs=100):
     logging.disable()
     for gap in (0.05, 0.0):
-        found = [loop_once(folder / f"{gap}-{seed}.parquet", gap, seed) for seed in range(runs)]
+        found = [loop_once(folder / f"{gap}-{seed}" / "scores.parquet", gap, seed) for seed in range(runs)]
         wins, items, agree = np.array(found).T
         print(
             f"Gap {gap}: better in {wins.mean():.3f} ± {monte_carlo_error(wins.mean(), runs):.3f}, after "
