@@ -423,7 +423,7 @@ def test_a_page_of_the_last_release_goes_on():
 def test_opening_the_page_leaves_the_answer_of_a_draw_for_more_models(on_sheet, options):
     on_sheet(path := saved(responses(100, (0.4, 0.8, 0.6))), n=285)
     before, stored = verdict(path), files()
-    desk_for(path, **options).offer("ann")
+    assert desk_for(path, **options).offer("ann").last is None
     assert before[0] == "better" and verdict(path) == before and files() == stored
 
 

@@ -1,5 +1,6 @@
 """A session as the page serves it: with its texts, and with every draw and rating put on disk."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
@@ -45,9 +46,9 @@ class TableWork:
         self._of_view = Grouped(self.session.draws.frame.view)
         self._keep_draws()
         stored = self.session.answers.stored
-        since = stored[stored["given"] >= self.session.draws.started].drop_duplicates(
-            ["rater", "view"], keep="last"
-        )
+        # Draws that are not kept yet have no time, and no rating that is theirs to undo.
+        since = stored[stored["given"] >= (self.session.draws.started or math.inf)]
+        since = since.drop_duplicates(["rater", "view"], keep="last")
         self._answered = {str(name): views.tolist() for name, views in since.groupby("rater")["view"]}
         self._files = self.ratings.folder.states("ratings")
         self._in_folder = self._read_folder()
