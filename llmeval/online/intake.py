@@ -5,7 +5,10 @@ import logging
 import math
 import sqlite3
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -107,6 +110,17 @@ def _texts(column: pd.Series) -> list[str]:
     return as_text(column).fillna("").str.strip().tolist()
 
 
+def _json_objects(table: pd.DataFrame) -> list[str]:
+    """Each row as a JSON object."""
+    options: dict[str, Any] = {"force_ascii": False, "double_precision": 15, "date_format": "iso"}
+    write = cast(
+        "Callable[..., str]", partial(table.to_json, orient="records", default_handler=str, **options)
+    )
+    # pandas takes longer to find the rows' ends than to write them. They are plain unless a cell mimics one.
+    objects = write()[1:-1].replace('},{"', '}\n{"').split("\n")
+    return objects if len(objects) == len(table) else write(lines=True).split("\n")[:-1]
+
+
 def delivery_of(table: pd.DataFrame, settings: Settings) -> Delivery:
     """The rows of a table from `read_scores`, if the experiment can take them."""
     names = table.columns.tolist()
@@ -123,10 +137,6 @@ def delivery_of(table: pd.DataFrame, settings: Settings) -> Delivery:
         )
     judges = judge_columns(table)
     others = [name for name in names if name not in (*_OWN_COLUMNS, *judges)]
-    details = None
-    if others:
-        options = {"force_ascii": False, "double_precision": 15, "date_format": "iso", "default_handler": str}
-        details = table[others].to_json(orient="records", lines=True, **options).split("\n")[:-1]  # type: ignore[call-overload]
     return Delivery(
         item=table["item"].tolist(),
         model=np.array([arms[name] for name in models]),
@@ -134,7 +144,7 @@ def delivery_of(table: pd.DataFrame, settings: Settings) -> Delivery:
         scores=np.array([table[name].to_numpy() for name in judges]).reshape(len(judges), len(table)).T,
         task=table["task"].tolist() if "task" in names else None,
         split=as_text(table[SPLIT]).fillna("").tolist() if SPLIT in names else None,
-        details=details,
+        details=_json_objects(table[others]) if others else None,
         columns=others,
         users={name: _texts(table[name]) for name in user_columns(names)},
         failed=(table["status"] == "failed").tolist() if "status" in names else None,

@@ -59,6 +59,7 @@ class Reading:
     stop: int | None = None
     others: Sequence[tuple[Finding, "Reading"]] = ()
     _bets: dict[Missing, tuple[Bets, float]] = field(default_factory=dict, init=False)
+    _evidence: dict[tuple[Missing, Looks], Evidence] = field(default_factory=dict, init=False)
 
     @property
     def n_missing(self) -> int:
@@ -99,8 +100,16 @@ class Reading:
             design_effect=self.design_effect,
         )
 
+    def evidence(self, missing: Missing, looks: Looks) -> Evidence:
+        """The evidence of the `bets`, which is worked out once."""
+        if (missing, looks) not in self._evidence:
+            self._evidence[missing, looks] = self.evidence_of(*self.bets(missing), looks)
+        return self._evidence[missing, looks]
+
     def cautious_evidence(self) -> Evidence:
         """The evidence with both ends of the interval at their worst at once, as forecasts need it."""
+        if self.steps.labeled.all():
+            return self.evidence("lowest", self.now.settings.looks)
         (lowest, scale), (highest, _) = self.bets("lowest"), self.bets("highest")
         return self.evidence_of(each_side_at_its_worst(lowest, highest), scale)
 
@@ -110,7 +119,7 @@ class Reading:
             weights = None if self.weights is None else self.weights[: self.stop][known]
             seen = replace(self, steps=self.steps[: self.stop][known], weights=weights, stop=None)
             return replace(seen, with_path=False).measure(check, looks, "lowest")
-        evidence = self.evidence_of(*self.bets(missing), looks)
+        evidence = self.evidence(missing, looks)
         labeled, width = labeled_items(self.steps, self.now.settings.paired), evidence.width
         if self.now.draws_users:  # Each look deals the users into steps of its own.
             labeled = np.diff(np.linspace(0, labeled.sum(), evidence.n_steps + 1).round()).astype(int)

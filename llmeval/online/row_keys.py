@@ -48,7 +48,7 @@ def _text(cell: Any) -> str:
 
 def _keys(name: str, cells: Sequence[Any], tasks: Sequence[str]) -> Ints:
     """The hashes of a column's cells. Cells that a score table takes for equal get the same one."""
-    texts = cells if set(map(type, cells)) == {str} else list(map(_text, cells))
+    texts = list(map(str if set(map(type, cells)) <= {str, int} else _text, cells))
     if folded(name) == "question":
         return _hashes(["".join(unicodedata.normalize("NFC", text).split()) for text in texts])
     if folded(name) in QUESTION_COLUMNS:

@@ -89,3 +89,9 @@ def test_a_bad_dict_is_refused_by_row_and_field(wrong):
     with pytest.raises(InputError, match=f"Row 2, field '{next(iter(wrong))}'"):
         ab.add([good, good | {"item": 2} | wrong])
     assert ab.add([good]) == 1
+
+
+@pytest.mark.parametrize("cell", ["Plain.", 'a},{"b', "ends in },{", [{"role": "user"}, {"role": "tool"}]])
+def test_a_cell_that_looks_like_the_end_of_a_row_stays_whole(cell):
+    ab = started(traffic(2).assign(note=[cell, "x", cell, "y"], more=1))
+    assert ab.table(every_row=True)["note"].tolist() == [cell, "x", cell, "y"]
