@@ -31,7 +31,6 @@ from llmeval.rows import (
     hypothesis_of,
     open_table,
 )
-from llmeval.scores.schema import judge_columns
 
 Result = TypeVar("Result")
 _OF_A_PAIR = {"baseline", "candidate", "sequential", "margin", "alternative"}
@@ -45,7 +44,7 @@ class Findings:
 
     `gate` decides if there is one, and else `comparison`; `evidence` is the sequential test. `table` has all
     rows, and `opened` those that count, as their `account` tells. `statuses` has an experiment's
-    candidates, with the one in `comparison` first.
+    candidates, with the one in `comparison` first. `stopped` is the early stop behind the headline.
     """
 
     options: AnalysisOptions
@@ -62,14 +61,11 @@ class Findings:
     gate: Decision | None = None
     checks: Sequence[Check] = ()
     statuses: Sequence[Status] = ()
+    stopped: Stopped | None = None
 
     @property
     def live(self) -> bool:
         return bool(self.statuses)
-
-    @property
-    def stopped(self) -> Stopped | None:
-        return self.opened.stopped if self.opened else None
 
     @property
     def pair(self) -> tuple[str, str] | None:
@@ -163,11 +159,15 @@ def _descriptions(table: pd.DataFrame, opened: Table, ranked: bool = True) -> di
     options = replace(opened.asked, baseline=None, candidate=None, alternative="two-sided", sequential=False)
     stated = Design(higher_is_better=options.higher_is_better)
     options = replace(options, design=options.design.filled_from(stated, "default"))
-    opened = open_table(table, options) if opened.asked.names_a_model else replace(opened, asked=options)
+    stopped, opened, named = opened.stopped, replace(opened, asked=options), opened.asked.names_a_model
+    # Of several draws that stopped, the whole table is read by the newest, which may lack one of the pair.
+    if named and set((whole := open_table(table, options)).models) >= set(opened.models):
+        opened = whole
     readings = Readings.of(opened, compared=ranked and len(opened.models) > 2)
     found: dict[str, Any] = {"opened": readings.first, "estimates": estimate_table(readings)}
+    found["stopped"] = stopped
     found["account"] = account_of(readings.first).noting(finding for finding, _ in readings.others)
-    if judge_columns(table):
+    if opened.judges:
         found["labels_alone"] = estimate_table(readings.map(lambda rows: rows.asking(method="labeled-only")))
         found["diagnosis"] = _attempt(_diagnosis, opened)
     if len(opened.levels.get("task", ())) > 1 and table["label"].notna().any():

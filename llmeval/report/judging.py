@@ -130,8 +130,9 @@ def disagreements(findings: Findings, most: int) -> Section | None:
     found, title = findings.diagnosis, "Where judge and label disagree"
     if not isinstance(found, pd.DataFrame) or not most:
         return None
-    judge = closest_judge(found)
-    table = findings.table
+    judge, table = closest_judge(found), findings.table
+    if judge not in table:  # Only the record of the draw still has its scores.
+        return None
     if findings.pair:
         table = table[table.filter(["model", "opponent"]).isin(findings.pair).any(axis=1)]
     rows = _with_gaps(table, found[found["judge"] == judge], judge)

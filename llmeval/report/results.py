@@ -169,7 +169,7 @@ def _course(result: Comparison, findings: Findings) -> str:
 
 
 def _estimate_columns(rows: list[dict[Any, Any]], findings: Findings, units: Units) -> dict[str, list[str]]:
-    if findings.stopped:
+    if findings.opened and findings.opened.stopped:
         labels = [f"{row['n_labeled']:,}" for row in rows]
     else:
         labels = [f"{row['n_labeled']:,} of {row['n_labeled'] + row['n_unlabeled']:,}" for row in rows]

@@ -437,7 +437,7 @@ def test_a_draw_for_more_models_answers_until_the_pairs_page_has_ended(on_sheet)
 
 
 @pytest.mark.parametrize("first_judge", ["kept", "removed", "none"])
-def test_a_judge_that_came_after_the_labels_is_only_diagnosed(on_sheet, first_judge):
+def test_a_judge_that_came_after_the_labels_is_only_diagnosed(on_sheet, cli, first_judge):
     table = responses(600, (0.5, 0.5))
     right, unjudged = table["response"].str.startswith("right").astype(float), table.drop(columns="judge")
     on_sheet(path := saved(unjudged if first_judge == "none" else table), n=80)
@@ -451,6 +451,7 @@ def test_a_judge_that_came_after_the_labels_is_only_diagnosed(on_sheet, first_ju
     assert "judge_2" in llmeval.compare(declared).judges
     on_sheet(path, n=10)
     assert "Not used: judge_2" in str(llmeval.compare(path))
+    assert cli("report", path, "--out", "report.md").status == 0
 
 
 def test_a_judge_that_came_before_any_label_is_used(on_sheet):
@@ -509,3 +510,20 @@ def test_a_page_whose_table_has_grown_says_why_its_result_is_gone(cli):
     table = responses(100, (0.2, 0.9))
     on_page(saved(table[table["item"] < 99]))
     assert "had other rows" in cli("compare", saved(table)).err
+
+
+def test_a_report_describes_the_draw_that_gave_its_verdict(on_sheet, cli):
+    def report():
+        Path("report.md").unlink(missing_ok=True)
+        assert (
+            cli("report", path, "--baseline", "old", "--candidate", "new", "--out", "report.md").status == 0
+        )
+        return Path("report.md").read_text(encoding="utf-8")
+
+    on_page(path := saved(responses(200, (0.3, 0.9, 0.8))), **PAIR)
+    on_page(path, baseline="old", candidate="third")
+    stop, text = f"| {verdict(path)[1]} of 200 items |", report()
+    assert stop in text and "| new |" in text and "| third |" not in text
+    on_sheet(path, n=90)
+    text = report()
+    assert stop in text and "fixed-sample" not in text and "| third |" in text
