@@ -103,6 +103,7 @@ def amend_labels(
                     f"{source.name} is a label sheet. Name the score table first, and then the sheets."
                 )
         _require_same_question(read, opened)
+        _require_one_spelling(read, opened)
         return _in_place(read, layout) if out is None else [_to_new_file(read, layout, out)]
 
 
@@ -153,6 +154,21 @@ def _require_same_question(read: Labeled, sheets: Sequence[Sheet]) -> None:
             )
         if is_new and facts.get("ask"):
             notes.info(f"In this project, {name} answers {facts['ask']!r}.")
+
+
+def _require_one_spelling(read: Labeled, sheets: Sequence[Sheet]) -> None:
+    """Refuse a new rater whose name is nearly another's. One person would count twice, and be asked twice."""
+    names = read.stored.history["rater"].unique().tolist()
+    for filled in read.joined.filled.values():
+        lines = filled.added[filled.added["line"] >= 0].drop_duplicates("rater")
+        for rater, sheet, line in lines[["rater", "sheet", "line"]].itertuples(index=False):
+            alike = [name for name in names if folded(name).rstrip(".") == folded(rater).rstrip(".")]
+            if alike and rater not in alike:
+                raise InputError(
+                    f"{sheets[sheet].row(line)}: the rater {rater!r} differs from {alike[0]!r} only in "
+                    "letter case or form, or a final period. Spell them alike, or give them different names."
+                )
+            names.append(rater)
 
 
 def _in_place(read: Labeled, layout: Layout) -> list[Amended]:

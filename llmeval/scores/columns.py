@@ -179,7 +179,7 @@ class Layout:
         unlabeled = not self.labels_elsewhere and "label" not in (*names.values(), *self.mapped)
 
         def wanted(name: str, standard: str) -> bool:
-            if standard in ANALYSED or is_draw_column(name) or holds(name, asked):
+            if standard in ANALYSED or is_draw_column(standard) or holds(name, asked):
                 return True
             if is_judge_name(standard):
                 cells = head[name]

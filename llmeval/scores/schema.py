@@ -124,10 +124,11 @@ def folded(name: object) -> str:
 def standard_name(name: object) -> str:
     """Our spelling of a column that we know, such as `label` for "Label "; other names stay."""
     text = str(name).strip()
-    if text in KNOWN or is_judge_name(text):
+    if text in KNOWN or is_judge_name(text) or is_draw_column(text):
         return text
     plain = folded(text)
-    return plain if plain in KNOWN or is_judge_name(plain) else text
+    is_ours = plain in KNOWN or is_draw_column(plain) or plain.endswith((*RATER_COLUMNS, IN_FOLDER))
+    return plain if is_ours or is_judge_name(plain) else text
 
 
 def column_for(kind: str, criterion: str) -> str:

@@ -247,7 +247,7 @@ class Team:
         self.diary.append(f"  select {options} into {sheet.path.name}")
         finished = self._cli("select", *self.paths(pair), "--out", sheet.path, *options)
         if finished.status:
-            assert re.search("page|Every|every", finished.err), finished.err
+            assert re.search("labeled on the page|Every|every", finished.err), finished.err
             self.diary.append(f"  refused: {finished.err}")
         elif sheet.path.exists() and len(responses := pd.read_csv(sheet.path)["response"]):
             assert responses.is_unique
@@ -381,7 +381,7 @@ class Team:
         np.testing.assert_allclose(table["label"].fillna(table["known_label"]), table["response"].map(labels))
 
         for pair in self.pairs:
-            before, now = self.verdicts.get(pair), self._verdict(pair)
+            before, now = self.verdicts.get(pair), self._verdict(pair, read)
             if before and before.entries == self._entries(before.responses):
                 assert now and now.figures == before.figures, (
                     f"{pair}: {before.figures} became {now and now.figures}"
@@ -392,7 +392,7 @@ class Team:
     def _entries(self, responses):
         return {subject: entry for subject, entry in self.book.items() if subject.response in responses}
 
-    def _verdict(self, pair):
+    def _verdict(self, pair, read):
         table = llmeval.read_scores(self.paths(pair))
         try:
             found = llmeval.compare(table, *pair)
@@ -403,6 +403,12 @@ class Team:
             return None
         rows = for_question(table, pair, "label")
         drawn = rows["label"].notna() | (rows.get("draw_round", 0) > 0)
+        # The page has drawn some items that nobody has answered yet.
+        for fitted in read.fitted:
+            if tuple(fitted.fit.names) == pair:
+                units = [entry["unit"] for entry in fitted.draws.drawn]
+                waiting = read.table["item"].take(fitted.fit.rows[np.isin(fitted.draws.frame.unit, units)])
+                drawn |= rows["item"].isin(waiting)
         responses = frozenset(rows["response"][rows["item"].isin(rows["item"][drawn])])
         numbers = (f"{number:.9f}" for number in (found.estimate, found.low, found.high))
         return Verdict((found.verdict, found.n_labeled, *numbers), responses, self._entries(responses))

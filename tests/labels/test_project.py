@@ -238,3 +238,21 @@ def test_an_open_sheet_outlasts_a_new_template(ok):
     fill("sheet.csv")
     ok("add-labels", "run", "sheet.csv")
     assert llmeval.estimate("run")["n_labeled"].item() == 5
+
+
+def test_an_export_keeps_its_draws_when_a_database_puts_its_columns_in_capitals(labeled, ok):
+    ok("export", labeled, "--out", "../alone.csv")
+    pd.read_csv("../alone.csv", dtype=str).rename(columns=str.upper).to_csv("../capitals.csv", index=False)
+    assert list(llmeval.read_scores("../capitals.csv")) == list(llmeval.read_scores("../alone.csv"))
+    assert str(llmeval.compare("../capitals.csv", "old", "new")) == str(
+        llmeval.compare(labeled, "old", "new")
+    )
+
+
+@pytest.mark.parametrize("name", ["Zoë", "zoe\N{COMBINING DIAERESIS}", "zoë."])
+def test_another_spelling_is_no_second_rater(path, ok, cli, name):
+    ok("select", path, "--n", 5, "--out", "sheet.csv")
+    fill("sheet.csv")
+    ok("add-labels", path, "sheet.csv", "--rater", "zoë")
+    assert "Spell them alike" in cli("add-labels", path, "sheet.csv", "--rater", name).err
+    assert set(llmeval.read_scores(path)["ratings_by_rater"].dropna().str[:7]) == {'{"zoë":'}
