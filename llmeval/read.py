@@ -152,8 +152,10 @@ def read_with(
     read = read_labeled(inputs, layout, sheets, replace=replace, apart=apart, to_analyse=True)
     table, label_column = read.joined.table, layout.mapped.get("label")
     # A table that was read with bounds remembers them, since each analysis reads it again.
-    is_reread = isinstance(inputs[0], pd.DataFrame) and not label_column
-    earlier = inputs[0].attrs if is_reread else {"criterion": read.label}
+    first = inputs[0]
+    earlier = (
+        first.attrs if isinstance(first, pd.DataFrame) and not label_column else {"criterion": read.label}
+    )
     scale = earlier.get("bounds") if bounds is None or bounds is ANY_LABEL else [float(end) for end in bounds]
     if bounds is None:
         bounds = read.attrs.get("criteria", {}).get("label", {}).get("bounds")

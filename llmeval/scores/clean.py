@@ -165,7 +165,9 @@ def clean_scores(source: Source, judges: Collection[str]) -> None:
             (chance < 0) | (chance > 1), "label_prob", "{} is no probability. Write one from 0 to 1."
         )
         # With several draws side by side, a label may have come from another than the one with this chance.
-        purposes = frame[[name for name in frame if is_draw_column(name) and name.endswith("draw_purpose")]]
+        purposes = frame[
+            [name for name in frame.columns if is_draw_column(name) and name.endswith("draw_purpose")]
+        ]
         in_several = purposes.notna().any(axis=1).to_numpy()
         source.refuse(
             (chance == 0) & ~np.isnan(scores["label"]) & ~failed & ~in_several,

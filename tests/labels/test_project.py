@@ -256,3 +256,22 @@ def test_another_spelling_is_no_second_rater(path, ok, cli, name):
     ok("add-labels", path, "sheet.csv", "--rater", "zoë")
     assert "Spell them alike" in cli("add-labels", path, "sheet.csv", "--rater", name).err
     assert set(llmeval.read_scores(path)["ratings_by_rater"].dropna().str[:7]) == {'{"zoë":'}
+
+
+def test_a_sheet_asks_a_rater_for_the_half_of_an_item_that_they_lack(ok):
+    """Ann has rated every old response, and Bob one new one, on a sheet that he then gave up."""
+    table = responses(6)
+    table[:6].to_csv("old.csv", index=False)
+    table.to_csv("both.csv", index=False)
+    work(desk_for(Path("old.csv")), "ann")
+    ok("select", "both.csv", "--n", 6, "--out", "bob.csv", "--rater", "bob")
+    fill("bob.csv")
+    sheet = pd.read_csv("bob.csv")
+    sheet[sheet["response"].isin(table["response"][6:])].tail(1).to_csv("bob.csv", index=False)
+    ok("add-labels", "both.csv", "bob.csv")
+
+    ok("select", "both.csv", "--n", 6, "--out", "ann.csv", "--rater", "ann")
+    assert sorted(pd.read_csv("ann.csv")["response"]) == sorted(table["response"][6:])
+    fill("ann.csv")
+    ok("add-labels", "both.csv", "ann.csv")
+    assert verdict("both.csv")[1] == 6

@@ -143,7 +143,8 @@ def decide(
         raise InputError("A gate must know which model is new. Give --baseline and --candidate.")
     if checks is None:
         checks = Declared.at(source).checks
-        if not checks and not hasattr(source, "columns"):  # An export carries its checks.
+        # An export carries its checks.
+        if not checks and not hasattr(source, "npartitions") and not isinstance(source, pd.DataFrame):
             checks = Declared.at(read_scores(source, keep=[], apart=True)).checks
     if not (columns := columns_of(checks)):
         raise InputError(

@@ -58,7 +58,7 @@ class Reuse:
         The latter have labels, and come again only if another rater must finish their item.
         """
         rows = np.r_[wanted, taken]
-        asked = np.r_[np.isnan(self.known[wanted]), np.zeros(len(taken), bool)]
+        asked: Bools = np.r_[np.isnan(self.known[wanted]), np.zeros(len(taken), bool)]
         if self.any_rater or asked[: len(wanted)].all():
             return asked
         given = ratings_of(self.table, rows, self.known[rows])
