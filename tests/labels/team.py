@@ -249,7 +249,7 @@ class Team:
         if finished.status:
             assert re.search("labeled on the page|Every|every", finished.err), finished.err
             self.diary.append(f"  refused: {finished.err}")
-        elif sheet.path.exists() and len(responses := pd.read_csv(sheet.path)["response"]):
+        elif sheet.path.exists() and len(responses := pd.read_csv(sheet.path).get("response", [])):
             assert responses.is_unique
             for response in responses:
                 # A sheet may pass on what the rater has only skipped.
