@@ -9,6 +9,7 @@ import pandas as pd
 
 from llmeval.arrays import Bools, Floats
 from llmeval.errors import InputError
+from llmeval.labels.draws.columns import PURPOSE
 from llmeval.labels.match import CleanedTable
 from llmeval.labels.rating import UNNAMED
 from llmeval.labels.ratings import SUBJECT, last_words, with_usual_fields
@@ -249,9 +250,9 @@ class LabelColumn:
                     f"{self._gives(first)}, in conflict with the table's {held[first['at']]:g}. Correct the "
                     "sheet, or use add-labels --replace."
                 )
-        if "label_prob" in table and "draw_round" not in table:
-            impossible = (table["label_prob"].to_numpy() == 0) & ~self.cleaned.drawn
-            undrawn = wanted[impossible[wanted["at"]]]
+        # Where draws are recorded, a row that one of them gave no chance may be another's.
+        if "label_prob" in table and not {"draw_round", PURPOSE} & set(table.columns):
+            undrawn = wanted[table["label_prob"].to_numpy()[wanted["at"]] == 0]
             if len(undrawn):
                 raise InputError(
                     f"{self._place(undrawn.iloc[0])} labels {describe_row(table, undrawn['at'].iloc[0])}, "

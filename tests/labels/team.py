@@ -142,9 +142,7 @@ class Team:
         model = self.random.choice(list(self.tables))
         old = self.tables[model]
         file = old / "scores.parquet" if old.is_dir() else old
-        rows = (
-            pd.read_csv(file, float_precision="round_trip") if old.suffix == ".csv" else pd.read_parquet(file)
-        )
+        rows = pd.read_csv(file) if old.suffix == ".csv" else pd.read_parquet(file)
         rows = rows.sample(frac=1, random_state=self.random.randrange(1000))
         new = Path(self.random.choice([".", "runs"]), f"table-{next(self.numbers)}")
         if self.random.random() < 0.5:

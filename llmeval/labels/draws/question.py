@@ -286,10 +286,9 @@ def with_draws(
     """The table as if, of all that it `carried`, only the `chosen` draws had been made."""
     plain = bare["label"].to_numpy(float)
     others = [draws for draws in carried if draws.heading.id not in {one.heading.id for one in chosen}]
-    brought, listed = np.zeros((2, len(bare)), bool)
+    brought = np.zeros(len(bare), bool)
     for draws in others:
         brought[draws.rows[draws.drawn & (draws.numbers(HAD) != 1)]] = True
-        listed[draws.rows[draws.drawn]] = True
     complete, raters = _complete(bare, models, compared), dict[int, str]()
     labels = np.where(brought & ~complete, np.nan, plain)
 
@@ -303,7 +302,7 @@ def with_draws(
         record = single_record(draws)
         if draws.heading.id != IN_TABLE:
             record = with_current_names(record, draws.model, bare["model"].take(draws.rows))
-        if "draw_order" in record and (shared := (listed & ~np.isnan(labels))[draws.rows]).any():
+        if "draw_order" in record and (shared := (brought & ~np.isnan(labels))[draws.rows]).any():
             # A label that another draw asked for does not show how far this sheet has been filled in.
             place = draws.numbers("draw_order")
             record["draw_order"] = np.where(shared, -np.abs(place), place)
