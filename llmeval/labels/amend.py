@@ -13,7 +13,7 @@ from llmeval.arrays import Ints
 from llmeval.errors import InputError
 from llmeval.guard import locked, require_replaceable, require_writable
 from llmeval.labels import label_studio
-from llmeval.labels.draws.columns import drawn_rows
+from llmeval.labels.draws.carried import drawn_rows
 from llmeval.labels.edit import Changes, edit_cells, require_editable, with_numbers
 from llmeval.labels.labeled import Labeled, read_labeled
 from llmeval.labels.origins import score_hashes

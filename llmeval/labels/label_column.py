@@ -9,7 +9,7 @@ import pandas as pd
 
 from llmeval.arrays import Bools, Floats
 from llmeval.errors import InputError
-from llmeval.labels.draws.columns import PURPOSE
+from llmeval.labels.draws.carried import PURPOSE
 from llmeval.labels.match import CleanedTable
 from llmeval.labels.rating import UNNAMED
 from llmeval.labels.ratings import SUBJECT, last_words, with_usual_fields

@@ -14,8 +14,8 @@ import pandas as pd
 from llmeval.errors import InputError
 from llmeval.labels.criteria import agree, checked_facts
 from llmeval.labels.draws.attach import Fitted
-from llmeval.labels.draws.columns import drawn_rows
-from llmeval.labels.draws.project import ProjectDraws
+from llmeval.labels.draws.carried import drawn_rows
+from llmeval.labels.draws.in_project import ProjectDraws
 from llmeval.labels.join import Joined, join, label_name, needed_columns
 from llmeval.labels.match import CleanedTable
 from llmeval.labels.sheets import Sheet

@@ -10,7 +10,7 @@ import pandas as pd
 
 from llmeval.arrays import Bools, Ints
 from llmeval.errors import InputError
-from llmeval.labels.draws.columns import drawn_rows
+from llmeval.labels.draws.carried import drawn_rows
 from llmeval.labels.sheets import MARKS, Sheet, response_hashes, row_keys
 from llmeval.labels.texts import differing
 from llmeval.labels.views import Hashes, Show, Views, row_hashes, shown_texts, views_of

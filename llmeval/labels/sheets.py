@@ -19,12 +19,12 @@ from llmeval.labels.rating import UNNAMED, Show
 from llmeval.labels.views import VIEW_COLUMNS, shown_texts, views_of
 from llmeval.scores.clean import clean_ids
 from llmeval.scores.columns import Layout
+from llmeval.scores.exported import take_settings
 from llmeval.scores.formats.files import format_of, from_frame, open_table, table_path
 from llmeval.scores.formats.workbooks import EXCEL_CELL
 from llmeval.scores.formats.write import write_table
 from llmeval.scores.raters import is_criterion_name
 from llmeval.scores.schema import RESPONSES, ROW_KEY, folded, question_hash
-from llmeval.scores.settings import take_settings
 from llmeval.scores.source import Source, TableLike
 from llmeval.scores.values import as_text, numbers_in, parse_numbers, read_numbers
 

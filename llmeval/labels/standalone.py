@@ -9,9 +9,9 @@ import pandas as pd
 from llmeval.labels.join import Joined
 from llmeval.labels.label_column import show_raters
 from llmeval.labels.views import VIEW_COLUMNS, views_of
+from llmeval.scores.exported import with_settings
 from llmeval.scores.raters import carried_ratings
 from llmeval.scores.schema import ROW_KEY, folded
-from llmeval.scores.settings import with_settings
 
 _ABOUT = ["criterion", "rater", "value", "final", "comment", "time"]
 

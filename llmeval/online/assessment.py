@@ -13,7 +13,7 @@ from llmeval.online.clustering import design_effect
 from llmeval.online.guardrails import Guardrail, guardrails_of
 from llmeval.online.rate_changes import steady_rates
 from llmeval.online.readings import Reading
-from llmeval.online.sample import Unit, answered_steps, failed_among, unit_behind, unit_of
+from llmeval.online.sample import LiveUnit, answered_steps, failed_among, unit_behind, unit_of
 from llmeval.online.snapshot import Snapshot, SplitCount
 from llmeval.rows import Account, Finding
 from llmeval.text import counted
@@ -63,11 +63,11 @@ class Assessment:
         return lost / (lost + now.n_items)
 
     @cached_property
-    def unit(self) -> Unit:
+    def unit(self) -> LiveUnit:
         """The unit of the experiment's table or, until that has rows, of any traffic that is in memory."""
         now = self.now
         if not now.key_columns:
-            return Unit()
+            return LiveUnit()
         if not len(steps := answered_steps(now)) and (now.user_column or now.settings.checks):
             return unit_of(now, np.arange(len(now.columns.model)), self.arm)
         return unit_behind(now, steps, self.arm)
@@ -80,7 +80,7 @@ class Assessment:
             return 1.0
         units = {self.unit, unit_behind(now, self.steps[self.complete], self.arm)}
         if now.user_column:
-            units.add(Unit(now.user_column, now.user_column))
+            units.add(LiveUnit(now.user_column, now.user_column))
         return design_effect(now, self.arm, self.steps, units)
 
     @cached_property

@@ -15,7 +15,7 @@ import numpy as np
 from llmeval.arrays import Floats, Ints
 from llmeval.betting.frozen import bets_given_labels
 from llmeval.betting.predictor import LabelPredictor
-from llmeval.online.sample import Unit, unit_codes
+from llmeval.online.sample import LiveUnit, unit_codes
 from llmeval.online.snapshot import Snapshot, Steps
 from llmeval.online.tables import last_id
 from llmeval.online.users import user_weights
@@ -38,7 +38,7 @@ class _Terms(NamedTuple):
     variance: float
 
 
-def design_effect(now: Snapshot, arm: int, steps: Steps, units: Collection[Unit]) -> float:
+def design_effect(now: Snapshot, arm: int, steps: Steps, units: Collection[LiveUnit]) -> float:
     """The estimate's variance if the widest of the `units` is one draw, over the variance of the bets.
 
     `steps` are the baseline's and this candidate's. It is at least 1.

@@ -17,8 +17,8 @@ from llmeval.online.snapshot import Snapshot, Steps
 from llmeval.online.tables import last_id
 from llmeval.online.traffic import SPLIT, STORED, judge_names, unpack_scores, user_columns
 from llmeval.online.users import eligible_rows, even_chances
+from llmeval.scores.exported import with_settings
 from llmeval.scores.schema import SKIPPED
-from llmeval.scores.settings import with_settings
 from llmeval.scores.values import as_text
 
 

@@ -18,7 +18,7 @@ _MISSING_ALLOWED = 0.2
 _NO_KEY = np.iinfo(np.int64).max
 
 
-class Unit(NamedTuple):
+class LiveUnit(NamedTuple):
     """What results call the unit, the column that makes it, and that column's keys that tie nothing."""
 
     name: str = "item"
@@ -57,14 +57,14 @@ def failed_among(now: Snapshot, steps: Steps, arm: int) -> int:
     return int(np.isin(failed, rows_behind(now, steps)).sum()) if failed else 0
 
 
-def unit_of(now: Snapshot, rows: Ints, arm: int) -> Unit:
+def unit_of(now: Snapshot, rows: Ints, arm: int) -> LiveUnit:
     """The unit that a score table of the baseline's and this candidate's rows among these would have."""
     if not now.key_columns or not len(rows):
-        return Unit()
+        return LiveUnit()
     return now.remembered(("unit", arm, xxh3_64_intdigest(rows.data)), lambda: _unit_of(now.keys(rows), arm))
 
 
-def unit_behind(now: Snapshot, steps: Steps, arm: int) -> Unit:
+def unit_behind(now: Snapshot, steps: Steps, arm: int) -> LiveUnit:
     """`unit_of` the rows that these steps could have drawn."""
     if now.draws_users:
         drawn_from: object = last_id(now.db, "rows"), bool(len(steps))
@@ -73,14 +73,14 @@ def unit_behind(now: Snapshot, steps: Steps, arm: int) -> Unit:
     return now.remembered(("behind", arm, drawn_from), lambda: unit_of(now, rows_behind(now, steps), arm))
 
 
-def _unit_of(keys: RowKeys, arm: int) -> Unit:
+def _unit_of(keys: RowKeys, arm: int) -> LiveUnit:
     own = (keys.item != BLANK) & np.isin(keys.model, (0, arm))
     model, columns = keys.model[own], {name: column[own] for name, column in keys.columns.items()}
     names = unit_columns(columns)
     for declared in (name for name in columns if folded(name) == "cluster" and columns[name].any()):
         users = (name for name in names if folded(name) in USER_COLUMNS)
         copies = (name for name in users if _group_alike(columns[name], columns[declared]))
-        return Unit(next(copies, "cluster"), declared)
+        return LiveUnit(next(copies, "cluster"), declared)
     item, values, candidates = _numbered(keys.item[own]), {}, []
     for name in names:
         of_items = _key_of_items(columns[name], item)
@@ -88,8 +88,8 @@ def _unit_of(keys: RowKeys, arm: int) -> Unit:
         by_model = (columns[name][(model == place) & (columns[name] != BLANK)] for place in (0, arm))
         candidates.append(Sharing(name, sizes, varies=any((cells != cells[:1]).any() for cells in by_model)))
     if (best := widest(candidates)) is None:
-        return Unit()
-    return Unit(unit_name(best.column), best.column, tuple(values[best.column][best.popular].tolist()))
+        return LiveUnit()
+    return LiveUnit(unit_name(best.column), best.column, tuple(values[best.column][best.popular].tolist()))
 
 
 def _numbered(keys: Ints) -> Ints:
@@ -112,7 +112,7 @@ def _key_of_items(keys: Ints, item: Ints) -> Ints:
     return least
 
 
-def unit_codes(now: Snapshot, unit: Unit, rows: Ints, drawn_as: Ints) -> Ints:
+def unit_codes(now: Snapshot, unit: LiveUnit, rows: Ints, drawn_as: Ints) -> Ints:
     """Number the units of these rows. A row that the unit ties to no other goes by `drawn_as`.
 
     That numbers what was drawn: the rows' items, or their users. A user's rows from before their tenant was

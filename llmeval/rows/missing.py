@@ -191,12 +191,12 @@ def account_of(table: Table) -> Account:
 
 def failure_note(table: Table, count: int, model: str) -> str:
     they = "It counts" if count == 1 else "They count"
-    if model in table.awaiting and table.asked.failures != "ignore":
+    if model in table.undrawn and table.asked.failures != "ignore":
         frame = cast(pd.DataFrame, table.frame)
         any_failed = (failed_rows(frame) & (frame["model"] == model)).any()
-        others = " or without a response" if any_failed or count > table.awaiting[model] else ""
+        others = " or without a response" if any_failed or count > table.undrawn[model] else ""
         return (
-            f"{counted(count, 'row')} awaiting labels{others}. {they} as {_worst(table)} until a round of "
+            f"{counted(count, 'row')} waiting for labels{others}. {they} as {_worst(table)} until a round of "
             "`llmeval select` on these models is labeled."
         )
     how = {

@@ -229,8 +229,8 @@ class ReadTable:
         table = _with_unit(replace(table, stopped=stopped), unit.name).noting(*findings)
         if len(frame) < len(given) and DRAW_VIEW in frame and options.failures != "ignore":
             # Which rows await a round depends on the responses, so the items that remain are no fair sample.
-            awaiting = Counter(given["model"]) - Counter(frame["model"])
-            table = with_absent_rows(replace(table, awaiting=awaiting), set(awaiting) & set(table.models))
+            undrawn = Counter(given["model"]) - Counter(frame["model"])
+            table = with_absent_rows(replace(table, undrawn=undrawn), set(undrawn) & set(table.models))
         return table
 
 

@@ -32,7 +32,7 @@ class Table:
     `asked` are the options, completed by what the project knows. `traits` are the other coded columns that
     have few values, and `findings` tell what was done on opening. `unit` and `metric` name the independent
     unit and the label's column, which is `rated` unless a check took it from another. Values on an
-    `open_scale`, such as dollars, are not taken to end at 1 just because all of them lie below it. `awaiting`
+    `open_scale`, such as dollars, are not taken to end at 1 just because all of them lie below it. `undrawn`
     counts, by model, the rows that are set aside until a round is labeled.
 
     A second reading may have judges that are `set_aside` for some models, or hold that the `raters_differ`.
@@ -52,7 +52,7 @@ class Table:
     rated: bool = True
     open_scale: bool = False
     stopped: Stopped | None = None
-    awaiting: Mapping[str, int] = field(default_factory=dict)
+    undrawn: Mapping[str, int] = field(default_factory=dict)
     set_aside: Mapping[str, Sequence[str]] = field(default_factory=dict)
     raters_differ: bool = False
 

@@ -19,6 +19,7 @@ from llmeval.scores.columns import (
     note_wordy_judges,
 )
 from llmeval.scores.digests import digest
+from llmeval.scores.exported import take_settings
 from llmeval.scores.formats.files import RUN_TABLE, from_frame
 from llmeval.scores.harnesses.log import Log
 from llmeval.scores.harnesses.recognise import as_sources, open_path
@@ -26,7 +27,6 @@ from llmeval.scores.inputs import default_names, identify_rows, require_rows
 from llmeval.scores.nested import add_fields
 from llmeval.scores.reruns import is_copied_baseline, name_reruns
 from llmeval.scores.schema import ANALYSED, RESPONSES, TIME_COLUMNS, UNIT_IDS, folded, is_draw_column
-from llmeval.scores.settings import take_settings
 from llmeval.scores.source import Source
 
 

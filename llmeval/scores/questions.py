@@ -20,7 +20,7 @@ _WINDOW = 100
 # Beyond this many windows, which take about a second, they are spread evenly over the table.
 _MOST_WINDOWS = 50
 # A pair is related if it has more words in common than its prompt has with this many other items' prompts.
-_RIVALS = 4
+_NEIGHBOURS = 4
 # Two prompts that share more than this fraction of their own words ask the same question.
 _SAME_QUESTION = 0.5
 
@@ -114,8 +114,10 @@ def _unrelated(left: Sequence[str], right: Sequence[str], same_template: bool) -
 
     def stands_out(at: int) -> bool:
         # Examples or retrieved passages may outweigh the question, but it still tips the balance.
-        rivals = {(at + step) % len(left) for step in range(1, _RIVALS + 1)} - {at}
-        return len(rivals) == _RIVALS and overlap(at, at) > max(overlap(at, rival) for rival in rivals)
+        neighbours = {(at + step) % len(left) for step in range(1, _NEIGHBOURS + 1)} - {at}
+        return len(neighbours) == _NEIGHBOURS and overlap(at, at) > max(
+            overlap(at, other) for other in neighbours
+        )
 
     odd = [
         at

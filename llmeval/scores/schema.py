@@ -42,7 +42,7 @@ FINAL, COMMENTS = "final_by_rater", "comments_by_rater"
 RATER_COLUMNS = (RATINGS, FINAL, COMMENTS)
 # Marks the cells of labels whose draw is only in the project's folder.
 IN_FOLDER = "drawn_in_folder"
-# In an exported table, a JSON object of what its project says of it; see settings.py.
+# In an exported table, a JSON object of what its project says of it; see exported.py.
 SETTINGS = "llmeval_settings"
 # Marks the rows that were drawn and that a rater passed over.
 SKIPPED = "skipped_label"
@@ -85,7 +85,7 @@ def criterion_in(attrs: Mapping[Any, Any]) -> str:
 
 
 def is_draw_column(name: object) -> bool:
-    """Whether the column belongs to a record of draws; see labels/draws/columns.py."""
+    """Whether the column belongs to a record of draws; see labels/draws/carried.py."""
     return name in (*ROUND_COLUMNS, *STOP_COLUMNS) or bool(_OTHER_DRAW_COLUMNS.fullmatch(str(name)))
 
 

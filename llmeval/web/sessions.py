@@ -16,8 +16,8 @@ from llmeval.analysis.select.for_page import Drawing
 from llmeval.errors import InputError
 from llmeval.labels.draws.attach import Fitted, cells_of
 from llmeval.labels.draws.fit import TableRows
-from llmeval.labels.draws.raters import has_split_item
 from llmeval.labels.draws.record import Purpose
+from llmeval.labels.draws.same_rater import has_split_item
 from llmeval.labels.labeled import read_labeled
 from llmeval.labels.match import CleanedTable
 from llmeval.labels.sessions.resume import session_of

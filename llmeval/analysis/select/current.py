@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from llmeval.analysis.select.goal import GoalName
+from llmeval.analysis.select.round_goal import GoalName
 from llmeval.errors import InputError
-from llmeval.labels.draws.columns import IN_TABLE, Carried, unpack
+from llmeval.labels.draws.carried import IN_TABLE, Carried, unpack
 from llmeval.labels.draws.judges import with_scores_at_draw
 from llmeval.labels.draws.question import covering_draws, of_criterion, usable_draws, with_draws
 from llmeval.rows import AnalysisOptions

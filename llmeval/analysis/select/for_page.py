@@ -13,7 +13,7 @@ from llmeval.arrays import Ints
 from llmeval.betting.pool.goal import Goal
 from llmeval.errors import InputError
 from llmeval.labels.draws.attach import Fitted
-from llmeval.labels.draws.columns import IN_TABLE, Carried, unpack
+from llmeval.labels.draws.carried import IN_TABLE, Carried, unpack
 from llmeval.labels.draws.extend import begun, going_on, models_after, with_absent_rows
 from llmeval.labels.draws.fit import TableRows
 from llmeval.labels.draws.question import (

@@ -12,7 +12,7 @@ from llmeval.errors import InputError
 from llmeval.guard import locked
 from llmeval.labels.draws.extend import with_absent_rows
 from llmeval.labels.draws.fit import TableRows
-from llmeval.labels.draws.project import ProjectDraws
+from llmeval.labels.draws.in_project import ProjectDraws
 from llmeval.labels.draws.record import Draws
 from llmeval.labels.draws.store import serving
 from llmeval.labels.match import CleanedTable

@@ -8,7 +8,7 @@ import pandas as pd
 
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.labels.draws.fit import TableRows
-from llmeval.labels.draws.raters import ByRater, items_of, ratings_of, whole_raters
+from llmeval.labels.draws.same_rater import ByRater, items_of, ratings_of, whole_raters
 from llmeval.labels.rating import UNNAMED, Show
 from llmeval.scores.codes import group_means
 from llmeval.scores.schema import KNOWN_LABEL

@@ -12,18 +12,18 @@ import numpy as np
 import pandas as pd
 
 from llmeval.analysis.select.current import Current
-from llmeval.analysis.select.goal import GoalName, settle_goal
 from llmeval.analysis.select.keeping import NewRound
 from llmeval.analysis.select.known import Known, Reuse
 from llmeval.analysis.select.priority import Candidates
-from llmeval.analysis.select.record import NextRound, adopt_labels
+from llmeval.analysis.select.round_entry import NextRound, adopt_labels
+from llmeval.analysis.select.round_goal import GoalName, settle_goal
 from llmeval.arrays import Bools, Ints
 from llmeval.errors import InputError, require_whole
 from llmeval.labels.draws.attach import Fitted, attach
 from llmeval.labels.draws.extend import going_on, models_after
-from llmeval.labels.draws.fit import Fit, TableRows
-from llmeval.labels.draws.raters import ratings_of
+from llmeval.labels.draws.fit import RowMatch, TableRows
 from llmeval.labels.draws.record import Draws, Purpose
+from llmeval.labels.draws.same_rater import ratings_of
 from llmeval.labels.rating import UNNAMED, Show
 from llmeval.labels.ratings import as_frame
 from llmeval.labels.rounds import Rounds, label_pools
@@ -97,6 +97,8 @@ class Selection(Displayed):
         Who will fill in the sheet, if they were named.
     rated_by : tuple of str
         The other raters who have labeled some of `rows`. Their labels cannot stand beside the sheet's.
+    _rater_of, _round
+        What `write_sheet` needs to keep rows for their raters, and to record the round.
     """
 
     rows: pd.DataFrame = field(compare=False)
@@ -304,7 +306,7 @@ def select_from(
     labels = scores["label"].to_numpy(float, copy=True)
     labels[free] = np.where(np.isnan(labels[free]), known.label[free], labels[free])
     carried_as = current.draws.heading.id if current.draws and version else draws.id
-    fitted = Fitted(carried_as, draws, Fit(draws.purpose.models, covered))
+    fitted = Fitted(carried_as, draws, RowMatch(draws.purpose.models, covered))
     result = attach(scores.assign(label=labels), [fitted], as_frame(), label)
     again = listed[~np.isnan(known.label[listed])]
     others = {name for given in ratings_of(scores, again, known.label[again]) for name in given or ()}

@@ -115,7 +115,8 @@ class Evidence:
         steps = np.unique(np.concatenate(spaced).round()).astype(int)
         steps = steps[(steps >= 1) & (steps <= n_steps)]
         ends = np.where(self.sides[:, None], self.ends(steps), [[-self.width], [self.width]])
-        totals, counts = ((counted * self._weights * it).cumsum()[steps - 1] for it in (self._estimates, 1))
+        weights = counted * self._weights
+        totals, counts = (weights * self._estimates).cumsum()[steps - 1], weights.cumsum()[steps - 1]
         columns = {
             "labels": labels.cumsum()[steps - 1],
             "estimate": (totals / np.where(counts, counts, np.nan)).clip(*ends),

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from llmeval.arrays import Bools, Floats, Ints
-from llmeval.labels.draws.columns import (
+from llmeval.labels.draws.carried import (
     COUNTED,
     EARLIER,
     HAD,
@@ -22,7 +22,7 @@ from llmeval.labels.draws.columns import (
     unpack,
     with_current_names,
 )
-from llmeval.labels.draws.fit import Fit
+from llmeval.labels.draws.fit import RowMatch
 from llmeval.labels.draws.question import by_preference
 from llmeval.labels.draws.record import Draws
 from llmeval.labels.rating import UNNAMED, consensus
@@ -42,7 +42,7 @@ class Fitted:
 
     id: str
     draws: Draws
-    fit: Fit
+    fit: RowMatch
 
 
 def column_of(table: pd.DataFrame, criterion: str, label: str) -> str:

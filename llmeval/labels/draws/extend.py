@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from llmeval.arrays import Floats, Ints
-from llmeval.labels.draws.columns import HAD, IN_TABLE, Carried
+from llmeval.labels.draws.carried import HAD, IN_TABLE, Carried
 from llmeval.labels.draws.fit import TableRows, fits_of
 from llmeval.labels.draws.question import earlier_raters
 from llmeval.labels.draws.record import Draws, Frame, Purpose

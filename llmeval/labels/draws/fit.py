@@ -23,7 +23,7 @@ _MOST_FITS = 8
 
 
 @dataclass(frozen=True)
-class Fit:
+class RowMatch:
     """For each of the draws' models its name in the table, and for each row of the frame its position there.
 
     What the table lacks is None, or -1. A `sure` fit rests on texts or scores, and not on ids alone.
@@ -158,7 +158,7 @@ def may_fit(sketch: Mapping[str, Any], table: TableRows, rated: Callable[[Show],
     return False
 
 
-def fits_of(draws: Draws, table: TableRows) -> list[Fit]:
+def fits_of(draws: Draws, table: TableRows) -> list[RowMatch]:
     """The ways in which the table holds some or all of the draws' models. Mostly there is one or none."""
     frame, models = draws.frame, draws.purpose.models
     members = [np.flatnonzero(frame.model == slot) for slot in range(len(models))]
@@ -174,7 +174,7 @@ def fits_of(draws: Draws, table: TableRows) -> list[Fit]:
                 rows[own], sure = found[name][0], sure and found[name][1]
         # In battles, a model may be only an opponent.
         named = [name if len(own) else first for name, own, first in zip(names, members, models, strict=True)]
-        fits.append(Fit(named, rows, sure))
+        fits.append(RowMatch(named, rows, sure))
     return fits
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from llmeval.labels.draws.columns import IN_TABLE, Carried
+from llmeval.labels.draws.carried import IN_TABLE, Carried
 from llmeval.scores.schema import judge_columns
 from llmeval.scores.values import numbers_in
 from llmeval.text import counted, listing

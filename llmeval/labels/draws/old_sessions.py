@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from llmeval.arrays import Ints
 from llmeval.betting.pool.goal import Goal
-from llmeval.labels.draws.columns import IN_TABLE
+from llmeval.labels.draws.carried import IN_TABLE
 from llmeval.labels.draws.fit import TableRows
 from llmeval.labels.draws.question import unit_columns
 from llmeval.labels.draws.record import Draws, Purpose

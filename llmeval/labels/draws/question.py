@@ -9,7 +9,7 @@ import pandas as pd
 
 from llmeval.arrays import Bools, Floats
 from llmeval.errors import InputError
-from llmeval.labels.draws.columns import (
+from llmeval.labels.draws.carried import (
     COUNTED,
     EARLIER,
     HAD,
@@ -24,7 +24,7 @@ from llmeval.labels.draws.columns import (
     with_current_names,
 )
 from llmeval.labels.draws.judges import with_scores_at_draw
-from llmeval.labels.draws.raters import counted_ratings, has_split_item, mean_of
+from llmeval.labels.draws.same_rater import counted_ratings, has_split_item, mean_of
 from llmeval.scores.codes import any_of, item_codes
 from llmeval.scores.schema import (
     KNOWN_LABEL,
@@ -263,7 +263,7 @@ def _for_each_model(
     for draws in by_preference(bare, usable):
         own = draws.models(bare)
         if draws.heading.id != IN_TABLE:
-            # What was drawn to compare a model with one rival is no sample for comparing it with another.
+            # What was drawn to compare a model with a second is no sample for comparing it with a third.
             if compared and (draws.stopped or draws.passes_over):
                 continue
             if draws.stopped and own & left:

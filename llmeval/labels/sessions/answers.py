@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from llmeval.arrays import Floats, Ints
-from llmeval.labels.draws.raters import ByRater, mean_of, whole_raters
 from llmeval.labels.draws.record import Draws, Frame
+from llmeval.labels.draws.same_rater import ByRater, mean_of, whole_raters
 from llmeval.labels.rating import UNNAMED, Rating, consensus, current
 
 
@@ -26,7 +26,7 @@ class Grouped:
         return self._order[self._keys.searchsorted(sought) : self._keys.searchsorted(sought, "right")]
 
 
-class Item(NamedTuple):
+class ItemLabels(NamedTuple):
     """The `labels` of an item's rows, and whether it is `answered`: labeled, or skipped where it is not."""
 
     labels: list[float]
@@ -120,12 +120,12 @@ class Answers:
         """Whether these rows of one item need the same rater."""
         return self._whole_items and len({int(self.frame.model[row]) for row in rows}) > 1
 
-    def item(self, rows: Sequence[int], criterion: str) -> Item:
+    def item(self, rows: Sequence[int], criterion: str) -> ItemLabels:
         """What counts on these answered rows of one item. A skip counts at its worst until it is labeled."""
         given = [self.by_rater(row, criterion) for row in rows]
         unsettled = [values for values in given if values is not None]
         if not self.is_shared(rows):
-            return Item([self.label(row, criterion) for row in rows], all(unsettled))
+            return ItemLabels([self.label(row, criterion) for row in rows], all(unsettled))
         raters = whole_raters(given)
         if unsettled and not raters:
             through = sorted(set.intersection(*map(set, unsettled)))
@@ -134,7 +134,7 @@ class Answers:
             self.label(row, criterion) if values is None else mean_of(values, raters)
             for row, values in zip(rows, given, strict=True)
         ]
-        return Item(labels, bool(raters) or not unsettled)
+        return ItemLabels(labels, bool(raters) or not unsettled)
 
     def known_before(self, time: float) -> Floats:
         """By row, a rough label from any rater at that time, or NaN. It only serves as a prediction."""

@@ -12,8 +12,8 @@ import pandas as pd
 
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.betting.pool.outcome import Ending
-from llmeval.labels.draws.raters import whole_raters
 from llmeval.labels.draws.record import Draws
+from llmeval.labels.draws.same_rater import whole_raters
 from llmeval.labels.sessions.answers import Answers, Grouped
 
 # By rater: True for a rating, False for a skip.

@@ -11,7 +11,7 @@ import pandas as pd
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.betting.pool.goal import Goal
 from llmeval.betting.pool.loop import Pool
-from llmeval.labels.draws.columns import MIRROR, UNIT, fingerprints
+from llmeval.labels.draws.carried import MIRROR, UNIT, fingerprints
 from llmeval.labels.draws.question import other_side
 from llmeval.labels.draws.record import Draws, Frame
 from llmeval.labels.rounds import Rounds

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from llmeval.analysis.select.goal import RoundGoal
 from llmeval.analysis.select.known import Known
 from llmeval.analysis.select.priority import Candidates
+from llmeval.analysis.select.round_goal import RoundGoal
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.labels.rounds import Rounds
 from llmeval.sampling.systematic import draw, floored, round_chances
