@@ -9,7 +9,7 @@ from typer import Argument, Option, Typer
 
 import llmeval
 from llmeval.cli import options
-from llmeval.cli.analysis_options import FailedRequests
+from llmeval.cli.analysis_options import FailedRequestsIfGiven, MeanOver
 from llmeval.cli.output import exit_by_verdict, show
 from llmeval.cli.serving import Serving
 from llmeval.errors import InputError
@@ -45,7 +45,8 @@ class Designing:
     candidate_share: Annotated[
         float | None, Option(help="The candidates' share of split traffic, which the rows must bear out.")
     ] = None
-    failures: FailedRequests = "unknown"
+    failures: FailedRequestsIfGiven = None
+    mean_over: MeanOver = None
     seed: options.Seed = 0
 
 
@@ -60,6 +61,12 @@ def new(experiment: Experiment, asked: Designing, as_json: options.Json = False)
     scale = "" if test.design.higher_is_better else " A lower label is better."
     if test.design.bounds:
         scale += " Labels run from {:g} to {:g}.".format(*test.design.bounds)
+    if test.design.failures != "unknown":
+        scale += (
+            f" Failed requests {'count as wrong' if test.design.failures == 'wrong' else 'are left out'}."
+        )
+    if test.design.mean_over:
+        scale += f" The mean is over {'users' if test.design.mean_over == 'units' else 'items'}."
     started = f"Started {experiment}: {models}, on {traffic} traffic.{scale} Next: llmeval ab add."
     show(test.design if as_json else started, as_json)
 
@@ -68,8 +75,12 @@ def new(experiment: Experiment, asked: Designing, as_json: options.Json = False)
 @options.reads_table
 def add(experiment: Experiment, source: options.TableSource, as_json: options.Json = False) -> None:
     """Add rows with their judge scores, in the order served."""
-    test = llmeval.ABTest.open(experiment)
-    n_new = test.add(llmeval.read_scores(*source.files or (), expect_labels=False, **source.options()))
+    from llmeval.online.intake import add_table
+    from llmeval.online.ledger import Ledger
+    from llmeval.online.store import ExperimentStore
+
+    ledger = Ledger(ExperimentStore.open(experiment.expanduser()))
+    n_new = add_table(ledger, source.files or [], **source.options())
     show({"added": n_new} if as_json else f"Added {counted(n_new, 'new row')}.", as_json)
 
 

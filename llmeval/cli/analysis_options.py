@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -24,11 +24,10 @@ def _one_of(purpose: str, names: Sequence[str]) -> Any:
 Population = Annotated[
     choices.Population, _estimator("infinite: items like these. finite: exactly these rows.", metavar="NAME")
 ]
-FailedRequests = Annotated[
-    Failures,
+FailedRequestsIfGiven = Annotated[
+    Failures | None,
     Option(help="A failed request could have been right or wrong (unknown), counts as wrong, or is ignored."),
 ]
-FailedRequestsIfGiven = Annotated[Failures | None, *get_args(FailedRequests)[1:]]
 BlankLabels = Annotated[
     choices.Blanks | None,
     Option(help="Rows without a label were left so at random, or were skipped and count at their worst."),

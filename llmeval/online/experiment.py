@@ -13,16 +13,15 @@ from llmeval.checks.sequential.evidence import label_bounds
 from llmeval.errors import InputError, require_whole
 from llmeval.online.ledger import Ledger
 from llmeval.online.overview import status_of
-from llmeval.online.project_criteria import declared_around
+from llmeval.online.project_criteria import declared_in, project_around
 from llmeval.online.ratings import Entry
 from llmeval.online.requests import LabelRequest, in_blind_order, requests_for
 from llmeval.online.settings import Settings
 from llmeval.online.status import Status
 from llmeval.online.store import ExperimentStore
 from llmeval.online.tables import LARGEST_ID
-from llmeval.online.traffic import judge_names
 from llmeval.rows import ask_direction
-from llmeval.stats.options import Alternative, Failures
+from llmeval.stats.options import Alternative, Failures, MeanOver
 from llmeval.text import counted
 
 # Loading pandas takes longer than most calls, so only those that read or return tables do.
@@ -70,11 +69,16 @@ class ABTest:
     candidate_share : float, optional
         The share of split traffic that goes to the candidates, evenly. `assign` follows it, and there is no
         verdict if the rows contradict it. A column of that name overrides it, as during a ramp-up.
-    failures : {"unknown", "wrong", "ignore"}, default "unknown"
+    failures : {"unknown", "wrong", "ignore"}, optional
         How a row with the `status` "failed" counts: at its worst for each end of the interval, as the worst
-        label, or not at all. "ignore" also overlooks rows that never arrive.
+        label, or not at all. "ignore" also overlooks rows that never arrive. By default the project's, or
+        "unknown".
+    mean_over : {"items", "units"}, optional
+        The mean that you want; by default the project's. Rows that name users give the mean over users, and
+        other rows the mean over items. If this asks for the other one, the rows are refused.
     path : str or path, optional
-        A new SQLite file to store the experiment in, for `ABTest.open`. By default it stays in memory.
+        A new SQLite file to store the experiment in, for `ABTest.open`. By default it stays in memory. If
+        the file lies in a project, the experiment records the design and column names of its llmeval.toml.
     seed : int, default 0
         Seeds the draws of rows to label.
 
@@ -125,7 +129,8 @@ class ABTest:
         max_labels: int | None = None,
         checks: Checks = (),
         candidate_share: float | None = None,
-        failures: Failures = "unknown",
+        failures: Failures | None = None,
+        mean_over: MeanOver | None = None,
         path: str | PathLike[str] | None = None,
         seed: int = 0,
     ) -> None:
@@ -133,12 +138,18 @@ class ABTest:
         names = [str(name).strip() for name in (baseline, *(candidate if several else [candidate or ""]))]
         models = {"baseline": names[0], "candidate": names[1], "other_candidates": tuple(names[2:])}
         file = None if path is None else Path(path).expanduser()
-        declared = declared_around(file)
+        project = project_around(file)
+        declared = declared_in(project)
         if higher_is_better is None and (higher_is_better := declared.direction("label")) is None:
             raise ask_direction(declared.label, "Pass --lower-is-better or --higher-is-better.")
-        bounds = declared.design_of("label").bounds if bounds is None else bounds
+        stated = declared.design_of("label")
+        bounds = stated.bounds if bounds is None else bounds
+        failures = (stated.failures or "unknown") if failures is None else failures
+        of_project: dict[str, Any] = {"columns": project.columns} if project else {}
+        if project and mean_over is None and stated.mean_over:
+            of_project |= {"mean_over": stated.mean_over, "mean_over_file": str(project.settings_file)}
         checks = read_checks(checks, declared.direction)
-        self._ledger = Ledger.create(Settings.among(locals() | models), file)
+        self._ledger = Ledger.create(Settings.among(locals() | models | of_project), file)
 
     @classmethod
     def _over(cls, ledger: Ledger) -> Self:
@@ -196,6 +207,7 @@ class ABTest:
             may give the split in force when each row was served. A request that failed has the `status`
             "failed", and may come again with its response. Labels given here are kept, but do not count.
             Dicts are the quickest way to add a few rows; they take no labels, and scores only as numbers.
+            Columns may have the names that the project's llmeval.toml gave when the experiment was made.
 
         Returns
         -------
@@ -205,17 +217,16 @@ class ABTest:
         Raises
         ------
         InputError
-            If a row conflicts with a stored one, or split traffic visibly was not split at random. Nothing
-            is then added.
+            If a row conflicts with a stored one, split traffic visibly was not split at random, or the rows
+            cannot give the `mean_over` that was asked for. Nothing is then added.
         """
         if not isinstance(rows, list | tuple) or not all(isinstance(row, Mapping) for row in rows):
             from llmeval.online.intake import add_table
 
             return add_table(self._ledger, cast("Tables", rows))
-        from llmeval.online.records import delivery_of_records
+        from llmeval.online.records import add_records
 
-        with self._ledger.store.writing() as db:
-            return len(rows) and self._ledger.add(delivery_of_records(rows, self.design, judge_names(db)))
+        return add_records(self._ledger, rows)
 
     def request(self, n: int, rater: str | None = None) -> "pd.DataFrame":
         """Draw the next rows to label, at random from all the traffic that waits.
@@ -428,8 +439,8 @@ class ABTest:
         DataFrame
             `label` holds the requested labels, and `label_prob` each row's chance of being drawn. Unless
             `every_row`, `weight` makes users count alike, or puts split traffic's models on the same traffic.
-            `llmeval_settings` holds the label's direction and bounds, and `failures`, unless those are the
-            defaults.
+            `llmeval_settings` holds the label's direction and bounds, `failures` and `mean_over`, unless
+            those are the defaults.
         """
         from llmeval.online import frames
 
@@ -439,7 +450,8 @@ class ABTest:
             kept = table if every_row else frames.sampled_rows(now, table)
         if left_out := len(table) - len(kept):
             notes.info(f"Not in this table: {counted(left_out, 'row')} from which no labels have come yet.")
-        return frames.stating(self.design, kept.reset_index(drop=True))
+        by_user = not every_row and self.design.design_of_rows(now.draws_users).mean_over == "units"
+        return frames.stating(self.design, kept.reset_index(drop=True), by_user)
 
     def ratings(self) -> "pd.DataFrame":
         """List what each rater said of each response, as it now stands.

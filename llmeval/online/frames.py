@@ -110,14 +110,19 @@ def frame_of_ratings(db: sqlite3.Connection, settings: Settings) -> pd.DataFrame
     return pd.concat([rows.filter(["task", "item", "model"]), said, rows.filter(SHOWN)], axis=1)
 
 
-def stating(settings: Settings, table: pd.DataFrame) -> pd.DataFrame:
-    """The table with the settings that an analysis of it needs, where they are not the defaults."""
+def stating(settings: Settings, table: pd.DataFrame, by_user: bool) -> pd.DataFrame:
+    """The table with the settings that an analysis of it needs, where they are not the defaults.
+
+    If it is weighted `by_user`, its mean is over units.
+    """
     facts: dict[str, object] = {}
     if not settings.higher_is_better:
         facts["lower_is_better"] = True
     if settings.bounds:
         facts["bounds"] = [float(end) for end in settings.bounds]
-    design = {} if settings.failures == "unknown" else {"failures": settings.failures}
+    design: dict[str, object] = {} if settings.failures == "unknown" else {"failures": settings.failures}
+    if by_user:
+        design |= {"mean_over": "units", "weighted_by_user": True}
     return with_settings(table, {"criteria": facts and {"label": facts}, "design": design})
 
 

@@ -5,7 +5,8 @@ import logging
 import math
 import sqlite3
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -17,15 +18,16 @@ from llmeval.checks.sequential.evidence import label_bounds
 from llmeval.errors import InputError
 from llmeval.labels.join import with_labels
 from llmeval.labels.rating import UNNAMED
-from llmeval.labels.sheets import open_sheet, row_keys
+from llmeval.labels.sheets import Sheet, open_sheet, row_keys
 from llmeval.labels.views import VIEW_COLUMNS
 from llmeval.online.frames import frame_of
 from llmeval.online.ledger import Ledger
 from llmeval.online.ratings import Entry, Fate, Kind
 from llmeval.online.settings import Settings
 from llmeval.online.traffic import SPLIT, STORED, Delivery, user_columns
-from llmeval.read import read_scores
+from llmeval.read import read_with
 from llmeval.scores.clean import check_bounds
+from llmeval.scores.columns import Layout
 from llmeval.scores.formats.files import open_table
 from llmeval.scores.inputs import distinct_inputs
 from llmeval.scores.raters import adjudicated_rows
@@ -40,14 +42,32 @@ _IDS = ("item", "model", "task")
 notes = logging.getLogger("llmeval")
 
 
-def add_table(ledger: Ledger, rows: Tables) -> int:
-    """Store a score table's rows, and count the new ones. Its labels are kept aside."""
+def _read_traffic(rows: Tables, settings: Settings, layout: Layout, sheets: Sequence[Sheet]) -> pd.DataFrame:
+    """The rows as a score table, with the experiment's column names wherever `layout` gives none."""
+    columns = dict(settings.columns)
     if isinstance(rows, pd.DataFrame):
-        if not len(rows):
-            return 0
-        if not {"judge", "label"} & set(map(folded, rows.columns)):
-            rows = rows.assign(label=math.nan)  # Rows need no judge either.
-    table = read_scores(rows, bounds=label_bounds(ledger.settings), expect_labels=False)
+        names = set(map(folded, rows.columns))
+        if "metric" in rows.attrs:  # It has been read, so the columns that it has were chosen already.
+            columns = {role: name for role, name in columns.items() if role not in names}
+        if folded(columns.get("label", "label")) not in names:
+            columns.pop("label", None)
+            if not {"judge", "label"} & names:
+                rows = rows.assign(label=math.nan)  # Rows need no judge either.
+    unlabeled = [columns["label"]] if "label" in columns else []  # Traffic need not have labels.
+    layout = replace(layout.with_declared(columns), expect_labels=False, rated=unlabeled)
+    return read_with([rows], layout, sheets, label_bounds(settings))
+
+
+def add_table(ledger: Ledger, rows: Tables, labels: Path | None = None, **options: Any) -> int:
+    """Store a score table's rows, and count the new ones. Its labels are kept aside.
+
+    `labels` and the `options` are those of `read_scores`.
+    """
+    if isinstance(rows, pd.DataFrame) and not len(rows):
+        return 0
+    layout = Layout.from_options(**options)
+    sheets = [open_sheet(sheet, layout.mapped) for sheet in distinct_inputs([labels])] if labels else []
+    table = _read_traffic(rows, ledger.settings, layout, sheets)
     delivery = delivery_of(table, ledger.settings)
     with ledger.store.writing() as db:
         n_new = ledger.add(delivery)

@@ -166,6 +166,11 @@ class Ledger:
                 )
             if not (wanted := int(min(n_steps, now.steps_left, now.blocks_ready))):
                 return []
+            if self.settings.mean_over == "units" and not now.draws_users:
+                raise InputError(
+                    f"{self.settings.mean_asked_for}, but no column of the rows tells users apart yet. "
+                    "Nothing was drawn. Add rows that do, or start an experiment with --mean-over items."
+                )
             steps = (draw_users if now.draws_users else draw_blocks)(now, models, wanted)
             first = last_id(db, "steps") + 1
             _store_steps(db, _log_draw(now, n_steps, models, rater, reuses), steps)

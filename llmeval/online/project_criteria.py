@@ -1,15 +1,20 @@
-"""What the project around an experiment's file says of its label and its guardrails' measures."""
+"""What the project around an experiment's file says of its design, its label and its guardrails' measures."""
 
 from pathlib import Path
 
-from llmeval.project import find_project
+from llmeval.project import Project, find_project
 from llmeval.rows import Declared
 
 
-def declared_around(path: Path | None) -> Declared:
-    """The directions and scales of `llmeval.toml` and the folder. An experiment in memory has no project."""
+def project_around(path: Path | None) -> Project | None:
+    """The project of an experiment's file, if there is one. An experiment in memory has none."""
     project = None if path is None else find_project([path])
-    if project is None or not (project.settings_file.is_file() or project.labels_folder.is_dir()):
+    return project if project and project.exists else None
+
+
+def declared_in(project: Project | None) -> Declared:
+    """The settings of `llmeval.toml`, with the directions and scales of that file and the folder."""
+    if project is None:
         return Declared("label", {}, {})
     from llmeval.labels.criteria import ProjectCriteria
 

@@ -1,6 +1,7 @@
 """Rows that come as dicts, as from JSON. This needs no pandas, so that one row costs little."""
 
 import json
+import logging
 import math
 from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral, Real
@@ -10,17 +11,75 @@ import numpy as np
 
 from llmeval.arrays import Floats
 from llmeval.errors import InputError
+from llmeval.online.ledger import Ledger
 from llmeval.online.settings import Settings
-from llmeval.online.traffic import LARGEST_NUMBER, SPLIT, Delivery, user_columns
-from llmeval.scores.schema import is_error_status, is_judge_name
+from llmeval.online.tables import last_id
+from llmeval.online.traffic import LARGEST_NUMBER, SPLIT, Delivery, judge_names, user_columns
+from llmeval.scores.schema import TEXTS, folded, is_error_status, is_judge_name, standard_name
 
 _NOT_DETAILS = frozenset(("task", "item", "model", SPLIT, "label", "label_prob"))
 _NUMBER: Any = (float, int, Real, np.bool_)  # The plain types come first, being quicker to check.
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+_ABSENT = object()
+
+notes = logging.getLogger("llmeval")
 
 
-def _refused(number: int, field: object, problem: str) -> InputError:
-    return InputError(f"Row {number + 1}, field {field!r}: {problem} Nothing was added.")
+class _FieldError(InputError):
+    def __init__(self, number: int, field: Any, problem: str) -> None:
+        super().__init__(f"Row {number + 1}, field {field!r}: {problem} Nothing was added.")
+        self.number, self.field, self.problem = number, field, problem
+
+
+def add_records(ledger: Ledger, rows: Sequence[Mapping[str, Any]]) -> int:
+    """Store the rows, whose fields may have the project's names, and count the new ones."""
+    columns = ledger.settings.columns
+    with ledger.store.writing() as db:
+        if not rows:
+            return 0
+        renamed = [_renamed(row, columns) for row in rows] if columns else rows
+        try:
+            delivery = delivery_of_records(renamed, ledger.settings, judge_names(db))
+        except _FieldError as error:
+            name = columns.get(error.field, error.field)
+            row = rows[error.number]
+            ours = error.field in row and _cell(row, name)[1] is _ABSENT
+            raise _FieldError(error.number, error.field if ours else name, error.problem) from None
+        if not last_id(db, "rows"):  # Rows may come one at a time, so only the first get the warning.
+            for role, name in columns.items():
+                if role != "label" and not any(role in row for row in renamed):
+                    notes.warning(
+                        f"The rows have no field {name!r}, so the project's {role}_column is not used."
+                    )
+        return ledger.add(delivery)
+
+
+def _cell(row: Mapping[str, Any], name: str) -> tuple[str, Any]:
+    """A field's own spelling and its value, or `_ABSENT`. A name like `meta.org` reaches into objects."""
+    if name in row:
+        return name, row[name]
+    nested: Any = row
+    for key in name.split("."):
+        nested = nested.get(key, _ABSENT) if isinstance(nested, Mapping) else _ABSENT
+    if nested is not _ABSENT:
+        return name, nested
+    wanted = folded(name)
+    return next(((key, value) for key, value in row.items() if folded(key) == wanted), (name, _ABSENT))
+
+
+def _renamed(row: Mapping[str, Any], columns: Mapping[str, str]) -> dict[str, Any]:
+    """The row with our names for the project's, as `Layout.apply` gives them to a table."""
+    own, ours = dict(row), {}
+    for role, name in columns.items():
+        key, value = _cell(row, name)
+        if value is _ABSENT:
+            continue
+        ours[role] = value
+        if key == role or (role not in ("task", "cluster") and standard_name(key) not in TEXTS):
+            own.pop(key, None)
+        else:
+            own[key] = value
+    return {f"unused_{key}" if key in ours else key: value for key, value in own.items()} | ours
 
 
 def _ids(rows: Sequence[Mapping[str, Any]], field: str, required: bool = True) -> list[str]:
@@ -28,12 +87,12 @@ def _ids(rows: Sequence[Mapping[str, Any]], field: str, required: bool = True) -
     for number, row in enumerate(rows):
         value = row.get(field)
         if not isinstance(value, str | None) and (isinstance(value, bool) or not isinstance(value, Integral)):
-            raise _refused(number, field, "give text or a whole number.")
+            raise _FieldError(number, field, "give text or a whole number.")
         ids.append("" if value is None else str(value).strip())
         if required and not ids[-1]:
-            raise _refused(number, field, "it is missing or empty. Give it on every row.")
+            raise _FieldError(number, field, "it is missing or empty. Give it on every row.")
         if not ids[-1].isprintable():
-            raise _refused(number, field, "it holds a control character. Remove that.")
+            raise _FieldError(number, field, "it holds a control character. Remove that.")
     return ids
 
 
@@ -41,7 +100,7 @@ def _numbers(rows: Sequence[Mapping[str, Any]], field: str) -> list[float]:
     values = [math.nan if row.get(field) is None else row[field] for row in rows]
     for number, value in enumerate(values):
         if not isinstance(value, _NUMBER) or abs(value) > LARGEST_NUMBER:
-            raise _refused(number, field, "give a finite number, or null if there is none.")
+            raise _FieldError(number, field, "give a finite number, or null if there is none.")
     return list(map(float, values))
 
 
@@ -53,7 +112,9 @@ def _details(number: int, row: Mapping[str, Any], others: Collection[str]) -> st
     except (TypeError, ValueError, RecursionError):
         for name in kept if len(kept) > 1 else ():
             _details(number, row, [name])
-        raise _refused(number, next(iter(kept)), "give valid text, a finite number or other JSON.") from None
+        raise _FieldError(
+            number, next(iter(kept)), "give valid text, a finite number or other JSON."
+        ) from None
     return text
 
 
@@ -71,7 +132,7 @@ def _refuse_field(rows: Sequence[Mapping[str, Any]], name: str) -> None:
     """Raise for the first row that has this field. A label of None is no label."""
     for number, row in enumerate(rows):
         if name in row and (name, row[name]) != ("label", None):
-            raise _refused(number, name, "an experiment's rows take no such field. Remove or rename it.")
+            raise _FieldError(number, name, "an experiment's rows take no such field. Remove or rename it.")
 
 
 def delivery_of_records(
@@ -84,7 +145,7 @@ def delivery_of_records(
             _refuse_field(rows, name)
     arms, models = {name: arm for arm, name in enumerate(settings.arms)}, _ids(rows, "model")
     if stray := [number for number, name in enumerate(models) if name not in arms]:
-        raise _refused(stray[0], "model", f"give one of {', '.join(settings.arms)}.")
+        raise _FieldError(stray[0], "model", f"give one of {', '.join(settings.arms)}.")
     # A judge's explanation is text under a name like a judge's.
     judges = [
         name

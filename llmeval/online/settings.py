@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from typing import get_args
 
 from llmeval.checks.check import Check
@@ -10,7 +11,7 @@ from llmeval.checks.effect import Looks
 from llmeval.checks.sequential.evidence import label_bounds
 from llmeval.errors import InputError, require_choice, require_fraction, require_whole
 from llmeval.rows import FAILURE_RATE, Design, Hypothesis, Keywords
-from llmeval.stats.options import Failures
+from llmeval.stats.options import Failures, MeanOver
 
 _LARGEST_BLOCK = 1_000_000  # A block is read whole, so it must fit in memory.
 _MOST_CANDIDATES = 50  # Each needs a label at every step, so nobody tests so many at once.
@@ -18,7 +19,11 @@ _MOST_CANDIDATES = 50  # Each needs a label at every step, so nobody tests so ma
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(Hypothesis, Keywords):
-    """Each field is a parameter of `ABTest`, but `candidate` is the first one, and the others follow."""
+    """Each field is a parameter of `ABTest`, but `candidate` is the first one, and the others follow.
+
+    `columns` are the project's names for the columns, by the part that each plays. `mean_over_file` is the
+    llmeval.toml that `mean_over` was taken from, if it was.
+    """
 
     other_candidates: tuple[str, ...] = ()
     paired: bool = True
@@ -28,6 +33,9 @@ class Settings(Hypothesis, Keywords):
     failures: Failures = "unknown"
     checks: tuple[Check, ...] = ()
     seed: int = 0
+    mean_over: MeanOver | None = None
+    mean_over_file: str | None = None
+    columns: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -40,6 +48,15 @@ class Settings(Hypothesis, Keywords):
         require_whole("items_per_label", self.items_per_label, 1, _LARGEST_BLOCK)
         require_whole("seed", self.seed, 0)
         require_choice("failures", self.failures, get_args(Failures))
+        if self.mean_over is not None:
+            require_choice("mean_over", self.mean_over, get_args(MeanOver))
+        cluster = self.columns.get("cluster")
+        if self.mean_over == "items" and cluster not in (None, self.columns.get("item", "item")):
+            raise InputError(
+                f"{self.mean_asked_for}, but cluster_column names {cluster!r}, and an experiment with users "
+                "can only measure the mean over users. For that, pass --mean-over units. For the mean over "
+                "items, run `llmeval compare` on the log."
+            )
         if self.max_labels is not None:
             require_whole("max_labels", self.max_labels, len(self.arms))
         if self.candidate_share is not None:
@@ -48,8 +65,8 @@ class Settings(Hypothesis, Keywords):
                 raise InputError("A candidate's share belongs to split traffic. Add --unpaired, or drop it.")
         if self.failures == "ignore" and any(check.metric == FAILURE_RATE for check in self.checks):
             raise InputError(
-                "--failures ignore leaves failed requests out, so the guardrail on them would always hold. "
-                "Drop one of the two."
+                "With failures set to ignore, by option or in llmeval.toml, the guardrail on failed requests "
+                "would always hold. Drop the guardrail, or pass --failures unknown."
             )
         for check in self.checks:
             if check.metric.partition("_")[0] in ("label", "judge") or check.pass_at or check.pass_all:
@@ -99,12 +116,19 @@ class Settings(Hypothesis, Keywords):
         """The error rate of the labels' test, which the candidates share."""
         return Looks(self.alpha, sequential=True, alternative=self.alternative)
 
+    @property
+    def mean_asked_for(self) -> str:
+        """The start of a message, which says who asked for the `mean_over`."""
+        if self.mean_over_file:
+            return f'{self.mean_over_file} set mean_over = "{self.mean_over}" for this experiment'
+        return f"This experiment is to measure the mean over {self.mean_over} (--mean-over)"
+
     def design_of_rows(self, by_user: bool) -> Design:
         """What these settings say about the experiment's rows."""
         facts = Design(
             bounds=label_bounds(self),
             higher_is_better=self.higher_is_better,
-            mean_over="units" if by_user else "items",
+            mean_over=self.mean_over or ("units" if by_user else "items"),
             failures=self.failures,
         )
         return Design().filled_from(facts, "recorded")

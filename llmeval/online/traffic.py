@@ -179,12 +179,29 @@ def _users(db: sqlite3.Connection, rows: Delivery, settings: Settings) -> Iterab
     if not column and rows.users:
         column = adopt_user_column(db, rows.users, len(settings.arms))
     if not column:
+        if settings.mean_over == "units" and not rows.users:
+            raise InputError(
+                f"{settings.mean_asked_for}, but the rows name no users. Nothing was added. Give a column "
+                f"{settings.columns.get('cluster', 'user_id')!r}, or start an experiment with --mean-over "
+                "items."
+            )
         return repeat("")
+    written = settings.columns.get(column, column)
     if column not in rows.users:
         raise InputError(
-            f"Earlier rows had a column {column!r}, which names their user. Nothing was added. Give it here "
+            f"Earlier rows had a column {written!r}, which names their user. Nothing was added. Give it here "
             "too, empty where the user is unknown."
         )
+    # Once blocks were drawn, requests go on being drawn one by one, whoever sent them.
+    if settings.mean_over == "items" and not last_id(db, "blocks"):
+        alone = (user in ("", item) for user, item in zip(rows.users[column], rows.item, strict=True))
+        if not all(alone):
+            raise InputError(
+                f"{settings.mean_asked_for}, but the column {written!r} names users, and an experiment with "
+                "users can only measure the mean over users. Nothing was added. For that mean, start an "
+                "experiment with --mean-over units, and add the rows there. For the mean over items, run "
+                "`llmeval compare` on the log."
+            )
     return rows.users[column]
 
 

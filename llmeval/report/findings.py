@@ -129,9 +129,16 @@ def findings_of_experiment(experiment: ABTest, asked: AnalysisOptions) -> Findin
     )
     status, design = statuses[0], experiment.design
     options = AnalysisOptions(
-        **Hypothesis.fields_of(status), failures=design.failures, seed=design.seed, sequential=True
+        **Hypothesis.fields_of(status),
+        failures=design.failures,
+        mean_over=status.account.design.mean_over or "items",
+        seed=design.seed,
+        sequential=True,
     )
-    for name, value in asked.chosen().items():
+    stated = {
+        name: value for name, value in asked.design.facts().items() if name in ("mean_over", "failures")
+    }
+    for name, value in (asked.chosen() | stated).items():
         if value != getattr(options, name):
             raise InputError(
                 f"The experiment's {name} was fixed at {getattr(options, name)!r} when it began. "

@@ -37,6 +37,11 @@ class Declared:
     def checks(self) -> Sequence[Any]:
         return list(self.settings.get("check", ()))
 
+    @property
+    def weighted_by_user(self) -> bool:
+        """Whether the table is an experiment's, whose column `weight` already makes users count alike."""
+        return bool(self.settings.get("weighted_by_user"))
+
     def design_of(self, metric: str) -> Design:
         """The facts about one metric. A metric has one direction, in every command."""
         name = self.label if metric == "label" else metric
@@ -45,8 +50,10 @@ class Declared:
         if metric == "label" and folded(name) == folded(self.settings.get("label_column", "label")):
             facts |= _scale(self.settings)
         criterion = next((own for key, own in self.criteria.items() if folded(key) == folded(metric)), {})
+        by_weights = self.weighted_by_user and facts["mean_over"] == "units"
         return (
             Design()
+            .filled_from(Design(mean_over="units" if by_weights else None), "recorded")
             .filled_from(Design(**facts), "given")
             .filled_from(Design(**_scale(criterion)), "recorded")
             .filled_from(Design(higher_is_better=self._direction_in_checks(name)), "given")

@@ -167,6 +167,14 @@ class ReadTable:
             rated=metric == "label",
         )
         table = with_blanks_as_declared(table, metric)
+        if self.declared.weighted_by_user and "weight" in self.frame:
+            if table.asked.mean_over == "items":
+                raise InputError(
+                    "The mean over items was asked for, by option or in llmeval.toml, but this is an "
+                    "experiment's table, whose column 'weight' makes all users count alike. Pass --mean-over "
+                    "units, or remove that column for the mean over items."
+                )
+            return table
         return counting_units_alike(table) if table.asked.mean_over == "units" else table
 
     def _within_run_limits(self, options: AnalysisOptions, column: str, resource: str) -> AnalysisOptions:

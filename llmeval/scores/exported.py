@@ -2,7 +2,8 @@
 
 Any format can hold that, and it outlasts sorting and filtering. The key `criteria` gives each column's
 question, scale and direction; `label` names the criterion that is in the column `label`; and `design` is that
-of the project's `llmeval.toml`.
+of the project's `llmeval.toml`. An experiment adds `weighted_by_user` to the design if its column `weight`
+already makes users count alike.
 """
 
 import json

@@ -84,6 +84,11 @@ def api_of(work: RequestWork) -> APIRouter:
     parse = TypeAdapter(Annotated[list[dict[str, Any]], Field(max_length=MOST_ROWS)]).validate_json
     row = TrafficRow.model_json_schema()
     row["properties"]["model"]["enum"] = list(test.design.arms)
+    for role, name in test.design.columns.items():
+        if role != "label" and name not in row["properties"]:
+            about = {"title": name, "description": f"The project's {role}_column."}
+            row["properties"][name] = row["properties"].pop(role, {}) | about
+            row["required"] = [name if field == role else field for field in row["required"]]
     content = {"application/json": {"schema": {"type": "array", "items": row, "maxItems": MOST_ROWS}}}
 
     @api.post(

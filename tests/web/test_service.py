@@ -185,3 +185,16 @@ def test_the_page_asks_once_for_equal_responses_and_passes_a_skip_on(tmp_path):
     assert desk.offer("two").view == skipped.view
     assert desk.rate("two", skipped.view, [1.0]).progress.ending == "budget"
     assert test.status().n_labeled == 3
+
+
+def test_posted_rows_are_read_by_the_projects_column_names(tmp_path):
+    (tmp_path / "llmeval.toml").write_text('item_column = "request"\ncluster_column = "org"')
+    llmeval.ABTest("old", "new", path=tmp_path / "ab.db").close()
+    rows = [{"request": n, "model": model, "org": n % 4} for n in range(20) for model in ("old", "new")]
+    with Server("ab", "serve", tmp_path / "ab.db") as running:
+        assert running.port and running.address.startswith(f"http://127.0.0.1:{running.port}/")
+        client = Client(running.port)
+        assert client.ok("/api/rows", rows)["added"] == 40
+        assert client.ok("/api/status")[0]["unit"] == "cluster"
+        body = client.ok("/openapi.json")["paths"]["/api/rows"]["post"]["requestBody"]
+        assert body["content"]["application/json"]["schema"]["items"]["required"] == ["request", "model"]
