@@ -97,6 +97,13 @@ def ramp_by_model(random, prefix=""):
     return log.assign(item=prefix + log["item"].astype(str))
 
 
+def ramp_with_dates(random, form):
+    """Nothing but a column of dates in this form tells the order."""
+    log = ramp(random, 8000, 8000)
+    dates = pd.date_range("2026-01-05", periods=8000, freq="20min").strftime(form)
+    return log.assign(date=dates, item=random.permutation(8000)).sort_values("model", kind="stable")
+
+
 CASES = {
     **{
         f"{count} of 1,000 labels blank": partial(wrong_ones_blank, blanks=count)
@@ -124,6 +131,7 @@ CASES = {
     "repeats in input": repeats_in_input,
     "a ramp sorted by model": ramp_by_model,
     "a ramp sorted by model, with ids such as req-17": partial(ramp_by_model, prefix="req-"),
+    "a ramp sorted by model, with dates such as 01/31/2026": partial(ramp_with_dates, form="%m/%d/%Y"),
 }
 
 
@@ -204,6 +212,7 @@ def only(table, judge):
 
 
 CLEAN = {
+    "triviaqa_judges, 40 labels": lambda random: resampled(random, "teams/triviaqa_judges", 40),
     "triviaqa_judges, 100 labels": lambda random: resampled(random, "teams/triviaqa_judges", 100),
     "triviaqa_judges, 240 of 400": lambda random: resampled(random, "teams/triviaqa_judges", 240),
     "triviaqa_judges, GPT-4, 40 labels": lambda random: only(

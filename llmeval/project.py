@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 from llmeval.definitions import read_toml
 from llmeval.errors import InputError, require_choice
+from llmeval.scores.schema import folded
 from llmeval.stats.options import Blanks, Failures, MeanOver, Options
 
 LABELS_FOLDER = "llmeval-labels"
@@ -69,6 +70,11 @@ def find_project(tables: Sequence[Path]) -> Project:
     except InputError as error:
         raise InputError(f"{root / SETTINGS_FILE}: {error}") from None
     return Project(root, design, criteria, checks)
+
+
+def is_own_label(design: Mapping[str, Any], column: str) -> bool:
+    """Whether this is the column that the design's `bounds` and `lower_is_better` are about."""
+    return folded(column) == folded(design.get("label_column", "label"))
 
 
 def _check_setting(key: str, value: Any) -> None:

@@ -11,11 +11,13 @@ from llmeval.arrays import Bounds
 from llmeval.errors import InputError
 from llmeval.labels.labeled import Labeled, read_labeled
 from llmeval.labels.sheets import Sheet, open_sheet
-from llmeval.project import LABELS_FOLDER
+from llmeval.project import LABELS_FOLDER, is_own_label
 from llmeval.scores.clean import check_bounds, refuse_stray_labels
 from llmeval.scores.columns import Layout
+from llmeval.scores.exported import with_settings
 from llmeval.scores.formats.files import from_frame
 from llmeval.scores.inputs import distinct_inputs
+from llmeval.scores.schema import criterion_in
 from llmeval.scores.source import TableLike, Tables
 
 notes = logging.getLogger("llmeval")
@@ -159,8 +161,9 @@ def read_with(
     scale = earlier.get("bounds") if bounds is None or bounds is ANY_LABEL else [float(end) for end in bounds]
     if bounds is None:
         bounds = read.attrs.get("criteria", {}).get("label", {}).get("bounds")
-    if bounds is None and label_column is None:
-        bounds = read.attrs.get("design", {}).get("bounds")
+    design = read.attrs.get("design", {})
+    if bounds is None and is_own_label(design, criterion_in(earlier)):
+        bounds = design.get("bounds")
     if bounds is not None:
         for source in (*read.sources, *sheets):
             check_bounds(source, bounds)
@@ -178,6 +181,10 @@ def read_with(
         table.attrs["criterion"] = earlier["criterion"]
     if scale:
         table.attrs["bounds"] = scale
+    # A merge in pandas drops `attrs`, and a direction that is forgotten would turn a verdict on its head.
+    is_reversed = any(facts["lower_is_better"] for facts in read.attrs.get("criteria", {}).values())
+    if layout.keep is None and (design or is_reversed):
+        return with_settings(table, read.attrs | {"label": criterion_in(table.attrs)})
     return table
 
 

@@ -81,13 +81,15 @@ def _unit_of(keys: RowKeys, arm: int) -> LiveUnit:
         users = (name for name in names if folded(name) in USER_COLUMNS)
         copies = (name for name in users if _group_alike(columns[name], columns[declared]))
         return LiveUnit(next(copies, "cluster"), declared)
-    item, values, candidates = _numbered(keys.item[own]), {}, []
-    for name in names:
+    item, values = _numbered(keys.item[own]), {}
+
+    def sharing_of(name: str) -> Sharing:
         of_items = _key_of_items(columns[name], item)
         values[name], sizes = np.unique(of_items[of_items != _NO_KEY], return_counts=True)
         by_model = (columns[name][(model == place) & (columns[name] != BLANK)] for place in (0, arm))
-        candidates.append(Sharing(name, sizes, varies=any((cells != cells[:1]).any() for cells in by_model)))
-    if (best := widest(candidates)) is None:
+        return Sharing(name, sizes, varies=any((cells != cells[:1]).any() for cells in by_model))
+
+    if (best := widest(names, sharing_of)) is None:
         return LiveUnit()
     return LiveUnit(unit_name(best.column), best.column, tuple(values[best.column][best.popular].tolist()))
 

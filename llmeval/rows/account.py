@@ -27,6 +27,7 @@ Rule = Literal[
     "judge equals labels",
     "mix of raters",
     "order of ids",
+    "order of times",
     "lost rows",
 ]
 

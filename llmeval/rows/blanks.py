@@ -25,6 +25,7 @@ from llmeval.rows.coded import Coded
 from llmeval.rows.table import Table
 from llmeval.rows.units import with_items_as_units
 from llmeval.sampling.clues import Clue
+from llmeval.scores.codes import any_of
 from llmeval.text import counted, listing
 
 # A model that lacks more than this share of its values was given fewer on purpose.
@@ -51,7 +52,9 @@ def absent_rows(table: Table) -> Iterator[tuple[Finding, Table]]:
     names = [OTHERS_LABEL, *filter(partial(_describes_items, table), table.traits)]
     if table.judges:
         names.append(OTHERS_SCORE)
-    if found := what_predicts(whole, lambda part: part.metrics[_ABSENT] == 0, names):
+    # A model may have been given fewer items on purpose, but hardly an uneven number of each item's samples.
+    found = what_predicts(whole, _is_present, ["model"], among=_has_a_sample) if samples.max() > 1 else {}
+    if found := found | what_predicts(whole, _is_present, names):
         counts = {model: int(absent[table.models.index(model)]) for model in found}
         lacks = listing([f"{model} lacks {counted(count, 'row')}" for model, count in counts.items()])
         action = (
@@ -66,6 +69,15 @@ def with_absent_rows(table: Table, models: Collection[str]) -> Table:
     samples = np.max(table.parts.collect(_most_samples), axis=0)
     codes = [table.models.index(model) for model in models]
     return replace(table, parts=table.parts.map(partial(_with_absent_rows, samples, codes)).kept())
+
+
+def _is_present(part: Coded) -> Bools:
+    return np.asarray(part.metrics[_ABSENT] == 0)
+
+
+def _has_a_sample(part: Coded) -> Bools:
+    """The rows of the items of which their model has at least one sample."""
+    return any_of(part.own_item, _is_present(part))[part.own_item]
 
 
 def _is_ragged(part: Coded) -> bool:

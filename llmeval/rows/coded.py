@@ -1,9 +1,10 @@
 """A score table, or one part of it, as arrays."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -15,9 +16,17 @@ from llmeval.errors import InputError
 from llmeval.sampling.series import Rows
 from llmeval.scores.codes import item_codes, renumbered, unit_codes
 from llmeval.scores.combine import describe_row
-from llmeval.scores.schema import RATINGS, SKIPPED, TIME_COLUMNS, folded, judge_columns
+from llmeval.scores.schema import (
+    PERIOD_COLUMNS,
+    RATER_NAMES,
+    RATINGS,
+    SKIPPED,
+    TIME_COLUMNS,
+    folded,
+    judge_columns,
+)
 from llmeval.scores.source import shown
-from llmeval.scores.values import failed_rows, parse_numbers
+from llmeval.scores.values import as_text, failed_rows, parse_numbers
 
 NO_VALUE = "(none)"
 SIDE = "side of the battle"
@@ -25,22 +34,37 @@ SIDE = "side of the battle"
 PLACE = "Unnamed: row"
 
 
+# How a column tells the rows' order: as numbers or ISO 8601 times, as ids that count up, or as other dates.
+Telling = Literal["times", "ids", "month first", "day first"]
+
+
 @dataclass(frozen=True, eq=False)
 class Clock:
-    """A frame's column of times, or of ids that count up. Few analyses need it, so it is read late."""
+    """A frame's column that may put the rows in time order. Few analyses need it, so it is read late."""
 
     times: pd.Series
-    of_ids: bool = False
+    telling: Telling = "times"
 
     @cached_property
     def seconds(self) -> Floats:
-        """NaN for what is neither a number nor an ISO 8601 time: 01/02 could be either of two days."""
-        if self.of_ids:
+        """NaN for what cannot be read in this way. As "times", 01/02 is NaN, since it is ambiguous."""
+        if self.telling == "ids":
             return _counters(self.times)
         if pd.api.types.is_numeric_dtype(self.times):
             return self.times.to_numpy(dtype=float, na_value=np.nan)
-        parsed = pd.to_datetime(self.times, format="ISO8601", utc=True, errors="coerce")
-        return np.asarray((parsed - pd.Timestamp(0, tz="UTC")).dt.total_seconds(), dtype=np.float64)
+        if self.telling == "times":
+            return _as_seconds(pd.to_datetime(self.times, format="ISO8601", utc=True, errors="coerce"))
+        texts = as_text(self.times)
+        with warnings.catch_warnings(action="ignore"):  # pandas warns of each guess at a format.
+            dates = pd.to_datetime(texts, dayfirst=self.telling == "day first", utc=True, errors="coerce")
+        if dates.count() >= texts.count() / 2:
+            return _as_seconds(dates)
+        # Names such as "2026-W07" at least keep each period's rows together.
+        return np.where(texts.isna(), np.nan, texts.factorize(sort=True)[0])
+
+
+def _as_seconds(times: pd.Series) -> Floats:
+    return np.asarray((times - pd.Timestamp(0, tz="UTC")).dt.total_seconds(), dtype=np.float64)
 
 
 def _counters(ids: pd.Series) -> Floats:
@@ -52,8 +76,8 @@ def _counters(ids: pd.Series) -> Floats:
     return np.asarray(pa.array(digits).cast(pa.float64()))
 
 
-def time_column(table: pd.DataFrame) -> str | None:
-    return next((column for name in TIME_COLUMNS for column in table.columns if folded(column) == name), None)
+def time_column(table: pd.DataFrame, names: Sequence[str] = TIME_COLUMNS) -> str | None:
+    return next((column for name in names for column in table.columns if folded(column) == name), None)
 
 
 @dataclass(frozen=True)
@@ -61,8 +85,8 @@ class Coded:
     """`rows.x` holds the judges' scores, then the numeric covariates. `codes` index `levels`, by column.
 
     `position` is each row's place in the frame that was coded. A `skipped` row was drawn and got no label.
-    `metrics` are the other columns that may serve as the label. A `clock` or `ids` may tell the rows' order,
-    and `raters` has the frame's columns that say who gave the labels.
+    `metrics` are the other columns that may serve as the label. A `clock`, `ids` or `periods` may tell the
+    rows' order, and `raters` has the frame's columns that say who gave the labels.
     """
 
     rows: Rows
@@ -75,6 +99,7 @@ class Coded:
     metrics: Mapping[str, Floats]
     clock: Clock | None = None
     ids: Clock | None = None
+    periods: Clock | None = None
     raters: pd.DataFrame | None = None
 
     def __len__(self) -> int:
@@ -162,10 +187,11 @@ def code_table(
         skipped = (parse_numbers(table[SKIPPED])[0] > 0) & np.isnan(rows.labels) & ~failed
     measures = {name: metric_values(table, name) for name in metrics}
     clock = Clock(table[times]) if (times := time_column(table)) else None
-    ids = Clock(table["item"], of_ids=True) if "item" in table else None
-    of_raters = [name for name in ("rater", RATINGS) if name in table]
+    ids = Clock(table["item"], "ids") if "item" in table else None
+    periods = Clock(table[period]) if (period := time_column(table, PERIOD_COLUMNS)) else None
+    of_raters = [name for name in table.columns if folded(name) in RATER_NAMES or str(name).endswith(RATINGS)]
     raters = table[of_raters] if of_raters else None
-    return Coded(rows, item, failed, skipped, position, codes, levels, measures, clock, ids, raters)
+    return Coded(rows, item, failed, skipped, position, codes, levels, measures, clock, ids, periods, raters)
 
 
 def metric_values(table: pd.DataFrame, name: str) -> Floats:

@@ -6,21 +6,23 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from llmeval.project import find_project
+from llmeval.project import find_project, is_own_label
 from llmeval.rows.design import Design, direction_by_name
-from llmeval.scores.schema import folded
+from llmeval.scores.schema import criterion_in, folded
 
 
 @dataclass(frozen=True)
 class Declared:
     """`label` is the name that the table's label had. `settings` are those of llmeval.toml.
 
-    `criteria` holds, by column, the direction and the scale with which raters were asked.
+    `criteria` holds, by column, the direction and the scale with which raters were asked. A log's label
+    is named after its metric, and then has another name as a `criterion`.
     """
 
     label: str
     settings: Mapping[str, Any]
     criteria: Mapping[str, Mapping[str, Any]]
+    criterion: str = ""
 
     @classmethod
     def at(cls, source: Any) -> "Declared":
@@ -31,7 +33,7 @@ class Declared:
             paths = [Path(path) for path in given if isinstance(path, str | PathLike)]
             attrs = {"design": find_project(paths).declared} if paths else {}
         label = str(attrs.get("metric", "label"))
-        return cls(label, attrs.get("design", {}), attrs.get("criteria", {}))
+        return cls(label, attrs.get("design", {}), attrs.get("criteria", {}), criterion_in(attrs))
 
     @property
     def checks(self) -> Sequence[Any]:
@@ -47,7 +49,7 @@ class Declared:
         name = self.label if metric == "label" else metric
         facts: dict[str, Any] = {key: self.settings.get(key) for key in ("mean_over", "failures", "blanks")}
         # The file's own bounds and direction are those of the label that it names.
-        if metric == "label" and folded(name) == folded(self.settings.get("label_column", "label")):
+        if is_own_label(self.settings, (self.criterion or self.label) if metric == "label" else metric):
             facts |= _scale(self.settings)
         criterion = next((own for key, own in self.criteria.items() if folded(key) == folded(metric)), {})
         by_weights = self.weighted_by_user and facts["mean_over"] == "units"

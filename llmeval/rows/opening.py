@@ -27,7 +27,15 @@ from llmeval.rows.stopped import Stopped, as_sampled, with_own_question
 from llmeval.rows.table import Table, require_model
 from llmeval.rows.units import counting_units_alike, find_unit, unit_finding
 from llmeval.sampling.series import Parts
-from llmeval.scores.schema import DRAW_VIEW, LIMIT_COLUMNS, ROUND_COLUMNS, folded, standard_name
+from llmeval.scores.schema import (
+    DRAW_VIEW,
+    LIMIT_COLUMNS,
+    RATINGS,
+    ROUND_COLUMNS,
+    column_for,
+    folded,
+    standard_name,
+)
 from llmeval.scores.source import Tables
 from llmeval.scores.stopped import drawn_for, is_stopped
 from llmeval.scores.values import parse_numbers
@@ -164,7 +172,7 @@ class ReadTable:
             asked=replace(table.asked, design=design),
             metric=name,
             open_scale=name.casefold() in RESOURCES,
-            rated=metric == "label",
+            ratings=None if is_automatic(name) or name == FAILURE_RATE else column_for(RATINGS, metric),
         )
         table = with_blanks_as_declared(table, metric)
         if self.declared.weighted_by_user and "weight" in self.frame:

@@ -1,15 +1,16 @@
 """Weight the items that only one of two models answered, so that both stand on the same tasks and times."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
 
 from llmeval.arrays import Bools, Floats, Ints
-from llmeval.rows.account import Finding
-from llmeval.rows.coded import Coded
+from llmeval.rows.account import Finding, Rule
+from llmeval.rows.coded import Clock, Coded, Telling
 from llmeval.rows.table import Table, answerers
 from llmeval.sampling.clues import LEVEL
 from llmeval.sampling.periods import balancing_weights, split_drift, weights_of_log
@@ -110,33 +111,61 @@ def split_drifts(table: Table, level: float) -> bool:
     return bool(statistic.max() > math.sqrt(math.log(2 * (len(sizes) - 1) / level) / 2))
 
 
-def order_of_ids(table: Table) -> Iterator[tuple[Finding, Table]]:
-    """The reading in which the ids count up over time, if the models' shares change along them.
+def other_orders(table: Table) -> Iterator[tuple[Finding, Table]]:
+    """The readings in which the ids, or times that are not all plain, give the order of split traffic.
 
     A log that was sorted by model, or shuffled, has lost its order, and a ramp in it could pass for a gain.
     """
-    if len(table.models) < 2 or "opponent" in table.levels or table.asked.design.time:
+    if len(table.models) < 2 or "opponent" in table.levels:
         return
     own, shared = table.item_counts(table.models)
-    if shared == own.min() or not all(table.parts.collect(_ids_count_up)):
+    if shared == own.min() or all(table.parts.collect(lambda part: _is_complete(part.clock, part))):
         return
+    remedy = "To settle it, give every row's time in a column timestamp, written as 2026-01-31 14:05."
+    if all(table.parts.collect(lambda part: _is_complete(part.ids, part))):
+        action = "The models' shares change along the items' ids, so a verdict must also hold if the ids are"
+        yield from _in_order(table, attrgetter("ids"), "order of ids", f"{action} in time order. {remedy}")
+    for field in ("clock", "periods"):
+        names = table.parts.collect(partial(_column_of, field))
+        if names[0] is None:
+            continue
+        action = f"The models' shares change along {names[0]}, so a verdict must also hold in that order."
+        for telling in ("month first", "day first"):
+            clock_of = partial(_read_as, field, telling)
+            yield from _in_order(table, clock_of, "order of times", f"{action} {remedy}")
+
+
+def _is_complete(clock: Clock | None, part: Coded) -> bool:
+    return clock is not None and not np.isnan(clock.seconds[part.position]).any()
+
+
+def _column_of(field: str, part: Coded) -> str | None:
+    clock = getattr(part, field)
+    return clock and str(clock.times.name)
+
+
+def _read_as(field: str, telling: Telling, part: Coded) -> Clock:
+    return Clock(getattr(part, field).times, telling)
+
+
+def _in_order(
+    table: Table, clock_of: Callable[[Coded], Clock], rule: Rule, action: str
+) -> Iterator[tuple[Finding, Table]]:
+    """The reading of the rows that have a time by this clock, if the models' shares change along it."""
+
+    def timed(part: Coded) -> Coded:
+        clock = clock_of(part)
+        return replace(part, clock=clock)[~np.isnan(clock.seconds[part.position])]
+
+    ordered = replace(table, parts=table.parts.map(timed).kept())
     # Items that several models answered are compared with each other, whatever their time.
-    ordered = replace(table, parts=table.parts.map(lambda part: replace(part, clock=part.ids)))
     alone = ordered.where(lambda part: (answerers(table.models, part)[1] == 1)[part.item])
-    if len(alone.count("model")) < len(table.models) or all(alone.parts.collect(_is_in_order_of_ids)):
+    if len(alone.count("model")) < len(table.models) or all(alone.parts.collect(_is_in_time_order)):
         return
     if split_drifts(alone, LEVEL):
-        action = (
-            "The models' shares change along the items' ids, so a verdict must also hold if the ids are "
-            "in time order. To settle it, give each row's time in a column timestamp."
-        )
-        yield Finding("order of ids", alone.count("model").total(), action), ordered
+        yield Finding(rule, alone.count("model").total(), action), ordered
 
 
-def _ids_count_up(part: Coded) -> bool:
-    return part.ids is not None and not np.isnan(part.ids.seconds).any()
-
-
-def _is_in_order_of_ids(part: Coded) -> bool:
+def _is_in_time_order(part: Coded) -> bool:
     numbers = part.clock.seconds[part.position] if part.clock else np.zeros(len(part))
     return bool((np.diff(numbers[np.argsort(part.rows.places, kind="stable")]) >= 0).all())

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,9 @@ from llmeval.arrays import Floats, Ints
 from llmeval.rows.account import Finding
 from llmeval.rows.coded import Coded
 from llmeval.rows.table import Table
-from llmeval.sampling.clues import Clues, Shape, telling_clues
+from llmeval.sampling.clues import Clues, Shape, tell_together, telling_clues
 from llmeval.sampling.series import Parts
-from llmeval.scores.schema import RATINGS
+from llmeval.scores.schema import RATER_NAMES, RATINGS, folded
 from llmeval.scores.values import as_text
 
 # Where raters are alike, allowing for them costs next to nothing, so a weaker sign of a mix is enough.
@@ -51,8 +52,16 @@ def mix_of_raters(table: Table) -> Iterator[tuple[Finding, Table]]:
     model, item = labels.model[labels.row], labels.item[labels.row]
     # Two models are one test, and more are tested each against the others.
     tested = np.unique(model)[: 1 if len(np.unique(model)) == 2 else None]
-    checks = (Clues(model == code, zeros, zeros, item, categories={"rater": labels.rater}) for code in tested)
-    if any(telling_clues(Parts([clues]), shape, ["rater"], _LEVEL / len(tested)) for clues in checks):
+    level = _LEVEL / len(tested) / 2
+
+    def is_predicted(code: int) -> bool:
+        """By one rater who read many, or by a crowd of whom each read a few."""
+        parts = Parts([Clues(model == code, zeros, zeros, item, categories={"rater": labels.rater})])
+        return bool(telling_clues(parts, shape, ["rater"], level)) or tell_together(
+            parts, shape, "rater", level
+        )
+
+    if any(map(is_predicted, tested)):
         action = (
             "The models' responses went to different raters, so a verdict must also hold if some raters are "
             "more lenient than others. To settle it, have one rater label both responses to an item."
@@ -99,9 +108,11 @@ def rater_shift(table: Table, models: tuple[str, str]) -> Shift:
 
 def _labels(table: Table) -> _Labels | None:
     """The labels and their raters, or None if there is one rater. Those without a name are one rater's."""
-    if not table.rated or not all(table.parts.collect(lambda part: part.raters is not None)):
+    if not table.ratings or not all(table.parts.collect(lambda part: part.raters is not None)):
         return None
-    rows = pd.concat(dict(enumerate(table.parts.collect(_labeled_rows))), names=["part", "place"])
+    rows = pd.concat(
+        dict(enumerate(table.parts.collect(partial(_labeled_rows, table.ratings)))), names=["part", "place"]
+    )
     if rows.empty:
         return None
     # Few rows differ in who rated them, so the names are read once for each kind of row.
@@ -123,9 +134,12 @@ def _labels(table: Table) -> _Labels | None:
     )
 
 
-def _labeled_rows(part: Coded) -> pd.DataFrame:
+def _labeled_rows(ratings: str, part: Coded) -> pd.DataFrame:
+    """Each labeled row's item, model and value; its rater's name, and its cell of the column `ratings`."""
     own = part[part.labeled]
-    cells = pd.DataFrame(part.raters).take(own.position).reindex(columns=["rater", RATINGS])
+    cells = pd.DataFrame(part.raters).take(own.position)
+    named = next((name for wanted in RATER_NAMES for name in cells if folded(name) == wanted), "rater")
+    cells = cells.reindex(columns=[named, ratings]).set_axis(["rater", RATINGS], axis=1)
     names = {name: as_text(cells[name]).str.strip().fillna("") for name in cells.columns}
     return cells.assign(**names, item=own.item, model=own.codes["model"], value=own.rows.labels)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from llmeval.rows.account import Finding
 from llmeval.rows.blanks import absent_rows, assumed_random, blank_labels
 from llmeval.rows.perfect_judges import with_judges_in_doubt
-from llmeval.rows.periods import order_of_ids
+from llmeval.rows.periods import other_orders
 from llmeval.rows.raters import mix_of_raters
 from llmeval.rows.table import Table
 from llmeval.rows.uneven import labeled_part, uneven_columns
@@ -34,8 +34,16 @@ class Readings:
                 table = table.noting(*assumed_random(table))
             others += [*uneven_columns(table), *labeled_part(table)]
         if compared:
-            others += [*mix_of_raters(table), *order_of_ids(table)]
+            others += [*mix_of_raters(table), *other_orders(table)]
         return cls(table, tuple(others))
+
+    def of_slice(self) -> "Readings":
+        """These readings of one slice, with any that only its own rows suggest. Slices can cancel out."""
+        table, rules = self.first, {finding.rule for finding, _ in self.others}
+        own = [*mix_of_raters(table)]
+        if table.stopped is None:
+            own += [*blank_labels(table), *uneven_columns(table)]
+        return Readings(table, (*self.others, *(reading for reading in own if reading[0].rule not in rules)))
 
     @property
     def tables(self) -> list[Table]:

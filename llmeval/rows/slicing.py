@@ -1,6 +1,6 @@
 """Split a table by the values of a column."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import itemgetter
@@ -13,14 +13,14 @@ from llmeval.rows.coded import NO_VALUE, Coded
 from llmeval.rows.readings import Readings
 from llmeval.rows.table import Table
 from llmeval.scores.codes import any_of, renumbered
-from llmeval.text import counted
+from llmeval.text import counted, listing
 
 # Each slice costs an analysis and a share of alpha, and nobody reads more than this many.
 _MOST_SLICES = 1000
 
 
 def split_by(readings: Readings, column: str, baseline: str) -> tuple[dict[object, Readings], list[str]]:
-    """The readings of each value that the rows have, and a note if the models disagree on some item's."""
+    """The readings of each value that the rows have, and notes on how those were made."""
     moved, readings = (
         _moved_items(readings.first, column, baseline),
         readings.map(partial(_by_item, column, baseline)),
@@ -37,14 +37,22 @@ def split_by(readings: Readings, column: str, baseline: str) -> tuple[dict[objec
     slices = {}
     for place, code in enumerate(codes):
         parts = (own.map(itemgetter(place)) for own in pieces)
-        slices[levels[code]] = readings.with_tables(
-            [replace(table, parts=next(parts)) for table in readings.tables]
-        )
+        tables = [replace(table, parts=next(parts)) for table in readings.tables]
+        slices[levels[code]] = readings.with_tables(tables).of_slice()
     note = (
         f"The models differ in {column} on {counted(moved, 'item')}. Each counts under the value that "
         f"{baseline} has, or else under the other's."
     )
-    return slices, [note] if moved else []
+    return slices, [*([note] if moved else []), *_doubts_within(column, slices, len(readings.others))]
+
+
+def _doubts_within(column: str, slices: Mapping[object, Readings], n_shared: int) -> list[str]:
+    """A note for each second reading that only some slices have, after the `n_shared` that all do."""
+    values: dict[str, list[str]] = {}
+    for value, own in slices.items():
+        for finding, _ in own.others[n_shared:]:
+            values.setdefault(finding.action, []).append(str(value))
+    return [f"In {column} {listing(own)}: {action}" for action, own in values.items()]
 
 
 def _by_item(column: str, baseline: str, table: Table) -> Table:

@@ -19,6 +19,7 @@ from llmeval.rows.options import AnalysisOptions
 from llmeval.rows.stopped import Stopped
 from llmeval.sampling.series import Column, Parts
 from llmeval.scores.codes import in_use
+from llmeval.scores.schema import RATINGS
 from llmeval.text import counted
 
 # Below this share of the smallest model's items, items in common are chance meetings and not a design.
@@ -31,9 +32,9 @@ class Table:
 
     `asked` are the options, completed by what the project knows. `traits` are the other coded columns that
     have few values, and `findings` tell what was done on opening. `unit` and `metric` name the independent
-    unit and the label's column, which is `rated` unless a check took it from another. Values on an
-    `open_scale`, such as dollars, are not taken to end at 1 just because all of them lie below it. `undrawn`
-    counts, by model, the rows that are set aside until a round is labeled.
+    unit and the label's column. `ratings` names the column that says who gave the labels, if people may have.
+    Values on an `open_scale`, such as dollars, are not taken to end at 1 just because all of them lie below
+    it. `undrawn` counts, by model, the rows that are set aside until a round is labeled.
 
     A second reading may have judges that are `set_aside` for some models, or hold that the `raters_differ`.
     """
@@ -49,7 +50,7 @@ class Table:
     findings: tuple[Finding, ...] = ()
     unit: str = "item"
     metric: str = "label"
-    rated: bool = True
+    ratings: str | None = RATINGS
     open_scale: bool = False
     stopped: Stopped | None = None
     undrawn: Mapping[str, int] = field(default_factory=dict)

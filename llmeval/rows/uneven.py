@@ -16,6 +16,7 @@ from llmeval.sampling.chances import Chances
 from llmeval.sampling.clues import LEVEL
 from llmeval.sampling.drift import drift_p_value
 from llmeval.sampling.series import Column
+from llmeval.scores.columns import FEW_VALUES
 from llmeval.text import counted, listing
 
 _OUTSIDE = "\noutside"
@@ -25,8 +26,10 @@ def uneven_columns(table: Table) -> Iterator[tuple[Finding, Table]]:
     """The reading in which rows were chosen for labeling by some column, such as their language."""
     if table.asked.blanks or not table.traits or not _has_unexplained_blanks(table):
         return
-    telling = what_predicts(table, _drawn, table.traits, among=_without_a_record)
-    names = sorted({clue.name for clues in telling.values() for clue in clues})
+    names = _telling_columns(table, table.traits)
+    if not names and len(table.levels.get("task", ())) > 1:  # Each task may favour another value.
+        table, crossed = _crossed_with_tasks(table)
+        names = _telling_columns(table, crossed)
     if not names:
         return
     # No weight can stand for a value that has no label at all, so its rows count at their worst.
@@ -55,6 +58,29 @@ def uneven_columns(table: Table) -> Iterator[tuple[Finding, Table]]:
         f"weighted to match. {remedy}"
     )
     yield Finding("uneven labels", table.count("model", where=_drawn).total(), action), weighted
+
+
+def _telling_columns(table: Table, names: Sequence[str]) -> list[str]:
+    found = what_predicts(table, _drawn, names, among=_without_a_record)
+    return sorted({clue.name for clues in found.values() for clue in clues})
+
+
+def _crossed_with_tasks(table: Table) -> tuple[Table, list[str]]:
+    """The table with new columns for the traits' combinations with the task, where few; and their names."""
+    levels = {
+        f"{name} within tasks": [
+            f"{task}: {value}" for task in table.levels["task"] for value in table.levels[name]
+        ]
+        for name in table.traits
+        if len(table.levels["task"]) * len(table.levels[name]) <= FEW_VALUES
+    }
+
+    def crossed(part: Coded) -> Coded:
+        traits = {name: name.removesuffix(" within tasks") for name in levels}
+        codes = {name: group_codes(part, ["task", trait]).astype(np.int32) for name, trait in traits.items()}
+        return replace(part, codes={**part.codes, **codes}, levels={**part.levels, **levels})
+
+    return replace(table, parts=table.parts.map(crossed), levels={**table.levels, **levels}), list(levels)
 
 
 def uneven_labels(drawn: Sequence[Chances], n_labels: int) -> tuple[Finding, ...]:

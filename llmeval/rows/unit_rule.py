@@ -1,6 +1,6 @@
 """The one rule that chooses the independent unit, for tables and for live experiments."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,17 +32,20 @@ class Sharing:
         """By value, whether it is a question so common that its items stay separate draws."""
         if folded(self.column) in USER_COLUMNS or not len(self.sizes):
             return np.zeros(len(self.sizes), bool)
-        typical = np.quantile(self.sizes, 0.5, weights=self.sizes, method="inverted_cdf")
+        # Among many questions, the commonest may be a placeholder such as "N/A" that fills most rows.
+        usual = np.sort(self.sizes)[:-1] if len(self.sizes) > _FEWEST_QUESTIONS else self.sizes
+        typical = np.quantile(usual, 0.5, weights=usual, method="inverted_cdf")
         return np.asarray(self.sizes > _POPULAR * typical)
+
+    @property
+    def describes_items(self) -> bool:
+        """False for a column of a few templates, and for one that only names a model's run or account."""
+        of_prompts = folded(self.column) in (*PROMPT_COLUMNS, "prompt_id")
+        return self.varies and not (of_prompts and len(self.sizes) < _FEWEST_QUESTIONS)
 
     @property
     def pairs(self) -> float:
         """The number of ordered pairs of items that it would put in one unit."""
-        of_prompts = folded(self.column) in (*PROMPT_COLUMNS, "prompt_id")
-        names_templates = of_prompts and len(self.sizes) < _FEWEST_QUESTIONS
-        # A column that never varies within a model names its run or its account, and not a user.
-        if names_templates or not self.varies:
-            return 0.0
         sizes = self.sizes[~self.popular]
         return float(sizes @ (sizes - 1.0))
 
@@ -52,18 +55,27 @@ def unit_columns(names: Iterable[str]) -> list[str]:
     names = sorted(names)
     texts = [name for wanted in QUESTION_COLUMNS for name in names if folded(name) == wanted]
     users = [name for name in names if folded(name) in USER_COLUMNS]
-    return [*users, *texts[:1], *(name for name in names if folded(name) in QUESTION_IDS)]
+    return [*users, *texts, *(name for name in names if folded(name) in QUESTION_IDS)]
 
 
-def widest(candidates: Sequence[Sharing]) -> Sharing | None:
+def widest(names: Iterable[str], sharing_of: Callable[[str], Sharing]) -> Sharing | None:
     """The first of the columns that tie most items together, or None if every item stands alone.
 
-    A column named `cluster` is the user's own word, and is taken without asking this.
+    Of the columns with a question's text, only the first that describes the items counts. A column named
+    `cluster` is the user's own word, and is taken without asking this.
 
-    >>> users = Sharing("user_id", np.full(6, 2), varies=True)
-    >>> widest([users, Sharing("tenant_id", np.full(3, 4), varies=True)]).column
+    >>> sizes = {"user_id": np.full(6, 2), "tenant_id": np.full(3, 4)}
+    >>> widest(sizes, lambda name: Sharing(name, sizes[name], varies=True)).column
     'tenant_id'
     """
+    candidates: list[Sharing] = []
+    for name in unit_columns(names):
+        if folded(name) in QUESTION_COLUMNS and any(
+            unit_name(own.column) == "question" for own in candidates
+        ):
+            continue
+        if (sharing := sharing_of(name)).describes_items:
+            candidates.append(sharing)
     best = max(candidates, key=lambda sharing: sharing.pairs, default=None)
     return best if best and best.pairs else None
 

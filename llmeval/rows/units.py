@@ -55,13 +55,15 @@ def find_unit(frames: Parts[pd.DataFrame], columns: Sequence[str], on_dask: bool
         users = [name for name in names if folded(name) in USER_COLUMNS and not on_dask]
         copies = (name for name in users if all(frames.collect(partial(_is_cluster, name))))
         return Unit(next(copies, "cluster"))
-    values, candidates = {}, []
-    for name in names:
+    values = {}
+
+    def sharing_of(name: str) -> Sharing:
         keys, extremes = zip(*frames.collect(partial(_keys_in_part, name, on_dask)), strict=True)
         values[name], sizes = np.unique(np.concatenate(keys), return_counts=True)
         by_model = pd.concat(extremes).groupby(level=0).agg({"min": "min", "max": "max"})
-        candidates.append(Sharing(name, sizes, varies=bool((by_model["min"] < by_model["max"]).any())))
-    if (best := widest(candidates)) is None:
+        return Sharing(name, sizes, varies=bool((by_model["min"] < by_model["max"]).any()))
+
+    if (best := widest(names, sharing_of)) is None:
         return Unit("item")
     return Unit(best.column, values[best.column][best.popular].tolist(), on_dask)
 
@@ -112,7 +114,7 @@ def _codes_of_rows(frame: pd.DataFrame, name: str, on_dask: bool) -> Ints:
     if is_digest(column):
         return digest_codes(column)
     if folded(name) in INPUT_COLUMNS:  # It may hold a chat's messages.
-        column = as_text(column)
+        column = as_text(column).replace("", None)
     if not on_dask:
         return numbered(column).astype(np.int64)
     codes, values = column.factorize()

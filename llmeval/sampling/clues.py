@@ -98,6 +98,17 @@ def telling_clues(
     return found
 
 
+def tell_together(parts: Parts[Clues], shape: Shape, name: str, level: float) -> bool:
+    """Whether a category's values predict the answer together, though each may have too few rows to.
+
+    This is Pearson's test. It needs answers that are far from rare.
+    """
+    from scipy.special import chdtrc
+
+    z = _z_scores(parts, shape, name)
+    return bool(z.any() and chdtrc(z.size, np.sum(z**2)) < level)
+
+
 def _z_scores(parts: Parts[Clues], shape: Shape, name: str, limit: float = 0.0) -> Floats:
     """The z of each group and level, of which a number has one. If none can reach `limit`, upper bounds."""
     known = parts.map(partial(_known, shape, name)).kept()

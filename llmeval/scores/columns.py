@@ -14,7 +14,9 @@ from llmeval.scores.schema import (
     ANALYSED,
     INPUT_COLUMNS,
     KNOWN,
+    PERIOD_COLUMNS,
     QUESTION_COLUMNS,
+    RATER_NAMES,
     RESPONSES,
     SKIPPED,
     TEXTS,
@@ -82,6 +84,16 @@ def distinct_values(column: pd.Series) -> set[object] | None:
         if len(values) > FEW_VALUES or any(len(str(value)) > _LONGEST_VALUE for value in values):
             return None
     return {*values, None} if column.hasnans else set(values)
+
+
+def design_columns(table: pd.DataFrame) -> list[str]:
+    """The names of the columns that may tell an analysis the rows' units, order and raters."""
+    names = [*UNIT_IDS, *TIME_COLUMNS, *PERIOD_COLUMNS, *RATER_NAMES]
+    questions = [name for wanted in QUESTION_COLUMNS for name in table.columns if folded(name) == wanted]
+    # An empty column of questions, or a few system prompts, must not hide the real questions beside them.
+    if len(questions) > 1 and as_text(table[questions[0]].head(HEAD_ROWS)).nunique() <= FEW_VALUES:
+        names += map(folded, questions)
+    return names
 
 
 def holds_prose(name: str, column: pd.Series) -> bool:
@@ -175,7 +187,7 @@ class Layout:
             return list(names)
         texts, kept = self.text_columns(names), set(map(folded, self.keep))
         mapped = [name for role, name in self.mapped.items() if role not in texts or role in kept]
-        asked = {*mapped, *(self.judges or ()), *self.keep, *UNIT_IDS, *TIME_COLUMNS}
+        asked = {*mapped, *(self.judges or ()), *self.keep, *design_columns(head)}
         unlabeled = not self.labels_elsewhere and "label" not in (*names.values(), *self.mapped)
 
         def wanted(name: str, standard: str) -> bool:

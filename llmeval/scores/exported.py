@@ -9,6 +9,7 @@ already makes users count alike.
 import json
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from llmeval.errors import InputError
@@ -22,8 +23,11 @@ _KINDS = {"criteria": dict, "label": str, "design": dict}
 def with_settings(table: pd.DataFrame, settings: dict[str, Any]) -> pd.DataFrame:
     stated = {key: value for key, value in settings.items() if value}
     table = table.drop(columns=SETTINGS, errors="ignore")
-    return (
-        table.assign(**{SETTINGS: json.dumps(stated, ensure_ascii=False, default=str)}) if stated else table
+    if not stated:
+        return table
+    text = json.dumps(stated, ensure_ascii=False, default=str)
+    return table.assign(
+        **{SETTINGS: pd.Categorical.from_codes(np.zeros(len(table), np.int8), pd.Index([text]))}
     )
 
 
@@ -32,11 +36,12 @@ def take_settings(source: Source) -> None:
     column = next((name for name in source.frame.columns if folded(name) == SETTINGS), None)
     if column is None:
         return
-    cells = as_text(source.frame[column]).str.strip().replace("", None)
-    texts = cells.dropna().unique().tolist()
+    cells = source.frame[column]
+    distinct = cells if cells.dtype == object else cells.drop_duplicates()
+    texts = as_text(distinct).str.strip().replace("", None).dropna().unique().tolist()
     if len(texts) > 1:
         source.refuse(
-            (cells == texts[1]).to_numpy(),
+            (as_text(cells).str.strip() == texts[1]).to_numpy(),
             column,
             "the rows come from exports of different criteria. Export them together, or remove the column.",
         )

@@ -13,6 +13,7 @@ from llmeval.errors import InputError
 from llmeval.scores.clean import clean_scores, type_other_columns
 from llmeval.scores.columns import (
     Layout,
+    design_columns,
     distinct_values,
     explain_missing_labels,
     may_be_trait,
@@ -26,7 +27,7 @@ from llmeval.scores.harnesses.recognise import as_sources, open_path
 from llmeval.scores.inputs import default_names, identify_rows, require_rows
 from llmeval.scores.nested import add_fields
 from llmeval.scores.reruns import is_copied_baseline, name_reruns
-from llmeval.scores.schema import ANALYSED, RESPONSES, TIME_COLUMNS, UNIT_IDS, folded, is_draw_column
+from llmeval.scores.schema import ANALYSED, RESPONSES, folded, is_draw_column
 from llmeval.scores.source import Source
 
 
@@ -148,7 +149,7 @@ def _clean(
             explain_missing_labels(source, judges, labeled, layout.keep or ())
         source.frame["label"] = np.nan
     if layout.keep is not None:
-        wanted = {*ANALYSED, *UNIT_IDS, *TIME_COLUMNS, *map(folded, (*judges, *layout.keep))}
+        wanted = {*ANALYSED, *design_columns(source.frame), *map(folded, (*judges, *layout.keep))}
         source.keep_columns(
             [
                 str(name)

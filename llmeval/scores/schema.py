@@ -19,10 +19,11 @@ ROUND_COLUMNS = ("draw_round", "draw_prob_before", "draw_prob", "draw_order")
 # Where a comparison passed over equal views, their fingerprints. A labeler may have seen only the answers.
 DRAW_VIEW = "draw_view"
 # Rows that share a value in one of these are not independent. Of the questions' columns, the first counts.
-USER_COLUMNS = (
-    *("user", "user_id", "userid", "customer_id", "account_id", "tenant_id", "visitor_id", "end_user_id"),
-    *("session", "session_id", "sessionid", "conversation_id", "thread_id", "chat_id", "dialogue_id"),
+_USER_NAMES = (
+    *("user", "user_id", "customer_id", "account_id", "tenant_id", "visitor_id", "end_user_id"),
+    *("session", "session_id", "conversation_id", "thread_id", "chat_id", "dialogue_id"),
 )
+USER_COLUMNS = (*_USER_NAMES, *(name.replace("_", "") for name in _USER_NAMES if "_" in name))  # As userId.
 # Other tools' names for the prompt.
 INPUT_COLUMNS = ("input", "query")
 PROMPT_COLUMNS = ("prompt", "prompt_digest", *INPUT_COLUMNS)
@@ -31,10 +32,14 @@ QUESTION_IDS = ("question_id", "prompt_id", "query_id", "problem_id")
 UNIT_IDS = (*USER_COLUMNS, *QUESTION_IDS)
 # When a request was served. "time" is not among them, since it often holds a duration.
 TIME_COLUMNS = ("timestamp", "created_at", "datetime", "event_time", "start_time", "date")
+# Periods of a log. They may also be what a question is about, so they give only a second reading.
+PERIOD_COLUMNS = ("hour", "day", "week", "month")
 UNIT_COLUMNS = (*UNIT_IDS, *QUESTION_COLUMNS)
 ANALYSED = frozenset(
     (*IDS, *DIGESTS, *ROUND_COLUMNS, "sample", "label", "label_prob", "weight", "status", "question_hash")
 )
+# Where a table says who gave a label. Only the first also makes several rows one response's ratings.
+RATER_NAMES = ("rater", "rater_id", "annotator", "annotator_id", "labeler", "labeler_id")
 # A JSON object of each rater's rating, beside the label that is their mean.
 RATINGS = "ratings_by_rater"
 # Likewise for the rating that settled a dispute, and for what raters wrote.

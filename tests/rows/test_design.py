@@ -1,6 +1,7 @@
 """What is declared once, in llmeval.toml or by a metric's name, holds in every command."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import llmeval
@@ -92,3 +93,18 @@ def test_a_slip_in_the_file_is_named(path, text, message):
 def test_a_gate_without_checks_says_where_to_write_them(path, cli):
     refused = cli("gate", path, *NAMES)
     assert refused.status == 2 and "llmeval.toml" in refused.err
+
+
+def test_a_direction_outlasts_a_merge_and_belongs_to_its_own_column(cli, tmp_path):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"item": np.arange(300).repeat(2), "model": ["old", "new"] * 300})
+    table = table.assign(wer=random.random(600) / 2 + [0, 0.2] * 300, length=random.normal(50, 5, 600))
+    table.to_csv(path := tmp_path / "scores.csv", index=False)
+    (tmp_path / "llmeval.toml").write_text(
+        'label_column = "wer"\nlower_is_better = true\nbounds = [0, 1]\n[[check]]\nmetric = "wer"\n'
+    )
+    merged = llmeval.read_scores(path).merge(pd.DataFrame({"model": ["old", "new"], "size": [7, 8]}))
+    assert llmeval.compare(merged, "old", "new").verdict == "worse"
+    for source in (merged, path):
+        assert llmeval.gate(source, "old", pd.Series(["new"]).unique()).verdict == "fail"
+    assert cli("compare", path, "--label-column", "length", "--json").json()["higher_is_better"]

@@ -184,6 +184,70 @@ def test_the_order_of_ids_is_a_second_reading(prefix, sequential):
     assert not rank(log).differences["separated"].any()
 
 
+@pytest.mark.parametrize(
+    "columns",
+    [
+        lambda times: {"timestamp": times.mask(times.index == 5)},
+        lambda times: {"timestamp": times.dt.strftime("%Y-%m-%d %H:%M:%S UTC")},
+        lambda times: {"Date": times.dt.strftime("%m/%d/%Y")},
+        lambda times: {"date": times.dt.strftime("%d.%m.%Y %H:%M")},
+        lambda times: {"week": times.dt.strftime("%G-W%V")},
+        lambda times: {"day": times.dt.day_of_year},
+    ],
+    ids=["one blank", "UTC", "month first", "day first", "weeks", "days"],
+)
+def test_times_that_are_not_plain_are_a_second_reading(columns, tmp_path):
+    log = ramp().reset_index(drop=True)
+    times = pd.Series(pd.date_range("2026-01-05", periods=len(log), freq="20min"))
+    log = log.assign(item=[f"{hash((row,)):x}" for row in log.index]).sort_values("model", kind="stable")
+    assert compare(log, *PAIR).verdict == "better"
+    log.assign(**columns(times)).to_csv(tmp_path / "log.csv", index=False)
+    result = compare(tmp_path / "log.csv", *PAIR)
+    assert result.low < 0 < result.high and "order of times" in rules(result)
+
+
+@pytest.mark.parametrize("beside", [{"prompt": "You are helpful. " * 20}, {"question": None}])
+def test_a_constant_column_hides_no_repeated_questions(beside, tmp_path):
+    table = equal_models(800).assign(input=lambda rows: "Question " + (rows["item"] // 8).astype(str))
+    table.assign(**beside).to_csv(tmp_path / "scores.csv", index=False)
+    for source in (table.assign(**beside), tmp_path / "scores.csv"):
+        assert ends(compare(source, *PAIR)) == pytest.approx(ends(compare(table, *PAIR)))
+
+
+@pytest.mark.parametrize("placeholder", ["", "<noinput>"])
+def test_a_placeholder_on_most_rows_is_no_question(placeholder):
+    table = equal_models()
+    inputs = table["item"].astype(str).mask(table["item"] % 5 < 3, placeholder)
+    assert compare(table.assign(input=inputs), *PAIR) == compare(table, *PAIR)
+
+
+def test_samples_that_one_model_lacks_may_have_failed():
+    random = np.random.default_rng(0)
+    table = pd.concat([equal_models(500).drop(columns="judge").assign(sample=n) for n in range(4)])
+    table["label"] = 1.0 * (random.random(len(table)) < 0.4)
+    dropped = (table["model"] == "new") & (table["label"] == 0) & (random.random(len(table)) < 0.2)
+    result = compare(table[~dropped], *PAIR)
+    assert result.low < 0 < result.high and rules(result) == ["absent rows"]
+
+
+def test_a_crowd_of_raters_and_any_column_of_labels_are_checked_too():
+    table = rated(1)
+    crowd = table.assign(annotator=table["rater"] + (table["item"] % 150).astype(str)).drop(columns="rater")
+    assert rules(compare(crowd, *PAIR)) == ["mix of raters"]
+    decision = gate(table.assign(helpful=table["label"]), *PAIR, [{"metric": "helpful", "must_be": "better"}])
+    assert decision.verdict == "undecided"
+
+
+def test_what_cancels_out_over_slices_is_found_within_them():
+    one, other = rated(1).assign(task="a"), rated(0).assign(task="b")
+    result = compare(pd.concat([one, other]), *PAIR, by="task")
+    assert set(result.slices["verdict"]) == {"inconclusive"} and "In task a and b" in str(result)
+    one = english_favoured().assign(task="a")
+    other = one.assign(task="b", language=one["language"].map({"en": "de", "de": "en"}))
+    result = compare(pd.concat([one, other]), *PAIR)
+    assert result.low < 0 < result.high and "language within tasks" in str(result)
+
+
 def test_a_pairs_unit_does_not_depend_on_a_third_model():
     table = equal_models().assign(account_id=lambda rows: rows["item"] % 3)
     third = table[table["model"] == "new"].assign(model="third")

@@ -1,7 +1,7 @@
 """One verdict from several checks."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -30,13 +30,12 @@ from llmeval.rows import (
     account_of,
     hypothesis_of,
     is_automatic,
-    listed,
     n_missing,
     per_item,
     split_by,
 )
 from llmeval.scores.clean import stray_labels
-from llmeval.scores.schema import is_judge_name, standard_name
+from llmeval.scores.schema import SETTINGS, folded, is_judge_name, standard_name
 from llmeval.stats.estimator import MIN_LABELED
 from llmeval.stats.options import Blanks, Failures, MeanOver
 from llmeval.text import listing
@@ -135,12 +134,13 @@ def decide(
     """`gate`, and its checks as they were read."""
     if hasattr(candidate, "columns"):
         raise InputError("candidate is a model's name. To compare two tables, pass them in one list.")
-    several = isinstance(candidate, list | tuple)
-    candidates = list(
-        dict.fromkeys(map(str, listed(candidate) if several or candidate is None else [candidate]))
-    )
+    several = isinstance(candidate, Iterable) and not isinstance(candidate, str)
+    named = [] if candidate is None else list(candidate) if several else [candidate]
+    candidates = list(dict.fromkeys(map(str, named)))
     if options.baseline is None or not candidates:
         raise InputError("A gate must know which model is new. Give --baseline and --candidate.")
+    if isinstance(source, pd.DataFrame) and SETTINGS in source and "design" not in source.attrs:
+        source = read_scores(source, bounds=options.bounds, apart=True)  # Only its column knows its project.
     if checks is None:
         checks = Declared.at(source).checks
         # An export carries its checks.
@@ -158,7 +158,8 @@ def decide(
             "The metric failed is the share of rows whose status is failed, but the table also has a column "
             "of that name. Rename the column."
         )
-    checks = read_checks(checks, Declared.at(source).direction)
+    declared = Declared.at(source)
+    checks = [_on_column(check, declared, source) for check in read_checks(checks, declared.direction)]
     by = list(dict.fromkeys(standard_name(check.by) for check in checks if check.by))
     if "model" in by:
         raise InputError("by takes a column that describes the items, such as their category.")
@@ -170,6 +171,14 @@ def decide(
         return best_of(decisions, checks), checks
     [decision] = decisions
     return replace(decision, notes=(*decision.notes, *pointer_to_the_choice(read, decision, checks))), checks
+
+
+def _on_column(check: Check, declared: Declared, source: ScoreTable) -> Check:
+    """The check on the column `label`, if it names the column that has become that."""
+    columns = set(map(folded, getattr(source, "columns", ())))
+    if folded(check.metric) != folded(declared.label) or folded(check.metric) in columns:
+        return check
+    return replace(check, metric="label", name=check.title)
 
 
 def _decision(
