@@ -1,7 +1,8 @@
 """Coverage on skewed values without bounds, and the width on ordinary ones. See docs/figures/intervals.md.
 
-python benchmarks/skewed_values.py [means | differences | checks | bounded | ordinary | whole_tables] [RUNS]
+python benchmarks/skewed_values.py [PART] [RUNS]
 
+The parts are means, differences, clusters, checks, bounded, ordinary and whole_tables.
 `ordinary` and `whole_tables` print widths, to be set beside those of another version of the package.
 """
 
@@ -9,6 +10,7 @@ import logging
 import math
 import sys
 from functools import partial
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -59,6 +61,8 @@ def show(name, run, runs, counts=COUNTS):
                 truth, result = run(random, count)
             except llmeval.InputError:
                 continue
+            if math.isnan(result.low):  # `estimate` refuses a model by leaving its row empty.
+                continue
             hits.append(result.low <= truth <= result.high)
             widths.append(result.high - result.low)
         refused = 1 - len(hits) / runs
@@ -104,6 +108,28 @@ def differences(runs):
         show(f"unpaired, sigma {sigma}", partial(unpaired, sigma), runs)
     show("paired, equal means, sigma 1 and 2", partial(other_tail, True), runs)
     show("unpaired, equal means, sigma 1 and 2", partial(other_tail, False), runs)
+
+
+def clusters(runs):
+    """Lognormal values with sigma 2 in clusters of four, within which their logarithms are correlated."""
+
+    def run(correlation, paired, random, count):
+        cluster = np.arange(4 * count) // 4
+
+        def normal():
+            shared, own = random.normal(size=count)[cluster], random.normal(size=len(cluster))
+            return math.sqrt(correlation) * shared + math.sqrt(1 - correlation) * own
+
+        old = pd.DataFrame({"model": "old", "cluster": cluster, "label": np.exp(2 * normal())})
+        old = old.assign(item=old.index)
+        if not paired:
+            return math.exp(2), llmeval.estimate(old).iloc[0]
+        new = old.assign(model="new", label=old["label"] * np.exp(0.2 + 0.5 * normal()))
+        return math.exp(2) * (math.exp(0.325) - 1), llmeval.compare(pd.concat([old, new]))
+
+    for paired, name in ((False, "mean"), (True, "paired")):
+        for correlation in (0.5, 0.95):
+            show(f"{name}, correlation {correlation}", partial(run, correlation, paired), runs, (10, 30))
 
 
 def checks(runs):
@@ -167,12 +193,27 @@ def ordinary(runs):
 def whole_tables(_):
     for name, values in real_pairs().items():
         results = [*map(llmeval.mean, values.T), *(compared(values[:, 0], new) for new in values.T[1:])]
-        print(f"{name:40}", *(f"{result.high - result.low:.4g}" for result in results))
+        print(f"{name:40}", *map(marked_width, results))
+    wmt = pd.read_parquet(data_dir() / "teams" / "wmt_raters.parquet")
+    chosen = np.random.default_rng(0).choice(wmt["item"].unique(), wmt["item"].nunique() // 5, replace=False)
+    fifth = wmt.assign(label=wmt["label"].where(wmt["item"].isin(chosen)))
+    for name, table in (("all", wmt), ("a fifth", fifth)):
+        results = [
+            llmeval.compare(table[table["model"].isin(models)], *models, higher_is_better=False)
+            for models in combinations(table["model"].unique(), 2)
+        ]
+        print(f"{f'wmt_raters, pairs, {name} labeled':40}", *map(marked_width, results))
+
+
+def marked_width(result):
+    """The interval's width, with a star if the result asks for bounds."""
+    return f"{result.high - result.low:.4g}{'*' if '--bounds' in str(result) else ''}"
 
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    parts = {part.__name__: part for part in (means, differences, checks, bounded, ordinary, whole_tables)}
+    every_part = means, differences, clusters, checks, bounded, ordinary, whole_tables
+    parts = {part.__name__: part for part in every_part}
     print("For each number of values: coverage (share refused) median width")
     for name in sys.argv[1:2] or parts:
         parts[name](int(sys.argv[2]) if len(sys.argv) > 2 else 400)

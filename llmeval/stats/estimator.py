@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from llmeval.stats import tails
 from llmeval.stats.calibration.calibrator import Calibration, Calibrator
 from llmeval.stats.calibration.curves import Curve
 from llmeval.stats.calibration.methods import LABELED_ONLY, MethodSpec, Moments, method_for
+from llmeval.stats.interval import Uncertainty
 from llmeval.stats.options import Options
 from llmeval.text import counted
 
@@ -26,6 +28,8 @@ FITTED_PARAMETERS = 3
 _MIN_STRATUM_UNITS = 30
 # Keeps the correction finite for a cluster that holds nearly all rows.
 _MOST_LEVERAGE = 0.9
+# The user is told if a lognormal tail puts an end of the interval this many times as far from the estimate.
+_CLEARLY_WIDER = 1.1
 
 
 def fit_series(series: Series, options: Options, drawn: Chances | None = None) -> "Fit":
@@ -102,8 +106,8 @@ class Fit:
             notes.append(f"From the labels alone, since the scores need {MIN_LABELED} labeled items.")
         if options.interval != "score" and np.ptp(self.calibrator.rows.labels) == 0:
             notes.append(f"All labels are equal, so the score interval is used, not {options.interval}.")
-        if options.interval == "score" and options.bounds is None and self.residual_weight.any():
-            notes.append(tails.skew_note(self.calibrator.rows.labels, self._label_range))
+        if options.interval == "score" and options.bounds is None and self._is_widened_by_skew:
+            notes.append(tails.SKEW_NOTE)
         return " ".join(filter(None, notes))
 
     @property
@@ -129,21 +133,64 @@ class Fit:
     @cached_property
     def _label_range(self) -> Bounds:
         options, labels = self.options, self.calibrator.rows.labels
-        return options.bounds or tails.plausible_range(labels, options.run_limits, self.series.pairs)
+        return options.bounds or tails.plausible_range(labels, options.run_limits)
 
     @property
     def max_residual(self) -> Floats:
         """The size of each core row's `residual` if its label were the lowest, and the highest, possible."""
-        known, values = self.calibrator.rows, np.zeros((2, len(self.series.core)))
+        sizes = self._room_in_range
+        if self.options.bounds is None:
+            sizes = np.maximum(sizes, self._lognormal_room)
+        if len(self.labeled) == len(self.series.core):
+            return sizes
+        values = np.zeros((2, len(self.series.core)))
+        values[:, self.labeled] = sizes
+        return values
+
+    @property
+    def _room_in_range(self) -> Floats:
+        """The labeled rows' `max_residual` at the ends of the labels' range."""
         low, high = self._label_range
         fitted = self._fitted_labels.clip(low, high)
         sizes = self.residual_weight * np.array([fitted - low, high - fitted])
         if self.clustered:
+            known = self.calibrator.rows
             sizes *= _cluster_error_fraction(known, self.residual[self.labeled], sizes, self.units)
-        if len(known) == len(self.series.core):
-            return np.asarray(sizes)
-        values[:, self.labeled] = sizes
-        return values
+        return np.asarray(sizes)
+
+    @cached_property
+    def _lognormal_room(self) -> Floats:
+        """The labeled rows' `max_residual` under a lognormal law, whose reach is that of a whole unit."""
+        known = self.calibrator.rows
+        reach = tails.lognormal_reach(known.labels, known.units, self.options.run_limits, self.series.pairs)
+        return np.outer(reach, self.residual_weight)
+
+    @cached_property
+    def _is_widened_by_skew(self) -> bool:
+        """Whether a power law makes up most of the score interval, or a lognormal one clearly widens it."""
+        if not self.residual_weight.any():
+            return False
+        if tails.is_mostly_unseen(self.calibrator.rows.labels, self._label_range):
+            return True
+        in_range = self._room_in_range
+        if (self._lognormal_room <= in_range).all():
+            return False
+        widened = self._half_widths(np.maximum(in_range, self._lognormal_room))
+        return bool((widened > _CLEARLY_WIDER * self._half_widths(in_range)).any())
+
+    def _half_widths(self, room: Floats) -> Floats:
+        """The distances to both ends of the score interval, if the labeled rows had this `max_residual`."""
+        known, influence = self.calibrator.rows, self.series.core.by_unit(self.residual + self.prediction)
+        labeled = np.bincount(known.units) > 0
+        uncertainty = Uncertainty(
+            estimate=0.0,
+            variance=float(influence @ influence) + self.rest_variance,
+            residual=known.by_unit(self.residual[self.labeled])[labeled],
+            max_residual=np.array([known.by_unit(side)[labeled] for side in room]),
+            options=replace(self.options, alternative="two-sided"),
+            at_least_t=True,
+        )
+        return np.abs(uncertainty.interval(-NormalDist().inv_cdf(self.options.tail)))
 
     @property
     def prediction(self) -> Floats:

@@ -6,7 +6,7 @@ understates its own spread. Two laws say what it may lack, and the one that reac
 - A power law through the largest values: Hill's estimate of its index, and Weissman's of a quantile past the
   largest value. It needs the tail to show in the sample.
 - A lognormal law through all values. A small sample that missed its tail looks mild, but the spread of its
-  logarithms still tells of the tail.
+  logarithms still tells of the tail. Values that go together in clusters count as fewer.
 """
 
 import math
@@ -15,7 +15,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from llmeval.arrays import Bounds, Floats
+from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.errors import InputError
 
 # Up to this skewness the score interval covers unaided. A small sample must also lie this many standard
@@ -52,6 +52,11 @@ _CLEAR_LEAD = 1.5
 # A value below this share of the largest is 0 but for rounding error.
 _ROUNDING = 1e-12
 
+SKEW_NOTE = (
+    "The values are skewed, so the interval is wider, to allow for rare large ones that the sample may lack. "
+    "If you know their range, give --bounds. Otherwise add items, or look at a quantile."
+)
+
 
 class TooSkewedError(InputError):
     """The values' mean may lie far beyond those seen, so their range cannot stand in for bounds."""
@@ -65,12 +70,11 @@ class _PowerTail:
     has_no_mean: bool
 
 
-def plausible_range(labels: Floats, limits: Bounds | None = None, pairs: Floats | None = None) -> Bounds:
-    """The range of labels without bounds: a step beyond those seen, or as far as a long tail reaches.
+def plausible_range(labels: Floats, limits: Bounds | None = None) -> Bounds:
+    """The range of labels without bounds: a step beyond those seen, or as far as a power law reaches.
 
     It stays within the `limits` that a run recorded. Where the labels alone would be refused, it goes as far
-    as those that are finite. Labels that are differences may come with their `pairs`: the second row less
-    the first.
+    as those that are finite.
     """
     values = np.unique(labels)
     step = np.ptp(values) / max(len(values) - 1, 1)
@@ -78,15 +82,33 @@ def plausible_range(labels: Floats, limits: Bounds | None = None, pairs: Floats 
     if not _are_few(len(values), len(labels)):
         below, above = _power_tail(-labels), _power_tail(labels)
         low, high = min(low, -below.reach if below else low), max(high, above.reach if above else high)
-    if not _are_ratings(labels, values):
-        down, up = np.maximum(_lognormal_reach(labels), 0.0 if pairs is None else _reach_of_pairs(pairs))
-        low, high = min(low, labels.mean() - down), max(high, labels.mean() + up)
     if limits is None:
         return low, high
     least, most = min(limits[0], values[0]), max(limits[1], values[-1])
     if len(values) == 1 or _have_no_mean(labels):
         return least if math.isfinite(least) else low, most if math.isfinite(most) else high
     return max(low, least), min(high, most)
+
+
+def lognormal_reach(
+    labels: Floats, units: Ints, limits: Bounds | None = None, pairs: Floats | None = None
+) -> Floats:
+    """How far below and above the labels' mean the unseen units lie, if the labels' sizes are lognormal.
+
+    It stays within the `limits` that a run recorded. Labels that are differences may come with their `pairs`:
+    the second row less the first.
+    """
+    if _are_ratings(labels, np.unique(labels)):
+        return np.zeros(2)
+    design_effect = _design_effect(labels, units)
+    shift = _lognormal_shift(labels, design_effect)
+    if pairs is not None:
+        shift = np.maximum(shift, _shift_of_pairs(pairs, design_effect))
+    reach = shift / _unseen_share(int(np.count_nonzero(np.bincount(units))))
+    if limits is None:
+        return reach
+    least, most = min(limits[0], labels.min()), max(limits[1], labels.max())
+    return np.asarray(np.minimum(reach, [labels.mean() - least, most - labels.mean()]))
 
 
 def require_a_range(labels: Floats, limits: Bounds | None = None) -> None:
@@ -104,16 +126,11 @@ def require_a_range(labels: Floats, limits: Bounds | None = None) -> None:
         )
 
 
-def skew_note(labels: Floats, plausible: Bounds) -> str:
-    """A request for bounds, if the room for unseen values is over five times the usual interval's."""
+def is_mostly_unseen(labels: Floats, plausible: Bounds) -> bool:
+    """Whether the room that a range leaves for unseen values is over five times the usual interval's."""
     reach = max(plausible[1] - labels.mean(), labels.mean() - plausible[0])
     usual = math.sqrt(_Z_SQUARED * labels.var() / len(labels))
-    if not usual or reach * _unseen_share(len(labels)) <= 5 * usual:
-        return ""
-    return (
-        "The values are so skewed that a few unseen ones could hold most of the mean, and the interval "
-        "allows for them. For a narrower one, give --bounds, add items, or look at a quantile."
-    )
+    return bool(0 < 5 * usual < reach * _unseen_share(len(labels)))
 
 
 def is_scale(values: Floats) -> bool:
@@ -167,48 +184,65 @@ def _hill_index(descending: Floats, count: int) -> float:
     return float(np.log(descending[:count] / descending[count]).mean())
 
 
-def _unseen_share(count: int) -> float:
+def _unseen_share(count: float) -> float:
     """The share of all values, at the top, of which a sample of `count` may hold none."""
     return _Z_SQUARED / (count + _Z_SQUARED)
 
 
-def _lognormal_reach(labels: Floats) -> Bounds:
-    """How far below and above the labels' mean the unseen values lie, if the labels' sizes are lognormal.
+def _are_nonzero(labels: Floats) -> Bools:
+    return np.asarray(abs(labels) > _ROUNDING * abs(labels).max())
+
+
+def _design_effect(labels: Floats, units: Ints) -> float:
+    """How many labels tell as much of their sizes as one independent label does, and at least 1.
+
+    It is taken from the logarithms, since that of skewed values would rest on the largest one alone.
+    """
+    nonzero = _are_nonzero(labels)
+    logs = np.log(abs(labels[nonzero]))
+    if not np.ptp(logs) or np.bincount(units).max() == 1:
+        return 1.0
+    centred = logs - logs.mean()
+    sums = np.bincount(units[nonzero], centred)
+    return max(float(sums @ sums / (centred @ centred)), 1.0)
+
+
+def _lognormal_shift(labels: Floats, design_effect: float) -> Floats:
+    """How far down and up the unseen values would move the labels' mean, if their sizes are lognormal.
 
     Zeros are set apart. Labels of one sign may also be a floor, such as a fixed delay, plus a lognormal part.
     """
-    values = labels[abs(labels) > _ROUNDING * abs(labels).max()]
+    values = labels[_are_nonzero(labels)]
     count, both_signs = len(values), values.min() < 0 < values.max()
     if count < min(_FEWEST_FOR_SIGMA, len(labels)):
-        growth, lead = _growth(abs(values), _UNKNOWN_SIGMA), 0.0
+        growth, lead = _growth(abs(values), design_effect, _UNKNOWN_SIGMA), 0.0
     elif (lead := _lognormal_lead(values)) > (_CLEAR_LEAD if both_signs else 0.0):
-        growth = _growth(abs(values))
+        growth = _growth(abs(values), design_effect)
     else:
-        return 0.0, 0.0
+        return np.zeros(2)
     # What the unseen values add to the sum of the labels.
     down, up = -growth * values[values < 0].sum(), growth * values[values > 0].sum()
     if lead > _CLEAR_LEAD and not both_signs:
         excess = abs(values) - abs(values).min()
         skewness_error = math.sqrt(6 * (count - 2) / ((count + 1) * (count + 3)))
         if _skewness(excess) > _CLEAR_LEAD * skewness_error:
-            added = _growth(excess[excess > _ROUNDING * excess.max()]) * excess.sum()
+            added = _growth(excess[_are_nonzero(excess)], design_effect) * excess.sum()
             down, up = (0.0, max(up, added)) if values[0] > 0 else (max(down, added), 0.0)
-    unseen = len(labels) * _unseen_share(len(labels))
-    return down / unseen, up / unseen
+    return np.array([down / len(labels), up / len(labels)])
 
 
-def _reach_of_pairs(pairs: Floats) -> Floats:
+def _shift_of_pairs(pairs: Floats, design_effect: float) -> Floats:
     """How far down and up a difference goes with either side's unseen values.
 
     The other side's spread can hide a tail from the differences. That side follows an unseen value only as
     far as it has followed those seen.
     """
-    reaches, covariance = [np.zeros(2)], np.cov(pairs, bias=True)
+    shifts, covariance = [np.zeros(2)], np.cov(pairs, bias=True)
     for side, values in enumerate(pairs):
         if np.ptp(values) and not _are_ratings(values, np.unique(values)):
             alone = np.clip(1 - covariance[0, 1] / covariance[side, side], 0, 1)
-            reaches.append(alone * np.array(_lognormal_reach(values if side else -values)))
-    return np.asarray(np.max(reaches, axis=0))
+            shifts.append(alone * _lognormal_shift(values if side else -values, design_effect))
+    return np.asarray(np.max(shifts, axis=0))
 
 
 def _lognormal_lead(values: Floats) -> float:
@@ -220,17 +254,17 @@ def _lognormal_lead(values: Floats) -> float:
     return float(of_sizes + signs @ np.log(signs / len(values)))
 
 
-def _growth(sizes: Floats, least_sigma: float = 0.0) -> float:
+def _growth(sizes: Floats, design_effect: float, least_sigma: float = 0.0) -> float:
     """The share by which the mean of positive `sizes` would rise with the top that the sample may lack.
 
     Below its quantile z, a lognormal law has Φ(z) of its values and Φ(z − σ) of its mean.
     """
-    sigma = min(max(_highest_sigma(sizes), least_sigma), _LARGEST_SIGMA)
-    seen = 1 - _unseen_share(len(sizes))
+    sigma = min(max(_highest_sigma(sizes, design_effect), least_sigma), _LARGEST_SIGMA)
+    seen = 1 - _unseen_share(len(sizes) / design_effect)
     return seen / NormalDist().cdf(NormalDist().inv_cdf(seen) - sigma) - 1
 
 
-def _highest_sigma(sizes: Floats) -> float:
+def _highest_sigma(sizes: Floats, design_effect: float) -> float:
     """An upper limit for sigma, which is the slope of the sorted logarithms against their normal scores.
 
     Values near 0 steepen that slope and say nothing of the tail. So it is also taken over the top half, the
@@ -245,9 +279,10 @@ def _highest_sigma(sizes: Floats) -> float:
 
     def limit(top: int, errors: float) -> float:
         centred = scores[-top:] - scores[-top:].mean()
-        return float(logs[-top:] @ centred / (centred @ centred)) * (1 + errors / math.sqrt(top))
+        slope = float(logs[-top:] @ centred / (centred @ centred))
+        return slope * (1 + errors / math.sqrt(top / design_effect))
 
     sigma, top = limit(count, _SIGMA_ERRORS), count // 2
-    while top >= max(_FEWEST_FOR_SIGMA, math.sqrt(count)):
+    while top / design_effect >= max(_FEWEST_FOR_SIGMA, math.sqrt(count / design_effect)):
         sigma, top = min(sigma, limit(top, _TOP_SIGMA_ERRORS)), top // 2
     return sigma

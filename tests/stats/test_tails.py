@@ -2,6 +2,8 @@
 
 import math
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -72,6 +74,7 @@ def test_values_without_skew_get_students_interval(law, count):
 def test_ratings_reach_one_step_beyond_those_seen(ratings):
     step = np.ptp(ratings) / (len(set(ratings)) - 1)
     assert tails.plausible_range(np.array(ratings, float)) == (min(ratings) - step, max(ratings) + step)
+    assert not tails.lognormal_reach(np.array(ratings, float), np.arange(len(ratings))).any()
 
 
 def test_rounding_errors_in_place_of_zeros_change_nothing():
@@ -86,6 +89,47 @@ def test_an_interval_that_is_mostly_room_for_unseen_values_asks_for_bounds():
     assert not mean(values, bounds=(0, 1000)).note
     assert not mean(values, population="finite").note
     assert not mean(quantiles(stats.lognorm(1), 100)).note
+
+
+def in_clusters(values, units):
+    series = series_from_arrays(values, None, None)
+    return estimate_series(replace(series, core=replace(series.core, unit=units)), Options())
+
+
+def without_the_lognormal_law(monkeypatch, work):
+    with monkeypatch.context() as patch:
+        patch.setattr(tails, "lognormal_reach", lambda *_: np.zeros(2))
+        return work()
+
+
+def test_clusters_of_unrelated_values_do_not_multiply_the_lognormal_room():
+    values = np.random.default_rng(0).permutation(quantiles(stats.gamma(0.7), 120))
+    assert in_clusters(values, np.arange(120) // 4).high < 1.2 * mean(values).high
+
+
+def test_clusters_of_like_values_count_as_one_value_each():
+    """The Monte Carlo error is 0.011."""
+    random, units, hits = np.random.default_rng(0), np.arange(120) // 4, []
+    for _ in range(400):
+        with suppress(InputError):
+            result = in_clusters(random.lognormal(0, 2, 30)[units] * random.uniform(0.9, 1.1, 120), units)
+            hits.append(result.low <= math.exp(2) <= result.high)
+    assert len(hits) > 360
+    assert np.mean(hits) >= 0.935
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_an_interval_that_the_lognormal_law_widens_by_a_tenth_says_so(monkeypatch, size):
+    random, ratios = np.random.default_rng(0), []
+    for _ in range(60):
+        work = partial(in_clusters, random.lognormal(0, 1, 45), np.arange(45) // size)
+        result, plain = work(), without_the_lognormal_law(monkeypatch, work)
+        ratios.append((result.high - result.low) / (plain.high - plain.low))
+        if ratios[-1] > 1.1:
+            assert "give --bounds" in result.note
+        if ratios[-1] < 1.02:
+            assert result.note == plain.note
+    assert min(ratios) < 1.02 < 1.1 < max(ratios)
 
 
 def test_values_too_skewed_for_any_interval_need_bounds_unless_they_meet_a_ceiling():
