@@ -195,6 +195,9 @@ def whole_tables(_):
         results = [*map(llmeval.mean, values.T), *(compared(values[:, 0], new) for new in values.T[1:])]
         print(f"{name:40}", *map(marked_width, results))
     wmt = pd.read_parquet(data_dir() / "teams" / "wmt_raters.parquet")
+    gaps = llmeval.rank(wmt, higher_is_better=False).differences
+    for name, frame in (("estimate", llmeval.estimate(wmt)), ("rank", gaps)):
+        print(f"{f'wmt_raters, {name}':40}", *map(marked_width, frame.itertuples()))
     chosen = np.random.default_rng(0).choice(wmt["item"].unique(), wmt["item"].nunique() // 5, replace=False)
     fifth = wmt.assign(label=wmt["label"].where(wmt["item"].isin(chosen)))
     for name, table in (("all", wmt), ("a fifth", fifth)):
