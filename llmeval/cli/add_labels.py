@@ -50,4 +50,11 @@ def command(
         sentences.append(
             f"They are kept in {os.path.relpath(folder)}. `llmeval export` writes a table that has them."
         )
+    sentences += [
+        f"Kept but not counted: {counted(table.uncounted, 'label')} for {table.file}. No draw covers those "
+        "rows, as when a model's responses have changed since select. Select again: such a label counts, "
+        "and is not asked for, wherever the new draw lands on it."
+        for table in done
+        if table.uncounted
+    ]
     return show("\n".join(sentences), as_json)

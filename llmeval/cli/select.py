@@ -50,8 +50,11 @@ def command(
     """Draw the next rows to label: write a blind sheet, and keep the draw in the project's folder."""
     from llmeval.analysis.select.on_disk import Destination, select_in_files
     from llmeval.analysis.select.select import select_from
+    from llmeval.labels.amend import new_file_for
+    from llmeval.labels.labeled import convert_runs_beside
     from llmeval.read import ANY_LABEL, read_scores
     from llmeval.rows import AnalysisOptions
+    from llmeval.scores.columns import Layout
     from llmeval.scores.formats.files import format_of
     from llmeval.scores.inputs import distinct_inputs
     from llmeval.text import listing
@@ -61,6 +64,9 @@ def command(
     to = Destination(out.expanduser(), table and table.expanduser(), criterion or ())
 
     def draw(kept_for: Sequence[Path]) -> "Selection":
+        if kept_for:
+            columns = {name: value for name, value in options.items() if name != "labels"}
+            convert_runs_beside(paths, Layout.from_options(**columns))
         scores = read_scores(*paths, bounds=ANY_LABEL, expect_labels=False, **options)
         return select_from(scores, n, goal, asked, show, rater or (), kept_for)
 
@@ -86,5 +92,9 @@ def command(
         for name, value in options.items():
             for each in filter(None, value if isinstance(value, list) else [value]):
                 words += [f"--{name.replace('_', '-').removesuffix('s')}", each]
+    after = []
+    if copy := new_file_for([to.table] if to.table else paths, chosen.rows, show):
+        words += ["--out", str(copy)]
+        after = [f"Labels of rows without a response need a table's cells, so go on with {copy}."]
     merge = f"  llmeval add-labels {shlex.join([*map(str, tables), *words])}"
-    return print_result("\n".join([chosen.summary, f"{step}, then run:", merge]), as_json)
+    return print_result("\n".join([chosen.summary, f"{step}, then run:", merge, *after]), as_json)

@@ -1,5 +1,6 @@
 """Keep the ratings of sheets in the project's folder, and put their labels into the user's own files."""
 
+import itertools
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -17,11 +18,11 @@ from llmeval.labels.draws.carried import drawn_rows
 from llmeval.labels.edit import Changes, edit_cells, require_editable, with_numbers
 from llmeval.labels.labeled import Labeled, read_labeled
 from llmeval.labels.origins import score_hashes
-from llmeval.labels.rating import UNNAMED, Rating
+from llmeval.labels.rating import UNNAMED, Rating, Show
 from llmeval.labels.ratings import as_ratings
 from llmeval.labels.sheets import Sheet, is_drawn_sheet, is_score_table, open_sheet
 from llmeval.labels.standalone import standalone_table
-from llmeval.labels.views import row_hashes
+from llmeval.labels.views import row_hashes, views_of
 from llmeval.scores.columns import Layout
 from llmeval.scores.formats.files import RUN_TABLE, format_of, open_table, table_path
 from llmeval.scores.formats.write import write_table
@@ -48,6 +49,7 @@ class Amended:
     added: dict[str, int]  # By criterion, the rows whose label changed.
     labeled: dict[str, int]  # By criterion, the rows that have a label now.
     folder: Path | None = None  # The project's, if the file alone lacks some of the new labels.
+    uncounted: int = 0  # The new ratings that are kept as known labels, since no draw covers their rows.
 
 
 def split_arguments(files: Sequence[Path]) -> tuple[list[Path], list[Path]]:
@@ -56,6 +58,24 @@ def split_arguments(files: Sequence[Path]) -> tuple[list[Path], list[Path]]:
     while count < len(paths) - 1 and _is_table(paths[count], paths[-1]):
         count += 1
     return list({path.resolve(): path for path in paths[:count]}.values()), paths[count:]
+
+
+def new_file_for(paths: Sequence[Path], rows: pd.DataFrame, show: Show) -> Path | None:
+    """A name for `--out`, if the labels of these rows must go into cells, and the tables cannot take them."""
+    if views_of(rows, show).seen.all():
+        return None
+    try:
+        for path in map(table_path, paths):
+            if path.is_dir() or isinstance(open_path(path, Layout({})), list):
+                break
+            require_editable(path)
+        else:
+            return None
+    except InputError:
+        pass
+    stem = paths[0].resolve().stem.partition("-labeled")[0]
+    names = (Path(f"{stem}-labeled{f'-{number}' if number > 1 else ''}.csv") for number in itertools.count(1))
+    return next(name for name in names if not name.exists())
 
 
 def _is_table(path: Path, last: Path) -> bool:
@@ -152,7 +172,7 @@ def _require_same_question(read: Labeled, sheets: Sequence[Sheet]) -> None:
                 f"In this project, {name}{asked}. If that holds for these labels too, write "
                 f"lower_is_better = true under [criterion.{name}] in {settings}. {other}"
             )
-        if is_new and facts.get("ask"):
+        if filled.stored.empty and facts.get("ask"):
             notes.info(f"In this project, {name} answers {facts['ask']!r}.")
 
 
@@ -273,6 +293,7 @@ def _changes(source: Source, at: Ints, read: Labeled) -> Changes:
 
 def _summary(file: Path, read: Labeled, rows: Ints, in_cells: bool) -> Amended:
     joined, added, labeled, elsewhere = read.joined, {}, {}, False
+    uncounted = 0
     for column in joined.columns or ["label"]:
         values = numbers_in(joined.table, column)
         changed = ~np.isnan(values) & (values != numbers_in(read.table, column))
@@ -281,8 +302,14 @@ def _summary(file: Path, read: Labeled, rows: Ints, in_cells: bool) -> Amended:
             is_new[filled.counting["at"][filled.counting["rating"].isin(filled.added.index)]] = True
             changed &= is_new | (filled.in_cells & in_cells)
             elsewhere |= (is_new & ~(filled.in_cells & in_cells) & changed)[rows].any()
+            # A label of an earlier run is not meant to count until a draw lands on it.
+            given = filled.counting[
+                filled.counting["rating"].isin(filled.added.index[filled.added["line"] >= 0])
+            ]
+            counting = given["rating"][~np.isnan(values[given["at"]])]
+            uncounted += given["rating"][given["at"].isin(rows) & ~given["rating"].isin(counting)].nunique()
         added[column], labeled[column] = int(changed[rows].sum()), int((~np.isnan(values))[rows].sum())
-    return Amended(file, added, labeled, read.stored.project.labels_folder if elsewhere else None)
+    return Amended(file, added, labeled, read.stored.project.labels_folder if elsewhere else None, uncounted)
 
 
 def _in_own_layout(original: Source, read: Labeled, labeled: pd.DataFrame, target: Path) -> pd.DataFrame:

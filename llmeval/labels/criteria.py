@@ -4,18 +4,21 @@ import json
 import math
 import re
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict, cast
 
-from llmeval.arrays import Bounds
+import numpy as np
+
+from llmeval.arrays import Bounds, Floats
 from llmeval.errors import InputError
 from llmeval.labels.folder import Folder
-from llmeval.labels.ratings import ProjectRatings
+from llmeval.labels.ratings import ProjectRatings, last_words
 from llmeval.project import Project
 from llmeval.scores.schema import folded
 
 _WITH_SCALE = re.compile(r"(.*):\s*(-?[0-9.]+)\s*(?:-|\.\.)\s*(-?[0-9.]+)\s*")
+_OTHER_NAME = "To rate something else, give it a name of its own, as in --label-column polite."
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,10 @@ def agree(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
     return all(other.get(key) in (None, "", one[key]) for key in stated)
 
 
+def within(values: Floats, bounds: Sequence[float]) -> bool:
+    return not ((values < bounds[0]) | (values > bounds[1])).any()
+
+
 def name_and_scale(text: str) -> tuple[str, Bounds | None]:
     """The two parts of an option such as `--criterion fluency:1-5`.
 
@@ -85,7 +92,7 @@ def settle_criterion(
     bounds: Bounds | None = None,
     lower_is_better: bool | None = None,
     on_page: bool = False,
-    usual_bounds: Bounds = (0.0, 1.0),
+    usual_bounds: Bounds | None = None,
     record: bool = True,
 ) -> Criterion:
     """The criterion of this name, from the options, `llmeval.toml` and the folder, where it is then recorded.
@@ -99,15 +106,15 @@ def settle_criterion(
         The command's options; None where one was not given.
     on_page : bool, default False
         Raters will see the question and the scale, so the defaults are recorded too. A sheet shows neither.
-    usual_bounds : (float, float), default (0, 1)
-        The page's scale, if nothing gives another.
+    usual_bounds : (float, float), optional
+        The page's scale, if nothing gives another. By default that of `ProjectCriteria.usual`.
     record : bool, default True
         False leaves the folder as it is, for a command that may yet refuse its input.
 
     Raises
     ------
     InputError
-        If the criterion has ratings, and these answer another question or lie on another scale.
+        If the criterion has ratings, and these answer another question, or have another scale or direction.
     """
     options = {"ask": ask, "rubric": rubric, "lower_is_better": lower_is_better}
     options = {key: value for key, value in options.items() if value is not None}
@@ -115,13 +122,17 @@ def settle_criterion(
     criteria = ProjectCriteria(project)
     facts: Facts = {**criteria.facts(name), **given}
     if on_page:
-        facts = {"ask": "", "bounds": [float(end) for end in usual_bounds], **facts}
+        usual = criteria.usual(name)
+        scale = criteria.implied(name).get("bounds") or usual_bounds or usual["bounds"]
+        facts = {"ask": "", "bounds": [float(end) for end in scale], **facts}
         if not facts["ask"] and folded(name) == "label":  # The page then asks whether it is good, or bad.
-            facts.setdefault("lower_is_better", False)
+            facts.setdefault("lower_is_better", usual["lower_is_better"])
     low, high = facts.get("bounds", (0.0, 1.0))
     wording = facts.get("ask", ""), facts.get("rubric", "")
     criterion = Criterion(name, float(low), float(high), *wording, facts.get("lower_is_better", False))
     criteria.require_unchanged(name, given)
+    if "bounds" in facts and "bounds" not in criteria.facts(name):
+        criteria.require_within(name, facts["bounds"])
     if record:
         criteria.record(name, facts)
     return criterion
@@ -132,6 +143,7 @@ class ProjectCriteria:
 
     def __init__(self, project: Project) -> None:
         self._project, self._folder = project, Folder(project.labels_folder)
+        self._ratings = ProjectRatings(self._folder)
         if not isinstance(project.criteria, Mapping):
             raise InputError(f"{project.settings_file}: write each criterion under [criterion.NAME].")
         self._declared = {
@@ -170,10 +182,45 @@ class ProjectCriteria:
         facts.pop("same_as", None)
         return cast(Facts, facts)
 
+    def usual(self, name: str) -> dict[str, Any]:
+        """The facts that hold where none are stated. The top of `llmeval.toml` may give the label's."""
+        is_label = folded(name) == folded(self._project.columns.get("label", "label"))
+        design = self._project.design if is_label else {}
+        bounds, lower = design.get("bounds", [0.0, 1.0]), design.get("lower_is_better", False)
+        return {"ask": "", "bounds": bounds, "lower_is_better": lower}
+
+    def implied(self, name: str, values: Floats | None = None) -> dict[str, Any]:
+        """The `usual` facts, if ratings with these `values`, or else the folder's, have been read with them.
+
+        A sheet states none. If its values lie outside the usual scale, their scale is still to be named.
+        """
+        values = self._values(name) if values is None else values
+        facts = self.usual(name) if len(values) else {}
+        if facts and not within(values, facts["bounds"]):
+            del facts["bounds"]
+        return facts
+
+    def as_declared(self, name: str) -> Facts:
+        declared = self._declared.get(folded(name), {})
+        return cast(Facts, {key: value for key, value in declared.items() if key != "same_as"})
+
+    def undeclared(self, name: str, facts: Mapping[str, Any]) -> Facts:
+        """Those of the facts on which `llmeval.toml` has no word."""
+        declared = self._declared.get(folded(name), {})
+        return cast(Facts, {key: value for key, value in facts.items() if key not in declared})
+
+    def require_within(self, name: str, bounds: Sequence[float]) -> None:
+        """Refuse a scale that the criterion's ratings do not fit."""
+        if not within(values := self._values(name), bounds):
+            raise InputError(
+                f"In this project, {name} has ratings from {np.nanmin(values):g} to {np.nanmax(values):g}, "
+                f"so it cannot be rated from {bounds[0]:g} to {bounds[1]:g}. Give their scale, as in "
+                f"--bounds 1 5. {_OTHER_NAME}"
+            )
+
     def require_unchanged(self, name: str, given: Facts) -> None:
         """Refuse options under which the criterion's ratings would mean something else."""
-        # Nothing tells what the raters of a sheet were asked, unless the user declares it.
-        facts: dict[str, Any] = {"ask": "", **self.facts(name)}
+        facts: dict[str, Any] = {**self.implied(name), **self.facts(name)}
         for key, now in given.items():
             differs = key != "rubric" and facts.get(key, now) != now
             if differs and (key in self._declared.get(folded(name), ()) or self._is_rated(name)):
@@ -196,19 +243,25 @@ class ProjectCriteria:
         return key != "bounds"
 
     def _is_rated(self, name: str) -> bool:
-        return bool((ProjectRatings(self._folder).frame()["criterion"] == folded(name)).any())
+        return len(self._values(name)) > 0
+
+    def _values(self, name: str) -> Floats:
+        """Those of the criterion's ratings that count, with NaN for a skip."""
+        ratings = self._ratings.frame()
+        return last_words(ratings[ratings["criterion"] == folded(name)])["value"].to_numpy(float)
 
     def _changed(self, name: str, key: str, before: Any, now: Any) -> InputError:
         where = f"under [criterion.{name}] in {self._project.settings_file}"
-        other = "To rate something else, give it a name of its own, as in --label-column polite."
         if key == "bounds":
+            is_recorded = any("bounds" in record for record in self._records.get(folded(name), ()))
+            declare = f" If the scale is wrong, write bounds = [{now[0]:g}, {now[1]:g}] {where}."
             return InputError(
                 f"In this project, {name} is rated from {before[0]:g} to {before[1]:g}, and not from "
-                f"{now[0]:g} to {now[1]:g}. {other}"
+                f"{now[0]:g} to {now[1]:g}. {_OTHER_NAME}{'' if is_recorded else declare}"
             )
         if key == "lower_is_better":
             return InputError(
-                f"In this project, a {'lower' if before else 'higher'} {name} is better. {other} "
+                f"In this project, a {'lower' if before else 'higher'} {name} is better. {_OTHER_NAME} "
                 f"If the direction is wrong, write lower_is_better = {str(now).lower()} {where}."
             )
         same = f"ask = {json.dumps(now or before, ensure_ascii=False)}"
@@ -218,7 +271,7 @@ class ProjectCriteria:
         instead = repr(now) if now else "the page's own question"
         return InputError(
             f"In this project, {name} {asked}, so it cannot answer {instead}. "
-            f"{other} If both mean the same, write {same} {where}."
+            f"{_OTHER_NAME} If both mean the same, write {same} {where}."
         )
 
 

@@ -62,6 +62,17 @@ def labels_of(pairs: pd.DataFrame, size: int) -> Floats:
     return consensus_by_group(at, values, final, size)
 
 
+def follows_ratings(pairs: pd.DataFrame, held: Floats) -> Bools:
+    """The rows whose cell holds what their ratings gave at some time, and so is nobody's own decision."""
+    pairs = pairs[~np.isnan(held[pairs["at"]]) & pairs["label"].notna()]
+    by_row = pairs.groupby("at")["label"]
+    cells, running = held[pairs["at"]], by_row.cumsum() / (by_row.cumcount() + 1)
+    earlier = np.isclose(cells, pairs["label"]) | np.isclose(cells, running)
+    follows: Bools = np.isclose(held, labels_of(pairs, len(held)))
+    follows[pairs["at"][earlier].to_numpy()] = True
+    return follows
+
+
 @dataclass
 class Filled:
     """What `LabelColumn.fill` found."""
@@ -89,7 +100,7 @@ class LabelColumn:
         self._refuse_contradictions(ratings[ratings["line"] >= 0])
         ratings = self._with_carried(ratings)
         old = own_pairs(self.cleaned, ratings[ratings["sheet"] < 0])
-        ours = self._follow_ratings(old, held) | self._overruled(old)
+        ours = follows_ratings(old, held) | self._overruled(old)
         # Without texts, only the label in the cell shows that the row is still the one that was rated.
         gone = ~old["seen"] & ~ours[old["at"]]
         outdated = ratings.loc[old["rating"][gone].unique()]
@@ -187,14 +198,6 @@ class LabelColumn:
         was_merged_into = (ours[pairs["at"]] & pairs["merged"] & (pairs["sheet"] < 0)).any()
         awaited = ~pairs["merged"] | ((pairs["sheet"] < 0) & (not was_merged_into))
         return self._marks(pairs["at"][awaited]) & self.cleaned.drawn & np.isnan(held)
-
-    def _follow_ratings(self, old: pd.DataFrame, held: Floats) -> Bools:
-        """The rows whose cell holds what their ratings gave at some time, and so is nobody's own decision."""
-        old = old[~np.isnan(held[old["at"]]) & old["label"].notna()]
-        by_row = old.groupby("at")["label"]
-        cells, running = held[old["at"]], by_row.cumsum() / (by_row.cumcount() + 1)
-        earlier = np.isclose(cells, old["label"]) | np.isclose(cells, running)
-        return self._marks(old["at"][earlier]) | np.isclose(held, labels_of(old, len(held)))
 
     def _overruled(self, pairs: pd.DataFrame) -> Bools:
         """The adjudicated rows among those whose label is the mean of ratings that the table itself holds."""

@@ -13,13 +13,14 @@ import pandas as pd
 
 from llmeval.errors import InputError
 from llmeval.labels.criteria import agree, checked_facts
-from llmeval.labels.draws.attach import Fitted
+from llmeval.labels.draws.attach import Fitted, attach
 from llmeval.labels.draws.carried import drawn_rows
 from llmeval.labels.draws.in_project import ProjectDraws
 from llmeval.labels.join import Joined, join, label_name, needed_columns
 from llmeval.labels.match import CleanedTable
+from llmeval.labels.own_cells import GRADER_COLUMNS, answers_another_question, meaning
 from llmeval.labels.sheets import Sheet
-from llmeval.labels.stored import StoredLabels
+from llmeval.labels.stored import StoredLabels, for_table
 from llmeval.project import LABELS_FOLDER
 from llmeval.scores.columns import Layout
 from llmeval.scores.combine import combine
@@ -72,8 +73,12 @@ def read_labeled(
     replace: bool = False,
     apart: bool = False,
     to_analyse: bool = False,
+    to_rate: bool = False,
 ) -> Labeled:
-    """For `replace`, see `add_labels`; for `apart` and `to_analyse`, `load_tables`."""
+    """For `replace`, see `add_labels`; for `apart` and `to_analyse`, `load_tables`.
+
+    `to_rate` says that the label is about to be rated, and so must be the project's criterion of its name.
+    """
     stored = StoredLabels([given for given in inputs if isinstance(given, Path)])
     draws = ProjectDraws(stored)
     rated = list(dict.fromkeys([*stored.rated(), *draws.criteria()]))
@@ -97,9 +102,16 @@ def read_labeled(
         name for name in reading.rated if name not in carried or agree(carried[name], stored.facts(name))
     ]
     cleaned = CleanedTable(table)
-    with_draws, fitted = (
-        draws.attached(cleaned, label) if set(wanted) & set(draws.criteria()) else (table, [])
-    )
+    fitted = draws.fitting(cleaned, label) if set(wanted) & set(draws.criteria()) else []
+    adding = to_rate or any("label" in sheet.criteria for sheet in sheets)
+    if folded(label) not in carried and answers_another_question(cleaned, stored, label, fitted, adding):
+        notes.info(
+            f"In this project, {label} {meaning(stored.facts(label))}. {stored.paths[0]} has other labels "
+            "of that name, so those ratings are left out."
+        )
+        wanted = [name for name in wanted if name != folded(label)]
+        fitted = [one for one in fitted if folded(label) not in one.draws.purpose.criteria]
+    with_draws = attach(table, fitted, draws.ratings(cleaned), label) if fitted else table
     in_files = table if fitted else None
     joined = join(with_draws, sheets, stored, label, replace, cleaned.known_views, wanted, in_files)
     joined.table = _without_labels_of_lost_draws(joined.table)
@@ -112,6 +124,32 @@ def read_labeled(
         attrs["design"] = design
     unasked = [name for name in joined.table.columns if folded(name) in reading.unasked]
     return Labeled(sources, from_logs, stored, table, joined, label, attrs, unasked, draws, fitted)
+
+
+def convert_runs_beside(paths: Sequence[Path], layout: Layout) -> None:
+    """Copy into the folder the old stores of neighbouring runs that have ratings of these tables' responses.
+
+    An earlier release kept a comparison's ratings in the folder of the run that was named first.
+    """
+    try:
+        others = StoredLabels(paths).unconverted_runs_beside()
+    except InputError as error:
+        notes.warning(f"Left out the ratings of other runs. {error}")
+        return
+    if not others:
+        return
+    read = read_labeled(paths, dataclasses.replace(layout, expect_labels=False))
+    read.draws.convert()
+    cleaned = CleanedTable(read.table)
+    for other in others:
+        if for_table(cleaned, other.old_history()).empty:
+            continue
+        try:
+            other.convert()
+        except InputError as error:
+            notes.warning(f"Left out the ratings of another run. {error}")
+        else:
+            notes.info(f"Copied the ratings in {other.old_stores[0]} into the folder {LABELS_FOLDER}.")
 
 
 class _Reading(NamedTuple):
@@ -127,7 +165,7 @@ class _Reading(NamedTuple):
             return cls(layout, rated, ())
         named = [folded(name) for name in (label, *layout.keep)]
         rated = [name for name in rated if name in named]
-        needed = needed_columns(sheets, rated)
+        needed = [*needed_columns(sheets, rated), *(GRADER_COLUMNS if rated else ())]
         beside = [column_for(kind, named[0]) for kind in _BESIDE]
         kept = [*layout.keep, *beside, *(f"known_{name}" for name in named)]
         unasked = {*texts_for_checks(sheets), *needed} - {*map(folded, kept), *ANALYSED, *QUESTION_COLUMNS}

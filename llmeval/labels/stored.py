@@ -12,7 +12,7 @@ import pandas as pd
 
 from llmeval.arrays import Bools
 from llmeval.errors import InputError
-from llmeval.labels.criteria import Facts, ProjectCriteria, agree
+from llmeval.labels.criteria import Facts, ProjectCriteria, agree, within
 from llmeval.labels.folder import Folder
 from llmeval.labels.match import CleanedTable
 from llmeval.labels.migration import old_criteria, old_ratings, old_store_of
@@ -20,6 +20,7 @@ from llmeval.labels.origins import own_origins, score_hashes
 from llmeval.labels.rating import Rating, Show
 from llmeval.labels.ratings import ProjectRatings, as_frame, as_ratings, in_order, not_withdrawn
 from llmeval.project import SETTINGS_FILE, Project, find_project
+from llmeval.scores.formats.files import RUN_TABLE
 from llmeval.scores.schema import folded
 
 
@@ -85,7 +86,7 @@ class StoredLabels:
         """What is declared or recorded of a criterion."""
         old = self._old_facts.get(folded(name), [])
         if folded(name) in self._at_odds:
-            return old[0]
+            return old[0] if old else ProjectCriteria(self.project).as_declared(name)
         facts = self.criteria.facts(name, *old) if self.criteria else Facts()
         for project in self._other_projects:
             theirs = ProjectCriteria(project).facts(name)
@@ -148,8 +149,9 @@ class StoredLabels:
             name = self._at_odds[0]
             raise InputError(
                 f"The ratings in {self.old_stores[0]} give {name} another question, scale or direction than "
-                f"the project in {self.project.root} does. Move the table with that file to a folder of "
-                f"its own, and make an empty {SETTINGS_FILE} there."
+                f"the project in {self.project.root} does. If both mean the same, declare them under "
+                f"[criterion.{name}] in {self.project.settings_file}. If not, move the table with that file "
+                f"to a folder of its own, and make an empty {SETTINGS_FILE} there."
             )
         for name in self._old_facts:
             ProjectCriteria(self.project).record(name, self.facts(name))
@@ -158,6 +160,24 @@ class StoredLabels:
             times = [rating.given for rating in self._old_ratings]
             converted = set(as_ratings(held[held["given"].isin(times)]))
             self.ratings.add_as_given(rating for rating in self._old_ratings if rating not in converted)
+
+    def unconverted_runs_beside(self) -> list["StoredLabels"]:
+        """The project's other runs, in the folders that hold these, whose old stores have more ratings."""
+        runs = {path.expanduser().resolve() for path in self.paths}
+        runs = {run.parent if run.name == RUN_TABLE else run for run in runs}
+        parents = sorted({run.parent for run in runs if (run / RUN_TABLE).is_file()})
+        tables = [table for parent in parents for table in sorted(parent.glob(f"*/{RUN_TABLE}"))]
+        others = [StoredLabels([table]) for table in tables if table.parent not in runs]
+        return [
+            other
+            for other in others
+            if other.old_stores
+            and other.project.root == self.project.root
+            and not other.old_history()["given"].isin(self.history["given"]).all()
+        ]
+
+    def old_history(self) -> pd.DataFrame:
+        return as_frame(self._old_ratings)
 
     @cached_property
     def old_stores(self) -> list[Path]:
@@ -178,16 +198,31 @@ class StoredLabels:
     def _at_odds(self) -> list[str]:
         """The criteria that mean something else in the project than in these tables' old stores."""
         names = []
-        for name, stated in self._old_facts.items():
+        for name in dict.fromkeys([*self._old_facts, *(rating.criterion for rating in self._old_ratings)]):
+            stated = self._old_facts.get(name, [])
             if not all(agree(stated[0], other) for other in stated):
                 raise InputError(
                     f"These tables' ratings of {name} answer different questions. Read them apart."
                 )
-            try:
-                ProjectCriteria(self.project).facts(name, *stated)
-            except InputError:
+            if not self._old_ratings_fit(name, stated):
                 names.append(name)
         return names
+
+    def _old_ratings_fit(self, name: str, stated: Sequence[Facts]) -> bool:
+        """Whether neither they nor the project's ratings would change their meaning by being joined."""
+        criteria = ProjectCriteria(self.project)
+        try:
+            facts = criteria.undeclared(name, criteria.facts(name, *stated))
+            for own in stated:
+                criteria.require_unchanged(name, criteria.undeclared(name, own))
+        except InputError:
+            return False
+        if any(own.get("ask") for own in stated):
+            return True
+        values = np.array([rating.value for rating in self._old_ratings if rating.criterion == name], float)
+        implied = criteria.implied(name, values) | {key: own for one in stated for key, own in one.items()}
+        is_same = all(implied.get(key, value) == value for key, value in facts.items())
+        return is_same and within(values, facts.get("bounds", (-np.inf, np.inf)))
 
     @cached_property
     def _old_ratings(self) -> list[Rating]:

@@ -18,7 +18,7 @@ from llmeval.labels.draws.attach import Fitted, cells_of
 from llmeval.labels.draws.fit import TableRows
 from llmeval.labels.draws.record import Purpose
 from llmeval.labels.draws.same_rater import has_split_item
-from llmeval.labels.labeled import read_labeled
+from llmeval.labels.labeled import convert_runs_beside, read_labeled
 from llmeval.labels.match import CleanedTable
 from llmeval.labels.sessions.resume import session_of
 from llmeval.labels.sessions.work import TableWork
@@ -73,7 +73,8 @@ def open_session(
     """Go on with the draws that these models have, or begin some. `options` are those of `Asked`."""
     sheets = [] if labels is None else [open_sheet(table_path(labels), layout.mapped)]
     layout = replace(layout, rated=[layout.mapped.get("label", "label")])
-    read = read_labeled(paths, layout, sheets)
+    convert_runs_beside(paths, layout)
+    read = read_labeled(paths, layout, sheets, to_rate=True)
     table, label, project = read.joined.table, folded(read.label), read.stored.project
     options = _with_last_options(
         options, [one for one in read.fitted if one.draws.purpose.criteria[0] == label]

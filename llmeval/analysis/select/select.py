@@ -171,8 +171,10 @@ class Selection(Displayed):
                 f"The sheet starts with {counted(self.n_skipped, 'response')} skipped earlier. Skipped "
                 "labels count at their worst until they are filled in."
             )
-        if self.n_views < self.n_rows or self.n_known:
+        if self.n_views < self.n_rows:
             lines.append(f"The sheet has {counted(self.n_views, 'row')}, as equal responses share a label.")
+        elif self.n_known:
+            lines.append(f"The sheet has {counted(self.n_views, 'row')}.")
         if self.n_waiting:
             lines.append(
                 f"An earlier sheet asked for {self.n_waiting:,} of them, and the table lacks their labels. "
