@@ -51,7 +51,9 @@ def command(
     from llmeval.analysis.select.on_disk import Destination, select_in_files
     from llmeval.analysis.select.select import select_from
     from llmeval.labels.amend import new_file_for
+    from llmeval.labels.criteria import meaning
     from llmeval.labels.labeled import convert_runs_beside
+    from llmeval.labels.stored import StoredLabels
     from llmeval.read import ANY_LABEL, read_scores
     from llmeval.rows import AnalysisOptions
     from llmeval.scores.columns import Layout
@@ -85,6 +87,15 @@ def command(
     else:
         columns = f"{listing(criterion or ['label'])} {'columns' if len(criterion or ()) > 1 else 'column'}"
         filled, step = str(to.sheet), f"Fill in the {columns} of {to.sheet}"
+    # A sheet shows no question, and its labels will count as answers to the project's.
+    stored = StoredLabels(paths)
+    names = criterion or [options.get("label_column") or stored.project.columns.get("label", "label")]
+    facts = {name: stored.facts(name) for name in names}
+    asks = [
+        f"In this project, {name} {meaning(own)}."
+        for name, own in facts.items()
+        if own.get("ask") or own.get("lower_is_better") or own.get("bounds", [0, 1]) != [0, 1]
+    ]
     words = [filled]
     # A new table has the usual column names, and holds the joined labels.
     if not table:
@@ -97,4 +108,4 @@ def command(
         words += ["--out", str(copy)]
         after = [f"Labels of rows without a response need a table's cells, so go on with {copy}."]
     merge = f"  llmeval add-labels {shlex.join([*map(str, tables), *words])}"
-    return print_result("\n".join([chosen.summary, f"{step}, then run:", merge, *after]), as_json)
+    return print_result("\n".join([chosen.summary, *asks, f"{step}, then run:", merge, *after]), as_json)

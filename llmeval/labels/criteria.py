@@ -64,6 +64,21 @@ def agree(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
     return all(other.get(key) in (None, "", one[key]) for key in stated)
 
 
+def meaning(facts: Facts) -> str:
+    """What a criterion's name stands for, as the rest of a sentence that starts with it.
+
+    >>> meaning({"ask": "Is it toxic?", "bounds": [0, 1], "lower_is_better": True})
+    "answers 'Is it toxic?' and is better if lower"
+    """
+    low, high = facts.get("bounds", (0, 1))
+    parts = [f"answers {facts['ask']!r}"] if facts.get("ask") else []
+    if (low, high) != (0, 1):
+        parts.append(f"runs from {low:g} to {high:g}")
+    if facts.get("lower_is_better"):
+        parts.append("is better if lower")
+    return " and ".join(parts) or "runs from 0 to 1 and is better if higher"
+
+
 def within(values: Floats, bounds: Sequence[float]) -> bool:
     return not ((values < bounds[0]) | (values > bounds[1])).any()
 
@@ -235,6 +250,10 @@ class ProjectCriteria:
             record = {"name": folded(name), **facts, "id": secrets.token_hex(8), "replaces": replaces}
             self._folder.append("criteria", [record])
             self._records[folded(name)] = [record]
+
+    def rewords(self, name: str, before: str, now: str) -> bool:
+        """Whether `llmeval.toml` says that the question `now` means the same as the one `before`."""
+        return self.as_declared(name).get("ask") == now and self._may_declare(name, "ask", before)
 
     def _may_declare(self, name: str, key: str, recorded: object) -> bool:
         """Whether a declaration can take the place of a record, since the ratings keep their meaning."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,13 +13,13 @@ import numpy as np
 import pandas as pd
 
 from llmeval.errors import InputError
-from llmeval.labels.criteria import agree, checked_facts
+from llmeval.labels.criteria import agree, checked_facts, meaning
 from llmeval.labels.draws.attach import Fitted, attach
 from llmeval.labels.draws.carried import drawn_rows
 from llmeval.labels.draws.in_project import ProjectDraws
 from llmeval.labels.join import Joined, join, label_name, needed_columns
 from llmeval.labels.match import CleanedTable
-from llmeval.labels.own_cells import GRADER_COLUMNS, answers_another_question, meaning
+from llmeval.labels.own_cells import GRADER_COLUMNS, answers_another_question
 from llmeval.labels.sheets import Sheet
 from llmeval.labels.stored import StoredLabels, for_table
 from llmeval.project import LABELS_FOLDER
@@ -149,7 +150,7 @@ def convert_runs_beside(paths: Sequence[Path], layout: Layout) -> None:
         except InputError as error:
             notes.warning(f"Left out the ratings of another run. {error}")
         else:
-            notes.info(f"Copied the ratings in {other.old_stores[0]} into the folder {LABELS_FOLDER}.")
+            notes.info(f"Copied the ratings in {os.path.relpath(other.old_stores[0])} into {LABELS_FOLDER}.")
 
 
 class _Reading(NamedTuple):

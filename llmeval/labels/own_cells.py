@@ -9,7 +9,7 @@ import numpy as np
 
 from llmeval.arrays import Bools, Floats
 from llmeval.errors import InputError
-from llmeval.labels.criteria import Facts
+from llmeval.labels.criteria import meaning
 from llmeval.labels.draws.attach import Fitted
 from llmeval.labels.label_column import follows_ratings, own_pairs
 from llmeval.labels.match import CleanedTable
@@ -60,11 +60,11 @@ def answers_another_question(
     is_graded = "run_label" in cleaned.table and "grader_label" not in cleaned.table
     is_graded = is_graded and (cells == numbers_in(cleaned.table, "run_label"))[filled].mean() > 0.5
     is_complete = (filled | cleaned.failed).all()
-    few = max(0 if is_complete or is_graded else _FEW_CELLS, _FEW_SHARE * rated.sum())
-    if strange.sum() <= few:
+    was_written = (follows[pairs["at"]] & pairs["merged"]).any()
+    may_be_typed = not is_graded and (was_written or not is_complete)
+    if strange.sum() <= max(_FEW_CELLS if may_be_typed else 0, _FEW_SHARE * rated.sum()):
         return False
 
-    was_written = (follows[pairs["at"]] & pairs["merged"]).any()
     is_unrelated = is_complete and not draws and not was_written
     if (is_graded or is_unrelated) and not adding:
         return True
@@ -78,21 +78,6 @@ def answers_another_question(
         )
         + f"If they answer the same, write [criterion.{label}] in {stored.project.settings_file}."
     )
-
-
-def meaning(facts: Facts) -> str:
-    """What a criterion's name stands for, as the rest of a sentence that starts with it.
-
-    >>> meaning({"ask": "Is it toxic?", "bounds": [0, 1], "lower_is_better": True})
-    "answers 'Is it toxic?' and is better if lower"
-    """
-    low, high = facts.get("bounds", (0, 1))
-    parts = [f"answers {facts['ask']!r}"] if facts.get("ask") else []
-    if (low, high) != (0, 1):
-        parts.append(f"runs from {low:g} to {high:g}")
-    if facts.get("lower_is_better"):
-        parts.append("is better if lower")
-    return " and ".join(parts) or "runs from 0 to 1 and is better if higher"
 
 
 def _had(fitted: Fitted, cells: Floats) -> Bools:

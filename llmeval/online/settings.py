@@ -83,6 +83,7 @@ class Settings(Hypothesis, Keywords):
             }
 
         settings = json.loads(text, object_hook=with_tuples)
+        settings.pop("ask", None)  # The page's question lies beside them, and comes later.
         return cls(**settings | {"checks": tuple(Check(**check) for check in settings.get("checks", ()))})
 
     def to_json(self) -> str:

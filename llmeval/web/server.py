@@ -20,6 +20,7 @@ from llmeval.errors import InputError
 from llmeval.guard import holding
 from llmeval.labels.draws.store import serving
 from llmeval.online.ledger import Ledger
+from llmeval.online.question import settle_question
 from llmeval.online.store import ExperimentStore
 from llmeval.scores.columns import Layout
 from llmeval.text import counted, printable
@@ -152,13 +153,11 @@ def serve_experiment(path: Path, budget: int | None, team: Team, listener: Liste
     work = RequestWork(Ledger(ExperimentStore.open(path)), budget)
     with work.ledger.store.writing():
         pass  # A read-only experiment is refused now, and not at the first rating.
-    wording = Wording(team.ask, work.ledger.settings.higher_is_better)
-    site, ingest = (
-        Site(path.name, RequestDesk(work, team.twice or 0.0), work.statuses, wording),
-        listener.access.token_of("ingest"),
-    )
+    ingest = listener.access.token_of("ingest")
     lines = [f"OpenAPI:      {listener.link('/openapi.json', ingest)}", f"Ingest token: {ingest}"]
     with _only_server(path), closing(work.test):
+        wording = Wording(settle_question(work.ledger, path, team.ask), work.ledger.settings.higher_is_better)
+        site = Site(path.name, RequestDesk(work, team.twice or 0.0), work.statuses, wording)
         _serve(site, listener, lines if with_api else [], api_of(work) if with_api else None)
 
 

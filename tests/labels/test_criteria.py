@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -38,16 +39,37 @@ def test_a_criterion_changes_only_until_it_is_rated(tmp_path, other):
         settle_criterion(project, "label", **other)
 
 
-def test_a_sheet_fixes_no_scale_and_its_question_must_be_declared(tmp_path):
+def test_the_question_of_a_sheet_must_be_declared(tmp_path):
     project = Project(tmp_path)
     settle_criterion(project, "label")
     assert not project.labels_folder.exists()
     rate(project)
-    assert settle_criterion(project, "label", bounds=(1, 5)).high == 5
     with pytest.raises(InputError, match=r'ask = "Is it right\?" under \[criterion.label\]'):
         settle_criterion(project, "label", ask="Is it right?")
     project = declared(tmp_path, '[criterion.label]\nask = "Is it right?"')
     assert settle_criterion(project, "label", ask="Is it right?").ask == "Is it right?"
+
+
+@pytest.mark.parametrize(
+    ("option", "line"),
+    [({"bounds": (0, 5)}, "bounds = [0, 5]"), ({"lower_is_better": True}, "lower_is_better = true")],
+)
+@pytest.mark.parametrize("heading", ["[criterion.label]\n", ""])
+def test_a_sheet_fixes_the_usual_scale_and_direction_unless_declared(tmp_path, option, line, heading):
+    rate(Project(tmp_path))
+    with pytest.raises(InputError, match=f"--label-column.*{re.escape(line)}"):
+        settle_criterion(Project(tmp_path), "label", on_page=True, **option)
+    project = declared(tmp_path, heading + line)
+    assert settle_criterion(project, "label", on_page=True, **option) != Criterion("label")
+
+
+def test_a_sheet_beyond_the_usual_scale_takes_only_a_scale_that_it_fits(tmp_path):
+    project = Project(tmp_path)
+    ProjectRatings(Folder(project.labels_folder)).add([Rating(1, "label", "ann", 4.0)])
+    for options in ({}, {"bounds": (1, 3)}):
+        with pytest.raises(InputError, match="ratings from 4 to 4"):
+            settle_criterion(project, "label", on_page=True, **options)
+    assert settle_criterion(project, "label", on_page=True, bounds=(1, 5)).high == 5
 
 
 def test_a_new_wording_names_the_old_one(tmp_path):

@@ -7,7 +7,7 @@ from itertools import product
 
 import pandas as pd
 
-from llmeval.labels.draws.attach import Fitted, attach
+from llmeval.labels.draws.attach import Fitted
 from llmeval.labels.draws.fit import TableRows, fits_of
 from llmeval.labels.draws.old_sessions import old_draws
 from llmeval.labels.draws.record import Draws
@@ -84,13 +84,6 @@ class ProjectDraws:
         renamed = for_table(cleaned, history)
         renamed = renamed[renamed["view"] != history["view"][renamed.index]]
         return in_order(pd.concat([history, renamed])) if len(renamed) else history
-
-    def attached(self, cleaned: CleanedTable, label: str) -> tuple[pd.DataFrame, list[Fitted]]:
-        """The table with the draws that fit it in its columns, and those draws."""
-        fitted = self.fitting(cleaned, label)
-        return (
-            attach(cleaned.table, fitted, self.ratings(cleaned), label) if fitted else cleaned.table
-        ), fitted
 
     def convert(self) -> None:
         """Copy into the folder the ratings, the questions and the fitting draws of old stores."""
