@@ -248,6 +248,11 @@ def test_what_cancels_out_over_slices_is_found_within_them():
     assert result.low < 0 < result.high and "language within tasks" in str(result)
 
 
+def test_a_leaderboard_says_when_a_long_tail_widened_it():
+    table = equal_models(30).drop(columns="judge").assign(label=np.random.default_rng(0).lognormal(0, 2, 60))
+    assert "--bounds" in str(rank(table)) and "--bounds" not in str(rank(table, bounds=(0, 1000)))
+
+
 def test_a_pairs_unit_does_not_depend_on_a_third_model():
     table = equal_models().assign(account_id=lambda rows: rows["item"] % 3)
     third = table[table["model"] == "new"].assign(model="third")

@@ -16,6 +16,7 @@ from llmeval.stats.contrast import Joint
 from llmeval.stats.estimator import fit_series
 from llmeval.stats.mean import summarise
 from llmeval.stats.simultaneous import difference_floors
+from llmeval.stats.tails import SKEW_NOTE
 
 # The share of steady splits that are taken to drift, which costs them only some precision.
 _DRIFT_LEVEL = 0.05
@@ -55,6 +56,8 @@ def board_of_means(table: Table, models: Sequence[str], alpha: float) -> Board:
     if refusals:
         raise UnrankableError(refusals)
 
+    if any(SKEW_NOTE in fit.note for fit in fits):
+        notes.append(SKEW_NOTE)
     joint, place = Joint(fits, table.options, rest), {group.key[0]: at for at, group in enumerate(found)}
     lowest, highest = ([place.get(model + mark, place[model]) for model in models] for mark in ("", _RAISED))
     floors = difference_floors(joint, lowest, highest, replace(table.options, alpha=alpha))
