@@ -60,7 +60,8 @@ ANALYSED |= set(STOP_COLUMNS)
 LIMIT_COLUMNS = {name: f"run_{name}_limit" for name in ("latency", "tokens", "cost")}
 ANALYSED |= set(LIMIT_COLUMNS.values())
 _OTHER_DRAW_COLUMNS = re.compile(
-    r"draw_(view|purpose|had|earlier|label|unit|mirror|score_judge.*)|draws_[0-9]+_(draw_|stop_|label_prob).*"
+    r"draw_(view|purpose|had|earlier|label|unit|mirror|score_judge.*|own_.+)"
+    r"|draws_[0-9]+_(draw_|stop_|label_prob).*"
 )
 KNOWN = ANALYSED | frozenset(TEXTS)
 # What people call the rows that they add below a table.

@@ -527,3 +527,23 @@ def test_a_report_describes_the_draw_that_gave_its_verdict(on_sheet, cli):
     on_sheet(path, n=90)
     text = report()
     assert stop in text and "fixed-sample" not in text and "| third |" in text
+
+
+@pytest.mark.parametrize("share", [0.4, 1])
+@pytest.mark.parametrize("rater", ["ann", ""])
+@pytest.mark.parametrize("beside", [False, True])
+def test_a_draw_for_another_pair_leaves_a_tables_own_labels(label, cli, share, rater, beside):
+    table = responses(200, (0.4, 0.9, 0.4))
+    label(saved(table[:400]), rater="ann" if label is on_page else rater)
+    first, item = verdict("scores.csv"), table["item"]
+    lenient = (table["response"].str.startswith("right") | (item % 2 == 0)).astype(float)
+    sampled = (np.random.default_rng(7).random(200) < share)[item] & (table["model"] != "new")
+    vendor = table.assign(label=lenient.where(sampled))[beside | (table["model"] != "new")]
+    outside = verdict(vendor, "old", "third")
+    assert verdict(path := saved(vendor, "vendor.csv"), "old", "third") == outside
+    assert cli("export", path, "--out", "copy.csv").status == 0
+    assert verdict("copy.csv", "old", "third") == outside
+    assert verdict(llmeval.read_scores(path), "old", "third") == outside
+    assert verdict("scores.csv") == first
+    if not beside:
+        assert llmeval.estimate(path)["estimate"].equals(llmeval.estimate(vendor)["estimate"])

@@ -305,11 +305,12 @@ def select_from(
     version = current.draws.heading.version if current.draws else 0
     if version and recorded.frame().equals(Rounds.of(table).frame()):  # It only repeats the open sheet.
         draws = replace(draws, version=version)
-    labels = scores["label"].to_numpy(float, copy=True)
-    labels[free] = np.where(np.isnan(labels[free]), known.label[free], labels[free])
     carried_as = current.draws.heading.id if current.draws and version else draws.id
     fitted = Fitted(carried_as, draws, RowMatch(draws.purpose.models, covered))
-    result = attach(scores.assign(label=labels), [fitted], as_frame(), label)
+    result = attach(scores, [fitted], as_frame(), label)
+    labels = result["label"].to_numpy(float, copy=True)
+    labels[free] = np.where(np.isnan(labels[free]), known.label[free], labels[free])
+    result["label"] = labels
     again = listed[~np.isnan(known.label[listed])]
     others = {name for given in ratings_of(scores, again, known.label[again]) for name in given or ()}
     return Selection(

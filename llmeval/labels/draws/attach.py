@@ -23,6 +23,7 @@ from llmeval.labels.draws.carried import (
     with_current_names,
 )
 from llmeval.labels.draws.fit import RowMatch
+from llmeval.labels.draws.own import with_own_marked
 from llmeval.labels.draws.question import by_preference
 from llmeval.labels.draws.record import Draws
 from llmeval.labels.rating import UNNAMED, consensus
@@ -69,7 +70,12 @@ def attach(table: pd.DataFrame, fitted: Sequence[Fitted], ratings: pd.DataFrame,
         found = _carried(one, bare, labeled, ratings, label)
         if found.recorded or one.id not in carried:
             carried[one.id] = found
-    return carrying(labeled, list(carried.values()))
+    marked = list(carried.values())
+    for name in dict.fromkeys(
+        [folded(label), *(name for draws in marked for name in draws.heading.criteria)]
+    ):
+        marked = with_own_marked(bare, own, marked, name, column_of(bare, name, label))
+    return carrying(labeled, marked)
 
 
 def carrying(bare: pd.DataFrame, carried: Sequence[Carried]) -> pd.DataFrame:

@@ -28,6 +28,8 @@ PURPOSE = "draw_purpose"
 SCORE = "draw_score_"
 # 1 where the row had a label before these draws.
 HAD = "draw_had"
+# Before a criterion's name, the label that a drawn row has in the table's own cells, apart from any draw.
+OWN = "draw_own_"
 # A JSON list of those who had rated the row before a round drew it.
 EARLIER = "draw_earlier"
 # The label that the page counted, where that is not the row's `label`; or WITHHELD if it counted none.

@@ -24,6 +24,7 @@ from llmeval.labels.draws.carried import (
     with_current_names,
 )
 from llmeval.labels.draws.judges import with_scores_at_draw
+from llmeval.labels.draws.own import as_in_own_cells, drawn_by, marked_labels, own_rows
 from llmeval.labels.draws.same_rater import counted_ratings, has_split_item, mean_of
 from llmeval.scores.codes import any_of, item_codes
 from llmeval.scores.schema import (
@@ -95,22 +96,24 @@ def _answering(
     every_judge: bool,
 ) -> pd.DataFrame:
     """`for_question`, for the `criterion` that is in the column `label`."""
+    own = own_rows(bare, carried)
     carried = of_criterion(bare, carried, criterion)
     usable, notes = usable_draws(bare, carried)
     usable = [draws for draws in usable if draws.recorded]
     names, compared = set(bare["model"].unique() if models is None else models), models is not None
     covering = covering_draws(bare, usable, names)
-    chosen = _chosen_draws(bare, usable, names, compared)
+    chosen = _chosen_draws(bare, usable, names, compared, own)
     answering = with_draws(bare, carried, chosen, names, compared)
     if page := next((draws for draws in chosen if draws.heading.unfinished), None):
         # What answered before the page began does so until the page has ended, or has more labels.
         earlier = [draws for draws in usable if draws.heading.started < page.heading.started]
-        before = _chosen_draws(bare, earlier, names, compared)
-        other, own = with_draws(bare, carried, before, names, compared), page.models(bare) & names
-        if _fewest_labels(other, own) >= max(_fewest_labels(answering, own), 1):
+        before = _chosen_draws(bare, earlier, names, compared, own)
+        other, paged = with_draws(bare, carried, before, names, compared), page.models(bare) & names
+        if _fewest_labels(other, paged) >= max(_fewest_labels(answering, paged), 1):
             chosen, answering = before, other
     answered = {name for draws in chosen for name in draws.models(bare)}
     sentences = [note for about, note in notes if about & names - answered]
+    answered |= set(bare["model"][own].unique())
     if compared and not covering:
         others = {name for draws in carried if is_used(bare, draws) for name in draws.models(bare)}
         if not sentences and (unused := sorted(others & names - answered)):
@@ -127,12 +130,20 @@ def _answering(
 
 
 def _chosen_draws(
-    bare: pd.DataFrame, usable: Sequence[Carried], models: Collection[str], compared: bool
+    bare: pd.DataFrame, usable: Sequence[Carried], models: Collection[str], compared: bool, own: Bools
 ) -> list[Carried]:
-    """The one set of draws that answers for these models together, or else those for each of them."""
+    """The one set of draws that answers for these models together, or else those for each of them.
+
+    If the table has its `own` labels for all of them, draws that were made for another question are not used.
+    """
     covering = covering_draws(bare, usable, models)
     if covering and (compared or "opponent" in bare):
         return covering[:1]
+    if not covering and set(bare["model"][own].unique()) >= set(models):
+        singly = [draws for draws in usable if not compared or draws.heading.kind == "estimate"]
+        singly = [draws for draws in singly if is_used(bare, draws)]
+        is_whole = {name for draws in singly for name in draws.models(bare)} >= set(models)
+        usable = singly if is_whole else [draws for draws in usable if draws.heading.id == IN_TABLE]
     return _for_each_model(bare, usable, models, compared)
 
 
@@ -145,7 +156,7 @@ def _fewest_labels(table: pd.DataFrame, models: Collection[str]) -> int:
 def has_answer(bare: pd.DataFrame, carried: Sequence[Carried], models: Collection[str]) -> bool:
     """Whether each of these models has labels that count in a question about them all."""
     usable, compared = [draws for draws in usable_draws(bare, carried)[0] if draws.recorded], len(models) == 2
-    chosen = _chosen_draws(bare, usable, models, compared)
+    chosen = _chosen_draws(bare, usable, models, compared, own_rows(bare, carried))
     return _fewest_labels(with_draws(bare, carried, chosen, models, compared), models) > 0
 
 
@@ -284,11 +295,15 @@ def with_draws(
     compared: bool = True,
 ) -> pd.DataFrame:
     """The table as if, of all that it `carried`, only the `chosen` draws had been made."""
+    marked = marked_labels(len(bare), carried, criterion_in(bare.attrs))
+    marked[drawn_by(len(bare), chosen)] = np.nan
+    bare = as_in_own_cells(bare, marked, np.flatnonzero(bare["model"].isin(models)))
     plain = bare["label"].to_numpy(float)
     others = [draws for draws in carried if draws.heading.id not in {one.heading.id for one in chosen}]
     brought = np.zeros(len(bare), bool)
     for draws in others:
         brought[draws.rows[draws.drawn & (draws.numbers(HAD) != 1)]] = True
+    brought &= np.isnan(marked)
     complete, raters = _complete(bare, models, compared), dict[int, str]()
     labels = np.where(brought & ~complete, np.nan, plain)
 
