@@ -48,13 +48,12 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Draw the next rows to label: write a blind sheet, and keep the draw in the project's folder."""
-    from llmeval.analysis.select.on_disk import Destination, select_in_files
+    from llmeval.analysis.select.on_disk import Destination, read_to_draw, select_in_files
     from llmeval.analysis.select.select import select_from
     from llmeval.labels.amend import new_file_for
     from llmeval.labels.criteria import meaning
     from llmeval.labels.labeled import convert_runs_beside
     from llmeval.labels.stored import StoredLabels
-    from llmeval.read import ANY_LABEL, read_scores
     from llmeval.rows import AnalysisOptions
     from llmeval.scores.columns import Layout
     from llmeval.scores.formats.files import format_of
@@ -69,7 +68,7 @@ def command(
         if kept_for:
             columns = {name: value for name, value in options.items() if name != "labels"}
             convert_runs_beside(paths, Layout.from_options(**columns))
-        scores = read_scores(*paths, bounds=ANY_LABEL, expect_labels=False, **options)
+        scores = read_to_draw(paths, options, to)
         return select_from(scores, n, goal, asked, show, rater or (), kept_for)
 
     chosen, tables = select_in_files(paths, to, draw), [to.table] if to.table else source.files or []

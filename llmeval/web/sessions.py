@@ -14,6 +14,7 @@ from llmeval.analysis.estimate import estimate
 from llmeval.analysis.rank import rank
 from llmeval.analysis.select.for_page import Drawing
 from llmeval.errors import InputError
+from llmeval.labels.criteria import name_and_scale
 from llmeval.labels.draws.attach import Fitted, cells_of
 from llmeval.labels.draws.fit import TableRows
 from llmeval.labels.draws.record import Purpose
@@ -90,9 +91,12 @@ def open_session(
     if stored := drawing.stored(drawing.own_draws(models)):
         if asked.baseline is None and asked.candidate is None and len(stored.fit.names) == len(models):
             models = [name for name in stored.fit.names if name] if stored.fit.whole else models
-        earlier = stored.draws.purpose.criteria
-        if earlier[0] == label and not asked.criteria:
-            asked = replace(asked, criteria=tuple(earlier[1:]))
+        # A criterion that is no longer asked for would lose its result.
+        further = stored.draws.purpose.criteria[1:]
+        repeated = {folded(name_and_scale(text)[0]) for text in asked.criteria}
+        asked = replace(
+            asked, criteria=(*(name for name in further if name not in repeated), *asked.criteria)
+        )
     criteria = asked.settled_criteria(project, read.label, record=False)
     require_scales(table, criteria)
     purpose = Purpose(

@@ -547,3 +547,69 @@ def test_a_draw_for_another_pair_leaves_a_tables_own_labels(label, cli, share, r
     assert verdict("scores.csv") == first
     if not beside:
         assert llmeval.estimate(path)["estimate"].equals(llmeval.estimate(vendor)["estimate"])
+
+
+def on_criterion(cli, path, name):
+    found = cli("compare", path, "--label-column", name, "--json")
+    assert found.status == 0 and "skipped" not in found.out + found.err, found.err
+    return found.json()["verdict"], found.json()["n_labeled"]
+
+
+@pytest.mark.parametrize("asked_before", [False, True])
+def test_a_second_criterion_has_its_own_draw_and_scale(cli, asked_before):
+    path, further = saved(responses(300, (0.3, 0.9))), ["fluency:1-5"] if asked_before else []
+    first = on_page(path, criteria=further, answer=lambda offer: [truth(offer)[0], 3][: 1 + asked_before])
+    before, options = verdict(path), {"label_column": "fluency", "bounds": (1, 5), "margin": 1.0}
+    desk = desk_for(path, **options)
+    work(desk, "ann", most=2, answer=lambda _: [3])
+    assert verdict(path) == before
+    second = on_page(path, answer=lambda _: [3], **options)
+    assert verdict(path) == before and on_page(path) == []
+    count = on_criterion(cli, path, "fluency")[1]
+    assert count == desk_for(path, **options).session.pool.answer.tally.count
+    assert not asked_before or not set(first) & set(second)
+    # Its draws are its own, or its known ratings would predict just the rows that come next.
+    assert len(second) > count
+    checks = [{"metric": "label", "must_be": "better"}, {"metric": "fluency", "margin": 1.0}]
+    assert llmeval.gate(path, "old", "new", checks).checks["verdict"].tolist() == ["pass", "pass"]
+
+
+@pytest.mark.parametrize("with_label", [False, True])
+def test_views_on_which_a_criterion_was_never_asked_are_not_skips(label, cli, with_label):
+    def sheet(*criteria):
+        words = [word for name in criteria for word in ("--criterion", name)]
+        Path("more.csv").unlink(missing_ok=True)
+        drawn = cli("select", path, "--n", 30, "--out", "more.csv", "--rater", "ann", *words)
+        assert drawn.status == 0 and "skipped" not in drawn.out, drawn.err
+        rows = pd.read_csv("more.csv")
+        right = rows["response"].str.startswith("right").astype(int)
+        rows.assign(**dict.fromkeys(criteria, right)).to_csv("more.csv", index=False)
+        assert cli("add-labels", path, "more.csv").status == 0
+
+    path = saved(responses(300, (0.3, 0.9)))
+    label(path, **{"until": "budget", "budget": 40} if label is on_page else {})
+    if with_label:
+        sheet("label", "safe")
+        found = cli("compare", path, "--label-column", "safe")
+        assert "only a part" in found.err and "skipped" not in found.out + found.err
+    before = verdict(path)
+    for total in (30, 60):
+        sheet("safe")
+        assert on_criterion(cli, path, "safe") == ("better", total) and verdict(path) == before
+
+
+def test_another_criterion_on_the_page_leaves_the_earlier_ones(cli):
+    path = saved(responses(300, (0.5, 0.5)))
+    on_page(path, criteria=["safe"], budget=10, answer=lambda offer: [*truth(offer), 1])
+    desk = desk_for(path, criteria=["short"], budget=30)
+    work(desk, "ann", answer=lambda offer: [*truth(offer), 1, 0])
+    assert on_criterion(cli, path, "safe") == on_criterion(cli, path, "short") == ("inconclusive", 30)
+
+
+@pytest.mark.parametrize("in_one_table", [False, True])
+def test_a_sheet_for_another_pair_does_not_hold_up_the_page(cli, in_one_table):
+    table = responses(200, (0.3, 0.9, 0.5))
+    on_page(path := saved(table if in_one_table else table[:400]), **PAIR)
+    before, others = verdict(path), saved(table if in_one_table else table[200:], "others.csv")
+    assert cli("select", others, "--n", 150, "--out", "open.csv", "--rater", "ann").status == 0
+    assert on_page(path, **PAIR) == [] and verdict(path) == before

@@ -9,7 +9,8 @@ from llmeval.analysis.select.round_goal import GoalName
 from llmeval.errors import InputError
 from llmeval.labels.draws.carried import IN_TABLE, Carried, unpack
 from llmeval.labels.draws.judges import with_scores_at_draw
-from llmeval.labels.draws.question import covering_draws, of_criterion, usable_draws, with_draws
+from llmeval.labels.draws.question import covering_draws, usable_draws, with_draws
+from llmeval.labels.draws.roles import led_draws, of_criterion
 from llmeval.rows import AnalysisOptions
 
 
@@ -36,7 +37,7 @@ class Current:
             return cls(None, table, [], 0, 0.0)
         latest = max(draws.heading.started for draws in carried)
         carried = of_criterion(bare, carried, label)
-        usable, _ = usable_draws(bare, carried)
+        usable = led_draws(usable_draws(bare, carried)[0])
         pair = [name for name in (options.baseline, options.candidate) if name is not None]
         models = set(pair if len(pair) == 2 and "opponent" not in bare else bare["model"].unique())
         compares = goal == "compare" or (goal is None and len(models) == 2)

@@ -20,12 +20,12 @@ from llmeval.labels.draws.question import (
     covering_draws,
     has_answer,
     is_used,
-    of_criterion,
     unit_columns,
     usable_draws,
     with_draws,
 )
 from llmeval.labels.draws.record import Draws, Frame, Purpose
+from llmeval.labels.draws.roles import led_draws, of_criterion
 from llmeval.labels.sessions.shuffled import TAKEN, rounds_so_far
 from llmeval.labels.sessions.work import Keeping
 from llmeval.labels.views import Hashes
@@ -58,8 +58,12 @@ class Drawing:
 
     def __post_init__(self) -> None:
         self._bare, carried = unpack(self.table.table)
+        self._bare = self._bare.copy(deep=False)
+        self._bare.attrs = {"criterion": self.label}
         self._carried = of_criterion(self._bare, carried, self.label)
-        self._usable = usable_draws(self._bare, self._carried)[0]
+        others = {one.id for one in self.fitted if one.draws.purpose.criteria[0] != self.label}
+        usable = led_draws(usable_draws(self._bare, self._carried)[0])
+        self._usable = [draws for draws in usable if draws.heading.id not in others]
 
     @cached_property
     def _stored(self) -> dict[str, Fitted]:
@@ -82,10 +86,16 @@ class Drawing:
 
     def open_sheet(self, models: Sequence[str], purpose: Purpose) -> Chosen | None:
         """The rows that `select` has drawn for some of these models, if any still lack labels."""
+        current = self.own_draws(models)
+        is_begun = current is not None and is_used(self._bare, current)
         for draws in sorted(self._usable, key=lambda draws: -draws.heading.started):
             stored, own = self.stored(draws), draws.models(self._bare)
             by_page = draws.heading.on_page or (stored and stored.draws.purpose.options is not None)
             if by_page or draws.stopped or not (own <= set(models) or own >= set(models)):
+                continue
+            # A sheet for other models must not hold up these models' own question.
+            is_for_others = draws.heading.kind == "compare" and own < set(models)
+            if is_for_others or (is_begun and own != set(models)):
                 continue
             table = with_draws(self._bare, self._carried, [draws], own)
             drawn = (numbers_in(table, "draw_round") > 0) & ~self.table.failed
@@ -209,6 +219,8 @@ class Drawing:
     def _seeded(purpose: Purpose, frame: Frame, *more: int) -> Purpose:
         # A changed model must not meet yesterday's draws again: it may have been fitted to their labels.
         entropy = [purpose.seed, int(frame.view.sum()), *more]
+        # Nor must a second criterion meet the first one's draws, whose ratings serve as its predictions.
+        entropy += [] if purpose.criteria[0] == "label" else list(purpose.criteria[0].encode())
         return replace(purpose, seed=int(np.random.SeedSequence(entropy).generate_state(1)[0]))
 
 

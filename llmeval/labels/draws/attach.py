@@ -120,6 +120,7 @@ def _carried(
             unfinished = heading.on_page and session.progress().ending is None
             cells, heading = record[0], replace(heading, counted=folded(label), unfinished=unfinished)
             cells = cells.assign(**_fill_labels(labeled, session, counted, rows, label))
+            heading = replace(heading, unasked=_unasked(labeled, session, counted, rows, label))
     if draws.rounds is not None:
         drawn = np.flatnonzero((draws.rounds.number > 0) & (rows >= 0))
         _fill(labeled, column_of(labeled, first, label), rows[drawn], _unjoined_labels(draws, drawn, ratings))
@@ -183,6 +184,16 @@ def _fill_labels(
             texts = [WITHHELD if np.isnan(value) else repr(value) for value in own[differs].tolist()]
             columns[COUNTED] = pd.Series(texts, counted[differs], "str")
     return columns
+
+
+def _unasked(table: pd.DataFrame, session: Session, counted: Ints, rows: Ints, label: str) -> list[str]:
+    """The further criteria that nobody has rated or skipped on some of the frame's `counted` rows."""
+    found = []
+    for criterion in session.answers.criteria[1:]:
+        blank = counted[np.isnan(cells_of(table, column_of(table, criterion, label), rows[counted]))]
+        if any(session.answers.by_rater(row, criterion) == {} for row in blank.tolist()):
+            found.append(criterion)
+    return found
 
 
 def _fill(table: pd.DataFrame, column: str, rows: Ints, values: Floats) -> None:

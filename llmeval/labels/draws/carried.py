@@ -8,8 +8,9 @@ A record without that column was written by a run or an earlier version, and cou
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -41,6 +42,8 @@ MIRROR = "draw_mirror"
 # The id of a record that came without a purpose.
 IN_TABLE = "table"
 
+Role = Literal["led", "asked", "partly"]
+
 _RECORD = (*ROUND_COLUMNS, *STOP_COLUMNS)
 _TEXTS = (PURPOSE, EARLIER, COUNTED, MIRROR, *STOP_COLUMNS)
 # The chances that the user gave for the table's own labels, while `label_prob` holds those of a draw.
@@ -54,13 +57,15 @@ class Heading:
 
     `size` counts its models, and `counted` is the criterion that the column `draw_label` is for. A page
     is `unfinished` until it reaches its goal or its budget. Draws are `picked_over` if the table has lost
-    many of the rows that they drew, and hardly any others.
+    many of the rows that they drew, and hardly any others. `unasked` are the further criteria that the page
+    did not ask about every view that it counted.
     """
 
     id: str
     kind: Kind = "estimate"
     size: int = 0
     criteria: Sequence[str] = ()
+    unasked: Sequence[str] = ()
     counted: str = ""
     on_page: bool = False
     unfinished: bool = False
@@ -78,12 +83,17 @@ class Heading:
 
 @dataclass(frozen=True, eq=False)
 class Carried:
-    """One set of draws on the table's `rows`. `model` and `cells` go with those, as in `Frame` and above."""
+    """One set of draws on the table's `rows`. `model` and `cells` go with those, as in `Frame` and above.
+
+    `role` is what a question's criterion is to them: the one that "led" them, a further one that was "asked"
+    about all that they drew, or one that was asked only "partly".
+    """
 
     heading: Heading
     rows: Ints
     model: Ints
     cells: pd.DataFrame
+    role: Role = "led"
 
     def numbers(self, name: str) -> Floats:
         return parse_numbers(self.cells[name])[0] if name in self.cells else np.full(len(self.rows), np.nan)
@@ -125,7 +135,7 @@ class Carried:
 
     def take(self, kept: Bools) -> "Carried":
         cells = self.cells[kept].reset_index(drop=True)
-        return Carried(self.heading, self.rows[kept], self.model[kept], cells)
+        return replace(self, rows=self.rows[kept], model=self.model[kept], cells=cells)
 
 
 def fingerprints(views: Hashes) -> Floats:

@@ -25,6 +25,7 @@ from llmeval.labels.draws.carried import (
 )
 from llmeval.labels.draws.judges import with_scores_at_draw
 from llmeval.labels.draws.own import as_in_own_cells, drawn_by, marked_labels, own_rows
+from llmeval.labels.draws.roles import of_criterion
 from llmeval.labels.draws.same_rater import counted_ratings, has_split_item, mean_of
 from llmeval.scores.codes import any_of, item_codes
 from llmeval.scores.schema import (
@@ -39,9 +40,6 @@ from llmeval.scores.schema import (
 from llmeval.scores.stopped import DRAW
 from llmeval.scores.values import as_text, failed_rows, numbers_in, parse_numbers
 from llmeval.text import listing
-
-# A column with this share of its values on the drawn rows was filled in on the same sheets.
-_BESIDE = 0.9
 
 
 def for_question(
@@ -160,17 +158,6 @@ def has_answer(bare: pd.DataFrame, carried: Sequence[Carried], models: Collectio
     return _fewest_labels(with_draws(bare, carried, chosen, models, compared), models) > 0
 
 
-def of_criterion(bare: pd.DataFrame, carried: Sequence[Carried], criterion: str) -> list[Carried]:
-    """The draws that asked for the criterion in `label`, or on whose rows it was filled in as well."""
-    labeled, found = bare["label"].notna().to_numpy(), []
-    for draws in carried:
-        own = labeled[draws.rows]
-        beside = own.sum() > 0 and not own.all() and (own & draws.drawn).sum() >= _BESIDE * own.sum()
-        if draws.heading.id == IN_TABLE or folded(criterion) in draws.heading.criteria or beside:
-            found.append(draws)
-    return found
-
-
 def usable_draws(
     bare: pd.DataFrame, carried: Sequence[Carried]
 ) -> tuple[list[Carried], list[tuple[set[str], str]]]:
@@ -180,7 +167,14 @@ def usable_draws(
     for draws in carried:
         if draws.heading.draws_id in replaced:
             continue
-        if column := overlooked_column(bare, draws):
+        if draws.role == "partly":
+            criterion, first = criterion_in(bare.attrs), draws.heading.criteria[0]
+            note = (
+                f"Raters were asked for {criterion} on only a part of the draw for {first}, so those labels "
+                f"do not count. Run llmeval label or select with --label-column {criterion} to reuse them."
+            )
+            notes.append((draws.models(bare), note))
+        elif column := overlooked_column(bare, draws):
             note = (
                 f"The labeling page drew without regard to the column {column!r}, so its verdict is open "
                 "again. Run llmeval label, which asks only for views that have not been rated."
@@ -232,12 +226,14 @@ def covering_draws(bare: pd.DataFrame, carried: Sequence[Carried], models: Colle
     """The draws that cover all of these models, with those that answer for them first.
 
     Those are the earliest that were made for just these models, so a later draw is never a second chance.
+    One that the criterion led goes before one that only asked for it.
     """
 
-    def rank(draws: Carried) -> tuple[bool, bool, bool, float, str]:
+    def rank(draws: Carried) -> tuple[bool, bool, bool, bool, float, str]:
         heading = draws.heading
         made_for = heading.size == len(models) and (heading.kind == "compare" or len(models) != 2)
-        return not is_used(bare, draws), not made_for, heading.id == IN_TABLE, heading.started, heading.id
+        unused, further = not is_used(bare, draws), draws.role != "led"
+        return unused, not made_for, further, heading.id == IN_TABLE, heading.started, heading.id
 
     return sorted((draws for draws in carried if draws.models(bare) >= set(models)), key=rank)
 
@@ -256,11 +252,19 @@ def is_used(bare: pd.DataFrame, draws: Carried) -> bool:
 def by_preference(bare: pd.DataFrame, carried: Sequence[Carried]) -> list[Carried]:
     """The draws in the order in which they serve a question about one model."""
 
-    def rank(draws: Carried) -> tuple[bool, bool, bool, bool, bool, float]:
+    def rank(draws: Carried) -> tuple[bool, bool, bool, bool, bool, bool, float]:
         # Of those that stopped, a table can be read by only one, and the newest has the newest model.
         started = -draws.heading.started if draws.stopped else draws.heading.started
         unused, in_table = not is_used(bare, draws), draws.heading.id == IN_TABLE
-        return not draws.recorded, unused, draws.stopped, draws.passes_over, in_table, started
+        return (
+            not draws.recorded,
+            unused,
+            draws.stopped,
+            draws.passes_over,
+            draws.role != "led",
+            in_table,
+            started,
+        )
 
     return sorted(carried, key=rank)
 
@@ -302,7 +306,7 @@ def with_draws(
     others = [draws for draws in carried if draws.heading.id not in {one.heading.id for one in chosen}]
     brought = np.zeros(len(bare), bool)
     for draws in others:
-        brought[draws.rows[draws.drawn & (draws.numbers(HAD) != 1)]] = True
+        brought[draws.rows[draws.drawn & ((draws.numbers(HAD) != 1) | (draws.role != "led"))]] = True
     brought &= np.isnan(marked)
     complete, raters = _complete(bare, models, compared), dict[int, str]()
     labels = np.where(brought & ~complete, np.nan, plain)
