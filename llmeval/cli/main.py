@@ -39,8 +39,12 @@ _ALLOCATIONS_PER_COLLECTION = 100_000
 
 
 class _Notes(logging.Handler):
+    _last = ""
+
     def emit(self, record: logging.LogRecord) -> None:
-        print(printable(record.getMessage()), file=sys.stderr)
+        if (note := record.getMessage()) != self._last:  # An analysis may open its table twice.
+            print(printable(note), file=sys.stderr)
+        self._last = note
 
 
 class _Command(TyperCommand):

@@ -105,7 +105,7 @@ class Matched:
     asked: pd.DataFrame
 
 
-def still_random(changed: int, labeled: int) -> bool:
+def still_random(changed: float, labeled: int) -> bool:
     """Whether a model's labels are still a fair sample without those whose responses changed.
 
     The responses that a rerun leaves the same are the easy or the short ones. Dropping k of n labels can

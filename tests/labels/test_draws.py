@@ -613,3 +613,44 @@ def test_a_sheet_for_another_pair_does_not_hold_up_the_page(cli, in_one_table):
     before, others = verdict(path), saved(table if in_one_table else table[200:], "others.csv")
     assert cli("select", others, "--n", 150, "--out", "open.csv", "--rater", "ann").status == 0
     assert on_page(path, **PAIR) == [] and verdict(path) == before
+
+
+@pytest.mark.parametrize("change", ["task", "prefix", "renumbered"])
+def test_a_draw_is_found_under_other_ids(label, change):
+    table = responses(200, (0.3, 0.9))
+    label(saved(table))
+    ids = {"prefix": "T" + table["item"].astype(str), "renumbered": 199 - table["item"]}
+    changed = table.assign(task="desk") if change == "task" else table.assign(item=ids[change])
+    path = saved(changed.sample(frac=1, random_state=0), "changed.csv")
+    assert verdict(path)[:2] == verdict("scores.csv")[:2]
+    assert verdict(path)[2:] == pytest.approx(verdict("scores.csv")[2:], abs=0.03)
+    label(path)
+    assert verdict(path)[:2] == verdict("scores.csv")[:2]
+    assert len(list((FOLDER / "draws").glob("*/"))) == 1
+
+
+def test_a_draw_does_not_fit_rows_that_pair_up_otherwise(label, cli):
+    table = responses(200, (0.3, 0.9))
+    label(saved(table))
+    moved = table.assign(item=1000 + (table["item"] + (table["model"] == "new")) % 200)
+    finished = cli("compare", saved(moved))
+    assert finished.status == 2 and "known labels" in finished.err
+
+
+@pytest.mark.parametrize(
+    ("drawn", "count", "holds"), [(0, 3, True), (0, 4, False), (1, 1, True), (1, 2, False)]
+)
+def test_rounds_outlast_a_few_changed_responses(on_sheet, cli, drawn, count, holds):
+    table = responses(300, (0.3, 0.9))
+    asked = on_sheet(saved(table), n=100)
+    rows = table.index[(table["model"] == "new") & (table["response"].isin(asked) == drawn)][:count]
+    table.loc[rows, "response"] += " Thanks."
+    path = saved(table)
+    if holds:
+        assert verdict(path)[:2] == ("better", 100 - drawn * count)
+        on_sheet(path, n=150)
+        assert verdict(path)[:2] == ("better", 250 - drawn * count)
+        return
+    for command in ("compare", "estimate", "rank"):
+        finished = cli(command, path)
+        assert finished.err.count("select reuse them") == 1

@@ -113,6 +113,10 @@ def with_absent_rows(draws: Draws, rows: Ints, before: Draws | None, table: Tabl
     if not fits:
         return draws, rows
     present, absent = np.flatnonzero(fits[0].rows >= 0), np.flatnonzero(fits[0].rows < 0)
+    # A row whose response has changed is in the new frame, as one that was added.
+    now = set(zip(draws.frame.model.tolist(), draws.frame.ids.tolist(), strict=True))
+    then = zip(before.frame.model[absent].tolist(), before.frame.ids[absent].tolist(), strict=True)
+    absent = absent[np.array([row not in now for row in then], bool)]
     held, at = draws.frame.held.copy(), rows.searchsorted(fits[0].rows[present])
     held[at] = np.where(np.isnan(held[at]), before.frame.held[present], held[at])
     rest = replace(before.frame.take(absent), unit=np.full(len(absent), -1))

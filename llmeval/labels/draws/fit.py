@@ -11,6 +11,7 @@ import pandas as pd
 
 from llmeval.arrays import Bools, Ints
 from llmeval.labels.draws.record import Draws, Frame
+from llmeval.labels.match import still_random
 from llmeval.labels.rating import Show
 from llmeval.labels.views import Hashes, Views, row_hashes, views_of
 from llmeval.scores.schema import KNOWN_LABEL, ROW_KEY, judge_columns
@@ -20,6 +21,8 @@ from llmeval.scores.values import failed_rows, numbers_in
 _SKETCHED = 32
 # A table rarely holds more copies of one pair than this.
 _MOST_FITS = 8
+# Rounds outlast a change in at most one of so many responses, and then their sketch in a few rows.
+_ONE_IN, _SKETCH_CHANGES = 100, 3
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,16 @@ class TableRows:
         place = own.searchsorted(ids).clip(max=len(own) - 1)
         return np.where(own[place] == ids, rows[place], -1)
 
+    def find_by_views(self, name: str, views: Hashes, show: Show) -> Ints:
+        """The positions of this model's rows if it has just these views, equal ones in order; or else -1."""
+        rows, found = self.of_model[name], np.full(len(views), -1)
+        if len(rows) == len(views):
+            own = self.views(show).hashes[rows]
+            found[np.argsort(views, kind="stable")] = rows[np.argsort(own, kind="stable")]
+            if not np.array_equal(self.views(show).hashes[found], views):
+                found[:] = -1
+        return found
+
     def frame(self, rows: Ints, models: Sequence[str], show: Show, rated: Hashes) -> Frame:
         """A frame of these rows, with no units yet. The views `rated` have their labels in ratings."""
         part, views = self.table.take(rows), self.views(show).take(rows)
@@ -149,7 +162,12 @@ def may_fit(sketch: Mapping[str, Any], table: TableRows, rated: Callable[[Show],
         for name in table.of_model if table.has_any(views, show) else ():
             rows = table.find(name, ids, show)
             present = (rows >= 0) & ~table.failed[rows]
-            if present.any() and (table.views(show).hashes[rows[present]] == views[present]).all():
+            changed = (table.views(show).hashes[rows[present]] != views[present]).sum()
+            if present.sum() > 2 * changed and changed <= (_SKETCH_CHANGES if name == model["name"] else 0):
+                return True
+            own = table.of_model[name]  # Its rows may have other ids now.
+            is_alike = sketch["texts"] and (~table.failed[own]).sum() == model["size"]
+            if is_alike and np.isin(views, table.views(show).hashes[own]).all():
                 return True
         # A small part of the table may hold none of the sketched rows.
         is_part = 0 < len(table.of_model.get(model["name"], ())) < model["size"] / 2
@@ -165,6 +183,9 @@ def fits_of(draws: Draws, table: TableRows) -> list[RowMatch]:
     candidates = []
     for own, first_name in zip(members, models, strict=True):
         found = {other: fit for other in table.of_model if (fit := _of_model(draws, own, table, other))}
+        if not found and first_name in table.of_model:
+            rows = _nearly_same(draws, own, table, first_name)
+            found = {} if rows is None else {first_name: (rows, True)}
         candidates.append(dict(sorted(found.items(), key=lambda pair: (pair[0] != first_name, pair[0]))))
     fits = []
     for names in islice(_namings(models, candidates), _MOST_FITS):
@@ -174,8 +195,39 @@ def fits_of(draws: Draws, table: TableRows) -> list[RowMatch]:
                 rows[own], sure = found[name][0], sure and found[name][1]
         # In battles, a model may be only an opponent.
         named = [name if len(own) else first for name, own, first in zip(names, members, models, strict=True)]
-        fits.append(RowMatch(named, rows, sure))
+        if _keeps_items(frame, rows, table.ids(draws.purpose.show)):
+            fits.append(RowMatch(named, rows, sure))
     return fits
+
+
+def _keeps_items(frame: Frame, rows: Ints, ids: Hashes) -> bool:
+    """Whether the models' rows that shared their ids, as those of one item do, still share them."""
+    then, now = frame.ids[rows >= 0], ids[rows[rows >= 0]]
+    if np.array_equal(then, now):
+        return True
+    pairs = pd.DataFrame({"then": then, "now": now}).drop_duplicates()
+    return pairs["then"].is_unique and pairs["now"].is_unique
+
+
+def _nearly_same(draws: Draws, own: Ints, table: TableRows, name: str) -> Ints | None:
+    """The positions of the frame's rows `own`, with -1 for the changed ones, if those are too few to matter.
+
+    A changed row then counts as one that was removed and another that was added.
+    """
+    frame, show = draws.frame, draws.purpose.show
+    if draws.rounds is None or not frame.seen[own].any():
+        return None
+    rows, rounds = table.find(name, frame.ids[own], show), draws.rounds.take(own)
+    compared = (rows >= 0) & ~frame.failed[own] & ~table.failed[rows]
+    changed = compared & (table.views(show).hashes[rows] != frame.view[own])
+    drawn, had_chance = compared & (rounds.number > 0), int((compared & (rounds.after > 0)).sum())
+    if not drawn.any() or 2 * (rows >= 0).sum() < min(len(own), len(table.of_model[name])):
+        return None
+    share = changed.sum() / max(had_chance, 1)
+    # The mean of all rows moves as much as that of the labels would, if the same share of those changed.
+    most = max(share * drawn.sum(), (changed & drawn).sum())
+    is_slight = share <= 1 / _ONE_IN and still_random(most, int(drawn.sum()))
+    return np.where(changed, -1, rows) if is_slight else None
 
 
 def _namings(models: Sequence[str], candidates: Sequence[Mapping[str, object]]) -> Iterator[list[str | None]]:
@@ -203,6 +255,11 @@ def _of_model(draws: Draws, own: Ints, table: TableRows, name: str) -> tuple[Int
     """
     frame, show = draws.frame, draws.purpose.show
     rows = table.find(name, frame.ids[own], show)
+    if frame.seen[own].any() and ((rows < 0) | (table.views(show).hashes[rows] != frame.view[own])).any():
+        by_views = table.find_by_views(name, frame.view[own], show)
+        # Under the same ids, a few short answers may be another model's, given to other items.
+        if (by_views >= 0).all() and ((rows < 0).any() or pd.Index(frame.view[own]).is_unique):
+            rows = by_views
     present, size = rows >= 0, len(table.of_model[name])
     if not present.any():
         return None

@@ -39,7 +39,7 @@ from llmeval.scores.schema import (
 )
 from llmeval.scores.stopped import DRAW
 from llmeval.scores.values import as_text, failed_rows, numbers_in, parse_numbers
-from llmeval.text import listing
+from llmeval.text import counted, listing
 
 
 def for_question(
@@ -67,6 +67,9 @@ def for_question(
         sentences for the result.
     """
     if not any(str(name).endswith(PURPOSE) for name in table.columns):
+        if criterion == "label" and (notes := _known_notes(table, models)):
+            table = table.copy(deep=False)
+            table.attrs["draw_notes"] = _told(table, models, notes)
         return table
     bare, carried = unpack(table)
     if criterion == "label":
@@ -119,12 +122,40 @@ def _answering(
                 f"The labels of {listing(unused)} were drawn for another comparison, or for other responses. "
                 "llmeval label and select reuse them wherever a new draw lands."
             )
-    if not answering["label"][answering["model"].isin(names)].notna().any():
-        for sentence in sentences:  # An analysis without labels has no result to put them in.
-            logging.getLogger("llmeval").warning(sentence)
+    if not sentences:
+        sentences = _known_notes(
+            answering, names - {name for draws in carried for name in draws.models(bare)}
+        )
+    sentences = _told(answering, names, sentences)
     answering, of_judges = with_scores_at_draw(answering, chosen, every_judge)
     answering.attrs["draw_notes"] = list(dict.fromkeys([*sentences, *of_judges]))
     return _with_both_sides(answering)
+
+
+def _known_notes(table: pd.DataFrame, models: Collection[str] | None) -> list[str]:
+    """A sentence on those of the models, none of which a draw fits, that have only known labels."""
+    if KNOWN_LABEL not in table:
+        return []
+    model = table["model"]
+    known = model[~np.isnan(numbers_in(table, KNOWN_LABEL)) & ~model.isin(model[table["label"].notna()])]
+    known = known if models is None else known[known.isin(models)]
+    if known.empty:
+        return []
+    labels = f"{counted(len(known), 'known label')} of {listing(sorted(known.unique()))}"
+    return [
+        f"Not counted: {labels}. They were drawn from other rows, or some responses have changed since. "
+        "llmeval label and select reuse them wherever a new draw lands."
+    ]
+
+
+def _told(table: pd.DataFrame, models: Collection[str] | None, sentences: list[str]) -> list[str]:
+    """The sentences, which are logged too if a model has no labels, and so no result to put them in."""
+    if sentences and not _fewest_labels(
+        table, table["model"].unique().tolist() if models is None else models
+    ):
+        for sentence in sentences:
+            logging.getLogger("llmeval").warning(sentence)
+    return sentences
 
 
 def _chosen_draws(
@@ -138,11 +169,24 @@ def _chosen_draws(
     if covering and (compared or "opponent" in bare):
         return covering[:1]
     if not covering and set(bare["model"][own].unique()) >= set(models):
-        singly = [draws for draws in usable if not compared or draws.heading.kind == "estimate"]
-        singly = [draws for draws in singly if is_used(bare, draws)]
-        is_whole = {name for draws in singly for name in draws.models(bare)} >= set(models)
-        usable = singly if is_whole else [draws for draws in usable if draws.heading.id == IN_TABLE]
+        usable = _beside_own_labels(bare, usable, models, compared)
     return _for_each_model(bare, usable, models, compared)
+
+
+def _beside_own_labels(
+    bare: pd.DataFrame, usable: Sequence[Carried], models: Collection[str], compared: bool
+) -> list[Carried]:
+    """The draws that still take part when the table has its own labels for all of the models."""
+    if not compared:
+        return [
+            draws
+            for draws in usable
+            if draws.heading.kind == "estimate" or len(draws.models(bare)) >= draws.heading.size
+        ]
+    singly = [draws for draws in usable if draws.heading.kind == "estimate" and is_used(bare, draws)]
+    if {name for draws in singly for name in draws.models(bare)} >= set(models):
+        return singly
+    return [draws for draws in usable if draws.heading.id == IN_TABLE]
 
 
 def _fewest_labels(table: pd.DataFrame, models: Collection[str]) -> int:
