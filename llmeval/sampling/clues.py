@@ -71,12 +71,13 @@ class _RowSums(NamedTuple):
 
 
 class _UnitSums(NamedTuple):
-    """By group and level, the `squares` of the units' terms in the statistic.
+    """By group and level, the `squares` of the units' terms in the statistic, and the `row_squares`.
 
     By group: the squared surprises `of_units` and `of_rows`, and the number of `units`.
     """
 
     squares: Floats
+    row_squares: Floats
     of_units: Floats
     of_rows: Floats
     units: Floats
@@ -126,6 +127,10 @@ def _z_scores(parts: Parts[Clues], shape: Shape, name: str, limit: float = 0.0) 
     # The spread is taken around the units' mean, so that a few units which all agree can still show a clue.
     units = sums.units.clip(1)
     spread = (sums.squares - rows.statistic**2 / units) * units / (units - 1).clip(1)
+    if name not in shape.levels:
+        # The rows' own squares grow with a true effect, so a number takes their expectation. A category keeps
+        # them, or one yes on a rare value would look like a clue.
+        spread += rows.by_chance - sums.row_squares
     # That spread understates the variance where the units are few, or a rare value has had no yes at all.
     design_effect = (sums.of_units / sums.of_rows.clip(1e-12)).clip(1)
     return z_with(np.maximum(spread, rows.by_chance * design_effect))
@@ -197,8 +202,10 @@ def _unit_sums(shape: Shape, name: str, usual: _Usual, rows: _Known) -> _UnitSum
     of_units = _by_group(shape, rows.group[first_of_unit], of_unit**2)
     # A unit's term is its sum of surprise * (clue - mean), and the square of that is expanded too.
     cross = by_level(of_pair * of_unit[unit[first_of_pair]])
+    row_terms = surprise * (rows.value - usual.mean[rows.group, rows.level])
     return _UnitSums(
         squares=by_level(of_pair**2) - 2 * usual.mean * cross + usual.mean**2 * of_units,
+        row_squares=_by_level(shape, name, rows.group, rows.level, row_terms**2),
         of_units=of_units,
         of_rows=_by_group(shape, rows.group, surprise**2),
         units=_by_group(shape, rows.group[first_of_unit], np.ones(len(first_of_unit))),

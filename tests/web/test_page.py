@@ -47,7 +47,7 @@ def test_two_raters_lose_and_double_nothing_when_the_server_is_killed(tmp_path):
         desktop.press("u")
 
         given = []
-        for turn in range(26):
+        for turn in range(40):  # After the restart, the items need not fall evenly to the two.
             for tab in [own for own in tabs if own.settled()]:
                 if turn == 12 and tab is phone:  # The other rating is on its way just then.
                     server.kill()
