@@ -196,14 +196,12 @@ def judges(runs, word):
     for _ in range(runs):
         table = resampled(random, "teams/triviaqa_judges", 40, models=1)
         rows = llmeval.diagnose(table).set_index("judge")
-        perfect = rows.loc[gpt4, "agreement"] > 0.999
-        saved = rows["labels_saved"]
-        found.append([perfect, saved[gpt4] == 0, perfect and saved[gpt4] < saved.max() - 1e-6])
-    shares = np.mean(found, axis=0)
+        perfect, saved = rows["agreement"] > 0.999, rows["labels_saved"]
+        behind_a_worse_judge = (~perfect & (saved > saved[gpt4])).any()
+        found.append([perfect[gpt4], saved[gpt4] == 0, perfect[gpt4] and behind_a_worse_judge])
     print(
-        "It is perfect in {:.3f}, saves no label in {:.3f}, and is perfect yet not first in {:.3f}.".format(
-            *shares
-        )
+        "It is perfect in {:.3f}, saves no label in {:.3f}, and is perfect yet behind a judge with errors in "
+        "{:.3f}.".format(*np.mean(found, axis=0))
     )
 
 
