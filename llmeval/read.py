@@ -14,6 +14,7 @@ from llmeval.labels.sheets import Sheet, open_sheet
 from llmeval.project import LABELS_FOLDER, is_own_label
 from llmeval.scores.clean import check_bounds, refuse_stray_labels
 from llmeval.scores.columns import Layout
+from llmeval.scores.directions import direction_by_name
 from llmeval.scores.exported import with_settings
 from llmeval.scores.formats.files import from_frame
 from llmeval.scores.inputs import distinct_inputs
@@ -183,6 +184,7 @@ def read_with(
         table.attrs["bounds"] = scale
     # A merge in pandas drops `attrs`, and a direction that is forgotten would turn a verdict on its head.
     is_reversed = any(facts["lower_is_better"] for facts in read.attrs.get("criteria", {}).values())
+    is_reversed |= direction_by_name(table.attrs["metric"]) is not True
     if layout.keep is None and (design or is_reversed):
         return with_settings(table, read.attrs | {"label": criterion_in(table.attrs)})
     return table

@@ -12,7 +12,8 @@ from typing import Any, Literal, TypeAlias, get_args
 from llmeval.definitions import read_toml
 from llmeval.errors import InputError, require_choice, require_fraction, require_whole
 from llmeval.project import SETTINGS_FILE
-from llmeval.rows import FAILURE_RATE, ask_direction, direction_by_name, null_change
+from llmeval.rows import ask_direction, null_change
+from llmeval.scores.directions import FAILURE_RATE, direction_by_name
 
 Requirement = Literal["better", "not worse", "not shown worse"]
 # Tells whether more of a metric is better, or gives None if nobody has said.

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from llmeval.betting.pool.outcome import Answer
 from llmeval.checks.effect import Measurement
-from llmeval.rows import FAILURE_RATE, Stopped, Table, hypothesis_of
+from llmeval.rows import Stopped, Table, hypothesis_of
+from llmeval.scores.directions import FAILURE_RATE
 from llmeval.text import counted
 
 METHOD = "stopped"

@@ -227,7 +227,10 @@ def _carried_criteria(sources: Sequence[Source]) -> dict[str, Mapping[str, Any]]
     """What exported tables, and DataFrames that were read before, say of their criteria, by folded name."""
     found: dict[str, Mapping[str, Any]] = {}
     for source in sources:
-        for name, given in source.settings.get("criteria", {}).items():
+        criteria, label = source.settings.get("criteria", {}), source.settings.get("label", "label")
+        for column, given in criteria.items():
+            # A table that was read lists them by column, and its label may be a criterion of another name.
+            name = label if column == "label" and label not in criteria else column
             stated = (
                 {key: value for key, value in given.items() if value is not None}
                 if isinstance(given, dict)

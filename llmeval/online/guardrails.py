@@ -15,7 +15,8 @@ from llmeval.checks.evaluate import evaluate
 from llmeval.online.sample import unit_codes, unit_of
 from llmeval.online.snapshot import Snapshot
 from llmeval.online.tables import last_id
-from llmeval.rows import FAILURE_RATE, Account, Finding
+from llmeval.rows import Account, Finding
+from llmeval.scores.directions import FAILURE_RATE
 from llmeval.text import counted, decimal_style, span
 
 

@@ -12,7 +12,7 @@ from llmeval.arrays import Bools, Floats, Ints
 from llmeval.online.settings import Settings
 from llmeval.online.tables import last_id
 from llmeval.online.traffic import DETAIL, unpack_scores
-from llmeval.rows import FAILURE_RATE
+from llmeval.scores.directions import FAILURE_RATE
 
 _ROWS_AT_ONCE = 200_000  # Bounds the memory that rows take as Python objects.
 _ITEM = "task || char(31) || item"

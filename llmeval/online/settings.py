@@ -10,7 +10,8 @@ from llmeval.checks.check import Check
 from llmeval.checks.effect import Looks
 from llmeval.checks.sequential.evidence import label_bounds
 from llmeval.errors import InputError, require_choice, require_fraction, require_whole
-from llmeval.rows import FAILURE_RATE, Design, Hypothesis, Keywords
+from llmeval.rows import Design, Hypothesis, Keywords
+from llmeval.scores.directions import FAILURE_RATE
 from llmeval.stats.options import Failures, MeanOver
 
 _LARGEST_BLOCK = 1_000_000  # A block is read whole, so it must fit in memory.

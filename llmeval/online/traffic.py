@@ -15,7 +15,7 @@ from llmeval.online.assignment import check_assignment
 from llmeval.online.row_keys import store_keys
 from llmeval.online.settings import Settings
 from llmeval.online.tables import last_id
-from llmeval.rows import FAILURE_RATE
+from llmeval.scores.directions import FAILURE_RATE
 from llmeval.scores.schema import USER_COLUMNS, folded
 from llmeval.text import counted
 

@@ -11,7 +11,7 @@ from llmeval.report.figures import Units
 from llmeval.report.findings import Findings
 from llmeval.report.lettering import brief
 from llmeval.report.which_rows import cautions
-from llmeval.rows import FAILURE_RATE
+from llmeval.scores.directions import FAILURE_RATE
 from llmeval.scores.schema import is_judge_name, standard_name
 from llmeval.text import counted, listing
 

@@ -5,11 +5,8 @@ from .coded import SIDE as SIDE
 from .coded import Coded as Coded
 from .coding import coded_table as coded_table
 from .declared import Declared as Declared
-from .design import FAILURE_RATE as FAILURE_RATE
-from .design import RESOURCES as RESOURCES
 from .design import Design as Design
 from .design import ask_direction as ask_direction
-from .design import direction_by_name as direction_by_name
 from .grouping import Group as Group
 from .grouping import cores_and_rest as cores_and_rest
 from .grouping import group_of as group_of

@@ -4,7 +4,8 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from itertools import compress
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,8 +14,9 @@ from numpy.typing import NDArray
 
 from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.errors import InputError
-from llmeval.sampling.series import Rows
+from llmeval.sampling.series import Parts, Rows
 from llmeval.scores.codes import item_codes, renumbered, unit_codes
+from llmeval.scores.columns import holds_times, may_be_trait
 from llmeval.scores.combine import describe_row
 from llmeval.scores.schema import (
     PERIOD_COLUMNS,
@@ -76,8 +78,25 @@ def _counters(ids: pd.Series) -> Floats:
     return np.asarray(pa.array(digits).cast(pa.float64()))
 
 
-def time_column(table: pd.DataFrame, names: Sequence[str] = TIME_COLUMNS) -> str | None:
-    return next((column for name in names for column in table.columns if folded(column) == name), None)
+class TimeColumns(NamedTuple):
+    """The column whose name says that it gives the rows' `order`, and the `others` that might."""
+
+    order: str | None
+    others: list[str]
+
+
+def time_columns(frames: Parts[pd.DataFrame], columns: Sequence[str]) -> TimeColumns:
+    """A column that only other models filled is none of these."""
+    names = list(filter(may_be_trait, columns))
+
+    def has_times(cells: pd.Series) -> bool:
+        is_named = folded(cells.name) in (*TIME_COLUMNS, *PERIOD_COLUMNS)
+        return bool(cells.count()) if is_named else holds_times(cells)
+
+    found = frames.collect(lambda frame: [has_times(frame[name]) for name in names])
+    names = list(compress(names, np.any(found, axis=0)))
+    order = next((name for wanted in TIME_COLUMNS for name in names if folded(name) == wanted), None)
+    return TimeColumns(order, [name for name in names if name != order])
 
 
 @dataclass(frozen=True)
@@ -85,8 +104,8 @@ class Coded:
     """`rows.x` holds the judges' scores, then the numeric covariates. `codes` index `levels`, by column.
 
     `position` is each row's place in the frame that was coded. A `skipped` row was drawn and got no label.
-    `metrics` are the other columns that may serve as the label. A `clock`, `ids` or `periods` may tell the
-    rows' order, and `raters` has the frame's columns that say who gave the labels.
+    `metrics` are the other columns that may serve as the label. A `clock`, `ids` or `other_times` may tell
+    the rows' order, and `raters` has the frame's columns that say who gave the labels.
     """
 
     rows: Rows
@@ -99,7 +118,7 @@ class Coded:
     metrics: Mapping[str, Floats]
     clock: Clock | None = None
     ids: Clock | None = None
-    periods: Clock | None = None
+    other_times: Sequence[pd.Series] = ()
     raters: pd.DataFrame | None = None
 
     def __len__(self) -> int:
@@ -154,7 +173,11 @@ class Coded:
 
 
 def code_table(
-    table: pd.DataFrame, categories: Sequence[str], numbers: Sequence[str] = (), metrics: Sequence[str] = ()
+    table: pd.DataFrame,
+    categories: Sequence[str],
+    numbers: Sequence[str],
+    metrics: Sequence[str],
+    times: TimeColumns,
 ) -> Coded:
     def floats(name: str) -> Floats | None:
         return table[name].to_numpy(dtype=float, na_value=np.nan) if name in table else None
@@ -186,12 +209,12 @@ def code_table(
     if SKIPPED in table:
         skipped = (parse_numbers(table[SKIPPED])[0] > 0) & np.isnan(rows.labels) & ~failed
     measures = {name: metric_values(table, name) for name in metrics}
-    clock = Clock(table[times]) if (times := time_column(table)) else None
+    clock = Clock(table[times.order]) if times.order else None
     ids = Clock(table["item"], "ids") if "item" in table else None
-    periods = Clock(table[period]) if (period := time_column(table, PERIOD_COLUMNS)) else None
+    others = [table[name] for name in times.others]
     of_raters = [name for name in table.columns if folded(name) in RATER_NAMES or str(name).endswith(RATINGS)]
     raters = table[of_raters] if of_raters else None
-    return Coded(rows, item, failed, skipped, position, codes, levels, measures, clock, ids, periods, raters)
+    return Coded(rows, item, failed, skipped, position, codes, levels, measures, clock, ids, others, raters)
 
 
 def metric_values(table: pd.DataFrame, name: str) -> Floats:

@@ -9,10 +9,10 @@ import pandas as pd
 
 from llmeval.arrays import Bounds, Floats
 from llmeval.errors import InputError
-from llmeval.rows.coded import SIDE, code_table, with_both_sides
+from llmeval.rows.coded import SIDE, code_table, time_columns, with_both_sides
 from llmeval.rows.options import AnalysisOptions
 from llmeval.rows.table import Table, value_range
-from llmeval.rows.traits import find_traits
+from llmeval.rows.traits import few_valued_columns, records_the_draw
 from llmeval.sampling.series import Column, Parts
 from llmeval.scores.schema import judge_columns, standard_name
 
@@ -48,11 +48,12 @@ def coded_table(
     of_battles = [SIDE] if "opponent" in example else []
     implied = ["task", *of_battles] if "task" in example else of_battles
     categories = list(dict.fromkeys([*implied, *(name for name in covariates if name not in numbers)]))
-    traits = find_traits(frames, [name for name in example.columns if name not in (*covariates, *metrics)])
+    others = [name for name in example.columns if name not in (*covariates, *metrics)]
+    traits, times = few_valued_columns(frames, others), time_columns(frames, example.columns.tolist())
     sides = ["model", "opponent"] if "opponent" in example else ["model"]
     coded = list(dict.fromkeys([*sides, *by, *categories, *traits]))
 
-    parts = frames.map(lambda part: code_table(part, coded, numbers, metrics)).kept()
+    parts = frames.map(lambda part: code_table(part, coded, numbers, metrics, times)).kept()
     found = parts.collect(lambda part: (part.levels, values_seen(part.rows.labels)))
     levels = {name: _in_order({level for own, _ in found for level in own[name]}, name) for name in coded}
     columns = (
@@ -63,7 +64,8 @@ def coded_table(
     seen = np.unique(np.concatenate([values for _, values in found]))
     frame = None if on_dask else frames.collect(lambda whole: whole)[0]
     parts = parts.map(lambda part: part.with_levels(levels))
-    return Table(parts, columns, levels, options, seen, bool(covariates), frame, traits)
+    traits = [name for name in traits if not records_the_draw(parts, name, levels[name])]
+    return Table(parts, columns, levels, options, seen, bool(covariates), frame, traits, time=times.order)
 
 
 def _scales(frames: Parts[pd.DataFrame], judges: Sequence[str], bounds: Bounds) -> dict[str, Bounds]:

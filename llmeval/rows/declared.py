@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from llmeval.project import find_project, is_own_label
-from llmeval.rows.design import Design, direction_by_name
+from llmeval.rows.design import Design
+from llmeval.scores.directions import direction_by_name
 from llmeval.scores.schema import criterion_in, folded
 
 
@@ -51,7 +52,10 @@ class Declared:
         # The file's own bounds and direction are those of the label that it names.
         if is_own_label(self.settings, (self.criterion or self.label) if metric == "label" else metric):
             facts |= _scale(self.settings)
-        criterion = next((own for key, own in self.criteria.items() if folded(key) == folded(metric)), {})
+        criteria = {folded(column): own for column, own in self.criteria.items()}
+        # The label also goes by the name that its column had.
+        criteria.setdefault(folded(self.label), criteria.get("label", {}))
+        criterion = criteria.get(folded(metric), {})
         by_weights = self.weighted_by_user and facts["mean_over"] == "units"
         return (
             Design()

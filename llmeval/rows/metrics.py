@@ -8,8 +8,8 @@ import numpy as np
 from llmeval.rows.blanks import as_skipped
 from llmeval.rows.coded import Coded
 from llmeval.rows.coding import values_seen
-from llmeval.rows.design import FAILURE_RATE, RESOURCES
 from llmeval.rows.table import Table
+from llmeval.scores.directions import FAILURE_RATE, RESOURCES
 from llmeval.scores.schema import is_judge_name
 
 

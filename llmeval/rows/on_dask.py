@@ -144,9 +144,10 @@ def _cleaned(
     def read(part: pd.DataFrame, keep: Sequence[str] = keep) -> pd.DataFrame:
         return read_scores(part.assign(model=name) if unnamed else part, bounds=bounds, keep=keep, **options)
 
-    example = read(head[list(frame.columns)]).iloc[:0]
     # The first rows decide which other columns are kept, so that all parts have the same.
-    keep = [*keep, *filter(may_be_trait, example.columns)]
+    head = head[list(frame.columns)]
+    keep = [*keep, *filter(may_be_trait, read(head).columns)]
+    example = read(head, keep).iloc[:0]
     return frame.map_partitions(lambda part: read(part, keep).reindex(columns=example.columns), meta=example)
 
 

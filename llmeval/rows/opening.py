@@ -16,10 +16,10 @@ from llmeval.labels.rounds import as_drawn, has_rounds
 from llmeval.read import read_scores
 from llmeval.rows.account import Finding
 from llmeval.rows.blanks import with_absent_rows
-from llmeval.rows.coded import metric_values, time_column
+from llmeval.rows.coded import metric_values
 from llmeval.rows.coding import coded_table
 from llmeval.rows.declared import Declared
-from llmeval.rows.design import FAILURE_RATE, RESOURCES, Design
+from llmeval.rows.design import Design
 from llmeval.rows.metrics import is_automatic, with_blanks_as_declared, with_metric
 from llmeval.rows.options import AnalysisOptions
 from llmeval.rows.pair import rows_of_models
@@ -27,6 +27,7 @@ from llmeval.rows.stopped import Stopped, as_sampled, with_own_question
 from llmeval.rows.table import Table, require_model
 from llmeval.rows.units import counting_units_alike, find_unit, unit_finding
 from llmeval.sampling.series import Parts
+from llmeval.scores.directions import FAILURE_RATE, RESOURCES
 from llmeval.scores.schema import (
     DRAW_VIEW,
     LIMIT_COLUMNS,
@@ -162,9 +163,7 @@ class ReadTable:
             table = with_metric(self._on_one_machine(options, models, "label"), metric)
         else:
             table = self._on_one_machine(options, models, metric)
-        design = table.asked.design.filled_from(
-            Design(unit=table.unit, time=time_column(self.frame)), "default"
-        )
+        design = table.asked.design.filled_from(Design(unit=table.unit, time=table.time), "default")
         if "cluster" in self.frame:
             design = replace(design, origins={**design.origins, "unit": "given"})
         table = replace(

@@ -7,6 +7,7 @@ from functools import partial
 from operator import attrgetter
 
 import numpy as np
+import pandas as pd
 
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.rows.account import Finding, Rule
@@ -125,13 +126,10 @@ def other_orders(table: Table) -> Iterator[tuple[Finding, Table]]:
     if all(table.parts.collect(lambda part: _is_complete(part.ids, part))):
         action = "The models' shares change along the items' ids, so a verdict must also hold if the ids are"
         yield from _in_order(table, attrgetter("ids"), "order of ids", f"{action} in time order. {remedy}")
-    for field in ("clock", "periods"):
-        names = table.parts.collect(partial(_column_of, field))
-        if names[0] is None:
-            continue
-        action = f"The models' shares change along {names[0]}, so a verdict must also hold in that order."
+    for name in table.parts.collect(lambda part: list(_times_by_column(part)))[0]:
+        action = f"The models' shares change along {name}, so a verdict must also hold in that order."
         for telling in ("month first", "day first"):
-            clock_of = partial(_read_as, field, telling)
+            clock_of = partial(_read_as, name, telling)
             yield from _in_order(table, clock_of, "order of times", f"{action} {remedy}")
 
 
@@ -139,13 +137,13 @@ def _is_complete(clock: Clock | None, part: Coded) -> bool:
     return clock is not None and not np.isnan(clock.seconds[part.position]).any()
 
 
-def _column_of(field: str, part: Coded) -> str | None:
-    clock = getattr(part, field)
-    return clock and str(clock.times.name)
+def _times_by_column(part: Coded) -> dict[str, pd.Series]:
+    columns = [part.clock.times, *part.other_times] if part.clock else part.other_times
+    return {str(column.name): column for column in columns}
 
 
-def _read_as(field: str, telling: Telling, part: Coded) -> Clock:
-    return Clock(getattr(part, field).times, telling)
+def _read_as(name: str, telling: Telling, part: Coded) -> Clock:
+    return Clock(_times_by_column(part)[name], telling)
 
 
 def _in_order(

@@ -5,14 +5,15 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from llmeval.arrays import Floats, Ints
+from llmeval.arrays import Bools, Floats, Ints
 from llmeval.rows.account import Finding
 from llmeval.rows.coded import Coded
+from llmeval.rows.pair import Pair
 from llmeval.rows.table import Table
 from llmeval.sampling.clues import Clues, Shape, tell_together, telling_clues
 from llmeval.sampling.series import Parts
@@ -31,7 +32,7 @@ class Shift(NamedTuple):
 
 
 class _Labels(NamedTuple):
-    """The labeled rows of all parts: each one's `item`, `model` and `value`.
+    """The labeled rows of all parts: each one's `item`, `model`, `value` and `weight` in a mean.
 
     For each rating behind those: its `row` among them, its `rater`'s number, and its `share` of the value.
     """
@@ -39,6 +40,7 @@ class _Labels(NamedTuple):
     item: Ints
     model: Ints
     value: Floats
+    weight: Floats
     row: Ints
     rater: Ints
     share: Floats
@@ -72,38 +74,61 @@ def mix_of_raters(table: Table) -> Iterator[tuple[Finding, Table]]:
 def rater_shift(table: Table, models: tuple[str, str]) -> Shift:
     """What the raters could add to the difference between two models.
 
-    Each label is a model's level, plus its raters' leniencies, plus noise. Where an item has both models'
-    labels, their difference takes the item's own difficulty out. A leniency is taken to vary as much as the
-    labels do, so that raters who never met leave the difference wide open, and do not make it undefined.
+    Each label is a model's level, plus its raters' leniencies, plus noise. A rater adds their leniency times
+    the amount by which they have more of the candidate's labels than of the baseline's. A leniency is taken
+    to vary as much as the labels do, so that raters who never met leave the difference wide open, and do not
+    make it undefined.
     """
     from scipy import sparse
     from scipy.sparse.linalg import spsolve
 
-    labels = _labels(table.having("model", models))
+    labels = _labels(Pair.of(table.asking(baseline=models[0], candidate=models[1])).common)
     if labels is None or not (prior := float(labels.value.var())):
         return Shift(0.0, 0.0)
-    item, is_new, rows = labels.item, labels.model == table.models.index(models[1]), len(labels.value)
-    side = 2 * item + is_new
-    size = np.bincount(side, minlength=2 * item.max() + 2)
-    both = (size[::2] > 0) & (size[1::2] > 0)
-    # This turns rows into items: the candidate's mean less the baseline's, or else the one model's mean.
-    sign = np.where(both[item] & ~is_new, -1, 1)
-    to_items = sparse.csr_array((sign / size[side], (item, np.arange(rows))), shape=(len(both), rows))
+    is_new, rows = labels.model == table.models.index(models[1]), len(labels.value)
+    if is_new.all() or not is_new.any():
+        return Shift(0.0, 0.0)
     shares = sparse.csr_array((labels.share, (labels.row, labels.rater)), (rows, labels.rater.max() + 1))
-    values, raters = to_items @ labels.value, to_items @ shares
-    levels = np.column_stack([size[1::2] > 0, ~both]).astype(float)[:, : 1 if both.all() else 2]
+    # Those who mostly read one model may share a leniency, as a vendor's raters do, which no number of them
+    # averages out. So each rater's share of rows that are the candidate's is a predictor too.
+    leaning = (shares.T @ is_new) / shares.sum(axis=0)
+    raters = sparse.hstack([shares, sparse.csr_array((shares @ leaning)[:, None])], format="csr")
+    levels = np.column_stack([np.ones(rows), is_new])
 
-    plain = np.linalg.lstsq(levels, values)[0]
-    noise = max(float(np.mean((values - levels @ plain) ** 2)), prior / len(values))
-    design = sparse.hstack([sparse.csr_array(levels), raters], format="csr")
-    # The tiny penalty on the levels keeps the system solvable where one model has no label of its own.
-    penalty = np.r_[np.full(levels.shape[1], 1e-9), np.full(raters.shape[1], noise / prior)]
-    normal = (design.T @ design + sparse.diags_array(penalty)).tocsc()
-    first = np.zeros(len(penalty))
-    first[0] = 1
-    row_of_inverse = np.atleast_1d(spsolve(normal, first))
-    added_variance = noise * (row_of_inverse[0] - np.linalg.pinv(levels.T @ levels)[0, 0])
-    return Shift(float(row_of_inverse @ (design.T @ values) - plain[0]), math.sqrt(max(added_variance, 0)))
+    equations = _equations(labels, is_new, levels)
+    design = equations @ sparse.hstack([sparse.csr_array(levels), raters], format="csr")
+    # The tiny penalty on the levels keeps the system solvable where only differences are in it.
+    penalty = np.r_[1e-9, 1e-9, np.ones(raters.shape[1])] / prior
+    precision = (design.T @ design + sparse.diags_array(penalty)).tocsc()
+
+    weight = labels.weight / np.bincount(is_new, labels.weight)[1 * is_new]
+    mix = np.r_[0, 0, raters.T @ np.where(is_new, weight, -weight)]
+    solved = spsolve(precision, mix)
+    return Shift(-float(solved @ (design.T @ (equations @ labels.value))), math.sqrt(max(solved @ mix, 0)))
+
+
+def _equations(labels: _Labels, is_new: Bools, levels: Floats) -> Any:
+    """A sparse matrix that turns the rows into one or two figures for each item, whose noise is about 1.
+
+    An item with both models' labels gives their difference, which takes the item's own difficulty out. If
+    other items have only one model's, every item also gives its mean, to set their raters beside these.
+    """
+    from scipy import sparse
+
+    item, rows = labels.item, np.arange(len(labels.item))
+    size = np.bincount(2 * item + is_new, minlength=2 * item.max() + 2).reshape(-1, 2)
+    paired, mean = size.all(axis=1), 1 / size[item, 1 * is_new]
+    kinds = [(np.where(is_new, mean, -mean), paired)]
+    if not paired.all():
+        kinds += [(mean / 2, paired), (mean, ~paired)]
+    blocks = []
+    for factors, chosen in kinds:
+        block = sparse.csr_array((factors, (item, rows)))[np.flatnonzero(chosen)]
+        values, design = block @ labels.value, block @ levels
+        residuals = values - design @ np.linalg.lstsq(design, values)[0]
+        # The labels' own variance counts as one more residual, so that a few items cannot seem exact.
+        blocks.append(block / math.sqrt((residuals @ residuals + labels.value.var()) / (len(values) + 1)))
+    return sparse.vstack(blocks, format="csr")
 
 
 def _labels(table: Table) -> _Labels | None:
@@ -128,6 +153,7 @@ def _labels(table: Table) -> _Labels | None:
         item=np.asarray(rows.groupby(["part", "item"]).ngroup(), np.int64),
         model=rows["model"].to_numpy(),
         value=rows["value"].to_numpy(),
+        weight=rows["weight"].to_numpy(),
         row=row,
         rater=ratings["rater"].to_numpy(),
         share=1 / np.bincount(row)[row],
@@ -135,13 +161,17 @@ def _labels(table: Table) -> _Labels | None:
 
 
 def _labeled_rows(ratings: str, part: Coded) -> pd.DataFrame:
-    """Each labeled row's item, model and value; its rater's name, and its cell of the column `ratings`."""
+    """Each labeled row's item, model, value and weight; its rater's name, and its cell of `ratings`."""
     own = part[part.labeled]
     cells = pd.DataFrame(part.raters).take(own.position)
     named = next((name for wanted in RATER_NAMES for name in cells if folded(name) == wanted), "rater")
     cells = cells.reindex(columns=[named, ratings]).set_axis(["rater", RATINGS], axis=1)
     names = {name: as_text(cells[name]).str.strip().fillna("") for name in cells.columns}
-    return cells.assign(**names, item=own.item, model=own.codes["model"], value=own.rows.labels)
+    chance = np.ones(len(own)) if own.rows.label_prob is None else own.rows.label_prob
+    weight = own.rows.weights / np.where(chance > 0, chance, 1)
+    return cells.assign(
+        **names, item=own.item, model=own.codes["model"], value=own.rows.labels, weight=weight
+    )
 
 
 def _names_in(text: str) -> list[str]:

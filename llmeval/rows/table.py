@@ -14,11 +14,12 @@ from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.errors import InputError
 from llmeval.rows.account import Finding
 from llmeval.rows.coded import Coded
-from llmeval.rows.design import ask_direction, direction_by_name
+from llmeval.rows.design import ask_direction
 from llmeval.rows.options import AnalysisOptions
 from llmeval.rows.stopped import Stopped
 from llmeval.sampling.series import Column, Parts
 from llmeval.scores.codes import in_use
+from llmeval.scores.directions import direction_by_name
 from llmeval.scores.schema import RATINGS
 from llmeval.text import counted
 
@@ -31,10 +32,11 @@ class Table:
     """`columns` describes the predictors: `rows.x`, then the categories. `frame` is None on a cluster.
 
     `asked` are the options, completed by what the project knows. `traits` are the other coded columns that
-    have few values, and `findings` tell what was done on opening. `unit` and `metric` name the independent
-    unit and the label's column. `ratings` names the column that says who gave the labels, if people may have.
-    Values on an `open_scale`, such as dollars, are not taken to end at 1 just because all of them lie below
-    it. `undrawn` counts, by model, the rows that are set aside until a round is labeled.
+    have few values, and `findings` tell what was done on opening. `unit`, `time` and `metric` name the
+    independent unit, the column of times and the label's column. `ratings` names the column that says who
+    gave the labels, if people may have. Values on an `open_scale`, such as dollars, are not taken to end at 1
+    just because all of them lie below it. `undrawn` counts, by model, the rows that are set aside until a
+    round is labeled.
 
     A second reading may have judges that are `set_aside` for some models, or hold that the `raters_differ`.
     """
@@ -49,6 +51,7 @@ class Table:
     traits: Sequence[str] = ()
     findings: tuple[Finding, ...] = ()
     unit: str = "item"
+    time: str | None = None
     metric: str = "label"
     ratings: str | None = RATINGS
     open_scale: bool = False
@@ -142,7 +145,7 @@ class Table:
             return self
         count = len(self.judges)
         parts = self.parts.map(lambda part: replace(part, rows=replace(part.rows, x=part.rows.x[:, count:])))
-        return replace(self, parts=parts, columns=self.columns[count:])
+        return replace(self, parts=parts, columns=self.columns[count:], set_aside={})
 
     def mean_label(self) -> float:
         """The plain mean of the labels, with no weights and no judge. It is NaN without any."""

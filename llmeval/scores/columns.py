@@ -18,7 +18,6 @@ from llmeval.scores.schema import (
     QUESTION_COLUMNS,
     RATER_NAMES,
     RESPONSES,
-    SKIPPED,
     TEXTS,
     TIME_COLUMNS,
     UNIT_IDS,
@@ -45,6 +44,11 @@ _TEXTS_PER_SCORE = 4
 _SEARCHED_ROWS = 100_000
 # A column with no more values than this may say how rows were chosen, as a language or a week does.
 FEW_VALUES = 100
+# With fewer rows to a value, a column holds ids or measurements.
+ROWS_A_VALUE = 5
+# A date in ISO 8601 or with the year last; or seconds since 1970, from 2014 to 2033, or thousandths of them.
+_TIME = r"\d{4}[-/]\d\d[-/]\d\d|\d\d?[-/.]\d\d?[-/.]\d{4}|1[4-9]\d{8}(\d{3}){0,3}(\.\d*)?$"
+_CELLS_TO_TELL = 20
 # Longer values are texts, such as a system prompt, which would take much memory to keep for every row.
 _LONGEST_VALUE = 100
 _LOOKALIKES = {
@@ -57,42 +61,56 @@ notes = logging.getLogger("llmeval")
 
 
 def may_be_trait(name: str) -> bool:
-    """Whether a column of this name is the user's own description of the rows."""
+    """Whether a column of this name describes the rows, and is none that an analysis has another use for.
+
+    The responses are no such column: equal ones need no label, so they would always seem to predict that.
+    """
     plain = folded(name)
-    ours = plain in (
-        *KNOWN,
-        *RESPONSES,
-        *INPUT_COLUMNS,
-        "answer",
-        "reference",
-        "comment",
-        "run_label",
-        "index",
-        SKIPPED,
-    )
+    ours = plain in (*ANALYSED, *RESPONSES, "comment", "run_label", "index") and plain != "status"
     return not (ours or is_judge_name(plain) or plain.startswith(("unnamed", "unused_", "draw", "stop_")))
 
 
-def distinct_values(column: pd.Series) -> set[object] | None:
-    """A column's values, with None for a blank; or None unless they are few, plain and short."""
+def distinct_values(column: pd.Series, most: int = FEW_VALUES) -> set[object] | None:
+    """A column's values, with None for a blank; or None unless they are plain, short and few enough."""
     # The first rows show most columns to have many values, at little cost.
     for cells in (column.head(HEAD_ROWS), column):
         try:
             values = cells.dropna().unique().tolist()
         except (TypeError, NotImplementedError):  # Lists and objects cannot be hashed.
             return None
-        if len(values) > FEW_VALUES or any(len(str(value)) > _LONGEST_VALUE for value in values):
+        if len(values) > most or any(len(str(value)) > _LONGEST_VALUE for value in values):
             return None
     return {*values, None} if column.hasnans else set(values)
+
+
+def may_be_clue(column: pd.Series) -> bool:
+    """Whether a column may show how the rows were chosen or ordered, so that an analysis must read it.
+
+    Two models' rows may have few values where the whole table has more, so the limit here is higher.
+    """
+    most = max(FEW_VALUES, min(len(column), HEAD_ROWS) // ROWS_A_VALUE)
+    return may_be_trait(str(column.name)) and (
+        distinct_values(column, most) is not None or holds_times(column)
+    )
+
+
+def holds_times(column: pd.Series) -> bool:
+    """Whether the first cells are points in time: typed as such, written as dates, or counted from 1970."""
+    cells = column.head(HEAD_ROWS).dropna().head(_CELLS_TO_TELL)
+    if cells.empty or cells.dtype.kind == "M":
+        return not cells.empty
+    return bool(as_text(cells).str.match(_TIME).all())
 
 
 def design_columns(table: pd.DataFrame) -> list[str]:
     """The names of the columns that may tell an analysis the rows' units, order and raters."""
     names = [*UNIT_IDS, *TIME_COLUMNS, *PERIOD_COLUMNS, *RATER_NAMES]
     questions = [name for wanted in QUESTION_COLUMNS for name in table.columns if folded(name) == wanted]
-    # An empty column of questions, or a few system prompts, must not hide the real questions beside them.
-    if len(questions) > 1 and as_text(table[questions[0]].head(HEAD_ROWS)).nunique() <= FEW_VALUES:
-        names += map(folded, questions)
+    if len(questions) > 1:
+        # A few system prompts, or a column that only some models fill, must not hide the questions beside it.
+        texts = [as_text(table[name].head(HEAD_ROWS)) for name in questions]
+        if texts[0].nunique() <= FEW_VALUES or any(column.hasnans for column in texts):
+            names += map(folded, questions)
     return names
 
 
@@ -198,7 +216,7 @@ class Layout:
                 return folded(REASONING) in kept or not (
                     cells.dtype.kind == "O" and holds_prose(standard, cells) and cells.nunique() > _FEW_WORDS
                 )
-            if may_be_trait(name) and name not in texts.values() and distinct_values(head[name]) is not None:
+            if name not in (texts.get(text) for text in RESPONSES) and may_be_clue(head[name]):
                 return True
             # Any other column may be the labels under another name.
             return unlabeled and standard not in TEXTS and name not in texts.values()

@@ -14,9 +14,8 @@ from llmeval.scores.clean import clean_scores, type_other_columns
 from llmeval.scores.columns import (
     Layout,
     design_columns,
-    distinct_values,
     explain_missing_labels,
-    may_be_trait,
+    may_be_clue,
     note_wordy_judges,
 )
 from llmeval.scores.digests import digest
@@ -87,10 +86,6 @@ def load_tables(
     )
 
 
-def _has_few_values(column: pd.Series) -> bool:
-    return may_be_trait(str(column.name)) and distinct_values(column) is not None
-
-
 def _has(source: Source, column: str) -> bool:
     return folded(column) in map(folded, source.header)
 
@@ -154,7 +149,7 @@ def _clean(
             [
                 str(name)
                 for name, cells in source.frame.items()
-                if folded(name) in wanted or is_draw_column(name) or _has_few_values(cells)
+                if folded(name) in wanted or is_draw_column(name) or may_be_clue(cells)
             ]
         )
     identify_rows(source, model, is_file)

@@ -39,7 +39,14 @@ ANALYSED = frozenset(
     (*IDS, *DIGESTS, *ROUND_COLUMNS, "sample", "label", "label_prob", "weight", "status", "question_hash")
 )
 # Where a table says who gave a label. Only the first also makes several rows one response's ratings.
-RATER_NAMES = ("rater", "rater_id", "annotator", "annotator_id", "labeler", "labeler_id")
+RATER_NAMES = (
+    *(
+        person + ending
+        for person in ("rater", "annotator", "labeler", "labeller", "reviewer")
+        for ending in ("", "_id", "id", "_name")
+    ),
+    *("rated_by", "annotated_by", "labeled_by", "labelled_by", "reviewed_by", "worker_id", "workerid"),
+)
 # A JSON object of each rater's rating, beside the label that is their mean.
 RATINGS = "ratings_by_rater"
 # Likewise for the rating that settled a dispute, and for what raters wrote.

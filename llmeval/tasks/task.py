@@ -70,7 +70,13 @@ class Prompt:
     def bare(self, item: Item) -> str:
         """All that the template takes from an item, without the template's own words."""
         values = _values(item)
-        used = [name for name in dict.fromkeys(PLACEHOLDER.findall(self.template)) if name in values]
+        # The order is fixed, or moving a placeholder would tell raters which run they read.
+        in_template = PLACEHOLDER.findall(self.template)
+        used = [
+            name
+            for name in dict.fromkeys([*sorted(item.columns), "question", "options"])
+            if name in in_template
+        ]
         parts = (f"{name}: {values[name]}" if name in item.columns else values[name] for name in used)
         return item.after_history("\n\n".join(parts))
 

@@ -108,3 +108,21 @@ def test_a_direction_outlasts_a_merge_and_belongs_to_its_own_column(cli, tmp_pat
     for source in (merged, path):
         assert llmeval.gate(source, "old", pd.Series(["new"]).unique()).verdict == "fail"
     assert cli("compare", path, "--label-column", "length", "--json").json()["higher_is_better"]
+
+
+@pytest.mark.parametrize("name", ["rude", "cost"])
+def test_a_direction_outlasts_every_way_of_handing_the_table_on(name, tmp_path):
+    """One is declared, and the other follows from its name."""
+    (tmp_path / "llmeval.toml").write_text("[criterion.rude]\nlower_is_better = true\n")
+    values = [0, 0, 0, 1] * 25 + [0, 1, 1, 1] * 25
+    rows = pd.DataFrame({"item": [*range(100)] * 2, "model": ["old"] * 100 + ["new"] * 100, name: values})
+    rows.to_csv(tmp_path / "scores.csv", index=False)
+    table = llmeval.read_scores(tmp_path / "scores.csv", label_column=name)
+    narrow = llmeval.read_scores(tmp_path / "scores.csv", label_column=name, keep=[])
+    merged = table.merge(pd.DataFrame({"item": table["item"].unique(), "topic": "sums"}))
+    for handed in (table, narrow, merged, llmeval.read_scores(table), llmeval.read_scores(narrow, keep=[])):
+        assert llmeval.compare(handed, "old", "new").verdict == "worse"
+        assert set(llmeval.diff(handed, "old", "new")["change"]) == {"worse"}
+        for metric in ("label", name):
+            check = {"metric": metric, "must_be": "better"}
+            assert llmeval.gate(handed, "old", "new", [check]).verdict == "fail"

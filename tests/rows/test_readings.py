@@ -11,7 +11,16 @@ import pytest
 from llmeval import compare, diagnose, estimate, gate, rank
 from llmeval.rows import AnalysisOptions, open_table, rater_shift
 from llmeval.rows.account import Rule
-from tests.analysis.test_ordinary_days import BOTH_TESTS, PAIR, ends, equal_models, labeled, ramp, uniform
+from tests.analysis.test_ordinary_days import (
+    BOTH_TESTS,
+    PAIR,
+    ends,
+    equal_models,
+    failing,
+    labeled,
+    ramp,
+    uniform,
+)
 
 
 def rules(result):
@@ -62,12 +71,12 @@ def test_a_second_reading_reaches_estimates_ranks_slices_and_alarms():
     assert gate(table, "new", "old", [{"must_be": "not shown worse"}]).verdict == "undecided"
 
 
-def english_favoured(elsewhere=0.08):
+def english_favoured(elsewhere=0.08, in_english=0.4):
     random, english = np.random.default_rng(0), np.arange(3000).repeat(2) % 2 == 0
     table = equal_models(3000).assign(language=np.where(english, "en", "de"), judge=random.random(6000))
     gain = np.where(english, 0.2, -0.2) * (table["model"] == "new")
     table["label"] = 1.0 * (random.random(6000) < 0.6 + gain)
-    return labeled(table, uniform(table) < np.where(english, 0.4, elsewhere))
+    return labeled(table, uniform(table) < np.where(english, in_english, elsewhere))
 
 
 @BOTH_TESTS
@@ -87,6 +96,20 @@ def test_such_a_column_is_read_from_any_file(name, cli, tmp_path):
     assert cli("compare", path, "--json").json()["low"] == pytest.approx(compare(table, *PAIR).low)
 
 
+@pytest.mark.parametrize(("elsewhere", "rule"), [(0.2, "uneven labels"), (0, "unlabeled group")])
+def test_a_language_that_is_labeled_in_full_is_no_record_of_the_draw(elsewhere, rule):
+    result = compare(english_favoured(elsewhere, in_english=1), *PAIR)
+    assert result.low < 0 < result.high and rule in rules(result)
+
+
+@pytest.mark.parametrize("name", ["reference", "answer", "prompt", "input", "status"])
+def test_a_column_with_few_values_is_checked_whatever_its_name(name, tmp_path):
+    table = english_favoured().rename(columns={"language": name})
+    table.to_csv(tmp_path / "scores.csv", index=False)
+    for source in (table, tmp_path / "scores.csv"):
+        assert estimate(source)["note"].str.contains(f"unevenly over {name}").all()
+
+
 def test_columns_that_only_follow_the_labels_change_nothing():
     table = equal_models()
     table = labeled(table, uniform(table) < 0.2)
@@ -95,6 +118,8 @@ def test_columns_that_only_follow_the_labels_change_nothing():
         "reviewed": done,
         "split": np.where(done, "gold", "rest"),
         "annotator": table["item"].where(done) % 3,
+        "picked": done | (table["item"] < 20),
+        "state": np.where(done, "done", np.where(table["item"] < 50, "assigned", "open")),
     }
     assert compare(table.assign(**marks), *PAIR) == compare(table, *PAIR)
 
@@ -114,6 +139,30 @@ def test_no_verdict_that_the_mix_of_raters_could_explain(share):
     assert result.low < 0 < result.high and rules(result) == ["mix of raters"]
     assert not rank(rated(share)).differences["separated"].any()
     assert compare(rated(share).drop(columns="rater"), *PAIR).verdict == "better"
+
+
+@pytest.mark.parametrize("name", ["rater", "Reviewer", "labeled_by", "WorkerId"])
+def test_a_large_pool_of_raters_for_each_model_may_share_a_leniency(name):
+    table = rated(1)
+    table[name] = table.pop("rater") + (table["item"] % 100).astype(str)
+    result = compare(table, *PAIR)
+    assert result.low < 0 < result.high and rules(result) == ["mix of raters"]
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(0, "inconclusive"), (0.5, "better")])
+def test_a_lenient_rater_of_more_of_the_candidates_rows_neither_makes_nor_undoes_a_verdict(gain, verdict):
+    table = rated(0.5, items=2000).assign(label=np.random.default_rng(1).normal(size=4000))
+    is_new, by_both = table["model"] == "new", uniform(table) < 0.1
+    table["label"] += gain * is_new + ~by_both
+    table = labeled(table.assign(rater=np.where(by_both, "strict", "lenient")), by_both | is_new)
+    result = compare(table, *PAIR)
+    assert result.verdict == verdict and result.low < gain < result.high and "mix of raters" in rules(result)
+
+
+def test_the_raters_of_items_that_are_left_out_do_not_count():
+    table = rated(0.5).assign(rater="strict")
+    extra = table[table["model"] == "new"].assign(item=lambda rows: rows["item"] + 600, rater="lenient")
+    assert ends(compare(pd.concat([table, extra]), *PAIR)) == pytest.approx(ends(compare(table, *PAIR)))
 
 
 def test_raters_and_failures_together_cost_more_than_either():
@@ -193,8 +242,10 @@ def test_the_order_of_ids_is_a_second_reading(prefix, sequential):
         lambda times: {"date": times.dt.strftime("%d.%m.%Y %H:%M")},
         lambda times: {"week": times.dt.strftime("%G-W%V")},
         lambda times: {"day": times.dt.day_of_year},
+        lambda times: {"createdAt": times},
+        lambda times: {"ts": (times - pd.Timestamp(0)) // pd.Timedelta("1ms")},
     ],
-    ids=["one blank", "UTC", "month first", "day first", "weeks", "days"],
+    ids=["one blank", "UTC", "month first", "day first", "weeks", "days", "any name", "since 1970"],
 )
 def test_times_that_are_not_plain_are_a_second_reading(columns, tmp_path):
     log = ramp().reset_index(drop=True)
@@ -258,6 +309,32 @@ def test_a_pairs_unit_does_not_depend_on_a_third_model():
     third = table[table["model"] == "new"].assign(model="third")
     assert compare(pd.concat([table, third]), *PAIR) == compare(table, *PAIR)
     assert compare(table, *PAIR).account.unit == "account_id"
+
+
+@pytest.mark.parametrize("third_first", [False, True])
+def test_a_third_models_columns_hide_none_of_the_pairs(third_first, tmp_path):
+    log = ramp().reset_index(drop=True)
+    log = log.assign(created_at=log.index, item=[f"{hash((row,)):x}" for row in log.index])
+    third = pd.DataFrame({"item": range(10_000, 10_900), "model": "third", "label": 1.0})
+    repeats = equal_models(800).assign(input=lambda rows: "Question " + (rows["item"] // 4).astype(str))
+    for pair, own_columns in (
+        (log.sort_values("model", kind="stable"), {"timestamp": third.index}),
+        (english_favoured(), {"language": third.index % 150}),
+        (repeats, {"prompt": "Question " + third["item"].astype(str)}),
+    ):
+        parts = [pair, third.assign(**own_columns)]
+        pd.concat(parts[::-1] if third_first else parts).to_csv(tmp_path / "scores.csv", index=False)
+        alone, together = compare(pair, *PAIR), compare(tmp_path / "scores.csv", *PAIR)
+        assert rules(alone) and rules(together) == rules(alone)
+        assert ends(together) == pytest.approx(ends(alone))
+
+
+@BOTH_TESTS
+def test_a_perfect_judge_beside_a_failed_request_in_labeled_split_traffic(sequential):
+    table = equal_models(200).assign(judge=lambda rows: rows["label"], item=range(400))
+    table = failing(table, table["item"] == 7)
+    results = (compare(rows, *PAIR, sequential=sequential) for rows in (table, table.drop(columns="judge")))
+    assert next(results).verdict == next(results).verdict == "inconclusive"
 
 
 def test_diagnose_prints_each_rule_with_its_rows_and_its_width(cli, tmp_path):

@@ -60,6 +60,12 @@ def test_the_question_is_shown_with_its_columns_and_without_the_template(tmp_pat
     assert table["question"][0] == "context: Shipped.\n\nWhere is it?"
 
 
+def test_the_order_of_a_templates_placeholders_does_not_show(tmp_path):
+    templates = ("{question} {context} {category}", "{category} {context} {question}")
+    tasks = [load(tmp_path, TICKETS, f'[prompt]\ntemplate = "{template}"') for template in templates]
+    assert len({task.prompt.bare(task.items[0]) for task in tasks}) == 1
+
+
 def test_a_template_needs_no_question_column(tmp_path):
     task = load(tmp_path, TICKETS.drop(columns="question"), '[prompt]\ntemplate = "{category}: {Context}"')
     assert task.messages(task.items[1]) == [{"role": "user", "content": "billing: Paid."}]

@@ -64,7 +64,7 @@ def test_questions_that_differ_far_down(tmp_path, monkeypatch, suffix, column, t
 
 @pytest.mark.parametrize("suffix", ["csv", "tsv.gz", "jsonl", "parquet"])
 def test_texts_that_are_only_compared_come_as_digests(tmp_path, suffix):
-    texts = pd.Series([f'=Line {n % 7},\n"é"' if n % 11 else None for n in range(LONG)], dtype="str")
+    texts = pd.Series([f'=Line {n % 1700},\n"é"' if n % 11 else None for n in range(LONG)], dtype="str")
     table = pd.DataFrame({"item": range(LONG), "label": 1, "input": texts, "response": texts[::-1].array})
     path = written(tmp_path / f"t.{suffix}", table)
     read = read_scores(path, prompt_column="input", keep=["response_digest"])

@@ -19,7 +19,6 @@ from llmeval.checks.of_table import TablePair
 from llmeval.errors import InputError
 from llmeval.read import read_scores
 from llmeval.rows import (
-    FAILURE_RATE,
     Account,
     AnalysisOptions,
     Declared,
@@ -35,6 +34,7 @@ from llmeval.rows import (
     split_by,
 )
 from llmeval.scores.clean import stray_labels
+from llmeval.scores.directions import FAILURE_RATE
 from llmeval.scores.schema import SETTINGS, folded, is_judge_name, standard_name
 from llmeval.stats.estimator import MIN_LABELED
 from llmeval.stats.options import Blanks, Failures, MeanOver

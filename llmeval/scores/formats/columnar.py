@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from llmeval.scores.formats.limits import CHUNK_BYTES, check_gzip, check_width, reading
-from llmeval.scores.schema import KNOWN, standard_name
+from llmeval.scores.schema import ANALYSED, RESPONSES, standard_name
 from llmeval.scores.source import BATCH_ROWS, HEAD_ROWS, Chooser, Source
 
 # Arrow refuses a record that is longer than a block.
@@ -86,7 +86,8 @@ def read_parquet(path: Path, choose: Chooser | None, parts: Sequence[Path] = ())
                     yield pd.Series(_partition(path, part).get(name), range(file.metadata.num_rows), "str")
 
     if choose:
-        heads = {name: next(stream(name, HEAD_ROWS)) for name in header if standard_name(name) not in KNOWN}
+        by_content = [name for name in header if standard_name(name) not in (*ANALYSED, *RESPONSES)]
+        heads = {name: next(stream(name, HEAD_ROWS)) for name in by_content}
         wanted = list(choose(pd.DataFrame(heads).reindex(columns=header)))
     tables = []
     for part, own in columns.items():
