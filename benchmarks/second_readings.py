@@ -32,14 +32,14 @@ def wrong_ones_blank(random, blanks, judge=False, paired=True, items=1000):
     )
 
 
-def english_favoured(random, factor=5, judge=True, others=("de", "fr", "ja"), items=3000):
+def english_favoured(random, factor=5, judge=True, others=("de", "fr", "ja"), items=3000, rate=0.3):
     """The candidate gains 0.12 on the English half and loses as much elsewhere, and the judge is weak."""
     english = random.random(items) < 0.5
     language = np.where(english, "en", random.choice(others, items))
     label = 1.0 * (random.random((items, 2)) < 0.6 + np.where(english, 0.12, -0.12)[:, None] * [0, 1])
     score = np.where(random.random((items, 2)) < 0.5, label, random.random((items, 2)) < 0.6)
     table = table_of(
-        label, score, random.random(items) < np.where(english, 0.3, 0.3 / factor), language=language
+        label, score, random.random(items) < np.where(english, rate, rate / factor), language=language
     )
     return table if judge else table.drop(columns="judge")
 
@@ -61,6 +61,21 @@ def raters_by_leniency(random, share):
     lenient = random.random((600, 2)) < [1 - share, share]
     label = np.maximum(label, lenient & (random.random((600, 2)) < 1 / 3))
     return table_of(label, label, rater=np.where(lenient, "lenient", "strict")).drop(columns="judge")
+
+
+def pools_of_raters(random):
+    """Each model has a hundred raters of its own, and all of the candidate's are lenient."""
+    table = raters_by_leniency(random, 1)
+    return table.assign(rater=table["rater"] + random.integers(100, size=len(table)).astype(str))
+
+
+def more_by_a_lenient_rater(random):
+    """One rater labels both responses to 100 items, and a lenient one 400 more of the candidate's."""
+    label, judge = drawn(random, 1000)
+    place = random.permutation(1000)[:, None]
+    lenient = (place >= 100) & (place < 500) & [False, True]
+    label = np.maximum(label, lenient & (random.random((1000, 2)) < 1 / 3))
+    return table_of(label, judge, (place < 100) | lenient, rater=np.where(lenient, "lenient", "strict"))
 
 
 def perfect_judge_chose(random):
@@ -114,15 +129,18 @@ CASES = {
     "167 blank, split traffic": partial(wrong_ones_blank, blanks=167, paired=False),
     "language: English labeled 5 times as often": english_favoured,
     "language: 5 times, and no judge": partial(english_favoured, judge=False),
+    "language: all English, and a fifth of the German": partial(english_favoured, others=["de"], rate=1),
     "language: 1.5 times": partial(english_favoured, factor=1.5),
     "language: only English, of 26": partial(
         english_favoured, factor=np.inf, others=np.arange(25).astype(str)
     ),
-    "raters: five a side": own_raters,
-    "raters: one a side": partial(own_raters, each=1),
-    "raters: four a side, and two shared": partial(own_raters, each=4, shared=2),
+    "wmt_raters: five a side": own_raters,
+    "wmt_raters: one a side": partial(own_raters, each=1),
+    "wmt_raters: four a side, and two shared": partial(own_raters, each=4, shared=2),
     "raters: the lenient one reads 80% of the candidate": partial(raters_by_leniency, share=0.8),
     "raters: the lenient one reads 55% of the candidate": partial(raters_by_leniency, share=0.55),
+    "raters: a hundred a side, in pools that differ": pools_of_raters,
+    "raters: a lenient one labels more of the candidate": more_by_a_lenient_rater,
     "a perfect judge chose the labels": perfect_judge_chose,
     "scores overwritten on all labeled rows": partial(overwritten, share=1),
     "scores overwritten on 97%": partial(overwritten, share=0.97),
@@ -242,6 +260,6 @@ def price(runs, word):
 if __name__ == "__main__":
     false_verdicts = partial(
         validity,
-        cases={name: (make, {"bounds": (0, 25)} if "a side" in name else {}) for name, make in CASES.items()},
+        cases={name: (make, {"bounds": (0, 25)} if "wmt" in name else {}) for name, make in CASES.items()},
     )
     main({"validity": false_verdicts, "choice": choice, "users": users, "judges": judges, "price": price})

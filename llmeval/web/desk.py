@@ -99,7 +99,9 @@ class Desk:
             if view not in self._views:
                 raise InputError("This view is not among those that were drawn. Reload the page.")
             self.work.save(self._views[view], rater, values, comment)
-            self._reopen(self._views[view])
+            number = self._reopen(self._views[view])
+            if rater not in self._leases:  # After a restart, a rater goes on with the item that they began.
+                self._lease(rater, number)
             return self.offer(rater)
 
     def undo(self, rater: str, view: str) -> Offer:

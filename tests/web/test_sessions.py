@@ -85,6 +85,16 @@ def test_a_restart_asks_nothing_twice_and_keeps_its_options(saved):
     assert llmeval.compare(path, "old", "new").n_labeled == 25
 
 
+def test_after_a_restart_each_rater_finishes_the_item_that_they_began(saved):
+    path = saved(responses(500, (0.5, 0.5)))
+    before = desk_for(path, budget=20)
+    shown = {rater: before.offer(rater) for rater in ("one", "two")}
+    after = desk_for(path)
+    following = {rater: after.rate(rater, shown[rater].view, [1]) for rater in ("two", "one")}
+    for rater, offer in following.items():
+        assert offer.view != shown[rater].view and offer.texts["question"] == shown[rater].texts["question"]
+
+
 def test_a_new_margin_keeps_the_draws_and_the_other_options(saved):
     path = saved(responses(50, (0.5, 0.5, 0.5)))
     options = {"baseline": "third", "candidate": "old", "higher_is_better": False, "budget": 9}
