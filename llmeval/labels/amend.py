@@ -14,12 +14,13 @@ from llmeval.arrays import Ints
 from llmeval.errors import InputError
 from llmeval.guard import locked, require_replaceable, require_writable
 from llmeval.labels import label_studio
-from llmeval.labels.draws.carried import drawn_rows
+from llmeval.labels.draws.asked import only_borrowed_rows
+from llmeval.labels.draws.carried import drawn_rows, unpack
 from llmeval.labels.edit import Changes, edit_cells, require_editable, with_numbers
 from llmeval.labels.labeled import Labeled, read_labeled
 from llmeval.labels.origins import score_hashes
 from llmeval.labels.rating import UNNAMED, Rating, Show
-from llmeval.labels.ratings import as_ratings
+from llmeval.labels.ratings import as_ratings, last_words
 from llmeval.labels.sheets import Sheet, is_drawn_sheet, is_score_table, open_sheet
 from llmeval.labels.standalone import standalone_table
 from llmeval.labels.views import row_hashes, views_of
@@ -260,6 +261,19 @@ def _store(read: Labeled, places: Mapping[Path, Ints], in_cells: bool) -> None:
         new += as_ratings(added if in_cells else added.assign(merged=False))
     stored.ratings.add_as_given(carried)
     stored.ratings.add(new)
+    if len(answers := read.joined.on_sheets[read.joined.on_sheets["draw"] != ""]):
+        stored.ratings.add_as_given(_repeated_for_other_draws(answers, stored.ratings.frame()))
+
+
+def _repeated_for_other_draws(answers: pd.DataFrame, history: pd.DataFrame) -> list[Rating]:
+    """Copies of the stored ratings that these `answers` repeat, for the draws that have asked again.
+
+    They say nothing new of their views, but they show how far those draws' sheets have been filled in.
+    """
+    whose, history = ["view", "row", "criterion", "rater"], history[history["view"].isin(answers["view"])]
+    asked = answers[[*whose, "draw"]].drop_duplicates()
+    is_stored = pd.MultiIndex.from_frame(asked).isin(pd.MultiIndex.from_frame(history[asked.columns]))
+    return as_ratings(last_words(history).drop(columns="draw").merge(asked[~is_stored], on=whose))
 
 
 def _has_rater_rows(read: Labeled) -> bool:
@@ -279,9 +293,13 @@ def _changes(source: Source, at: Ints, read: Labeled) -> Changes:
     """The cells of one file that get a new value."""
     changes = {}
     drawn_elsewhere = (drawn_rows(read.joined.table) & ~drawn_rows(read.table))[at]
+    in_files = unpack(read.table)[1]
     for column in read.joined.columns:
         values = numbers_in(read.joined.table, column)[at]
         changed = read.joined.filled[column].in_cells[at] & (values != numbers_in(read.table, column)[at])
+        # In a cell, another draw's label would pass for an answer to the table's own sheet.
+        rated_as = folded(read.label if column == "label" else column)
+        changed &= ~only_borrowed_rows(read.joined.table, in_files, rated_as)[at]
         name = source.written_as.get(column, column)
         if changed.any():
             changes[name] = pd.Series(values[changed], source.frame.index[changed])

@@ -5,6 +5,7 @@ import logging
 import numpy as np
 import pandas as pd
 
+from llmeval.labels.draws.carried import IN_TABLE, PURPOSE
 from llmeval.labels.label_column import labels_of, own_pairs
 from llmeval.labels.match import CleanedTable, match
 from llmeval.labels.rating import UNNAMED
@@ -54,7 +55,7 @@ def _of_column(cleaned: CleanedTable, sheet: Sheet, lines: pd.DataFrame, column:
         )
     cells = sheet.frame.take(lines["line"].to_numpy())
     about = cells.reindex(columns=["rater", "comment"])
-    ratings = lines[["line", "view", "row", "show", "merged"]].assign(
+    ratings = lines[["line", "view", "row", "show", "merged", "draw"]].assign(
         value=np.where(lines["swapped"], 1 - cells[column], cells[column]),
         rater=as_text(about["rater"]).str.strip().replace("", None).fillna(sheet.rater).array,
         comment=as_text(about["comment"]).fillna("").array,
@@ -82,7 +83,7 @@ def earlier_ratings(cleaned: CleanedTable, sheet: Sheet, label: str, held: pd.Da
     extra[pairs["at"][~pairs["merged"]]] = False
     own = pd.DataFrame(
         {"view": views.hashes, "row": row_hashes(earlier.table), "value": views.oriented(values)}
-        | {"final": ~np.isnan(rated)}
+        | {"final": ~np.isnan(rated), "draw": _first_draws(earlier.table)}
     )[extra].assign(criterion=source, rater=UNNAMED)
     ratings = for_table(cleaned, pd.concat([stored, with_usual_fields(own)], ignore_index=True))
     notes.info(
@@ -94,6 +95,12 @@ def earlier_ratings(cleaned: CleanedTable, sheet: Sheet, label: str, held: pd.Da
     key = ["view", "criterion", "given"]
     is_held = pd.MultiIndex.from_frame(ratings[key]).isin(pd.MultiIndex.from_frame(held[key]))
     return ratings[~is_held].assign(merged=True, origin="")
+
+
+def _first_draws(table: pd.DataFrame) -> list[str]:
+    """By row, the id of the draws in the table's plain columns, for which its cells were filled in."""
+    purposes = as_text(table.reindex(columns=[PURPOSE])[PURPOSE])
+    return purposes.str.extract('"id":"([0-9a-f]{16})', expand=False).fillna(IN_TABLE).tolist()
 
 
 def _seen(cleaned: CleanedTable) -> pd.Index:

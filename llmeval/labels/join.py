@@ -8,10 +8,13 @@ failures that they have read, so the rows whose labels happen to be known are no
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import pandas as pd
 
+from llmeval.labels.draws.asked import with_askers
+from llmeval.labels.draws.carried import unpack
 from llmeval.labels.given import earlier_ratings, sheet_ratings
-from llmeval.labels.label_column import Filled, LabelColumn, show_raters
+from llmeval.labels.label_column import Filled, LabelColumn, own_pairs, show_raters
 from llmeval.labels.match import CleanedTable
 from llmeval.labels.rating import Show
 from llmeval.labels.ratings import as_frame
@@ -20,6 +23,7 @@ from llmeval.labels.stored import StoredLabels
 from llmeval.labels.views import VIEW_COLUMNS, Views
 from llmeval.scores.schema import KNOWN_LABEL, folded
 from llmeval.scores.source import Source
+from llmeval.scores.values import numbers_in
 
 
 @dataclass
@@ -29,6 +33,7 @@ class Joined:
     table: pd.DataFrame
     filled: dict[str, Filled] = field(default_factory=dict)
     columns: list[str] = field(default_factory=list)  # Those of the criteria that the sheets rate.
+    on_sheets: pd.DataFrame = field(default_factory=as_frame)  # Their ratings, also those that are not new.
 
 
 def label_name(sources: Sequence[Source]) -> str:
@@ -79,7 +84,10 @@ def join(
             asked = pd.concat([asked, lines.assign(sheet=number)], ignore_index=True)
     names = [*(name for sheet in sheets for name in sheet.criteria), *table.columns]
     spelled, joined = {folded(name): name for name in names}, Joined(table.copy(deep=False))
-    for criterion, own in pd.concat(frames, ignore_index=True).groupby("criterion", sort=False):
+    ratings = pd.concat(frames, ignore_index=True)
+    joined.on_sheets = ratings[ratings["line"] >= 0]
+    with_sheets = [draws for draws in unpack(table)[1] if draws.listed.any()] if cleaned.drawn.any() else []
+    for criterion, own in ratings.groupby("criterion", sort=False):
         column = "label" if criterion == label else spelled.get(str(criterion), str(criterion))
         # With --label-column, the ratings of `label` are for a column that was set aside.
         if column != "label" or criterion == label:
@@ -88,6 +96,10 @@ def join(
             )
             if (own["sheet"] >= 0).any():
                 joined.columns.append(column)
+            if with_sheets:
+                in_cells = ~np.isnan(numbers_in(table if in_files is None else in_files, column))
+                pairs = own_pairs(cleaned, own)
+                joined.table = with_askers(joined.table, with_sheets, str(criterion), pairs, in_cells)
     if "label" in joined.filled:
         show_raters(joined.table, joined.filled["label"].counting)
     return joined

@@ -96,7 +96,7 @@ class CleanedTable:
 
 @dataclass
 class Matched:
-    """`lines` has the `line`, `view`, `show`, `row` hash, `swapped` and `merged` of each line that fits.
+    """`lines` has the `line`, `view`, `show`, `row` hash, `swapped`, `merged` and `draw` of each that fits.
 
     `asked` pairs a `line` with the position, `at`, of each row for which its label is part of the sample.
     """
@@ -170,12 +170,12 @@ def _as_marked(sheet: Sheet) -> pd.DataFrame:
     """What each line says of its view: by its key, or else by its texts."""
     size = len(sheet.frame)
     suffixes = sheet.frame.reindex(columns=["response_hash"])["response_hash"].astype("str").fillna("")
-    marked = suffixes.str.fullmatch(f"[{''.join(MARKS)}][0-9a-f]{{16}}").to_numpy(bool)
+    marked = suffixes.str.fullmatch(f"[{''.join(MARKS)}]([0-9a-f]{{16}}){{1,2}}").to_numpy(bool)
     view, swapped = np.zeros(size, np.uint64), np.zeros(size, bool)
     if "response" in sheet.frame.columns and "key" not in sheet.frame.columns:
         own = views_of(sheet.frame)
         view, swapped = np.where(own.seen, own.hashes, 0), own.swapped
-    view[marked] = np.array([int(suffix[1:], 16) for suffix in suffixes[marked].tolist()], np.uint64)
+    view[marked] = np.array([int(suffix[1:17], 16) for suffix in suffixes[marked].tolist()], np.uint64)
     meanings = [MARKS[letter] for letter in suffixes.str[0].where(marked, "r").tolist()]
     shared = np.array([meaning.shared for meaning in meanings], bool)
     # A line for one row keeps an identity of its own, even if the table lacks that row.
@@ -189,6 +189,7 @@ def _as_marked(sheet: Sheet) -> pd.DataFrame:
             "marked": marked,
             "show": pd.array([meaning.show for meaning in meanings], "str"),
             "shared": shared,
+            "draw": suffixes.str[17:].where(marked, "").array,
             "in_folder": np.array([meaning.in_folder for meaning in meanings], bool),
         }
     )

@@ -16,7 +16,8 @@ class Rating(NamedTuple):
     `view` is the hash of all that the rater saw, and `criterion` names what they were asked. A `value` of
     None is a skip. A `final` rating settles a dispute, and a `withdrawn` one takes the earlier answer back.
     `row` is the hash of one row's ids if the rating is for that row alone, and else 0. `given` is the time in
-    seconds since 1970, which puts the ratings of several writers in order.
+    seconds since 1970, which puts the ratings of several writers in order. `draw` is the id of the draws
+    whose sheet or page asked for it, if that is known.
 
     Two fields are for `add-labels`. `merged` says that it wrote the label into a table's cell, where the user
     may have changed it since. `origin` tells apart the tables of rows without texts; see `origins`.
@@ -34,6 +35,7 @@ class Rating(NamedTuple):
     given: float = 0.0
     merged: bool = False
     origin: str = ""
+    draw: str = ""
 
     @property
     def subject(self) -> tuple[int, int, str, str, bool]:

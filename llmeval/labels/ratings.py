@@ -23,7 +23,7 @@ from llmeval.labels.rating import Rating, Show
 SUBJECT = ["view", "row", "criterion", "rater", "final"]
 _TYPES: dict[str, Any] = {
     **dict.fromkeys(("view", "row"), np.uint64),
-    **dict.fromkeys(("criterion", "rater", "comment", "show", "origin"), "str"),
+    **dict.fromkeys(("criterion", "rater", "comment", "show", "origin", "draw"), "str"),
     **dict.fromkeys(("final", "withdrawn", "merged"), bool),
     **dict.fromkeys(("value", "given"), float),
 }

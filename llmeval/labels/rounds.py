@@ -94,6 +94,24 @@ class Rounds:
                 reached[rows] = any_of(item[rows], labeled[rows])[item[rows]]
         return reached
 
+    def ahead(self, labeled: Bools, borrowed: Bools, usable: Bools) -> Bools:
+        """Those rows with a `borrowed` label, which no sheet of theirs brought, that no labeler has got to.
+
+        Where borrowed labels leave no blank in a stretch that nobody reached, that stretch is finished.
+        """
+        ahead = np.zeros(len(labeled), bool)
+        for number in np.unique(self.number[borrowed & labeled]):
+            drawn = usable & (self.number == number)
+            rows = np.flatnonzero(drawn & (np.abs(self.place) > 0))
+            if len(rows):
+                rows = rows[np.argsort(np.abs(self.place[rows]), kind="stable")]
+                reached = reached_places(self.place[rows].astype(np.int64), (labeled & ~borrowed)[rows])
+                stretch, blank = reached.cumsum(), ~reached & ~labeled[rows] & (self.place[rows] > 0)
+                ahead[rows] = ~reached & any_of(stretch, blank)[stretch]
+            unordered = drawn & np.isnan(self.place)
+            ahead[unordered] = not labeled[unordered].all()
+        return np.asarray(ahead & borrowed)
+
     def chances_now(self, reached: Bools, pool: Ints, usable: Bools) -> Floats:
         """Each row's chance of having been reached by now.
 

@@ -140,15 +140,17 @@ def write_sheet(
     ordered: bool = False,
     adjudicating: bool = False,
     in_folder: bool = False,
+    draws_id: str = "",
     reserved: Mapping[int, str] | None = None,
 ) -> int:
     """Write score-table rows for labeling: a key, the texts and an empty column for each criterion.
 
     The order is random, unless `ordered` keeps that of the rows. Rows that record their draw get one line for
     each view, and so do rows whose draw is `in_folder`, whose labels `add-labels` keeps out of the table's
-    cells. `raters` each get a run of items, but for the rows that are `reserved` for one of them, by their
-    places. With `adjudicating`, its labels overrule other ratings. A
-    `.json` path gets Label Studio tasks. A file that holds labels is never overwritten. Returns its length.
+    cells. Each key ends with the `draws_id` of the draws that ask. `raters` each get a run of items, but for
+    the rows that are `reserved` for one of them, by their places. With `adjudicating`, its labels overrule
+    other ratings. A `.json` path gets Label Studio tasks. A file that holds labels is never overwritten.
+    Returns its length.
 
     >>> write_sheet(rows, "to_label.xlsx")  # doctest: +SKIP
     """
@@ -161,7 +163,7 @@ def write_sheet(
     keys, shared = row_keys(rows), adjudicating or in_folder or "draw_round" in rows.columns
     if "response" in texts or in_folder:
         mark = next(letter for letter, meaning in MARKS.items() if meaning == Mark(show, shared, in_folder))
-        keys += pd.array([f"-{mark}{view:016x}" for view in views.hashes.tolist()], "str")
+        keys += pd.array([f"-{mark}{view:016x}{draws_id}" for view in views.hashes.tolist()], "str")
     ids = _ids_to_look_up(rows, texts)
     if "model" in ids:
         notes.warning(f"The table has no response column, so {path} names each row's model and is not blind.")

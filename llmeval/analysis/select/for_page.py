@@ -88,6 +88,7 @@ class Drawing:
         """The rows that `select` has drawn for some of these models, if any still lack labels."""
         current = self.own_draws(models)
         is_begun = current is not None and is_used(self._bare, current)
+        compares = current is not None and current.heading.kind == "compare"
         for draws in sorted(self._usable, key=lambda draws: -draws.heading.started):
             stored, own = self.stored(draws), draws.models(self._bare)
             by_page = draws.heading.on_page or (stored and stored.draws.purpose.options is not None)
@@ -95,7 +96,9 @@ class Drawing:
                 continue
             # A sheet for other models must not hold up these models' own question.
             is_for_others = draws.heading.kind == "compare" and own < set(models)
-            if is_for_others or (is_begun and own != set(models)):
+            # Nor must one that another branch drew for their comparison give it a second chance.
+            is_rival = compares and draws is not current and draws.heading.kind == "compare"
+            if is_for_others or (is_begun and (is_rival or own != set(models))):
                 continue
             table = with_draws(self._bare, self._carried, [draws], own)
             drawn = (numbers_in(table, "draw_round") > 0) & ~self.table.failed

@@ -97,8 +97,8 @@ class Selection(Displayed):
         Who will fill in the sheet, if they were named.
     rated_by : tuple of str
         The other raters who have labeled some of `rows`. Their labels cannot stand beside the sheet's.
-    _rater_of, _round
-        What `write_sheet` needs to keep rows for their raters, and to record the round.
+    _rater_of, _draws_id, _round
+        What `write_sheet` needs to keep rows for their raters, to name the draw, and to record the round.
     """
 
     rows: pd.DataFrame = field(compare=False)
@@ -121,6 +121,7 @@ class Selection(Displayed):
     raters: tuple[str, ...] = ()
     rated_by: tuple[str, ...] = ()
     _rater_of: Mapping[int, str] = field(default_factory=dict, compare=False)  # By place in `rows`.
+    _draws_id: str = field(default="", compare=False)
     _round: NewRound | None = field(default=None, compare=False)
 
     def write_sheet(
@@ -142,6 +143,7 @@ class Selection(Displayed):
                 reserved={place: name for place, name in self._rater_of.items() if name in raters},
                 ordered=True,
                 in_folder=self._round is not None,
+                draws_id=self._draws_id,
             )
 
     @property
@@ -336,6 +338,7 @@ def select_from(
         _rater_of={
             place: reuse.rater[row] for place, row in enumerate(listed.tolist()) if row in reuse.rater
         },
+        _draws_id=draws.id,
         _round=NewRound(draws, version, covered, hashed, paths, again, known.label) if paths else None,
     )
 

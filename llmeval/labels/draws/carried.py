@@ -39,6 +39,9 @@ COUNTED, WITHHELD = "draw_label", "withheld"
 UNIT = "draw_unit"
 # For a battle, the `stop_draw` of its other side.
 MIRROR = "draw_mirror"
+# Before a criterion's name, a JSON list of the ids of the draws that asked for a label on an open sheet.
+# It belongs to no single record, and so stays in a table that is unpacked.
+ASKED_BY = "draws_0_draw_asked_"
 # The id of a record that came without a purpose.
 IN_TABLE = "table"
 
@@ -58,7 +61,8 @@ class Heading:
     `size` counts its models, and `counted` is the criterion that the column `draw_label` is for. A page
     is `unfinished` until it reaches its goal or its budget. Draws are `picked_over` if the table has lost
     many of the rows that they drew, and hardly any others. `unasked` are the further criteria that the page
-    did not ask about every view that it counted.
+    did not ask about every view that it counted. `first_answer` is the time at which a sheet of theirs first
+    came back, or 0.
     """
 
     id: str
@@ -72,6 +76,7 @@ class Heading:
     picked_over: bool = False
     version: int = 0
     started: float = 0.0
+    first_answer: float = 0.0
     replaces: Sequence[str] = ()
     unit_columns: Mapping[str, int] = field(default_factory=dict)
 
@@ -124,6 +129,11 @@ class Carried:
             drawn |= (self.cells[DRAW].notna() & (self.cells[DRAW] != KNOWN_WITHOUT_DRAW)).to_numpy()
         return np.asarray(drawn)
 
+    @cached_property
+    def listed(self) -> Bools:
+        """The drawn rows that an open sheet asks for, or one whose order was not recorded."""
+        return np.asarray((self.numbers("draw_round") > 0) & ~(self.numbers("draw_order") <= 0))
+
     @property
     def passes_over(self) -> bool:
         """Whether some rows had no chance, since both models' views of them are equal."""
@@ -154,7 +164,7 @@ def drawn_rows(table: pd.DataFrame) -> Bools:
 
 def unpack(table: pd.DataFrame) -> tuple[pd.DataFrame, list[Carried]]:
     """The table without any record of draws, and the draws that it carried."""
-    names = [name for name in table.columns if is_draw_column(name)]
+    names = [name for name in table.columns if is_draw_column(name) and not name.startswith(ASKED_BY)]
     if not names:
         return table, []
     Rounds.of(table.head(0))  # It refuses a record that lacks some of its columns.

@@ -7,9 +7,11 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pandas as pd
 
-from llmeval.arrays import Bools, Floats
+from llmeval.arrays import Bools, Floats, Ints
 from llmeval.errors import InputError
+from llmeval.labels.draws.asked import borrowed_rows, has_askers
 from llmeval.labels.draws.carried import (
+    ASKED_BY,
     COUNTED,
     EARLIER,
     HAD,
@@ -27,6 +29,7 @@ from llmeval.labels.draws.judges import with_scores_at_draw
 from llmeval.labels.draws.own import as_in_own_cells, drawn_by, marked_labels, own_rows
 from llmeval.labels.draws.roles import of_criterion
 from llmeval.labels.draws.same_rater import counted_ratings, has_split_item, mean_of
+from llmeval.labels.rounds import Rounds
 from llmeval.scores.codes import any_of, item_codes
 from llmeval.scores.schema import (
     KNOWN_LABEL,
@@ -66,7 +69,7 @@ def for_question(
         With one record for each model, and other draws' labels in `known_label`. `attrs["draw_notes"]` has
         sentences for the result.
     """
-    if not any(str(name).endswith(PURPOSE) for name in table.columns):
+    if not any(str(name).endswith(PURPOSE) or str(name).startswith(ASKED_BY) for name in table.columns):
         if criterion == "label" and (notes := _known_notes(table, models)):
             table = table.copy(deep=False)
             table.attrs["draw_notes"] = _told(table, models, notes)
@@ -270,14 +273,16 @@ def covering_draws(bare: pd.DataFrame, carried: Sequence[Carried], models: Colle
     """The draws that cover all of these models, with those that answer for them first.
 
     Those are the earliest that were made for just these models, so a later draw is never a second chance.
-    One that the criterion led goes before one that only asked for it.
+    A sheet's time is that of its first answer, since it binds nobody until then. One that the criterion led
+    goes before one that only asked for it.
     """
 
     def rank(draws: Carried) -> tuple[bool, bool, bool, bool, float, str]:
         heading = draws.heading
         made_for = heading.size == len(models) and (heading.kind == "compare" or len(models) != 2)
         unused, further = not is_used(bare, draws), draws.role != "led"
-        return unused, not made_for, further, heading.id == IN_TABLE, heading.started, heading.id
+        begun = max(heading.started, heading.first_answer)
+        return unused, not made_for, further, heading.id == IN_TABLE, begun, heading.id
 
     return sorted((draws for draws in carried if draws.models(bare) >= set(models)), key=rank)
 
@@ -287,6 +292,7 @@ def is_used(bare: pd.DataFrame, draws: Carried) -> bool:
     if draws.heading.on_page:
         return draws.recorded
     labeled = bare["label"].notna().to_numpy()[draws.rows] & draws.drawn
+    labeled &= ~borrowed_rows(bare, draws, criterion_in(bare.attrs))
     place = draws.numbers("draw_order")
     if ((place > 0) & ~labeled).any():  # Labels that were known do not show that the open sheet is in use.
         labeled &= ~(place < 0) & np.array([not names for names in earlier_raters(draws.cells)], bool)
@@ -361,14 +367,11 @@ def with_draws(
             # These draws began afresh, and the labels from before may be of one model, by another rater.
             labels[draws.rows[(draws.numbers(HAD) == 1) & ~draws.drawn & ~complete[draws.rows]]] = np.nan
         labels[draws.rows[draws.drawn]], texts = _counted(bare, draws)
+        labels[_ahead_of_sheet(bare, draws, labels, brought)] = np.nan
         raters |= texts
         record = single_record(draws)
         if draws.heading.id != IN_TABLE:
             record = with_current_names(record, draws.model, bare["model"].take(draws.rows))
-        if "draw_order" in record and (shared := (brought & ~np.isnan(labels))[draws.rows]).any():
-            # A label that another draw asked for does not show how far this sheet has been filled in.
-            place = draws.numbers("draw_order")
-            record["draw_order"] = np.where(shared, -np.abs(place), place)
         if number and "draw_round" in record:
             # Two models whose labels begin in one round were drawn together, and these were not.
             last = max(earlier.get("draw_round", pd.Series([0])).abs().max() for earlier in records)
@@ -383,6 +386,21 @@ def with_draws(
         table[RATINGS] = counting.fillna(as_text(table[RATINGS])).mask(np.isnan(labels))
     table.attrs = dict(bare.attrs)
     return table
+
+
+def _ahead_of_sheet(bare: pd.DataFrame, draws: Carried, labels: Floats, drawn_by_others: Bools) -> Ints:
+    """The rows whose labels other draws asked for, where nobody has got to them on these draws' own sheet.
+
+    If it is not recorded who asked for a label, any other draw that drew its row may have.
+    """
+    criterion = criterion_in(bare.attrs)
+    borrowed = borrowed_rows(bare, draws, criterion)
+    if drawn_by_others.any():
+        borrowed = borrowed | draws.listed & (drawn_by_others & ~has_askers(bare, criterion))[draws.rows]
+    if not borrowed.any():
+        return draws.rows[:0]
+    labeled, usable = ~np.isnan(labels[draws.rows]), ~failed_rows(bare)[draws.rows]
+    return draws.rows[Rounds.of(draws.cells).ahead(labeled, borrowed, usable)]
 
 
 def _complete(bare: pd.DataFrame, models: Collection[str], compared: bool) -> Bools:
@@ -403,7 +421,8 @@ def _counted(bare: pd.DataFrame, draws: Carried) -> tuple[Floats, dict[int, str]
     rows, cells = draws.rows[draws.drawn], draws.cells[draws.drawn]
     labels, texts = bare["label"].to_numpy(float)[rows], {}
     if draws.heading.id != IN_TABLE and (RATINGS in bare or EARLIER in cells):
-        for place, given in enumerate(counted_ratings(bare, rows, earlier_raters(cells))):
+        borrowed = borrowed_rows(bare, draws, criterion_in(bare.attrs))[draws.drawn]
+        for place, given in enumerate(counted_ratings(bare, rows, earlier_raters(cells), borrowed)):
             if given:
                 texts[int(rows[place])] = json.dumps(given, ensure_ascii=False)
             if given is not None and not draws.stopped:

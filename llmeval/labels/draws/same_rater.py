@@ -12,7 +12,7 @@ from statistics import fmean
 import numpy as np
 import pandas as pd
 
-from llmeval.arrays import Floats, Ints
+from llmeval.arrays import Bools, Floats, Ints
 from llmeval.labels.rating import UNNAMED
 from llmeval.scores.codes import item_codes
 from llmeval.scores.schema import RATINGS
@@ -83,16 +83,20 @@ def has_split_item(table: pd.DataFrame, rows: Ints) -> bool:
     return any(any(item) and not whole_raters(item) for item in items)
 
 
-def counted_ratings(table: pd.DataFrame, rows: Ints, earlier: Sequence[Collection[str]]) -> list[ByRater]:
+def counted_ratings(
+    table: pd.DataFrame, rows: Ints, earlier: Sequence[Collection[str]], borrowed: Bools
+) -> list[ByRater]:
     """The ratings that count on the drawn `rows`, which the raters `earlier` had rated before.
 
     A sheet may be split so that nobody rates all of an item. It is blind and in random order, so its own
-    ratings count all the same. Earlier ones do not, since those may all be of one model.
+    ratings count all the same. Earlier ones do not, and neither do those that are `borrowed` from other
+    draws, since they may all be of one model.
     """
     given = ratings_of(table, rows, table["label"].to_numpy(float)[rows])
     for places, several_models in items_of(table, rows):
         whole = whole_raters([given[place] for place in places]) if several_models else []
         for place in places:
             if (row := given[place]) is not None:
-                given[place] = {name: row[name] for name in whole or sorted(row.keys() - set(earlier[place]))}
+                others = row if several_models and borrowed[place] else earlier[place]
+                given[place] = {name: row[name] for name in whole or sorted(row.keys() - set(others))}
     return given

@@ -88,9 +88,9 @@ class TableWork:
         return {swap.get(str(name), str(name)): text for name, text in shown.iloc[0].dropna().items()}
 
     def save(self, view: int, rater: str, values: Sequence[float] | None, comment: str) -> None:
-        purpose = self.session.draws.purpose
+        purpose, draws_id = self.session.draws.purpose, self.session.draws.id
         ratings = [
-            Rating(view, name, rater, value, comment, show=purpose.show)
+            Rating(view, name, rater, value, comment, show=purpose.show, draw=draws_id)
             for name, value in zip_longest(purpose.criteria, values or ())
         ]
         self.catch_up()
