@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from random import Random
@@ -21,9 +21,11 @@ import pandas as pd
 import llmeval
 from llmeval.labels.draws import for_question
 from llmeval.labels.labeled import read_labeled
+from llmeval.labels.rounds import as_drawn
 from llmeval.labels.standalone import ratings_table
 from llmeval.scores.columns import Layout
 from llmeval.scores.formats.files import table_path
+from llmeval.scores.schema import SKIPPED
 from llmeval.tasks.task import Item, Prompt, Task
 from tests.web.serving import Client, Server, ratings_beside
 from tests.web.test_sessions import desk_for
@@ -62,18 +64,25 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Sheet:
+    """The rater fills in its first `lines`, or all."""
+
     path: Path
     pair: tuple[str, str]
     rater: str
+    lines: int | None = None
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """The `figures` of a comparison, and the book's entries for the `responses` that were drawn for it."""
+    """The `figures` of a comparison, and the book's entries for the `responses` that were drawn for it.
+
+    The responses at the end of an open sheet, which nobody has reached, are apart from those in `tail`.
+    """
 
     figures: tuple
     responses: frozenset[str]
     entries: dict[Subject, Entry]
+    tail: frozenset[str]
 
 
 def git(*words):
@@ -236,10 +245,10 @@ class Team:
                 self._note(Subject(response, rater), value)
             client.connection.close()
 
-    def send_sheet(self):
+    def send_sheet(self, sizes=(4, 10)):
         pair, rater = self._begin(), self.random.choice([*RATERS, ""])
         sheet = Sheet(self.outside / f"sheet-{next(self.numbers)}.csv", pair, rater)
-        options = ["--baseline", pair[0], "--candidate", pair[1], "--n", self.random.choice([4, 10])]
+        options = ["--baseline", pair[0], "--candidate", pair[1], "--n", self.random.choice(sizes)]
         if rater:
             options += ["--rater", rater]
         self.diary.append(f"  select {options} into {sheet.path.name}")
@@ -260,8 +269,21 @@ class Team:
             self.send_sheet()
         if self.open_sheets:
             sheet = self.open_sheets.pop(self.random.randrange(len(self.open_sheets)))
+            self.verdicts.pop(sheet.pair, None)
             self._merge(sheet, killed=killed)
             self.merged_sheets.append(sheet)
+
+    def stop_early(self):
+        """The top third of a long sheet comes back, and the team turns to another candidate."""
+        self.new_candidate()
+        waiting = len(self.open_sheets)
+        self.send_sheet(sizes=[25])
+        for sheet in self.open_sheets[waiting:]:
+            self._merge(top := replace(sheet, lines=len(pd.read_csv(sheet.path)) // 3 + 1))
+            self.merged_sheets.append(top)
+        self.check()
+        self.new_candidate()
+        self.page()
 
     def killed_merge(self):
         self.return_sheet(killed=True)
@@ -275,7 +297,7 @@ class Team:
             self._merge(self.random.choice(self.merged_sheets), corrects=True)
 
     def _merge(self, sheet, corrects=False, killed=False):
-        rows = pd.read_csv(sheet.path).sample(frac=1, random_state=self.random.randrange(1000))
+        rows = pd.read_csv(sheet.path)[: sheet.lines].sample(frac=1, random_state=self.random.randrange(1000))
         rows["label"] = [self._opinion(response, sheet.rater) for response in rows["response"]]
         options = ["--rater", sheet.rater] if sheet.rater else []
         if corrects:
@@ -380,12 +402,16 @@ class Team:
 
         for pair in self.pairs:
             before, now = self.verdicts.get(pair), self._verdict(pair, read)
-            if before and before.entries == self._entries(before.responses):
+            if before and before.entries == self._entries(before.responses) and not self._is_finished(before):
                 assert now and now.figures == before.figures, (
                     f"{pair}: {before.figures} became {now and now.figures}"
                 )
             else:
                 self.verdicts[pair] = now
+
+    def _is_finished(self, verdict):
+        """Whether other draws have left no blank on the sheet that the verdict had only a part of."""
+        return verdict.tail and verdict.tail <= self._values().keys()
 
     def _entries(self, responses):
         return {subject: entry for subject, entry in self.book.items() if subject.response in responses}
@@ -400,7 +426,9 @@ class Team:
         if not found.n_labeled:
             return None
         rows = for_question(table, pair, "label")
-        drawn = rows["label"].notna() | (rows.get("draw_round", 0) > 0)
+        on_sheet, reached = rows["response"][rows.get("draw_order", 0 * rows["label"]) > 0], as_drawn(rows)[0]
+        reached = reached[reached["label"].notna() | reached.get(SKIPPED, False)]
+        drawn = rows["item"].isin(reached["item"])
         # The page has drawn some items that nobody has answered yet.
         for fitted in read.fitted:
             if tuple(fitted.fit.names) == pair:
@@ -409,4 +437,5 @@ class Team:
                 drawn |= rows["item"].isin(waiting)
         responses = frozenset(rows["response"][rows["item"].isin(rows["item"][drawn])])
         numbers = (f"{number:.9f}" for number in (found.estimate, found.low, found.high))
-        return Verdict((found.verdict, found.n_labeled, *numbers), responses, self._entries(responses))
+        figures = (found.verdict, found.n_labeled, *numbers)
+        return Verdict(figures, responses, self._entries(responses), frozenset(on_sheet) - responses)

@@ -22,7 +22,7 @@ def test_a_teams_weeks(seed, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "repository")
     team = Team(seed, cli, tmp_path)
     labeling = [team.page, team.page, team.send_sheet, team.return_sheet, team.return_sheet]
-    plan = [[team.new_candidate], [team.new_candidate], [team.two_branches], [team.rerun]]
+    plan = [[team.new_candidate], [team.stop_early], [team.two_branches], [team.rerun]]
     plan += [
         [team.rename_and_sort],
         [team.rerun, team.rename_and_sort],

@@ -210,21 +210,22 @@ def usable_draws(
 ) -> tuple[list[Carried], list[tuple[set[str], str]]]:
     """The draws that still hold; and for each that the table has outgrown, its models and a note."""
     replaced = {name for draws in carried for name in draws.heading.replaces if name != IN_TABLE}
-    usable, notes = [], []
+    usable, notes, criterion = [], [], criterion_in(bare.attrs)
     for draws in carried:
         if draws.heading.draws_id in replaced:
             continue
         if draws.role == "partly":
-            criterion, first = criterion_in(bare.attrs), draws.heading.criteria[0]
+            first = draws.heading.criteria[0]
             note = (
                 f"Raters were asked for {criterion} on only a part of the draw for {first}, so those labels "
                 f"do not count. Run llmeval label or select with --label-column {criterion} to reuse them."
             )
             notes.append((draws.models(bare), note))
         elif column := overlooked_column(bare, draws):
+            command = "llmeval label" if criterion == "label" else f"llmeval label --label-column {criterion}"
             note = (
                 f"The labeling page drew without regard to the column {column!r}, so its verdict is open "
-                "again. Run llmeval label, which asks only for views that have not been rated."
+                f"again. Run {command}, which asks only for views that have not been rated."
             )
             notes.append((draws.models(bare), note))
         elif draws.heading.picked_over:

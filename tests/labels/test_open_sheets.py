@@ -1,0 +1,139 @@
+"""Only a sheet's own answers show how far it has been filled in, whatever other draws ask of equal views."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import llmeval
+from llmeval.labels.rounds import Rounds
+from tests.labels.test_draws import FOLDER, in_folder, on_page, saved, verdict  # noqa: F401
+from tests.web.serving import ratings_beside, responses
+
+
+def short_answers(name, rate, seed, items=200):
+    """A run whose responses are `right` or `wrong`, so that runs share many views."""
+    table = responses(items, (rate,), seed).drop(columns="judge")
+    return saved(table.assign(model=name, response=table["response"].str[:5]), f"{name}.csv")
+
+
+def filled(sheet, lines=None):
+    rows = pd.read_csv(sheet)
+    return rows.assign(label=rows["response"][:lines].str.startswith("right").astype(float))
+
+
+@pytest.fixture
+def select(cli):
+    def draw(sheet, *words):
+        finished = cli("select", *words, "--out", sheet)
+        assert finished.status == 0, finished.err
+
+    return draw
+
+
+@pytest.fixture
+def merge(cli):
+    def add(sheet, *words, lines=None):
+        finished = cli("add-labels", *words, saved(filled(sheet, lines), "filled.csv"))
+        assert finished.status == 0, finished.err
+
+    return add
+
+
+def estimate(table):
+    found = llmeval.estimate(table).iloc[0]
+    return found["n_labeled"], round(found["estimate"], 9), round(found["low"], 9), "skip" in found["note"]
+
+
+def test_labeling_other_runs_leaves_the_verdict_of_a_partly_filled_sheet(select, merge, cli):
+    rates = {"mon": 0.3, "wed": 0.8, "thu": 0.5, "fri": 0.7}
+    mon, wed, thu, fri = (short_answers(name, rate, seed) for seed, (name, rate) in enumerate(rates.items()))
+    select("sheet.csv", mon, wed, "--n", 90, "--rater", "ann")
+    merge("sheet.csv", mon, wed, lines=60)
+    before = verdict([mon, wed], "mon", "wed")
+    assert before[:2] == ("better", 30)
+    on_page(wed, thu, until="budget", budget=40)
+    on_page(thu, fri, until="budget", budget=60)
+    assert verdict([mon, wed], "mon", "wed") == verdict([mon, wed, thu, fri], "mon", "wed") == before
+    assert cli("export", mon, wed, "--out", "copy.csv").status == 0
+    assert verdict(pd.read_csv("copy.csv"), "mon", "wed") == before
+
+    # The page asks for what is left of the sheet, and then all of it counts.
+    assert 0 < len(on_page(mon, wed)) < 120
+    assert verdict([mon, wed], "mon", "wed")[1] == 90
+
+
+@pytest.mark.parametrize("draw_in_table", [False, True])
+def test_another_runs_labels_are_no_sample_of_a_sheet(select, merge, draw_in_table):
+    mon, wed = short_answers("mon", 0.5, 0), short_answers("wed", 0.97, 1)
+    select("mon-sheet.csv", mon, "--n", 100, *(["--table", "drawn.csv"] if draw_in_table else []))
+    mon = "drawn.csv" if draw_in_table else mon
+    select("wed-sheet.csv", wed, "--n", 190)
+    merge("wed-sheet.csv", wed)
+    assert llmeval.estimate(mon)["estimate"].isna().all()
+
+    # These answers count as the sheet's, also where they only repeat a rating.
+    for lines in (21, 22, 23, 24, 100):
+        merge("mon-sheet.csv", mon, lines=lines)
+        mean = round(filled("mon-sheet.csv", lines)["label"].mean(), 9)
+        assert estimate(mon)[:2] == (lines, mean) and not estimate(mon)[3]
+        if draw_in_table:
+            assert estimate(pd.read_csv(mon)) == estimate(mon)
+    assert not ratings_beside(Path(mon)).duplicated("view").any()
+
+
+def test_a_dataframe_tells_its_sheets_apart():
+    days = {"mon": 0.3, "wed": 0.8, "thu": 0.5, "fri": 0.7}
+    table = pd.concat(pd.read_csv(short_answers(*day, seed)) for seed, day in enumerate(days.items()))
+    first = llmeval.select(table, 90, baseline="mon", candidate="wed")
+    first.write_sheet("first.csv")
+    table = llmeval.add_labels(first.table, filled("first.csv", 60))
+    before = verdict(table, "mon", "wed")
+    second = llmeval.select(table, 50, baseline="thu", candidate="fri")
+    second.write_sheet("second.csv")
+    table = llmeval.add_labels(second.table, filled("second.csv"))
+    assert verdict(table, "mon", "wed") == before and verdict(table, "thu", "fri")[1] == 50
+    assert verdict(llmeval.add_labels(table, filled("first.csv")), "mon", "wed")[1] == 90
+
+
+def test_other_draws_give_no_model_a_rater_of_its_own(select, merge):
+    table = responses(60, (0.5, 0.5))
+    old, new = (saved(table[table["model"] == name], f"{name}.csv") for name in ("old", "new"))
+    select("sheet.csv", old, new, "--n", 20, "--rater", "ann")
+    for path, rater in [(old, "lenient"), (new, "harsh")]:
+        copy = saved(pd.read_csv(path).assign(model=rater, item=lambda rows: rows["item"] + 100)[1:], "c.csv")
+        select(f"{rater}.csv", copy, "--n", 59, "--rater", rater)
+        merge(f"{rater}.csv", copy)
+    with pytest.raises(llmeval.InputError, match="0 labeled"):
+        verdict([old, new])
+
+
+@pytest.mark.parametrize(
+    ("sheet", "ahead"),
+    [
+        ("oo.o.b.b", [5, 7]),  # The end of the sheet
+        ("oobo....", []),  # A skip that another draw has filled in
+        ("oooobbbb", []),  # No blank is left.
+        ("b.b.bbb.", [0, 2, 4, 5, 6]),
+        (20 * "o" + 10 * "b." + 20 * "o", list(range(20, 40, 2))),  # The first of two raters has stopped.
+    ],
+)
+def test_borrowed_labels_count_only_where_the_sheet_has_got_to(sheet, ahead):
+    marks, size = np.array(list(sheet)), len(sheet)
+    rounds = Rounds(np.ones(size, np.int64), np.zeros(size), np.ones(size), np.arange(1.0, size + 1))
+    assert np.flatnonzero(rounds.ahead(marks != ".", marks == "b", np.ones(size, bool))).tolist() == ahead
+
+
+def test_an_unused_sheet_of_another_branch_yields_to_the_page(select, merge):
+    path = saved(responses(300, (0.3, 0.9)))
+    select("sheet.csv", path, "--n", 100)
+    shutil.move(FOLDER, "branch")
+    on_page(path)
+    before = verdict(path)
+    shutil.copytree("branch", FOLDER, dirs_exist_ok=True)
+    assert before[0] == "better" and verdict(path) == before
+    assert on_page(path) == []
+    merge("sheet.csv", path, "--rater", "ann", lines=20)
+    assert verdict(path) == before
