@@ -81,7 +81,7 @@ def read_labeled(
     `to_rate` says that the label is about to be rated, and so must be the project's criterion of its name.
     """
     stored = StoredLabels([given for given in inputs if isinstance(given, Path)])
-    draws = ProjectDraws(stored)
+    draws = ProjectDraws(stored, layout)
     rated = list(dict.fromkeys([*stored.rated(), *draws.criteria()]))
     if stored.paths:
         layout = layout.with_declared(stored.project.columns)
@@ -130,10 +130,14 @@ def read_labeled(
 def convert_runs_beside(paths: Sequence[Path], layout: Layout) -> None:
     """Copy into the folder the old stores of neighbouring runs that have ratings of these tables' responses.
 
-    An earlier release kept a comparison's ratings in the folder of the run that was named first.
+    An earlier release kept a comparison's ratings and draws in the folder of the run that was named first.
     """
+    own = StoredLabels(paths)
     try:
-        others = StoredLabels(paths).unconverted_runs_beside()
+        beside = [ProjectDraws(other, layout) for other in own.old_runs_beside()]
+        others = [
+            other for other in beside if own.lacks_ratings_of(other.stored) or other.uncopied_sessions()
+        ]
     except InputError as error:
         notes.warning(f"Left out the ratings of other runs. {error}")
         return
@@ -143,14 +147,17 @@ def convert_runs_beside(paths: Sequence[Path], layout: Layout) -> None:
     read.draws.convert()
     cleaned = CleanedTable(read.table)
     for other in others:
-        if for_table(cleaned, other.old_history()).empty:
+        if for_table(cleaned, other.stored.old_history()).empty:
             continue
+        has_more = own.lacks_ratings_of(other.stored)
         try:
             other.convert()
         except InputError as error:
             notes.warning(f"Left out the ratings of another run. {error}")
-        else:
-            notes.info(f"Copied the ratings in {os.path.relpath(other.old_stores[0])} into {LABELS_FOLDER}.")
+            continue
+        if has_more:
+            store = os.path.relpath(other.stored.old_stores[0])
+            notes.info(f"Copied the ratings in {store} into {LABELS_FOLDER}.")
 
 
 class _Reading(NamedTuple):

@@ -161,20 +161,18 @@ class StoredLabels:
             converted = set(as_ratings(held[held["given"].isin(times)]))
             self.ratings.add_as_given(rating for rating in self._old_ratings if rating not in converted)
 
-    def unconverted_runs_beside(self) -> list["StoredLabels"]:
-        """The project's other runs, in the folders that hold these, whose old stores have more ratings."""
+    def old_runs_beside(self) -> list["StoredLabels"]:
+        """The project's other runs that have old stores, in the folders that hold these."""
         runs = {path.expanduser().resolve() for path in self.paths}
         runs = {run.parent if run.name == RUN_TABLE else run for run in runs}
         parents = sorted({run.parent for run in runs if (run / RUN_TABLE).is_file()})
         tables = [table for parent in parents for table in sorted(parent.glob(f"*/{RUN_TABLE}"))]
         others = [StoredLabels([table]) for table in tables if table.parent not in runs]
-        return [
-            other
-            for other in others
-            if other.old_stores
-            and other.project.root == self.project.root
-            and not other.old_history()["given"].isin(self.history["given"]).all()
-        ]
+        return [other for other in others if other.old_stores and other.project.root == self.project.root]
+
+    def lacks_ratings_of(self, other: "StoredLabels") -> bool:
+        """Whether the other tables' old stores have ratings that are not stored here."""
+        return not other.old_history()["given"].isin(self.history["given"]).all()
 
     def old_history(self) -> pd.DataFrame:
         return as_frame(self._old_ratings)

@@ -88,15 +88,13 @@ def open_session(
     ratings = read.draws.ratings(CleanedTable(table))
     rated = ratings["view"][(ratings["criterion"] == label) & ratings["value"].notna()].to_numpy()
     drawing = Drawing(TableRows(table), read.fitted, rated, label)
-    if stored := drawing.stored(drawing.own_draws(models)):
-        if asked.baseline is None and asked.candidate is None and len(stored.fit.names) == len(models):
-            models = [name for name in stored.fit.names if name] if stored.fit.whole else models
-        # A criterion that is no longer asked for would lose its result.
-        further = stored.draws.purpose.criteria[1:]
-        repeated = {folded(name_and_scale(text)[0]) for text in asked.criteria}
-        asked = replace(
-            asked, criteria=(*(name for name in further if name not in repeated), *asked.criteria)
-        )
+    stored = drawing.stored(drawing.own_draws(models))
+    if stored and asked.baseline is None and asked.candidate is None and len(stored.fit.names) == len(models):
+        models = [name for name in stored.fit.names if name] if stored.fit.whole else models
+    # A criterion that is no longer asked for would lose its result.
+    repeated = {folded(name_and_scale(text)[0]) for text in asked.criteria}
+    further = [name for name in drawing.further_criteria(models) if name not in repeated]
+    asked = replace(asked, criteria=(*further, *asked.criteria))
     criteria = asked.settled_criteria(project, read.label, record=False)
     require_scales(table, criteria)
     purpose = Purpose(

@@ -11,6 +11,8 @@ import pytest
 import llmeval
 from llmeval.labels.draws import for_question
 from llmeval.labels.draws.store import DrawStore
+from llmeval.labels.migration import old_store_of
+from llmeval.scores.formats.write import write_table
 from tests.web.serving import ratings_beside, responses
 from tests.web.test_sessions import desk_for, truth, work
 
@@ -654,3 +656,64 @@ def test_rounds_outlast_a_few_changed_responses(on_sheet, cli, drawn, count, hol
     for command in ("compare", "estimate", "rank"):
         finished = cli(command, path)
         assert finished.err.count("select reuse them") == 1
+
+
+def old_comparison(first, second):
+    """The last release's page on two tables, whose store lies with the first; and its verdict."""
+    old = Path(__file__).parents[1] / "stores" / "v2"
+    table = pd.read_csv(old / "page.csv")
+    for path, model in [(first, "old"), (second, "new")]:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_table(table[table["model"] == model], path)
+    shutil.copyfile(old / "page.csv.ratings.sqlite", old_store_of(first))
+    return verdict([first, second])
+
+
+@pytest.mark.parametrize(
+    ("place", "baseline"),
+    [("runs/{}/scores.parquet", "mon"), ("runs/{}/scores.parquet", "wed"), ("{}.csv", "mon")],
+)
+def test_a_draw_of_the_last_release_is_copied_with_its_ratings(label, place, baseline):
+    mon, wed, thu = (Path(place.format(day)) for day in ("mon", "wed", "thu"))
+    before = old_comparison(mon, wed)
+    thu.parent.mkdir(exist_ok=True)
+    write_table(llmeval.read_scores(wed)[["item", "prompt"]].assign(model="third", response="GOOD"), thu)
+    agreeing = (
+        {"answer": lambda offer: [float("GOOD" in offer.texts["response"])]}
+        if label is on_page
+        else {"fill": lambda text: "GOOD" in text}
+    )
+    label(Path(place.format(baseline)), thu, rater="cy", **agreeing)
+    old_store_of(mon).unlink()
+    assert verdict([mon, wed]) == before and before[:2] == ("better", 46)
+
+
+def test_a_store_whose_draw_cannot_be_copied_is_named(cli):
+    mon, wed = Path("mon.csv"), Path("elsewhere/wed.csv")
+    before = old_comparison(mon, wed)
+    finished = cli("select", mon, "--n", 10, "--out", "sheet.csv")
+    assert finished.status == 0 and "Keep mon.csv.ratings.sqlite" in finished.err
+    assert "run `llmeval label` once" in finished.err
+    desk_for(mon, wed)
+    assert "Keep" not in cli("select", mon, "--n", 10, "--out", "sheet.csv").err
+    old_store_of(mon).unlink()
+    assert verdict([mon, wed]) == before
+
+
+@pytest.mark.parametrize("leading", ["label", "fluency"])
+def test_a_verdict_that_is_open_again_keeps_its_criteria(leading, cli):
+    def answer(offer):
+        return [truth(offer)[0], 1 + 4 * truth(offer)[0]]
+
+    table = responses(400, (0.3, 0.9))
+    on_page(saved(table), criteria=["fluency:1-5"], answer=answer, **PAIR)
+    path = saved(table.assign(user_id=table["item"] // 4))
+    assert (
+        "Run llmeval label --label-column fluency," in cli("compare", path, "--label-column", "fluency").err
+    )
+    if leading == "label":
+        on_page(path, answer=answer, **PAIR)
+    else:
+        on_page(path, label_column="fluency", answer=lambda offer: answer(offer)[1:])
+    finished = cli("compare", path, "--label-column", "fluency")
+    assert "new is better" in finished.out and "open again" not in finished.out + finished.err

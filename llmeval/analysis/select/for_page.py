@@ -84,6 +84,17 @@ class Drawing:
         found = draws and self._stored.get(draws.heading.id)
         return found if draws and found and found.draws.version >= draws.heading.version else None
 
+    def further_criteria(self, models: Sequence[str]) -> Sequence[str]:
+        """What these models' draws ask for beside the label, even if new draws must take their place."""
+        if own := self.stored(self.own_draws(models)):
+            return own.draws.purpose.criteria[1:]
+        outgrown = [
+            one.draws.purpose.criteria
+            for one in self.fitted
+            if one.draws.purpose.criteria[0] == self.label and set(one.fit.names) == set(models)
+        ]
+        return outgrown[-1][1:] if outgrown else ()
+
     def open_sheet(self, models: Sequence[str], purpose: Purpose) -> Chosen | None:
         """The rows that `select` has drawn for some of these models, if any still lack labels."""
         current = self.own_draws(models)

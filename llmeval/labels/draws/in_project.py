@@ -1,20 +1,27 @@
 """The draws of the project that some files belong to."""
 
 import logging
+import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
+from pathlib import Path
 
 import pandas as pd
 
 from llmeval.labels.draws.attach import Fitted
-from llmeval.labels.draws.fit import TableRows, fits_of
-from llmeval.labels.draws.old_sessions import old_draws
+from llmeval.labels.draws.fit import fits_of
+from llmeval.labels.draws.old_partners import PartnerSearch, forms_of
+from llmeval.labels.draws.old_sessions import OldSession, old_sessions
 from llmeval.labels.draws.record import Draws
 from llmeval.labels.draws.store import DrawStore
 from llmeval.labels.match import CleanedTable
+from llmeval.labels.migration import old_store_of
 from llmeval.labels.ratings import in_order
 from llmeval.labels.stored import StoredLabels, for_table
+from llmeval.project import LABELS_FOLDER
+from llmeval.scores.columns import Layout
+from llmeval.text import listing
 
 _OTHER_ROWS = (
     "The labeling page drew from these models when they had other rows, so its result does not hold for this "
@@ -24,9 +31,13 @@ _OTHER_ROWS = (
 
 @dataclass
 class ProjectDraws:
-    """The draws in the folders that `stored` reads, and in old stores. Reading creates nothing."""
+    """The draws in the folders that `stored` reads, and in old stores. Reading creates nothing.
+
+    The `layout` is for reading the other tables that an old store's draws were made from.
+    """
 
     stored: StoredLabels
+    layout: Layout = field(default_factory=lambda: Layout({}))
     _old: list[Draws] = field(default_factory=list)
 
     @cached_property
@@ -51,16 +62,10 @@ class ProjectDraws:
         """The draws that were made from some of the table's models, oldest first."""
         if cleaned.table.empty:
             return []
-        table = TableRows(cleaned.table, cleaned.views)
-        # A run that has gained a column of questions still has the rows that were drawn by their prompts.
-        forms = [table]
-        if earlier := cleaned.by_prompt:
-            forms.append(TableRows(earlier.table, earlier.views))
+        forms = forms_of(cleaned)
+        sessions = [session for store in self.stored.old_stores for session in old_sessions(store)]
         self._old = [
-            draws
-            for form in forms
-            for store in self.stored.old_stores
-            for draws in old_draws(store, form, label)
+            draws for form, session in product(forms, sessions) if (draws := session.as_draws(form, label))
         ]
         near = {draws.id: draws for draws in self._old}
         for store, form in product(reversed(self._stores), forms):
@@ -69,7 +74,7 @@ class ProjectDraws:
         found = [
             Fitted(f"{draws.id}-{number}" if number else draws.id, draws, fit)
             for draws in sorted(near.values(), key=lambda draws: draws.started)
-            for number, fit in enumerate(fits_of(draws, table))
+            for number, fit in enumerate(fits_of(draws, forms[0]))
         ]
         if not found and any(draws.purpose.goal and draws.drawn for draws in near.values()):
             logging.getLogger("llmeval").info(_OTHER_ROWS)
@@ -86,11 +91,37 @@ class ProjectDraws:
         return in_order(pd.concat([history, renamed])) if len(renamed) else history
 
     def convert(self) -> None:
-        """Copy into the folder the ratings, the questions and the fitting draws of old stores."""
+        """Copy into the folder the ratings, the questions and the draws of old stores."""
         self.stored.convert()
         for draws in self._old:
             if self.store.get(draws.id) is None:
                 self.store.keep(draws)
+        for path, session in self.uncopied_sessions():
+            search = PartnerSearch(session, path, self.layout.with_declared(self.stored.project.columns))
+            if found := search.draws():
+                self.store.keep(found)
+            elif search.needs_partners():
+                logging.getLogger("llmeval").warning(_how_to_copy(session, old_store_of(path)))
+
+    def uncopied_sessions(self) -> list[tuple[Path, OldSession]]:
+        """The old stores' sessions whose draws the folder lacks, each with the path of its store's table."""
+        return [
+            (path, session)
+            for path in self.stored.paths
+            if old_store_of(path).is_file()
+            for session in old_sessions(old_store_of(path))
+            if session.drawn and self.store.get(session.id) is None
+        ]
+
+
+def _how_to_copy(session: OldSession, store: Path) -> str:
+    criterion = session.criteria[0]
+    command = "llmeval label" if criterion == "label" else f"llmeval label --label-column {criterion}"
+    return (
+        f"Keep {os.path.relpath(store)}: its draw for {listing(session.models)} is not in {LABELS_FOLDER}, "
+        f"since their rows were not found as they were. To copy it, run `{command}` once on the tables "
+        "that were labeled together. You need not rate anything."
+    )
 
 
 def _as_shown_now(draws: Draws, cleaned: CleanedTable) -> Draws:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +31,34 @@ from llmeval.scores.values import numbers_in
 _ROW = np.dtype([("row", "<u8"), ("view", "<u8"), ("unit", "<i8"), ("round", "<i8"), ("known", "<f8")])
 
 
-def old_draws(store: Path, table: TableRows, label: str) -> list[Draws]:
-    """Those sessions as draws, if the table still has their rows. `label` names the table's label."""
+@dataclass(frozen=True)
+class OldSession:
+    """A session's `settings`, the table's `rows` at its start, and the units that it has `drawn`."""
+
+    settings: Mapping[str, Any]
+    rows: NDArray[np.void]
+    drawn: Sequence[Any]
+
+    @property
+    def models(self) -> list[str]:
+        return list(self.settings["models"])
+
+    @property
+    def criteria(self) -> list[str]:
+        return [folded(criterion["name"]) for criterion in self.settings["criteria"]]
+
+    @property
+    def id(self) -> str:
+        """The id that its draws have in the folder."""
+        return new_id(self.rows[self.rows["unit"] >= 0], self.settings["seed"], self.criteria[0])
+
+    def as_draws(self, table: TableRows, label: str) -> Draws | None:
+        """None unless the table still has its rows. `label` names the table's label."""
+        return _converted(self, table, label) if table.can_show(self.settings["show"]) else None
+
+
+def old_sessions(store: Path) -> list[OldSession]:
+    """The sessions that count, without those on the rows of a sheet, which drew nothing themselves."""
     found = []
     with reading(store) as db:
         for number, settings, rows in (
@@ -40,19 +66,13 @@ def old_draws(store: Path, table: TableRows, label: str) -> list[Draws]:
         ):
             entries = db.execute("SELECT entry FROM draws WHERE session = ? ORDER BY number", [number])
             drawn = [json.loads(entry) for (entry,) in entries]
-            found.append(_converted(json.loads(settings), np.frombuffer(rows, _ROW), drawn, table, label))
-    return [draws for draws in found if draws]
+            found.append(OldSession(json.loads(settings), np.frombuffer(rows, _ROW), drawn))
+    return [session for session in found if not session.settings["selected"]]
 
 
-def _converted(
-    settings: Mapping[str, Any], old: NDArray[np.void], drawn: Sequence[Any], table: TableRows, label: str
-) -> Draws | None:
-    show, models = settings["show"], settings["models"]
-    criteria = [folded(criterion["name"]) for criterion in settings["criteria"]]
-    # A session on the rows of a sheet drew nothing itself.
-    if settings["selected"] or not table.can_show(show):
-        return None
-    old = old[old["unit"] >= 0]
+def _converted(session: OldSession, table: TableRows, label: str) -> Draws | None:
+    settings, drawn, old = session.settings, session.drawn, session.rows[session.rows["unit"] >= 0]
+    show, models, criteria = settings["show"], session.models, session.criteria
     if (rows := _positions(old, table, settings)) is None:
         return None
     goal = settings["goal"] and Goal(**settings["goal"])
@@ -72,7 +92,7 @@ def _converted(
         seed=settings["seed"],
         options=settings["options"],
     )
-    draws = Draws(id=new_id(old, settings["seed"], criteria[0]), purpose=purpose, frame=frame, drawn=drawn)
+    draws = Draws(id=session.id, purpose=purpose, frame=frame, drawn=drawn)
     if goal:
         return replace(draws, start=_start(draws, goal), unit_columns=unit_columns(part))
     # Units whose labels were all known were passed without a draw, and did not count in the budget.
