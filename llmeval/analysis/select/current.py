@@ -8,8 +8,10 @@ import pandas as pd
 from llmeval.analysis.select.round_goal import GoalName
 from llmeval.errors import InputError
 from llmeval.labels.draws.carried import IN_TABLE, Carried, unpack
+from llmeval.labels.draws.counted import with_draws
 from llmeval.labels.draws.judges import with_scores_at_draw
-from llmeval.labels.draws.question import covering_draws, usable_draws, with_draws
+from llmeval.labels.draws.outgrown import usable_draws
+from llmeval.labels.draws.question import covering_draws
 from llmeval.labels.draws.roles import led_draws, of_criterion
 from llmeval.rows import AnalysisOptions
 

@@ -14,16 +14,11 @@ from llmeval.betting.pool.goal import Goal
 from llmeval.errors import InputError
 from llmeval.labels.draws.attach import Fitted
 from llmeval.labels.draws.carried import IN_TABLE, Carried, unpack
+from llmeval.labels.draws.counted import with_draws
 from llmeval.labels.draws.extend import begun, going_on, models_after, with_absent_rows
 from llmeval.labels.draws.fit import TableRows
-from llmeval.labels.draws.question import (
-    covering_draws,
-    has_answer,
-    is_used,
-    unit_columns,
-    usable_draws,
-    with_draws,
-)
+from llmeval.labels.draws.outgrown import unit_columns, usable_draws
+from llmeval.labels.draws.question import covering_draws, has_answer, is_used
 from llmeval.labels.draws.record import Draws, Frame, Purpose
 from llmeval.labels.draws.roles import led_draws, of_criterion
 from llmeval.labels.sessions.shuffled import TAKEN, rounds_so_far

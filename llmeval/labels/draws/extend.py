@@ -7,8 +7,8 @@ import numpy as np
 
 from llmeval.arrays import Floats, Ints
 from llmeval.labels.draws.carried import HAD, IN_TABLE, Carried
+from llmeval.labels.draws.counted import earlier_raters
 from llmeval.labels.draws.fit import TableRows, fits_of
-from llmeval.labels.draws.question import earlier_raters
 from llmeval.labels.draws.record import Draws, Frame, Purpose
 from llmeval.labels.draws.store import new_id
 from llmeval.labels.rounds import Rounds

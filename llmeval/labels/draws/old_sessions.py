@@ -13,7 +13,7 @@ from llmeval.arrays import Ints
 from llmeval.betting.pool.goal import Goal
 from llmeval.labels.draws.carried import IN_TABLE
 from llmeval.labels.draws.fit import TableRows
-from llmeval.labels.draws.question import unit_columns
+from llmeval.labels.draws.outgrown import unit_columns
 from llmeval.labels.draws.record import Draws, Purpose
 from llmeval.labels.draws.store import new_id
 from llmeval.labels.migration import LAST_SESSIONS, has_table, reading

@@ -1,47 +1,36 @@
 """Choose the draws that answer a question, by rules that cannot depend on what their labels say."""
 
-import json
 import logging
 from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
 
-from llmeval.arrays import Bools, Floats, Ints
-from llmeval.errors import InputError
-from llmeval.labels.draws.asked import borrowed_rows, has_askers
+from llmeval.arrays import Bools, Floats
+from llmeval.labels.draws.asked import borrowed_rows
 from llmeval.labels.draws.carried import (
     ASKED_BY,
-    COUNTED,
-    EARLIER,
-    HAD,
     IN_TABLE,
     MIRROR,
     PURPOSE,
-    UNIT,
     Carried,
-    single_record,
     unpack,
-    with_cells,
-    with_current_names,
 )
+from llmeval.labels.draws.counted import earlier_raters, with_draws
 from llmeval.labels.draws.judges import with_scores_at_draw
-from llmeval.labels.draws.own import as_in_own_cells, drawn_by, marked_labels, own_rows
+from llmeval.labels.draws.outgrown import usable_draws
+from llmeval.labels.draws.own import own_rows
 from llmeval.labels.draws.roles import of_criterion
-from llmeval.labels.draws.same_rater import counted_ratings, has_split_item, mean_of
-from llmeval.labels.rounds import Rounds
-from llmeval.scores.codes import any_of, item_codes
+from llmeval.scores.codes import item_codes
 from llmeval.scores.schema import (
     KNOWN_LABEL,
     RATINGS,
-    UNIT_IDS,
     column_for,
     criterion_in,
-    folded,
     judge_columns,
 )
 from llmeval.scores.stopped import DRAW
-from llmeval.scores.values import as_text, failed_rows, numbers_in, parse_numbers
+from llmeval.scores.values import as_text, numbers_in
 from llmeval.text import counted, listing
 
 
@@ -205,71 +194,6 @@ def has_answer(bare: pd.DataFrame, carried: Sequence[Carried], models: Collectio
     return _fewest_labels(with_draws(bare, carried, chosen, models, compared), models) > 0
 
 
-def usable_draws(
-    bare: pd.DataFrame, carried: Sequence[Carried]
-) -> tuple[list[Carried], list[tuple[set[str], str]]]:
-    """The draws that still hold; and for each that the table has outgrown, its models and a note."""
-    replaced = {name for draws in carried for name in draws.heading.replaces if name != IN_TABLE}
-    usable, notes, criterion = [], [], criterion_in(bare.attrs)
-    for draws in carried:
-        if draws.heading.draws_id in replaced:
-            continue
-        if draws.role == "partly":
-            first = draws.heading.criteria[0]
-            note = (
-                f"Raters were asked for {criterion} on only a part of the draw for {first}, so those labels "
-                f"do not count. Run llmeval label or select with --label-column {criterion} to reuse them."
-            )
-            notes.append((draws.models(bare), note))
-        elif column := overlooked_column(bare, draws):
-            command = "llmeval label" if criterion == "label" else f"llmeval label --label-column {criterion}"
-            note = (
-                f"The labeling page drew without regard to the column {column!r}, so its verdict is open "
-                f"again. Run {command}, which asks only for views that have not been rated."
-            )
-            notes.append((draws.models(bare), note))
-        elif draws.heading.picked_over:
-            note = (
-                "Many rows that were drawn for labeling have been removed, and hardly any others, so the "
-                "rest are no random sample. Restore them, or draw again, which reuses the labels."
-            )
-            notes.append((draws.models(bare), note))
-        else:
-            usable.append(draws)
-    return usable, notes
-
-
-def unit_columns(table: pd.DataFrame) -> dict[str, int]:
-    """Each column that may name independent units, with the number of pairs of rows that it ties together."""
-    found = {}
-    for name in table.columns:
-        if folded(name) in ("cluster", *UNIT_IDS):
-            sizes = table.groupby([name, "model"]).size().to_numpy()
-            found[folded(name)] = int(sizes @ (sizes - 1))
-    return found
-
-
-def overlooked_column(bare: pd.DataFrame, draws: Carried) -> str | None:
-    """A column of weights or units that the page's bets did not allow for. Rounds hold with any."""
-    if not draws.stopped or UNIT not in draws.cells:
-        return None
-    rows = bare.take(draws.rows)
-    if "weight" in rows and rows["weight"].nunique() > 1:
-        return "weight"
-    ties = unit_columns(rows)
-    for name in rows.columns:
-        # The count for one model is a part of that for all, so it can only be lower.
-        if ties.get(folded(name), 0) in (0, draws.heading.unit_columns.get(folded(name))):
-            continue
-        if folded(name) in draws.heading.unit_columns and len(set(draws.model)) < draws.heading.size:
-            continue
-        units = pd.Series(draws.numbers(UNIT)).groupby(rows[name].to_numpy()).nunique()
-        # One value for each model names a run or an account, not a user.
-        if (units > 1).any() and len(units) > draws.heading.size:
-            return str(name)
-    return None
-
-
 def covering_draws(bare: pd.DataFrame, carried: Sequence[Carried], models: Collection[str]) -> list[Carried]:
     """The draws that cover all of these models, with those that answer for them first.
 
@@ -340,107 +264,6 @@ def _for_each_model(
             left -= own
     stopped = [draws for draws in chosen if draws.stopped]
     return stopped or chosen
-
-
-def with_draws(
-    bare: pd.DataFrame,
-    carried: Sequence[Carried],
-    chosen: Sequence[Carried],
-    models: Collection[str],
-    compared: bool = True,
-) -> pd.DataFrame:
-    """The table as if, of all that it `carried`, only the `chosen` draws had been made."""
-    marked = marked_labels(len(bare), carried, criterion_in(bare.attrs))
-    marked[drawn_by(len(bare), chosen)] = np.nan
-    bare = as_in_own_cells(bare, marked, np.flatnonzero(bare["model"].isin(models)))
-    plain = bare["label"].to_numpy(float)
-    others = [draws for draws in carried if draws.heading.id not in {one.heading.id for one in chosen}]
-    brought = np.zeros(len(bare), bool)
-    for draws in others:
-        brought[draws.rows[draws.drawn & ((draws.numbers(HAD) != 1) | (draws.role != "led"))]] = True
-    brought &= np.isnan(marked)
-    complete, raters = _complete(bare, models, compared), dict[int, str]()
-    labels = np.where(brought & ~complete, np.nan, plain)
-
-    records: list[pd.DataFrame] = []
-    for number, draws in enumerate(chosen):
-        if compared and (draws.heading.on_page or EARLIER in draws.cells):
-            # These draws began afresh, and the labels from before may be of one model, by another rater.
-            labels[draws.rows[(draws.numbers(HAD) == 1) & ~draws.drawn & ~complete[draws.rows]]] = np.nan
-        labels[draws.rows[draws.drawn]], texts = _counted(bare, draws)
-        labels[_ahead_of_sheet(bare, draws, labels, brought)] = np.nan
-        raters |= texts
-        record = single_record(draws)
-        if draws.heading.id != IN_TABLE:
-            record = with_current_names(record, draws.model, bare["model"].take(draws.rows))
-        if number and "draw_round" in record:
-            # Two models whose labels begin in one round were drawn together, and these were not.
-            last = max(earlier.get("draw_round", pd.Series([0])).abs().max() for earlier in records)
-            record["draw_round"] += np.sign(record["draw_round"]) * last
-        records.append(record)
-
-    table = with_cells(bare, records).assign(label=labels)
-    if (aside := np.isnan(labels) & ~np.isnan(plain)).any():
-        table[KNOWN_LABEL] = np.where(aside, plain, numbers_in(bare, KNOWN_LABEL))
-    if RATINGS in table:
-        counting = pd.Series(raters, dtype="str").reindex(range(len(table))).set_axis(table.index)
-        table[RATINGS] = counting.fillna(as_text(table[RATINGS])).mask(np.isnan(labels))
-    table.attrs = dict(bare.attrs)
-    return table
-
-
-def _ahead_of_sheet(bare: pd.DataFrame, draws: Carried, labels: Floats, drawn_by_others: Bools) -> Ints:
-    """The rows whose labels other draws asked for, where nobody has got to them on these draws' own sheet.
-
-    If it is not recorded who asked for a label, any other draw that drew its row may have.
-    """
-    criterion = criterion_in(bare.attrs)
-    borrowed = borrowed_rows(bare, draws, criterion)
-    if drawn_by_others.any():
-        borrowed = borrowed | draws.listed & (drawn_by_others & ~has_askers(bare, criterion))[draws.rows]
-    if not borrowed.any():
-        return draws.rows[:0]
-    labeled, usable = ~np.isnan(labels[draws.rows]), ~failed_rows(bare)[draws.rows]
-    return draws.rows[Rounds.of(draws.cells).ahead(labeled, borrowed, usable)]
-
-
-def _complete(bare: pd.DataFrame, models: Collection[str], compared: bool) -> Bools:
-    """The rows of the models that are labeled throughout, where it does not matter what was drawn.
-
-    For a comparison it does matter if the labels give a model a rater of its own.
-    """
-    model = bare["model"].factorize()[0]
-    complete = ~any_of(model, bare["label"].isna().to_numpy() & ~failed_rows(bare))[model]
-    asked = bare["model"].isin(models).to_numpy()
-    if compared and (not complete[asked].all() or has_split_item(bare, np.flatnonzero(asked))):
-        return np.zeros(len(bare), bool)
-    return np.asarray(complete)
-
-
-def _counted(bare: pd.DataFrame, draws: Carried) -> tuple[Floats, dict[int, str]]:
-    """The labels of the drawn rows; and by row of the table, the ratings behind them as JSON."""
-    rows, cells = draws.rows[draws.drawn], draws.cells[draws.drawn]
-    labels, texts = bare["label"].to_numpy(float)[rows], {}
-    if draws.heading.id != IN_TABLE and (RATINGS in bare or EARLIER in cells):
-        borrowed = borrowed_rows(bare, draws, criterion_in(bare.attrs))[draws.drawn]
-        for place, given in enumerate(counted_ratings(bare, rows, earlier_raters(cells), borrowed)):
-            if given:
-                texts[int(rows[place])] = json.dumps(given, ensure_ascii=False)
-            if given is not None and not draws.stopped:
-                labels[place] = mean_of(given, given)
-    if COUNTED in cells and criterion_in(bare.attrs) in ("label", draws.heading.counted):
-        labels = np.where(cells[COUNTED].notna(), parse_numbers(cells[COUNTED])[0], labels)
-    return labels, texts
-
-
-def earlier_raters(cells: pd.DataFrame) -> list[list[str]]:
-    """By row, those who had rated it before a round drew it."""
-    if EARLIER not in cells:
-        return [[]] * len(cells)
-    try:
-        return [list(json.loads(text)) for text in as_text(cells[EARLIER]).fillna("[]").tolist()]
-    except (ValueError, TypeError):
-        raise InputError(f"Column {EARLIER!r} has been changed. Use the table as it was written.") from None
 
 
 def _with_both_sides(table: pd.DataFrame) -> pd.DataFrame:
