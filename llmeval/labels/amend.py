@@ -3,6 +3,7 @@
 import itertools
 import logging
 import os
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -273,7 +274,8 @@ def _repeated_for_other_draws(answers: pd.DataFrame, history: pd.DataFrame) -> l
     whose, history = ["view", "row", "criterion", "rater"], history[history["view"].isin(answers["view"])]
     asked = answers[[*whose, "draw"]].drop_duplicates()
     is_stored = pd.MultiIndex.from_frame(asked).isin(pd.MultiIndex.from_frame(history[asked.columns]))
-    return as_ratings(last_words(history).drop(columns="draw").merge(asked[~is_stored], on=whose))
+    copies = last_words(history).drop(columns="draw").merge(asked[~is_stored], on=whose)
+    return as_ratings(copies.assign(repeated=round(time.time(), 6)))
 
 
 def _has_rater_rows(read: Labeled) -> bool:

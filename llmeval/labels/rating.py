@@ -17,7 +17,8 @@ class Rating(NamedTuple):
     None is a skip. A `final` rating settles a dispute, and a `withdrawn` one takes the earlier answer back.
     `row` is the hash of one row's ids if the rating is for that row alone, and else 0. `given` is the time in
     seconds since 1970, which puts the ratings of several writers in order. `draw` is the id of the draws
-    whose sheet or page asked for it, if that is known.
+    whose sheet or page asked for it, if that is known. If that sheet gave an answer that was stored already,
+    this is a copy with the same time, and `repeated` is when the sheet came back.
 
     Two fields are for `add-labels`. `merged` says that it wrote the label into a table's cell, where the user
     may have changed it since. `origin` tells apart the tables of rows without texts; see `origins`.
@@ -36,6 +37,7 @@ class Rating(NamedTuple):
     merged: bool = False
     origin: str = ""
     draw: str = ""
+    repeated: float = 0.0
 
     @property
     def subject(self) -> tuple[int, int, str, str, bool]:

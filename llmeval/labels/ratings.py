@@ -25,7 +25,7 @@ _TYPES: dict[str, Any] = {
     **dict.fromkeys(("view", "row"), np.uint64),
     **dict.fromkeys(("criterion", "rater", "comment", "show", "origin", "draw"), "str"),
     **dict.fromkeys(("final", "withdrawn", "merged"), bool),
-    **dict.fromkeys(("value", "given"), float),
+    **dict.fromkeys(("value", "given", "repeated"), float),
 }
 _LINE = pa.schema(
     (name, {bool: pa.bool_(), float: pa.float64()}.get(_TYPES[name], pa.string())) for name in Rating._fields

@@ -18,7 +18,7 @@ from llmeval.text import counted
 
 # Tables from version 0.1.0 lack the last column, the order.
 _REQUIRED = ROUND_COLUMNS[:-1]
-_LIMITS = ((-(2**31), 2**31), (0, 1), (0, 1), (-(2**31), 2**31))
+_LIMITS = ((-(2**31), 2**31), (-1, 1), (0, 1), (-(2**31), 2**31))
 # A labeler who stops within an item leaves one unfinished, and a sheet may have been split in two.
 _UNFINISHED_ITEMS = 2
 
@@ -28,8 +28,10 @@ class Rounds:
     """By row: the round that drew it, its chance of a label before and after the last round, and its place.
 
     `number` is 0 for a row that was not drawn, and negative where that round passed over an item whose views
-    are equal. `place` is that of the row's item on the open sheet, from 1; negative if the sheet left the row
-    out because its view was known; 0 if no open sheet has it; and NaN if the order was not recorded.
+    are equal. If the last round covers such a row after all, `before` is -1, since the row has no chance
+    until that round's labels come. `place` is that of the row's item on the open sheet, from 1; negative if
+    the sheet left the row out because its view was known; 0 if no open sheet has it; and NaN if the order was
+    not recorded.
     """
 
     number: Ints
@@ -70,8 +72,13 @@ class Rounds:
         number = np.where(
             covered & (self.number <= 0), np.where(passed_over, -latest, latest * drawn), self.number
         )
-        before, place = np.where(covered, self.after, self.before), np.where(covered, 0.0, self.place)
+        so_far = np.where(self.passed_over(self.after) & (chance > 0), -1, self.after)
+        before, place = np.where(covered, so_far, self.before), np.where(covered, 0.0, self.place)
         return Rounds(number, before, self.after + (1 - self.after) * chance, place)
+
+    def passed_over(self, chance: Floats) -> Bools:
+        """The rows that have no `chance` so far because their item's views are equal."""
+        return np.asarray(((self.number < 0) | (self.before < 0)) & (chance == 0))
 
     def recorded(self, pool: Ints) -> Bools:
         """Whether any round covered the row's pool."""
@@ -121,7 +128,7 @@ class Rounds:
         np.maximum.at(last, pool, self.number)
         asked = usable & (self.number > 0) & (self.number == last[pool]) & (self.place != 0)
         waiting = totals(pool, (asked & ~reached).astype(float)) / totals(pool, asked.astype(float)).clip(1)
-        chances: Floats = waiting[pool] * self.before + (1 - waiting[pool]) * self.after
+        chances: Floats = waiting[pool] * self.before.clip(0) + (1 - waiting[pool]) * self.after
         return chances
 
 
@@ -172,7 +179,7 @@ def as_drawn(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     stray = rounds.stray(labeled, pool) & ~complete
     unreached = (rounds.number > 0) & ~reached & ~complete
     # Items with equal views join the analysis together with the others that their round covered.
-    tied = (rounds.number < 0) & (now == 0)
+    tied = rounds.passed_over(now)
     undrawable = usable & (now == 0) & any_of(pool, now > 0)[pool]
     last_reached = rounds.number[reached].max(initial=0)
     undrawable &= ~tied | (-rounds.number > last_reached) & (undrawable & ~tied).any()

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -686,6 +688,21 @@ def test_a_draw_of_the_last_release_is_copied_with_its_ratings(label, place, bas
     label(Path(place.format(baseline)), thu, rater="cy", **agreeing)
     old_store_of(mon).unlink()
     assert verdict([mon, wed]) == before and before[:2] == ("better", 46)
+
+
+def test_the_copy_of_a_draw_follows_the_last_releases_page(cli):
+    mon, wed = Path("mon.csv"), Path("wed.csv")
+    finished = old_comparison(mon, wed)
+    shutil.copyfile(old_store_of(mon), "finished.sqlite")
+    with closing(sqlite3.connect(old_store_of(mon))) as db, db:
+        db.execute("DELETE FROM draws WHERE number >= 10")
+    assert cli("select", mon, "--n", 10, "--out", "sheet.csv").status == 0
+    assert verdict([mon, wed])[1] < finished[1]
+    shutil.copyfile("finished.sqlite", old_store_of(mon))
+    assert verdict([mon, wed]) == finished
+    assert cli("select", mon, "--n", 10, "--out", "sheet.csv").status == 0
+    old_store_of(mon).unlink()
+    assert verdict([mon, wed]) == finished
 
 
 def test_a_store_whose_draw_cannot_be_copied_is_named(cli):

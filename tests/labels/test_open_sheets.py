@@ -1,6 +1,7 @@
 """Only a sheet's own answers show how far it has been filled in, whatever other draws ask of equal views."""
 
 import shutil
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -137,3 +138,61 @@ def test_an_unused_sheet_of_another_branch_yields_to_the_page(select, merge):
     assert on_page(path) == []
     merge("sheet.csv", path, "--rater", "ann", lines=20)
     assert verdict(path) == before
+
+
+@pytest.mark.parametrize("models", [1, 2])
+def test_equal_responses_stay_ties_until_a_round_that_covers_them_is_labeled(select, merge, models):
+    runs = [short_answers("thu", 0.5, 2), short_answers("fri", 0.8, 3)]
+    select("sheet.csv", *runs, "--n", 30)
+    merge("sheet.csv", *runs)
+    before = verdict(runs, "thu", "fri"), llmeval.estimate(runs)
+    assert before[1]["estimate"].isna().all()
+    for size in (30, 60):
+        select(f"{size}.csv", *runs[:models], "--goal", "estimate", "--n", size)
+        assert verdict(runs, "thu", "fri") == before[0]
+        pd.testing.assert_frame_equal(llmeval.estimate(runs), before[1])
+    merge("60.csv", *runs[:models])
+    found = llmeval.estimate(runs[0]).iloc[0]
+    assert found["low"] < found["estimate"] < found["high"] < found["low"] + 0.3
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx", "jsonl"])
+def test_an_export_has_the_ties_of_every_comparison(select, merge, cli, suffix):
+    days = {"mon": 0.3, "wed": 0.8, "thu": 0.5}
+    runs = {day: short_answers(day, rate, seed) for seed, (day, rate) in enumerate(days.items())}
+    for old, new in pairwise(days):
+        select(f"for-{new}.csv", runs[old], runs[new], "--n", 30)
+        merge(f"for-{new}.csv", runs[old], runs[new])
+    before = [verdict(list(runs.values()), *pair) for pair in pairwise(days)]
+    assert cli("export", *runs.values(), "--out", f"copy.{suffix}").status == 0
+    shutil.rmtree(FOLDER)
+    assert [verdict(Path(f"copy.{suffix}"), *pair) for pair in pairwise(days)] == before
+
+
+def test_a_sheet_that_repeats_earlier_ratings_dates_from_its_own_return(select, merge):
+    path = saved(responses(300, (0.4, 0.6, 0.5)))
+    pair = ["--baseline", "old", "--candidate", "new"]
+    select("late.csv", path, *pair, "--n", 60, "--rater", "ann")
+    shutil.move(FOLDER, "branch")
+    select("third.csv", path, "--baseline", "old", "--candidate", "third", "--n", 100, "--rater", "ann")
+    merge("third.csv", path)
+    on_page(path, baseline="old", candidate="new")
+    before = verdict(path)
+    shutil.copytree("branch", FOLDER, dirs_exist_ok=True)
+    merge("late.csv", path, lines=40)
+    assert verdict(path) == before
+
+
+def test_sheets_that_name_no_draw_answer_only_their_own_tables(select, merge):
+    """The last release kept a draw in the table's columns, and its keys end with the view."""
+    runs = {"mon": short_answers("mon", 0.5, 0), "wed": short_answers("wed", 0.97, 1)}
+    for (day, path), size in zip(runs.items(), (100, 190), strict=True):
+        select(f"for-{day}.csv", path, "--n", size, "--table", f"drawn-{day}.csv")
+        table, sheet = pd.read_csv(f"drawn-{day}.csv"), pd.read_csv(f"for-{day}.csv")
+        saved(table.drop(columns="draw_purpose"), path.name)
+        saved(sheet.assign(key=sheet["key"].str[:-16]), f"for-{day}.csv")
+    shutil.rmtree(FOLDER, ignore_errors=True)
+    merge("for-wed.csv", runs["wed"])
+    assert estimate(runs["wed"])[0] == 190 and llmeval.estimate(runs["mon"])["estimate"].isna().all()
+    merge("for-mon.csv", runs["mon"], lines=20)
+    assert estimate(runs["mon"])[0] == pd.read_csv(runs["mon"])["label"].count() == 20

@@ -82,9 +82,11 @@ class NextRound:
         now = rounds.chances_now(self.taken, self.rows.pool, np.ones(len(scope), bool))
         same_order = n <= self.units(self.drawn) and not np.isnan(rounds.place[self.drawn]).any()
         earlier = np.abs(rounds.place)
+        covered_at_last = scope & rounds.passed_over(now) & ~self.tied
         rounds.before[scope] = now[scope]
         rounds.after[self.tied] = now[self.tied]
         informed = self._choose(n, number, random) if n else False
+        rounds.before[covered_at_last] = -1
         passed_over = self.tied & (now == 0)
         rounds.number[self.tied & ~self.taken & (rounds.number > 0)] = 0
         rounds.number[passed_over & (rounds.number == 0)] = -number

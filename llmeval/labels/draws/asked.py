@@ -14,6 +14,8 @@ from llmeval.arrays import Bools
 from llmeval.labels.draws.carried import ASKED_BY, IN_TABLE, Carried
 from llmeval.scores.values import as_text
 
+_ANOTHER_TABLE = "another table"
+
 
 def _askers(table: pd.DataFrame, criterion: str) -> pd.Series:
     """By position, the cells that say which draws asked for the criterion's label."""
@@ -53,8 +55,11 @@ def with_askers(
     unstated = pairs["at"][(pairs["draw"] == "") & (pairs["row"] != 0)]
 
     found: dict[int, set[str]] = {}
-    # The sheets of earlier releases name no draw, and neither do the columns that record their draws.
-    for row, name in zip(pairs["at"].tolist(), pairs["draw"].replace("", IN_TABLE).tolist(), strict=True):
+    # The sheets of earlier releases name no draw, and neither do the columns that record their draws. But
+    # their labels go into the cells of their own table, so one that is missing here went to another.
+    unnamed = np.where(pairs["merged"] & (pairs["line"] < 0), _ANOTHER_TABLE, IN_TABLE)
+    names = pairs["draw"].mask(pairs["draw"] == "", unnamed)
+    for row, name in zip(pairs["at"].tolist(), names.tolist(), strict=True):
         found.setdefault(row, set()).add(name)
     for row, text in zip(found, before.take(list(found)).fillna("").tolist(), strict=True):
         found[row].update(text.split('"')[1::2])

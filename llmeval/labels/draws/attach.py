@@ -122,8 +122,8 @@ def _carried(
             cells = cells.assign(**_fill_labels(labeled, session, counted, rows, label))
             heading = replace(heading, unasked=_unasked(labeled, session, counted, rows, label))
     if draws.rounds is not None:
-        if len(answered := ratings["given"][ratings["draw"] == draws.id]):
-            heading = replace(heading, first_answer=float(answered.min()))
+        if len(answers := ratings.loc[ratings["draw"] == draws.id, ["given", "repeated"]]):
+            heading = replace(heading, first_answer=float(answers.max(axis=1).min()))
         drawn = np.flatnonzero((draws.rounds.number > 0) & (rows >= 0))
         _fill(labeled, column_of(labeled, first, label), rows[drawn], _unjoined_labels(draws, drawn, ratings))
     if "draw_round" in cells and (rows < 0).any():

@@ -225,6 +225,9 @@ def _joined(parts: Sequence[Carried]) -> Carried:
     cells = pd.concat([part.cells for part in parts], ignore_index=True)
     for name in cells.columns.intersection(list(_TEXTS)):
         cells[name] = as_text(cells[name]).replace("", None)
+    # A file may give one record's views as text in the plain column, and as numbers in a later one.
+    if DRAW_VIEW in cells and not (views := parse_numbers(cells[DRAW_VIEW]))[1].any():
+        cells[DRAW_VIEW] = views[0]
     used = [name for name in cells if cells[name].notna().any()]
     return Carried(
         max((part.heading for part in parts), key=lambda heading: heading.version),

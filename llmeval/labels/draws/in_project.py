@@ -70,6 +70,8 @@ class ProjectDraws:
         near = {draws.id: draws for draws in self._old}
         for store, form in product(reversed(self._stores), forms):
             near |= {draws.id: draws for draws in store.near(form, self.stored.history["view"].to_numpy())}
+        for old in self._old:
+            near[old.id] = _brought_up_to_date(near[old.id], old)
         near = {name: _as_shown_now(draws, cleaned) for name, draws in near.items()}
         found = [
             Fitted(f"{draws.id}-{number}" if number else draws.id, draws, fit)
@@ -94,24 +96,35 @@ class ProjectDraws:
         """Copy into the folder the ratings, the questions and the draws of old stores."""
         self.stored.convert()
         for draws in self._old:
-            if self.store.get(draws.id) is None:
-                self.store.keep(draws)
+            self._keep_old(draws)
         for path, session in self.uncopied_sessions():
             search = PartnerSearch(session, path, self.layout.with_declared(self.stored.project.columns))
             if found := search.draws():
-                self.store.keep(found)
+                self._keep_old(found)
             elif search.needs_partners():
                 logging.getLogger("llmeval").warning(_how_to_copy(session, old_store_of(path)))
 
+    def _keep_old(self, old: Draws) -> None:
+        copy = self.store.get(old.id)
+        if (draws := _brought_up_to_date(copy, old) if copy else old) is not copy:
+            self.store.keep(draws)
+
     def uncopied_sessions(self) -> list[tuple[Path, OldSession]]:
-        """The old stores' sessions whose draws the folder lacks, each with the path of its store's table."""
+        """The old stores' sessions that the folder lacks in part, each with the path of its table."""
         return [
             (path, session)
             for path in self.stored.paths
             if old_store_of(path).is_file()
             for session in old_sessions(old_store_of(path))
-            if session.drawn and self.store.get(session.id) is None
+            if len(session.drawn) > (len(copy.drawn) if (copy := self.store.get(session.id)) else 0)
         ]
+
+
+def _brought_up_to_date(copy: Draws, old: Draws) -> Draws:
+    """The folder's `copy` of `old` draws, with what an earlier release's page has drawn since it was made."""
+    count = len(copy.drawn)
+    is_behind = count < len(old.drawn) and list(old.drawn[:count]) == list(copy.drawn)
+    return replace(copy, drawn=old.drawn) if is_behind and copy.version == old.version else copy
 
 
 def _how_to_copy(session: OldSession, store: Path) -> str:

@@ -72,4 +72,5 @@ def rounds_so_far(table: pd.DataFrame) -> Rounds | None:
     rounds, usable = Rounds.of(table), ~failed_rows(table)
     reached = rounds.reached(labeled, item_codes(table), pool, usable)
     now = rounds.chances_now(reached, pool, usable)
-    return Rounds(np.where(reached | (rounds.number < 0), rounds.number, 0), now, now, np.zeros(len(table)))
+    number = np.where(reached | (rounds.number < 0), rounds.number, 0)
+    return Rounds(number, np.where(rounds.passed_over(now), -1, now), now, np.zeros(len(table)))
