@@ -86,8 +86,7 @@ def open_session(
     read.draws.convert()
 
     ratings = read.draws.ratings(CleanedTable(table))
-    rated = ratings["view"][(ratings["criterion"] == label) & ratings["value"].notna()].to_numpy()
-    drawing = Drawing(TableRows(table), read.fitted, rated, label)
+    drawing = Drawing(TableRows(table), read.fitted, ratings, label)
     stored = drawing.stored(drawing.own_draws(models))
     if stored and asked.baseline is None and asked.candidate is None and len(stored.fit.names) == len(models):
         models = [name for name in stored.fit.names if name] if stored.fit.whole else models
@@ -119,7 +118,7 @@ def open_session(
         chosen = drawing.for_purpose(replace(purpose, goal=asked.goal(rows, models, criteria[0])))
 
     record_criteria = partial(asked.settled_criteria, project, read.label, record=True)
-    if not len(rated):  # Otherwise the first rating does, so that opening the page changes no result.
+    if not len(drawing.rated):  # Otherwise the first rating does, so that opening the page changes no result.
         record_criteria()
     session = session_of(chosen.draws, ratings, cells_of(read.table, "label", chosen.rows), live=True)
     store = read.draws.store

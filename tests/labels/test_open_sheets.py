@@ -196,3 +196,26 @@ def test_sheets_that_name_no_draw_answer_only_their_own_tables(select, merge):
     assert estimate(runs["wed"])[0] == 190 and llmeval.estimate(runs["mon"])["estimate"].isna().all()
     merge("for-mon.csv", runs["mon"], lines=20)
     assert estimate(runs["mon"])[0] == pd.read_csv(runs["mon"])["label"].count() == 20
+
+
+@pytest.mark.parametrize("earlier_sheet", [False, True])
+def test_a_round_for_one_run_keeps_what_the_page_drew_for_its_partner(select, merge, earlier_sheet):
+    runs = [short_answers("mon", 0.3, 0), short_answers("fri", 0.7, 3)]
+    if earlier_sheet:
+        select("first.csv", *runs, "--n", 10, "--rater", "ann")
+        merge("first.csv", *runs)
+    on_page(*runs, until="budget", budget=25)
+    before = verdict(runs, "mon", "fri")
+    select("sheet.csv", runs[0], "--n", 30)
+    assert verdict(runs, "mon", "fri") == before
+
+
+def test_a_third_model_of_the_same_draw_takes_no_part_in_a_pair(select, cli):
+    table = responses(120, (0.3, 0.8, 0.5))
+    runs = [saved(table[table["model"] == name], f"{name}.csv") for name in ("old", "new", "third")]
+    select("sheet.csv", *runs, "--n", 240)
+    lines = filled("sheet.csv")
+    # Ann rates every line, and Bob, who is lenient, half of them.
+    for rater, part in [("ann", lines), ("bob", lines.sample(frac=0.5, random_state=0).assign(label=1))]:
+        assert cli("add-labels", *runs, saved(part, f"{rater}.csv"), "--rater", rater).status == 0
+    assert verdict(runs) == verdict(runs[:2])

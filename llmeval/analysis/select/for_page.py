@@ -21,6 +21,7 @@ from llmeval.labels.draws.outgrown import unit_columns, usable_draws
 from llmeval.labels.draws.question import covering_draws, has_answer, is_used
 from llmeval.labels.draws.record import Draws, Frame, Purpose
 from llmeval.labels.draws.roles import led_draws, of_criterion
+from llmeval.labels.sessions.resume import in_rounds
 from llmeval.labels.sessions.shuffled import TAKEN, rounds_so_far
 from llmeval.labels.sessions.work import Keeping
 from llmeval.labels.views import Hashes
@@ -43,12 +44,14 @@ class Chosen(NamedTuple):
 
 @dataclass
 class Drawing:
-    """A `table` with its labels and draws, of which the project has those `fitted`. The views `rated` have
-    ratings of the criterion `label`."""
+    """A `table` with its labels and draws, of which the project has those `fitted`, and its `ratings`.
+
+    The page asks for the criterion `label`.
+    """
 
     table: TableRows
     fitted: Sequence[Fitted]
-    rated: Hashes
+    ratings: pd.DataFrame
     label: str
 
     def __post_init__(self) -> None:
@@ -59,6 +62,12 @@ class Drawing:
         others = {one.id for one in self.fitted if one.draws.purpose.criteria[0] != self.label}
         usable = led_draws(usable_draws(self._bare, self._carried)[0])
         self._usable = [draws for draws in usable if draws.heading.id not in others]
+
+    @cached_property
+    def rated(self) -> Hashes:
+        """The views that have a rating of the criterion."""
+        is_rated = (self.ratings["criterion"] == self.label) & self.ratings["value"].notna()
+        return self.ratings["view"][is_rated].to_numpy()
 
     @cached_property
     def _stored(self) -> dict[str, Fitted]:
@@ -213,7 +222,8 @@ class Drawing:
         frame = replace(frame, unit=unit, held=np.where(taken, np.nan, frame.held))
         draws = going_on(current, purpose, frame, rows, rounds, {}, replaces)
         draws = replace(draws, passed_over="draw_view" in table)
-        draws, rows = with_absent_rows(draws, rows, stored.draws if stored else None, self.table)
+        before = in_rounds(stored.draws, self.ratings) if stored else None
+        draws, rows = with_absent_rows(draws, rows, before, self.table)
         return Chosen(draws, rows, "when rated" if current else "at once")
 
     def _rows_of(self, purpose: Purpose) -> Ints:

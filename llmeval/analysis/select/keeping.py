@@ -17,6 +17,7 @@ from llmeval.labels.draws.record import Draws
 from llmeval.labels.draws.store import serving
 from llmeval.labels.match import CleanedTable
 from llmeval.labels.rating import Rating
+from llmeval.labels.sessions.resume import in_rounds
 from llmeval.labels.stored import StoredLabels
 from llmeval.scores.schema import folded
 
@@ -65,6 +66,7 @@ class NewRound:
         frame = replace(frame, held=np.where(np.isin(frame.view, rated), np.nan, frame.held))
         names = [*purpose.criteria, *(folded(name) for name in criteria if name != "label")]
         draws = replace(draws, frame=frame, purpose=replace(purpose, criteria=list(dict.fromkeys(names))))
+        before = before and in_rounds(before, project.ratings(CleanedTable(self.table.table)))
         return with_absent_rows(draws, self.rows, before, self.table)[0]
 
     def _unstored_labels(self, project: ProjectDraws) -> list[Rating]:

@@ -158,8 +158,11 @@ def _chosen_draws(
     If the table has its `own` labels for all of them, draws that were made for another question are not used.
     """
     covering = covering_draws(bare, usable, models)
-    if covering and (compared or "opponent" in bare):
+    if covering and ("opponent" in bare or (compared and covering[0].stopped)):
         return covering[:1]
+    if covering and compared:
+        # A third model's rows must not decide whose ratings count, or how far a sheet has come.
+        return [covering[0].take(bare["model"].take(covering[0].rows).isin(models).to_numpy())]
     if not covering and set(bare["model"][own].unique()) >= set(models):
         usable = _beside_own_labels(bare, usable, models, compared)
     return _for_each_model(bare, usable, models, compared)
