@@ -24,6 +24,7 @@ RATINGS = st.builds(
     value=st.sampled_from([None, 0.0, 0.5, 1.0]),
     final=st.booleans(),
     withdrawn=st.sampled_from([False, False, False, True]),
+    repeated=st.floats(0, 2e9),
 )
 
 

@@ -219,3 +219,28 @@ def test_a_third_model_of_the_same_draw_takes_no_part_in_a_pair(select, cli):
     for rater, part in [("ann", lines), ("bob", lines.sample(frac=0.5, random_state=0).assign(label=1))]:
         assert cli("add-labels", *runs, saved(part, f"{rater}.csv"), "--rater", rater).status == 0
     assert verdict(runs) == verdict(runs[:2])
+
+
+def test_an_unfilled_sheet_leaves_the_result_of_other_draws(select, merge):
+    runs = [short_answers("mon", 0.3, 0), short_answers("fri", 0.7, 3)]
+    for path in runs:
+        select(f"for-{path.name}", path, "--n", 40)
+        merge(f"for-{path.name}", path)
+    before = verdict(runs, "mon", "fri")
+    select("sheet.csv", *runs, "--n", 30)
+    assert verdict(runs, "mon", "fri") == before
+    merge("sheet.csv", *runs)
+    assert verdict(runs, "mon", "fri")[1] == 30
+
+
+def test_an_unfilled_round_on_a_pairs_draw_leaves_a_models_own_estimate(select, merge):
+    runs = [short_answers("mon", 0.3, 0), short_answers("fri", 0.7, 3)]
+    select("pair.csv", *runs, "--n", 20)
+    shutil.move(FOLDER, "branch")
+    select("own.csv", runs[0], "--n", 50)
+    shutil.copytree("branch", FOLDER, dirs_exist_ok=True)
+    merge("pair.csv", *runs)
+    merge("own.csv", runs[0])
+    before = estimate(runs[0])
+    select("sheet.csv", *runs, "--goal", "estimate", "--n", 30)
+    assert before[0] == 50 and estimate(runs[0]) == before

@@ -134,10 +134,14 @@ class Carried:
         """The drawn rows that an open sheet asks for, or one whose order was not recorded."""
         return np.asarray((self.numbers("draw_round") > 0) & ~(self.numbers("draw_order") <= 0))
 
-    @property
-    def passes_over(self) -> bool:
-        """Whether some rows had no chance, since both models' views of them are equal."""
-        return bool(((self.numbers("draw_round") < 0) & (self.numbers("draw_prob") == 0)).any())
+    def passes_over(self, table: pd.DataFrame) -> bool:
+        """Whether some rows have had no chance, since both models' views of them are equal."""
+        if ((self.numbers("draw_round") < 0) & (self.numbers("draw_prob") == 0)).any():
+            return True
+        covered = self.numbers("draw_prob_before") < 0
+        if not covered.any() or not (asked := covered & self.listed).any():
+            return False
+        return bool(table["label"].take(self.rows[asked]).isna().all())
 
     def models(self, table: pd.DataFrame) -> set[str]:
         sides = table.filter(["model", "opponent"]).take(self.rows)

@@ -21,6 +21,7 @@ from llmeval.labels.draws.judges import with_scores_at_draw
 from llmeval.labels.draws.outgrown import usable_draws
 from llmeval.labels.draws.own import own_rows
 from llmeval.labels.draws.roles import of_criterion
+from llmeval.labels.rounds import as_drawn
 from llmeval.scores.codes import item_codes
 from llmeval.scores.schema import (
     KNOWN_LABEL,
@@ -97,12 +98,14 @@ def _answering(
     covering = covering_draws(bare, usable, names)
     chosen = _chosen_draws(bare, usable, names, compared, own)
     answering = with_draws(bare, carried, chosen, names, compared)
-    if page := next((draws for draws in chosen if draws.heading.unfinished), None):
-        # What answered before the page began does so until the page has ended, or has more labels.
-        earlier = [draws for draws in usable if draws.heading.started < page.heading.started]
+    waiting = (draws for draws in chosen if draws.heading.unfinished or not is_used(bare, draws))
+    if newer := next(waiting, None):
+        # What answered before does so until a sheet comes back, or until a page has ended or has more labels.
+        earlier = [draws for draws in usable if draws.heading.started < newer.heading.started]
         before = _chosen_draws(bare, earlier, names, compared, own)
-        other, paged = with_draws(bare, carried, before, names, compared), page.models(bare) & names
-        if _fewest_labels(other, paged) >= max(_fewest_labels(answering, paged), 1):
+        other, shared = with_draws(bare, carried, before, names, compared), newer.models(bare) & names
+        then, now = (_fewest_labels(as_drawn(table)[0], shared) for table in (other, answering))
+        if then >= max(now, 1):
             chosen, answering = before, other
     answered = {name for draws in chosen for name in draws.models(bare)}
     sentences = [note for about, note in notes if about & names - answered]
@@ -238,7 +241,7 @@ def by_preference(bare: pd.DataFrame, carried: Sequence[Carried]) -> list[Carrie
             not draws.recorded,
             unused,
             draws.stopped,
-            draws.passes_over,
+            draws.passes_over(bare),
             draws.role != "led",
             in_table,
             started,
@@ -257,7 +260,7 @@ def _for_each_model(
         own = draws.models(bare)
         if draws.heading.id != IN_TABLE:
             # What was drawn to compare a model with a second is no sample for comparing it with a third.
-            if compared and (draws.stopped or draws.passes_over):
+            if compared and (draws.stopped or draws.passes_over(bare)):
                 continue
             if draws.stopped and own & left:
                 return covering_draws(bare, [other for other in usable if other.stopped], own)[:1]
