@@ -109,6 +109,7 @@ def settle_criterion(
     on_page: bool = False,
     usual_bounds: Bounds | None = None,
     record: bool = True,
+    ratings: ProjectRatings | None = None,
 ) -> Criterion:
     """The criterion of this name, from the options, `llmeval.toml` and the folder, where it is then recorded.
 
@@ -125,6 +126,8 @@ def settle_criterion(
         The page's scale, if nothing gives another. By default that of `ProjectCriteria.usual`.
     record : bool, default True
         False leaves the folder as it is, for a command that may yet refuse its input.
+    ratings : ProjectRatings, optional
+        The project's ratings, if the caller has read them already.
 
     Raises
     ------
@@ -134,7 +137,7 @@ def settle_criterion(
     options = {"ask": ask, "rubric": rubric, "lower_is_better": lower_is_better}
     options = {key: value for key, value in options.items() if value is not None}
     given = cast(Facts, options | ({} if bounds is None else {"bounds": [float(end) for end in bounds]}))
-    criteria = ProjectCriteria(project)
+    criteria = ProjectCriteria(project, ratings)
     facts: Facts = {**criteria.facts(name), **given}
     if on_page:
         usual = criteria.usual(name)
@@ -156,9 +159,9 @@ def settle_criterion(
 class ProjectCriteria:
     """The criteria that a project's `llmeval.toml` declares, and those that its folder has recorded."""
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, ratings: ProjectRatings | None = None) -> None:
         self._project, self._folder = project, Folder(project.labels_folder)
-        self._ratings = ProjectRatings(self._folder)
+        self._ratings = ratings or ProjectRatings(self._folder)
         if not isinstance(project.criteria, Mapping):
             raise InputError(f"{project.settings_file}: write each criterion under [criterion.NAME].")
         self._declared = {

@@ -44,7 +44,7 @@ class StoredLabels:
 
     @cached_property
     def criteria(self) -> ProjectCriteria | None:
-        return ProjectCriteria(self.project) if self.paths else None
+        return ProjectCriteria(self.project, self.ratings) if self.paths else None
 
     @cached_property
     def _other_projects(self) -> list[Project]:
@@ -86,7 +86,7 @@ class StoredLabels:
         """What is declared or recorded of a criterion."""
         old = self._old_facts.get(folded(name), [])
         if folded(name) in self._at_odds:
-            return old[0] if old else ProjectCriteria(self.project).as_declared(name)
+            return old[0] if old else ProjectCriteria(self.project, self.ratings).as_declared(name)
         facts = self.criteria.facts(name, *old) if self.criteria else Facts()
         for project in self._other_projects:
             theirs = ProjectCriteria(project).facts(name)
@@ -154,7 +154,7 @@ class StoredLabels:
                 f"to a folder of its own, and make an empty {SETTINGS_FILE} there."
             )
         for name in self._old_facts:
-            ProjectCriteria(self.project).record(name, self.facts(name))
+            ProjectCriteria(self.project, self.ratings).record(name, self.facts(name))
         if self._old_ratings:
             held = self.ratings.frame()
             times = [rating.given for rating in self._old_ratings]
@@ -208,7 +208,7 @@ class StoredLabels:
 
     def _old_ratings_fit(self, name: str, stated: Sequence[Facts]) -> bool:
         """Whether neither they nor the project's ratings would change their meaning by being joined."""
-        criteria = ProjectCriteria(self.project)
+        criteria = ProjectCriteria(self.project, self.ratings)
         try:
             facts = criteria.undeclared(name, criteria.facts(name, *stated))
             for own in stated:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -13,7 +14,7 @@ from llmeval.betting.pool.goal import Goal
 from llmeval.errors import InputError
 from llmeval.labels.criteria import Criterion, name_and_scale, settle_criterion
 from llmeval.labels.rating import Show
-from llmeval.project import Project
+from llmeval.labels.stored import StoredLabels
 from llmeval.scores.codes import item_codes
 from llmeval.scores.schema import KNOWN, folded, is_draw_column, is_judge_name
 from llmeval.scores.values import numbers_in
@@ -43,7 +44,7 @@ class Asked:
     ask: str | None = None
     twice: float = 0.0
 
-    def settled_criteria(self, project: Project, label: str, record: bool) -> list[Criterion]:
+    def settled_criteria(self, stored: StoredLabels, label: str, record: bool) -> list[Criterion]:
         """The label and the further criteria, from these options and the project, which may `record` them."""
         if self.bounds is not None and not self.bounds[0] < self.bounds[1]:
             raise InputError("--bounds takes the lowest label and then the highest, as in --bounds 1 5.")
@@ -55,20 +56,12 @@ class Asked:
                     f"--criterion {name} names a column that has another use. Choose another name."
                 )
         lower = None if self.higher_is_better is None else not self.higher_is_better
-        first = settle_criterion(
-            project,
-            label,
-            ask=self.ask,
-            bounds=self.bounds,
-            lower_is_better=lower,
-            on_page=True,
-            record=record,
+        settle = partial(
+            settle_criterion, stored.project, on_page=True, record=record, ratings=stored.ratings
         )
+        first = settle(label, ask=self.ask, bounds=self.bounds, lower_is_better=lower)
         usual = first.low, first.high
-        return [first] + [
-            settle_criterion(project, name, bounds=scale, usual_bounds=usual, on_page=True, record=record)
-            for name, scale in further.items()
-        ]
+        return [first] + [settle(name, bounds=scale, usual_bounds=usual) for name, scale in further.items()]
 
     def models(self, table: pd.DataFrame) -> list[str]:
         """All models, or the baseline and the candidate if either is named."""

@@ -76,7 +76,7 @@ def open_session(
     layout = replace(layout, rated=[layout.mapped.get("label", "label")])
     convert_runs_beside(paths, layout)
     read = read_labeled(paths, layout, sheets, to_rate=True)
-    table, label, project = read.joined.table, folded(read.label), read.stored.project
+    table, label = read.joined.table, folded(read.label)
     options = _with_last_options(
         options, [one for one in read.fitted if one.draws.purpose.criteria[0] == label]
     )
@@ -94,7 +94,7 @@ def open_session(
     repeated = {folded(name_and_scale(text)[0]) for text in asked.criteria}
     further = [name for name in drawing.further_criteria(models) if name not in repeated]
     asked = replace(asked, criteria=(*further, *asked.criteria))
-    criteria = asked.settled_criteria(project, read.label, record=False)
+    criteria = asked.settled_criteria(read.stored, read.label, record=False)
     require_scales(table, criteria)
     purpose = Purpose(
         kind="compare" if len(models) == 2 else "estimate",
@@ -117,7 +117,7 @@ def open_session(
             )
         chosen = drawing.for_purpose(replace(purpose, goal=asked.goal(rows, models, criteria[0])))
 
-    record_criteria = partial(asked.settled_criteria, project, read.label, record=True)
+    record_criteria = partial(asked.settled_criteria, read.stored, read.label, record=True)
     if not len(drawing.rated):  # Otherwise the first rating does, so that opening the page changes no result.
         record_criteria()
     session = session_of(chosen.draws, ratings, cells_of(read.table, "label", chosen.rows), live=True)
