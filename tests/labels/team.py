@@ -436,6 +436,6 @@ class Team:
                 waiting = read.table["item"].take(fitted.fit.rows[np.isin(fitted.draws.frame.unit, units)])
                 drawn |= rows["item"].isin(waiting)
         responses = frozenset(rows["response"][rows["item"].isin(rows["item"][drawn])])
-        numbers = (f"{number:.9f}" for number in (found.estimate, found.low, found.high))
+        numbers = (f"{number:z.9f}" for number in (found.estimate, found.low, found.high))
         figures = (found.verdict, found.n_labeled, *numbers)
         return Verdict(figures, responses, self._entries(responses), frozenset(on_sheet) - responses)
