@@ -115,7 +115,8 @@ def test_a_retry_replaces_its_attempt(saved):
 def test_a_metric_can_be_a_judge_beside_a_sheet(cli, saved, tmp_path):
     first = read_scores(LOGS / "inspect.json").query("status == 'ok'").iloc[0]
     sheet = saved(f"item,sample,label\n{first['item']},{first['sample']},0.5\n")
-    arguments = ["add-labels", LOGS / "inspect.json", sheet, "--judge-column", "match"]
+    log = shutil.copy(LOGS / "inspect.json", tmp_path)
+    arguments = ["add-labels", log, sheet, "--judge-column", "match"]
     assert "--out" in cli(*arguments).err
     assert cli(*arguments, "--out", tmp_path / "t.parquet").status == 0
     table = read_scores(tmp_path / "t.parquet")
