@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,21 @@ from llmeval.cli.main import main
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def asyncio_errors():
+    """Fail the test in which asyncio reports a task that was left behind, or whose error nobody read.
+
+    It reports them when they are collected as garbage, so the cause may be in an earlier test.
+    """
+    errors = []
+    handler = logging.Handler(logging.ERROR)
+    handler.emit = lambda record: errors.append(record.getMessage())
+    logging.getLogger("asyncio").addHandler(handler)
+    yield errors
+    logging.getLogger("asyncio").removeHandler(handler)
+    assert not errors
 
 
 @pytest.fixture(scope="session")

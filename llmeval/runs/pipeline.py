@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Coroutine, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
-from typing import Never
+from typing import Any, Never
 
 from tqdm import tqdm
 
@@ -62,7 +62,7 @@ class Pipeline:
             else:
                 await self._until_known(stopper)
         finally:
-            await _cancel_other_tasks()
+            await _cancel(asyncio.all_tasks() - {asyncio.current_task()})
             await calls.close()
             self._threads.shutdown(cancel_futures=True)
             self._bar.close()
@@ -76,11 +76,15 @@ class Pipeline:
         # Twice the places, so that an item being graded or waiting to retry leaves none idle.
         count = min(len(self._job.items), max(2 * self._calls.concurrency, _LEAST_WORKERS))
         workers = [asyncio.create_task(work()) for _ in range(1 if alone else count)]
-        for finished in asyncio.as_completed(workers):
-            await finished
-            if self._calls.stopped:
-                await asyncio.wait(workers, timeout=_GRACE_SECONDS)
-                raise self._calls.stopped
+        try:
+            for finished in asyncio.as_completed(workers):
+                await finished
+                if self._calls.stopped:
+                    await asyncio.wait(workers, timeout=_GRACE_SECONDS)
+                    raise self._calls.stopped
+        finally:
+            # Several workers may have failed. An error that nobody collects is logged at some later time.
+            await _cancel(workers)
 
     async def _take_items(self, order: Iterator[int]) -> None:
         for position in order:
@@ -225,8 +229,7 @@ def _score(rows: list[Row], column: JudgeColumn, case: Case, replies: Sequence[R
         row.scores[column.name] = score
 
 
-async def _cancel_other_tasks() -> None:
-    others = asyncio.all_tasks() - {asyncio.current_task()}
-    for task in others:
+async def _cancel(tasks: "Collection[asyncio.Task[Any]]") -> None:
+    for task in tasks:
         task.cancel()
-    await asyncio.gather(*others, return_exceptions=True)
+    await asyncio.gather(*tasks, return_exceptions=True)

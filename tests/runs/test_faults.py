@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import json
 import time
 
@@ -20,7 +21,10 @@ def test_a_fifth_of_the_replies_faulty_gives_the_same_table(serve, tmp_path):
 
     faulty = serve(answer_or_decline, fault_rate=0.2)
     tables = table(faulty, "faulty"), table(serve(answer_or_decline), "clean")
-    pd.testing.assert_frame_equal(*(table.drop(columns="latency") for table in tables))
+    # On a busy machine a reply is read after its timeout, and then its limit is the time that it took.
+    for timed in tables:
+        assert timed["run_latency_limit"].equals(timed["latency"].clip(lower=0.5))
+    pd.testing.assert_frame_equal(*(table.drop(columns=["latency", "run_latency_limit"]) for table in tables))
     assert set(faulty.faults) == set(FAULTS)
 
 
@@ -211,3 +215,14 @@ def test_a_reply_with_impossible_usage_is_kept(serve, tmp_path, count):
     server = serve(lambda _: completion("7") | {"usage": {"prompt_tokens": count, "completion_tokens": 1}})
     assert run(sums(1), Model("new", server.url), out=tmp_path)["label"].tolist() == [1]
     assert json.loads((tmp_path / "run.json").read_text())["models"][0]["prompt_tokens"] > 0
+
+
+def test_an_error_in_every_worker_leaves_none_to_be_logged_later(tmp_path, monkeypatch, asyncio_errors):
+    async def broken(self, requests):
+        raise RuntimeError("in every worker")
+
+    monkeypatch.setattr("llmeval.runs.calls.Calls.ask_all", broken)
+    with pytest.raises(RuntimeError, match="in every worker"):
+        run(sums(50), Model("new", function=lambda messages: "1", version="1"), out=tmp_path)
+    gc.collect()
+    assert asyncio_errors == []
