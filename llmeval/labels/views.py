@@ -1,11 +1,13 @@
-"""What a labeler sees of a row: its question, its reference, and its response or pair of responses.
+"""What a labeler sees of a row: its question, its reference, and each response with all that is attached.
 
 A label belongs to a view, so rows with equal views have equal labels, in any model or run. Texts are equal
 if they differ only in line endings, Unicode composition and the white space around them.
 """
 
 import hashlib
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import get_args
 from unicodedata import normalize
 
@@ -18,12 +20,26 @@ from llmeval.errors import InputError, require_choice
 from llmeval.labels.rating import Show as Show
 from llmeval.scores.schema import ROW_KEY
 from llmeval.scores.source import BATCH_ROWS
+from llmeval.scores.transcripts import ATTACHED, CONTEXT_NAMES, MESSAGES, comparable_text
 from llmeval.scores.values import as_text
 
 Hashes = NDArray[np.uint64]
+# Before a column's name, the same for the other side of a battle.
+OPPONENT = "opponent_"
+ATTACHED_COLUMNS = (*ATTACHED, *(OPPONENT + name for name in ATTACHED))
 # The texts that `views_of` reads, for callers that load only some columns.
-VIEW_COLUMNS = ("question", "prompt", "reference", "response", "opponent_response", "answer")
+VIEW_COLUMNS = (
+    "question",
+    "prompt",
+    "reference",
+    "response",
+    "opponent_response",
+    "answer",
+    *ATTACHED_COLUMNS,
+)
 _ABSENT = np.uint64(0)
+# Hashing makes several copies of a batch of texts.
+_BATCH_BYTES = 2**24
 
 
 @dataclass(frozen=True)
@@ -58,8 +74,9 @@ def views_of(table: pd.DataFrame, show: Show = "response") -> Views:
     """Each row's view, in a table from `read_scores`.
 
     The question is `question`, or else `prompt`, or else known by the row's item. With `show="answer"`, the
-    extracted `answer` stands for the response wherever there is one. A row without a response is a view of
-    its own. A battle and its mirror image are one view, whose order is random but always the same.
+    extracted `answer` stands for the response wherever there is one, without its transcript and context. A
+    row with neither a response nor a transcript is a view of its own. A battle and its mirror image are one
+    view, whose order is random but always the same.
 
     >>> rows = pd.DataFrame({"prompt": "2 + 2?", "response": ["4", "It is 4.", "4\\n"], "answer": "4"})
     >>> views_of(rows).codes().tolist(), views_of(rows, "answer").codes().tolist()
@@ -71,11 +88,15 @@ def views_of(table: pd.DataFrame, show: Show = "response") -> Views:
     )
     if (unasked := question == _ABSENT).any():
         question[unasked] = _by_ids(table, unasked, ("task", "item", "question_hash"))
-    context = mixed(question, reference)
+    asked = mixed(question, reference)
     battle = table["opponent"].notna().to_numpy() if "opponent" in table else np.zeros(len(table), bool)
-    unseen = (first == _ABSENT) | (battle & (second == _ABSENT))
-    paired = (second != _ABSENT) & ~unseen
-    first, second = mixed(context, first), np.where(paired, mixed(context, second), _ABSENT)
+    transcripts, contexts = _of_each_side(texts, [MESSAGES]), _of_each_side(texts, CONTEXT_NAMES)
+    has_second = (second != _ABSENT) | ((transcripts[1] != _ABSENT) & (OPPONENT + MESSAGES in texts))
+    first, second = _with(first, transcripts[0]), _with(second, transcripts[1])
+    unseen = (first == _ABSENT) | (battle & ~has_second)
+    paired = has_second & ~unseen
+    first, second = mixed(asked, _with(first, contexts[0])), mixed(asked, _with(second, contexts[1]))
+    second = np.where(paired, second, _ABSENT)
     swapped = paired & (second < first)
     hashes = mixed(np.where(swapped, second, first), np.where(swapped, first, second))
     if (alike := paired & (first == second)).any():
@@ -92,7 +113,11 @@ def row_hashes(table: pd.DataFrame) -> Hashes:
 
 
 def shown_texts(table: pd.DataFrame, show: Show = "response") -> pd.DataFrame:
-    """Those of `question`, `reference`, `response` and `opponent_response` that the table has, unswapped."""
+    """The cells that a labeler sees, as text and unswapped.
+
+    They are those of `question`, `reference`, `response` and `opponent_response` that the table has, and then
+    its transcripts and contexts under their own names.
+    """
     require_choice("show", show, get_args(Show))
     if show == "answer" and ("answer" not in table or "opponent_response" in table):
         raise InputError(
@@ -112,7 +137,44 @@ def shown_texts(table: pd.DataFrame, show: Show = "response") -> pd.DataFrame:
                 texts[name] = only
             case [best, other]:
                 texts[name] = best.where(best.str.len() > 0, other)
+    if show == "response":
+        texts |= {name: _as_typed(table[name]) for name in ATTACHED_COLUMNS if name in table}
     return pd.DataFrame(texts, table.index, copy=False)
+
+
+def other_sides(names: Iterable[str]) -> dict[str, str]:
+    """The names under which these shown texts stand in a swapped battle. What both sides share stays.
+
+    >>> other_sides(["question", "response", "opponent_response", "context"])
+    {'response': 'opponent_response', 'opponent_response': 'response'}
+    """
+    present, sided = list(names), list[str]()
+    for kind in (["response"], [MESSAGES], CONTEXT_NAMES):
+        if any(OPPONENT + name in present for name in kind):
+            sided += [name for name in present if name.removeprefix(OPPONENT) in kind]
+    return {
+        name: name.removeprefix(OPPONENT) if name.startswith(OPPONENT) else OPPONENT + name for name in sided
+    }
+
+
+def _of_each_side(texts: pd.DataFrame, names: Sequence[str]) -> tuple[Hashes, Hashes]:
+    """A hash of what these columns hold for each side. An opponent without its own shares them."""
+    own = [name for name in names if name in texts]
+    theirs = [OPPONENT + name for name in names if OPPONENT + name in texts]
+    first = _hashed_attached(texts, own)
+    return first, _hashed_attached(texts, theirs) if theirs else first
+
+
+def _hashed_attached(texts: pd.DataFrame, names: Iterable[str]) -> Hashes:
+    hashes = np.full(len(texts), _ABSENT)
+    for name in names:
+        hashes = _with(hashes, _hashed(texts, name, partial(comparable_text, name.removeprefix(OPPONENT))))
+    return hashes
+
+
+def _with(hashes: Hashes, further: Hashes) -> Hashes:
+    """The hashes with `further` mixed in. Where that is absent, they stay as they are."""
+    return np.where(further == _ABSENT, hashes, mixed(hashes, further))
 
 
 def _as_typed(column: pd.Series) -> pd.Series:
@@ -120,16 +182,22 @@ def _as_typed(column: pd.Series) -> pd.Series:
     return as_text(column).str.removesuffix(".0") if column.dtype.kind == "f" else as_text(column)
 
 
-def _hashed(table: pd.DataFrame, name: str) -> Hashes:
-    if name not in table:
+def _tidy(text: str) -> str:
+    return normalize("NFC", text).strip().replace("\r\n", "\n")
+
+
+def _hashed(table: pd.DataFrame, name: str, comparable: Callable[[str], str] = _tidy) -> Hashes:
+    if name not in table or table.empty:
         return np.full(len(table), _ABSENT)
-    texts, starts = as_text(table[name]), range(0, len(table) or 1, BATCH_ROWS)
-    return np.concatenate([_hashed_batch(texts.iloc[start : start + BATCH_ROWS]) for start in starts])
+    texts = as_text(table[name])
+    size = min(BATCH_ROWS, 1 + _BATCH_BYTES * len(texts) // (1 + texts.array.nbytes))
+    batches = (texts.iloc[start : start + size] for start in range(0, len(texts), size))
+    return np.concatenate([_hashed_batch(batch, comparable) for batch in batches])
 
 
-def _hashed_batch(cells: pd.Series) -> Hashes:
+def _hashed_batch(cells: pd.Series, comparable: Callable[[str], str]) -> Hashes:
     codes, distinct = cells.factorize()
-    texts = (normalize("NFC", text).strip().replace("\r\n", "\n") for text in np.asarray(distinct))
+    texts = map(comparable, np.asarray(distinct))
     digests = b"".join([hashlib.sha256(text.encode()).digest()[:8] for text in texts])
     hashes = np.append(np.frombuffer(digests, "<u8"), _ABSENT)
     # CSV cannot tell an empty text from none, and a view must outlast a change of format.

@@ -15,10 +15,9 @@ from llmeval.labels.rating import Rating, current
 from llmeval.labels.ratings import ProjectRatings, as_frame, as_ratings
 from llmeval.labels.sessions.answers import Grouped, ratings_for
 from llmeval.labels.sessions.session import Marks, Progress, Session
-from llmeval.labels.views import shown_texts
+from llmeval.labels.views import other_sides, shown_texts
 
 Keeping = Literal["at once", "when rated", "never"]
-_OTHER_SIDE = {"response": "opponent_response", "opponent_response": "response"}
 
 
 @dataclass
@@ -84,7 +83,7 @@ class TableWork:
         frame, rows = self.session.draws.frame, self._of_view[view]
         row = rows[~frame.failed[rows] & (self.rows[rows] >= 0)][:1]
         shown = shown_texts(self.table.take(self.rows[row]), self.session.draws.purpose.show)
-        swap = _OTHER_SIDE if frame.swapped[row[0]] else {}
+        swap = other_sides(shown.columns) if frame.swapped[row[0]] else {}
         return {swap.get(str(name), str(name)): text for name, text in shown.iloc[0].dropna().items()}
 
     def save(self, view: int, rater: str, values: Sequence[float] | None, comment: str) -> None:
