@@ -27,6 +27,7 @@ from llmeval.scores.schema import (
     standard_name,
 )
 from llmeval.scores.source import HEAD_ROWS, Source, shown
+from llmeval.scores.transcripts import ATTACHED, MESSAGES, attached_columns
 from llmeval.scores.values import NUMBER, as_text, parse_numbers
 
 _PROSE_NAME = re.compile(
@@ -66,7 +67,7 @@ def may_be_trait(name: str) -> bool:
     The responses are no such column: equal ones need no label, so they would always seem to predict that.
     """
     plain = folded(name)
-    ours = plain in (*ANALYSED, *RESPONSES, "comment", "run_label", "index") and plain != "status"
+    ours = plain in (*ANALYSED, *RESPONSES, MESSAGES, "comment", "run_label", "index") and plain != "status"
     return not (ours or is_judge_name(plain) or plain.startswith(("unnamed", "unused_", "draw", "stop_")))
 
 
@@ -151,10 +152,13 @@ class Layout:
         **columns: str | None,
     ) -> "Layout":
         """From `read_scores`' options, in which one name may stand for a list of one."""
+        keep = [keep] if isinstance(keep, str) else keep
+        if keep is not None and "response" in keep:
+            keep = [*keep, *ATTACHED]
         return cls(
             {option.removesuffix("_column"): name for option, name in columns.items() if name is not None},
             [judge_columns] if isinstance(judge_columns, str) else judge_columns,
-            [keep] if isinstance(keep, str) else keep,
+            keep,
             [metric] if isinstance(metric, str) else metric or (),
         )
 
@@ -177,7 +181,9 @@ class Layout:
             for name in names
             if folded(name) == folded(wanted)
         }
-        return {text: own[text] for text in (*TEXTS, *RESPONSES) if text in own}
+        texts = {text: own[text] for text in (*TEXTS, *RESPONSES) if text in own}
+        # A column of messages that is named as the prompt is no transcript of the response.
+        return texts | {name: own[name] for name in attached_columns(own) if own[name] not in texts.values()}
 
     def digested(self, names: Collection[str]) -> list[str]:
         """The texts that are compared but not shown, given a table's columns."""
@@ -187,16 +193,18 @@ class Layout:
         present = {*map(standard_name, names), *texts}
         question = [name for name in QUESTION_COLUMNS if name in present][:1]
         asked = [text for text in texts if f"{text}_digest" in kept]
+        if "response_digest" in kept and MESSAGES in texts and "response_digest" not in present:
+            asked.append("response")
         return list(
             dict.fromkeys([*(text for text in question if text in texts and text not in kept), *asked])
         )
 
     def needed(self, head: pd.DataFrame) -> list[str]:
         """The columns to read whole, and those of the digests."""
-        texts = self.text_columns(head.columns)
-        return list(
-            dict.fromkeys([*self.choose(head), *(texts[text] for text in self.digested(head.columns))])
-        )
+        texts, digested = self.text_columns(head.columns), self.digested(head.columns)
+        if "response" in digested:
+            digested += ATTACHED
+        return list(dict.fromkeys([*self.choose(head), *(texts[text] for text in digested if text in texts)]))
 
     def choose(self, head: pd.DataFrame) -> list[str]:
         """The columns to read whole, given a table's first rows."""
@@ -277,7 +285,7 @@ def explain_missing_labels(
     are those that an analysis `asked` for, such as the cost that a gate checks.
     """
     shared = {folded(name) for other in labeled for name in other.header}
-    measured = {folded(name) for name in asked if name not in (*KNOWN, "answer", "reference")}
+    measured = {folded(name) for name in asked if name not in (*KNOWN, *ATTACHED, "answer", "reference")}
     shared |= measured.intersection(map(folded, source.header))
     remedy = "Name the column of labels with --label-column, or add an empty one named label."
     if "model" not in source.frame.columns:
@@ -286,7 +294,8 @@ def explain_missing_labels(
         raise source.lacks("label", f"{remedy} Name a judge's scores with --judge-column.")
     candidates = False
     for name in source.frame.columns:
-        if name in KNOWN or is_judge_name(name) or name.startswith("unused_") or folded(name) in shared:
+        is_ours = name in KNOWN or name in ATTACHED or is_judge_name(name) or name.startswith("unused_")
+        if is_ours or folded(name) in shared:
             continue
         values, unreadable = parse_numbers(source.frame[name].head(_SEARCHED_ROWS))
         if np.isfinite(values).sum() > unreadable.sum():

@@ -1,6 +1,7 @@
 """Stand-ins for long texts that are only compared: 64-bit digests, equal when the texts are."""
 
 import unicodedata
+from collections.abc import Iterable
 from itertools import chain
 
 import numpy as np
@@ -11,7 +12,8 @@ from xxhash import xxh3_64_intdigest
 from llmeval.arrays import Ints
 from llmeval.scores.schema import DIGESTS
 from llmeval.scores.source import BATCH_ROWS
-from llmeval.scores.values import as_text
+from llmeval.scores.transcripts import attached_columns, comparable_text
+from llmeval.scores.values import as_text, attached_text
 
 _ASCII_SPACE = bytes(code for code in range(128) if chr(code).isspace())
 
@@ -36,6 +38,21 @@ def digest(texts: pd.Series, ignore_space: bool = False) -> pd.Series:
     return pd.Series(pd.arrays.IntegerArray(numbers, texts.isna().to_numpy()), texts.index)
 
 
+def attached_digest(column: str, cells: pd.Series) -> pd.Series:
+    """A number for each transcript or context, which is 0 for an empty one."""
+    texts = (comparable_text(column, cell) for cell in as_text(cells, attached_text))
+    numbers = (xxh3_64_intdigest(text.encode()) if text else 0 for text in texts)
+    return pd.Series(np.fromiter(numbers, np.uint64, len(cells)), cells.index)
+
+
+def joined_digest(responses: pd.Series, attached: Iterable[pd.Series]) -> pd.Series:
+    """The digests of responses together with those of their transcripts and contexts."""
+    numbers = responses.to_numpy(np.uint64, na_value=0)
+    for other in (digests.to_numpy() for digests in attached):
+        numbers = np.where(other == 0, numbers, pd.util.hash_array(numbers) ^ other)
+    return pd.Series(pd.arrays.IntegerArray(numbers, responses.isna().to_numpy()), responses.index)
+
+
 def is_digest(column: pd.Series) -> bool:
     return column.name in DIGESTS and column.dtype == "UInt64"
 
@@ -48,5 +65,13 @@ def digest_codes(digests: pd.Series) -> Ints:
 
 
 def comparable(table: pd.DataFrame, text: str) -> pd.Series | None:
-    """The column that tells which rows have the same `text`, such as "prompt": itself, or its digest."""
+    """The column that tells which rows have the same `text`, such as "prompt": itself, or its digest.
+
+    Responses are the same only if their transcripts and contexts are too.
+    """
+    if text == "response" and "response_digest" in table:
+        return table["response_digest"]
+    if text == "response" and "response" in table and (attached := attached_columns(table.columns)):
+        others = [attached_digest(name, table[name]) for name in attached]
+        return joined_digest(digest(table["response"]), others).rename("response_digest")
     return next((table[name] for name in (text, f"{text}_digest") if name in table.columns), None)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from llmeval.errors import InputError
+from llmeval.scores.attached import clean_attached, response_digest
 from llmeval.scores.clean import clean_scores, type_other_columns
 from llmeval.scores.columns import (
     Layout,
@@ -28,12 +29,13 @@ from llmeval.scores.nested import add_fields
 from llmeval.scores.reruns import is_copied_baseline, name_reruns
 from llmeval.scores.schema import ANALYSED, RESPONSES, folded, is_draw_column
 from llmeval.scores.source import Source
+from llmeval.scores.transcripts import ATTACHED, MESSAGES
 
 
 def texts_for_checks(sheets: Sequence[Source]) -> list[str]:
     """The texts by which sheets are checked against tables."""
     checkable = any(sheet.frame.filter(["response_hash", "response"]).count().any() for sheet in sheets)
-    return list(RESPONSES) if checkable else []
+    return [*RESPONSES, *ATTACHED] if checkable else []
 
 
 def load_tables(
@@ -140,7 +142,8 @@ def _clean(
     if "label" in mapped:
         source.metric = source.written_as.get("label", "label")
     elif "label" not in source.frame.columns:
-        if not sheets and (layout.expect_labels or not (judges or "response" in source.frame.columns)):
+        has_responses = "response" in source.frame or MESSAGES in source.frame
+        if not sheets and (layout.expect_labels or not (judges or has_responses)):
             explain_missing_labels(source, judges, labeled, layout.keep or ())
         source.frame["label"] = np.nan
     if layout.keep is not None:
@@ -155,7 +158,8 @@ def _clean(
     identify_rows(source, model, is_file)
     clean_scores(source, judges)
     type_other_columns(source, judges)
+    clean_attached(source)
     for text in digested:
-        source.frame[f"{text}_digest"] = source.converted(
-            text, partial(digest, ignore_space=text == "question")
-        )
+        convert = partial(digest, ignore_space=text == "question")
+        digests = response_digest(source) if text == "response" else source.converted(text, convert)
+        source.frame[f"{text}_digest"] = digests

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from llmeval.scores.attached import clean_attached
 from llmeval.scores.clean import clean_status, type_other_columns
 from llmeval.scores.columns import Layout
 from llmeval.scores.combine import combine
@@ -34,13 +35,19 @@ def read_responses(
     layout = Layout.from_options(prompt_column=prompt_column, response_column=response_column)
     tables = []
     for given, model in zip(inputs, default_names(inputs), strict=True):
-        source = open_table(given, layout.expected())
+        source = open_table(given, layout.expected(), layout.choose)
         require_rows(source)
         add_fields(source.frame, layout.expected())
         judges = layout.apply(source)
+        if "response" in source.frame.columns:
+            _refuse_lists(source)
+        clean_attached(source)
         if "response" not in source.frame.columns:
-            raise source.lacks("response", "Name the column of the model's answers with --response-column.")
-        _refuse_lists(source)
+            raise source.lacks(
+                "response",
+                "Name the column of the model's answers with --response-column, or give whole transcripts "
+                "in a column named messages.",
+            )
         identify_rows(source, model, isinstance(given, Path))
         for name in source.frame.columns.intersection(["label", "label_prob", "weight", *judges]):
             read_numbers(source, name)
@@ -58,7 +65,7 @@ def _refuse_lists(source: Source) -> None:
             np.array([isinstance(cell, list | tuple | np.ndarray) for cell in responses]),
             "response",
             "the cell holds a list. Give each response's text a row of its own, and number an item's "
-            "responses in a column named sample.",
+            "responses in a column named sample. A transcript goes in a column named messages.",
         )
 
 

@@ -6,6 +6,8 @@ import unicodedata
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from llmeval.scores.transcripts import ATTACHED
+
 if TYPE_CHECKING:  # `ab status` does without pandas, which is slow to load.
     import pandas as pd
 
@@ -141,7 +143,7 @@ def standard_name(name: object) -> str:
         return text
     plain = folded(text)
     is_ours = plain in KNOWN or is_draw_column(plain) or plain.endswith((*RATER_COLUMNS, IN_FOLDER))
-    return plain if is_ours or is_judge_name(plain) else text
+    return plain if is_ours or is_judge_name(plain) or plain in ATTACHED else text
 
 
 def column_for(kind: str, criterion: str) -> str:

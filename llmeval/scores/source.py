@@ -20,6 +20,8 @@ Chooser = Callable[[pd.DataFrame], Collection[str]]
 HEAD_ROWS = 5000
 # Rows of a long text that are in memory at once, when it is only compared.
 BATCH_ROWS = 50_000
+# Rows that are held as Python objects at once: of long transcripts, some tens of megabytes.
+PIECE_ROWS = 500
 # Characters of a cell, and names of columns, that leave a message readable.
 _SHOWN_LENGTH = 60
 _SHOWN_COLUMNS = 40

@@ -62,13 +62,8 @@ def chat_messages(cell: Any) -> list[Message] | None:
     >>> chat_messages([{"type": "human", "content": [{"type": "text", "text": "Hello."}]}])
     [{'role': 'user', 'content': 'Hello.'}]
     """
-    given = structured(cell)
-    if not isinstance(given, list):
-        return None
-    entries = [_fields(entry) for entry in given]
-    if not entries or not all(entry.get("role") or entry.get("type") for entry in entries):
-        return None
-    return [message for entry in entries for message in _as_chat(entry)]
+    entries = _entries(cell)
+    return [message for entry in entries for message in _as_chat(entry)] if entries else None
 
 
 def turns(cell: Any) -> list[Turn] | None:
@@ -89,10 +84,11 @@ def turns(cell: Any) -> list[Turn] | None:
 
 def final_text(cell: Any) -> str | None:
     """The last thing that the assistant said, which is empty if it only called tools."""
-    if (messages := chat_messages(cell)) is None:
-        return None
-    said = [message["content"] for message in messages if message["role"] == "assistant"]
-    return next(filter(None, reversed(said)), "") if said else None
+    text = None
+    for message in (message for entry in reversed(_entries(cell)) for message in _as_chat(entry)):
+        if message["role"] == "assistant" and (text := message["content"]):
+            break
+    return text
 
 
 def passages(cell: Any) -> list[str]:
@@ -149,6 +145,18 @@ def structured(cell: Any) -> Any:
     if hasattr(cell, "tolist"):
         return cell.tolist()
     return list(cell) if isinstance(cell, tuple) else cell
+
+
+def as_json(value: Any) -> Any:
+    """What stands in JSON for an array, a library's message or any other object."""
+    return value.tolist() if hasattr(value, "tolist") else dict(_fields(value)) or str(value)
+
+
+def _entries(cell: Any) -> list[Mapping[str, Any]]:
+    """A transcript's messages as they were given, or none if the cell holds something else."""
+    given = structured(cell)
+    entries = [_fields(entry) for entry in given] if isinstance(given, list) else []
+    return entries if all(entry.get("role") or entry.get("type") for entry in entries) else []
 
 
 def _sections(turn: Turn) -> Iterator[tuple[str, str]]:
@@ -245,11 +253,7 @@ def _as_text(value: Any) -> str:
         return value
     if value is None or (isinstance(value, float) and value != value):
         return ""
-    return json.dumps(value, ensure_ascii=False, default=_as_json)
-
-
-def _as_json(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else dict(_fields(value)) or str(value)
+    return json.dumps(value, ensure_ascii=False, default=as_json)
 
 
 def _json_or_text(text: str) -> Any:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ import pandas as pd
 import pyarrow as pa
 
 from llmeval.arrays import Bools, Floats
-from llmeval.scores.source import Source
+from llmeval.scores.source import PIECE_ROWS, Source
+from llmeval.scores.transcripts import as_json
 
 _TEXT = pd.StringDtype("pyarrow", np.nan)
 BLANKS = ("", "-", "–", "—", ".", "\\n", "na", "n/a", "#n/a", "<na>", "nan", "null", "none")
@@ -48,8 +49,15 @@ def cell_text(cell: Any) -> str | None:
     return None if pd.isna(cell) else str(cell)
 
 
-def as_text(column: pd.Series) -> pd.Series:
-    """The column with dtype `str`, nulls kept."""
+def attached_text(cell: Any) -> str | None:
+    """A transcript or a context as a cell's text. It may hold arrays, or a library's own messages."""
+    if isinstance(cell, list | tuple | dict | np.ndarray):
+        cell = json.dumps(cell, ensure_ascii=False, default=as_json)
+    return cell_text(cell)
+
+
+def as_text(column: pd.Series, spell: Callable[[Any], str | None] = cell_text) -> pd.Series:
+    """The column with dtype `str`, nulls kept. `spell` gives the text of a cell that is an object."""
     if column.dtype == _TEXT:
         return column
     if isinstance(column.dtype, pd.CategoricalDtype):
@@ -59,7 +67,10 @@ def as_text(column: pd.Series) -> pd.Series:
         return pd.Series(pa.array(column).cast(pa.large_string()), column.index, _TEXT)
     if isinstance(column.dtype, pd.StringDtype):
         return column.astype(_TEXT)
-    return pd.Series([cell_text(cell) for cell in column.tolist()], column.index, _TEXT)
+    # In pieces, since Python's copy of a long text can take four times the memory of Arrow's.
+    cells = (column.iloc[start : start + PIECE_ROWS].tolist() for start in range(0, len(column), PIECE_ROWS))
+    pieces = [pa.array(map(spell, piece), pa.large_string()) for piece in cells]
+    return pd.Series(pa.chunked_array(pieces, pa.large_string()), column.index, _TEXT)
 
 
 def plain_rows(table: pd.DataFrame) -> Iterator[tuple[Any, ...]]:

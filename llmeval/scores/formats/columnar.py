@@ -10,7 +10,9 @@ import pyarrow as pa
 
 from llmeval.scores.formats.limits import CHUNK_BYTES, check_gzip, check_width, reading
 from llmeval.scores.schema import ANALYSED, RESPONSES, standard_name
-from llmeval.scores.source import BATCH_ROWS, HEAD_ROWS, Chooser, Source
+from llmeval.scores.source import BATCH_ROWS, HEAD_ROWS, PIECE_ROWS, Chooser, Source
+from llmeval.scores.transcripts import ATTACHED, MESSAGES
+from llmeval.scores.values import cell_text
 
 # Arrow refuses a record that is longer than a block.
 BLOCK_BYTES = 1 << 24
@@ -65,6 +67,29 @@ def _with_partition(table: pa.Table, rows: int, partition: dict[str, str | None]
     return pa.table(stated | own)
 
 
+def _holds_lists(file: Any, name: str) -> bool:
+    """Whether the column has transcripts or contexts as lists, which take much memory as Python objects."""
+    kind = file.schema_arrow.field(name).type
+    return standard_name(name) in ATTACHED and (pa.types.is_list(kind) or pa.types.is_large_list(kind))
+
+
+def _batches(file: Any, name: str, rows: int) -> Iterator[pa.Array]:
+    if not _holds_lists(file, name):
+        yield from (batch[0] for batch in file.iter_batches(rows, columns=[name]))
+        return
+    for batch in file.iter_batches(PIECE_ROWS, columns=[name]):
+        yield pa.array(map(cell_text, batch[0].to_pylist()), pa.large_string())
+
+
+def _read_columns(file: Any, names: list[str], lists_as_text: bool) -> pa.Table:
+    listed = [name for name in names if lists_as_text and _holds_lists(file, name)]
+    table = file.read([name for name in names if name not in listed])
+    for name in listed:
+        cells = pa.chunked_array(_batches(file, name, PIECE_ROWS), pa.large_string())
+        table = table.add_column(names.index(name), name, cells)
+    return table
+
+
 def read_parquet(path: Path, choose: Chooser | None, parts: Sequence[Path] = ()) -> Source:
     """A Parquet file, or a folder with its `parts`, which may differ in their columns."""
     columns = {}
@@ -81,18 +106,18 @@ def read_parquet(path: Path, choose: Chooser | None, parts: Sequence[Path] = ())
         for part, own in columns.items():
             with reading(part), open_parquet(part) as file:
                 if name in own and file.metadata.num_rows:
-                    yield from (batch[0].to_pandas() for batch in file.iter_batches(rows, columns=[name]))
+                    yield from (cells.to_pandas() for cells in _batches(file, name, rows))
                 else:
                     yield pd.Series(_partition(path, part).get(name), range(file.metadata.num_rows), "str")
 
     if choose:
-        by_content = [name for name in header if standard_name(name) not in (*ANALYSED, *RESPONSES)]
+        by_content = [name for name in header if standard_name(name) not in (*ANALYSED, *RESPONSES, MESSAGES)]
         heads = {name: next(stream(name, HEAD_ROWS)) for name in by_content}
         wanted = list(choose(pd.DataFrame(heads).reindex(columns=header)))
     tables = []
     for part, own in columns.items():
         with reading(part), open_parquet(part) as file:
-            table = file.read([name for name in own if name in wanted])
+            table = _read_columns(file, [name for name in own if name in wanted], choose is not None)
             stated = {name: value for name, value in _partition(path, part).items() if name in wanted}
             tables.append(_with_partition(table, file.metadata.num_rows, stated) if parts else table)
     frame = _as_frame(pa.concat_tables(tables, promote_options="permissive"))

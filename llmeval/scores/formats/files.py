@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 
 from llmeval.databases import is_database
@@ -17,8 +18,10 @@ from llmeval.scores.formats.columnar import is_zipped, read_parquet, read_unifor
 from llmeval.scores.formats.grids import open_text, read_delimited
 from llmeval.scores.formats.limits import check_width, reading
 from llmeval.scores.formats.workbooks import read_workbook
-from llmeval.scores.source import HEAD_ROWS, Chooser, Source, TableLike
-from llmeval.scores.values import cell_text
+from llmeval.scores.schema import standard_name
+from llmeval.scores.source import HEAD_ROWS, PIECE_ROWS, Chooser, Source, TableLike
+from llmeval.scores.transcripts import ATTACHED
+from llmeval.scores.values import as_text, cell_text
 
 RUN_TABLE, RUN_STORE = "scores.parquet", "run.sqlite"
 Format = Literal["csv", "tsv", "json", "jsonl", "parquet", "xlsx"]
@@ -89,18 +92,21 @@ def read_json(path: Path) -> tuple[Any, list[int] | None]:
         except ValueError as error:
             if not str(error).startswith("Extra data") and format_of(path) == "json":
                 raise InputError(f"{path} is not valid JSON: {error}. Mend it or export it again.") from None
-        records, numbers = [], []
-        for number, line in enumerate(text.split("\n"), 1):
+    records = dict(_numbered_records(path))
+    return list(records.values()), list(records)
+
+
+def _numbered_records(path: Path) -> Iterator[tuple[int, Any]]:
+    with reading(path), open_text(path, newline=None) as file:
+        for number, line in enumerate(file, 1):
             if line.strip():
                 try:
-                    records.append(json.loads(line))
+                    yield number, json.loads(line)
                 except ValueError as error:
                     problem = getattr(error, "msg", error)
                     raise InputError(
                         f"{path}, line {number} is not valid JSON: {problem}. Mend or remove it."
                     ) from None
-                numbers.append(number)
-        return records, numbers
 
 
 def _records_in(document: dict[str, Any]) -> list[Any]:
@@ -155,7 +161,7 @@ def from_frame(frame: pd.DataFrame, name: str = "the table") -> Source:
     return Source(name, frame, header, metric=metric, settings=settings)
 
 
-def first_records(path: Path, count: int = HEAD_ROWS) -> list[Any]:
+def first_records(path: Path, count: int) -> list[Any]:
     """The start of a JSON Lines file, as far as it is valid."""
     records = []
     with reading(path), open_text(path, newline=None) as file, suppress(json.JSONDecodeError):
@@ -165,13 +171,36 @@ def first_records(path: Path, count: int = HEAD_ROWS) -> list[Any]:
 
 
 def _read_lines(path: Path, choose: Chooser | None) -> Source:
-    records = first_records(path)
-    large = len(records) == HEAD_ROWS and read_uniform_lines(path, from_json(path, records).frame, choose)
-    return large or from_json(path, *read_json(path))
+    if len(first_records(path, 2)) < 2:  # It may be one document.
+        return from_json(path, *read_json(path))
+    pieces = _pieces(path, lists_as_text=choose is not None)
+    frames = list(islice(pieces, HEAD_ROWS // PIECE_ROWS))
+    has_long_start = sum(map(len, frames)) == frames[-1].index[-1] == HEAD_ROWS
+    if has_long_start and (large := read_uniform_lines(path, pd.concat(frames), choose)):
+        return large
+    frame = pd.concat([*frames, *pieces])
+    check_width(str(path), len(frame.columns))
+    objects = frame.columns[frame.dtypes == np.dtype(object)]
+    frame[objects] = frame[objects].where(frame[objects].notna(), None)
+    return Source(str(path), frame, list(frame.columns))
+
+
+def _pieces(path: Path, lists_as_text: bool) -> Iterator[pd.DataFrame]:
+    """The rows of a JSON Lines file. As objects, transcripts would take several times the file's size."""
+    lines = _numbered_records(path)
+    while records := dict(islice(lines, PIECE_ROWS)):
+        frame = from_json(path, list(records.values()), list(records)).frame
+        for name in frame.columns if lists_as_text else ():
+            if standard_name(name) in ATTACHED and any(isinstance(cell, list) for cell in frame[name]):
+                frame[name] = as_text(frame[name])
+        yield frame
 
 
 def open_table(source: TableLike, expected: Collection[str] = (), choose: Chooser | None = None) -> Source:
-    """Open a table. `expected` names columns that help to find the header; `choose` may save reading some."""
+    """Open a table. `expected` names columns that help to find the header; `choose` may save reading some.
+
+    With `choose`, the table is one of responses, and its transcripts and contexts may come as text.
+    """
     if isinstance(source, pd.DataFrame):
         return from_frame(source)
     path = table_path(source)

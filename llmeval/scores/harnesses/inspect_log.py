@@ -14,6 +14,7 @@ from llmeval.errors import InputError
 from llmeval.scores.formats.limits import check_zip, reading
 from llmeval.scores.harnesses.log import Log, content_text, metadata_columns
 from llmeval.scores.schema import question_hash
+from llmeval.scores.transcripts import MESSAGES, Message, chat_messages
 from llmeval.scores.values import cell_text
 
 STOPPING_MANAGER = "llmeval"
@@ -90,10 +91,7 @@ def _row(sample: dict[str, Any]) -> dict[str, Any]:
         if isinstance(content, list):
             return [resolved(part) for part in content]
         if isinstance(content, dict):
-            return {
-                name: resolved(value) if name in ("content", "text") else value
-                for name, value in content.items()
-            }
+            return {name: value if name == "image" else resolved(value) for name, value in content.items()}
         linked = isinstance(content, str) and content.startswith("attachment://")
         return attachments.get(content.removeprefix("attachment://"), content) if linked else content
 
@@ -107,7 +105,7 @@ def _row(sample: dict[str, Any]) -> dict[str, Any]:
     options = [f"{chr(ord('A') + at)}) {choice}" for at, choice in enumerate(sample.get("choices") or ())]
     choice = ((sample.get("output") or {}).get("choices") or [{}])[0]
     failed = sample.get("error") or sample.get("invalidation")
-    return {
+    row = {
         "item": sample["id"],
         "sample": sample.get("epoch", 1),
         "status": "failed" if failed else _STATUSES.get(choice.get("stop_reason"), "ok"),
@@ -115,7 +113,21 @@ def _row(sample: dict[str, Any]) -> dict[str, Any]:
         "response": None if failed else content_text(resolved(choice.get("message", {}).get("content", ""))),
         "reference": cell_text(sample.get("target")),
         "question_hash": question_hash(question),
-    } | metadata_columns(sample.get("metadata"))
+    }
+    messages = chat_messages(resolved(sample.get("messages"))) or []
+    if _shows_more_than_a_reply(messages, given):
+        row[MESSAGES] = cell_text(messages)
+    return row | metadata_columns(sample.get("metadata"))
+
+
+def _shows_more_than_a_reply(messages: list[Message], given: str | list[Message]) -> bool:
+    """Whether the model called a tool or answered more than once.
+
+    Otherwise the prompt and the response say it all, and equal responses to different prompts can tie.
+    """
+    earlier = 0 if isinstance(given, str) else sum(message["role"] == "assistant" for message in given)
+    replies = [message for message in messages if message["role"] == "assistant"]
+    return len(replies) > earlier + 1 or any("tool_calls" in reply for reply in replies)
 
 
 def _unfinished(run: dict[str, Any], rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
