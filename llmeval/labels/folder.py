@@ -18,6 +18,8 @@ from llmeval.errors import InputError
 
 FORMAT_VERSION = 1
 Kind = Literal["ratings", "draws", "criteria", "converted"]
+# Numbers that change whenever a file does.
+State = tuple[int, int, int]
 _HEADER = json.dumps({"format": FORMAT_VERSION}).encode() + b"\n"
 
 
@@ -26,7 +28,7 @@ class Folder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._own_files: dict[Kind, tuple[Path, tuple[int, int, int]]] = {}  # Each as we left it.
+        self._own_files: dict[Kind, tuple[Path, State]] = {}  # Each as we left it.
         self._lock = threading.Lock()
 
     def append(self, kind: Kind, records: Iterable[Mapping[str, Any]]) -> None:
@@ -42,6 +44,11 @@ class Folder:
                 raise InputError(
                     f"Cannot write to {self.path}: {error.strerror}. Check its permissions and free space."
                 ) from None
+
+    def last_written(self, kind: Kind) -> dict[Path, State]:
+        """This writer's file as it left it, if it has one."""
+        with self._lock:
+            return dict([self._own_files[kind]]) if kind in self._own_files else {}
 
     def _continue_file(self, kind: Kind, lines: bytes) -> bool:
         """Whether our file took the lines. Once git has replaced it, two branches must not both add to it."""
@@ -77,8 +84,8 @@ class Folder:
                 finally:
                     os.close(descriptor)
 
-    def states(self, kind: Kind) -> dict[Path, tuple[int, int, int]]:
-        """The files in the order of their names, each with numbers that change whenever it does."""
+    def states(self, kind: Kind) -> dict[Path, State]:
+        """The files in the order of their names."""
         folder, found = self.path / kind, {}
         try:
             entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
@@ -101,7 +108,7 @@ class Folder:
         return [record for file in self.files(kind) for record in _records(file)]
 
 
-def _state(status: os.stat_result) -> tuple[int, int, int]:
+def _state(status: os.stat_result) -> State:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 

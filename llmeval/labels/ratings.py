@@ -5,6 +5,7 @@ import math
 import threading
 import time
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any, get_args
 
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 from pyarrow import json as arrow_json
 
 from llmeval.errors import InputError
-from llmeval.labels.folder import Folder, damaged, whole_lines
+from llmeval.labels.folder import Folder, State, damaged, whole_lines
 from llmeval.labels.rating import Rating, Show
 
 # A later rating with the same values in these columns takes the place of an earlier one.
@@ -36,7 +37,22 @@ _TICK = 1e-6
 
 def as_frame(ratings: Iterable[Rating] = ()) -> pd.DataFrame:
     """The ratings with a column for each field. A skip's value is NaN."""
-    return pd.DataFrame(list(ratings), columns=Rating._fields, dtype=object).astype(_TYPES)
+    ratings = list(ratings)
+    return _typed(zip(*ratings, strict=True)) if ratings else _no_ratings().copy(deep=False)
+
+
+def _typed(columns: Iterable[Any]) -> pd.DataFrame:
+    """The frame of these columns, one for each field. `DataFrame.astype` would take several times as long."""
+    typed = {
+        name: pd.array(cells, "str") if _TYPES[name] == "str" else np.array(cells, _TYPES[name])
+        for name, cells in zip(Rating._fields, columns, strict=True)
+    }
+    return pd.DataFrame(typed, copy=False)
+
+
+@cache
+def _no_ratings() -> pd.DataFrame:
+    return _typed([] for _ in Rating._fields)
 
 
 def as_ratings(frame: pd.DataFrame) -> list[Rating]:
@@ -76,8 +92,10 @@ class ProjectRatings:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         self._lock = threading.RLock()
-        self._files: dict[Path, tuple[tuple[int, int, int], bytes]] = {}  # Each one's state and lines.
+        self._files: dict[Path, tuple[State, bytes]] = {}  # Each one's state and lines.
         self._parts: list[pd.DataFrame] = []
+        # The files as `add` left them, and the latest time in them.
+        self._after_adding: tuple[dict[Path, State], float] = {}, 0.0
 
     def add(self, ratings: Iterable[Rating]) -> list[Rating]:
         """Keep ratings, which are on disk when this returns. To undo one, add it again as `withdrawn`.
@@ -90,21 +108,27 @@ class ProjectRatings:
             return []
         with self._lock:
             now, latest = round(time.time(), 6), dict[int, float]()
-            for part in self._refreshed():
-                ahead = part[part["given"] > now - _TICK]
-                for view, given in zip(ahead["view"].tolist(), ahead["given"].tolist(), strict=True):
-                    latest[view] = max(given, latest.get(view, given))
+            states, (expected, newest) = self.folder.states("ratings"), self._after_adding
+            # A rater's next answer need not wait for their last one to be read back.
+            if states != expected or newest > now - _TICK:
+                for part in self._refreshed():
+                    views, times = part["view"].to_numpy(), part["given"].to_numpy()
+                    ahead, newest = times > now - _TICK, times.max(initial=newest)
+                    for view, given in zip(views[ahead].tolist(), times[ahead].tolist(), strict=True):
+                        latest[view] = max(given, latest.get(view, given))
             stamped = []
             for rating in ratings:
                 now = round(now + _TICK, 6)
                 latest[rating.view] = max(now, round(latest.get(rating.view, 0.0) + _TICK, 6))
                 stamped.append(rating._replace(given=latest[rating.view]))
             self.add_as_given(stamped)
+            self._after_adding = states | self.folder.last_written("ratings"), max(newest, *latest.values())
         return stamped
 
     def add_as_given(self, ratings: Iterable[Rating]) -> None:
         """Keep ratings that have their times already. Equal ones count once, however often they are added."""
-        self.folder.append("ratings", [_as_record(rating) for rating in ratings])
+        with self._lock:
+            self.folder.append("ratings", [_as_record(rating) for rating in ratings])
 
     def frame(self) -> pd.DataFrame:
         """Every rating as in `as_frame`, oldest first. Replaced and withdrawn ones are included."""
@@ -168,17 +192,18 @@ def _parsed(text: bytes) -> pd.DataFrame:
     table.validate(full=True)
     if table["view"].null_count or table["criterion"].null_count:
         raise ValueError("A rating lacks its view or its criterion.")
-    columns: dict[str, Any] = {}
-    for name in Rating._fields:
-        if name in ("view", "row"):
-            columns[name] = _hashes(table[name])
-        else:
-            usual = Rating._field_defaults.get(name)
-            columns[name] = (table[name] if usual is None else table[name].fill_null(usual)).to_pandas()
-    frame = pd.DataFrame(columns, copy=False).astype(_TYPES)
+    frame = _typed(_cells(name, table[name]) for name in Rating._fields)
     if not frame["show"].isin(get_args(Show)).all() or np.isinf(frame["value"]).any():
         raise ValueError("A rating has a value that llmeval never writes.")
     return frame
+
+
+def _cells(name: str, column: Any) -> Any:
+    """A field's values, with the usual one where a line has none."""
+    if name in ("view", "row"):
+        return _hashes(column)
+    usual = Rating._field_defaults.get(name)
+    return column.fill_null(usual) if column.null_count and usual is not None else column
 
 
 def _hashes(cells: Any) -> NDArray[np.uint64]:

@@ -135,3 +135,22 @@ def test_a_later_format_is_refused(tmp_path):
     (tmp_path / "llmeval-labels/ratings/new.jsonl").write_text(json.dumps({"format": 2}) + "\n")
     with pytest.raises(InputError, match="Upgrade llmeval"):
         opened(tmp_path).read()
+
+
+@pytest.mark.parametrize("by_another", [False, True])
+def test_a_writer_sees_a_later_time_that_came_between_its_ratings(tmp_path, by_another):
+    store, first = opened(tmp_path), Rating(1, "label", "ann", 1.0)
+    store.add([first])
+    (opened(tmp_path) if by_another else store).add_as_given([first._replace(given=time.time() + 1e6)])
+    store.add([Rating(2, "label", "ann", 0.0)])
+    store.add([first._replace(value=0.0)])
+    assert [rating.value for rating in current(store.read())] == [0, 0]
+
+
+def test_a_correction_wins_after_the_clock_is_set_back(tmp_path, monkeypatch):
+    store, first = opened(tmp_path), Rating(1, "label", "ann", 1.0)
+    store.add([first])
+    monkeypatch.setattr(time, "time", lambda: 1e9)
+    store.add([Rating(2, "label", "ann", 0.0)])
+    store.add([first._replace(value=0.0)])
+    assert [rating.value for rating in current(store.read())] == [0, 0]
