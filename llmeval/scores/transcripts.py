@@ -23,6 +23,7 @@ ATTACHED = (MESSAGES, *CONTEXT_NAMES)
 Message = dict[str, Any]
 
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "function": "tool", "developer": "system"}
+_ARGUMENTS = ("arguments", "args", "kwargs", "input", "input_parameters", "parameters")
 _TEXT_PARTS = ("text", "input_text", "output_text")
 # A model's reasoning is no part of what it said or did, and judges are not shown it either.
 _REASONING_PARTS = ("reasoning", "thinking", "redacted_thinking")
@@ -74,12 +75,18 @@ def turns(cell: Any) -> list[Turn] | None:
     for message in messages:
         calls = []
         for call in message.get("tool_calls", ()):
-            tools[call["id"]] = name = call["function"]["name"]
-            calls.append(Call(name, _json_or_text(call["function"]["arguments"])))
+            calls.append(read_call(call))
+            tools[call["id"]] = calls[-1].name
         tool = message.get("name") or tools.get(message.get("tool_call_id"), "")
         role = message["role"]
         found.append(Turn(role, message["content"], tuple(calls), tool if role == "tool" else ""))
     return found
+
+
+def read_call(call: Any) -> Call:
+    """The name and arguments of a call, in any library's form."""
+    function = _call(_fields(call))["function"]
+    return Call(function["name"], _json_or_text(function["arguments"]))
 
 
 def final_text(cell: Any) -> str | None:
@@ -217,7 +224,7 @@ def _as_chat(entry: Mapping[str, Any]) -> Iterator[Message]:
 def _call(call: Mapping[str, Any]) -> Message:
     inner = _fields(call.get("function")) or call
     name = inner.get("name") or call.get("function")
-    given = (inner[key] for key in ("arguments", "args", "input") if inner.get(key) is not None)
+    given = (inner[key] for key in _ARGUMENTS if inner.get(key) is not None)
     function = {"name": _as_text(name), "arguments": _as_text(next(given, {}))}
     return {"id": _as_text(call.get("call_id") or call.get("id")), "type": "function", "function": function}
 
