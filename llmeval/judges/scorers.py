@@ -36,18 +36,25 @@ def contains(response: str, reference: Any) -> bool:
     >>> contains("It was Beyonce.", ["Knowles", "Beyoncé"]), contains("About 4.5 metres.", "4")
     (True, False)
     """
-    given = structured(reference)
-    answers = [str(answer).strip() for answer in (given if isinstance(given, list) else [reference])]
-    if reference is None or not any(answers):
-        raise ValueError("the item has no reference")
     text = strip_thinking(response)
     said = f" {_words(text)} "
-    for answer in filter(None, answers):
-        words = _words(answer).removeprefix("the ")
-        # An answer such as "&" has no words.
-        if f" {words} " in said if words else answer in text:
-            return True
-    return False
+    # An answer such as "&" has no words.
+    return any(f" {words} " in said if words else answer in text for answer, words in _answers(reference))
+
+
+def share_contained(response: str, reference: Any) -> float:
+    """The judge `contains`: 1 if `contains` holds, or else the share of the reference's words that are there.
+
+    People often accept a part of a name, so this predicts their labels better than a yes or no.
+
+    >>> share_contained("Bell", ["Alexander Bell", "Graham"])
+    0.5
+    """
+    if contains(response, reference):
+        return 1.0
+    said = set(_words(strip_thinking(response)).split())
+    wanted = [set(words.split()) for _, words in _answers(reference) if words]
+    return max((len(words & said) / len(words) for words in wanted), default=0.0)
 
 
 def regex(response: str, pattern: str) -> bool:
@@ -119,6 +126,15 @@ def built_in(name: str) -> Callable[..., bool] | None:
         return partial(tool_calls, exact=True)
     remedy = "tool_calls, or tool_calls:exact" if name == "tool_calls" else name
     raise InputError(f"There is no scorer {name}:{argument}. Write {remedy}.")
+
+
+def _answers(reference: Any) -> list[tuple[str, str]]:
+    """Each accepted answer, with the words by which it is looked for."""
+    given = structured(reference)
+    answers = [str(answer).strip() for answer in (given if isinstance(given, list) else [reference])]
+    if reference is None or not any(answers):
+        raise ValueError("the item has no reference")
+    return [(answer, _words(answer).removeprefix("the ")) for answer in answers if answer]
 
 
 def _words(text: str) -> str:
