@@ -22,6 +22,7 @@ from llmeval.rows import (
     disagreement_note,
     hypothesis_of,
     listed,
+    offering_a_judge,
     open_table,
     require_answers,
 )
@@ -164,7 +165,8 @@ def compare_table(table: Table, by: str | None = None) -> Comparison:
     baseline, candidate = hypothesis_of(table).models
     readings = Readings.of(table.directed().asking(baseline=baseline, candidate=candidate))
     require_answers(TablePair(readings).table, (baseline, candidate))
-    return with_slices(readings, by, compare_readings) if by else compare_readings(readings)
+    with offering_a_judge(table):
+        return with_slices(readings, by, compare_readings) if by else compare_readings(readings)
 
 
 def compare_readings(readings: Readings) -> Comparison:

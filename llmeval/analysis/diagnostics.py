@@ -18,6 +18,7 @@ from llmeval.rows import (
     ScoreTable,
     Table,
     groups,
+    judge_offer,
     open_table,
     value_range,
     with_judges_in_doubt,
@@ -105,7 +106,9 @@ def diagnose(
     """
     opened = open_table(table, AnalysisOptions.among(locals()), views=True, every_judge=True)
     found = diagnose_table(opened)
-    found.attrs["account"] = priced_account(opened)
+    account = priced_account(opened)
+    found["note"] = [" ".join([*account.scope, note]).strip() for note in found["note"]]
+    found.attrs["account"] = account
     return found
 
 
@@ -130,7 +133,8 @@ def diagnose_table(table: Table) -> pd.DataFrame:
     if opened.frame is not None and RATINGS in opened.frame:
         people = beside_people(opened.frame, judges).set_index(["model", "judge"])
         found[people.columns] = people.reindex(pd.MultiIndex.from_frame(found[["model", "judge"]])).to_numpy()
-    return found[list(_COLUMNS)]
+    notes = (f"{table.asked.design.worded(note)} {judge_offer(table)}".strip() for note in found["note"])
+    return found.assign(note=list(notes))[list(_COLUMNS)]
 
 
 def _diagnoses(group: Group, judges: Sequence[str], table: Table, scale: Bounds) -> list[dict[str, Any]]:

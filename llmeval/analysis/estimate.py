@@ -15,6 +15,7 @@ from llmeval.arrays import Bounds
 from llmeval.checks.stopped import record_for, stopped_estimates
 from llmeval.errors import InputError
 from llmeval.rows import (
+    Account,
     AnalysisOptions,
     Finding,
     Group,
@@ -27,6 +28,7 @@ from llmeval.rows import (
     failure_note,
     groups,
     has_passed_over,
+    judge_offer,
     listed,
     n_missing,
     open_table,
@@ -135,7 +137,7 @@ def estimate(
         `low` to `high`. `n_labeled`, `n_unlabeled` and `n_failed` count responses, and `effective_labels` is
         the number of labels that alone would be as precise. `method` and `judges` are those used, and
         `unit` names what was taken as one independent draw. Where the labels allow no estimate it is NaN,
-        and `note` says what is needed.
+        and `note` says what is needed. It also says if the label's column is a judge's, and so an opinion.
 
     Raises
     ------
@@ -164,10 +166,17 @@ def estimate(
     options = AnalysisOptions.among(locals())
     keys = [name for name in dict.fromkeys(map(standard_name, listed(by))) if name != "model"]
     readings = Readings.of(open_table(table, options, keys), compared=False)
-    for finding in readings.first.findings:
-        if finding.rule != "unit":
-            logging.getLogger("llmeval").warning(finding.action)
-    return estimate_table(readings, keys)
+    return _with_scope(readings.first, estimate_table(readings, keys))
+
+
+def _with_scope(table: Table, estimates: pd.DataFrame) -> pd.DataFrame:
+    """The estimates with what they are about at the start of each note. The other findings are logged."""
+    account = Account(findings=table.findings, design=table.asked.design)
+    for note in account.notes:
+        if note not in account.scope:
+            logging.getLogger("llmeval").warning(note)
+    notes = [" ".join(filter(None, [*account.scope, note, judge_offer(table)])) for note in estimates["note"]]
+    return estimates.assign(note=notes)
 
 
 def estimate_table(readings: Readings, keys: Sequence[str] = ()) -> pd.DataFrame:
@@ -196,7 +205,8 @@ def estimate_table(readings: Readings, keys: Sequence[str] = ()) -> pd.DataFrame
             notes.append(skipped_note(table, skipped[key], key[0]))
         if key in mixed:
             notes.append(disagreement_note(mixed[key]))
-        record |= {"disagreeing": mixed.get(key, []), "unit": table.unit, "note": " ".join(notes).strip()}
+        note = table.asked.design.worded(" ".join(notes).strip())
+        record |= {"disagreeing": mixed.get(key, []), "unit": table.unit, "note": note}
         records.append(record | dict(zip(titles, key, strict=True)))
     return _with_models_known_throughout(table, keys, pd.DataFrame(records, columns=[*titles, *fields]))
 

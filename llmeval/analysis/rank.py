@@ -26,6 +26,7 @@ from llmeval.rows import (
     Table,
     account_of,
     has_passed_over,
+    offering_a_judge,
     open_table,
 )
 from llmeval.stats.options import Blanks, Failures, MeanOver, Method, Population, Regressor
@@ -96,7 +97,8 @@ class Ranking(Displayed):
     def __str__(self) -> str:
         level, rated = f"{100 * (1 - self.alpha):g}%", "rating" in self.models
         figures = ["rating", "win rate"] if rated else ["estimate"]
-        header = ["model", "rank", "could be", "ahead of", *figures, f"{level} interval", "labels"]
+        count = "judged" if self.account.design.judge else "labels"
+        header = ["model", "rank", "could be", "ahead of", *figures, f"{level} interval", count]
         separated, blocks = self.differences[self.differences["separated"]], []
         for task, board in self.models.groupby("task", sort=False):
             style = decimal_style(*(board["high"] - board["low"]))
@@ -253,9 +255,10 @@ def rank_table(readings: Readings) -> Ranking:
     account = account_of(listed).noting(
         replace(finding, second_reading=True) for finding, _ in readings.others
     )
-    notes += account.notes
+    notes = [*map(account.design.worded, notes), *account.notes]
     if not boards:
-        raise InputError(" ".join(notes))
+        with offering_a_judge(table):
+            raise InputError(" ".join(notes))
     if has_battles(table):
         notes.append("Ranks follow the ratings, which allow for the opponents met. Win rates do not.")
     models, differences = (pd.concat(frames, ignore_index=True) for frames in zip(*boards, strict=True))

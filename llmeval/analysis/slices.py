@@ -68,12 +68,13 @@ def with_slices(readings: Readings, column: str, compare: Callable[[Readings], C
         figures = {name: getattr(piece.result, name, math.nan) for name in ("estimate", "low", "high")}
         verdict = piece.result.verdict if piece.result else "inconclusive"
         labeled = piece.result.n_labeled if piece.result else piece.rows.first.items_labeled()[0]
-        records.append({**figures, "verdict": verdict, "n_labeled": labeled, "note": piece.refusal})
+        note = asked.design.worded(piece.refusal)
+        records.append({**figures, "verdict": verdict, "n_labeled": labeled, "note": note})
     frame = pd.DataFrame(records)
     frame.insert(0, f"by_{column}" if column in frame else column, list(slices))
     gain = frame["estimate"] * (1 if asked.higher_is_better else -1)
     if refusals := [(piece.value, piece.refusal) for piece in found if piece.refusal]:
-        notes.append(uncompared_note(column, refusals))
+        notes.append(asked.design.worded(uncompared_note(column, refusals)))
     frame = frame.iloc[np.lexsort([gain, frame["verdict"] != "worse"])].reset_index(drop=True)
     return replace(result, slices=frame, notes=(*result.notes, *notes))
 

@@ -97,7 +97,7 @@ class Comparison(Displayed, Hypothesis):
         cautions = (
             [*hypothesis.direction_notes, MARGIN_NOTE] if hypothesis.margin else hypothesis.direction_notes
         )
-        shared["notes"] = (*cautions, *effect.notes)
+        shared["notes"] = tuple(dict.fromkeys(map(effect.account.design.worded, (*cautions, *effect.notes))))
         return cls(**vars(hypothesis), **shared, metric=metric, unit=effect.account.unit)
 
     @property
@@ -126,11 +126,12 @@ class Comparison(Displayed, Hypothesis):
         """The verdict as a sentence, with the margin written as given."""
         new, old = self.candidate, self.baseline
         by_margin = f" by more than {margin}" if self.margin else ""
+        values = "judge's scores" if self.account.design.judge else "labels"
         sentences = {
             "better": f"{new} is better than {old}.",
             "not worse": f"{new} is not worse than {old}{by_margin}.",
             "worse": f"{new} is worse than {old}{by_margin}.",
-            "inconclusive": f"Inconclusive: the labels so far do not settle how {new} compares with {old}.",
+            "inconclusive": f"Inconclusive: the {values} so far do not settle how {new} compares with {old}.",
         }
         if self.verdict == "inconclusive" and (self.high < 0 if self.higher_is_better else self.low > 0):
             return f"{new} is worse than {old}. Whether it is worse{by_margin} is still open."
@@ -165,7 +166,9 @@ class Comparison(Displayed, Hypothesis):
             lines.append(self._evidence_line(self.e_value))
         if self.assumption:
             lines.append(f"Assumes {self.assumption}.")
-        return "\n".join([*lines, *self.notes, *self._slice_lines(style)])
+        decision, *figures = lines
+        worded = map(self.account.design.worded, figures)
+        return "\n".join([decision, *worded, *self.notes, *self._slice_lines(style)])
 
     def _evidence_line(self, e_value: float) -> str:
         odds = evidence(e_value, f"a loss of exactly {self.margin:g}" if self.margin else "a tie")
@@ -182,7 +185,13 @@ class Comparison(Displayed, Hypothesis):
             [str(value), verdict, figure(estimate, style), span(low, high, style), f"{labeled:,}"]
             for value, estimate, low, high, verdict, labeled, _ in self.slices.itertuples(index=False)
         ]
-        header = [self.slices.columns[0], "verdict", "difference", "interval", "labeled"]
+        header = [
+            self.slices.columns[0],
+            "verdict",
+            "difference",
+            "interval",
+            self.account.design.worded("labeled"),
+        ]
         return [
             "",
             aligned(header, rows, 2),

@@ -46,9 +46,9 @@ def command(source: options.TableSource, asked: Diagnosing, as_json: options.Jso
         logging.getLogger("llmeval").info(account)
         show(found, as_json)
     elif found.empty:
-        show(
-            f"{account}\n\nThe table has no judge column. Name one `judge`, or pass --judge-column.", as_json
-        )
+        other = "other " if found.attrs["account"].design.judge else ""
+        advice = f"The table has no {other}judge column. Name one `judge`, or pass --judge-column."
+        show(f"{account}\n\n{advice}", as_json)
     else:
         show("\n\n".join(filter(None, [*_on_judges(found), account])), as_json)
 
@@ -60,8 +60,13 @@ def _on_judges(found: Any) -> list[str]:
         for row in rows
     ]
     table = aligned(["model", "judge", *(title for title, _ in _FIGURES.values())], lines, names=2)
-    notes = "\n".join(f"{row['judge']} on {row['model']}: {row['note']}" for row in rows if row["note"])
-    return [table, _LEGEND, notes, _beside_people(found), _summary(found)]
+    account = found.attrs["account"]
+    own = [row["note"].removeprefix(" ".join(account.scope)).strip() for row in rows]  # The account has that.
+    notes = [f"{row['judge']} on {row['model']}: {note}" for row, note in zip(rows, own, strict=True) if note]
+    legend = _LEGEND
+    if judge := account.design.judge:
+        legend += f"\nHere the scores of {judge} stand in for the labels and the true mean."
+    return [table, legend, "\n".join(notes), _beside_people(found), _summary(found)]
 
 
 def _beside_people(found: Any) -> str:

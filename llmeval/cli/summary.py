@@ -15,6 +15,7 @@ _ADDS_LITTLE = "The judge adds little here; `llmeval diagnose` says why."
 
 def format_estimates(estimates: "pd.DataFrame", alpha: float = 0.05, measure: str = "estimate") -> str:
     from llmeval.analysis.diagnostics import HELPFUL_GAIN
+    from llmeval.rows import OPINION
 
     keys = list(estimates.columns[: list(estimates.columns).index("estimate")])
     lines, notes, style = [], [], decimal_style(*(estimates["high"] - estimates["low"]))
@@ -35,6 +36,10 @@ def format_estimates(estimates: "pd.DataFrame", alpha: float = 0.05, measure: st
     header = [*keys, measure, f"{level} interval", "labeled", "unlabeled", "worth", "method"]
     judges = sorted({judge for used in estimates["judges"] for judge in used})
     legend = f'Judges: {", ".join(judges)}. "worth" is the number of labels that alone would be as precise.'
+    if estimates["note"].str.contains(OPINION, regex=False).any():
+        header[-4:-2] = "judged", "unjudged"
+        if not judges or not estimates["n_unlabeled"].any():  # There was nothing to predict.
+            return "\n".join([aligned(header[:-2], [line[:-2] for line in lines], len(keys)), "", *said])
     # Draws that stopped early may have leant on judges, of which the estimate keeps no list.
     if judges or (estimates["method"] != "stopped").all():
         said.insert(0, legend if judges else "No judge's scores were used.")

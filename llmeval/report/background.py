@@ -36,8 +36,14 @@ _FAILURES = {
 
 def assumptions(findings: Findings) -> Section:
     options, table = findings.options, findings.table
-    said = ["The labels are taken as the truth. Their own mistakes are not in any range."]
-    said += [*_on_the_draw(findings), _on_the_scope(findings), *_on_missing_values(findings)]
+    judge = findings.account.design.judge
+    values = f"scores of the judge “{judge}”" if judge else "labels"
+    said = [f"The {values} are taken as the truth. Their own mistakes are not in any range."]
+    said += [
+        *map(findings.worded, _on_the_draw(findings)),
+        _on_the_scope(findings),
+        *_on_missing_values(findings),
+    ]
     if "task" in table and table["task"].nunique() > 1:
         said.append(
             "Each task counts the same."
@@ -52,7 +58,8 @@ def assumptions(findings: Findings) -> Section:
     if "opponent" in table:
         said.append("A win rate depends on the opponents that a model met. A tie counts as half of a win.")
     if judge_columns(table):
-        said.append("The judge need not be accurate or fair. A poor one leaves the ranges wide.")
+        which = "Another" if judge else "The"
+        said.append(f"{which} judge need not be accurate or fair. A poor one leaves the ranges wide.")
     if findings.live and findings.checks:
         said.append("The guardrails' ranges are approximate, and can be too narrow for rare, extreme values.")
     chosen = "The checks" if findings.gate else "The models, the margin and the test"
@@ -117,7 +124,8 @@ def _on_missing_values(findings: Findings) -> list[str]:
 def provenance(findings: Findings, paths: Sequence[Path]) -> Section:
     table, options = findings.table, findings.options
     sizes = [counted(len(table), "response"), counted(len(findings.models), "model")]
-    sizes += [counted(table["label"].count(), "label"), counted(len(judge_columns(table)), "judge")]
+    value, judge = ("score", "other judge") if findings.account.design.judge else ("label", "judge")
+    sizes += [counted(table["label"].count(), value), counted(len(judge_columns(table)), judge)]
     methods = () if isinstance(findings.estimates, str) else findings.estimates["method"]
     statuses = table["status"].value_counts().to_dict() if "status" in table else {}
     facts = {

@@ -73,6 +73,10 @@ class Findings:
         baseline, candidate = self.options.baseline, self.options.candidate
         return None if baseline is None or candidate is None else (baseline, candidate)
 
+    def worded(self, text: str) -> str:
+        """One of the report's own sentences or titles, in words that fit what was measured."""
+        return self.account.design.worded(text)
+
     @cached_property
     def models(self) -> list[str]:
         sides = [self.table[name].dropna().unique() for name in ("model", "opponent") if name in self.table]

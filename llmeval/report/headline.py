@@ -16,6 +16,7 @@ from llmeval.report.findings import Findings
 from llmeval.report.lettering import brief
 from llmeval.report.plots import plot_difference
 from llmeval.report.which_rows import cautions, other_findings
+from llmeval.rows import judge_offer
 from llmeval.text import counted, listing
 
 _UNDECIDED = "No decision yet."
@@ -33,7 +34,8 @@ def decision(findings: Findings, units: Units) -> Section:
             "A judge's scores cannot be trusted until some are checked against labels. "
             "Draw rows to label with llmeval select, and bring the labels back with llmeval add-labels."
         )
-        return Section("No decision yet: nothing is labeled.", [Paragraph(advice)])
+        offer = judge_offer(findings.opened) if findings.opened else ""
+        return Section("No decision yet: nothing is labeled.", [Paragraph(f"{advice} {offer}".strip())])
     if isinstance(comparison, Comparison):
         return _of_two(comparison, findings, units)
     if comparison is not None:
@@ -110,7 +112,8 @@ def _meaning(result: Comparison, margin: str) -> str:
         return "This test looks only for a gain, and more labels will not show one."
     if result.method == STOPPED:
         return "That is not evidence that they are equal."
-    remedy = "filling in the missing values" if result.n_missing else "more labels"
+    more = "more items" if result.account.design.judge else "more labels"
+    remedy = "filling in the missing values" if result.n_missing else more
     return f"That is not evidence that they are equal: {remedy} would narrow the range."
 
 
@@ -121,7 +124,7 @@ def _effort(findings: Findings, title: str, n_labeled: int, n_unlabeled: int) ->
             "Stopped after",
             f"{len(stopped.record.draws):,} of {counted(stopped.record.start.units, unit)}",
         )
-    return title, f"{n_labeled:,} of {n_labeled + n_unlabeled:,}"
+    return findings.worded(title), f"{n_labeled:,} of {n_labeled + n_unlabeled:,}"
 
 
 def _of_many(ranking: Ranking, findings: Findings, units: Units) -> Section:
@@ -184,7 +187,7 @@ def _of_one(estimates: pd.DataFrame, findings: Findings, units: Units) -> Sectio
     judged = f" and on judge scores for {others:,} more" if others else ""
     story = (
         f"With {level} confidence, its true score is from {span}. "
-        f"That rests on {counted(row['n_labeled'], 'labeled response')}{judged}."
+        f"That rests on {counted(row['n_labeled'], findings.worded('labeled response'))}{judged}."
     )
     figures = [
         ("Estimated score", units.level(row["estimate"])),

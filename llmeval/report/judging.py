@@ -146,7 +146,7 @@ def disagreements(findings: Findings, most: int) -> Section | None:
     scale = "Once put on the labels' scale, the" if rows["rescaled"].any() else "The"
     story = (
         f"{scale} score in the column “{judge}” is {how} the label for {len(wrong):,} of the "
-        f"{counted(len(rows), 'labeled response')} that have one."
+        f"{counted(len(rows), findings.worded('labeled response'))} that have one."
     )
     if len(table) < len(findings.table):
         story += " Only the two models that are compared count here."

@@ -171,7 +171,7 @@ def plot_confidence_sequence(
     ax.set_ylim(max(middle - reach, ax.get_ylim()[0]), min(middle + reach, ax.get_ylim()[1]))
     ax.set_ylabel(_difference_label(percent))
     _scale(ax.yaxis, percent, sign="+")
-    return _over_labels(ax, path)
+    return _over_labels(ax, path, comparison)
 
 
 def plot_evidence(comparison: Comparison, ax: Axes | None = None) -> Axes:
@@ -199,7 +199,7 @@ def plot_evidence(comparison: Comparison, ax: Axes | None = None) -> Axes:
     _ticks(ax.yaxis, 6, integer=True)
     ax.yaxis.set_major_formatter(_power_of_ten)
     ax.set_ylabel("Evidence (e-value)")
-    return _over_labels(ax, path)
+    return _over_labels(ax, path, comparison)
 
 
 def plot_calibration(diagnosis: pd.DataFrame, judge: str | None = None, ax: Axes | None = None) -> Axes:
@@ -327,8 +327,8 @@ def _path(comparison: Comparison) -> pd.DataFrame:
     return comparison.path
 
 
-def _over_labels(ax: Axes, path: pd.DataFrame) -> Axes:
-    ax.set(xlim=(0, 1.02 * path["labels"].max()), xlabel="Labeled items")
+def _over_labels(ax: Axes, path: pd.DataFrame, comparison: Comparison) -> Axes:
+    ax.set(xlim=(0, 1.02 * path["labels"].max()), xlabel=comparison.account.design.worded("Labeled items"))
     _ticks(ax.xaxis, 5, integer=True)
     _legend(ax, 2)
     return ax

@@ -38,10 +38,10 @@ def scores(findings: Findings, units: Units) -> Section | None:
     legend = []
     if alone is not None:
         matched = estimates[["model"]].merge(alone, "left").to_dict("records")
-        columns["Labels alone"] = [_with_range(row, units) for row in matched]
+        columns[f"{_count_title(findings)} alone"] = [_with_range(row, units) for row in matched]
     if diagnosis is not None:
         columns["Raw judge mean"], warning = _raw_judge(estimates, diagnosis, findings, units)
-        columns["Labels"] = columns.pop("Labels")
+        columns[_count_title(findings)] = columns.pop(_count_title(findings))
         columns["Worth"] = [number(row["effective_labels"], ",.0f") for row in rows]
         legend.append(warning)
         if (estimates["method"] != "labeled-only").any():
@@ -72,7 +72,7 @@ def scores(findings: Findings, units: Units) -> Section | None:
             "Unlike the decision, these ranges do not allow for repeated looks.": options.sequential,
             "They cover the earliest traffic, as far as nearly all requested labels are in.": findings.live,
         }
-        legend += [caution for caution, applies in cautions.items() if applies]
+        legend += [findings.worded(caution) for caution, applies in cautions.items() if applies]
     blocks += [Grid.of(columns, 1, folded, bars), Paragraph(" ".join(legend), aside=True)]
     return Section(title, [*blocks, *remarks([(row["model"], row["note"]) for row in rows])])
 
@@ -126,9 +126,10 @@ def evidence(findings: Findings, units: Units) -> Section | None:
     if result.path is None or not result.path["labels"].any():
         return None
     draw = partial(plots.plot_confidence_sequence, result, percent=units.percent)
+    items = findings.worded("labeled items")
     charts = [
-        Chart(draw, "The range of the difference as labeled items accumulate.", 3.1),
-        Chart(partial(plots.plot_evidence, result), "The e-value as labeled items accumulate.", 3.1),
+        Chart(draw, f"The range of the difference as {items} accumulate.", 3.1),
+        Chart(partial(plots.plot_evidence, result), f"The e-value as {items} accumulate.", 3.1),
     ]
     caption = (
         f"The range holds at every point at once, with {findings.options.level} confidence. The e-value "
@@ -144,8 +145,9 @@ def evidence(findings: Findings, units: Units) -> Section | None:
         ]
         for row in path.tail(_CHECKPOINTS).to_dict("records")
     ]
-    instead = Grid(["Labeled items", "Difference", f"{findings.options.level} range", "E-value"], rows, 0)
-    return Section(title, [Paragraph(_course(result, findings)), Charts(charts, caption, 2, instead)])
+    instead = Grid([items.capitalize(), "Difference", f"{findings.options.level} range", "E-value"], rows, 0)
+    course = findings.worded(_course(result, findings))
+    return Section(title, [Paragraph(course), Charts(charts, caption, 2, instead)])
 
 
 def _course(result: Comparison, findings: Findings) -> str:
@@ -176,8 +178,12 @@ def _estimate_columns(rows: list[dict[Any, Any]], findings: Findings, units: Uni
     return {
         "Estimate": [units.level(row["estimate"]) for row in rows],
         f"{findings.options.level} range": [units.span(row["low"], row["high"]) for row in rows],
-        "Labels": labels,
+        _count_title(findings): labels,
     }
+
+
+def _count_title(findings: Findings) -> str:
+    return "Judged" if findings.account.design.judge else "Labels"
 
 
 def _with_range(row: dict[Any, Any], units: Units) -> str:

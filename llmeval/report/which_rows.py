@@ -14,7 +14,8 @@ _SHOWN_ELSEWHERE = ("unit", "failed requests", "skipped labels")
 
 def other_findings(findings: Findings) -> list[str]:
     """What the rules did, besides choosing the unit and counting missing values."""
-    return [finding.action for finding in findings.account.findings if finding.rule not in _SHOWN_ELSEWHERE]
+    shown = (finding for finding in findings.account.findings if finding.rule not in _SHOWN_ELSEWHERE)
+    return [findings.worded(finding.action) for finding in shown]
 
 
 def cautions(findings: Findings) -> list[str]:
@@ -40,7 +41,9 @@ def account(findings: Findings, units: Units) -> Section | None:
     ]
     counts = {
         "Responses": opened.count("model"),
-        "Labeled": opened.count("model", where=lambda part: ~np.isnan(part.rows.labels) & ~part.failed),
+        findings.worded("Labeled"): opened.count(
+            "model", where=lambda part: ~np.isnan(part.rows.labels) & ~part.failed
+        ),
         "Failed": opened.count("model", where=attrgetter("failed")),
         "Skipped": opened.count("model", where=attrgetter("skipped")),
     }

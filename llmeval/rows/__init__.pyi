@@ -1,3 +1,4 @@
+from .account import OPINION as OPINION
 from .account import Account as Account
 from .account import Finding as Finding
 from .coded import NO_VALUE as NO_VALUE
@@ -28,6 +29,8 @@ from .on_dask import parquet_on_cluster as parquet_on_cluster
 from .opening import ReadTable as ReadTable
 from .opening import ScoreTable as ScoreTable
 from .opening import open_table as open_table
+from .opinion import judge_offer as judge_offer
+from .opinion import offering_a_judge as offering_a_judge
 from .options import AnalysisOptions as AnalysisOptions
 from .options import Keywords as Keywords
 from .options import listed as listed

@@ -29,7 +29,11 @@ Rule = Literal[
     "order of ids",
     "order of times",
     "lost rows",
+    "judge's opinion",
 ]
+# The rules that say what a result is about. No output may leave their findings out.
+SCOPE_RULES: tuple[Rule, ...] = ("judge's opinion",)
+OPINION = "This measures the judge's opinion, which no labels have corrected."
 
 
 @dataclass(frozen=True)
@@ -93,7 +97,12 @@ class Account(Displayed):
     @property
     def notes(self) -> list[str]:
         """The findings as sentences. Every result states its unit on a line of its own."""
-        return [finding.action for finding in self.findings if finding.rule != "unit"]
+        return [self.design.worded(finding.action) for finding in self.findings if finding.rule != "unit"]
+
+    @property
+    def scope(self) -> list[str]:
+        """Those of the `notes` that say what the result is about."""
+        return [finding.action for finding in self.findings if finding.rule in SCOPE_RULES]
 
     def __str__(self) -> str:
         lines = [f"One independent draw: each {self.unit}."]
@@ -108,4 +117,5 @@ class Account(Displayed):
             for finding in self.findings
         ]
         table = aligned(["rule", "rows", "added width"], cells)
-        return "\n".join([*lines, "", table, "", *(finding.action for finding in self.findings)])
+        actions = (self.design.worded(finding.action) for finding in self.findings)
+        return "\n".join([*lines, "", table, "", *actions])

@@ -21,6 +21,7 @@ from llmeval.rows.coding import coded_table
 from llmeval.rows.declared import Declared
 from llmeval.rows.design import Design
 from llmeval.rows.metrics import is_automatic, with_blanks_as_declared, with_metric
+from llmeval.rows.opinion import noting_opinion
 from llmeval.rows.options import AnalysisOptions
 from llmeval.rows.pair import rows_of_models
 from llmeval.rows.stopped import Stopped, as_sampled, with_own_question
@@ -173,7 +174,7 @@ class ReadTable:
             open_scale=name.casefold() in RESOURCES,
             ratings=None if is_automatic(name) or name == FAILURE_RATE else column_for(RATINGS, metric),
         )
-        table = with_blanks_as_declared(table, metric)
+        table = noting_opinion(with_blanks_as_declared(table, metric))
         if self.declared.weighted_by_user and "weight" in self.frame:
             if table.asked.mean_over == "items":
                 raise InputError(

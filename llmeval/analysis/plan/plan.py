@@ -7,7 +7,7 @@ from llmeval.analysis.plan.basis import Basis, assumed, of_difference, of_models
 from llmeval.analysis.plan.result import Mix, Plan
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
-from llmeval.rows import AnalysisOptions, Pair, ScoreTable, Table, open_table
+from llmeval.rows import AnalysisOptions, Pair, ScoreTable, Table, offering_a_judge, open_table
 from llmeval.stats.options import Alternative, Options, Population
 from llmeval.stats.planning.sizing import MOST_LABELS, Sizer
 from llmeval.text import counted
@@ -104,7 +104,7 @@ def plan(
         raise InputError("The cheapest mix needs both prices: of a label, and of judging a response.")
     if available is not None and not available >= 2:
         raise InputError(f"available is the number of rows there are: give 2 or more, not {available}.")
-    prices = None
+    prices, design = None, options.design
     if label_price is not None:
         prices = positive("label_price", label_price), positive("judge_price", judge_price)
     compares = gap is not None or options.names_a_model
@@ -118,8 +118,10 @@ def plan(
         raise InputError("A comparison takes a baseline and a candidate, not a model.")
     else:
         opened = open_table(table, options, views=True, every_judge=True)
-        bases = [of_difference(Pair.of(opened))] if compares else of_models(opened, model)
+        with offering_a_judge(opened):
+            bases = [of_difference(Pair.of(opened))] if compares else of_models(opened, model)
         bases = [replace(basis, notes=(*_missing_notes(opened, basis), *basis.notes)) for basis in bases]
+        design = opened.asked.design
         _check_scale(width, gap, opened.options.bounds, compares)
     if accuracy is not None or disagreement is not None:
         _check_scale(width, gap, (0, 1), bases[0].unit == "item")
@@ -128,10 +130,12 @@ def plan(
         _plan(basis, Sizer(basis.figures, options, width, gap, power), available, prices) for basis in bases
     ]
     hardest = max(plans, key=lambda found: (found.labels is None, found.labels or found.labels_alone))
-    if len(plans) == 1:
-        return hardest
-    note = f"Of the {len(plans)} models, {hardest.models[0]} needs most. Each needs labels of its own."
-    return replace(hardest, notes=(note, *hardest.notes))
+    notes = list(hardest.notes)
+    if len(plans) > 1:
+        values = "scores" if design.judge else "labels"
+        most = f"Of the {len(plans)} models, {hardest.models[0]} needs most."
+        notes.insert(0, f"{most} Each needs {values} of its own.")
+    return replace(hardest, notes=tuple(map(design.worded, notes)), opinion_of=design.judge)
 
 
 def _missing_notes(table: Table, basis: Basis) -> list[str]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from llmeval.rows import Design
 from llmeval.stats.options import Alternative, Population
 from llmeval.text import Displayed, counted
 
@@ -54,6 +55,8 @@ class Plan(Displayed):
         `cost_alone` without a judge.
     notes : tuple of str
         What was left out or reweighted, and any cautions.
+    opinion_of : str or None
+        The pilot's label column, if that is a judge's. The counts are then of that judge's scores.
     """
 
     width: float | None
@@ -75,6 +78,7 @@ class Plan(Displayed):
     judges: tuple[str, ...]
     cheapest: Mix | None
     notes: tuple[str, ...]
+    opinion_of: str | None = None
 
     def _count(self, number: int) -> str:
         count = counted(number, self.unit)
@@ -97,29 +101,33 @@ class Plan(Displayed):
 
     def _need(self) -> list[str]:
         alone, helps = self.labels_alone, self.labels_unlimited < self.labels_alone
+        verb, scored, a_judge = "label", "judged", "a judge"
+        if self.opinion_of:
+            verb, scored, a_judge = f"have {self.opinion_of} score", "scored by other judges", "other judges"
         if self.labels is None:
             lines = [
                 f"{self._goal}, {self._count(self.available or 0)} are too few, even with every one labeled.",
                 f"It takes at least {alone:,}, all labeled.",
             ]
             if helps:
-                lines.append(f"With many more judged, labels on {self.labels_unlimited:,} would do.")
+                lines.append(f"With many more {scored}, labels on {self.labels_unlimited:,} would do.")
             return lines
-        lines = [f"{self._goal}, label {self._count(self.labels)}."]
+        lines = [f"{self._goal}, {verb} {self._count(self.labels)}."]
         if self.views is not None and self.views < self.labels * (2 if self.unit == "item" else 1):
             lines.append(f"Equal responses share a label, so that is {self.views:,} to read.")
         if self.labels < alone:
             judged = "many more" if self.available is None else f"all {self.available:,}"
-            lines.append(f"That is with judge scores on {judged}. Without a judge, label {alone:,}.")
+            scores = "other judges' scores" if self.opinion_of else "judge scores"
+            lines.append(f"That is with {scores} on {judged}. Without {a_judge}, {verb} {alone:,}.")
         elif self.judges:
             lines.append("The judges save no labels here.")
         if self.labels_unlimited < _WORTH_SAYING * self.labels:
-            lines.append(f"With many more judged, labels on {self.labels_unlimited:,} would do.")
+            lines.append(f"With many more {scored}, labels on {self.labels_unlimited:,} would do.")
         if self.n_labeled:
             more = self.labels - self.n_labeled
             left = f"{more:,} more to go" if more > 0 else "that is enough"
             if more <= 0 and self.available is None and self.n_labeled < alone:
-                left += ", once more rows are judged"
+                left += f", once more rows are {scored}"
             lines.append(f"The pilot has {self.n_labeled:,} labeled: {left}.")
             if more > 0:
                 lines[-1] += (
@@ -138,7 +146,7 @@ class Plan(Displayed):
             lines.append(
                 f"Cheapest: use no judge and label {self._count(mix.labels)}, for {_money(mix.cost)}."
             )
-        return "\n".join([*lines, *self.notes])
+        return "\n".join([*map(Design(judge=self.opinion_of).worded, lines), *self.notes])
 
 
 def _money(amount: float) -> str:
