@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.stats import binom, norm
 
 import llmeval
 
@@ -177,6 +178,79 @@ def alarms(runs):
         print(f"{name}: an alarm in {rate(flags)}", flush=True)
 
 
+def alone(**columns):
+    """One model's rows, each an item of its own unless `item` is given."""
+    rows = pd.DataFrame(columns).assign(model="new")
+    return rows if "item" in rows else rows.assign(item=rows.index)
+
+
+def exact_limits(_):
+    """With labels of 0 or 1, the verdict depends on their count alone, so its chances can be summed."""
+    print("items, limit: passes at the limit | fails at the limit")
+    for n in (20, 50, 100, 200, 400, 1000):
+        limits, chances = (0.9, 0.99), np.zeros((2, 2))
+        for hits in range(int(binom.ppf(1e-7, n, min(limits))), n + 1):
+            rows = alone(label=1.0 * (np.arange(n) < hits))
+            found = llmeval.gate(rows, checks=[{"at_least": limit} for limit in limits]).checks["verdict"]
+            chances += binom.pmf(hits, n, limits)[:, None] * np.c_[found == "pass", found == "fail"]
+        for limit, (passing, failing) in zip(limits, chances, strict=True):
+            print(f"{n}, {limit}: {passing:.4f} | {failing:.4f}", flush=True)
+
+
+def judged(random, n, mean, labeled):
+    """A judge that passes half of the wrong responses, and labels on a random part."""
+    label = 1.0 * (random.random(n) < mean)
+    judge = np.maximum(label, random.random(n) < 0.5) + random.normal(0, 0.1, n)
+    return alone(label=np.where(random.permutation(n) < labeled, label, np.nan), judge=judge)
+
+
+def sampled(random, n, mean):
+    """Five samples of each item, whose chances of a pass differ widely."""
+    chance = random.beta(mean, 1 - mean, n).repeat(5)
+    label = 1.0 * (random.random(5 * n) < chance)
+    return alone(item=np.arange(n).repeat(5), sample=np.tile(range(5), n), label=label)
+
+
+def failing(random, n, mean):
+    """Half of the requests that would have been wrong fail."""
+    label = 1.0 * (random.random(n) < mean)
+    failed = (label == 0) & (random.random(n) < 0.5)
+    return alone(label=np.where(failed, np.nan, label), status=np.where(failed, "failed", "ok"))
+
+
+def timing_out(random, n):
+    """The slowest 3% of requests fail."""
+    latency = random.lognormal(0, 1, n)
+    failed = latency > math.exp(norm.ppf(0.97))
+    return alone(latency=np.where(failed, np.nan, latency), status=np.where(failed, "failed", "ok"))
+
+
+def limits(runs):
+    """Each case is a way to draw a table, and a check whose limit is the true value."""
+    random, real = np.random.default_rng(0), router_arena()[0]["cost"].to_numpy()
+    high, cost = {"at_least": 0.9}, {"metric": "cost"}
+    p95 = {"metric": "latency", "quantile": 0.95, "at_most": math.exp(norm.ppf(0.95))}
+    cases = {
+        "judge, a fifth labeled, 0.9": (lambda n: judged(random, 5 * n, 0.9, n), high),
+        "judge, a fifth labeled, 0.99": (lambda n: judged(random, 5 * n, 0.99, n), {"at_least": 0.99}),
+        "five samples": (lambda n: sampled(random, n, 0.9), high),
+        "pass^2 of five samples": (lambda n: sampled(random, n, 0.9), {"pass_all": 2, "at_least": 0.855}),
+        "failures on wrong responses": (lambda n: failing(random, n, 0.9), high),
+        "failure rate": (lambda n: failing(random, n, 0.9), {"metric": "failed", "at_most": 0.05}),
+        "lognormal cost, sigma 1.5": (
+            lambda n: alone(cost=random.lognormal(0, 1.5, n)),
+            cost | {"at_most": math.exp(1.5**2 / 2)},
+        ),
+        "router_arena cost": (lambda n: alone(cost=random.choice(real, n)), cost | {"at_most": real.mean()}),
+        "p95 latency": (lambda n: alone(latency=random.lognormal(0, 1, n)), p95),
+        "p95 latency with timeouts": (lambda n: timing_out(random, n), p95),
+    }
+    print("case, items: passes at the limit | fails at the limit")
+    for (name, (draw, check)), n in product(cases.items(), (50, 400)):
+        found = np.array([llmeval.gate(draw(n), checks=[check]).verdict for _ in range(runs)])
+        print(f"{name}, {n}: {rate(found == 'pass')} | {rate(found == 'fail')}", flush=True)
+
+
 def passes(runs):
     """Resample the items of math_reward_model, with labels on all of them or on 100 of 400."""
     random = np.random.default_rng(3)
@@ -263,7 +337,10 @@ def speed(runs):
 
 if __name__ == "__main__":
     logging.getLogger("llmeval").setLevel(logging.ERROR)
-    parts = {part.__name__: part for part in (coverage, margins, sequential, alarms, passes, speed)}
+    parts = {
+        part.__name__: part
+        for part in (coverage, margins, exact_limits, limits, sequential, alarms, passes, speed)
+    }
     if len(sys.argv) != 3 or sys.argv[1] not in parts:
         sys.exit(f"Usage: python benchmarks/gate.py {'|'.join(parts)} RUNS")
     parts[sys.argv[1]](int(sys.argv[2]))

@@ -100,6 +100,12 @@ def any_time_change(check: Check, old: Values, new: Values, tail: float) -> Meas
     return Measurement(estimate=change.middle, low=change.low, high=change.high, method=METHOD)
 
 
+def any_time_quantile(level: float, rows: Values, tail: float) -> Span:
+    """One model's quantile. With too few units, the interval has no limits."""
+    found = rows.quantile(level, any_time_multiplier(rows.effective_units, tail))
+    return found if rows.effective_units >= _FEWEST_UNITS else Span(-math.inf, found.middle, math.inf)
+
+
 def level_of(check: Check, rows: Values) -> float:
     """One model's own mean or quantile, or NaN if it has no values."""
     if not len(rows.values):

@@ -10,7 +10,8 @@ from llmeval.checks.any_time import Values, any_time_change
 from llmeval.checks.check import Check
 from llmeval.checks.effect import Measurement
 from llmeval.errors import InputError
-from llmeval.rows import Pair, groups, hypothesis_of, linked_groups, task_mix, uneven_labels
+from llmeval.rows import Finding, Pair, Table, groups, hypothesis_of, linked_groups, task_mix, uneven_labels
+from llmeval.sampling.series import Rows
 from llmeval.stats.contrast import Joint
 from llmeval.stats.mean import estimate_series, summarise
 from llmeval.stats.quantile import quantile_change
@@ -99,20 +100,9 @@ def _scaled(pair: Pair, old: float, new: float) -> Pair:
 
 
 def change_in_quantile(check: Check, pair: Pair) -> Measurement:
-    """The change in a quantile of the labeled rows, with the weights and units that their means have."""
+    """The change in a quantile of the labeled rows."""
     options, level = pair.options, check.quantile or 0.5
-    rows, chances = {}, []
-    for group in linked_groups(pair.common, task_mix(options.macro, True))[0]:
-        # The fit is wanted for its weights alone, and equal labels are no reason to refuse those.
-        alone = replace(group, series=replace(group.series, predictive=False))
-        fit = alone.fit(replace(options, bounds=(0.0, 1.0)))
-        known = fit.calibrator.rows
-        if not options.bounds:  # What lies beyond the values seen stands for a missing one.
-            known = replace(
-                known, label=np.where(known.labels > pair.common.label_range[1], np.inf, known.labels)
-            )
-        rows[group.key[0]] = known
-        chances.append(fit.drawn)
+    rows, findings = rows_for_quantiles(pair.common)
     old, new = (rows[model] for model in pair.models)
     if options.sequential:
         sides = (Values(side.labels, side.weights, side.units) for side in (old, new))
@@ -120,8 +110,26 @@ def change_in_quantile(check: Check, pair: Pair) -> Measurement:
     else:
         estimate, low, high = quantile_change(old, new, level, options, check.relative)
         found = Measurement(estimate=estimate, low=low, high=high)
-    notes = []
-    if not math.isfinite(found.high - found.low):
-        notes.append(f"Too few values are known beyond the {level:g} quantile to bound it. Add items.")
-    findings = uneven_labels(chances, len(old) + len(new))
-    return replace(found, n_labeled=pair.common.items_labeled()[0], findings=findings, notes=tuple(notes))
+    n_labeled = pair.common.items_labeled()[0]
+    return replace(found, n_labeled=n_labeled, findings=findings, notes=open_quantile_notes(level, found))
+
+
+def rows_for_quantiles(table: Table) -> tuple[dict[str, Rows], tuple[Finding, ...]]:
+    """Each model's labeled rows, with the weights and units that its mean has; and how they were weighted."""
+    options, rows, chances = table.options, {}, []
+    for group in linked_groups(table, task_mix(options.macro, True))[0]:
+        # The fit is wanted for its weights alone, and equal labels are no reason to refuse those.
+        alone = replace(group, series=replace(group.series, predictive=False))
+        fit = alone.fit(replace(options, bounds=(0.0, 1.0)))
+        known = fit.calibrator.rows
+        if not options.bounds:  # What lies beyond the values seen stands for a missing one.
+            known = replace(known, label=np.where(known.labels > table.label_range[1], np.inf, known.labels))
+        rows[group.key[0]] = known
+        chances.append(fit.drawn)
+    return rows, uneven_labels(chances, sum(map(len, rows.values())))
+
+
+def open_quantile_notes(level: float, found: Measurement) -> tuple[str, ...]:
+    if math.isfinite(found.high - found.low):
+        return ()
+    return (f"Too few values are known beyond the {level:g} quantile to bound it. Add items.",)

@@ -38,9 +38,9 @@ class Looks:
 class Measurement:
     """The change from the baseline to the candidate, under one reading of the rows.
 
-    It is in the metric's units or, for a relative check, a share of the baseline's value. The evidence is
-    against the check's `null`. A shift test's `claim` stands in for the verdict that an interval would give.
-    `Comparison` describes the other fields.
+    It is in the metric's units or, for a relative check, a share of the baseline's value. For a check with a
+    limit, it is the candidate's own value. The evidence is against the check's `null`. A shift test's `claim`
+    stands in for the verdict that an interval would give. `Comparison` describes the other fields.
     """
 
     estimate: float
@@ -78,7 +78,7 @@ class Effect(Measurement):
 
 
 class Measurable(Protocol):
-    """Two models' rows, with a way to measure the change between them: a table's, or an experiment's."""
+    """A table's or an experiment's rows, with a way to measure what a check asks of them."""
 
     @property
     def account(self) -> Account: ...

@@ -10,7 +10,6 @@ import numpy as np
 from llmeval.checks.check import Check
 from llmeval.checks.effect import Effect, Looks, Measurable, Measurement, Outcome
 from llmeval.errors import InputError
-from llmeval.rows import verdict_of
 
 SILENCED_ALARM = "The values that are missing or in doubt could hide a loss that would raise the alarm."
 
@@ -117,7 +116,7 @@ def _added_width(narrow: Measurement, wide: Measurement) -> float:
 
 
 def _verdict(check: Check, found: Measurement) -> str:
-    return found.claim or verdict_of(found.low, found.high, check.margin, not check.lower_is_better)
+    return found.claim or check.verdict_for(found.low, found.high)
 
 
 def _outcome(check: Check, verdict: str, verdicts_of_cases: Sequence[str]) -> Outcome:

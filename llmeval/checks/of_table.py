@@ -10,6 +10,7 @@ from llmeval.checks.any_time import any_time_multiplier
 from llmeval.checks.change import MeanTest, change_in_mean, change_in_quantile, relative_change
 from llmeval.checks.check import Check
 from llmeval.checks.effect import Looks, Measurable, Measurement, Missing
+from llmeval.checks.of_model import TableModel, require_values
 from llmeval.checks.stopped import record_for, stopped_change
 from llmeval.checks.tied import change_with_ties
 from llmeval.errors import InputError
@@ -22,7 +23,6 @@ from llmeval.rows import (
     account_of,
     at_worst,
     hypothesis_of,
-    is_automatic,
     n_missing,
     rater_shift,
     relevant_rows,
@@ -72,7 +72,7 @@ class TablePair:
             pass_at=check.pass_at,
             pass_all=check.pass_all,
         )
-        self._require_values()
+        require_values(self.table)
         raised = {"lowest": self.models[:1], "highest": self.models[1:], "left out": None}[missing]
         measure = partial(self._of_known_values, check, raised)
         if check.quantile is not None or check.relative:
@@ -105,16 +105,10 @@ class TablePair:
         # No rater gave the values that stand in for missing ones.
         return _allowing_for_raters(check, rows, found)
 
-    def _require_values(self) -> None:
-        """Refuse a metric that a model has no value of, since the other's do not say how large those are."""
-        table = self.table
-        if not len(table.labels_seen) and not table.options.bounds:
-            raise InputError(f"No row has a value of {table.metric}.")
-        if is_automatic(table.metric) and self.n_missing:
-            known = table.count("model", where=lambda part: part.labeled)
-            for key in table.count("model", where=lambda part: part.skipped).keys() - known.keys():
-                remedy = " Give its run --price." if table.metric == "cost" else ""
-                raise InputError(f"{key[0]} has no value of {table.metric}.{remedy}")
+
+def measurable(check: Check, readings: Readings) -> Measurable:
+    """The rows as the check needs them: the candidate's against a limit, or else the pair's."""
+    return TablePair(readings) if check.limit is None else TableModel(readings)
 
 
 def _on_pair(table: Table, test: MeanTest) -> Measurement:

@@ -13,6 +13,7 @@ from llmeval.cli.analysis_options import (
     FailedRequestsIfGiven,
     Macro,
     MeanOver,
+    Population,
     Scheduler,
     Sequential,
     opened,
@@ -22,14 +23,17 @@ from llmeval.cli.output import exit_by_verdict, show
 
 @dataclass(frozen=True)
 class Gating:
-    baseline: Annotated[str, Option(help="The model in use.")]
-    candidate: Annotated[list[str], Option(help="The new model. Repeat it to gate the best of several.")]
+    baseline: Annotated[str | None, Option(help="The model in use. Checks with a limit need none.")] = None
+    candidate: Annotated[
+        list[str] | None, Option(help="The new model, if there are several. Repeat it to gate the best.")
+    ] = None
     alpha: options.Alpha = 0.05
     sequential: Sequential = False
     failures: FailedRequestsIfGiven = None
     blanks: BlankLabels = None
     mean_over: MeanOver = None
     bounds: options.LabelBounds = None
+    population: Population = "infinite"
     macro: Macro = False
     seed: options.Seed = 0
 

@@ -34,10 +34,11 @@ def best_of(decisions: Sequence[Decision], checks: Sequence[Check]) -> Decision:
 
 def pointer_to_the_choice(read: ReadTable, decision: Decision, checks: Sequence[Check]) -> list[str]:
     """A caution, if the one candidate that was named has the best score of several in the table."""
-    if len(read.models) <= _FEWEST_TO_CHOOSE_FROM or decision.verdict == "fail":
+    if len({*read.models} - {decision.baseline}) < _FEWEST_TO_CHOOSE_FROM or decision.verdict == "fail":
         return []
     leading = _leading(checks)[1]
-    means = read.mean_by_model(leading.metric).drop(decision.baseline, errors="ignore").dropna()
+    means = read.mean_by_model(leading.metric).dropna()
+    means = means[means.index != decision.baseline]
     best = means.min() if leading.lower_is_better else means.max()
     if len(means) < _FEWEST_TO_CHOOSE_FROM or means.get(decision.candidate) != best:
         return []

@@ -8,17 +8,16 @@ import pandas as pd
 
 from llmeval.checks.effect import Outcome
 from llmeval.rows import Account
-from llmeval.text import Displayed, aligned, counted, listing
+from llmeval.text import Displayed, aligned, counted, listing, printable
 
 WORST_FIRST = ("fail", "undecided", "pass")
-HEADER = ("verdict", "check", "required", "change", "interval")
 # A check's slices that do not pass are listed, up to this many. The result has them all.
 _MOST_SLICES_SHOWN = 5
 
 
 @dataclass(frozen=True, repr=False)
 class Decision(Displayed):
-    """The result of `gate`. Changes are from the baseline to the candidate.
+    """The result of `gate`. A check measures the change from the baseline, or the candidate's own value.
 
     Parameters
     ----------
@@ -28,9 +27,12 @@ class Decision(Displayed):
         A row for each check and slice, with a check's worst slices first. `check` is its number from 1,
         `name` and `required` describe it, and `metric`, `by` and `slice` say which rows it measured. The
         `estimate` of the change has the interval `low` to `high`: in the metric's units or, where `relative`
-        is True, as a fraction of the baseline. Then come its `verdict`, `n_labeled` and a `note`.
-    baseline, candidate : str
-        The two models. Of several candidates, this is the best.
+        is True, as a fraction of the baseline. Where there is a `limit`, they are of the candidate's own
+        value. Then come its `verdict`, `n_labeled` and a `note`.
+    baseline : str or None
+        The model in use, if one was named.
+    candidate : str
+        The new model. Of several, this is the best.
     alpha : float
         The error rate.
     sequential : bool
@@ -43,17 +45,30 @@ class Decision(Displayed):
 
     verdict: Outcome
     checks: pd.DataFrame
-    baseline: str
+    baseline: str | None
     candidate: str
     alpha: float
     sequential: bool
     notes: tuple[str, ...]
     account: Account
 
+    def require(self) -> None:
+        """Fail a test unless the gate passes.
+
+        Raises
+        ------
+        AssertionError
+            If the verdict is "fail" or "undecided". Its message is the table of checks.
+        """
+        __tracebackhide__ = True  # pytest then points at the caller's line.
+        if self.verdict != "pass":
+            raise AssertionError(printable(self))
+
     @property
     def headline(self) -> str:
         """The verdict as a sentence."""
-        pair = f"{self.candidate} against {self.baseline}"
+        compared = self.checks["limit"].isna().any()
+        pair = f"{self.candidate} against {self.baseline}" if compared else self.candidate
         if self.verdict == "pass":
             total = self.checks["check"].nunique()
             checks = {1: "the check", 2: "both checks"}.get(total, f"all {total} checks")
@@ -65,8 +80,13 @@ class Decision(Displayed):
         return f"Undecided: {pair} fails no check, but the data do not settle {names}."
 
     @property
+    def header(self) -> list[str]:
+        kinds = {"change" if math.isnan(limit) else "value" for limit in self.checks["limit"]}
+        return ["verdict", "check", "required", " or ".join(sorted(kinds)), "interval"]
+
+    @property
     def lines(self) -> list[list[str]]:
-        """The short table, under HEADER. Slices that pass share a line."""
+        """The short table, under its `header`. Slices that pass share a line."""
         lines = []
         for _, own in self.checks.groupby("check"):
             rows = own.to_dict("records")
@@ -84,25 +104,30 @@ class Decision(Displayed):
     @property
     def validity(self) -> str:
         looks = "however often you look" if self.sequential else "for one look at the data"
-        any_alarm = self.checks["required"].str.startswith("no clear").any()
-        wider = " Those of 'no clear' checks are wider, to limit false alarms." if any_alarm else ""
+        required = self.checks["required"].str
+        alarms = [f"'{words}'" for words in ("no clear", "not clearly") if required.startswith(words).any()]
+        wider = f" Those of {listing(alarms)} checks are wider, to limit false alarms." if alarms else ""
         return f"Intervals have {100 * (1 - self.alpha):g}% confidence, {looks}.{wider}"
 
     def __str__(self) -> str:
-        return "\n".join([self.headline, "", aligned(HEADER, self.lines, 3), "", self.validity, *self.notes])
+        return "\n".join(
+            [self.headline, "", aligned(self.header, self.lines, 3), "", self.validity, *self.notes]
+        )
 
 
 def table_line(row: Any) -> list[str]:
     figures = [row["estimate"], row["low"], row["high"]]
     scale, sign = (100, "%") if row["relative"] else (1, "")
-    # Two digits of the interval's width, and never so few that an end reads as 0, since its sign may decide.
-    sizes = [abs(size) * scale for size in (row["high"] - row["low"], row["low"] * 10, row["high"] * 10)]
+    plus, decisive = ("+", 0.0) if math.isnan(row["limit"]) else ("", row["limit"])
+    # Two digits of the interval's width, and never so few that an end reads as 0, or as the limit.
+    gaps = (10 * (row[end] - decisive) for end in ("low", "high"))
+    sizes = [abs(size) * scale for size in (row["high"] - row["low"], *gaps)]
     digits = max((1 - math.floor(math.log10(size)) for size in sizes if 1e-12 < size < math.inf), default=1)
 
     def shown(value: float) -> str:
         if math.isnan(value):
             return "-"
-        return f"{value * scale:+z,.{max(digits, 1)}f}{sign if math.isfinite(value) else ''}"
+        return f"{value * scale:{plus}z,.{max(digits, 1)}f}{sign if math.isfinite(value) else ''}"
 
     estimate, low, high = map(shown, figures)
     interval = "-" if low == "-" else f"{low} to {high}"

@@ -15,7 +15,8 @@ from llmeval.arrays import Bounds
 from llmeval.checks.check import Check, Checks, columns_of, read_checks
 from llmeval.checks.effect import Effect, Looks, Outcome
 from llmeval.checks.evaluate import SILENCED_ALARM, evaluate
-from llmeval.checks.of_table import TablePair
+from llmeval.checks.of_model import table_for_model
+from llmeval.checks.of_table import measurable
 from llmeval.errors import InputError
 from llmeval.read import read_scores
 from llmeval.rows import (
@@ -31,20 +32,21 @@ from llmeval.rows import (
     is_automatic,
     n_missing,
     per_item,
+    require_model,
     split_by,
 )
 from llmeval.scores.clean import stray_labels
 from llmeval.scores.directions import FAILURE_RATE
 from llmeval.scores.schema import SETTINGS, folded, is_judge_name, standard_name
 from llmeval.stats.estimator import MIN_LABELED
-from llmeval.stats.options import Blanks, Failures, MeanOver
+from llmeval.stats.options import Blanks, Failures, MeanOver, Population
 from llmeval.text import listing
 
 
 def gate(
     table: ScoreTable,
-    baseline: str,
-    candidate: str | Sequence[str],
+    baseline: str | None = None,
+    candidate: str | Sequence[str] | None = None,
     checks: Checks | None = None,
     *,
     alpha: float = 0.05,
@@ -53,24 +55,28 @@ def gate(
     blanks: Blanks | None = None,
     mean_over: MeanOver | None = None,
     bounds: Bounds | None = None,
+    population: Population = "infinite",
     macro: bool = False,
     seed: int = 0,
 ) -> Decision:
-    """Decide whether the candidate may replace the baseline, by a list of checks that must all pass.
+    """Decide whether the candidate may ship, by a list of checks that must all pass.
 
     Parameters
     ----------
     table : DataFrame, path, list of those, or Dask DataFrame
         The score table, as `read_scores` takes it, with the columns that the checks name.
-    baseline : str
-        The model in use.
-    candidate : str or list of str
-        The new model; or several, of which the best is gated, with the choice among them allowed for.
+    baseline : str or None
+        The model in use. Checks with `at_least` or `at_most` need none.
+    candidate : str or list of str, optional
+        The new model; or several, of which the best is gated, with the choice among them allowed for. A
+        table's only model need not be named.
     checks : list of dict, or path of a TOML file of [[check]] tables, optional
         By default, those in the llmeval.toml of the table's project. Each may have these keys:
 
         - `metric`: the column, "label" by default. It may have values on some rows or all, and gets its own
           calibration from the judges. "failed" is the share of requests that failed.
+        - `at_least` or `at_most`: a limit for the candidate's own value, in the metric's units. It gives the
+          direction, and takes no margin. Without one, the check is about the change from the baseline.
         - `must_be`: "not worse" (the default) and "better" pass once they are shown. "not shown worse" is an
           alarm, which passes unless harm is shown.
         - `margin`: the loss that you accept, in the metric's units, or as a share of the baseline: "10%".
@@ -94,6 +100,8 @@ def gate(
         What counts the same in the mean: each item, or each unit such as a user, however many items it has.
     bounds : (float, float), optional
         The range of the column `label`.
+    population : {"infinite", "finite"}, default "infinite"
+        Whether the checks of means are about items like these, or about exactly these items.
     macro : bool, default False
         Count each task the same, and not each item.
     seed : int, default 0
@@ -103,7 +111,7 @@ def gate(
     -------
     Decision
         The `verdict`, which is "pass", "fail" or "undecided", the `candidate` that it is about, and a
-        table of the `checks`.
+        table of the `checks`. In a test, call its `require()`.
 
     Raises
     ------
@@ -124,6 +132,8 @@ def gate(
     >>> decision = gate(rows, "old", "new", [{"must_be": "better"}, {"metric": "cost", "margin": "10%"}])
     >>> decision.verdict, decision.checks["verdict"].tolist()
     ('fail', ['pass', 'fail'])
+    >>> gate(rows, None, "new", [{"at_least": 0.9}, {"metric": "cost", "at_most": 3}]).verdict
+    'pass'
     """
     return decide(table, checks, AnalysisOptions.among(locals() | {"candidate": None}), candidate)[0]
 
@@ -137,8 +147,6 @@ def decide(
     several = isinstance(candidate, Iterable) and not isinstance(candidate, str)
     named = [] if candidate is None else list(candidate) if several else [candidate]
     candidates = list(dict.fromkeys(map(str, named)))
-    if options.baseline is None or not candidates:
-        raise InputError("A gate must know which model is new. Give --baseline and --candidate.")
     if isinstance(source, pd.DataFrame) and SETTINGS in source and "design" not in source.attrs:
         source = read_scores(source, bounds=options.bounds, apart=True)  # Only its column knows its project.
     if checks is None:
@@ -159,11 +167,13 @@ def decide(
             "of that name. Rename the column."
         )
     declared = Declared.at(source)
-    checks = [_on_column(check, declared, source) for check in read_checks(checks, declared.direction)]
+    written = read_checks(checks, declared.direction, limits=True)
+    checks = [_on_column(check, declared, source) for check in written]
     by = list(dict.fromkeys(standard_name(check.by) for check in checks if check.by))
     if "model" in by:
         raise InputError("by takes a column that describes the items, such as their category.")
     read = ReadTable.of(source, options, by, [check.metric for check in checks], views=True, compares=True)
+    candidates = _candidates(read, checks, options.baseline, candidates)
     decisions = [
         _decision(read, checks, replace(options, candidate=name), len(candidates)) for name in candidates
     ]
@@ -171,6 +181,23 @@ def decide(
         return best_of(decisions, checks), checks
     [decision] = decisions
     return replace(decision, notes=(*decision.notes, *pointer_to_the_choice(read, decision, checks))), checks
+
+
+def _candidates(
+    read: ReadTable, checks: Sequence[Check], baseline: str | None, named: list[str]
+) -> list[str]:
+    """The models to gate, once it is seen that the checks have all the models that they need."""
+    if baseline is None and (changes := [check.title for check in checks if check.limit is None]):
+        raise InputError(
+            f"A gate must know which model is new to measure a change in {listing(changes)}. Give --baseline "
+            "and --candidate, or give each check a limit with at_least or at_most."
+        )
+    if not named and (baseline is not None or len(read.models) > 1):
+        models = ", ".join(read.models)
+        raise InputError(f"A gate must know which model is new. Give --candidate. The models are: {models}.")
+    for name in (baseline, *named):
+        require_model(None if name is None else str(name), read.models)
+    return named or read.models
 
 
 def _on_column(check: Check, declared: Declared, source: ScoreTable) -> Check:
@@ -184,21 +211,19 @@ def _on_column(check: Check, declared: Declared, source: ScoreTable) -> Check:
 def _decision(
     read: ReadTable, checks: Sequence[Check], options: AnalysisOptions, n_candidates: int
 ) -> Decision:
-    models = str(options.baseline), str(options.candidate)
+    baseline, candidate = None if options.baseline is None else str(options.baseline), str(options.candidate)
 
     @cache
-    def readings_of(metric: str) -> Readings:
-        return Readings.of(read.table(options, metric))
+    def readings_of(metric: str, compared: bool) -> Readings:
+        if compared:
+            return Readings.of(read.table(options, metric))
+        readings = Readings.of(table_for_model(read, options, metric), compared=False)
+        return readings.map(lambda table: table.having("model", [candidate]))
 
-    wholes = [_for_check(readings_of(check.metric), check) for check in checks]
+    wholes = [_for_check(readings_of(check.metric, check.limit is None), check) for check in checks]
     if options.sequential:
         _require_ranges(checks, [whole.first for whole in wholes])
-    splits: list[tuple[dict[object, Readings], list[str]]] = [
-        split_by(whole.map(lambda table: table.having("model", models)), standard_name(check.by), models[0])
-        if check.by
-        else ({None: whole}, [])
-        for check, whole in zip(checks, wholes, strict=True)
-    ]
+    splits = [_slices(check, whole) for check, whole in zip(checks, wholes, strict=True)]
     n_alarms = sum(len(slices) for check, (slices, _) in zip(checks, splits, strict=True) if check.is_alarm)
     looks, records, remarks = Looks(options.alpha, options.sequential), [], []
     account = Account(wholes[0].first.unit, design=account_of(wholes[0].first).design)
@@ -208,13 +233,27 @@ def _decision(
         to_pass = to_fail if check.is_alarm else looks.shared_by(n_candidates)
         found = [_evaluated(check, value, rows, to_pass, to_fail) for value, rows in slices.items()]
         records += _records(number, check, found)
-        own = found[0].result.account if found[0].result and not check.by else _account_of(whole, models)
+        own = found[0].result.account if found[0].result and not check.by else _account_of(check, whole)
         account = account.noting(own.findings)
         remarks += [(check.title, note) for note in (*_notes(check, own, found), *notes)]
     rows = pd.DataFrame(records)
     verdict: Any = min(rows["verdict"], key=WORST_FIRST.index)
     said = _said_once(remarks, {check.title for check in checks})
-    return Decision(verdict, rows, *models, options.alpha, options.sequential, said, account)
+    return Decision(verdict, rows, baseline, candidate, options.alpha, options.sequential, said, account)
+
+
+def _models(check: Check, table: Table) -> tuple[str, ...]:
+    """The models that the check is about, with the candidate last."""
+    return hypothesis_of(table).models if check.limit is None else (str(table.asked.candidate),)
+
+
+def _slices(check: Check, whole: Readings) -> tuple[dict[object, Readings], list[str]]:
+    if check.by is None:
+        return {None: whole}, []
+    models = _models(check, whole.first)
+    return split_by(
+        whole.map(lambda table: table.having("model", models)), standard_name(check.by), models[0]
+    )
 
 
 def _for_check(readings: Readings, check: Check) -> Readings:
@@ -235,14 +274,25 @@ def _for_check(readings: Readings, check: Check) -> Readings:
                 f"{stray[0]:g} stands apart from the other values of {check.metric}. If it is a slip or "
                 "means no value, correct it. If it is on the scale, give the check bounds = [LOW, HIGH]."
             )
-        hypothesis = replace(hypothesis_of(table), margin=check.margin)
-        if table.options.bounds and not check.relative:
-            hypothesis.require_margin_within(*table.options.bounds)
+        if check.limit is None:
+            hypothesis = replace(hypothesis_of(table), margin=check.margin)
+            if table.options.bounds and not check.relative:
+                hypothesis.require_margin_within(*table.options.bounds)
+        elif table.options.bounds and len(table.labels_seen):
+            _require_limit_within(check, *table.options.bounds)
         if table.asked.k:
             per_item(table)
     except InputError as error:
         raise InputError(f"The check on {check.title}: {error}") from None
     return readings
+
+
+def _require_limit_within(check: Check, low: float, high: float) -> None:
+    if not low <= check.null <= high or check.null == (high if check.lower_is_better else low):
+        raise InputError(
+            f'Its values run from {low:g} to {high:g}, so "{check.requirement}" tells no two models apart. '
+            "Give the limit in the metric's units, as 0.9 for 90%, or give the check bounds = [LOW, HIGH]."
+        )
 
 
 def _require_ranges(checks: Sequence[Check], tables: Sequence[Table]) -> None:
@@ -259,9 +309,9 @@ def _require_ranges(checks: Sequence[Check], tables: Sequence[Table]) -> None:
 
 
 def _evaluated(check: Check, value: object, rows: Readings, to_pass: Looks, to_fail: Looks) -> Slice[Effect]:
-    found = on_slice(lambda own: evaluate(check, TablePair(own), to_pass), value, rows)
+    found = on_slice(lambda own: evaluate(check, measurable(check, own), to_pass), value, rows)
     if to_fail != to_pass and _outcome(check, found) == "fail":
-        return on_slice(lambda own: evaluate(check, TablePair(own), to_fail), value, rows)
+        return on_slice(lambda own: evaluate(check, measurable(check, own), to_fail), value, rows)
     return found
 
 
@@ -269,20 +319,22 @@ def _outcome(check: Check, found: Slice[Effect]) -> Outcome:
     """The slice's outcome. A small slice that cannot be compared passes an alarm."""
     if found.result:
         return found.result.outcome
-    return "pass" if check.is_alarm and check.by and not _could_hide_harm(found.rows.first) else "undecided"
+    passed_over = check.is_alarm and check.by and not _could_hide_harm(check, found.rows.first)
+    return "pass" if passed_over else "undecided"
 
 
-def _account_of(readings: Readings, models: tuple[str, str]) -> Account:
+def _account_of(check: Check, readings: Readings) -> Account:
     """The account of rows that were measured slice by slice, or not at all."""
     doubts = (replace(finding, second_reading=True) for finding, _ in readings.others)
-    return account_of(readings.first.having("model", models)).noting(doubts)
+    table = readings.first.having("model", _models(check, readings.first))
+    return (account_of(table) if check.limit is None else measurable(check, readings).account).noting(doubts)
 
 
-def _could_hide_harm(table: Table) -> bool:
+def _could_hide_harm(check: Check, table: Table) -> bool:
     """Whether a slice that cannot be compared has enough labels or missing rows to hide a loss."""
     answered = table.count("model", where=lambda part: ~part.failed)
-    baseline, candidate = (answered[model,] for model in hypothesis_of(table).models)
-    return max(n_missing(table), table.items_labeled()[0], 0 if candidate else baseline) >= MIN_LABELED
+    unanswered = 0 if answered[_models(check, table)[-1],] else answered.total()
+    return max(n_missing(table), table.items_labeled()[0], unanswered) >= MIN_LABELED
 
 
 def _records(number: int, check: Check, found: Sequence[Slice[Effect]]) -> list[dict[str, Any]]:
@@ -297,6 +349,7 @@ def _records(number: int, check: Check, found: Sequence[Slice[Effect]]) -> list[
             "slice": piece.value,
             **{name: getattr(piece.result, name, math.nan) for name in ("estimate", "low", "high")},
             "relative": check.relative,
+            "limit": math.nan if check.limit is None else check.limit,
             "verdict": "undecided" if nothing_compared else _outcome(check, piece),
             "n_labeled": piece.result.n_labeled if piece.result else piece.rows.first.items_labeled()[0],
             "note": " ".join(piece.result.notes) if piece.result else piece.refusal,

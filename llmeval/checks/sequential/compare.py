@@ -1,4 +1,4 @@
-"""The sequential comparison of a table, which assumes nothing about the judges."""
+"""The sequential tests of a table, which assume nothing about the judges."""
 
 from dataclasses import replace
 
@@ -9,9 +9,9 @@ from llmeval.arrays import Bounds, Ints
 from llmeval.betting.replay import replay
 from llmeval.checks.effect import Measurement
 from llmeval.checks.sequential.evidence import METHOD, Evidence, label_bounds
-from llmeval.checks.sequential.samples import Term, terms_of
+from llmeval.checks.sequential.samples import Term, term_beyond, terms_of
 from llmeval.errors import InputError
-from llmeval.rows import Coded, Pair, Table, uneven_labels
+from llmeval.rows import Coded, Hypothesis, Pair, Table, uneven_labels
 from llmeval.sampling.series import Parts
 from llmeval.scores.combine import describe_row
 from llmeval.scores.schema import ROW_KEY
@@ -28,7 +28,7 @@ def compare_sequentially(pair: Pair) -> Measurement:
     p-value all come from the final wealth. `first_crossing` and `path` only describe the replay.
     """
     hypothesis, bounds = pair.hypothesis, label_bounds(pair.hypothesis)
-    table = _in_order_of_ids(pair, bounds)
+    table = _in_order_of_ids(pair.common, pair.frame, bounds)
     n_labels = int(np.sum(~np.isnan(table.whole.rows.labels)))
     labeled = table.count("model", where=lambda part: ~np.isnan(part.rows.labels))
     if bare := [model for model in pair.models if not labeled[model,]]:
@@ -72,9 +72,36 @@ def compare_sequentially(pair: Pair) -> Measurement:
     )
 
 
-def _in_order_of_ids(pair: Pair, bounds: Bounds) -> Table:
-    """The rows that can be compared, checked, and numbered in an order that does not depend on the file's."""
-    frame, coded = pair.frame, pair.common.whole
+def mean_sequentially(table: Table, limit: float) -> Measurement:
+    """The mean of a table's only model, by the same replay: of bets on how far it lies from the `limit`."""
+    if table.frame is None:
+        raise InputError("A sequential test needs the table on one machine. Pass a file or a DataFrame.")
+    options = table.options
+    hypothesis = Hypothesis(baseline="limit", candidate="model", alpha=options.alpha, bounds=options.bounds)
+    bounds = label_bounds(hypothesis)
+    table = _in_order_of_ids(table, table.frame.take(table.whole.position), bounds)
+    term = term_beyond(table, limit, bounds)
+    bets, scale, _ = replay([term.sample], False, options.seed)
+    evidence = Evidence(bets, hypothesis, scale)
+    low, high = (limit + evidence.ends(np.array([evidence.n_steps]))[:, 0]).clip(*bounds).tolist()
+    labeled, items = table.items_labeled()
+    return Measurement(
+        estimate=min(max(limit + evidence.estimate(), low), high),
+        low=low,
+        high=high,
+        p_value=evidence.wealth.final_p_value,
+        e_value=evidence.wealth.e_value,
+        method=METHOD,
+        n_labeled=labeled,
+        n_unlabeled=items - labeled,
+        judges=term.group.judges,
+        findings=uneven_labels([term.chances], term.group.n_labeled),
+    )
+
+
+def _in_order_of_ids(table: Table, frame: pd.DataFrame, bounds: Bounds) -> Table:
+    """The rows of `frame`, checked, and numbered in an order that does not depend on the file's."""
+    coded = table.whole
     rows = coded.rows
     if (outside := (rows.labels < bounds[0]) | (rows.labels > bounds[1])).any():
         raise InputError(
@@ -96,7 +123,7 @@ def _in_order_of_ids(pair: Pair, bounds: Bounds) -> Table:
             np.lexsort([frame[key].factorize(sort=True)[0] for key in ROW_KEY[::-1] if key in frame])
         ]
     item, unit = (pd.factorize(codes)[0] for codes in (coded.item, coded.rows.units))
-    return replace(pair.common, parts=Parts([replace(coded, item=item, rows=replace(coded.rows, unit=unit))]))
+    return replace(table, parts=Parts([replace(coded, item=item, rows=replace(coded.rows, unit=unit))]))
 
 
 def _labels_counted(coded: Coded, terms: list[Term], steps: list[Ints]) -> tuple[Ints, int]:

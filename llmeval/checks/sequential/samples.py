@@ -7,7 +7,7 @@ import numpy as np
 from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.betting.replay import Sample
 from llmeval.errors import InputError
-from llmeval.rows import Group, Pair, Table, naming
+from llmeval.rows import Group, Pair, Table, linked_groups, naming
 from llmeval.sampling.chances import Chances, find_chances
 from llmeval.sampling.series import Column, Parts, Rows, Series, totals
 from llmeval.sampling.unit_chances import labeled_units, partly_labeled_units, unit_chances, varies_within
@@ -54,6 +54,13 @@ def terms_of(pair: Pair, bounds: Bounds) -> tuple[list[Term], bool]:
         return [term.drawn_with(chance, both) for term in (old, new)], True
     _require_independent_draws(old.sample, new.sample)
     return [old, new], False
+
+
+def term_beyond(table: Table, limit: float, bounds: Bounds) -> Term:
+    """How far the labels of a table's only model lie above a `limit` within the bounds."""
+    [group], width = linked_groups(table, split=False)[0], bounds[1] - bounds[0]
+    limits = (bounds[0] - limit) / width, (bounds[1] - limit) / width
+    return _term(table, group, (group.series.core.labels - limit) / width, limits)
 
 
 def _term(table: Table, group: Group, values: Floats, limits: Bounds) -> Term:
