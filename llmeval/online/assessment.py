@@ -15,6 +15,7 @@ from llmeval.online.rate_changes import steady_rates
 from llmeval.online.readings import Reading
 from llmeval.online.sample import LiveUnit, answered_steps, failed_among, unit_behind, unit_of
 from llmeval.online.snapshot import Snapshot, SplitCount
+from llmeval.online.unseen import unseen_difference
 from llmeval.rows import Account, Finding
 from llmeval.text import counted
 
@@ -199,8 +200,20 @@ class Assessment:
         return min((replace(self.in_order, steps=self.steps[:stop]) for stop in (first, last)), key=width)
 
     @cached_property
-    def effect(self) -> Effect:
+    def _by_the_labels(self) -> Effect:
         return evaluate(self.settings.label_check, self.in_hand, self.settings.looks)
+
+    @cached_property
+    def unseen_difference(self) -> Finding | None:
+        """Why labels that would let the candidate pass cannot be relied on, if they cannot."""
+        return unseen_difference(self.now, self.steps) if self._by_the_labels.outcome == "pass" else None
+
+    @cached_property
+    def effect(self) -> Effect:
+        if self.unseen_difference is None:
+            return self._by_the_labels
+        doubted = replace(self.in_hand, withheld=True, account=self.account.noting([self.unseen_difference]))
+        return evaluate(self.settings.label_check, doubted, self.settings.looks)
 
     @cached_property
     def far_behind(self) -> bool:

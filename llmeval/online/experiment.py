@@ -207,6 +207,7 @@ class ABTest:
             may give the split in force when each row was served. A request that failed has the `status`
             "failed", and may come again with its response. Labels given here are kept, but do not count.
             Dicts are the quickest way to add a few rows; they take no labels, and scores only as numbers.
+            A row may have a transcript in `messages`, and a `context`, each as a list or as text.
             Columns may have the names that the project's llmeval.toml gave when the experiment was made.
 
         Returns
@@ -243,9 +244,9 @@ class ABTest:
         Returns
         -------
         DataFrame
-            A row of each model for each block, with its ids and any prompt, reference and response. Add a
-            column `label`, and give it to `label`. Equal texts are listed once, and not at all if the rater
-            has rated them before, or an earlier request waits for them.
+            A row of each model for each block, with its ids and any prompt, reference, response, transcript
+            and context. Add a column `label`, and give it to `label`. Equal texts are listed once, and not at
+            all if the rater has rated them before, or an earlier request waits for them.
         """
         with self._ledger.store.writing():
             before = self._ledger.n_steps()

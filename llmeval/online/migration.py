@@ -7,6 +7,7 @@ from pathlib import PurePosixPath, PureWindowsPath
 import numpy as np
 
 from llmeval.online import reuse
+from llmeval.online.one_form import in_one_form, is_attached
 from llmeval.online.ratings import numbered_logs
 from llmeval.online.requests import give_views
 from llmeval.online.row_keys import store_keys
@@ -51,8 +52,22 @@ def convert(db: sqlite3.Connection, version: int) -> None:
             for column in columns:
                 db.execute(f"ALTER TABLE {table} ADD COLUMN {column}")
     make_indexes(db)
+    _give_one_form(db)
     store_keys(db, rows_before=0, retries_before=0)
     _rate_by_view(db)
+
+
+def _give_one_form(db: sqlite3.Connection) -> None:
+    """Transcripts and contexts used to be stored as any other column is."""
+    for table, failed in (("rows", "failed"), ("retries", "0")):
+        names = db.execute(f"SELECT DISTINCT key FROM {table}, json_each(details)")
+        if any(is_attached(name) for (name,) in names.fetchall()):
+            db.create_function("in_one_form", 2, _details_in_one_form)
+            db.execute(f"UPDATE {table} SET details = in_one_form(details, {failed})")
+
+
+def _details_in_one_form(details: str, failed: int) -> str:
+    return json.dumps(in_one_form(json.loads(details), bool(failed)), ensure_ascii=False)
 
 
 def _rate_by_view(db: sqlite3.Connection) -> None:

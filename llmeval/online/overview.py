@@ -66,7 +66,7 @@ def _next_step(found: Assessment) -> NextStep:
     if found.effect.outcome == "pass":
         all_hold = all(guardrail.verdict == "pass" for guardrail in found.guardrails)
         return "ship" if all_hold else "wait for traffic"
-    if found.withheld:
+    if found.withheld or found.unseen_difference:
         return "wait for traffic"
     if not found.complete.all():
         return "label more"
@@ -80,7 +80,8 @@ def status_of(now: Snapshot, arm: int, with_path: bool = True) -> Status:
     settings, db, found = now.settings, now.db, Assessment(now, arm, with_path)
     effect, next_step, waiting = found.effect, _next_step(found), found.steps.waiting
     n_labeled = int(labeled_items(found.steps, settings.paired).sum())
-    asking = effect.outcome == "undecided" and next_step != "roll back" and not found.withheld
+    asking = effect.outcome == "undecided" and next_step != "roll back"
+    asking = asking and not found.withheld and not found.unseen_difference
     for_baseline, for_candidate = _corrections(now, arm)
     history = db.execute("SELECT time, verdict, n_labeled FROM verdicts WHERE model = ? ORDER BY id", [arm])
     hypothesis: dict[str, Any] = Hypothesis.fields_of(settings) | {"candidate": settings.arms[arm]}
@@ -107,6 +108,7 @@ def status_of(now: Snapshot, arm: int, with_path: bool = True) -> Status:
         guardrails=found.guardrails,
         sample_ratio_mismatch=found.withheld,
         far_behind=found.far_behind,
+        unseen_difference=found.unseen_difference is not None,
         written_off=(1 if settings.paired else 2) * (last_id(db, "steps") - len(now.steps)),
         pending=int(waiting.any(axis=1).sum() if settings.paired else waiting.sum()),
         holding_back=tuple(_holding_back(found) if asking else ()),

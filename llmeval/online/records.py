@@ -12,6 +12,7 @@ import numpy as np
 from llmeval.arrays import Floats
 from llmeval.errors import InputError
 from llmeval.online.ledger import Ledger
+from llmeval.online.one_form import in_one_form, is_attached
 from llmeval.online.settings import Settings
 from llmeval.online.tables import last_id
 from llmeval.online.traffic import LARGEST_NUMBER, SPLIT, Delivery, judge_names, user_columns
@@ -118,6 +119,15 @@ def _details(number: int, row: Mapping[str, Any], others: Collection[str]) -> st
     return text
 
 
+def _in_one_form(number: int, row: Mapping[str, Any], failed: bool) -> dict[str, Any]:
+    try:
+        return in_one_form(row, failed)
+    except (TypeError, ValueError, RecursionError):
+        raise _FieldError(
+            number, next(filter(is_attached, row)), "give text, or a list that is JSON."
+        ) from None
+
+
 def _failed(rows: Sequence[Mapping[str, Any]], scores: Floats) -> list[bool]:
     """By row, whether its request failed. As in a table, an error that a judge has scored is an answer."""
     statuses = [status.lower() for status in _ids(rows, "status", required=False)]
@@ -150,11 +160,16 @@ def delivery_of_records(
     judges = [
         name
         for name in filter(is_judge_name, fields)
-        if name in ("judge", *known_judges) or any(isinstance(row.get(name), _NUMBER) for row in rows)
+        if name in ("judge", *known_judges)
+        or (not name.endswith("_version") and any(isinstance(row.get(name), _NUMBER) for row in rows))
     ]
-    others = fields.keys() - _NOT_DETAILS - set(judges)
     shares = _numbers(rows, SPLIT) if SPLIT in fields else None
     scores = np.array([_numbers(rows, name) for name in judges]).reshape(len(judges), len(rows)).T
+    failed = _failed(rows, scores) if "status" in fields else None
+    if any(map(is_attached, fields)):
+        rows = [_in_one_form(number, row, bool(failed and failed[number])) for number, row in enumerate(rows)]
+        fields = dict.fromkeys(name for row in rows for name in row)
+    others = fields.keys() - _NOT_DETAILS - set(judges)
     return Delivery(
         item=_ids(rows, "item"),
         model=np.array([arms[name] for name in models]),
@@ -165,6 +180,6 @@ def delivery_of_records(
         details=[_details(number, row, others) for number, row in enumerate(rows)] if others else None,
         columns=[name for name in fields if name in others],
         users={name: _ids(rows, name, required=False) for name in user_columns(fields)},
-        failed=_failed(rows, scores) if "status" in fields else None,
+        failed=failed,
         numbered=True,
     )

@@ -11,16 +11,18 @@ import numpy as np
 
 from llmeval.online.settings import Settings
 from llmeval.online.traffic import STORED
+from llmeval.scores.transcripts import ATTACHED, attached_columns
 
-SHOWN = ("prompt", "question", "reference", "response", "opponent_response")
+SHOWN = ("prompt", "question", "reference", "response", "opponent_response", *ATTACHED)
 
 
 @dataclass(frozen=True)
 class LabelRequest:
     """A response that awaits its label. Show a rater only the `texts`, and keep `id` to answer with.
 
-    `texts` holds whichever of prompt, question, reference and response the row has. `task` is None if the
-    rows have no such column. The requests of one `step` were drawn together, one for each model.
+    `texts` holds whichever of prompt, question, reference, response, messages and context the row has.
+    `task` is None if the rows have no such column. The requests of one `step` were drawn together, one for
+    each model.
     """
 
     id: int
@@ -48,8 +50,11 @@ def in_blind_order(requests: Sequence[tuple[int, int]]) -> list[int]:
     return [row for *_, row in sorted(keyed)]
 
 
-def views_of_rows(db: sqlite3.Connection, rows: Sequence[int]) -> dict[int, int]:
-    """Each row's view, as the signed hash of its texts. A row without a response has its own id instead."""
+def views_of_rows(db: sqlite3.Connection, rows: Sequence[int], saw_attached: bool = True) -> dict[int, int]:
+    """Each row's view, as the signed hash of its texts. A row without a response has its own id instead.
+
+    So has one with a transcript or a context, unless its raters `saw_attached` texts.
+    """
     query = f"""SELECT id, task, item, details FROM {STORED}
         WHERE id IN (SELECT value FROM json_each(?)) AND NOT failed AND instr(details, '"response"')"""
     views, records = {row: row for row in rows}, db.execute(query, [json.dumps(rows)]).fetchall()
@@ -61,8 +66,9 @@ def views_of_rows(db: sqlite3.Connection, rows: Sequence[int]) -> dict[int, int]
 
     cells = [json.loads(details) | {"task": task or None, "item": item} for _, task, item, details in records]
     found = views_of(pd.DataFrame(cells, dtype=object).filter([*SHOWN, "task", "item", "question_hash"]))
-    for (row, *_), view, seen in zip(records, found.hashes.view(np.int64).tolist(), found.seen, strict=True):
-        if seen:
+    hashes = found.hashes.view(np.int64).tolist()
+    for (row, *_), own, view, seen in zip(records, cells, hashes, found.seen, strict=True):
+        if seen and (saw_attached or not attached_columns(own)):
             views[row] = view
     return views
 
@@ -71,12 +77,13 @@ def give_views(db: sqlite3.Connection, first_step: int, reuses: bool) -> None:
     """Record the views of the requests from this step on, and which of the steps repeat an earlier view.
 
     Before format 3 every drawn row was rated on its own. So unless the draw `reuses` ratings, a row that
-    repeats a view is a view of its own, and keeps the label that it was given.
+    repeats a view is a view of its own, and keeps the label that it was given. Raters were then shown no
+    transcript or context either, so their label of a row that has one must answer no later draw.
     """
     query = """SELECT row, rows.failed FROM requests JOIN rows ON rows.id = row
         WHERE step >= ? ORDER BY requests.id"""
     once_failed = dict(db.execute(query, [first_step]))
-    views = views_of_rows(db, list(once_failed))
+    views = views_of_rows(db, list(once_failed), saw_attached=reuses)
     if not reuses:
         taken = {view for (view,) in db.execute("SELECT view FROM requests")}
         for row, view in views.items():

@@ -77,6 +77,9 @@ class Status(Comparison):
         Whether the models' shares of the traffic contradict the declared split. There is then no verdict.
     far_behind : bool
         Whether a test that looks only for a gain would, had it looked, have found a loss.
+    unseen_difference : bool
+        Whether the candidate would pass, but a judge clearly tells apart responses that raters see as equal.
+        There is then no verdict.
     written_off : int
         Requested items that no rater saw, and that no longer count.
     pending : int
@@ -99,6 +102,7 @@ class Status(Comparison):
     guardrails: tuple[Guardrail, ...]
     sample_ratio_mismatch: bool
     far_behind: bool = False
+    unseen_difference: bool = False
     written_off: int
     pending: int
     holding_back: tuple[MissingLabel, ...]
@@ -119,6 +123,8 @@ class Status(Comparison):
     def decision_with(self, margin: str) -> str:
         if self.sample_ratio_mismatch:
             sentence = "No verdict: there is a sample-ratio mismatch, so some rows may have been lost."
+        elif self.unseen_difference:
+            sentence = "No verdict: a judge tells apart responses that raters see as equal."
         else:
             sentence = super().decision_with(margin)
         if breached := self._metrics_that("fail"):
@@ -138,6 +144,8 @@ class Status(Comparison):
             return "roll back, since there is no verdict and no more labels will be drawn"
         if self.sample_ratio_mismatch:
             return "find out why rows are missing, since more traffic or labels will not bring a verdict"
+        if self.unseen_difference:
+            return "find out what the judge reads and the raters do not see"
         if self.next_step == "wait for traffic" and self.verdict != "inconclusive":
             if held_open := [guardrail.metric for guardrail in self.guardrails if guardrail.held_open]:
                 return f"wait for traffic, but the guardrail on {held_open[0]} may need fewer failed requests"

@@ -17,6 +17,7 @@ from llmeval.online.settings import Settings
 from llmeval.online.tables import last_id
 from llmeval.scores.directions import FAILURE_RATE
 from llmeval.scores.schema import USER_COLUMNS, folded
+from llmeval.scores.transcripts import attached_columns, comparable_text
 from llmeval.text import counted
 
 SPLIT = "candidate_share"
@@ -130,6 +131,11 @@ def _deliver_again(db: sqlite3.Connection, records: list[Record], models: Sequen
         if stored[0] != split:
             columns.append(SPLIT)
         columns += [name for name in _COMPARED if name in changed]
+        columns += [
+            name
+            for name in attached_columns(changed)
+            if comparable_text(name, old[name]) != comparable_text(name, new[name])
+        ]
         if columns:
             raise _RowError(
                 record,
@@ -235,6 +241,25 @@ def _require_measures(db: sqlite3.Connection, after: int, settings: Settings) ->
             )
 
 
+def _require_one_version(db: sqlite3.Connection, after: int, settings: Settings) -> None:
+    """A guardrail would take a change of its scorer for a change of the model."""
+    measured = f"SELECT item, model, task, {DETAIL} AS version FROM rows WHERE {DETAIL} NOTNULL"
+    for metric in sorted({check.metric for check in settings.checks} - {FAILURE_RATE}):
+        column = f"{metric}_version"
+        if not (first := db.execute(f"{measured} ORDER BY id LIMIT 1", [column, metric]).fetchone()):
+            continue
+        query = f"{measured} AND id > ? AND version IS NOT ?"
+        if other := db.execute(query, [column, metric, after, first[3]]).fetchone():
+            was, now = ("none" if row[3] is None else repr(row[3]) for row in (first, other))
+            raise _RowError(
+                other[:3],
+                column,
+                f"Item {other[0]!r} has {now} in the column {column!r}, and the first row has {was}. The "
+                f"guardrail on {metric} cannot compare scores of different versions, so nothing was added. "
+                "Score these rows as the first were scored, or start a new experiment.",
+            )
+
+
 def insert(db: sqlite3.Connection, rows: Delivery, settings: Settings) -> int:
     """Store the rows that are new, and count them. The response to a request that had failed is new too."""
     _require_same_ids(db, rows)
@@ -260,6 +285,7 @@ def insert(db: sqlite3.Connection, rows: Delivery, settings: Settings) -> int:
         if n_new < len(records):
             _deliver_again(db, records, settings.arms)
         _require_measures(db, before, settings)
+        _require_one_version(db, before, settings)
     except _RowError as error:
         places = (
             number for number, record in enumerate(delivered, 1) if record[: len(error.key)] == error.key

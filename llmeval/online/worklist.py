@@ -8,6 +8,7 @@ from llmeval.labels.rating import current
 from llmeval.online import reuse
 from llmeval.online.ledger import Ledger, Lengths
 from llmeval.online.requests import LabelRequest, in_blind_order, requests_for
+from llmeval.scores.transcripts import attached_columns
 
 
 class Worklist:
@@ -52,6 +53,14 @@ class Worklist:
     def request(self, row: int) -> LabelRequest:
         with self._store.reading() as db:
             return requests_for(db, self._ledger.settings, [row])[0]
+
+    def attached_beside(self, row: int) -> list[str]:
+        """The columns of transcripts and contexts that any row of this one's step has."""
+        query = "SELECT same.row FROM requests own JOIN requests same USING (step) WHERE own.row = ?"
+        with self._store.reading() as db:
+            rows = [other for (other,) in db.execute(query, [row])]
+            requests = requests_for(db, self._ledger.settings, rows)
+        return attached_columns(name for request in requests for name in request.texts)
 
     def marks(self, rows: Collection[int], rater: str) -> dict[int, dict[str, bool]]:
         """By row that can still count, who has seen its view, and whether their rating counts for the row.

@@ -31,7 +31,9 @@ class TrafficRow(BaseModel):
     status: str | None = Field(None, description='"failed" for a request that got no response.')
     prompt: Any = Field(None, description="Text, or a list of messages with `role` and `content`.")
     reference: Any = None
-    response: Any = None
+    response: Any = Field(None, description="By default, the assistant's last words in `messages`.")
+    messages: Any = Field(None, description="The transcript: a list of chat messages, with any tool calls.")
+    context: Any = Field(None, description="What was retrieved: a passage or a list. `contexts` works too.")
 
 
 class Added(BaseModel):
@@ -46,7 +48,7 @@ class Assignment(BaseModel):
 class OpenRequest(BaseModel):
     id: int
     step: int = Field(description="Requests with the same step should go to one rater.")
-    texts: dict[str, Any] = Field(description="Whichever of prompt, reference and response the row has.")
+    texts: dict[str, Any] = Field(description="The row's prompt, reference, response, messages and context.")
 
 
 class Label(BaseModel):

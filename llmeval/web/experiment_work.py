@@ -77,7 +77,8 @@ class RequestWork:
 
     def texts(self, view: int) -> dict[str, str]:
         cells = self.worklist.request(view).texts
-        texts = {name: text for name, cell in cells.items() if (text := cell_text(cell))}
+        texts = dict.fromkeys(self.worklist.attached_beside(view), "")
+        texts |= {name: text for name, cell in cells.items() if (text := cell_text(cell))}
         if prompt := texts.pop("prompt", None):
             texts.setdefault("question", prompt)
         return texts
@@ -124,4 +125,4 @@ class RequestDesk(Desk):
 
 
 def _needs_no_labels(status: Status) -> bool:
-    return status.verdict != "inconclusive" or status.next_step == "roll back"
+    return status.verdict != "inconclusive" or status.next_step == "roll back" or status.unseen_difference
