@@ -23,7 +23,8 @@ from llmeval.text import decimal_style, printable
 from llmeval.web.access import BODY_LIMIT, Access, Guard, Role
 from llmeval.web.buttons import Wording, choices_for
 from llmeval.web.desk import Desk, Offer
-from llmeval.web.rendering import turns_of
+from llmeval.web.panels import panels_of
+from llmeval.web.rendering import as_typed, turns_of
 
 RaterName = Annotated[
     str, StringConstraints(strip_whitespace=True, min_length=1, max_length=80, pattern=r"^[^\x00-\x1f\x7f]*$")
@@ -41,7 +42,8 @@ _PAGES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_PAGES.globals |= {"turns_of": turns_of, "choices_for": choices_for, "decimal_style": decimal_style}
+_PAGES.globals |= {"turns_of": turns_of, "as_typed": as_typed, "panels_of": panels_of}
+_PAGES.globals |= {"choices_for": choices_for, "decimal_style": decimal_style}
 _PAGES.tests["finite"] = math.isfinite
 
 

@@ -23,7 +23,9 @@ from pygments.lexers import get_lexer_by_name
 from pygments.util import ClassNotFound
 
 # Longer texts, formulas and pieces of code are shown as typed, since formatting would hold up the page.
-_LONGEST_TEXT, _LONGEST_FORMULA, _LONGEST_CODE = 30_000, 2_000, 10_000
+LONGEST_TEXT, _LONGEST_FORMULA, _LONGEST_CODE = 30_000, 2_000, 10_000
+# A piece of a long text ends with a line or a word, if it can.
+_PIECE = re.compile(r".{1,10000}\Z|.{5000,10000}\n|.{5000,10000} |.{10000}", re.DOTALL)
 _DISPLAYED = (
     rf"\$\$(?P<dollars>.{{1,{_LONGEST_FORMULA}}}?)\$\$|\\\[(?P<brackets>.{{1,{_LONGEST_FORMULA}}}?)\\\]"
     rf"|(?P<environment>\\begin\{{(?P<name>[a-z]+\*?)\}}.{{1,{_LONGEST_FORMULA}}}?\\end\{{(?P=name)\}})"
@@ -53,29 +55,41 @@ _BARE_FORMULA = re.compile(r"(?=.*\\[a-z]{2})(?!.*(?<![\\{A-Za-z])[A-Za-z]{3})(?
 _ROLE_LINE = re.compile(r"(?:\A|\n\n)\[(system|developer|user|assistant|tool)\]\n")
 
 
-class Turn(NamedTuple):
+class FormattedTurn(NamedTuple):
     """One message of a chat. Any other text is one turn without a role."""
 
     role: str
     html: Markup
 
 
-def turns_of(text: str) -> list[Turn]:
+def turns_of(text: str) -> list[FormattedTurn]:
     """The formatted messages of a chat, given as JSON or as a run's table writes it.
 
     >>> [(role, str(html)) for role, html in turns_of('[{"role": "user", "content": "*Hi* <b>"}]')]
     [('user', '<p><em>Hi</em> &lt;b&gt;</p>\\n')]
     """
     if len(text) <= _LONGEST_FORMULA and _BARE_FORMULA.fullmatch(text.strip()):
-        return [Turn("", Markup(f"<p>{_formula(text, text, False)}</p>"))]
+        return [FormattedTurn("", Markup(f"<p>{_formula(text, text, False)}</p>"))]
     messages = _json_messages(text)
     if not messages and len(parts := _ROLE_LINE.split(text)) > 1 and not parts[0]:
         messages = list(zip(parts[1::2], parts[2::2], strict=True))
-    formats = len(text) <= _LONGEST_TEXT
-    return [
-        Turn(role, Markup(_MARKDOWN.render(said) if formats else f'<p class="typed">{escape(said)}</p>'))
-        for role, said in messages or [("", text)]
-    ]
+    shown = formatted if len(text) <= LONGEST_TEXT else as_typed
+    return [FormattedTurn(role, shown(said)) for role, said in messages or [("", text)]]
+
+
+def formatted(text: str) -> Markup:
+    return Markup(_MARKDOWN.render(text))
+
+
+def as_typed(text: str) -> Markup:
+    """A long text comes in pieces, of which the browser lays out only those in sight."""
+    pieces = _PIECE.findall(text)
+    kind = "typed piece" if len(pieces) > 1 else "typed"
+    return Markup("".join(f'<div class="{kind}">{escape(piece)}</div>' for piece in pieces))
+
+
+def as_code(text: str, language: str) -> Markup:
+    return Markup(_highlighted(text, language, "")) or as_typed(text)
 
 
 def _json_messages(text: str) -> list[tuple[str, str]]:

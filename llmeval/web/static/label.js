@@ -46,6 +46,8 @@ function show(next) {
   const view = element("view");
   view.innerHTML = offer.html;
   view.dataset.view = offer.view ?? "";
+  Object.assign(action("unfold"), { hidden: !view.querySelector("details"), ariaPressed: false });
+  action("final").hidden = !view.querySelector(".blocks");
   element("answers").replaceChildren(view.querySelector("template")?.content ?? "");
   const comment = comments.get(offer.view) ?? "";
   Object.assign(element("comment"), { value: comment, hidden: !comment });
@@ -95,6 +97,12 @@ const actions = {
     element("comment").focus();
   },
   raw: () => action("raw").ariaPressed = document.body.classList.toggle("shows-raw"),
+  unfold() {
+    const open = action("unfold").ariaPressed !== "true";
+    action("unfold").ariaPressed = open;
+    for (const fold of element("view").querySelectorAll("details")) fold.open = open;
+  },
+  final: () => element("view").querySelector(".response").scrollIntoView(),
 };
 
 element("dock").addEventListener("click", event => {
