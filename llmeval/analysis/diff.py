@@ -2,7 +2,10 @@
 
 import logging
 from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,16 +13,27 @@ import pandas as pd
 from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.errors import InputError
 from llmeval.labels.rating import UNNAMED
+from llmeval.labels.views import ATTACHED_COLUMNS, other_sides
 from llmeval.read import read_scores
-from llmeval.rows import SIDE, AnalysisOptions, Declared, Table, coded_table, hypothesis_of, with_own_baseline
+from llmeval.rows import (
+    OPINION,
+    SIDE,
+    AnalysisOptions,
+    Declared,
+    Table,
+    coded_table,
+    hypothesis_of,
+    with_own_baseline,
+)
 from llmeval.sampling.series import Parts, Rows
 from llmeval.scores.codes import any_of, group_means, renumbered
-from llmeval.scores.digests import digest, digest_codes
+from llmeval.scores.digests import attached_digest, digest, digest_codes
 from llmeval.scores.duplicates import first_alike, numbered
 from llmeval.scores.raters import carried_ratings
-from llmeval.scores.schema import COMMENTS, KNOWN_LABEL, is_judge_name, judge_columns
+from llmeval.scores.schema import COMMENTS, KNOWN_LABEL, is_judge_name, judge_columns, standard_name
 from llmeval.scores.source import Tables
 from llmeval.scores.stopped import stopped_early
+from llmeval.scores.transcripts import CONTEXT_NAMES, MESSAGES, attached_columns
 from llmeval.stats.calibration.calibrator import Calibrator
 from llmeval.stats.estimator import MIN_LABELED
 from llmeval.stats.options import Options
@@ -38,19 +52,24 @@ _STOPPED = (
 
 @dataclass(frozen=True)
 class Changes:
-    """`rows` is what `diff` returns. `n_items` counts the items that both models have, changed or not."""
+    """`rows` is what `diff` returns. `n_items` counts the items that both models have, changed or not.
+
+    `metric` is the column that says what is worse.
+    """
 
     baseline: str
     candidate: str
     n_items: int
     rows: pd.DataFrame
     notes: tuple[str, ...]
+    metric: str = "label"
 
     @property
     def summary(self) -> str:
         count = Counter(self.rows["change"].value_counts().to_dict())
+        by = "" if self.metric == "label" else f" by {self.metric}"
         return (
-            f"From {self.baseline} to {self.candidate}, of {counted(self.n_items, 'item')}: "
+            f"From {self.baseline} to {self.candidate}{by}, of {counted(self.n_items, 'item')}: "
             f"{count['worse']:,} worse, {count['better']:,} better, {count['changed']:,} otherwise changed."
         )
 
@@ -60,6 +79,7 @@ def diff(
     baseline: str | None = None,
     candidate: str | None = None,
     *,
+    label_column: str | None = None,
     higher_is_better: bool | None = None,
     bounds: Bounds | None = None,
 ) -> pd.DataFrame:
@@ -74,6 +94,8 @@ def diff(
     baseline, candidate : str, optional
         The model in use, and the new one. If the table has two models and neither is named, the first is the
         baseline.
+    label_column : str, optional
+        The column that says what is worse, if not `label`: a scorer's, such as "right_tool", or a judge's.
     higher_is_better : bool, optional
         False for a label such as cost or an error count. By default as the project has it, or else True.
     bounds : (float, float), optional
@@ -83,13 +105,14 @@ def diff(
     -------
     DataFrame
         A row for each `item` that differs. `change` is "worse" or "better" where both models' labels say so,
-        and otherwise "changed": the responses differ, and the labels are equal or missing. `difference` is
-        candidate minus baseline. Where `predicted` is True it comes from the judges: in the label's units if
-        there are 10 labels to calibrate them on, and else in their own. Then come the item's `question`,
+        and otherwise "changed": the labels are equal or missing, and the responses, transcripts or contexts
+        differ, or a judge clearly tells them apart. `differs_in` names the texts that differ. `difference`
+        is candidate minus baseline. Where `predicted` is True it comes from the judges: in the label's units
+        if there are 10 labels to calibrate them on, and else in their own. Then come the item's `question`,
         `prompt` and `reference`, and each model's `label`, `response`, `answer`, `status`, `error`, judges'
-        scores and reasoning, and raters' `comments`, as in `candidate_response`, so far as the table has
-        them. With several samples, labels are their means, and the texts are those of the pair of samples
-        that shows the change best.
+        scores and reasoning, `messages`, context and raters' `comments`, as in `candidate_response`, so far
+        as the table has them. With several samples, labels are their means, and the texts are those of the
+        pair of samples that shows the change best.
 
     Raises
     ------
@@ -104,17 +127,22 @@ def diff(
     0    3   worse             1.0              0.0
     1    2  better             0.0              1.0
     """
-    changes = changes_in(table, AnalysisOptions.among(locals()))
+    changes = changes_in(table, AnalysisOptions.among(locals()), label_column)
     for note in changes.notes:
         logging.getLogger("llmeval").warning(note)
     return changes.rows
 
 
-def changes_in(source: Tables, options: AnalysisOptions) -> Changes:
-    """Every label is shown, also one that no estimate may count because it was not drawn at random."""
+def changes_in(
+    source: Tables, options: AnalysisOptions, label_column: str | None = None, quoted: int | None = None
+) -> Changes:
+    """Every label is shown, also one that no estimate may count because it was not drawn at random.
+
+    To save memory, only the first `quoted` items get their transcripts and contexts.
+    """
     if hasattr(source, "npartitions"):
         raise InputError("diff needs the table on one machine. Pass a file or a DataFrame.")
-    scores = read_scores(source, bounds=options.bounds, apart=True)
+    scores = read_scores(source, label_column=label_column, bounds=options.bounds, apart=True)
     if "item" not in scores:
         raise InputError("diff matches responses by item. Name the column of ids with --item-column.")
     if KNOWN_LABEL in scores:
@@ -125,7 +153,7 @@ def changes_in(source: Tables, options: AnalysisOptions) -> Changes:
     opened = replace(opened, metric=declared.label).directed()
     models = hypothesis_of(opened).models
     opened, notes = _shared_items(opened, models)
-    coded, frame = opened.whole, _own_responses(opened)
+    coded, frame, attached = opened.whole, _own_responses(opened), _Attached(opened)
     item, new = renumbered(coded.item), coded.having("model", models[1:])
     size, sign = item.max() + 1, 1 if opened.asked.higher_is_better else -1
 
@@ -140,7 +168,15 @@ def changes_in(source: Tables, options: AnalysisOptions) -> Changes:
     gain = sign * difference
     change = np.select([~unlabeled & (gain < -_ROUNDING), ~unlabeled & (gain > _ROUNDING)], [0, 2], 1)
     lost = any_of(item, new & coded.failed) & ~any_of(item, new & ~coded.failed)
-    listed = np.flatnonzero((change != 1) | _responses_differ(frame, coded.failed, item, new, size))
+    texts = _text_codes(frame, attached, coded.failed, new)
+    judges = [
+        name for name in judge_columns(frame) if _on_both_sides(frame[name].notna() | coded.failed, new)
+    ]
+    # Without texts, the scores stand in.
+    telling = list(texts.values()) or [numbered(frame[name]).astype(np.int64) for name in judges]
+    differs = _responses_differ(telling, coded.failed, item, new, size)
+    apart = _told_apart([frame[name].to_numpy() for name in judges], gap, size)
+    listed = np.flatnonzero((change != 1) | differs | apart)
     order = listed[np.lexsort([np.where(lost, -np.inf, np.nan_to_num(gain))[listed], change[listed]])]
 
     # Show the candidate's worst sample beside the baseline's best, and for a gain the other way round.
@@ -150,16 +186,25 @@ def changes_in(source: Tables, options: AnalysisOptions) -> Changes:
     rows["change"] = pd.Series(np.array(["worse", "changed", "better"])[change[order]], dtype="str")
     rows["difference"] = difference[order]
     rows["predicted"] = (unlabeled & ~np.isnan(difference))[order]
+    if texts:
+        unequal = {name: codes[shown[0]] != codes[shown[1]] for name, codes in texts.items()}
+        names = (", ".join(compress(unequal, flags)) for flags in zip(*unequal.values(), strict=True))
+        rows["differs_in"] = pd.Series(list(names), dtype="str")
+        notes += _notes_on_equal_responses(unequal, texts, shown[1], models[1])
     for name in filter(frame.__contains__, _OF_THE_ITEM):
         old_text, new_text = (frame[name].iloc[places].reset_index(drop=True) for places in shown)
         rows[name] = new_text.where(new_text.notna(), old_text)
     for title, side, places in zip(SIDES, (~new, new), shown, strict=True):
         rows[f"{title}_label"] = group_means(item[side], labels[side], size)[order]
-        for name in (name for name in map(str, frame) if name in _OF_A_RESPONSE or is_judge_name(name)):
+        for name in filter(_is_of_a_response, map(str, frame)):
             rows[f"{title}_{name}"] = frame[name].iloc[places].reset_index(drop=True)
+        for name in attached.names:
+            rows[f"{title}_{name}"] = attached.cells(name, places[:quoted])
     for title, side in zip(SIDES, (~new, new), strict=True):
         if len(comments := _comments(frame, item, side)):
             rows[f"{title}_comments"] = comments.reindex(order).array
+    if is_judge_name(standard_name(declared.label)):
+        notes.insert(0, OPINION)
     if stopped_early(frame):
         notes.append(_STOPPED)
     if rows["predicted"].any():
@@ -168,7 +213,19 @@ def changes_in(source: Tables, options: AnalysisOptions) -> Changes:
             f"{counted(rows['predicted'].sum(), 'changed item')} without labels for both models: "
             f"ranked by predicted loss, {basis}."
         )
-    return Changes(*models, int(size), rows, tuple(notes))
+    return Changes(*models, int(size), rows, tuple(notes), declared.label)
+
+
+def sides_of(row: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The baseline's and the candidate's cells in a row of `diff`, under their names in the table."""
+    return [
+        {name.removeprefix(f"{side}_"): cell for name, cell in row.items() if name.startswith(f"{side}_")}
+        for side in SIDES
+    ]
+
+
+def _is_of_a_response(name: str) -> bool:
+    return name in _OF_A_RESPONSE or (is_judge_name(name) and not name.endswith("_version"))
 
 
 def _comments(frame: pd.DataFrame, item: Ints, among: Bools) -> pd.Series:
@@ -198,12 +255,50 @@ def _shared_items(opened: Table, models: tuple[str, str]) -> tuple[Table, list[s
 
 
 def _own_responses(opened: Table) -> pd.DataFrame:
-    """The table's rows. A battle's mirror image shows the opponent's response."""
+    """The rows without transcripts and contexts. A battle's mirror image shows the opponent's response."""
     assert opened.frame is not None
-    frame = opened.frame.take(opened.whole.position).reset_index(drop=True)
+    frame = opened.frame.drop(columns=list(ATTACHED_COLUMNS), errors="ignore")
+    frame = frame.take(opened.whole.position).reset_index(drop=True)
     if SIDE in frame and "response" in frame:
         frame["response"] = frame["response"].mask(frame[SIDE] == "mirrored", frame.get("opponent_response"))
     return frame
+
+
+class _Attached:
+    """The rows' transcripts and contexts, which may be most of the table and so are not copied whole."""
+
+    def __init__(self, opened: Table) -> None:
+        assert opened.frame is not None
+        self._frame, self._position = opened.frame, opened.whole.position
+        self.names = attached_columns(self._frame.columns)
+        self._theirs = {
+            name: other for name, other in other_sides(map(str, self._frame)).items() if other in self._frame
+        }
+        mirrored = (
+            self._frame[SIDE] == "mirrored" if SIDE in self._frame else np.zeros(len(self._frame), bool)
+        )
+        self._mirrored = np.asarray(mirrored)[self._position]
+
+    def codes(self, name: str) -> Ints:
+        """A number for each row's cell, which is 0 for an empty one."""
+        columns = {name, self._theirs.get(name, name)}
+        found = {own: attached_digest(name, self._frame[own]).to_numpy()[self._position] for own in columns}
+        return (np.where(self._mirrored, found[self._theirs.get(name, name)], found[name]) >> 1).astype(
+            np.int64
+        )
+
+    def cells(self, name: str, rows: Ints) -> pd.Series:
+        own = self._taken(name, rows)
+        return (
+            own.mask(self._mirrored[rows], self._taken(self._theirs[name], rows))
+            if name in self._theirs
+            else own
+        )
+
+    def _taken(self, name: str, rows: Ints) -> pd.Series:
+        # One by one, since Arrow would first join the column's chunks into a copy of it all.
+        cells = self._frame[name].array
+        return pd.Series((cells[place] for place in self._position[rows].tolist()), dtype=cells.dtype)
 
 
 def _predictions(opened: Table, labels: Floats) -> tuple[Floats, bool]:
@@ -230,19 +325,55 @@ def _predictions(opened: Table, labels: Floats) -> tuple[Floats, bool]:
     return values, False
 
 
-def _responses_differ(frame: pd.DataFrame, failed: Bools, item: Ints, new: Bools, size: int) -> Bools:
-    """Whether one model gave a response that the other never did. Without texts, the scores stand in."""
-    # A baseline that comes from a table of results may have no texts, which is no sign of a change.
-    shared = [
-        name
-        for name in ("response", "answer", *judge_columns(frame))
-        if name in frame and all((frame[name].notna() | failed)[side].any() for side in (new, ~new))
-    ]
-    telling = [name for name in shared if not is_judge_name(name)][:1] or shared
+def _on_both_sides(present: pd.Series | Bools, new: Bools) -> bool:
+    return bool(present[new].any() and present[~new].any())
+
+
+def _text_codes(frame: pd.DataFrame, attached: _Attached, failed: Bools, new: Bools) -> dict[str, Ints]:
+    """By column, a number for each row's text. A side without any texts is no sign of a change."""
+    said = [name for name in ("response", "answer") if name in frame]
+    said = [name for name in said if _on_both_sides(frame[name].notna() | failed, new)][:1]
+    texts = {name: digest_codes(digest(frame[name])) for name in said}
+    for name in attached.names:
+        codes = attached.codes(name)
+        # Beside a response, a context that is always empty is a retrieval that broke.
+        if (said and name != MESSAGES) or _on_both_sides((codes != 0) | failed, new):
+            texts[name] = codes
+    return texts
+
+
+def _told_apart(judges: Sequence[Floats], gap: Callable[[Floats], Floats], size: int) -> Bools:
+    """The items on which a judge's score moves by over half of its range."""
+    apart = np.zeros(size, bool)
+    for scores in judges:
+        if len(known := scores[~np.isnan(scores)]):
+            apart |= np.abs(gap(scores)) > np.ptp(known) / 2
+    return apart
+
+
+def _notes_on_equal_responses(
+    unequal: Mapping[str, Bools], texts: Mapping[str, Ints], shown: Ints, candidate: str
+) -> list[str]:
+    """Point out the listed items whose change does not show in the response."""
+    notes, same = [], ~next(iter(unequal.values()))
+    for name in attached_columns(unequal):
+        if (only := same & unequal[name]).any():
+            notes.append(f"On {counted(only.sum(), 'item')} the response is the same, and {name!r} differs.")
+            if name in CONTEXT_NAMES and (empty := (only & (texts[name][shown] == 0)).sum()):
+                notes[-1] += f" For {candidate} it is empty on {empty:,} of those."
+    if alike := (~np.any(list(unequal.values()), axis=0)).sum():
+        notes.append(
+            f"On {counted(alike, 'item')} the texts are the same, and only the scores differ. If those "
+            "depend on more, such as what was retrieved, add it to the table as `context` or `messages`."
+        )
+    return notes
+
+
+def _responses_differ(telling: Sequence[Ints], failed: Bools, item: Ints, new: Bools, size: int) -> Bools:
+    """Whether one model gave a response that the other never did, by the codes of the `telling` columns."""
     response = 2 * item + failed
-    for name in telling:
-        values = numbered(frame[name]) if is_judge_name(name) else digest_codes(digest(frame[name]))
-        response = first_alike(response, values.astype(np.int64))
+    for codes in telling:
+        response = first_alike(response, codes)
     one_sided = (any_of(response, new) != any_of(response, ~new))[response]
     return np.bincount(item, one_sided, size) > 0
 

@@ -9,6 +9,7 @@ from typer import Option
 
 from llmeval.cli import options
 from llmeval.cli.output import show
+from llmeval.scores.transcripts import ATTACHED, attached_columns
 from llmeval.text import counted
 
 if TYPE_CHECKING:
@@ -39,7 +40,8 @@ def command(
 
     if out:
         require_replaceable(out, "exists. Remove it, or choose another name.")
-    changes = changes_in(source.read(bounds, apart=True), AnalysisOptions.among(locals()))
+    asked, quoted = AnalysisOptions.among(locals()), None if out or as_json else top
+    changes = changes_in(source.read(bounds, apart=True), asked, quoted=quoted)
     if out:
         write_table(changes.rows, out)
     show(changes if as_json else "\n\n".join(_paragraphs(changes, top, out)), as_json)
@@ -50,23 +52,34 @@ def _paragraphs(changes: "Changes", top: int, out: Path | None) -> Iterator[str]
     yield "\n".join([changes.summary, *changes.notes])
     for row in rows.head(top).to_dict("records"):
         known = {str(name): value for name, value in row.items() if value is not None and value == value}
-        yield "\n".join(_lines(known, {"baseline": changes.baseline, "candidate": changes.candidate}))
+        yield "\n".join(_lines(known, changes))
     if out:
         yield f"Wrote {counted(len(rows), 'item')} to {out}."
     elif len(rows) > top:
         yield f"{len(rows) - top:,} more. Raise --top, or write them all to a table with --out."
 
 
-def _lines(row: Mapping[str, Any], models: Mapping[str, str]) -> Iterator[str]:
+def _lines(row: Mapping[str, Any], changes: "Changes") -> Iterator[str]:
+    from llmeval.analysis.diff import sides_of
+    from llmeval.analysis.excerpts import parting
+
     predicted = f" (predicted {row['difference']:+.2g})" if row["predicted"] else ""
     yield f"{row['change'].capitalize()}{predicted}: item {row['item']}" + (
         f" of {row['task']}" if "task" in row else ""
     )
+    if row.get("differs_in") and not {"response", "answer"} & set(row["differs_in"].split(", ")):
+        yield f"  differs only in: {row['differs_in']}"
     for name in ("question" if "question" in row else "prompt", "reference"):
         if name in row:
             yield _field(name, row[name], 2)
-    for side, model in models.items():
-        own = {name.removeprefix(f"{side}_"): value for name, value in row.items() if name.startswith(side)}
+    old, new = sides_of(row)
+    shared, *excerpts = parting(old, new)
+    if attached_columns([*old, *new]):
+        if "response" in old and old["response"] == new.get("response"):
+            yield _field("response of both", old.pop("response"), 2)
+            del new["response"]
+        yield from (_field(name, text, 2) for name, text in shared)
+    for model, own, quoted in zip((changes.baseline, changes.candidate), (old, new), excerpts, strict=True):
         scores = {
             name: value
             for name, value in own.items()
@@ -76,12 +89,16 @@ def _lines(row: Mapping[str, Any], models: Mapping[str, str]) -> Iterator[str]:
         if own.pop("status", None) == "failed":
             state.append("failed")
         elif "label" not in own:
-            state.append("no label")
-        yield f"  {model}: {', '.join([*state, *(f'{name} {value:.3g}' for name, value in scores.items())])}"
+            state.append(f"no {changes.metric}")
+        state += [
+            f"{changes.metric if name == 'label' else name} {value:.3g}" for name, value in scores.items()
+        ]
+        yield f"  {model}: {', '.join(state)}"
+        yield from (_field(name, text, 4) for name, text in quoted)
         if "response" in own:
             own = {"response": own.pop("response")} | own
             own.pop("answer", None)
-        yield from (_field(name, text, 4) for name, text in own.items() if name not in scores)
+        yield from (_field(name, text, 4) for name, text in own.items() if name not in (*scores, *ATTACHED))
 
 
 def _field(name: str, value: object, depth: int) -> str:

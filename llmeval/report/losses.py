@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from llmeval.analysis.diff import SIDES, changes_in
+from llmeval.analysis.diff import SIDES, changes_in, sides_of
 from llmeval.errors import InputError
 from llmeval.report.elements import Block, Grid, Paragraph, Quotation, Section
 from llmeval.report.findings import Findings
-from llmeval.report.quoting import Texts, item_texts, present, response_texts
+from llmeval.report.quoting import Texts, item_texts, pair_texts, present
 from llmeval.scores.schema import KNOWN_LABEL
 from llmeval.scores.stopped import stopped_early
 from llmeval.text import counted
@@ -18,8 +18,10 @@ def losses(findings: Findings, most: int) -> Section | None:
         return None
     # Only labels show that an item got worse, and most items of a large table have none.
     labeled = table.filter(["label", KNOWN_LABEL]).notna().any(axis=1)
+    if not (wanted := table["item"].isin(table["item"][labeled].unique())).all():
+        table = table[wanted]
     try:
-        rows = changes_in(table[table["item"].isin(table["item"][labeled].unique())], findings.options).rows
+        rows = changes_in(table, findings.options, quoted=most).rows
     except InputError:
         return None
     worse = rows[rows["change"] == "worse"]
@@ -29,7 +31,7 @@ def losses(findings: Findings, most: int) -> Section | None:
         f"Where both models have a label, the candidate did worse on {counted(len(worse), 'item')} and "
         f"better on {(rows['change'] == 'better').sum():,}. Single items prove nothing, but can show why."
     )
-    if stopped_early(table):
+    if stopped_early(findings.table):
         story += " The draws favoured items on which the models were likely to differ."
     if 0 < most < len(worse):
         story += " These fell most."
@@ -51,9 +53,4 @@ def _place(row: dict[str, Any]) -> str:
 
 
 def _texts(row: dict[str, Any]) -> Texts:
-    texts = item_texts(row)
-    for side in SIDES:
-        prefix = f"{side}_"
-        own = {name.removeprefix(prefix): cell for name, cell in row.items() if name.startswith(prefix)}
-        texts += response_texts(own, side.capitalize())
-    return texts
+    return item_texts(row) + pair_texts(*sides_of(row))

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from llmeval.analysis.excerpts import Excerpts, excerpts_of, parting
 from llmeval.scores.columns import REASONING
 from llmeval.scores.schema import TEXTS, is_judge_name
 
@@ -25,13 +26,34 @@ def item_texts(row: Mapping[str, Any]) -> Texts:
 
 
 def response_texts(row: Mapping[str, Any], whose: str) -> Texts:
-    """A response, the answer that was read from it, and any judge's reasoning."""
+    """A response with its context and transcript, the answer read from it, and any judge's reasoning."""
+    return _titled(excerpts_of(row), f"{whose}'s ") + _own_texts(row, whose)
+
+
+def pair_texts(baseline: Mapping[str, Any], candidate: Mapping[str, Any]) -> Texts:
+    """Two models' responses to one item, with the places where their transcripts and contexts part."""
+    shared, old, new = parting(baseline, candidate)
+    return [
+        *_titled(shared, "Both models' "),
+        *_titled(old, "Baseline's "),
+        *_own_texts(baseline, "Baseline"),
+        *_titled(new, "Candidate's "),
+        *_own_texts(candidate, "Candidate"),
+    ]
+
+
+def _titled(excerpts: Excerpts, whose: str) -> Texts:
+    return [(whose + title.replace("_", " "), _abridged(text)) for title, text in excerpts]
+
+
+def _own_texts(row: Mapping[str, Any], whose: str) -> Texts:
     titles = {
         "response": f"{whose}'s response",
         "answer": f"{whose}'s answer",
         "opponent_response": "Opponent's response",
     }
     reasons = [name for name, cell in row.items() if is_judge_name(name) and isinstance(cell, str)]
+    reasons = [name for name in reasons if not name.endswith("_version")]
     return _named(row, titles | dict.fromkeys(reasons, f"Judge on the {whose.lower()}"))
 
 
