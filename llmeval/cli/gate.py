@@ -46,6 +46,9 @@ def command(
     config: Annotated[
         Path | None, Option(metavar="FILE", help="The checks, as a TOML file. By default, llmeval.toml.")
     ] = None,
+    comment: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write a pull request's comment to this .md file.")
+    ] = None,
     scheduler: Scheduler = None,
     as_json: options.Json = False,
 ) -> None:
@@ -57,9 +60,18 @@ def command(
     if not checks and scheduler is None:  # An export carries its checks.
         checks = source.read(keep=[]).attrs.get("design", {}).get("check", ())
     columns = columns_of(checks)
-    from llmeval.analysis.gate.gate import gate
+    from llmeval.analysis.gate.commands import Commands
+    from llmeval.analysis.gate.gate import decide
+    from llmeval.rows import AnalysisOptions
 
+    given = {name: value for name, value in vars(asked).items() if value != getattr(Gating, name)}
+    commands = Commands.of(source.files, source.options(), given | {"config": config, "scheduler": scheduler})
+    analysis = AnalysisOptions.among(vars(asked) | {"candidate": None})
     with opened(source, Deciding(bounds=asked.bounds), scheduler, columns) as table:
-        decision = gate(table, checks=checks, **vars(asked))
+        decision = decide(table, checks, analysis, asked.candidate, commands)[0]
+    if comment:
+        from llmeval.report.comment import write_comment
+
+        write_comment(decision, comment.expanduser())
     show(decision, as_json)
     exit_by_verdict(decision.verdict)

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from llmeval.analysis.gate.steps import Step
 from llmeval.checks.effect import Outcome
 from llmeval.rows import Account
 from llmeval.text import Displayed, aligned, counted, listing, printable
@@ -28,7 +29,8 @@ class Decision(Displayed):
         `name` and `required` describe it, and `metric`, `by` and `slice` say which rows it measured. The
         `estimate` of the change has the interval `low` to `high`: in the metric's units or, where `relative`
         is True, as a fraction of the baseline. Where there is a `limit`, they are of the candidate's own
-        value. Then come its `verdict`, `n_labeled` and a `note`.
+        value. Then come its `verdict`, `n_labeled` and a `note`. If `judge` is True, the check measures a
+        judge's opinion, and `n_judged` counts its items.
     baseline : str or None
         The model in use, if one was named.
     candidate : str
@@ -41,6 +43,9 @@ class Decision(Displayed):
         What was missing, left out or reweighted, and any cautions.
     account : Account
         Which rows count: the `unit`, and the `findings` of each automatic rule that acted on any check.
+    next_steps : tuple of Step
+        What would decide an undecided gate, or explain a failed one. Each has an `action`, its `checks`, the
+        `advice`, and perhaps a `command` and an `amount`.
     """
 
     verdict: Outcome
@@ -51,6 +56,7 @@ class Decision(Displayed):
     sequential: bool
     notes: tuple[str, ...]
     account: Account
+    next_steps: tuple[Step, ...] = ()
 
     def require(self) -> None:
         """Fail a test unless the gate passes.
@@ -66,7 +72,14 @@ class Decision(Displayed):
 
     @property
     def headline(self) -> str:
-        """The verdict as a sentence."""
+        """The verdict as a sentence, and another if it rests on a judge's opinion."""
+        judged = self.checks.loc[self.checks["judge"], "name"].unique().tolist()
+        if not judged:
+            return self._outcome
+        return f"{self._outcome} A judge's opinion is what counts for {listing(judged)}."
+
+    @property
+    def _outcome(self) -> str:
         compared = self.checks["limit"].isna().any()
         pair = f"{self.candidate} against {self.baseline}" if compared else self.candidate
         if self.verdict == "pass":
@@ -74,7 +87,7 @@ class Decision(Displayed):
             checks = {1: "the check", 2: "both checks"}.get(total, f"all {total} checks")
             return f"Pass: {pair} meets {checks}."
         rows = self.checks[self.checks["verdict"] == self.verdict].to_dict("records")
-        names = listing(list(dict.fromkeys(map(_subject, rows))))
+        names = listing(list(dict.fromkeys(map(subject_of, rows))))
         if self.verdict == "fail":
             return f"Fail: {pair} falls short on {names}."
         return f"Undecided: {pair} fails no check, but the data do not settle {names}."
@@ -109,10 +122,17 @@ class Decision(Displayed):
         wider = f" Those of {listing(alarms)} checks are wider, to limit false alarms." if alarms else ""
         return f"Intervals have {100 * (1 - self.alpha):g}% confidence, {looks}.{wider}"
 
+    @property
+    def steps_title(self) -> str:
+        return "What would decide it" if self.verdict == "undecided" else "What to do"
+
     def __str__(self) -> str:
-        return "\n".join(
-            [self.headline, "", aligned(self.header, self.lines, 3), "", self.validity, *self.notes]
-        )
+        lines = [self.headline, "", aligned(self.header, self.lines, 3), "", self.validity, *self.notes]
+        if self.next_steps:
+            lines += ["", f"{self.steps_title}:"]
+        for step in self.next_steps:
+            lines += [f"- {step.text}", f"    {step.command}"] if step.command else [f"- {step.text}"]
+        return "\n".join(lines)
 
 
 def table_line(row: Any) -> list[str]:
@@ -131,8 +151,8 @@ def table_line(row: Any) -> list[str]:
 
     estimate, low, high = map(shown, figures)
     interval = "-" if low == "-" else f"{low} to {high}"
-    return [row["verdict"], _subject(row), row["required"], estimate, interval]
+    return [row["verdict"], subject_of(row), row["required"], estimate, interval]
 
 
-def _subject(row: Any) -> str:
+def subject_of(row: Any) -> str:
     return str(row["name"]) if pd.isna(row["by"]) else f"{row['name']} for {row['by']} {row['slice']}"

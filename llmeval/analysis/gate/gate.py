@@ -3,13 +3,16 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import pandas as pd
 
 from llmeval.analysis.gate.choice import best_of, pointer_to_the_choice
-from llmeval.analysis.gate.decision import WORST_FIRST, Decision
+from llmeval.analysis.gate.commands import Commands
+from llmeval.analysis.gate.decision import WORST_FIRST, Decision, subject_of
+from llmeval.analysis.gate.needs import Need, needs_of
+from llmeval.analysis.gate.steps import steps_for
 from llmeval.analysis.slices import Slice, on_slice, uncompared_note
 from llmeval.arrays import Bounds
 from llmeval.checks.check import Check, Checks, columns_of, read_checks
@@ -30,6 +33,7 @@ from llmeval.rows import (
     account_of,
     hypothesis_of,
     is_automatic,
+    judge_offer,
     n_missing,
     per_item,
     require_model,
@@ -139,9 +143,14 @@ def gate(
 
 
 def decide(
-    source: ScoreTable, checks: Checks | None, options: AnalysisOptions, candidate: str | Sequence[str] | None
+    source: ScoreTable,
+    checks: Checks | None,
+    options: AnalysisOptions,
+    candidate: str | Sequence[str] | None,
+    commands: Commands | None = None,
 ) -> tuple[Decision, Sequence[Check]]:
-    """`gate`, and its checks as they were read."""
+    """`gate`, and its checks as they were read. A caller that has read the files passes their `commands`."""
+    commands = commands or Commands.of(source)
     if hasattr(candidate, "columns"):
         raise InputError("candidate is a model's name. To compare two tables, pass them in one list.")
     several = isinstance(candidate, Iterable) and not isinstance(candidate, str)
@@ -175,7 +184,8 @@ def decide(
     read = ReadTable.of(source, options, by, [check.metric for check in checks], views=True, compares=True)
     candidates = _candidates(read, checks, options.baseline, candidates)
     decisions = [
-        _decision(read, checks, replace(options, candidate=name), len(candidates)) for name in candidates
+        _decision(read, checks, replace(options, candidate=name), len(candidates), commands)
+        for name in candidates
     ]
     if len(decisions) > 1:
         return best_of(decisions, checks), checks
@@ -201,7 +211,12 @@ def _candidates(
 
 
 def _on_column(check: Check, declared: Declared, source: ScoreTable) -> Check:
-    """The check on the column `label`, if it names the column that has become that."""
+    """The check on the column `label`, if it names the column that has become that.
+
+    A judge's column keeps its name there, so that nobody takes it for labels.
+    """
+    if check.metric == "label" and is_judge_name(standard_name(declared.label)):
+        return replace(check, name=replace(check, metric=declared.label).title)
     columns = set(map(folded, getattr(source, "columns", ())))
     if folded(check.metric) != folded(declared.label) or folded(check.metric) in columns:
         return check
@@ -209,7 +224,7 @@ def _on_column(check: Check, declared: Declared, source: ScoreTable) -> Check:
 
 
 def _decision(
-    read: ReadTable, checks: Sequence[Check], options: AnalysisOptions, n_candidates: int
+    read: ReadTable, checks: Sequence[Check], options: AnalysisOptions, n_candidates: int, commands: Commands
 ) -> Decision:
     baseline, candidate = None if options.baseline is None else str(options.baseline), str(options.candidate)
 
@@ -217,29 +232,51 @@ def _decision(
     def readings_of(metric: str, compared: bool) -> Readings:
         if compared:
             return Readings.of(read.table(options, metric))
-        readings = Readings.of(table_for_model(read, options, metric), compared=False)
-        return readings.map(lambda table: table.having("model", [candidate]))
+        return Readings.of(table_for_model(read, options, metric), compared=False)
 
-    wholes = [_for_check(readings_of(check.metric, check.limit is None), check) for check in checks]
+    opened = [readings_of(check.metric, check.limit is None) for check in checks]
+    wholes = [_for_check(readings, check) for readings, check in zip(opened, checks, strict=True)]
     if options.sequential:
         _require_ranges(checks, [whole.first for whole in wholes])
     splits = [_slices(check, whole) for check, whole in zip(checks, wholes, strict=True)]
     n_alarms = sum(len(slices) for check, (slices, _) in zip(checks, splits, strict=True) if check.is_alarm)
     looks, records, remarks = Looks(options.alpha, options.sequential), [], []
+    needs: dict[str, list[tuple[str, Need]]] = {outcome: [] for outcome in WORST_FIRST}
     account = Account(wholes[0].first.unit, design=account_of(wholes[0].first).design)
     for number, (check, whole, (slices, notes)) in enumerate(zip(checks, wholes, splits, strict=True), 1):
         # Any slice may fail, so a failure gets a share of alpha. So does a pass, which any candidate may get.
         to_fail = looks.shared_by(n_alarms if check.is_alarm else max(len(slices), n_candidates))
         to_pass = to_fail if check.is_alarm else looks.shared_by(n_candidates)
         found = [_evaluated(check, value, rows, to_pass, to_fail) for value, rows in slices.items()]
-        records += _records(number, check, found)
+        own_records = _records(number, check, found)
+        records += sorted(own_records, key=partial(_badness, check))
+        n_rows = opened[number - 1].first.count("model").total()
+        for record, piece in zip(own_records, found, strict=True):
+            own_needs = _needs(check, record["verdict"], piece, n_rows, to_pass)
+            needs[record["verdict"]] += [(subject_of(record), need) for need in own_needs]
         own = found[0].result.account if found[0].result and not check.by else _account_of(check, whole)
         account = account.noting(own.findings)
-        remarks += [(check.title, note) for note in (*_notes(check, own, found), *notes)]
+        remarks += [(check.title, own.design.worded(note)) for note in (*_notes(check, own, found), *notes)]
     rows = pd.DataFrame(records)
     verdict: Any = min(rows["verdict"], key=WORST_FIRST.index)
     said = _said_once(remarks, {check.title for check in checks})
-    return Decision(verdict, rows, baseline, candidate, options.alpha, options.sequential, said, account)
+    steps = steps_for(needs[verdict], commands, baseline, candidate)
+    return Decision(
+        verdict, rows, baseline, candidate, options.alpha, options.sequential, said, account, steps
+    )
+
+
+def _needs(check: Check, outcome: Outcome, found: Slice[Effect], n_rows: int, looks: Looks) -> list[Need]:
+    rows = found.rows.map(lambda table: table.having("model", _models(check, table)))
+
+    def again(readings: Readings) -> Effect | None:
+        return _evaluated(check, found.value, readings, looks, looks).result
+
+    if outcome == "undecided":
+        return list(needs_of(check, replace(found, rows=rows), n_rows, again))
+    # `diff` lists what the labels and the judges hold against the candidate, and knows no other metric.
+    is_listed = check.limit is None and (check.metric == "label" or rows.first.asked.design.judge)
+    return [Need("read")] if outcome == "fail" and is_listed else []
 
 
 def _models(check: Check, table: Table) -> tuple[str, ...]:
@@ -258,6 +295,8 @@ def _slices(check: Check, whole: Readings) -> tuple[dict[object, Readings], list
 
 def _for_check(readings: Readings, check: Check) -> Readings:
     """The readings with the check's own range and direction, once the check is seen to fit them."""
+    if check.limit is not None:
+        readings = readings.map(lambda table: table.having("model", _models(check, table)))
     readings = readings.map(
         lambda table: table.asking(
             higher_is_better=not check.lower_is_better,
@@ -339,7 +378,11 @@ def _could_hide_harm(check: Check, table: Table) -> bool:
 
 def _records(number: int, check: Check, found: Sequence[Slice[Effect]]) -> list[dict[str, Any]]:
     nothing_compared = all(piece.result is None for piece in found)
-    records = [
+    design = found[0].rows.first.asked.design
+    counts = [
+        piece.result.n_labeled if piece.result else piece.rows.first.items_labeled()[0] for piece in found
+    ]
+    return [
         {
             "check": number,
             "name": check.title,
@@ -351,23 +394,24 @@ def _records(number: int, check: Check, found: Sequence[Slice[Effect]]) -> list[
             "relative": check.relative,
             "limit": math.nan if check.limit is None else check.limit,
             "verdict": "undecided" if nothing_compared else _outcome(check, piece),
-            "n_labeled": piece.result.n_labeled if piece.result else piece.rows.first.items_labeled()[0],
-            "note": " ".join(piece.result.notes) if piece.result else piece.refusal,
+            "n_labeled": 0 if design.judge else count,
+            "note": design.worded(" ".join(piece.result.notes) if piece.result else piece.refusal),
+            "judge": design.judge is not None,
+            "n_judged": count if design.judge else 0,
         }
-        for piece in found
+        for piece, count in zip(found, counts, strict=True)
     ]
 
-    def badness(row: dict[str, Any]) -> tuple[int, float]:
-        gain = row["estimate"] * (-1 if check.lower_is_better else 1)
-        return WORST_FIRST.index(row["verdict"]), math.inf if math.isnan(gain) else gain
 
-    return sorted(records, key=badness)
+def _badness(check: Check, record: dict[str, Any]) -> tuple[int, float]:
+    gain = record["estimate"] * (-1 if check.lower_is_better else 1)
+    return WORST_FIRST.index(record["verdict"]), math.inf if math.isnan(gain) else gain
 
 
 def _notes(check: Check, account: Account, found: Sequence[Slice[Effect]]) -> Iterator[str]:
-    if is_judge_name(standard_name(check.metric)):
-        yield "This measures the judge's opinion, which no labels have corrected."
     yield from (finding.action for finding in account.findings)
+    if check.metric == "label" and (offer := judge_offer(found[0].rows.first)):
+        yield offer
     if check.by is None:
         yield from found[0].result.notes if found[0].result else [found[0].refusal]
         return
