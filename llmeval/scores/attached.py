@@ -2,8 +2,10 @@
 
 from functools import partial
 
+import numpy as np
 import pandas as pd
 
+from llmeval.arrays import Bools
 from llmeval.scores.digests import attached_digest, digest, joined_digest
 from llmeval.scores.source import Source
 from llmeval.scores.transcripts import MESSAGES, attached_columns, final_text
@@ -24,7 +26,7 @@ def clean_attached(source: Source) -> None:
         return
     given = as_text(frame["response"]) if "response" in frame else pd.Series(None, frame.index, "str")
     lacking = given.isna().to_numpy() & ~failed_rows(frame)
-    if lacking.any() and (said := _final_texts(frame[MESSAGES].where(lacking))).notna().any():
+    if lacking.any() and (said := _final_texts(frame[MESSAGES], lacking)).notna().any():
         frame["response"] = given.mask(lacking, said.array)
 
 
@@ -34,7 +36,9 @@ def response_digest(source: Source) -> pd.Series:
     if "response" in source.texts:
         digests = source.converted("response", digest)
     if MESSAGES in source.texts and digests.hasnans:
-        said = source.converted(MESSAGES, lambda cells: digest(_final_texts(cells)))
+        said = source.converted(
+            MESSAGES, lambda cells: digest(_final_texts(cells, np.ones(len(cells), bool)))
+        )
         digests = digests.mask(digests.isna().to_numpy(), said.array)
     attached = [
         source.converted(name, partial(attached_digest, name)) for name in attached_columns(source.texts)
@@ -42,5 +46,8 @@ def response_digest(source: Source) -> pd.Series:
     return joined_digest(digests, attached) if attached else digests
 
 
-def _final_texts(transcripts: pd.Series) -> pd.Series:
-    return as_text(pd.Series([final_text(cell) for cell in transcripts], transcripts.index, object))
+def _final_texts(transcripts: pd.Series, wanted: Bools) -> pd.Series:
+    texts = [
+        final_text(cell) if is_wanted else None for cell, is_wanted in zip(transcripts, wanted, strict=True)
+    ]
+    return as_text(pd.Series(texts, transcripts.index, object))

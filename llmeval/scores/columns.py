@@ -21,6 +21,7 @@ from llmeval.scores.schema import (
     TEXTS,
     TIME_COLUMNS,
     UNIT_IDS,
+    VERSION,
     folded,
     is_draw_column,
     is_judge_name,
@@ -32,7 +33,7 @@ from llmeval.scores.values import NUMBER, as_text, parse_numbers
 
 _PROSE_NAME = re.compile(
     r"_(reason(ing|s)?|explanation|rationale|justification|critique|feedback|comments?|notes?"
-    r"|raw|text|output|response|reply|answer|prompt|model|name|error|status)$"
+    r"|raw|text|output|response|reply|answer|prompt|model|name|error|status|version)$"
 )
 _LABEL_NAME = re.compile(r"label|human|gold|truth|correct|rating|grade|annot|expert|verdict|passed")
 # A column with no more distinct texts than this holds verdicts, and not prose.
@@ -73,8 +74,8 @@ def may_be_trait(name: str) -> bool:
 
 def distinct_values(column: pd.Series, most: int = FEW_VALUES) -> set[object] | None:
     """A column's values, with None for a blank; or None unless they are plain, short and few enough."""
-    # The first rows show most columns to have many values, at little cost.
-    for cells in (column.head(HEAD_ROWS), column):
+    # The first rows show most columns to have long or many values, at little cost.
+    for cells in (column.head(_CELLS_TO_TELL), column.head(HEAD_ROWS), column):
         try:
             values = cells.dropna().unique().tolist()
         except (TypeError, NotImplementedError):  # Lists and objects cannot be hashed.
@@ -117,7 +118,7 @@ def design_columns(table: pd.DataFrame) -> list[str]:
 
 def holds_prose(name: str, column: pd.Series) -> bool:
     """Whether a `judge_*` column is text, rather than scores of which some cannot be read."""
-    if folded(name).endswith("_reasoning"):
+    if folded(name).endswith(("_reasoning", VERSION)):
         return True
     named_so = bool(_PROSE_NAME.search(folded(name)))
     if column.dtype.kind in "fiub":
@@ -218,6 +219,8 @@ class Layout:
 
         def wanted(name: str, standard: str) -> bool:
             if standard in ANALYSED or is_draw_column(standard) or holds(name, asked):
+                return True
+            if folded(name).endswith(VERSION):
                 return True
             if is_judge_name(standard):
                 cells = head[name]

@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Iterable
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -40,8 +41,16 @@ def digest(texts: pd.Series, ignore_space: bool = False) -> pd.Series:
 
 def attached_digest(column: str, cells: pd.Series) -> pd.Series:
     """A number for each transcript or context, which is 0 for an empty one."""
-    texts = (comparable_text(column, cell) for cell in as_text(cells, attached_text))
-    numbers = (xxh3_64_intdigest(text.encode()) if text else 0 for text in texts)
+    known: dict[int, int] = {}
+
+    def number(cell: Any) -> int:
+        stored = xxh3_64_intdigest(str(cell).encode())
+        if stored not in known:  # Reading a transcript takes far longer than hashing it.
+            text = comparable_text(column, cell)
+            known[stored] = xxh3_64_intdigest(text.encode()) if text else 0
+        return known[stored]
+
+    numbers = map(number, as_text(cells, attached_text))
     return pd.Series(np.fromiter(numbers, np.uint64, len(cells)), cells.index)
 
 

@@ -30,6 +30,7 @@ from llmeval.scores.reruns import is_copied_baseline, name_reruns
 from llmeval.scores.schema import ANALYSED, RESPONSES, folded, is_draw_column
 from llmeval.scores.source import Source
 from llmeval.scores.transcripts import ATTACHED, MESSAGES
+from llmeval.scores.versions import restore_versions, take_versions
 
 
 def texts_for_checks(sheets: Sequence[Source]) -> list[str]:
@@ -133,6 +134,7 @@ def _clean(
     source.texts = {text: source.frame.get(name, name) for text, name in texts.items()}
     if layout.keep is not None:
         source.keep_columns(replace(layout, mapped=mapped).choose(source.frame))
+    versions = take_versions(source)
     unread = [text for text, name in texts.items() if name not in source.frame.columns]
     judges = replace(
         layout, mapped={role: name for role, name in mapped.items() if role not in unread}
@@ -155,6 +157,7 @@ def _clean(
                 if folded(name) in wanted or is_draw_column(name) or may_be_clue(cells)
             ]
         )
+    restore_versions(source, versions)
     identify_rows(source, model, is_file)
     clean_scores(source, judges)
     type_other_columns(source, judges)

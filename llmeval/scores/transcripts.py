@@ -137,7 +137,7 @@ def comparable_text(column: str, cell: Any) -> str:
     The hashes of views are made from it, so it must not change.
     """
     if column == MESSAGES and (transcript := turns(cell)) is not None:
-        content: list[Any] = [turn._replace(text=_tidy(turn.text)) for turn in transcript]
+        content: list[Any] = [(turn.role, _tidy(turn.text), turn.calls, turn.tool) for turn in transcript]
     else:
         content = list(map(_tidy, passages(cell)))
     return json.dumps(content, sort_keys=True) if content else ""
@@ -182,9 +182,9 @@ def _tidy(text: str) -> str:
 
 def _fields(entry: Any) -> Mapping[str, Any]:
     """The fields of a message, a part or a call. The libraries' own classes are pydantic models."""
-    if hasattr(entry, "model_dump"):
-        entry = entry.model_dump()
-    return entry if isinstance(entry, Mapping) else {}
+    if isinstance(entry, dict):
+        return entry
+    return entry.model_dump() if hasattr(entry, "model_dump") else {}
 
 
 def _as_chat(entry: Mapping[str, Any]) -> Iterator[Message]:
@@ -197,7 +197,7 @@ def _as_chat(entry: Mapping[str, Any]) -> Iterator[Message]:
     if kind == "function_call_output":
         yield _result(entry.get("call_id"), entry.get("output"))
         return
-    if isinstance(entry.get("data"), Mapping):  # As LangChain's messages_to_dict wraps it.
+    if isinstance(entry.get("data"), dict):  # As LangChain's messages_to_dict wraps it.
         entry = entry["data"]
     role = str(entry.get("role") or kind).lower()
     role = _ROLES.get(role, role)
@@ -224,13 +224,13 @@ def _as_chat(entry: Mapping[str, Any]) -> Iterator[Message]:
 def _call(call: Mapping[str, Any]) -> Message:
     inner = _fields(call.get("function")) or call
     name = inner.get("name") or call.get("function")
-    given = (inner[key] for key in _ARGUMENTS if inner.get(key) is not None)
-    function = {"name": _as_text(name), "arguments": _as_text(next(given, {}))}
+    arguments = next(filter(None, map(inner.get, _ARGUMENTS)), {})
+    function = {"name": _as_text(name), "arguments": _as_text(arguments)}
     return {"id": _as_text(call.get("call_id") or call.get("id")), "type": "function", "function": function}
 
 
 def _result(call_id: Any, content: Any, name: Any = None) -> Message:
-    parts = _listed(content)
+    parts = [] if isinstance(content, str) else _listed(content)
     in_parts = parts and all(_fields(part).get("type") in _TEXT_PARTS for part in parts)
     text = _content(parts) if in_parts else _as_text(content)
     result = {"role": "tool", "tool_call_id": _as_text(call_id), "content": text}
@@ -250,9 +250,11 @@ def _content(parts: list[Any]) -> str:
 
 
 def _listed(value: Any) -> list[Any]:
+    if value is None:
+        return []
     if hasattr(value, "tolist"):
         value = value.tolist()
-    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+    return list(value) if isinstance(value, (list, tuple)) else [value]
 
 
 def _as_text(value: Any) -> str:

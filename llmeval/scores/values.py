@@ -33,6 +33,8 @@ _UNTIDY = r"^$|^[^!-~]|[^!-~]$|[^\x00-\x7f]|\+|\.0+$"
 _WHOLE = r"^(-?(?:0|[1-9][0-9]*))\.0+$"
 # A spreadsheet shows up to 11 digits unasked, and rounds what is longer.
 _ROUNDED_FROM = 1e11
+# A column with a longer cell is text, and is not copied to find that out.
+_LONGEST_NUMBER = 1000
 _WIDE_DIGITS = str.maketrans("０１２３４５６７８９", "0123456789")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -189,7 +191,7 @@ def natural_type(column: pd.Series) -> pd.Series:
             return as_text(column)
         whole = pd.api.types.infer_dtype(column) == "integer" and column.hasnans
         return column if whole else pd.Series(column.tolist(), column.index)
-    if column.dtype != _TEXT or not column.count():
+    if column.dtype != _TEXT or not column.count() or column.str.len().max() > _LONGEST_NUMBER:
         return column
     cells = pd.Series(column.dropna().unique())
     if not column.hasnans and cells.str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all():

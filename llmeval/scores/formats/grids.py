@@ -208,12 +208,21 @@ def _by_arrow(path: Path, header: Row, dialect: Dialect, wanted: list[str]) -> I
 
 
 def _by_python(path: Path, header: Row, dialect: Dialect, wanted: list[str]) -> Iterator[pd.DataFrame]:
-    start = dialect.top + 2
     with open_text(path) as file:
         records = islice(_records(str(path), file, dialect), dialect.top + 1, None)
-        while rows := list(islice(records, HEAD_ROWS)):
-            yield grid_frame(str(path), header, rows, start)[wanted]
-            start += len(rows)
+        yield from (piece[wanted] for piece in _pieces(str(path), header, records, dialect.top + 2))
+
+
+def _pieces(name: str, header: Row, records: Iterator[Row], start: int) -> Iterator[pd.DataFrame]:
+    """The records as one or more tables, of which each ends once it has about CHUNK_BYTES of text."""
+    rows, size = [], 0
+    for row in records:
+        rows.append(row)
+        size += sum(map(len, row))
+        if size > CHUNK_BYTES:
+            yield grid_frame(name, header, rows, start)
+            rows, size, start = [], 0, start + len(rows)
+    yield grid_frame(name, header, rows, start)
 
 
 def _unescaped(cells: pd.Series) -> pd.Series:
@@ -228,10 +237,10 @@ def read_delimited(path: Path, expected: Collection[str], choose: Chooser | None
         file.seek(0)
         records = _records(name, file, dialect)
         *title, header = islice(records, dialect.top + 1)
-        rows = list(islice(records, HEAD_ROWS))
-    frame = head = grid_frame(name, header, rows, dialect.top + 2)
+        frame = head = pd.concat(_pieces(name, header, islice(records, HEAD_ROWS), dialect.top + 2))
+        has_more = next(records, None) is not None
     read = _by_python
-    if len(rows) == HEAD_ROWS:
+    if has_more:
         wanted = (choose and list(choose(head))) or list(head.columns)
         if head.columns[0].startswith("unnamed_") or "item" not in map(standard_name, wanted):
             # Only the first column would show a row of averages.
