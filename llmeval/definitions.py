@@ -45,11 +45,11 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid UTF-8 TOML: {error}.") from None
 
 
-def read_definition(path: Path, schema: type[Schema]) -> Schema:
+def read_definition(path: Path, schema: type[Schema], context: Any = None) -> Schema:
     from pydantic import ValidationError
 
     try:
-        return schema.model_validate(read_toml(path))
+        return schema.model_validate(read_toml(path), context=context)
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
         raise InputError(f"{path}: {'; '.join(faults)}.") from None

@@ -1,9 +1,10 @@
 """`llmeval run`."""
 
+import json
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -26,7 +27,7 @@ def command(
     *,
     task: Annotated[
         str | None,
-        Argument(metavar="TASK", help="A task's name or file. Leave it out to judge any responses."),
+        Argument(metavar="TASK", help="A task, or a file of questions. Leave it out to judge any responses."),
     ] = None,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The run's folder. The same command resumes.")
@@ -37,7 +38,17 @@ def command(
     prompt_column: Annotated[str | None, Option(help="The column of prompts in --responses.")] = None,
     response_column: Annotated[str | None, Option(help="The column of responses in --responses.")] = None,
     config: Annotated[
-        Path | None, Option(metavar="FILE", help="A TOML run file. --model and --judge add to it.")
+        Path | None, Option(metavar="FILE", help="A TOML run file. --model, --judge and --scorer add to it.")
+    ] = None,
+    grader: Annotated[
+        str | None, Option(metavar="NAME", help="Gives the labels: module:function, or a built-in name.")
+    ] = None,
+    scorer: Annotated[
+        list[str] | None,
+        Option(
+            metavar="[ALIAS=]NAME",
+            help="module:function, contains, regex:PATTERN, json_schema:FILE or tool_calls; repeatable.",
+        ),
     ] = None,
     split: Annotated[str | None, Option(help="The task's split; by default test.")] = None,
     data: Annotated[Path | None, Option(metavar="FILE", help="A local copy of the task's items.")] = None,
@@ -62,6 +73,7 @@ def command(
     file = read_run_file(config) if config else RunFile()
     file.models = [replace(model, **endpoints.traffic) for model in [*file.models, *endpoints.models()]]
     file.judges = [*file.judges, *endpoints.judges(file.models)]
+    file.scorers, file.grader = [*file.scorers, *(scorer or ())], grader or file.grader
     for judge in file.judges:
         judge.model = judge.model and replace(judge.model, **endpoints.traffic)
     given = {"task": task, "out": out, "responses": responses, "split": split, "data": data, "limit": limit}
@@ -85,6 +97,11 @@ def _results(table: "pd.DataFrame", file: "RunFile") -> str:
     return summarize(table, file.alpha, file.baseline, file.margin)
 
 
+def _turn_text(turn: dict[str, Any]) -> str:
+    calls = [json.dumps(call["function"], ensure_ascii=False) for call in turn.get("tool_calls", ())]
+    return "\n".join(filter(None, [turn["content"], *calls]))
+
+
 def _describe_requests(plan: "pd.DataFrame") -> str:
     rows = plan.to_dict("records")
     shown: list[object] = []
@@ -93,7 +110,7 @@ def _describe_requests(plan: "pd.DataFrame") -> str:
         if row["first_prompt"] and row["first_prompt"] not in shown:
             shown.append(row["first_prompt"])
             lines.append(f"First prompt of {row['model']} ({row['role']}):")
-            lines += [f"[{turn['role']}]\n{turn['content']}\n" for turn in row["first_prompt"]]
+            lines += [f"[{turn['role']}]\n{_turn_text(turn)}\n" for turn in row["first_prompt"]]
     for row in rows:
         lines.append(
             f"{row['model']} ({row['role']}): {counted(row['requests'], 'request')}, {row['stored']:,} stored"

@@ -1,6 +1,7 @@
 """The options of `llmeval run` that describe its models and judges, and when it stops."""
 
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from llmeval.errors import InputError
+from llmeval.runs.imports import FunctionName
 from llmeval.runs.model import Model
 from llmeval.stats.options import Until
 
@@ -45,7 +47,10 @@ class Stopping:
 
 @dataclass(frozen=True)
 class Endpoints:
-    model: Annotated[list[str] | None, _models("A model to ask; repeatable.", metavar="[ALIAS=]NAME")] = None
+    model: Annotated[
+        list[str] | None,
+        _models("A server's model, or package.module:function; repeatable.", metavar="[ALIAS=]NAME"),
+    ] = None
     base_url: Annotated[list[str] | None, _models("One for all models, or one each.", metavar="URL")] = None
     api_key_env: Annotated[
         list[str] | None, _models("The variable that holds the key: one, or one each.", metavar="NAME")
@@ -65,11 +70,14 @@ class Endpoints:
     judge: Annotated[
         list[str] | None,
         _judges(
-            "correctness, rubric, pairwise, self_consistency, agreement:MODEL or a TOML file; repeatable.",
+            "correctness, rubric, grounded, pairwise, self_consistency, agreement:MODEL, contains, a TOML "
+            "file or module:function; repeatable.",
             metavar="NAME",
         ),
     ] = None
-    judge_model: Annotated[str | None, _judges("The model that judges.", metavar="NAME")] = None
+    judge_model: Annotated[
+        str | None, _judges("The model that judges, or module:function.", metavar="NAME")
+    ] = None
     judge_base_url: Annotated[str | None, _judges("By default, that of the models.", metavar="URL")] = None
     judge_api_key_env: Annotated[str | None, _judges("The variable that holds its key.", metavar="NAME")] = (
         None
@@ -84,20 +92,28 @@ class Endpoints:
         return {name: value for name, value in given.items() if value is not None}
 
     def models(self) -> list[Model]:
-        if not self.model:
-            self._refuse("temperature", "max_tokens", "extra_body", "price", without="--model")
+        names = [name.rpartition("=") for name in self.model or ()]
+        functions = [_as_function(name, alias, bool(self.base_url)) for alias, _, name in names]
+        served = [parts for parts, function in zip(names, functions, strict=True) if not function]
+        endpoints = iter(self._endpoints(served))
+        return [function or next(endpoints) for function in functions]
+
+    def _endpoints(self, names: list[tuple[str, str, str]]) -> list[Model]:
+        if not names:
+            wanted = "a --model on a server" if self.model else "--model"
+            self._refuse("temperature", "max_tokens", "extra_body", "price", without=wanted)
             if not self.judge:
-                self._refuse("base_url", "api_key_env", without="--model or --judge")
+                self._refuse("base_url", "api_key_env", without=f"{wanted} or --judge")
             return []
         sampling: dict[str, Any] = {"temperature": self.temperature, "max_tokens": self.max_tokens}
         sampling["extra_body"] = _json_object(self.extra_body, "--extra-body")
-        urls, keys = self._each(self.base_url, "--base-url"), self._each(self.api_key_env, "--api-key-env")
+        urls = _each(self.base_url, "--base-url", len(names))
+        keys = _each(self.api_key_env, "--api-key-env", len(names))
         if len(set(urls)) > 1 and len(self.api_key_env or ()) == 1:
             raise InputError(
                 "The models have different URLs, so give --api-key-env for each ('' for no key)."
             )
-        prices = self._each(self.price, "--price")
-        names = (name.rpartition("=") for name in self.model)
+        prices = _each(self.price, "--price", len(names))
         return [
             Model(name, url, api_key_env=key or None, alias=alias or None, **sampling, **_prices(price))
             for (alias, _, name), url, key, price in zip(names, urls, keys, prices, strict=True)
@@ -105,23 +121,32 @@ class Endpoints:
 
     def judges(self, live: list[Model]) -> list["JudgeEntry"]:
         from llmeval.judges.load import read_judge
-        from llmeval.runs.runfile import JudgeEntry
+        from llmeval.judges.scorers import BUILT_IN
+        from llmeval.runs.runfile import JudgeEntry, function_named
 
-        entries = []
+        entries, served = [], [model for model in live if not model.function]
         for name in self.judge or ():
+            if function_named(name) or name.partition(":")[0] in BUILT_IN:
+                entries.append(JudgeEntry(name=name))
+                continue
             _, file, against = read_judge(name)
             asked = self.judge_model if file.kind != "self_consistency" else None
             if file.kind == "agreement" and against:
                 # Without a sign that requests are meant, a misspelled name must not be sent anywhere.
-                wanted = live or self.base_url or self.judge_base_url or against == self.judge_model
+                wanted = served or self.base_url or self.judge_base_url or against == self.judge_model
                 asked = against if wanted and against not in [model.label for model in live] else None
-            entries.append(JudgeEntry(name=name, model=self._judge_model(asked, live) if asked else None))
+            entries.append(JudgeEntry(name=name, model=self._judge_model(asked, served) if asked else None))
         if not any(entry.model for entry in entries):
             options = ("model", "base_url", "api_key_env", "max_tokens", "extra_body")
             self._refuse(*(f"judge_{name}" for name in options), without="a --judge that asks a model")
         return entries
 
     def _judge_model(self, name: str, live: list[Model]) -> Model:
+        has_url = bool(self.judge_base_url or self.base_url or live)
+        if name == self.judge_model and (function := _as_function(name, "", has_url)):
+            options = ("base_url", "api_key_env", "max_tokens", "extra_body")
+            self._refuse(*(f"judge_{option}" for option in options), without="a --judge-model on a server")
+            return function
         keys = {model.base_url: model.api_key_env for model in reversed(live)}
         if self.base_url or self.api_key_env or not live:
             urls: list[str | None] = [*self.base_url] if self.base_url else [None]
@@ -137,16 +162,27 @@ class Endpoints:
         extra = _json_object(self.judge_extra_body, "--judge-extra-body")
         return Model(name, url, api_key_env=key or None, max_tokens=self.judge_max_tokens, extra_body=extra)
 
-    def _each(self, values: list[str] | None, option: str) -> list[str | None]:
-        count = len(self.model or ())
-        given: list[str | None] = [*values] if values else [None]
-        if len(given) not in (1, count):
-            raise InputError(f"Give {option} once, or once for each --model: {count}, not {len(given)}.")
-        return given * (count // len(given))
-
     def _refuse(self, *names: str, without: str) -> None:
         if given := [name for name in names if getattr(self, name) is not None]:
             raise InputError(f"--{given[0].replace('_', '-')} does nothing without {without}. Remove it.")
+
+
+def _as_function(name: str, alias: str, has_url: bool) -> Model | None:
+    """The model for `module:function`, or None for the name of a server's model, such as `mistral:latest`.
+
+    OpenAI has no names of that form, so without a server's address it can only be a function.
+    """
+    function = FunctionName.parse(name)
+    if not function or ((has_url or os.environ.get("OPENAI_BASE_URL")) and not function.is_at_hand):
+        return None
+    return Model(function.short, function=function.load(), alias=alias or None, version=function.version)
+
+
+def _each(values: list[str] | None, option: str, count: int) -> list[str | None]:
+    given: list[str | None] = [*values] if values else [None]
+    if len(given) not in (1, count):
+        raise InputError(f"Give {option} once, or once for each --model: {count}, not {len(given)}.")
+    return given * (count // len(given))
 
 
 def _prices(text: str | None) -> dict[str, Any]:

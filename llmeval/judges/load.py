@@ -8,9 +8,12 @@ from pydantic import BaseModel, Field, FiniteFloat, model_validator
 
 from llmeval.definitions import find_definition, read_definition
 from llmeval.errors import InputError
+from llmeval.grading.grader import GRADERS
 from llmeval.judges.by_answer import AnswerAgreement, SelfConsistency
-from llmeval.judges.prompted import PLACEHOLDER, FunctionJudge, Pairwise, Pointwise
+from llmeval.judges.functions import RowFunction
+from llmeval.judges.prompted import PLACEHOLDER, Pairwise, Pointwise
 from llmeval.judges.protocol import Judge, function_name
+from llmeval.judges.scorers import BUILT_IN, built_in, share_contained
 from llmeval.judges.verdicts import Scale
 
 _RESPONSES = {"pointwise": {"response"}, "pairwise": {"response_a", "response_b"}}
@@ -48,7 +51,7 @@ class JudgeFile(BaseModel, extra="forbid"):
 
 
 def load_judge(
-    judge: str | Path | Callable[[str, str], Any],
+    judge: str | Path | Callable[..., Any],
     model: Any = None,
     name: str | None = None,
     *,
@@ -63,12 +66,15 @@ def load_judge(
 
         - ``"correctness"``: the probability that the response is right.
         - ``"rubric"``: a rating from 1 to 5.
+        - ``"grounded"``: the probability that the row's context supports the response.
+        - ``"contains"``: the share of the reference's words in the response. Like the other built-in
+          scorers, it needs no model.
         - ``"pairwise"`` or ``"pairwise:MODEL"``: the chance of beating MODEL, by default the run's first.
         - ``"agreement:MODEL"``: 1 when the final answer equals MODEL's (arXiv 2605.28533).
         - ``"self_consistency"``: the share of the model's other samples with the same answer.
         - The path of a judge's TOML file.
-        - A function of the question and the response, which may be ``async``. It returns a number, a
-          bool, or None for no score.
+        - A function of a row, such as ``judge(response, context)``, which may be ``async``. It returns a
+          number, a bool, or None for no score. What this gives can also be a scorer or the grader.
     model : Model or callable, optional
         The model that answers the judge's prompt. For ``agreement``, a reference model to ask live.
     name : str, optional
@@ -94,10 +100,14 @@ def load_judge(
     >>> load_judge("agreement:big").name
     'agreement'
     """
+    if judge == "contains":
+        judge, name = share_contained, name or "contains"
+    elif isinstance(judge, str) and (scorer := built_in(judge)):
+        judge = scorer
     if callable(judge):
         if model is not None:
             raise InputError("A function is a judge by itself, so it takes no model.")
-        return FunctionJudge(name or function_name(judge), judge, version)
+        return RowFunction(name or function_name(judge), judge, version)
     if version is not None:
         raise InputError("version= is for a judge that is a function. Set it on this judge's Model instead.")
     if isinstance(model, str):
@@ -120,6 +130,20 @@ def load_judge(
     if file.kind == "pairwise":
         return Pairwise(name, model, file.prompt, scale, against)
     return Pointwise(name, model, file.prompt, scale)
+
+
+def load_function(given: object, role: str) -> RowFunction:
+    """The grader or the scorer that a user gave: a function, a built-in name, or from `load_judge`."""
+    function = built_in(given) if isinstance(given, str) else given
+    if isinstance(function, RowFunction):
+        return function
+    if not callable(function):
+        names = [*(GRADERS if role == "grader" else ()), *BUILT_IN]
+        raise InputError(
+            f"There is no {role} {getattr(given, 'name', given)!r}. Use one of {', '.join(names)}, or a "
+            "function (on the command line, module:function)."
+        )
+    return RowFunction(function_name(function), function)
 
 
 def read_judge(judge: str | Path) -> tuple[str, JudgeFile, str | None]:

@@ -1,16 +1,16 @@
-"""Judges that ask a model, or a function, for a verdict."""
+"""Judges that ask a model for a verdict."""
 
-import json
-import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from textwrap import indent
 from typing import Any
 
 from llmeval.grading.extract.thinking import strip_thinking
-from llmeval.judges.protocol import Case, Messages, Reply, Response, Score, is_async
+from llmeval.judges.protocol import Case, Messages, Reply, Response, Score
 from llmeval.judges.verdicts import Scale, unused_suffix
+from llmeval.scores.transcripts import MESSAGES, chat_messages, readable
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _ALWAYS_GIVEN = ("question", "response", "response_a", "response_b")
@@ -49,7 +49,8 @@ class Pointwise:
         return [self._context(case, response) | {"response": _shown(response)} for response in case.responses]
 
     def _context(self, case: Case, response: Response) -> dict[str, str]:
-        return {"question": case.question} | {name: response.columns[name] for name in self.columns}
+        question = case.question or "See the user's turns in the transcript."
+        return {"question": question} | {name: response.columns[name] for name in self.columns}
 
     def _ask(self, texts: dict[str, str]) -> Messages:
         graded = list(texts.values())
@@ -106,53 +107,33 @@ class Pairwise(Pointwise):
         return requests
 
     def _texts(self, case: Case) -> list[dict[str, str]]:
-        shown = [_shown(response) for response in case.responses]
         return [
-            self._context(case, case.responses[pair[0]])
-            | {"response_a": shown[first], "response_b": shown[second]}
+            self._sides(case, case.responses[first], case.responses[second])
             for pair in self.pairs(case)
             for first, second in (pair, pair[::-1])
         ]
 
-
-@dataclass(frozen=True)
-class FunctionJudge:
-    """Scores each response with `function(question, response)`: a number, a bool, or None for no score."""
-
-    name: str
-    function: Callable[[str, str], Any]
-    version: str | None = None
-
-    @property
-    def model(self) -> Callable[[Messages], Any]:
-        function = self.function
-
-        def score(messages: Messages) -> str:
-            return _as_json(function(messages[0]["content"], messages[1]["content"]))
-
-        async def score_async(messages: Messages) -> str:
-            return _as_json(await function(messages[0]["content"], messages[1]["content"]))
-
-        return score_async if is_async(function) else score
-
-    def settings(self) -> dict[str, Any]:
-        return {"kind": "function"}
-
-    def requests(self, case: Case) -> list[Messages]:
-        question = {"role": "user", "content": case.question}
-        return [[question, {"role": "assistant", "content": response.text}] for response in case.responses]
-
-    def scores(self, case: Case, replies: Sequence[Reply]) -> list[Score | None]:
-        values = (json.loads(reply.text) if reply.status == "ok" else None for reply in replies)
-        return [Score(value) if value is not None and math.isfinite(value) else None for value in values]
-
-
-def _as_json(score: Any) -> str:
-    return json.dumps(None if score is None else float(score))
+    def _sides(self, case: Case, a: Response, b: Response) -> dict[str, str]:
+        texts = self._context(case, a) | {"response_a": _shown(a), "response_b": _shown(b)}
+        # Each of two pipelines retrieves its own context.
+        for name in [name for name in self.columns if a.columns[name] != b.columns[name]]:
+            texts[name] = (
+                f"For A:\n{indent(a.columns[name], '  ')}\n\nFor B:\n{indent(b.columns[name], '  ')}"
+            )
+        return texts
 
 
 def _shown(response: Response) -> str:
-    return strip_thinking(response.text).strip()
+    """The response without its thinking: the whole transcript if there is one, down to the final text."""
+    text = strip_thinking(response.text).strip()
+    if not (turns := chat_messages(response.transcript)):
+        return text
+    said = [turn for turn in turns if turn["role"] == "assistant"]
+    for turn in said:
+        turn["content"] = strip_thinking(turn["content"]).strip()
+    if text and text not in (turn["content"] for turn in said):
+        turns.append({"role": "assistant", "content": text})
+    return readable(MESSAGES, turns)
 
 
 def _reversed(score: Score) -> Score:

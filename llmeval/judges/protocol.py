@@ -1,11 +1,13 @@
 """What a judge sees and returns. It sends nothing itself: it lists requests and reads the replies."""
 
+import hashlib
 import inspect
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
-Messages = list[dict[str, str]]
+Messages = list[dict[str, Any]]
 Status = Literal["ok", "truncated", "refused", "failed"]
 # A generated token, and the log-probabilities of the likeliest tokens in its place.
 Token = tuple[str, dict[str, float]]
@@ -15,7 +17,8 @@ Token = tuple[str, dict[str, float]]
 class Reply:
     """A model's reply to one request. When the request failed, `text` is the cause.
 
-    `latency` is in seconds, and `fingerprint` is the server's `system_fingerprint`.
+    `latency` is in seconds, and `fingerprint` is the server's `system_fingerprint`. `extras` holds what
+    came with the text, by column: a transcript in `messages`, a `context`, and a function's own measures.
     """
 
     text: str
@@ -28,13 +31,15 @@ class Reply:
     dropped: Sequence[str] = ()
     latency: float | None = None
     fingerprint: str | None = None
+    extras: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, slots=True)
 class Response:
     """One model's response to an item, and the final answer that the grader found in it.
 
-    `columns` holds the other cells that a judge's prompt names.
+    `columns` holds the other cells that a judge's prompt names, as text, and `cells` all that a judge's
+    function may name. `transcript` holds its messages, if it is more than a text.
     """
 
     model: str
@@ -42,6 +47,8 @@ class Response:
     text: str
     answer: str | None = None
     columns: Mapping[str, str] = field(default_factory=dict, hash=False)
+    cells: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    transcript: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +82,16 @@ class Judge(Protocol):
 
     def scores(self, case: Case, replies: Sequence[Reply]) -> list[Score | None]:
         """One score per response of the case, None where it is missing."""
+
+
+def short_hash(*parts: Any) -> str:
+    """The version of whatever `parts` describe. The letter keeps a spreadsheet from reading a number."""
+    return "v" + hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def characters(messages: Messages) -> int:
+    """The length of a chat, with its tool calls."""
+    return sum(len(turn["content"] or "") + len(str(turn.get("tool_calls", ""))) for turn in messages)
 
 
 def function_name(function: Callable[..., Any]) -> str:

@@ -94,7 +94,8 @@ class Redactor:
 
     def __init__(self, address: Address, authorization: str | None, body: Mapping[str, Any]) -> None:
         found = [(authorization or "").partition(" ")[2], address.login[1] or address.login[0]]
-        texts = list(_texts_in({"query": address.query, "body": body}))
+        # A tool's parameter may be named "code" or "key", and its description is no secret.
+        texts = list(_texts_in({"query": address.query, "body": {**body, "tools": None}}))
         found += [text for names, text in texts if _is_secret(names, text)]
         spellings = {spelling for secret in found if secret for spelling in (secret, quote(secret, safe=""))}
         self._in_replies = [secret for secret in spellings if len(secret) >= _LEAST_IN_REPLIES]

@@ -9,6 +9,7 @@ import json
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,15 +22,16 @@ from llmeval.databases import refuse_database
 from llmeval.errors import InputError
 from llmeval.labels.match import still_random
 from llmeval.labels.stored import StoredLabels
+from llmeval.runs.columns import OWN_COLUMNS, RUN_CHANCE, RUN_LABEL
 from llmeval.runs.provenance import Record
-from llmeval.runs.score_table import OWN_COLUMNS, RUN_CHANCE, RUN_LABEL
 from llmeval.runs.store import RunStore
 from llmeval.scores.schema import ROUND_COLUMNS, ROW_KEY, folded
+from llmeval.scores.transcripts import ATTACHED, attached_columns, comparable_text
 from llmeval.scores.values import as_text, cell_text
 from llmeval.text import counted
 
 _CONTENT = ("question_hash", "response", "opponent_response")
-_VIEW = (*_CONTENT, "question", "prompt", "reference")
+_VIEW = (*_CONTENT, "question", "prompt", "reference", *ATTACHED)
 _DRAW = ("label_prob", *ROUND_COLUMNS)
 # The number of the set for all other columns, which need no random sample.
 _UNDRAWN = 0
@@ -38,9 +40,9 @@ notes = logging.getLogger("llmeval")
 
 
 class _Row(NamedTuple):
-    """`content` joins hashes of the response, the question as shown and the reference.
+    """`content` joins hashes of the response, the question as shown, the reference, and what is attached.
 
-    The first format recorded fewer of them, and `_complete` adds the rest.
+    Earlier formats recorded fewer of them, and `_complete` adds the rest.
     """
 
     model: str
@@ -105,9 +107,9 @@ def carry_over(
         same = len(gone.intersection(rows))
         others = f" That includes {same:,} of unchanged responses, which alone are no random sample."
         notes.warning(
-            f"Set aside {counted(len(gone), 'added label')}, because labeled responses, or their questions "
-            f"or references, have changed or left the table.{others if same else ''} They return with those "
-            f"responses.{remedy}"
+            f"Set aside {counted(len(gone), 'added label')}, because labeled responses, or their questions, "
+            f"references or contexts, have changed or left the table.{others if same else ''} They return "
+            f"with those responses.{remedy}"
         )
 
 
@@ -266,10 +268,18 @@ def _blank_repeated(cells: pd.DataFrame, rows: list[_Row], table: pd.DataFrame) 
 
 def _rows(table: pd.DataFrame, with_reference: bool = True) -> list[_Row]:
     parts: list[tuple[str, ...]] = [_CONTENT, ("question" if "question" in table else "prompt",)]
+    hashes = [_hashes(table, names) for names in parts]
     if with_reference:
-        parts.append(("reference",))
-    contents = map(":".join, zip(*(_hashes(table, names) for names in parts), strict=True))
+        hashes += [_hashes(table, ("reference",)), _attached_hashes(table)]
+    contents = map(":".join, zip(*hashes, strict=True))
     return list(map(_Row, table["model"].tolist(), _hashes(table, ROW_KEY), contents))
+
+
+def _attached_hashes(table: pd.DataFrame) -> list[str]:
+    """A hash of each row's transcript and contexts, whatever their columns are named."""
+    columns = [map(partial(comparable_text, name), table[name]) for name in attached_columns(table.columns)]
+    rows = zip(*columns, strict=True) if columns else [()] * len(table)
+    return [hashlib.sha256("\n".join(filter(None, texts)).encode()).hexdigest()[:32] for texts in rows]
 
 
 def _hashes(table: pd.DataFrame, names: tuple[str, ...]) -> list[str]:

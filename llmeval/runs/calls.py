@@ -5,17 +5,17 @@ import math
 import random
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from llmeval.judges.protocol import Reply, Status, is_async
+from llmeval.judges.protocol import Reply, Status, characters, is_async
 from llmeval.runs.faults import Failure, Stop, TimedOut, Transient
 from llmeval.runs.function import FunctionCaller
 from llmeval.runs.model import Model, Request
 from llmeval.runs.store import RunStore
 from llmeval.runs.throttle import Throttle
-from llmeval.runs.windows import MOST_CHARACTERS_PER_TOKEN, characters, fills_a_window, were_cut
+from llmeval.runs.windows import MOST_CHARACTERS_PER_TOKEN, fills_a_window, were_cut
 
 if TYPE_CHECKING:
     from llmeval.runs.endpoint import Endpoint
@@ -63,7 +63,7 @@ class Usage:
         if reply.fingerprint:
             (self.new_fingerprints if is_new else self.stored_fingerprints).add(reply.fingerprint)
         self.longest_prompt = max(self.longest_prompt, reply.prompt_tokens)
-        fewest_tokens = characters(request) / MOST_CHARACTERS_PER_TOKEN
+        fewest_tokens = characters(request.messages) / MOST_CHARACTERS_PER_TOKEN
         self.cut_prompts += _SHORTEST_CONTEXT < reply.prompt_tokens < fewest_tokens
 
 
@@ -76,7 +76,16 @@ class _Silence:
 
 
 class Calls:
-    def __init__(self, models: Sequence[Model], store: RunStore, token_budget: int | None) -> None:
+    """`may_fail` are the models behind judges' functions, whose exceptions never stop the run."""
+
+    def __init__(
+        self,
+        models: Sequence[Model],
+        store: RunStore,
+        token_budget: int | None,
+        may_fail: Collection[Model] = (),
+    ) -> None:
+        self.may_fail = may_fail
         self.usage = {model: Usage() for model in models}
         self.stopped: Stop | None = None
         self.unsent = 0
@@ -168,7 +177,7 @@ class Calls:
             reply = Reply(str(failure), "failed")
             # Bad items among good ones, or ones already known to fail, do not show that the model is down.
             alone = self._replies[model] == replies_before
-            self._failures_in_a_row[model] += alone and not failed_before
+            self._failures_in_a_row[model] += alone and not failed_before and model not in self.may_fail
             if self._failures_in_a_row[model] >= _FAILURES_IN_A_ROW:
                 self._stop(model, f"{_FAILURES_IN_A_ROW} requests in a row failed ({failure}). Fix that")
         if reply is None:
@@ -228,7 +237,7 @@ class Calls:
     def _sender(self, model: Model) -> "FunctionCaller | Endpoint":
         if model not in self._senders:
             if model.function:
-                self._senders[model] = FunctionCaller(model.function, self._throttles[model].ceiling)
+                self._senders[model] = FunctionCaller(model.parameters, self._throttles[model].ceiling)
             else:
                 from llmeval.runs.endpoint import Endpoint  # Slow to import, and a finished run needs none.
 

@@ -102,7 +102,7 @@ class Endpoint:
             return reply, plain
 
     async def _ask(self, request: Request, fields: Fields) -> Reply:
-        body: Fields = {**fields, "messages": request.messages}
+        body: Fields = {**request.inputs, **fields, "messages": request.messages}
         if isinstance(body.get("seed"), int):
             body["seed"] += request.sample
         # The client's own call works out the URL and headers anew each time, which takes most of a

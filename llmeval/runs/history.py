@@ -11,12 +11,15 @@ import pandas as pd
 from llmeval.arrays import Floats
 from llmeval.errors import InputError
 from llmeval.read import read_scores
+from llmeval.runs.columns import FIGURES, RUN_LABEL, skipped_column, version_column
 from llmeval.runs.job import Job
 from llmeval.runs.recorded import POSITION, question_hashes
-from llmeval.runs.score_table import FIGURES, RUN_LABEL, item_table
+from llmeval.runs.score_table import item_table
 from llmeval.scores.inputs import distinct_inputs
-from llmeval.scores.schema import question_hash
+from llmeval.scores.schema import SKIPPED, question_hash
 from llmeval.scores.source import Tables, shown
+from llmeval.scores.transcripts import ATTACHED
+from llmeval.scores.values import failed_rows, numbers_in
 from llmeval.tasks.task import Task
 from llmeval.text import counted, listing
 
@@ -24,7 +27,7 @@ from llmeval.text import counted, listing
 _FOUND, _UNSTATED, _FOREIGN = "found", "unstated", "foreign"
 _MATCH = "_match"
 # What a baseline's rows bring into the run's table, besides their item.
-_BASELINE_COLUMNS = ("model", "sample", "label", "status", "answer", "response")
+_BASELINE_COLUMNS = ("model", "sample", "status", "answer", "response", *ATTACHED, *FIGURES)
 
 notes = logging.getLogger("llmeval")
 
@@ -76,7 +79,7 @@ class History:
                 f"In the history, item {shown(own['item'][foreign].iloc[0])} of the baseline {name!r} has "
                 f"another question than in this task. Check --split and --data, {remedy}."
             )
-        failed = own["status"] == "failed" if "status" in own else False
+        failed = failed_rows(own) | (numbers_in(own, SKIPPED) > 0)
         if (absent := len(positions) - own[POSITION][own["label"].notna() | failed].nunique()) > 0:
             raise InputError(
                 f"The history has no label of the baseline {name!r} for {counted(absent, 'item')} of "
@@ -88,8 +91,7 @@ class History:
                 f"the grader gives 0 or 1. Put its labels on that scale, {remedy}."
             )
         own = own[own["label"].notna() | failed].dropna(axis="columns", how="all")
-        own = own.assign(sample=own.groupby(POSITION).cumcount(), label=own.get("label", np.nan))
-        return own[[POSITION, *own.columns.intersection([*_BASELINE_COLUMNS, *FIGURES])]]
+        return own.assign(sample=own.groupby(POSITION).cumcount(), label=own.get("label", np.nan))
 
 
 def _matched(rows: pd.DataFrame, task: Task) -> pd.DataFrame:
@@ -114,16 +116,30 @@ def _matched(rows: pd.DataFrame, task: Task) -> pd.DataFrame:
     return rows.astype({POSITION: np.int64})
 
 
-def with_baseline(table: pd.DataFrame, job: Job, baseline: pd.DataFrame, every_item: bool) -> pd.DataFrame:
+def require_same_grader(baseline: pd.DataFrame, job: Job) -> None:
+    """Refuse a baseline whose labels come from another function than the run's will."""
+    earlier = set(baseline.get(version_column("label"), pd.Series()).dropna())
+    if job.grader and job.grader.fingerprint and earlier - {job.grader.fingerprint}:
+        raise InputError(
+            f"In the history, the baseline has the labels of another grader than {job.grader.name} is now. "
+            "Repeat its run with this grader, which asks nothing again."
+        )
+
+
+def with_baseline(
+    table: pd.DataFrame, job: Job, baseline: pd.DataFrame, every_item: bool, metrics: Collection[str]
+) -> pd.DataFrame:
     """The run's table, in which each item's rows are preceded by the baseline's.
 
-    With `every_item`, the baseline also has its rows for the items that were not asked.
+    With `every_item`, the baseline also has its rows for the items that were not asked. It brings its
+    values of the run's `metrics`.
     """
     items = item_table(job, cast(Task, job.task)).filter(table.columns)
     if not every_item:
         items = items[items["item"].isin(table["item"])]
-    own = baseline.assign(item=[job.items[position].id for position in baseline[POSITION].tolist()])
-    own = own.drop(columns=POSITION)
+    scored = [form(name) for name in ("label", *metrics) for form in (str, version_column, skipped_column)]
+    own = baseline[baseline.columns.intersection([*_BASELINE_COLUMNS, *scored])]
+    own = own.assign(item=[job.items[position].id for position in baseline[POSITION].tolist()])
     if not own["sample"].any():
         own = own.drop(columns="sample")
     own = items.drop(columns=own.columns.drop("item"), errors="ignore").merge(own, on="item")
@@ -131,5 +147,7 @@ def with_baseline(table: pd.DataFrame, job: Job, baseline: pd.DataFrame, every_i
     both = pd.concat([own, table])[list(dict.fromkeys([*table.columns, *own.columns]))]
     if "sample" in both:
         both["sample"] = both["sample"].fillna(0).astype(np.int64)
+    for name in both.columns.intersection([skipped_column(name) for name in ("label", *metrics)]):
+        both[name] = both[name] == 1
     order = np.argsort(pd.Index(items["item"]).get_indexer(pd.Index(both["item"])), kind="stable")
     return both.take(order).reset_index(drop=True)

@@ -2,22 +2,37 @@
 
 import hashlib
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import count
+from typing import Any
 
 from llmeval.errors import InputError
 from llmeval.judges.by_answer import AnswerAgreement, SelfConsistency
-from llmeval.judges.prompted import FunctionJudge, Pairwise, Pointwise
-from llmeval.judges.protocol import Case, Judge, Response, Score, Status
+from llmeval.judges.functions import RowFunction
+from llmeval.judges.parameters import misspelled
+from llmeval.judges.prompted import Pairwise, Pointwise
+from llmeval.judges.protocol import Case, Judge, Reply, Response, Score, Status, short_hash
+from llmeval.runs.columns import is_reserved
 from llmeval.runs.model import Model, Request, as_model, new_version, require_range
 from llmeval.runs.recorded import POSITION, Recorded
+from llmeval.runs.row_cells import (
+    CONTEXT,
+    REFERENCES,
+    Cells,
+    is_answer_key,
+    item_cells,
+    model_cells,
+    tells_the_label,
+)
+from llmeval.scores.schema import folded
+from llmeval.scores.transcripts import ATTACHED, CONTEXT_NAMES, MESSAGES, readable
 from llmeval.scores.values import as_text
 from llmeval.tasks.task import Item, Task
 
 # Above what pass@k is reported for. An item's samples are all held in memory at once.
 MAX_SAMPLES = 1024
-# Columns that give the answer away. A judge that saw them only on the labeled rows would look too good.
-_REFERENCES = {"reference", "answer", "gold", "target", "solution"}
 
 
 @dataclass(slots=True)
@@ -25,7 +40,9 @@ class Row:
     """A response to the item at `position`, which grading and judging fill in.
 
     `source` is its row among the recorded responses, and `scores` and `reasoning` are by the judge's
-    column. `columns` holds the cells that judges are shown. Only a live model's row has `tokens`.
+    column. `columns` holds the cells that judges are shown. Only a live model's row has `tokens`, and the
+    `extras` of its reply. `metrics` are by the scorer's name and column. `problems` says why a value is
+    missing, by "label", a scorer's name or a judge's column.
     """
 
     position: int
@@ -35,22 +52,21 @@ class Row:
     text: str
     source: int | None = None
     answer: str | None = None
-    label: bool | None = None
+    label: float | None = None
     scores: dict[str, Score | None] = field(default_factory=dict)
     reasoning: dict[str, str] = field(default_factory=dict)
     columns: dict[str, str] = field(default_factory=dict)
     latency: float | None = None
     prompt_tokens: int | None = None
     tokens: int | None = None
+    extras: Mapping[str, Any] = field(default_factory=dict)
+    metrics: dict[tuple[str, str], float | None] = field(default_factory=dict)
+    problems: dict[str, str] = field(default_factory=dict)
 
     def fail(self, cause: str) -> None:
         self.status, self.text, self.scores, self.reasoning = "failed", cause, {}, {}
+        self.extras, self.metrics, self.problems = {}, {}, {}
         self.answer = self.label = self.latency = self.prompt_tokens = self.tokens = None
-
-    @property
-    def response(self) -> Response:
-        """The part that a judge may see."""
-        return Response(self.model, self.sample, self.text, self.answer, self.columns)
 
 
 @dataclass(frozen=True)
@@ -65,6 +81,12 @@ class JudgeColumn:
         model = self.model
         return [model.request(messages) for messages in self.judge.requests(case)] if model else []
 
+    def version(self, scale: str) -> str | None:
+        """A hash of all that decides the scores, which are on this `scale`. None if that is not known."""
+        if isinstance(self.judge, RowFunction):
+            return self.judge.fingerprint
+        return short_hash(self.judge.settings(), self.model and [scale, self.model.behaviour()])
+
 
 @dataclass
 class Job:
@@ -72,6 +94,8 @@ class Job:
     recorded: Recorded | None
     samples: int
     shots: int
+    grader: RowFunction | None = None
+    scorers: list[RowFunction] = field(default_factory=list)
     models: list[Model] = field(default_factory=list)
     items: dict[int, Item] = field(default_factory=dict)
     given: dict[int, list[Row]] = field(default_factory=dict)
@@ -97,16 +121,90 @@ class Job:
     @property
     def graded(self) -> bool:
         """Whether the grader labels any response."""
-        return bool(self.task and self.task.grader) and any(item.references for item in self.items.values())
+        return any(map(self.is_graded, self.items))
+
+    def is_graded(self, position: int) -> bool:
+        if self.grader:
+            return self.has_what_it_needs(self.grader, Row(position, "", 0, "ok", ""))
+        return bool(self.task and self.task.grader and self.items[position].references)
+
+    def has_what_it_needs(self, function: RowFunction, row: Row) -> bool:
+        """False if the function takes the reference, and the row's item has none."""
+        needed = {"reference", "references"}.intersection(function.parameters.required())
+        return not needed or self.cells.of(row)["reference"] is not None
+
+    @cached_property
+    def cells(self) -> Cells:
+        return Cells(self)
+
+    @cached_property
+    def item_names(self) -> set[str]:
+        """The names of the items' columns, in lower case."""
+        return {folded(name) for item in self.items.values() for name in item_cells(item)}
+
+    def is_taken(self, column: str) -> bool:
+        """Whether the table has another use for this name than a scorer's or a model's own value."""
+        return is_reserved(column) or folded(column) in (*self.item_names, *ATTACHED)
+
+    @cached_property
+    def functions(self) -> list[tuple[str, RowFunction]]:
+        """Each function of a row, after its role."""
+        judges = [column.judge for column in self.judges if isinstance(column.judge, RowFunction)]
+        roles = {"grader": [self.grader] if self.grader else [], "scorer": self.scorers, "judge": judges}
+        return [(role, function) for role, functions in roles.items() for function in functions]
 
     @property
     def order(self) -> list[int]:
         """The items' positions in a fixed random order, of which any beginning is a fair sample."""
         return sorted(self.items, key=lambda position: _rank(self.items[position]))
 
-    def live_row(self, position: int, request: Request, status: Status, text: str) -> Row:
+    def live_row(self, position: int, request: Request, reply: Reply) -> Row:
         columns = self.shown_columns.get(position, {})
-        return Row(position, request.model.label, request.sample, status, text, columns=columns)
+        row = Row(position, request.model.label, request.sample, reply.status, reply.text, columns=columns)
+        if reply.status != "failed":
+            row.latency, row.prompt_tokens, row.tokens = (
+                reply.latency,
+                reply.prompt_tokens,
+                reply.completion_tokens,
+            )
+            row.extras = {self._own_name(name): value for name, value in reply.extras.items()}
+        return row
+
+    def _own_name(self, name: str) -> str:
+        """A model's value never takes the place of the item's, by which it may be scored."""
+        is_free = name in (MESSAGES, CONTEXT, "cost") or not (
+            self.is_taken(name) or name in self._scorer_names
+        )
+        return name if is_free else f"model_{name}"
+
+    @cached_property
+    def _scorer_names(self) -> set[str]:
+        return {scorer.name for scorer in self.scorers}
+
+    def measures(self, row: Row) -> dict[str, float | None]:
+        """What a live response took."""
+        model = next((model for model in self.models if model.label == row.model), None)
+        priced = model.cost(row.prompt_tokens or 0, row.tokens) if model and row.tokens is not None else None
+        cost = row.extras.get("cost", priced)
+        return {
+            "latency": row.latency,
+            "prompt_tokens": row.prompt_tokens,
+            "tokens": row.tokens,
+            "cost": cost,
+        }
+
+    def response(self, row: Row) -> Response:
+        """The part of a row that a judge may see."""
+        cells = self.cells.of(row, for_judge=True)
+        columns = row.columns | {name: readable(name, cells[name]) for name in self._attached_in_prompts}
+        return Response(
+            row.model, row.sample, row.text, row.answer, columns, cells, self.cells.transcript(row)
+        )
+
+    @cached_property
+    def _attached_in_prompts(self) -> set[str]:
+        prompted = (column.judge for column in self.judges if isinstance(column.judge, Pointwise))
+        return {name for judge in prompted for name in judge.columns if name in ATTACHED}
 
     def question(self, item: Item) -> str:
         """What the model was asked, and so what judges and people are shown."""
@@ -121,8 +219,20 @@ class Job:
         counts = [(model, self.samples) for model in self.models if only is None or model.label in only]
         counts += [(model, 1) for model in self.references]
         return [
-            model.request(messages, item.id, sample) for model, count in counts for sample in range(count)
+            model.request(messages, item.id, sample, _inputs(model, item, sample))
+            for model, samples in counts
+            for sample in range(samples)
         ]
+
+
+def _inputs(model: Model, item: Item, sample: int) -> dict[str, Any]:
+    """What a model is given of the item, beside its chat."""
+    if model.function is None:
+        return {"tools": list(item.tools)} if item.tools and "tools" not in model.body else {}
+    cells, unasked = model_cells(item, sample)
+    inputs = model.parameters.arguments(cells, model.leading, unasked)
+    inputs.pop(MESSAGES, None)
+    return inputs
 
 
 def plan_job(
@@ -134,6 +244,8 @@ def plan_job(
     shots: int,
     limit: int | None,
     first_items: bool = False,
+    grader: RowFunction | None = None,
+    scorers: Sequence[RowFunction] = (),
 ) -> Job:
     """The checked inputs of a run. `limit` draws items at random, or with `first_items` takes the first."""
     require_range("samples", samples, 1, MAX_SAMPLES, whole=True)
@@ -145,12 +257,20 @@ def plan_job(
         raise InputError("--samples and --shots are for live models. Give --model, or remove them.")
     if task is None and shots:
         raise InputError("Worked examples come from a task. Name one, or remove --shots.")
-    job = Job(task, recorded, samples, shots)
+    job = Job(task, recorded, samples, shots, grader)
     job.models = [job.versioned(model).for_generating(samples) for model in models]
     _choose_items(job, limit, first_items)
     _name_models(job)
     for judge in judges:
         _add_judge(job, judge)
+    for scorer in scorers:
+        _add_scorer(job, scorer)
+    if (job.models or job.references) and not all(item.question for item in job.items.values()):
+        raise InputError("The responses have no prompts to ask a live model. Add a column prompt, or a task.")
+    for model in job.asked:
+        _check_model(job, model)
+    for role, function in job.functions:
+        _check_function(job, role, function)
     if task is not None and shots:
         for item in job.items.values():
             task.messages(item, shots)
@@ -199,8 +319,9 @@ def _add_judge(job: Job, judge: Judge) -> None:
         repeats = (len(given) > len({row.model for row in given}) for given in job.given.values())
         if job.samples == 1 and not any(repeats):
             raise InputError(f"The judge {judge.name} needs several samples an item. Give --samples.")
-    elif isinstance(judge, FunctionJudge):
-        model = job.versioned(Model(judge.name, function=judge.model, version=judge.version))
+    elif isinstance(judge, RowFunction):
+        if function := judge.model:
+            model = job.versioned(Model(judge.name, function=function, version=judge.version))
     elif judge.model is not None:
         model = job.versioned(judge.model).for_judging()
     if isinstance(judge, Pairwise):
@@ -211,7 +332,13 @@ def _add_judge(job: Job, judge: Judge) -> None:
                 f"The run has: {', '.join(job.names)}."
             )
     for name in judge.columns if isinstance(judge, Pointwise) else ():
-        _show_column(job, judge, name)
+        if name in CONTEXT_NAMES and not job.cells.has_context:
+            raise InputError(
+                f"The prompt of the judge {judge.name} has {{{name}}}, and there is no such column. Add one "
+                "to the task or the responses, or return it from the model's function."
+            )
+        if name not in ATTACHED:
+            _show_column(job, judge, name)
     column = "judge_" + re.sub(r"\W+", "_", judge.name)
     taken = [other.name for other in job.judges]
     if column in taken:
@@ -219,6 +346,80 @@ def _add_judge(job: Job, judge: Judge) -> None:
     if column in taken or column.endswith("_"):
         raise InputError(f"Two judges are named {judge.name!r}. Remove one, or give it another name.")
     job.judges.append(JudgeColumn(judge, column, model))
+
+
+def _add_scorer(job: Job, scorer: RowFunction) -> None:
+    names = [other.name for other in job.scorers]
+    if scorer.is_built_in and scorer.name in names:
+        numbered = (f"{scorer.name}_{number}" for number in count(2))
+        scorer = replace(scorer, name=next(name for name in numbered if name not in names))
+    if scorer.name in names or job.is_taken(scorer.name):
+        raise InputError(
+            f"The scorer {scorer.name} is named like another column of the table. Give it another name: "
+            "load_judge(function, name=...), or --scorer NAME=...."
+        )
+    job.scorers.append(scorer)
+
+
+def _check_model(job: Job, model: Model) -> None:
+    """Refuse a model's function that takes what no item has. A judge's model is given only the messages."""
+    if model.function is None:
+        return
+    items = job.items.values() if model in (*job.models, *job.references) else ()
+    offered = {name: None for item in items for name in model_cells(item, 0)[0]}
+    if lacking := model.parameters.lacking([MESSAGES, *offered], model.leading):
+        raise InputError(_no_such_cell(f"function {model.label}", lacking[0], [MESSAGES, *offered]))
+    parameters = model.parameters
+    if not model.leading and MESSAGES not in parameters.names() and not parameters.takes_rest:
+        raise InputError(f"The function {model.label} must take the chat as its first parameter, messages.")
+
+
+def _check_function(job: Job, role: str, function: RowFunction) -> None:
+    """Refuse a function that takes what no row can have, or a judge that takes what only some rows have."""
+    offered, leading = job.cells.names, 0
+    if role == "judge":
+        leading, uneven = (
+            function.leading(offered),
+            {folded(name): item for name, item in job.cells.uneven.items()},
+        )
+        offered = [name for name in offered if not tells_the_label(name)]
+        for name in function.parameters.names(leading):
+            if tells_the_label(name) and name in function.parameters.required(leading):
+                raise InputError(
+                    f"Remove {name!r} from the parameters of {function.name}: a judge never sees the label, "
+                    "because it must treat labeled and unlabeled rows alike."
+                )
+            if folded(name) in uneven:
+                raise InputError(
+                    f"The judge {function.name} takes {name!r}, and item {uneven[folded(name)]} has none. A "
+                    f"judge must treat all rows alike, so give every item a {name}, or use it as a scorer."
+                )
+    elif role == "scorer" and job.graded:
+        offered = [*offered, "label"]
+    for name in function.parameters.lacking(offered, leading):
+        # A model's function may yet return it, which its first response will show.
+        may_come = job.cells.may_grow and not (
+            function.is_built_in or is_reserved(name) or is_answer_key(name)
+        )
+        if not may_come or misspelled(name, offered):
+            raise InputError(_no_such_cell(f"{role} {function.name}", name, offered))
+
+
+def unknown_parameter(job: Job, returned: Collection[str]) -> str | None:
+    """The refusal of a function that takes a value which the models have not `returned`, if there is one."""
+    offered = [*job.cells.names, *returned, "label"]
+    for role, function in job.functions:
+        leading = function.leading(offered) if role == "judge" else 0
+        if lacking := function.parameters.lacking(offered, leading):
+            return _no_such_cell(f"{role} {function.name}", lacking[0], offered[:-1])
+    return None
+
+
+def _no_such_cell(who: str, name: str, offered: Iterable[str]) -> str:
+    names = [other for other in dict.fromkeys(map(folded, offered)) if other not in CONTEXT_NAMES[:-1]]
+    close = misspelled(name, names)
+    remedy = f"Write {close}" if close else f"Use one of {', '.join(names)}"
+    return f"The {who} takes {name!r}, and there is no such column. {remedy}, or give it a default."
 
 
 def _show_column(job: Job, judge: Judge, name: str) -> None:
@@ -240,8 +441,8 @@ def _show_column(job: Job, judge: Judge, name: str) -> None:
         ]
         shared = job.shown_columns.setdefault(position, {})[name] = of_item or next(filter(None, cells), "")
         for row, cell in zip(given, cells, strict=True):
-            row.columns[name] = (cell or shared) if name in _REFERENCES else cell
-        if name in _REFERENCES and not shared:
+            row.columns[name] = (cell or shared) if name in REFERENCES else cell
+        if name in REFERENCES and not shared:
             raise InputError(
                 f"The judge {judge.name} uses {{{name}}}, and item {item.id} has none. A judge must treat "
                 f"all rows alike, so give every row a {name}, or remove it from the judge's prompt."

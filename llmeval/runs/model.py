@@ -10,6 +10,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from llmeval.errors import InputError
+from llmeval.judges.functions import function_version
+from llmeval.judges.parameters import Parameters
 from llmeval.judges.protocol import Messages, function_name
 from llmeval.runs.address import Address, masked
 
@@ -45,8 +47,9 @@ class Model:
         The environment variable that holds the key. Without it, ``OPENAI_API_KEY`` is sent to the default
         address and to no other.
     function : callable, optional
-        Called in place of a server. It may be ``async``, takes the chat messages and returns the reply's
-        text. It goes with no URL, key or sampling settings.
+        Called in place of a server. It may be ``async``, and takes the chat messages and any of the
+        item's columns by name. It returns text, messages, or a dict with ``response``, ``messages``,
+        ``context`` and its own measures. It goes with no URL, key or sampling settings.
     alias : str, optional
         The model's name in the table; by default `name`. Changing it asks nothing again.
     version : str, optional
@@ -62,6 +65,8 @@ class Model:
         The most tokens in one reply; by default the server's.
     stop : str or sequence of str, optional
         Text that ends a reply.
+    tools : sequence of mapping, optional
+        The tools that the model may call, in OpenAI's form. They replace the task's.
     extra_body : mapping, optional
         Further fields of each request. A ``seed`` in it is raised by the sample's number.
     input_price, output_price : float, optional
@@ -92,7 +97,7 @@ class Model:
     base_url: str | None = None
     _: KW_ONLY
     api_key_env: str | None = None
-    function: Callable[[Messages], Any] | None = None
+    function: Callable[..., Any] | None = None
     alias: str | None = None
     version: str | None = None
     system: str | None = None
@@ -100,6 +105,7 @@ class Model:
     top_p: float | None = None
     max_tokens: int | None = None
     stop: Sequence[str] | str | None = None
+    tools: Sequence[Mapping[str, Any]] | None = None
     extra_body: Mapping[str, Any] = field(default_factory=dict)
     input_price: float | None = None
     output_price: float | None = None
@@ -151,8 +157,27 @@ class Model:
         temperature = None if self.temperature is None else float(self.temperature)
         top_p = None if self.top_p is None else float(self.top_p)
         sampling = {"temperature": temperature, "top_p": top_p, "max_tokens": self.max_tokens}
-        given = {"model": self.name, **sampling, "stop": self.stop, **self.extra_body}
+        given = {
+            "model": self.name,
+            **sampling,
+            "stop": self.stop,
+            "tools": self.tools or None,
+            **self.extra_body,
+        }
         return {name: value for name, value in given.items() if value is not None}
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        assert self.function is not None
+        return Parameters(self.function)
+
+    @property
+    def leading(self) -> int:
+        """1 if the function's first parameter takes the messages, and 0 if a later one names them."""
+        return int(
+            "messages" not in self.parameters.names(1)
+            and (self.parameters.takes_any_position or bool(self.parameters.positional))
+        )
 
     @property
     def chose_temperature(self) -> bool:
@@ -196,11 +221,25 @@ class Model:
         given = {name: value for name, value in (named | prices).items() if value not in (None, "")}
         return given | where | dict(masked(self.body))
 
-    def request(self, messages: Messages, item: str | None = None, sample: int = 0) -> "Request":
+    def behaviour(self) -> list[Any]:
+        """What decides this model's replies wherever it is served, without any credential."""
+        version = None if self._generated else self.version
+        if self.function:
+            return [self.name, self.system, function_version(self.function, version)]
+        return [self.system, version, masked(self.body)]
+
+    def request(
+        self,
+        messages: Messages,
+        item: str | None = None,
+        sample: int = 0,
+        inputs: Mapping[str, Any] | None = None,
+    ) -> "Request":
         """The request for these messages. Two have the same key exactly when one reply answers both."""
         if self.system:
             messages = [{"role": "system", "content": self.system}, *messages]
-        return Request(_key(self._own_identity, item, sample, messages), self, messages, item, sample)
+        key = _key(self._own_identity, item, sample, messages, inputs)
+        return Request(key, self, messages, item, sample, inputs or {})
 
     def identity(self, label: str = "") -> str:
         """What decides the replies, under a label. Models that differ only in it are asked independently."""
@@ -221,19 +260,27 @@ class Model:
 
 
 class Request(NamedTuple):
+    """`inputs` are the item's columns that a function takes, or the tools that go to an endpoint."""
+
     key: bytes
     model: Model
     messages: Messages
     item: str | None
     sample: int
+    inputs: Mapping[str, Any]
 
     def key_under(self, label: str) -> bytes:
         """The key that this request would have if its model had another label."""
-        return _key(self.model.identity(label), self.item, self.sample, self.messages)
+        return _key(self.model.identity(label), self.item, self.sample, self.messages, self.inputs)
 
 
-def _key(identity: str, item: str | None, sample: int, messages: Messages) -> bytes:
-    return hashlib.sha256(json.dumps([identity, item, sample, messages]).encode()).digest()
+def _key(
+    identity: str, item: str | None, sample: int, messages: Messages, inputs: Mapping[str, Any] | None
+) -> bytes:
+    asked = [identity, item, sample, messages]
+    if inputs:
+        asked.append(json.dumps(inputs, sort_keys=True))
+    return hashlib.sha256(json.dumps(asked).encode()).digest()
 
 
 def as_model(model: object) -> Model:

@@ -13,11 +13,14 @@ from typing import Any, Never
 from tqdm import tqdm
 
 from llmeval.grading.grader import Grader
+from llmeval.judges.functions import RowFunction
 from llmeval.judges.prompted import Pointwise
 from llmeval.judges.protocol import Case, Reply
 from llmeval.runs.calls import Calls
-from llmeval.runs.job import Job, JudgeColumn, Row
+from llmeval.runs.faults import Stop
+from llmeval.runs.job import Job, JudgeColumn, Row, unknown_parameter
 from llmeval.runs.model import Model
+from llmeval.runs.scoring import ONLY_A_CALL, Scoring, ends_in_a_call
 from llmeval.runs.stopping import Stopper
 from llmeval.runs.windows import fills_a_window
 
@@ -38,6 +41,7 @@ class Pipeline:
     def __init__(self, job: Job, calls: Calls, grader: Grader | None) -> None:
         self._job, self._calls, self._grader = job, calls, grader
         self._rows: list[Row] = []
+        self._scoring, self._is_checked = Scoring(job), not job.cells.may_grow
         # Each reply whose prompt may have been cut: its model, its count, its row, and its judge's column.
         self._maybe_cut: list[tuple[Model | None, int, Row, str | None]] = []
         self._threads = ThreadPoolExecutor(_GRADING_THREADS)
@@ -64,6 +68,7 @@ class Pipeline:
         finally:
             await _cancel(asyncio.all_tasks() - {asyncio.current_task()})
             await calls.close()
+            await self._scoring.close()
             self._threads.shutdown(cancel_futures=True)
             self._bar.close()
         self._drop_cut()
@@ -162,29 +167,44 @@ class Pipeline:
         for request, reply in zip(requests, await self._calls.ask_all(requests), strict=True):
             if reply is None:
                 return None
-            row = job.live_row(position, request, reply.status, reply.text)
+            row = job.live_row(position, request, reply)
             rows.append(row)
-            if reply.status != "failed":
-                row.latency, row.prompt_tokens = reply.latency, reply.prompt_tokens
-                row.tokens = reply.completion_tokens
             if fills_a_window(reply.prompt_tokens):
                 self._maybe_cut.append((request.model, reply.prompt_tokens, row, None))
         answered = [row for row in rows if row.status != "failed"]
+        self._check_parameters(answered)
         case = await asyncio.get_running_loop().run_in_executor(
             self._threads, self._grade, position, answered
         )
         # Live reference models serve the agreement judge, and are not measured.
         measured = [row for row in answered if row.model in job.names]
-        case = Case(case.question, [row.response for row in measured], case.same)
+        for row in measured:
+            await self._scoring.apply(row)
+        own_responses = [response for response in case.responses if response.model in job.names]
+        case = Case(case.question, own_responses, case.same)
         asked = [(column, column.requests(case)) for column in job.judges if column.model]
         replies = iter(await self._calls.ask_all([request for _, own in asked for request in own]))
         for column, own in asked:
             verdicts = [next(replies) or _NOT_ASKED for _ in own]
             _score(measured, column, case, verdicts)
             self._keep_reasoning(measured, column, case, verdicts)
+            if isinstance(column.judge, RowFunction):
+                for row, verdict in zip(measured, verdicts, strict=True):
+                    if row.scores[column.name] is None:
+                        failed = verdict.status == "failed"
+                        row.problems[column.name] = verdict.text if failed else "it returned no score"
         rows = [row for row in rows if row.model in job.names]
         self._rows += rows
         return rows
+
+    def _check_parameters(self, rows: list[Row]) -> None:
+        """Stop at the first live responses if they lack a value that only they could give to a function."""
+        if self._is_checked or all(row.source is not None for row in rows):
+            return
+        if refusal := unknown_parameter(self._job, [name for row in rows for name in row.extras]):
+            self._calls.stopped = Stop(f"{refusal} The replies so far are kept.")
+            raise self._calls.stopped
+        self._is_checked = True
 
     def _keep_reasoning(self, rows: list[Row], column: JudgeColumn, case: Case, replies: list[Reply]) -> None:
         if not isinstance(column.judge, Pointwise):
@@ -214,12 +234,15 @@ class Pipeline:
         for row in rows:
             if grader and row.status != "refused":
                 row.answer = grader.extract(row.text, item.options, truncated=row.status == "truncated")
-            if grader and item.references and row.model in job.names:
-                row.label = grader.correct(row.answer, item.references, item.options)
+            if grader and item.references and row.model in job.names and job.grader is None:
+                if row.answer is None and row.status != "refused" and ends_in_a_call(job, row):
+                    row.problems["label"] = ONLY_A_CALL
+                else:
+                    row.label = grader.correct(row.answer, item.references, item.options)
         same = partial(grader.same, options=item.options) if grader else str.__eq__
-        case = Case(job.question(item), [row.response for row in rows], same)
+        case = Case(job.question(item), [job.response(row) for row in rows], same)
         for column in job.judges:
-            if column.model is None:
+            if column.model is None and not isinstance(column.judge, RowFunction):
                 _score(rows, column, case, [])
         return case
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pandas as pd
 
-from llmeval.judges.protocol import Case, Messages
+from llmeval.judges.protocol import Case, Messages, Reply
 from llmeval.runs.job import Job
 from llmeval.runs.model import Model, Request
 from llmeval.runs.store import RunStore
@@ -21,23 +21,24 @@ def preview(job: Job, store: RunStore) -> pd.DataFrame:
     seen = set()
     store.expect(job.asked)
 
-    def look_up(request: Request) -> str | None:
+    def look_up(request: Request) -> Reply | None:
         reply = store.get(request)
-        text = None if reply is None or reply.status == "failed" else reply.text
+        reply = None if reply is None or reply.status == "failed" else reply
         first.setdefault(request.model, request.messages)
         if request.key not in seen:
             seen.add(request.key)
-            (new if text is None else stored)[request.model] += 1
-        return text
+            (new if reply is None else stored)[request.model] += 1
+        return reply
 
     for position, item in job.items.items():
-        responses = [row.response for row in job.given.get(position, ()) if row.status != "failed"]
+        responses = [job.response(row) for row in job.given.get(position, ()) if row.status != "failed"]
         for request in job.generations(item):
-            name, text = request.model.label, look_up(request)
+            name, reply = request.model.label, look_up(request)
             if name in job.names:
                 pending = f"[{name}'s response {request.sample} to item {item.id}]"
-                row = job.live_row(position, request, "ok", pending if text is None else text)
-                responses.append(row.response)
+                # Until the response is known, a function's context is not either.
+                unknown = Reply(pending, extras={"context": pending} if request.model.function else {})
+                responses.append(job.response(job.live_row(position, request, reply or unknown)))
         for column in job.judges:
             for request in column.requests(Case(job.question(item), responses, str.__eq__)):
                 look_up(request)

@@ -23,10 +23,12 @@ from llmeval.runs.model import GENERATED, Model
 from llmeval.runs.score_table import one_scale
 from llmeval.runs.store import FORMAT_VERSION
 from llmeval.scores.formats.write import replacing
-from llmeval.text import counted
+from llmeval.text import counted, printable
 
 RECORD = "run.json"
 _LIBRARIES = ("openai", "datasets", "math-verify", "pandas", "numpy")
+# Characters of an exception's message that a note shows.
+_LONGEST_CAUSE = 300
 
 notes = logging.getLogger("llmeval")
 Record = dict[str, Any]
@@ -48,7 +50,10 @@ def describe_run(
 
     def outcome(own: list[Row]) -> Record:
         unread = sum(row.status == "ok" and row.answer is None and row.label is not None for row in own)
-        return {"statuses": Counter(row.status for row in own), "no_answer": job.task and unread}
+        return {
+            "statuses": Counter(row.status for row in own),
+            "no_answer": 0 if job.grader else job.task and unread,
+        }
 
     live = {model.label: asked(model) for model in job.models}
     task, first = job.task, next(iter(job.items.values()))
@@ -59,7 +64,12 @@ def describe_run(
         values, scale = one_scale(scores)
         judges.append(
             {"name": column.judge.name, "column": column.name, **column.judge.settings()}
-            | {"scale": scale, "missing": int(np.isnan(values).sum()), "rows": len(scores)}
+            | {
+                "version": column.version(scale),
+                "scale": scale,
+                "missing": int(np.isnan(values).sum()),
+                "rows": len(scores),
+            }
             | ({"model": asked(column.model)} if column.model else {})
         )
     return {
@@ -75,10 +85,33 @@ def describe_run(
         "models": [live.get(name, {"name": name}) | outcome(own) for name, own in by_model.items()],
         "reference_models": [asked(model) for model in job.references],
         "judges": judges,
+        "grader": job.grader and {"name": job.grader.name, "version": job.grader.fingerprint},
+        "scorers": [{"name": scorer.name, "version": scorer.fingerprint} for scorer in job.scorers],
+        "missing_values": _missing_values(job, rows),
         "grader_timeouts": timeouts,
         "versions": {"llmeval": __version__, "python": platform.python_version()}
         | {name: version(name) for name in _LIBRARIES},
     }
+
+
+def _missing_values(job: Job, rows: Sequence[Row]) -> list[Record]:
+    """For the grader, each scorer and each judge's function that left values missing: how many, and why."""
+    sources = {"label": f"Grader {job.grader.name if job.grader else job.task and job.task.grader}"}
+    sources |= {scorer.name: f"Scorer {scorer.name}" for scorer in job.scorers}
+    sources |= {column.name: f"Judge {column.judge.name}" for column in job.judges}
+    found, answered = [], sum(row.status != "failed" for row in rows)
+    for column, source in sources.items():
+        if lacking := [row for row in rows if column in row.problems]:
+            first = lacking[0]
+            where = {
+                "item": job.items[first.position].id,
+                "model": first.model,
+                "cause": first.problems[column],
+            }
+            found.append(
+                {"of": source, "column": column, "count": len(lacking), "rows": answered, "first": where}
+            )
+    return found
 
 
 def read_record(path: Path) -> Record:
@@ -126,10 +159,19 @@ def _named_models(record: Record) -> list[tuple[str, Record]]:
 
 
 def tell_user(record: Record) -> None:
+    functions = {f"Judge {judge['name']}" for judge in record["judges"] if judge["kind"] == "function"}
     for name, model in _named_models(record):
-        _tell_about_model(name, model)
+        _tell_about_model(name, model, tell_failures=name not in functions)
+    for missing in record["missing_values"]:
+        first = missing["first"]
+        size = f"{missing['count']:,} of {missing['rows']:,} rows"
+        counts = "" if missing["of"] in functions else " They count at their worst."
+        notes.warning(
+            f"{missing['of']}: {size} unscored.{counts} The first is "
+            + printable(f"item {first['item']} of {first['model']}: {first['cause'][:_LONGEST_CAUSE]}")
+        )
     for judge in record["judges"]:
-        if judge["missing"]:
+        if judge["missing"] and judge["kind"] != "function":
             cause = "no reply, or no readable verdict" if "model" in judge else "no answer to compare with"
             notes.warning(
                 f"Judge {judge['name']}: {judge['missing']:,} of {judge['rows']:,} rows unscored ({cause})."
@@ -148,14 +190,16 @@ def tell_user(record: Record) -> None:
         notes.warning(f"{counted(timeouts, 'comparison')} timed out, and counted as unequal.")
 
 
-def _tell_about_model(name: str, model: Record) -> None:
+def _tell_about_model(name: str, model: Record, tell_failures: bool) -> None:
     statuses = Counter[str](model["statuses"])
     if "requested" in model:
         notes.info(
             f"{name}: {counted(model['requested'], 'new request')}, {model['new_tokens']:,} tokens; "
             f"{statuses.total() - min(model['requested'], statuses.total()):,} replies reused."
         )
-    if faults := [status for status in ("truncated", "refused", "failed") if statuses[status]]:
+    if faults := [
+        status for status in ("truncated", "refused", "failed") if statuses[status] and tell_failures
+    ]:
         counts = ", ".join(f"{statuses[status]:,} {status}" for status in faults)
         note = f"{name}: {counts}, of {statuses.total():,}."
         if "last_failure" in model:
@@ -190,5 +234,8 @@ def _fingerprint(job: Job) -> str:
     digest = hashlib.sha256()
     for position, item in job.items.items():
         outputs = sorted((row.model, row.sample, row.status, row.text) for row in job.given.get(position, ()))
+        for row in job.given.get(position, ()):
+            own_context = job.cells.context(row) if job.cells.context_name else None
+            digest.update(f"{job.cells.transcript(row) or ''}{own_context or ''}".encode())
         digest.update(json.dumps([item.id, item.question, outputs]).encode())
     return digest.hexdigest()[:16]

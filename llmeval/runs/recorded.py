@@ -12,6 +12,7 @@ from llmeval.grading.grader import Grader
 from llmeval.scores.responses import read_responses
 from llmeval.scores.schema import question_hash
 from llmeval.scores.source import TableLike, shown
+from llmeval.scores.transcripts import MESSAGES, chat_messages
 from llmeval.tasks.task import Item, Task
 from llmeval.text import counted
 
@@ -61,6 +62,8 @@ def read_recorded(
 
 def _own_items(rows: pd.DataFrame, name: str) -> tuple[list[Item], list[int]]:
     column = next((column for column in ("prompt", "question") if column in rows.columns), None)
+    if column is None and MESSAGES in rows.columns:
+        return _items_of_transcripts(rows)
     if column is None:
         raise InputError(
             f"{name} has no column 'prompt' to show a judge. Name it with --prompt-column, or name the task."
@@ -86,6 +89,20 @@ def _own_items(rows: pd.DataFrame, name: str) -> tuple[list[Item], list[int]]:
             # Models were prompted differently, so the judge is shown what they have in common.
             items[places[key]] = Item(key[1], questions[row])
     return items, [places[key] for key in zip(tasks, ids, strict=True)]
+
+
+def _items_of_transcripts(rows: pd.DataFrame) -> tuple[list[Item], list[int]]:
+    """Items without a question. Without ids, transcripts in which the user begins alike are one item's."""
+    ids = rows["item"].tolist() if "item" in rows.columns else list(map(_opening_hash, rows[MESSAGES]))
+    tasks = rows["task"].tolist() if "task" in rows.columns else [""] * len(rows)
+    keys = list(zip(tasks, ids, strict=True))
+    places = {key: place for place, key in enumerate(dict.fromkeys(keys))}
+    return [Item(item, "") for _, item in places], [places[key] for key in keys]
+
+
+def _opening_hash(transcript: object) -> str:
+    said = (turn["content"] for turn in chat_messages(transcript) or () if turn["role"] == "user")
+    return question_hash(next(said, str(transcript)))
 
 
 def _rows_of_task(rows: pd.DataFrame, task: Task, name: str) -> pd.DataFrame:

@@ -3,17 +3,19 @@
 import logging
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 
 from llmeval.betting.pool.goal import Goal
 from llmeval.errors import InputError
-from llmeval.grading.grader import Grader
+from llmeval.grading.grader import GRADERS, Grader, GraderName
 from llmeval.guard import locked, require_writable
-from llmeval.judges.load import load_judge
+from llmeval.judges.functions import RowFunction
+from llmeval.judges.load import load_function, load_judge
 from llmeval.judges.protocol import Judge
 from llmeval.project import find_project
 from llmeval.read import read_scores
@@ -21,7 +23,7 @@ from llmeval.runs.annotations import carry_over, previous_columns
 from llmeval.runs.calls import Calls
 from llmeval.runs.event_loop import run_to_end
 from llmeval.runs.faults import Stop
-from llmeval.runs.history import History, with_baseline
+from llmeval.runs.history import History, require_same_grader, with_baseline
 from llmeval.runs.job import Job, Row, plan_job
 from llmeval.runs.model import Model, require_range
 from llmeval.runs.pipeline import Pipeline
@@ -47,6 +49,7 @@ from llmeval.tasks.task import Task
 
 ModelLike = Model | Callable[..., Any]
 JudgeLike = Judge | str | Path | Callable[..., Any]
+FunctionLike = Judge | str | Callable[..., Any]
 
 _EARLIER_VERSIONS = " For a function's responses, give it its version from earlier_versions in run.json."
 
@@ -59,6 +62,8 @@ def run(
     judges: Sequence[JudgeLike] | JudgeLike = (),
     out: str | PathLike[str] | None = None,
     *,
+    grader: FunctionLike | None = None,
+    scorers: Sequence[FunctionLike] | FunctionLike = (),
     responses: Sequence[TableLike] | TableLike = (),
     prompt_column: str | None = None,
     response_column: str | None = None,
@@ -85,16 +90,26 @@ def run(
     Parameters
     ----------
     task : Task, str or Path, optional
-        A loaded task, a built-in name or a TOML file. Without one, `responses` needs a ``prompt`` column.
+        A loaded task, a built-in name, a TOML file or a file of questions. Without one, `responses` needs
+        a column ``prompt`` or ``messages``.
     models : Model, callable, or a list of them
-        The models to ask. A function takes the chat messages and returns the reply's text.
+        The models to ask. A function takes the chat messages, and any of the item's columns by name. It
+        returns text, messages, or a dict with ``response``, ``messages``, ``context`` and its own measures.
     judges : judge, str, Path, callable, or a list of them
         What `load_judge` returns, or its first argument.
     out : str or Path
         The run's folder. Only a dry run can do without it.
+    grader : callable or str, optional
+        Gives the labels, in place of the task's grader: a function of a row, a built-in scorer such as
+        ``"contains"``, or a grader's name such as ``"number"``.
+    scorers : callable, str, or a list of them
+        Functions of a row, or built-in names. Each fills a column of its name, or one for each key if it
+        returns a dict. Parameters are filled by name: ``question``, ``response``, ``messages``,
+        ``context``, ``reference``, ``answer``, the measures, and the other columns. An exception is a
+        missing value. The grader and the scorers are called afresh in every run.
     responses : DataFrame, path, or a list of them
-        Responses that you already have, in a column ``response``. They are matched to the task by
-        ``item`` or ``question``.
+        Responses that you already have, in a column ``response`` or ``messages``. They are matched to the
+        task by ``item`` or ``question``.
     prompt_column, response_column : str, optional
         The columns of `responses` that hold the texts, if they are not named ``prompt`` and ``response``.
     samples : int, default 1
@@ -170,12 +185,20 @@ def run(
     folder = None if out is None else Path(out).expanduser()
     loaded_judges = [judge if isinstance(judge, Judge) else load_judge(judge) for judge in _listed(judges)]
     loaded = task if task is None or isinstance(task, Task) else load_task(task)
+    if isinstance(grader, str) and grader in GRADERS:
+        if loaded is None:
+            raise InputError(f"The grader {grader} compares with a task's references. Name the task.")
+        loaded, grader = replace(loaded, grader=cast(GraderName, grader)), None
+    own_grader = None if grader is None else load_function(grader, "grader")
+    functions = own_grader, [load_function(scorer, "scorer") for scorer in _listed(scorers)]
     sources = _listed(responses)
     if not sources and (prompt_column or response_column):
         raise InputError("--prompt-column and --response-column name columns of --responses. Give that file.")
     recorded = read_recorded(sources, loaded, prompt_column, response_column) if sources else None
     first_items = bool(folder and limit and limit == first_items_limit(read_record(folder / RECORD)))
-    job = plan_job(loaded, recorded, _listed(models), loaded_judges, samples, shots, limit, first_items)
+    job = plan_job(
+        loaded, recorded, _listed(models), loaded_judges, samples, shots, limit, first_items, *functions
+    )
     if first_items:
         notes.warning(
             f"{folder} was begun when --limit took the first items, so it keeps them, and their labels. They "
@@ -183,6 +206,8 @@ def run(
         )
     contending = contenders(job, goal, baseline) if goal else []
     earlier, given = _read_history(job, _listed(history), baseline)
+    if given is not None:
+        require_same_grader(given, job)
     if folder is None or dry_run:
         with open_store(folder, write=False) as store:
             return preview(job, store)
@@ -199,15 +224,18 @@ def run(
             notes.warning(
                 f"{model.label} has no version, so it is called afresh. To resume this run, give it "
                 f"version={model.version!r}, in llmeval.Model(name, function=...) or, for a judge function, "
-                "in llmeval.load_judge. Change the version whenever the function changes."
+                f"in llmeval.load_judge; on the command line, write @{model.version} after it. Change the "
+                "version whenever the function changes."
             )
-        calls = Calls(job.asked, store, token_budget)
+        may_fail = [one.model for one in job.judges if one.model and isinstance(one.judge, RowFunction)]
+        calls = Calls(job.asked, store, token_budget, may_fail)
         stopper = Stopper(job, goal, contending, earlier, given, seed, store) if goal else None
         rows, timeouts = _produce(job, calls, folder, stopper)
         table = build_table(job, rows, keep_labels, seed)
         record = describe_run(job, rows, calls.usage, settings, timeouts)
         if given is not None:
-            table = with_baseline(table, job, given, every_item=bool(stopper))
+            metrics = {name for row in rows for name in (*row.extras, *(column for _, column in row.metrics))}
+            table = with_baseline(table, job, given, bool(stopper), metrics)
         if stopper:
             table, record["stopping"] = stopper.recorded_in(table), stopper.describe(rows)
         del rows
@@ -289,6 +317,7 @@ def _produce(job: Job, calls: Calls, folder: Path, stopper: Stopper | None) -> t
         if grader:
             grader.close()
     down = [model for model, usage in calls.usage.items() if usage.statuses.keys() == {"failed"}]
+    down = [model for model in down if model not in calls.may_fail]
     if down and not calls.unsent:
         cause = calls.usage[down[0]].last_failure
         raise Stop(f"Every request to {down[0].label} failed ({cause}). Fix that, and run again.")

@@ -10,25 +10,26 @@ import pyarrow as pa
 
 from llmeval.judges.prompted import Pairwise, Pointwise
 from llmeval.judges.protocol import Score
+from llmeval.runs.columns import (
+    FIGURES,
+    GRADER_LABEL,
+    MEASURED,
+    RUN_CHANCE,
+    RUN_LABEL,
+    is_reserved,
+    skipped_column,
+    version_column,
+)
 from llmeval.runs.job import Job, Row
 from llmeval.runs.recorded import POSITION, item_hash
-from llmeval.scores.schema import KNOWN, LIMIT_COLUMNS, is_judge_name, standard_name
+from llmeval.runs.row_cells import CONTEXT
+from llmeval.scores.schema import LIMIT_COLUMNS, SKIPPED, standard_name
+from llmeval.scores.transcripts import CONTEXT_NAMES, MESSAGES, attached_columns
+from llmeval.scores.values import as_text
+from llmeval.tasks.cells import json_text
 from llmeval.tasks.task import Item, Task
 from llmeval.text import counted
 
-# The label as the run gave it. A `label` that differs from it was put there by someone else.
-RUN_LABEL = "run_label"
-# Likewise for a `label_prob` that came with the responses.
-RUN_CHANCE = "run_label_prob"
-# The grader's verdict, kept apart where labels came with the responses.
-GRADER_LABEL = "grader_label"
-OWN_COLUMNS = frozenset(
-    ("task", "item", "model", "sample", "opponent", "label", "status", "answer", "prompt", "response")
-) | {"opponent_response", "error", "question_hash", RUN_LABEL, RUN_CHANCE}
-_MEASURED = ("latency", "prompt_tokens", "tokens", "cost")
-FIGURES = (*_MEASURED, *LIMIT_COLUMNS.values())
-# A task's own column of such a name, like a parcel's weight, means something else. A cluster does not.
-_RESERVED = (OWN_COLUMNS | KNOWN | {*FIGURES, "reference", "rater", GRADER_LABEL}) - {"cluster"}
 # Expected values say more than stated verdicts, which is worth a few missing scores and no more.
 _LEAST_SHARE_EXPECTED = 0.95
 # Rows of text converted at a time: some megabytes.
@@ -41,10 +42,18 @@ def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: in
     positions = [row.position for row in rows]
     items = {position: job.items[position] for position in set(positions)}
     prompts = {position: job.question(item) for position, item in items.items()}
-    hashes = {position: item_hash(item) for position, item in items.items()}
-    scores = {
-        column.name: one_scale([row.scores.get(column.name) for row in rows])[0] for column in job.judges
-    }
+    hashes = {position: item_hash(item) if item.question else None for position, item in items.items()}
+    scores, versions = {}, {}
+    for column in job.judges:
+        scores[column.name], scale = one_scale([row.scores.get(column.name) for row in rows])
+        versions[column.name] = column.version(scale)
+    skipped = {"label": np.array(["label" in row.problems for row in rows])}
+    answered = np.array([row.status != "failed" for row in rows])
+    for scorer in job.scorers:
+        names = dict.fromkeys(name for row in rows for owner, name in row.metrics if owner == scorer.name)
+        for name in names or [scorer.name]:
+            scores[name] = np.array([row.metrics.get((scorer.name, name)) for row in rows], float)
+            versions[name], skipped[name] = scorer.fingerprint, answered & np.isnan(scores[name])
     reasoning = {
         f"{column.name}_reasoning": _text([row.reasoning.get(column.name) or None for row in rows])
         for column in job.judges
@@ -60,7 +69,7 @@ def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: in
         "answer": _text([row.answer for row in rows]),
         "reference": _text([items[position].reference_text for position in positions]),
         **_figures(job, rows),
-        "prompt": _text([prompts[position] for position in positions]),
+        "prompt": _text([prompts[position] or None for position in positions]),
         "response": _text([None if row.status == "failed" else row.text for row in rows]),
         **reasoning,
         "error": _text([row.text or None if row.status == "failed" else None for row in rows]),
@@ -78,6 +87,14 @@ def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: in
     if job.task is not None:
         table.insert(0, "task", pd.Series(job.task.name, table.index, "str"))
         _add_task_columns(table, job.task, [items[position] for position in positions])
+    _add_attached(table, job, rows)
+    _add_returned(table, rows)
+    if job.graded:
+        versions["label"] = job.grader.fingerprint if job.grader else None
+    for name, version in versions.items():
+        table[version_column(name)] = pd.Series(version, table.index, "str")
+    marks = {skipped_column(name): flags for name, flags in skipped.items() if name in versions}
+    table = table.assign(**marks)
     if job.recorded is not None:
         _pass_through(table, job.recorded.rows, rows)
     if job.task is not None:
@@ -88,8 +105,9 @@ def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: in
     table[RUN_LABEL] = table["label"]
     if "label_prob" in table.columns:
         table[RUN_CHANCE] = table["label_prob"]
-    unused = {"sample": not table["sample"].any(), "error": table["error"].isna().all()}
-    return table.drop(columns=[name for name, dropped in unused.items() if dropped])
+    optional = ["error", "prompt", "question_hash", *map(version_column, versions)]
+    unused = [name for name in optional if table[name].isna().all()]
+    return table.drop(columns=[*unused, *(name for name in ("sample", *marks) if not table[name].any())])
 
 
 def item_table(job: Job, task: Task) -> pd.DataFrame:
@@ -110,12 +128,8 @@ def item_table(job: Job, task: Task) -> pd.DataFrame:
 def _figures(job: Job, rows: Sequence[Row]) -> dict[str, np.ndarray]:
     """What each live response took, and the most that it could. Release 0.1.0 stored no latency."""
     models = {model.label: model for model in job.models}
-    costs = [
-        None if row.tokens is None else models[row.model].cost(row.prompt_tokens or 0, row.tokens)
-        for row in rows
-    ]
-    cells = {name: costs if name == "cost" else [getattr(row, name) for row in rows] for name in _MEASURED}
-    figures = {name: np.array(values, float) for name, values in cells.items()}
+    measures = [job.measures(row) for row in rows]
+    figures = {name: np.array([own[name] for own in measures], float) for name in MEASURED}
     limits = [{} if row.tokens is None else models[row.model].limits(row.prompt_tokens or 0) for row in rows]
     for name, column in LIMIT_COLUMNS.items():
         # A server may overrun max_tokens, and a stored reply may have had a longer timeout.
@@ -139,7 +153,30 @@ def _add_task_columns(table: pd.DataFrame, task: Task, items: Sequence[Item]) ->
         cells = [item.columns.get(name) or None for item in items]
         if cells != [item.id for item in items]:
             ours = standard_name(name)
-            table[f"task_{name}" if ours in _RESERVED or is_judge_name(ours) else name] = _text(cells)
+            table[f"task_{name}" if is_reserved(name) and ours != "cluster" else name] = _text(cells)
+
+
+def _add_attached(table: pd.DataFrame, job: Job, rows: Sequence[Row]) -> None:
+    """Add the transcripts, and the contexts as judges saw them. A task's own context then steps aside."""
+    cells = job.cells
+    if any(MESSAGES in row.extras for row in rows):
+        table[MESSAGES] = _text([cells.transcript(row) for row in rows])
+    if cells.context_name or any(CONTEXT in row.extras for row in rows):
+        contexts = _text([None if row.status == "failed" else json_text(cells.context(row)) for row in rows])
+        for name in [name for name in table.columns if standard_name(name) in CONTEXT_NAMES]:
+            if not (of_task := table.pop(name)).equals(contexts.fillna(of_task)):
+                table[f"task_{name}"] = of_task
+        table[cells.context_name or CONTEXT] = contexts
+
+
+def _add_returned(table: pd.DataFrame, rows: Sequence[Row]) -> None:
+    """Add the other values that the models' functions returned: numbers as they are, and the rest as text."""
+    for name in dict.fromkeys(name for row in rows for name in row.extras):
+        if name not in (MESSAGES, CONTEXT, "cost"):
+            values = [row.extras.get(name) for row in rows]
+            are_numbers = all(value is None or isinstance(value, int | float) for value in values)
+            cells = np.array(values, float) if are_numbers else _text(list(map(json_text, values)))
+            table[f"model_{name}" if name in table else name] = cells
 
 
 def one_scale(scores: Sequence[Score | None]) -> tuple[np.ndarray, str]:
@@ -173,12 +210,17 @@ def _pass_through(table: pd.DataFrame, recorded: pd.DataFrame, rows: Sequence[Ro
         if name not in (*table.columns, POSITION, "question", RUN_LABEL, GRADER_LABEL)
     ]
     sources = [-1 if row.source is None else row.source for row in rows]
-    shared = recorded.columns.intersection(["label", "prompt", RUN_LABEL, GRADER_LABEL, *FIGURES])
+    returned = list(
+        dict.fromkeys(name for row in rows for name in row.extras if name not in (MESSAGES, CONTEXT))
+    )
+    shared = recorded.columns.intersection(["label", "prompt", RUN_LABEL, GRADER_LABEL, *FIGURES, *returned])
     given = recorded[list(dict.fromkeys([*names, *shared]))].reindex(sources).set_axis(table.index)
     for name in names:
         table[name] = given[name]
-    for name in shared.intersection(list(FIGURES)).difference(names):
-        table[name] = table[name].fillna(pd.to_numeric(given[name], errors="coerce"))
+    for name in shared.intersection([*FIGURES, *returned]).difference(names):
+        are_numbers = table[name].dtype == float
+        own = pd.to_numeric(given[name], errors="coerce") if are_numbers else as_text(given[name])
+        table[name] = table[name].fillna(own)
     if "prompt" in given.columns:
         table["prompt"] = given["prompt"].fillna(table["prompt"])
     # Rows of live models have no source, but belong to their item's task and cluster.
@@ -190,9 +232,10 @@ def _pass_through(table: pd.DataFrame, recorded: pd.DataFrame, rows: Sequence[Ro
 
 def _take_labels(table: pd.DataFrame, given: pd.DataFrame) -> None:
     labels, verdicts = given["label"], table["label"]
+    graded = verdicts.notna() | _skipped(table)
     # An earlier run's table says which of its labels are only a grader's, and those are graded again.
     for name in given.columns.intersection([GRADER_LABEL if GRADER_LABEL in given else RUN_LABEL]):
-        labels = labels.mask((labels == pd.to_numeric(given[name], errors="coerce")) & verdicts.notna())
+        labels = labels.mask((labels == pd.to_numeric(given[name], errors="coerce")) & graded)
     if count := int(((labels - verdicts).abs() > 0).sum()):
         notes.warning(
             f"Kept {counted(count, 'label')} of the file that the grader disagrees with. Its verdicts are in "
@@ -201,10 +244,17 @@ def _take_labels(table: pd.DataFrame, given: pd.DataFrame) -> None:
     if labels.notna().any() and (verdicts.notna().any() or "answer" in table.columns):
         table[GRADER_LABEL] = verdicts
     table["label"] = labels.fillna(verdicts).mask(table["status"] == "failed")
+    if (version := version_column("label")) in table:
+        table[version] = table[version].mask(labels.notna())
+        table[SKIPPED] &= labels.isna()
+
+
+def _skipped(table: pd.DataFrame) -> "pd.Series[bool]":
+    return table[SKIPPED] == 1 if SKIPPED in table else pd.Series(False, table.index)
 
 
 def _hide_labels(table: pd.DataFrame, positions: np.ndarray, count: int, seed: int) -> None:
-    answered = np.unique(positions[table["label"].notna()])
+    answered = np.unique(positions[table["label"].notna() | _skipped(table)])
     if count > len(answered):
         notes.warning(
             f"Kept every label: only {counted(len(answered), 'item')} can be labeled, not {count:,}."
@@ -212,6 +262,8 @@ def _hide_labels(table: pd.DataFrame, positions: np.ndarray, count: int, seed: i
     kept = np.random.default_rng(seed).permutation(answered)[:count]
     for name in table.columns.intersection(["label", GRADER_LABEL]):
         table[name] = table[name].where(np.isin(positions, kept))
+    if SKIPPED in table:
+        table[SKIPPED] = _skipped(table) & np.isin(positions, kept)
 
 
 def _as_battles(table: pd.DataFrame, job: Job, rows: Sequence[Row]) -> pd.DataFrame:
@@ -221,6 +273,10 @@ def _as_battles(table: pd.DataFrame, job: Job, rows: Sequence[Row]) -> pd.DataFr
     }
     graded = job.graded
     if len(opponents) != 1 or None in opponents or graded or "opponent" in table.columns:
+        return table
+    # A battle holds only the opponent's text, so all else that raters see must be the same for both sides.
+    attached = table[table["status"] != "failed"].groupby("item")[attached_columns(table.columns)]
+    if MESSAGES in table or job.scorers or (attached.nunique(dropna=False) > 1).any(axis=None):
         return table
     (opponent,) = opponents
     if table["label"][table["model"] == opponent].notna().any():

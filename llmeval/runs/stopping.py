@@ -35,8 +35,10 @@ def contenders(job: Job, goal: Goal, baseline: str | None) -> list[str]:
     """The models that the goal is about, the baseline first. Refuses a run that cannot have this goal."""
     if not job.models:
         raise InputError("--until saves calls to live models. Give --model, or remove it.")
-    if not job.graded or not all(item.references for item in job.items.values()):
-        raise InputError("--until needs a task whose grader can label every item, each by its reference.")
+    if job.task is None or not all(map(job.is_graded, job.items)):
+        raise InputError(
+            "--until needs a task whose grader can label every item: each by its reference, or with --grader."
+        )
     if job.recorded and "label" in job.recorded.rows and job.recorded.rows["label"].notna().any():
         raise InputError("With --until, give responses that have labels as --history, not as --responses.")
     if goal.until == "verdict" and baseline is None:
@@ -124,6 +126,10 @@ class Stopper:
         cell = np.array([self.models.index(row.model) for row in rows], dtype=np.int64)
         item = np.array([row.position for row in rows], dtype=np.int64)
         labels = np.array([row.label for row in rows], dtype=float)
+        if len(stray := labels[(labels < 0) | (labels > 1)]):
+            raise InputError(
+                f"--until needs labels from 0 to 1, and the grader gave {stray[0]:g}. Rescale them."
+            )
         shape = (1, len(self.models))
         ends: Floats = np.array([unit_values(cell, item, labels, shape, end)[0] for end in (0, 1)])
         self.pool.give(unit, *np.where(np.isnan(ends), self._given[:, unit], ends))
@@ -181,7 +187,8 @@ def saving_note(stop: Record) -> str:
 
 def _what_is_asked(job: Job) -> list[object]:
     """The items, the prompt and the models, wherever those are served."""
-    first = [request.messages for request in job.generations(next(iter(job.items.values())))]
+    requests = job.generations(next(iter(job.items.values())))
+    first = [[one.messages, one.inputs] if one.inputs else one.messages for one in requests]
     models = [
         (model if model.function else replace(model, base_url=_ANYWHERE)).identity() for model in job.models
     ]

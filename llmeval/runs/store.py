@@ -38,6 +38,7 @@ _MIGRATIONS = (
         plan TEXT NOT NULL, number INTEGER NOT NULL, entry TEXT NOT NULL, UNIQUE (plan, number)
     );
     """,
+    "ALTER TABLE replies ADD COLUMN extras TEXT;",
 )
 FORMAT_VERSION = len(_MIGRATIONS)
 
@@ -69,29 +70,38 @@ class RunStore:
                 self._other_names[model] = former, twins[: twins.index(model.label)]
 
     def get(self, request: Request) -> Reply | None:
-        own = self._reply(request.key)
+        own = self._reply(request)
         if own is not None or request.model not in self._other_names:
             return own
         former, earlier_twins = self._other_names[request.model]
-        replies = ((name, self._reply(request.key_under(name))) for name in former)
+        replies = ((name, self._reply(request, name)) for name in former)
         found = [(name, reply) for name, reply in replies if reply and reply.status != "failed"]
-        taken = sum(self._reply(request.key_under(name)) is None for name in earlier_twins)
+        taken = sum(self._reply(request, name) is None for name in earlier_twins)
         if len(found) <= taken:
             return None
         self.renamed.setdefault(request.model.label, found[taken][0])
         return found[taken][1]
 
-    def _reply(self, key: bytes) -> Reply | None:
+    def _reply(self, request: Request, name: str | None = None) -> Reply | None:
+        key = request.key if name is None else request.key_under(name)
         row = self._connection.execute(
             "SELECT text, status, reasoning, logprobs, served_by, prompt_tokens, completion_tokens, dropped, "
-            "latency, fingerprint FROM replies WHERE key = ?",
+            "latency, fingerprint, extras FROM replies WHERE key = ?",
             (key,),
         ).fetchone()
         if row is None:
             return None
-        text, status, reasoning, logprobs, served_by, asked, given, dropped, *rest = row
+        text, status, reasoning, logprobs, served_by, asked, given, dropped, latency, fingerprint, extras = (
+            row
+        )
+        # Earlier formats have no extras, and so lost the tool calls of a reply.
+        if extras is None and {"tools", "functions"} & request.model.extra_body.keys():
+            return None
         tokens = logprobs and json.loads(logprobs)
-        return Reply(text, status, reasoning, tokens, served_by, asked, given, dropped.split(), *rest)
+        usage = (asked, given, dropped.split(), latency)
+        return Reply(
+            text, status, reasoning, tokens, served_by, *usage, fingerprint, json.loads(extras or "{}")
+        )
 
     def put(self, request: Request, reply: Reply) -> None:
         """Store the reply, and commit it at once, so that it outlives the process."""
@@ -105,8 +115,8 @@ class RunStore:
                 named = (model.label, _settings(model))
                 self._connection.execute("INSERT OR IGNORE INTO models VALUES (?, ?)", named)
                 self._registered.add(model)
-            values = (*asked, *given, *usage, reply.fingerprint)
-            self._connection.execute(f"REPLACE INTO replies VALUES ({'?, ' * 14}?)", values)
+            values = (*asked, *given, *usage, reply.fingerprint, json.dumps(reply.extras))
+            self._connection.execute(f"REPLACE INTO replies VALUES ({'?, ' * 15}?)", values)
         except sqlite3.DatabaseError as error:
             raise _explained(error, self._path) from None
 

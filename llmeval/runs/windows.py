@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from llmeval.judges.protocol import characters
 from llmeval.runs.model import Request
 
 # Tokens. Context windows are multiples of this.
@@ -19,13 +20,9 @@ def fills_a_window(prompt_tokens: int) -> bool:
     return prompt_tokens > 0 and (prompt_tokens + 1) % _STEP <= 1
 
 
-def characters(request: Request) -> int:
-    return sum(len(message["content"]) for message in request.messages)
-
-
 def were_cut(requests: Sequence[Request], prompt_tokens: int) -> bool:
     """Whether requests that share a model's largest count, one that fills a window, were cut to it."""
-    lengths = set(map(characters, requests))
+    lengths = {characters(request.messages) for request in requests}
     longest = max(lengths, default=0)
     is_stuck = len(lengths) >= _TOO_MANY or longest > _UNLIKE * min(lengths, default=0)
     return is_stuck or longest > MOST_CHARACTERS_PER_TOKEN * prompt_tokens

@@ -9,9 +9,11 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from llmeval.judges.protocol import Reply, Status, Token
+from llmeval.judges.protocol import Reply, Status, Token, characters
 from llmeval.runs.address import Redactor
 from llmeval.runs.faults import Conflicting, Crashed, Failure, Stop, Transient, Unsupported
+from llmeval.scores.transcripts import MESSAGES, chat_messages
+from llmeval.tasks.cells import plain
 
 # Keeps the token budget working where nobody reports usage.
 CHARACTERS_PER_TOKEN = 4
@@ -76,7 +78,7 @@ def read_reply(
         return Reply("", "refused")
     if status == 400 and _OUTPUT_LIMIT.search(told):
         limit = sent.get("max_completion_tokens") or sent.get("max_tokens")
-        asked, given = _count(None, "", _characters(sent)), limit if isinstance(limit, int) else 0
+        asked, given = _count(None, "", characters(sent["messages"])), limit if isinstance(limit, int) else 0
         return Reply("", "truncated", prompt_tokens=asked, completion_tokens=given)
     if status in (400, 422) and {"temperature", "top_p"} <= sent.keys() and _NOT_BOTH.match(message):
         raise Conflicting(f"HTTP {status}: {cause}")
@@ -123,12 +125,17 @@ def _completion(body: dict[str, Any], sent: Mapping[str, Any], hide: Redactor) -
         text = "".join(part["text"] for part in text if part.get("type") == "text")
     if message.get("refusal"):
         status, text = "refused", text or message["refusal"]
-    unexplained = text is None and status == "ok" and not reasoning and not message.get("tool_calls")
+    calls = message.get("tool_calls") or message.get("function_call")
+    unexplained = text is None and status == "ok" and not reasoning and not calls
     if unexplained or finish in _BROKEN_OFF:
         raise ValueError
+    extras = {}
+    if calls:
+        turn = plain({"role": "assistant", "content": text, "tool_calls": calls}, hide.reply)
+        extras[MESSAGES] = json.dumps(chat_messages([turn]), ensure_ascii=False)
     usage = body.get("usage")
-    asked = _count(usage, "prompt_tokens", _characters(sent))
-    given = _count(usage, "completion_tokens", len(text or "") + len(reasoning or ""))
+    asked = _count(usage, "prompt_tokens", characters(sent["messages"]))
+    given = _count(usage, "completion_tokens", len(text or "") + len(reasoning or "") + len(str(calls or "")))
     # xAI and Gemini bill reasoning that only the total shows.
     given = max(given, _count(usage, "total_tokens", 0) - asked)
     served_by, fingerprint = (
@@ -144,18 +151,15 @@ def _completion(body: dict[str, Any], sent: Mapping[str, Any], hide: Redactor) -
         fingerprint=fingerprint,
         prompt_tokens=asked,
         completion_tokens=given,
+        extras=extras,
     )
 
 
-def _characters(sent: Mapping[str, Any]) -> int:
-    return sum(len(turn["content"]) for turn in sent["messages"])
-
-
-def _count(usage: Any, name: str, characters: int) -> int:
+def _count(usage: Any, name: str, length: int) -> int:
     """The tokens that the server reports; an estimate where it reports none, or nonsense."""
     count = usage.get(name) if isinstance(usage, dict) else None
     credible = isinstance(count, int | float) and 0 < count < 2**31
-    return int(count or 0) if credible else characters // CHARACTERS_PER_TOKEN
+    return int(count or 0) if credible else length // CHARACTERS_PER_TOKEN
 
 
 def _tokens(logprobs: Any, hide: Redactor) -> list[Token] | None:

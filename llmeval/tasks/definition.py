@@ -30,12 +30,14 @@ class ColumnsSection(_TomlTable):
     reference: str | None = None
     reference_is: Literal["answer", "solution", "index"] = "answer"
     options: str | tuple[str, ...] | None = None
+    tools: str | None = None
 
 
 class PromptSection(_TomlTable):
     template: str = "{question}"
     system: str | None = None
     show: Shown = "question"
+    tools: str | None = None
 
 
 class WorkedExample(_TomlTable):
@@ -66,6 +68,8 @@ class TaskFile(_TomlTable):
             raise ValueError("columns.options and {options} in prompt.template go together")
         if self.columns.reference_is == "index" and not self.columns.options:
             raise ValueError('reference_is = "index" needs columns.options')
+        if self.columns.tools and self.prompt.tools:
+            raise ValueError("give the tools in columns.tools or in prompt.tools, not both")
         if self.source.hub and self.source.path:
             raise ValueError("source takes hub or path, not both")
         return self

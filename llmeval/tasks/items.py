@@ -20,7 +20,9 @@ from llmeval.grading.extract.readers import bare_number, is_number
 from llmeval.grading.extract.references import solution_answers
 from llmeval.scores.schema import folded, question_hash
 from llmeval.scores.source import Source, shown
+from llmeval.scores.transcripts import Message, chat_messages
 from llmeval.scores.values import cell_text
+from llmeval.tasks.cells import accepted_answers, column_values, plain
 from llmeval.tasks.definition import TaskFile
 from llmeval.tasks.task import PLACEHOLDER, Item
 
@@ -30,7 +32,8 @@ _LONGEST_LITERAL = 100_000
 # Similarity from which a name in braces is taken for a column's, misspelled: one letter in five.
 _LIKELY_TYPO = 0.8
 _ROLES = ("system", "developer", "user", "assistant")
-_CHAT_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content)["']""")
+_CHAT_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content|tool_calls)["']""")
+TOOLS_FORM = 'a list of tools, such as [{"type": "function", "function": {"name": "search"}}]'
 _BLANK = re.compile(r"(?i)#?n/a|nan|null")
 
 
@@ -59,6 +62,8 @@ def read_items(table: Source, definition: TaskFile, first_id: int) -> Iterator[I
     nothing = [None] * len(questions)
     references = _cells(table, columns.reference, "reference") if columns.reference else nothing
     options = _cells(table, columns.options, "options") if columns.options else nothing
+    tools = _cells(table, columns.tools, "tools") if columns.tools else nothing
+    typed = _typed_columns(table, definition)
     decimal_commas = definition.grader == "number" and any(
         isinstance(cell, str) and _DECIMAL_COMMA.fullmatch(cell.strip()) for cell in references
     )
@@ -66,7 +71,13 @@ def read_items(table: Source, definition: TaskFile, first_id: int) -> Iterator[I
         try:
             if not (name := _text(ids[position])):
                 raise _CellError(columns.id, "the id is empty. Give each row one of its own.")
-            *history, (_, question) = _turns(cells[0], columns.question)
+            if chat := _chat_with_tools(cells[0], columns.question):
+                history, question = [], [turn["content"] for turn in chat if turn["role"] == "user"][-1]
+            else:
+                *history, (_, question) = _turns(cells[0], columns.question)
+            offered = tool_list(tools[position])
+            if offered is None:
+                raise _CellError(columns.tools, f"{shown(tools[position])} is not {TOOLS_FORM}.")
             if not question.strip("`"):
                 raise _CellError(columns.question, "the question is empty. Fill it in, or remove the row.")
             choices = _options(cells[2], str(columns.options)) if columns.options else None
@@ -78,16 +89,47 @@ def read_items(table: Source, definition: TaskFile, first_id: int) -> Iterator[I
         except _CellError as error:
             raise InputError(f"{table.row(position)}, column {error.args[0]!r}: {error.args[1]}") from None
         own = {column: texts[position] for column, texts in others.items()}
+        values = {column: cells[position] for column, cells in typed.items()}
+        reference = next(iter(answers), None)
+        is_list = definition.grader != "math" and accepted_answers(cells[1]) is not None
+        if columns.reference:
+            values["reference"] = answers if is_list or len(answers) > 1 else reference
         yield Item(
-            name, question, next(iter(answers), None), choices, tuple(answers[1:]), own, tuple(history)
+            name, question, reference, choices, tuple(answers[1:]), own, tuple(history), values, chat, offered
         )
+
+
+def tool_list(cell: Any) -> tuple[dict[str, Any], ...] | None:
+    """The tools that a cell holds or spells, of which a blank one has none. None if it is anything else."""
+    listed = plain(_literal(cell) if isinstance(cell, str) else cell) or []
+    valid = isinstance(listed, list) and all(isinstance(tool, dict) and tool.get("type") for tool in listed)
+    return tuple(map(_without_nulls, listed)) if valid else None
+
+
+def _without_nulls(fields: Any) -> Any:
+    """Parquet gives each object the fields of all the others, as nulls, which servers reject."""
+    if isinstance(fields, list):
+        return list(map(_without_nulls, fields))
+    if isinstance(fields, dict):
+        return {name: _without_nulls(value) for name, value in fields.items() if value is not None}
+    return fields
+
+
+def _typed_columns(table: Source, definition: TaskFile) -> dict[str, list[Any]]:
+    """Every column but the question's, as functions receive it."""
+    return {
+        str(name): column_values(table.frame[name], table.untyped)
+        for name in table.frame.columns
+        if folded(name) != folded(definition.columns.question)
+    }
 
 
 def _other_columns(table: Source, definition: TaskFile, placeholders: list[str]) -> dict[str, list[str]]:
     """The texts of the columns that have no role, each spelled as the template spells it."""
     columns = definition.columns
     options = [columns.options] if isinstance(columns.options, str) else columns.options or []
-    with_a_role = {folded(name) for name in (columns.question, columns.reference, *options) if name}
+    named = (columns.question, columns.reference, columns.tools, *options)
+    with_a_role = {folded(name) for name in named if name}
     if folded(columns.question) in {folded(name) for name in placeholders if name != "question"}:
         raise InputError(f"prompt.template has {{{columns.question}}}. Write it as {{question}}.")
     spellings = {folded(name): name for name in placeholders if name not in table.header}
@@ -109,6 +151,26 @@ def _other_columns(table: Source, definition: TaskFile, placeholders: list[str])
                 f"{table.name} has no column {name!r}, so {{{name}}} in prompt.template is sent as it stands."
             )
     return others
+
+
+def _chat_with_tools(cell: Any, column: str) -> tuple[Message, ...]:
+    """The cell's chat if it holds a tool's call or result: as it is, or converted from another API's form."""
+    given = plain(_literal(cell) if isinstance(cell, str) and _CHAT_AS_TEXT.match(cell) else cell)
+    chat = (isinstance(given, list) and chat_messages(given)) or []
+    if not any(turn["role"] == "tool" or "tool_calls" in turn for turn in chat):
+        return ()
+    if chat[-1]["role"] not in ("user", "tool") or not any(turn["role"] == "user" for turn in chat):
+        problem = "the chat needs a turn of the user's, and must end with one or with a tool's result."
+        raise _CellError(column, problem)
+    as_given = len(given) == len(chat) and all(map(_is_sendable, given, chat))
+    return tuple({"content": None, **_without_nulls(turn)} for turn in given) if as_given else tuple(chat)
+
+
+def _is_sendable(given: Message, converted: Message) -> bool:
+    """Whether a turn already has the form of OpenAI's chat completions."""
+    calls = _without_nulls(given.get("tool_calls") or [])
+    has_text = isinstance(given.get("content"), str) or (bool(calls) and given.get("content") is None)
+    return given.get("role") in (*_ROLES, "tool") and has_text and calls == converted.get("tool_calls", [])
 
 
 def _turns(cell: Any, column: str) -> list[tuple[str, str]]:
@@ -179,6 +241,8 @@ def _options(cell: Any, column: str) -> tuple[str, ...]:
 
 
 def _answers(cell: Any, question: str, definition: TaskFile) -> list[str]:
+    if definition.grader is None and (listed := accepted_answers(cell)) is not None:
+        cell = listed if isinstance(cell, str) else cell
     if isinstance(cell, list | np.ndarray):
         texts = [text for one in cell if (text := _text(one))]
         return [", ".join(texts)] if texts and definition.grader == "math" else texts

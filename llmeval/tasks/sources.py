@@ -15,7 +15,7 @@ from llmeval.scores.formats.files import from_json, open_table, read_json
 from llmeval.scores.source import Source
 from llmeval.tasks.definition import Origin
 
-_SUFFIXES = (".parquet", ".jsonl", ".json", ".csv", ".tsv", ".xlsx", ".gz")
+SUFFIXES = (".parquet", ".jsonl", ".json", ".csv", ".tsv", ".xlsx", ".gz")
 _SPLIT_NAMES = {"validation": "validation|valid|val|dev", "dev": "validation|valid|val|dev"}
 
 
@@ -28,7 +28,7 @@ def local_tables(path: Path, origin: Origin, split: str, columns: Collection[str
         yield open_table(path, columns)
         return
     in_split = re.compile(rf"(?<![a-z])(?:{_SPLIT_NAMES.get(split, re.escape(split))})(?![a-z])")
-    names = (file.relative_to(path) for file in path.rglob("*") if file.suffix.lower() in _SUFFIXES)
+    names = (file.relative_to(path) for file in path.rglob("*") if file.suffix.lower() in SUFFIXES)
     found = sorted(
         (name for name in names if in_split.search(name.as_posix()) and name.parts[0][0] != "."),
         key=Path.as_posix,

@@ -1,15 +1,18 @@
 """A task: its items, and the prompt that asks each."""
 
+import json
 import re
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
-from typing import Literal
+from typing import Any, Literal
 
 from llmeval.errors import InputError
 from llmeval.grading.extract.letters import option_texts
 from llmeval.grading.grader import GraderName
+from llmeval.scores.transcripts import MESSAGES, Message, readable
 from llmeval.text import Displayed, counted
 
 # Braces after a command, as in \boxed{answer}, are LaTeX.
@@ -21,8 +24,9 @@ Shown = Literal["prompt", "question"]
 class Item:
     """One question. `alternatives` are answers that are as right as `reference`.
 
-    `columns` are the other cells of its row. In a chat, `history` holds the role and the text of each turn
-    before the question.
+    `columns` are the other cells of its row as text, and `values` all cells as functions receive them. In a
+    chat, `history` holds the role and the text of each turn before the question. A chat that uses tools is
+    kept whole in `chat` instead, and `tools` are those that the model may call.
     """
 
     id: str
@@ -32,9 +36,22 @@ class Item:
     alternatives: tuple[str, ...] = ()
     columns: Mapping[str, str] = field(default_factory=dict, hash=False)
     history: tuple[tuple[str, str], ...] = ()
+    values: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    chat: tuple[Message, ...] = field(default=(), hash=False)
+    tools: tuple[dict[str, Any], ...] = field(default=(), hash=False)
+
+    def turns(self, last_turn: str) -> list[Message]:
+        """The item's chat, with this text as the user's last turn."""
+        if not self.chat:
+            return [{"role": role, "content": text} for role, text in (*self.history, ("user", last_turn))]
+        turns = deepcopy(list(self.chat))
+        next(turn for turn in reversed(turns) if turn["role"] == "user")["content"] = last_turn
+        return turns
 
     def after_history(self, last_turn: str) -> str:
         """The whole chat as one text; without a history, only the last turn."""
+        if self.chat:
+            return readable(MESSAGES, self.turns(last_turn))
         turns = (*self.history, ("user", last_turn))
         return "\n\n".join(f"[{role}]\n{text}" for role, text in turns) if self.history else last_turn
 
@@ -93,14 +110,14 @@ class Task(Displayed):
     Attributes
     ----------
     name : str
-        The task file's name without its ending. It fills the ``task`` column of a run's table.
+        The file's name without its ending. It fills the ``task`` column of a run's table.
     split : str
         The part of the data set, such as ``"test"``.
     items : tuple of Item
         The questions in order. Each has an ``id``, a ``question``, a ``reference`` (None when it is
         unlabeled), ``options`` (None unless it is multiple-choice) and ``alternatives``, which are
-        answers as right as the reference. ``columns`` holds the other cells of its row, and ``history``
-        the earlier turns of a chat.
+        answers as right as the reference. ``columns`` holds the other cells of its row, ``history``
+        the earlier turns of a chat, and ``tools`` those that are sent with it.
     grader : {"number", "math", "choice", "text"} or None
         How answers are found and compared; see `grade`. Without one, people and judges score the responses.
     prompt : Prompt
@@ -130,9 +147,11 @@ class Task(Displayed):
         for item in self.items:
             digest.update(ascii((item.question, item.options, item.reference, item.alternatives)).encode())
             digest.update("".join(map(ascii, item.history)).encode())
+            if item.chat:
+                digest.update(json.dumps(item.chat).encode())
         return digest.hexdigest()[:16]
 
-    def messages(self, item: Item, shots: int = 0) -> list[dict[str, str]]:
+    def messages(self, item: Item, shots: int = 0) -> list[Message]:
         """Build the chat that asks an item.
 
         Parameters
@@ -155,15 +174,14 @@ class Task(Displayed):
                 f"{counted(len(self.prompt.examples), 'worked example')}, and an item is never its own. "
                 "Ask for fewer, or add [[examples]] to a copy of the task file."
             )
-        history, system = list(item.history), [self.prompt.system] if self.prompt.system else []
+        own, system = item.turns(self.prompt.fill(item)), [self.prompt.system] if self.prompt.system else []
         # Many chat templates take one system message only, and only at the start.
-        if history and history[0][0] == "system":
-            system.append(history.pop(0)[1])
+        if own[0]["role"] == "system":
+            system.append(own.pop(0)["content"])
         turns = [("system", "\n\n".join(system))] if system else []
         for example, reply in examples:
             turns += [("user", self.prompt.fill(example)), ("assistant", reply)]
-        turns += [*history, ("user", self.prompt.fill(item))]
-        return [{"role": role, "content": content} for role, content in turns]
+        return [*({"role": role, "content": content} for role, content in turns), *own]
 
     def __str__(self) -> str:
         labeled = sum(item.reference is not None for item in self.items)

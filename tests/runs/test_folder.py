@@ -189,7 +189,7 @@ def test_a_released_folder_is_migrated_by_a_run_and_not_by_a_dry_run(released):
     assert version() == 1
     add(folder, tokens=[5.0, 6, 7])
     table = run(task, renamed, out=folder)
-    assert version() == 2
+    assert version() == 3
     assert table[["label", "tokens_added"]].to_numpy().tolist() == [[1, 5], [0, 6], [1, 7]]
     assert "latency" not in table
 

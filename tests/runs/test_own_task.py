@@ -88,7 +88,7 @@ def test_a_row_may_be_a_chat(serve, tmp_path):
         ({"ticket": "T-1"}, "earlier row has the id 'T-1'"),
         ({"ticket": ["T-1", ""]}, "the id is empty"),
         ({"question": '[{"role": "assistant", "content": "Hi"}]'}, "does not end with the user's turn"),
-        ({"question": '[{"role": "tool", "content": "Hi"}]'}, "needs text as its content, and a role"),
+        ({"question": '[{"role": "critic", "content": "Hi"}]'}, "needs text as its content, and a role"),
         ({"question": '[{"role": "user", '}, "not valid JSON"),
     ],
 )

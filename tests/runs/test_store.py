@@ -13,7 +13,7 @@ def seven(messages):
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [("PRAGMA user_version = 3", "Upgrade llmeval"), ("PRAGMA user_version = 0", "not the store")],
+    [("PRAGMA user_version = 4", "Upgrade llmeval"), ("PRAGMA user_version = 0", "not the store")],
 )
 def test_refuses_a_newer_or_foreign_store(tmp_path, change, cause):
     run(sums(1), seven, out=tmp_path)

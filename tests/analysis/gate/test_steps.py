@@ -49,7 +49,10 @@ def label_as_told(cli, step, truth, column):
     ],
 )
 def test_the_labels_that_it_asks_for_decide_it(cli, gated, check, names):
-    rows, column = table(300, gain=0.15).drop(columns="judge").assign(polite=np.nan), check.get("metric", "label")
+    rows, column = (
+        table(300, gain=0.15).drop(columns="judge").assign(polite=np.nan),
+        check.get("metric", "label"),
+    )
     rows["response"] = rows["model"] + rows["item"].astype(str)
     truth = rows.set_index("response")["label"]
     gate = [*gated(rows.assign(label=np.nan), check), *names, "--json"]
