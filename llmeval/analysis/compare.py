@@ -105,7 +105,8 @@ def compare(
     interval : {"score", "wald", "bootstrap", "jackknife"}, default "score"
         How the interval is made. "score" is the one to use with few labels, or near the ends of the range.
     population : {"infinite", "finite"}, default "infinite"
-        Whether the answer is about items like these, or about exactly these rows.
+        Whether the answer is about items like these, or about exactly these: with fresh tries if they have
+        several samples, and else these responses only.
     covariates : sequence of str, optional
         Other columns that help to predict the label. `task` is always used.
     macro : bool, default False

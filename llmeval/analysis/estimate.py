@@ -107,7 +107,8 @@ def estimate(
     bounds : (float, float), optional
         The range that a label can take. By default 0 to 1 for marks on that scale, and else unknown.
     population : {"infinite", "finite"}, default "infinite"
-        Whether the answer is about items like these, or about exactly these rows.
+        Whether the answer is about items like these, or about exactly these: with fresh tries if they have
+        several samples, and else these responses only.
     covariates : sequence of str, optional
         Other columns that help to predict the label. `task` is always used.
     macro : bool, default False

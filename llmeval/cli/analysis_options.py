@@ -22,7 +22,11 @@ def _one_of(purpose: str, names: Sequence[str]) -> Any:
 
 
 Population = Annotated[
-    choices.Population, _estimator("infinite: items like these. finite: exactly these rows.", metavar="NAME")
+    choices.Population,
+    _estimator(
+        "infinite: items like these. finite: these items, tried afresh if they have several samples.",
+        metavar="NAME",
+    ),
 ]
 FailedRequestsIfGiven = Annotated[
     Failures | None,

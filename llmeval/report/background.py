@@ -106,8 +106,10 @@ def _on_the_scope(findings: Findings) -> str:
         return f"The difference is the average over {mean} so far. Later traffic may differ."
     if findings.stopped:
         return "The results stand for all of the items, and not only for those that were drawn."
+    if findings.options.fresh_tries:
+        return "The results are about exactly these items, and each sample is an independent try."
     if findings.options.population == "finite":
-        return "The results are about exactly these items, and say nothing of others."
+        return "The results are about exactly these responses, and say nothing of other items or tries."
     unit = findings.opened.unit if findings.opened else "item"
     return f"Each {unit} is an independent draw, and the results are about others like them."
 

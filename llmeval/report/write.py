@@ -123,7 +123,8 @@ def write_report(
         "aipw", "aipw-em", "linear", "prognostic-linear", "platt", "isotonic", "spline", "histogram",
         "venn-abers", or an object with `fit` and `predict`. `mean` describes them.
     population : {"infinite", "finite"}, default "infinite"
-        Whether the answer is about items like these, or about exactly these rows.
+        Whether the answer is about items like these, or about exactly these: with fresh tries if they have
+        several samples, and else these responses only.
     covariates : sequence of str, optional
         Other columns that help to predict the label. `task` is always used.
     failures : {"unknown", "wrong", "ignore"}, default "unknown"

@@ -44,6 +44,7 @@ from .passes import disagreement_note as disagreement_note
 from .passes import per_item as per_item
 from .perfect_judges import with_judges_in_doubt as with_judges_in_doubt
 from .periods import split_drifts as split_drifts
+from .population import as_items_like_these as as_items_like_these
 from .raters import rater_shift as rater_shift
 from .readings import Readings as Readings
 from .slicing import split_by as split_by

@@ -30,9 +30,11 @@ Rule = Literal[
     "order of times",
     "lost rows",
     "judge's opinion",
+    "these responses",
+    "fresh tries",
 ]
 # The rules that say what a result is about. No output may leave their findings out.
-SCOPE_RULES: tuple[Rule, ...] = ("judge's opinion",)
+SCOPE_RULES: tuple[Rule, ...] = ("judge's opinion", "these responses", "fresh tries")
 OPINION = "This measures the judge's opinion, which no labels have corrected."
 
 

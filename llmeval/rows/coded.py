@@ -105,7 +105,8 @@ class Coded:
 
     `position` is each row's place in the frame that was coded. A `skipped` row was drawn and got no label.
     `metrics` are the other columns that may serve as the label. A `clock`, `ids` or `other_times` may tell
-    the rows' order, and `raters` has the frame's columns that say who gave the labels.
+    the rows' order, and `raters` has the frame's columns that say who gave the labels. `samples` is the
+    frame's column that numbers an item's samples.
     """
 
     rows: Rows
@@ -120,6 +121,7 @@ class Coded:
     ids: Clock | None = None
     other_times: Sequence[pd.Series] = ()
     raters: pd.DataFrame | None = None
+    samples: pd.Series | None = None
 
     def __len__(self) -> int:
         return len(self.item)
@@ -214,7 +216,8 @@ def code_table(
     others = [table[name] for name in times.others]
     of_raters = [name for name in table.columns if folded(name) in RATER_NAMES or str(name).endswith(RATINGS)]
     raters = table[of_raters] if of_raters else None
-    return Coded(rows, item, failed, skipped, position, codes, levels, measures, clock, ids, others, raters)
+    of_frame = clock, ids, others, raters, table.get("sample")
+    return Coded(rows, item, failed, skipped, position, codes, levels, measures, *of_frame)
 
 
 def metric_values(table: pd.DataFrame, name: str) -> Floats:

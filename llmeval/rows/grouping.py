@@ -8,13 +8,14 @@ from operator import itemgetter
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from pandas.util import hash_array
 
 from llmeval.arrays import Floats, Ints
 from llmeval.errors import InputError
 from llmeval.rows.coded import Coded, group_codes
 from llmeval.rows.table import Table
-from llmeval.sampling.series import Column, Parts, Rows, Series, totals
+from llmeval.sampling.series import TRIES, Column, Parts, Rows, Series, totals
 from llmeval.scores.codes import group_means, renumbered
 from llmeval.stats.estimator import Fit, fit_series
 from llmeval.stats.options import Options
@@ -165,6 +166,20 @@ def _item_weights(part: Coded, factors: Floats | None) -> Floats | None:
     return weight
 
 
+def _tries(part: Coded) -> NDArray[np.void]:
+    """What one group's rows show of the noise between tries: each label's distance from its item's mean."""
+    if part.rows.tries is not None:  # Each row already sums up an item's samples.
+        return part.rows.tries
+    item, label, tries = renumbered(part.item), part.rows.labels, np.zeros(len(part), TRIES)
+    count = np.bincount(item, ~np.isnan(label))[item]
+    unbiased = np.sqrt(count / np.where(count > 1, count - 1, np.nan))
+    tries["deviation"] = (label - group_means(item, label, len(part))[item]) * unbiased
+    tries["sway"] = 1
+    if part.samples is not None:
+        tries["sample"] = part.samples.take(part.position).factorize(use_na_sentinel=False)[0]
+    return tries
+
+
 def _members(part: Coded, names: Sequence[str], wanted: Sequence[int]) -> list[Ints]:
     codes = group_codes(part, names)
     order = np.argsort(codes.astype(np.min_scalar_type(max(wanted, default=0))), kind="stable")
@@ -225,6 +240,7 @@ def _rows_by_group(
     table: Table, names: Sequence[str], mix: Mix
 ) -> tuple[list[tuple[Any, ...]], Parts[list[Rows]]]:
     present, factors, columns = _present(table, names), _mix_factors(table, names, mix), table.columns
+    fresh_tries = table.asked.fresh_tries
 
     def cut(part: Coded) -> list[Rows]:
         n_gaps = sum(column.kind == "number" and not column.predicts for column in columns)
@@ -234,7 +250,8 @@ def _rows_by_group(
             own = part[members]
             above = [own.rows.x[:, index] - means[own.item] for index, means in enumerate(usual)]
             x = _predictors(own, columns, *above)
-            found.append(replace(own.rows, x=x, weight=_item_weights(own, factors.get(code))))
+            weight = _item_weights(own, factors.get(code))
+            found.append(replace(own.rows, x=x, weight=weight, tries=_tries(own) if fresh_tries else None))
         return found
 
     places = np.unravel_index(np.array(present, dtype=int), [len(table.levels[name]) for name in names])
@@ -299,6 +316,7 @@ def _stack(parts: Sequence[Sequence[Rows]]) -> list[Rows]:
     stacked = []
     for pieces in zip(*parts, strict=True):
         chances = [rows.label_prob for rows in pieces if rows.label_prob is not None]
+        tries = [rows.tries for rows in pieces if rows.tries is not None]
         weighted = any(rows.weight is not None for rows in pieces)
         stacked.append(
             Rows(
@@ -308,6 +326,7 @@ def _stack(parts: Sequence[Sequence[Rows]]) -> list[Rows]:
                 np.concatenate([rows.weights for rows in pieces]) if weighted else None,
                 np.concatenate(chances) if chances else None,
                 np.concatenate([rows.places for rows in pieces]),
+                np.concatenate(tries) if tries else None,
             )
         )
     return _numbered_by_content(stacked)

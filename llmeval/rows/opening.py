@@ -24,6 +24,7 @@ from llmeval.rows.metrics import is_automatic, with_blanks_as_declared, with_met
 from llmeval.rows.opinion import noting_opinion
 from llmeval.rows.options import AnalysisOptions
 from llmeval.rows.pair import rows_of_models
+from llmeval.rows.population import with_population
 from llmeval.rows.stopped import Stopped, as_sampled, with_own_question
 from llmeval.rows.table import Table, require_model
 from llmeval.rows.units import counting_units_alike, find_unit, unit_finding
@@ -174,7 +175,7 @@ class ReadTable:
             open_scale=name.casefold() in RESOURCES,
             ratings=None if is_automatic(name) or name == FAILURE_RATE else column_for(RATINGS, metric),
         )
-        table = noting_opinion(with_blanks_as_declared(table, metric))
+        table = with_population(noting_opinion(with_blanks_as_declared(table, metric)))
         if self.declared.weighted_by_user and "weight" in self.frame:
             if table.asked.mean_over == "items":
                 raise InputError(

@@ -11,6 +11,7 @@ from llmeval.stats.options import Assumption, Blanks, Failures, MeanOver, Option
 # The options of the fixed-sample estimator, which a sequential test has no use for.
 _ONE_LOOK_ONLY = ("method", "interval", "population", "covariates", "macro", "min_bin_size")
 _OF_THE_DESIGN = ("bounds", "higher_is_better", "mean_over", "failures", "blanks")
+_WORKED_OUT = ("design", "margin_given", "run_limits", "fresh_tries")
 
 
 @dataclass(frozen=True)
@@ -95,9 +96,7 @@ class AnalysisOptions(Options, Keywords):
 
     def chosen(self) -> dict[str, Any]:
         """The options that differ from their defaults."""
-        options = [
-            entry for entry in fields(self) if entry.name not in ("design", "margin_given", "run_limits")
-        ]
+        options = [entry for entry in fields(self) if entry.name not in _WORKED_OUT]
         return {
             entry.name: value for entry in options if (value := getattr(self, entry.name)) != entry.default
         }

@@ -99,7 +99,8 @@ class Pair:
         """
         table = self.common
         mix = task_mix(self.options.macro, paired=True)
-        whole_items = self.all_shared and self.options.method == "auto"
+        # An item's difference would hide how its samples vary.
+        whole_items = self.all_shared and self.options.method == "auto" and not self.options.fresh_tries
         if whole_items and (gaps := differences(table, self.models, mix, split)):
             return [gaps], None
         found, rest = linked_groups(table, mix, split)

@@ -6,8 +6,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from llmeval.arrays import Floats, Ints
+from llmeval.arrays import Bools, Floats, Ints
 from llmeval.errors import InputError
 from llmeval.rows.coded import Coded, group_codes
 from llmeval.rows.grouping import groups
@@ -16,7 +17,7 @@ from llmeval.rows.options import AnalysisOptions
 from llmeval.rows.table import Table
 from llmeval.rows.worst import stand_ins
 from llmeval.sampling.chances import find_chances
-from llmeval.sampling.series import totals
+from llmeval.sampling.series import TRIES, totals
 from llmeval.scores.codes import any_of, group_means, renumbered
 from llmeval.text import counted
 
@@ -144,4 +145,19 @@ def _item_rows(options: AnalysisOptions, names: Sequence[str], by_model: Floats,
         chance = group_means(own, np.where(answered, chance, np.nan), size)
     failed = n_answered < (options.k if options.failures == "ignore" else 1)
     rows = replace(items.rows, x=x, label=np.where(failed, np.nan, rate), label_prob=chance)
+    if options.fresh_tries:
+        rows = replace(rows, tries=_tries(hits, samples, options.k, ~np.isnan(rows.labels)))
     return replace(items, rows=rows, failed=failed, skipped=usable & waiting)
+
+
+def _tries(hits: Floats, samples: Floats, k: int, known: Bools) -> NDArray[np.void]:
+    """The noise of each item's `chance_of_all`, by the jackknife, which takes more than k samples.
+
+    Its variance is never too small on average (Efron and Stein, 1981).
+    """
+    tries, share = np.zeros(len(hits), TRIES), hits / samples.clip(1)
+    step = chance_of_all(hits, samples - 1, k) - chance_of_all(hits - 1, samples - 1, k)
+    variance = (samples - 1) * share * (1 - share) * step**2
+    tries["deviation"] = np.where(known & (samples > k), np.sqrt(variance), np.nan)
+    tries["sway"] = k / samples.clip(k)
+    return tries

@@ -169,9 +169,11 @@ class Table:
         by_code = np.array([factors.get(model, 1.0) for model in self.models])
 
         def scale(part: Coded) -> Coded:
-            return replace(
-                part, rows=replace(part.rows, label=part.rows.labels * by_code[part.codes["model"]])
-            )
+            factor, tries = by_code[part.codes["model"]], part.rows.tries
+            if tries is not None:
+                tries = tries.copy()
+                tries["deviation"] *= factor
+            return replace(part, rows=replace(part.rows, label=part.rows.labels * factor, tries=tries))
 
         def spanning(ends: Bounds | None) -> Bounds | None:
             products = [factor and factor * end for factor in factors.values() for end in ends or ()]

@@ -14,6 +14,9 @@ from llmeval.arrays import Bools, Floats, Ints
 Part = TypeVar("Part")
 Result = TypeVar("Result")
 _MOST_LEVELS = 60
+# What a row shows of the noise between tries: the number of its `sample`; a `deviation` whose square
+# estimates its label's variance, or NaN; and the share of the label's range that one sample can `sway`.
+TRIES = np.dtype([("sample", np.int64), ("deviation", float), ("sway", float)])
 
 
 class Parts(Generic[Part]):
@@ -54,7 +57,8 @@ class Rows:
     """Rows as arrays: `x` has one column per predictor, NaN where a score is missing.
 
     Rows that share a `unit` are one draw, and `place` gives their order in the file. None stands for: no
-    labels, a unit per row, equal weights, no recorded probabilities, no meaningful order.
+    labels, a unit per row, equal weights, no recorded probabilities, no meaningful order. `tries`, of
+    the type TRIES, are there only if the question is about fresh tries of the same items.
     """
 
     x: Floats
@@ -63,6 +67,7 @@ class Rows:
     weight: Floats | None = None
     label_prob: Floats | None = None
     place: NDArray[Any] | None = None
+    tries: NDArray[np.void] | None = None
 
     def __len__(self) -> int:
         return len(self.x)

@@ -16,6 +16,7 @@ class Joint:
     """Fits whose rows may share units. Each part of `rest` holds every fit's rows, in the fits' order.
 
     `residual`, `max_residual` and `labeled` have a row for each fit and a column for each unit of the core.
+    The `covariance` leaves out each fit's `try_noise`.
     """
 
     def __init__(self, fits: Sequence[Fit], options: Options, rest: Parts[list[Rows]] | None = None) -> None:
@@ -57,6 +58,7 @@ class Joint:
             self.at_least_t,
             None if self._replicates is None else self._replicates[:, index],
             _either_way(fit.shift_if_uneven),
+            fit.try_noise,
         )
 
     def difference(self, a: int, b: int) -> Uncertainty:
@@ -71,6 +73,7 @@ class Joint:
             self.at_least_t,
             None if self._replicates is None else self._replicates[:, a] - self._replicates[:, b],
             _either_way(self.fits[a].shift_if_uneven - self.fits[b].shift_if_uneven),
+            self.fits[a].try_noise.minus(self.fits[b].try_noise),
         )
 
 

@@ -18,6 +18,7 @@ from llmeval.stats.calibration.curves import Curve
 from llmeval.stats.calibration.methods import LABELED_ONLY, MethodSpec, Moments, method_for
 from llmeval.stats.interval import Uncertainty
 from llmeval.stats.options import Options
+from llmeval.stats.tries import TryNoise, try_noise
 from llmeval.text import counted
 
 # With fewer labeled units, the folds that measure a fit's error would hold under one label each.
@@ -45,7 +46,7 @@ def fit_series(series: Series, options: Options, drawn: Chances | None = None) -
     # The bounds say how far one label can be off, but not how far a cluster's labels go together.
     needed = 1 if census or (options.bounds and len(known) <= 1) else 2
     _require_labels(known, units, needed)
-    if options.bounds is None and not census:
+    if options.bounds is None and (options.fresh_tries or not census):
         tails.require_a_range(known.labels, options.run_limits)
 
     # A named method on bare arrays is the published one, which takes the labels for a random sample.
@@ -147,6 +148,18 @@ class Fit:
         values[:, self.labeled] = sizes
         return values
 
+    @cached_property
+    def try_noise(self) -> TryNoise:
+        """What fresh tries of the same items add to the error, if the question is about those."""
+        if not self.options.fresh_tries:
+            return TryNoise()
+        known, (low, high) = self.calibrator.rows, self._label_range
+        room = np.array([known.labels - low, high - known.labels])
+        if self.options.bounds is None:
+            room = np.maximum(room, self._lognormal_reach[:, None])
+        mass = sum(self.series.collect(lambda rows: float(rows.weights.sum())))
+        return try_noise(self.series.core, mass, known.weights, room)
+
     @property
     def _room_in_range(self) -> Floats:
         """The labeled rows' `max_residual` at the ends of the labels' range."""
@@ -159,11 +172,14 @@ class Fit:
         return np.asarray(sizes)
 
     @cached_property
+    def _lognormal_reach(self) -> Floats:
+        known = self.calibrator.rows
+        return tails.lognormal_reach(known.labels, known.units, self.options.run_limits, self.series.pairs)
+
+    @cached_property
     def _lognormal_room(self) -> Floats:
         """The labeled rows' `max_residual` under a lognormal law, whose reach is that of a whole unit."""
-        known = self.calibrator.rows
-        reach = tails.lognormal_reach(known.labels, known.units, self.options.run_limits, self.series.pairs)
-        return np.outer(reach, self.residual_weight)
+        return np.outer(self._lognormal_reach, self.residual_weight)
 
     @cached_property
     def _is_widened_by_skew(self) -> bool:

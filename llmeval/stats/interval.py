@@ -1,7 +1,7 @@
 """The sampling error of an estimate, or of a difference, and the intervals that follow from it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import NormalDist
 from typing import Any
@@ -12,6 +12,7 @@ from llmeval.arrays import Bounds, Floats
 from llmeval.sampling.series import totals
 from llmeval.stats.calibration.methods import method_for
 from llmeval.stats.options import Options
+from llmeval.stats.tries import TryNoise, try_half_width
 
 # More residuals than this are pooled into as many bins, which keeps the search for a p-value quick.
 _MOST_POINTS = 1024
@@ -33,6 +34,7 @@ class Uncertainty:
     With `at_least_t`, the score interval is no narrower than Student's: `max_residual` does not bound what
     a unit could hold. `replicates` holds the bootstrap's estimates, where that interval was asked for.
     `doubt` is how far down and up another reading of the data would move the estimate; the ends allow for it.
+    The noise of fresh `tries` comes on top of the `variance`.
     """
 
     estimate: float
@@ -43,6 +45,7 @@ class Uncertainty:
     at_least_t: bool = False
     replicates: Floats | None = None
     doubt: Bounds = (0.0, 0.0)
+    tries: TryNoise = field(default_factory=TryNoise)
 
     @cached_property
     def _uses_score_interval(self) -> bool:
@@ -69,6 +72,10 @@ class Uncertainty:
 
     @property
     def se(self) -> float:
+        return math.hypot(self.se_without_tries, self.tries.se)
+
+    @property
+    def se_without_tries(self) -> float:
         if not self._uses_score_interval:
             return math.sqrt(self.variance)
         # Labels that all agree with their predictions do not rule errors out: count half of one.
@@ -155,7 +162,8 @@ class Uncertainty:
             # close. As in Brown, Cai and DasGupta's modified Wilson interval, that end is Poisson's.
             seen = max(seen, float((-values if upward else values).max()) * math.erf(z / math.sqrt(2)))
         unseen = self._unseen_errors[upward]
-        return float(half_width(z, seen, unseen, count, residual_variance, self.variance, self.at_least_t))
+        of_rows = half_width(z, seen, unseen, count, residual_variance, self.variance, self.at_least_t)
+        return math.hypot(of_rows, try_half_width(z, self.tries.variance, self.tries.unseen[upward]))
 
 
 def half_width(

@@ -226,7 +226,7 @@ def summarise(fit: Fit, uncertainty: Uncertainty) -> Estimate:
         high=high,
         n_labeled=len(fit.labeled),
         n_unlabeled=fit.n_unlabeled,
-        effective_labels=_effective_labels(fit, se, options),
+        effective_labels=_effective_labels(fit, uncertainty.se_without_tries, options),
         method=fit.calibration.method,
         alpha=options.alpha,
         note=fit.note,

@@ -60,6 +60,7 @@ class Options:
     """`run_limits` are what a run allowed a value to be, with infinity where it set none.
 
     They are far wider than the values, so they do not stand in for `bounds`: see `tails.plausible_range`.
+    With `fresh_tries`, a finite population is one of items, whose samples could come out otherwise.
     """
 
     method: Method | Regressor = "auto"
@@ -69,6 +70,7 @@ class Options:
     bounds: "Bounds | None" = None
     run_limits: "Bounds | None" = None
     population: Population = "infinite"
+    fresh_tries: bool = False
     min_bin_size: int = 1
     seed: int = 0
 

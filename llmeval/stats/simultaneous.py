@@ -13,6 +13,7 @@ from llmeval.arrays import Floats, Ints
 from llmeval.stats.contrast import Joint
 from llmeval.stats.interval import half_width, unseen_share
 from llmeval.stats.options import Options
+from llmeval.stats.tries import try_half_width
 
 # Enough to find the critical value to about 0.01. A large board gets fewer, to keep its draws times its
 # pairs below the second figure; the largest of its many differences varies less.
@@ -63,7 +64,9 @@ def difference_floors(
 
     Mean a is at least that of fit `lowest[a]`, and at most that of fit `highest[a]`.
     """
-    z = critical_value(joint.covariance[np.ix_(lowest, lowest)], options.alpha, options.seed)
+    of_tries = np.array([fit.try_noise.variance for fit in joint.fits])
+    covariance = joint.covariance + np.diag(of_tries)
+    z = critical_value(covariance[np.ix_(lowest, lowest)], options.alpha, options.seed)
     labeled = joint.labeled.astype(np.float32)
     count = np.add.outer(*[joint.labeled.sum(axis=1)] * 2) - labeled @ labeled.T
     seen, residual_variance = _seen_shifts(joint, count, z)
@@ -77,6 +80,8 @@ def difference_floors(
         unseen *= unseen_share(-NormalDist().inv_cdf(options.tail), count) / unseen_share(z, count)
     variance = _of_differences(joint.covariance)
     width = half_width(z, seen, unseen, count, residual_variance, variance, joint.at_least_t or graded)
+    one_try = np.maximum.outer(*np.array([fit.try_noise.unseen for fit in joint.fits]).T)
+    width = np.hypot(width, try_half_width(z, np.add.outer(of_tries, of_tries), one_try))
 
     least, most = options.for_differences().bounds or (-math.inf, math.inf)
     estimate, shift = np.array([(fit.estimate, fit.shift_if_uneven) for fit in joint.fits]).T

@@ -7,7 +7,15 @@ from llmeval.analysis.plan.basis import Basis, assumed, of_difference, of_models
 from llmeval.analysis.plan.result import Mix, Plan
 from llmeval.arrays import Bounds
 from llmeval.errors import InputError
-from llmeval.rows import AnalysisOptions, Pair, ScoreTable, Table, offering_a_judge, open_table
+from llmeval.rows import (
+    AnalysisOptions,
+    Pair,
+    ScoreTable,
+    Table,
+    as_items_like_these,
+    offering_a_judge,
+    open_table,
+)
 from llmeval.stats.options import Alternative, Options, Population
 from llmeval.stats.planning.sizing import MOST_LABELS, Sizer
 from llmeval.text import counted
@@ -65,7 +73,8 @@ def plan(
         The rows or items that can be judged, or infinity. By default the table's, or without limit if all are
         labeled.
     population : {"infinite", "finite"}, default "infinite"
-        Whether the answer is about items like these, or about exactly these rows.
+        Whether the answer is about items like these, or about exactly these: with fresh tries if they have
+        several samples, and else these responses only.
     bounds : (float, float), optional
         The range that a label can take. By default 0 to 1 for marks on that scale, and else unknown.
     label_price, judge_price : float, optional
@@ -118,6 +127,9 @@ def plan(
         raise InputError("A comparison takes a baseline and a candidate, not a model.")
     else:
         opened = open_table(table, options, views=True, every_judge=True)
+        if opened.asked.fresh_tries:
+            opened = as_items_like_these(opened, "A plan does not count the noise between samples apart")
+        options = replace(options, population=opened.asked.population)
         with offering_a_judge(opened):
             bases = [of_difference(Pair.of(opened))] if compares else of_models(opened, model)
         bases = [replace(basis, notes=(*_missing_notes(opened, basis), *basis.notes)) for basis in bases]
