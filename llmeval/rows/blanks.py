@@ -4,6 +4,7 @@ A script that drops its errors leaves no failed row, and a rater who passes over
 blank. If something predicts which values are lacking, they may be missing, and so count at their worst.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -40,7 +41,7 @@ def absent_rows(table: Table) -> Iterator[tuple[Finding, Table]]:
         return
     if not any(table.parts.collect(_is_ragged)):
         return
-    samples = np.max(table.parts.collect(_most_samples), axis=0)
+    samples = _samples_due(table)
     tallies = np.array(table.parts.collect(partial(_absence_tallies, samples)))
     present, absent = tallies[:, 0].sum(axis=0), tallies[:, 1].sum(axis=0)
     # A run that was cut short lacks just the end of the others' rows, and no item chose to fall there.
@@ -66,7 +67,7 @@ def absent_rows(table: Table) -> Iterator[tuple[Finding, Table]]:
 
 def with_absent_rows(table: Table, models: Collection[str]) -> Table:
     """The table with a failed row wherever one of `models` lacks an item, or one of its samples."""
-    samples = np.max(table.parts.collect(_most_samples), axis=0)
+    samples = _samples_due(table)
     codes = [table.models.index(model) for model in models]
     return replace(table, parts=table.parts.map(partial(_with_absent_rows, samples, codes)).kept())
 
@@ -85,11 +86,39 @@ def _is_ragged(part: Coded) -> bool:
     return bool(len(part) and rows[rows > 0].min() < max(len(part.levels["model"]), rows.max()))
 
 
-def _most_samples(part: Coded) -> Ints:
-    """By model, the most rows that an item has."""
-    most = np.zeros(len(part.levels["model"]), np.int64)
-    np.maximum.at(most, part.codes["model"], np.bincount(part.own_item)[part.own_item])
-    return most
+def _samples_due(table: Table) -> Ints:
+    """By model, the rows that each item should have: the most that one has, unless those are extra tries.
+
+    They are if most items have one smaller number, no other model usually has more, and no item's sample
+    numbers have a gap, as lost rows would leave.
+    """
+    items = sum(table.parts.collect(_items_by_size), Counter[tuple[int, int]]())
+    most, usual = np.zeros((2, len(table.models)), np.int64)
+    of_model = np.bincount([model for model, _ in items], list(items.values()), len(most))
+    for (model, size), count in items.items():
+        most[model] = max(most[model], size)
+        if 2 * count > of_model[model]:
+            usual[model] = size
+    if (usual == most).all() or any(table.parts.collect(_has_gaps)):
+        return np.asarray(most)
+    return np.asarray(np.minimum(most, np.where(usual > 0, usual, most).max()))
+
+
+def _items_by_size(part: Coded) -> Counter[tuple[int, int]]:
+    """For each model's code and number of samples, how many items have that many."""
+    size, models = np.bincount(part.own_item), len(part.levels["model"])
+    model = np.zeros(len(size), np.int64)
+    model[part.own_item] = part.codes["model"]
+    counts = np.bincount(size * models + model)
+    return Counter({(key % models, key // models): int(counts[key]) for key in counts.nonzero()[0].tolist()})
+
+
+def _has_gaps(part: Coded) -> bool:
+    """Whether an item has a later sample without all of the earlier ones."""
+    if part.samples is None:
+        return False
+    number = part.samples.take(part.position).factorize(sort=True, use_na_sentinel=False)[0]
+    return bool((number >= np.bincount(part.own_item)[part.own_item]).any())
 
 
 def _rows_and_absences(part: Coded, model: int, samples: int) -> tuple[Ints, Ints]:
@@ -97,7 +126,7 @@ def _rows_and_absences(part: Coded, model: int, samples: int) -> tuple[Ints, Int
     everyone = np.bincount(part.item)
     own = np.bincount(part.item[part.codes["model"] == model], minlength=len(everyone))
     due = everyone > own
-    return own * due, (samples - own) * due
+    return own * due, (samples - own).clip(0) * due
 
 
 def _absence_tallies(samples: Ints, part: Coded) -> Floats:

@@ -49,7 +49,7 @@ def try_noise(core: Rows, mass: float, weight: Floats, room: Floats) -> TryNoise
     label, tries, share = core.labels[labeled], core.tries[labeled], core.weights[labeled] / mass
     # A label without a second one of its item is set against the mean of all. That counts the differences
     # between items as noise too, so it can only be too large.
-    from_mean = (label - weight @ label) / np.sqrt(max(1 - weight @ weight, 0.5))
+    from_mean = (label - weight @ label) / np.sqrt(max(1 - float(weight @ weight), 0.5))
     deviation = np.where(np.isnan(tries["deviation"]), from_mean, tries["deviation"])
 
     # The items of a cluster, such as a dialogue's turns, may go right or wrong together within one try.
