@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from llmeval.analysis.metrics import bounds_for_reading, read_metrics, tables_of
 from llmeval.arrays import Bounds
 from llmeval.checks.stopped import record_for, stopped_estimates
 from llmeval.errors import InputError
+from llmeval.read import read_scores
 from llmeval.rows import (
     Account,
     AnalysisOptions,
@@ -31,11 +33,13 @@ from llmeval.rows import (
     judge_offer,
     listed,
     n_missing,
+    naming,
     open_table,
     passed_over,
     per_item,
     skipped_note,
 )
+from llmeval.scores.directions import direction_by_name
 from llmeval.scores.schema import standard_name
 from llmeval.stats.mean import estimate_series
 from llmeval.stats.options import (
@@ -66,6 +70,7 @@ def estimate(
     table: ScoreTable,
     by: str | Sequence[str] | None = None,
     *,
+    metric: str | Sequence[str] | None = None,
     method: Method | Regressor = "auto",
     interval: IntervalKind = "score",
     alpha: float = 0.05,
@@ -82,7 +87,7 @@ def estimate(
     pass_at: int | None = None,
     pass_all: int | None = None,
 ) -> pd.DataFrame:
-    """Estimate each model's mean label, with a confidence interval.
+    """Estimate each model's mean label, or several metrics, with confidence intervals.
 
     A few labels correct the judges' scores on all rows. Each model, and each value of `by`, is calibrated on
     its own labels, since a judge errs differently on each.
@@ -94,6 +99,10 @@ def estimate(
         one. Every judge column is used.
     by : str or sequence of str, optional
         Columns to split by, such as "task".
+    metric : str or sequence of str, optional
+        What to estimate in place of the label: a column such as "latency", a scorer's or a judge's; "failed"
+        for the share of failed requests; or a score in a harness's log. A list gives a scorecard, in which
+        "label" may be one. `bounds` are then the label's, and the others' come from `llmeval.toml`.
     method : str or regressor, default "auto"
         How the judges' scores become a prediction of the label: "auto", "labeled-only", "ppi", "ppi++",
         "aipw", "aipw-em", "linear", "prognostic-linear", "platt", "isotonic", "spline", "histogram",
@@ -139,6 +148,8 @@ def estimate(
         the number of labels that alone would be as precise. `method` and `judges` are those used, and
         `unit` names what was taken as one independent draw. Where the labels allow no estimate it is NaN,
         and `note` says what is needed. It also says if the label's column is a judge's, and so an opinion.
+        A scorecard has those rows for each `metric`, with its `bounds` and `higher_is_better`, which are None
+        if unknown. Each interval has the error rate `alpha` by itself.
 
     Raises
     ------
@@ -163,19 +174,60 @@ def estimate(
     >>> estimate(rows)[["model", "estimate", "low", "high"]].round(2)
       model  estimate   low  high
     0     a       0.8  0.49  0.94
+    >>> card = estimate(rows.assign(latency=range(10)), metric=["label", "latency"])
+    >>> card[["metric", "estimate", "higher_is_better"]]
+        metric  estimate  higher_is_better
+    0    label       0.8              True
+    1  latency       4.5             False
     """
     options = AnalysisOptions.among(locals())
     keys = [name for name in dict.fromkeys(map(standard_name, listed(by))) if name != "model"]
-    readings = Readings.of(open_table(table, options, keys), compared=False)
-    return _with_scope(readings.first, estimate_table(readings, keys))
+    if metric is None:
+        return _with_findings(open_table(table, options, keys), keys)
+    tables = _open_metrics(table, listed(metric), options, keys)
+    if isinstance(metric, str):
+        return _with_findings(tables[0], keys)
+    return pd.concat([_on_scorecard(own, keys) for own in tables], ignore_index=True)
 
 
-def _with_scope(table: Table, estimates: pd.DataFrame) -> pd.DataFrame:
+def _open_metrics(
+    source: Any, names: Sequence[str], options: AnalysisOptions, keys: Sequence[str]
+) -> list[Table]:
+    if not names:
+        raise InputError("metric is an empty list. Name a column, or leave it out for the label.")
+
+    def read(label: Sequence[str] | None, columns: Sequence[str] | None) -> pd.DataFrame:
+        keep = None if columns is None else [*keys, *options.covariates, *columns]
+        return read_scores(source, metric=label, keep=keep, bounds=bounds_for_reading(names, options.bounds))
+
+    if not hasattr(source, "npartitions"):
+        source, names = read_metrics(source, names, read)
+    return tables_of(source, names or ["label"], options, keys)
+
+
+def _on_scorecard(table: Table, keys: Sequence[str]) -> pd.DataFrame:
+    """One metric's rows of a scorecard."""
+    with naming(table.metric):
+        rows = _with_findings(table, keys, f"{table.metric}: ")
+    direction = table.asked.design.higher_is_better
+    facts: dict[str, Any] = {
+        "metric": table.metric,
+        "higher_is_better": direction_by_name(table.metric) if direction is None else direction,
+        "bounds": table.options.bounds,
+    }
+    rows = rows.rename(columns={name: f"by_{name}" for name in facts})
+    rows = rows.assign(**{name: [value] * len(rows) for name, value in facts.items()})
+    return rows[["metric", *rows.columns.drop("metric")]]
+
+
+def _with_findings(table: Table, keys: Sequence[str], prefix: str = "") -> pd.DataFrame:
     """The estimates with what they are about at the start of each note. The other findings are logged."""
+    readings = Readings.of(table, compared=False)
+    table, estimates = readings.first, estimate_table(readings, keys)
     account = Account(findings=table.findings, design=table.asked.design)
     for note in account.notes:
         if note not in account.scope:
-            logging.getLogger("llmeval").warning(note)
+            logging.getLogger("llmeval").warning(prefix + note)
     notes = [" ".join(filter(None, [*account.scope, note, judge_offer(table)])) for note in estimates["note"]]
     return estimates.assign(note=notes)
 

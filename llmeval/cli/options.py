@@ -72,7 +72,10 @@ class TableSource:
     response_column: Annotated[str | None, _reading("The column of responses.")] = None
     timestamp_column: Annotated[str | None, _reading("The column of times.")] = None
     metric: Annotated[
-        list[str] | None, _reading("The metric of a harness's log that is the label; repeatable.")
+        list[str] | None,
+        _reading(
+            "The score in a harness's log that is the label. `estimate` takes any columns too; repeatable."
+        ),
     ] = None
     labels: Annotated[Path | None, _reading("A sheet or Label Studio export of labels to join.")] = None
 

@@ -1,11 +1,12 @@
 """Estimates as text."""
 
 import math
+import re
 from typing import TYPE_CHECKING
 
 import llmeval
 from llmeval.errors import InputError
-from llmeval.text import aligned, decimal_style, figure, span
+from llmeval.text import aligned, decimal_style, figure, listing, span
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,6 +45,50 @@ def format_estimates(estimates: "pd.DataFrame", alpha: float = 0.05, measure: st
     if judges or (estimates["method"] != "stopped").all():
         said.insert(0, legend if judges else "No judge's scores were used.")
     return "\n".join([aligned(header, lines, len(keys)), "", *said])
+
+
+def format_scorecard(card: "pd.DataFrame", alpha: float = 0.05, measure: str = "estimate") -> str:
+    """A line for each metric and model. Each metric has as many decimals as its own intervals need."""
+    from llmeval.rows import OPINION
+
+    keys = list(card.columns[: list(card.columns).index("estimate")])
+    lines = []
+    for _, rows in card.groupby("metric", sort=False):
+        style = decimal_style(*(rows["high"] - rows["low"]))
+        for row in rows.to_dict("records"):
+            interval = figure(row["estimate"], style), span(row["low"], row["high"], style)
+            better = {True: "higher", False: "lower"}.get(row["higher_is_better"], "-")
+            scale = "{:g} to {:g}".format(*row["bounds"]) if row["bounds"] else "-"
+            count = f"{row['n_labeled']:,}"
+            if row["n_unlabeled"]:
+                count += f" of {row['n_labeled'] + row['n_unlabeled']:,}"
+            count += " judged" if OPINION in row["note"] else ""
+            lines.append([*(str(row[key]) for key in keys), *interval, better, scale, count])
+    header = [*keys, measure, f"{100 * (1 - alpha):g}% interval", "better", "bounds", "values"]
+    said = _notes_once(card, keys[1:])
+    predicted = card[~card["method"].isin(["labeled-only", "none"]) & (card["n_unlabeled"] > 0)]
+    if judges := sorted({judge for used in predicted["judges"] for judge in used}):
+        said.insert(0, f"For rows without a value, {listing(judges)} helped, corrected by the rows with one.")
+    if (unit := card["unit"].iloc[0]) != "item":
+        said.append(f"Rows with the same {unit} count as one draw.")
+    return "\n".join([aligned(header, lines, len(keys)), "", *said]).rstrip()
+
+
+def _notes_once(card: "pd.DataFrame", keys: list[str]) -> list[str]:
+    """Each sentence of a scorecard's notes once, after the metrics or rows that it is about, unless all."""
+    places: dict[str, list[int]] = {}
+    for place, note in enumerate(card["note"]):
+        for sentence in filter(None, re.split(r"(?<=\.) (?=[A-Z0-9])", note)):
+            places.setdefault(sentence, []).append(place)
+    by_subject: dict[str, list[str]] = {}
+    for sentence, own in places.items():
+        names = []
+        for metric, rows in card.iloc[own].groupby("metric", sort=False):
+            whose = [", ".join(map(str, row)) for row in rows[keys].to_numpy()]
+            whole = len(rows) == (card["metric"] == metric).sum()
+            names.append(str(metric) if whole else f"{metric} of {listing(whose)}")
+        by_subject.setdefault("" if len(own) == len(card) else f"{'; '.join(names)}: ", []).append(sentence)
+    return [subject + " ".join(sentences) for subject, sentences in by_subject.items()]
 
 
 def summarize(
