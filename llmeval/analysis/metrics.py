@@ -97,6 +97,6 @@ def tables_of(
 
 def _bounds_in_checks(declared: Declared, metric: str) -> Bounds | None:
     """The metric's range, if the project's checks of it give one and agree."""
-    checks = read_checks(declared.checks, lambda _: True) if declared.checks else ()
+    checks = read_checks(declared.checks, lambda _: True, limits=True) if declared.checks else ()
     stated = {check.bounds for check in checks if check.bounds and folded(check.metric) == folded(metric)}
     return stated.pop() if len(stated) == 1 else None

@@ -29,12 +29,12 @@ Rule = Literal[
     "order of ids",
     "order of times",
     "lost rows",
-    "judge's opinion",
+    "opinion of a judge",
     "these responses",
     "fresh tries",
 ]
 # The rules that say what a result is about. No output may leave their findings out.
-SCOPE_RULES: tuple[Rule, ...] = ("judge's opinion", "these responses", "fresh tries")
+SCOPE_RULES: tuple[Rule, ...] = ("opinion of a judge", "these responses", "fresh tries")
 OPINION = "This measures the judge's opinion, which no labels have corrected."
 
 

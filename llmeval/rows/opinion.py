@@ -17,7 +17,7 @@ def noting_opinion(table: Table) -> Table:
     if not any(is_judge_name(standard_name(name)) for name in table.metric.split(", ")):
         return table
     design = table.asked.design.filled_from(Design(judge=table.metric), "recorded")
-    finding = Finding("judge's opinion", table.count("model").total(), OPINION)
+    finding = Finding("opinion of a judge", table.count("model").total(), OPINION)
     return replace(table.asking(design=design), findings=(finding, *table.findings))
 
 
