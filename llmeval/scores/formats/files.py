@@ -192,7 +192,8 @@ def _pieces(path: Path, lists_as_text: bool) -> Iterator[pd.DataFrame]:
         frame = from_json(path, list(records.values()), list(records)).frame
         for name in frame.columns if lists_as_text else ():
             if standard_name(name) in ATTACHED and any(isinstance(cell, list) for cell in frame[name]):
-                frame[name] = as_text(frame[name])
+                # Without the copy, the other columns would keep the lists alive, as they share one array.
+                frame = frame.assign(**{name: as_text(frame[name])}).copy()
         yield frame
 
 
