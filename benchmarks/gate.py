@@ -251,6 +251,40 @@ def limits(runs):
         print(f"{name}, {n}: {rate(found == 'pass')} | {rate(found == 'fail')}", flush=True)
 
 
+def advice(runs):
+    """An undecided gate gets the items or labels that it asks for, once."""
+    random, check = np.random.default_rng(0), [{"at_least": 0.8}]
+
+    def more_items(rows, amount):
+        return alone(label=np.r_[rows["label"], random.random(amount) < 0.87])
+
+    def more_labels(rows, amount):
+        return rows.assign(label=rows["truth"].where(rows["order"] < 60 + amount))
+
+    def pool():
+        rows = judged(random, 1000, 0.87, 1000).eval("truth = label")
+        return more_labels(rows.assign(order=random.permutation(1000)), 0)
+
+    print("action: undecided gates | of those, no amount given | decided after it | median amount")
+    ways = {
+        "add items": (lambda: alone(label=1.0 * (random.random(60) < 0.87)), more_items),
+        "label": (pool, more_labels),
+    }
+    for action, (draw, grow) in ways.items():
+        undecided, amounts, decided = 0, [], []
+        for rows in (draw() for _ in range(runs)):
+            steps = llmeval.gate(rows.filter(["item", "model", "label", "judge"]), checks=check).next_steps
+            undecided += bool(steps)
+            if amount := next((step.amount for step in steps if step.action == action), None):
+                grown = grow(rows, amount).filter(["item", "model", "label", "judge"])
+                amounts.append(amount)
+                decided.append(llmeval.gate(grown, checks=check).verdict != "undecided")
+        print(
+            f"{action}: {undecided} | {undecided - len(amounts)} | {rate(decided)} | {np.median(amounts):g}",
+            flush=True,
+        )
+
+
 def passes(runs):
     """Resample the items of math_reward_model, with labels on all of them or on 100 of 400."""
     random = np.random.default_rng(3)
@@ -339,7 +373,7 @@ if __name__ == "__main__":
     logging.getLogger("llmeval").setLevel(logging.ERROR)
     parts = {
         part.__name__: part
-        for part in (coverage, margins, exact_limits, limits, sequential, alarms, passes, speed)
+        for part in (coverage, margins, exact_limits, limits, advice, sequential, alarms, passes, speed)
     }
     if len(sys.argv) != 3 or sys.argv[1] not in parts:
         sys.exit(f"Usage: python benchmarks/gate.py {'|'.join(parts)} RUNS")

@@ -47,6 +47,11 @@ class Commands:
             "select", {**column, **options, "out": next(name for name in sheets if not Path(name).exists())}
         )
 
+    def label(self, criterion: str, **options: Any) -> str:
+        """It serves the labeling page, which needs files."""
+        column = {} if criterion == "label" else {"label_column": criterion}
+        return self._in_a_shell("label", column | options) if self.files else ""
+
     def diff(self, **options: Any) -> str:
         return self._in_a_shell("diff", options) if self.files else _in_python("diff", "table", options)
 

@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from llmeval.analysis.slices import Slice
 from llmeval.checks.check import Check
 from llmeval.checks.effect import Effect
-from llmeval.rows import Readings, Table, is_automatic, n_missing, passed_over
+from llmeval.rows import Readings, Stopped, Table, is_automatic, n_missing, passed_over
 from llmeval.scores.directions import FAILURE_RATE
 from llmeval.stats.estimator import MIN_LABELED
 
@@ -33,6 +35,8 @@ _SPARE = 2
 _MOST_GROWTH, _MOST_ITEMS = 25, 1000
 # Of each model, where no estimate says how many are needed. They give an interval of about ±0.1.
 _FIRST_LABELS = 100
+# This many times the draws halve an interval.
+_AFTER_A_STOP = 4
 # A cause is worth naming if it makes up this share of the interval.
 _NOTABLE = 0.2
 
@@ -62,7 +66,7 @@ def needs_of(check: Check, found: Slice[Effect], n_rows: int, again: Again) -> I
     if effect and effect.outcome != "undecided":
         return
     if table.stopped:
-        yield Need("finish")
+        yield _after_an_early_stop(check, table, table.stopped)
         return
     if table.undrawn or (check.limit is not None and table.count("model", where=passed_over)):
         yield _labels(check, table, n_rows, _FIRST_LABELS)
@@ -70,7 +74,7 @@ def needs_of(check: Check, found: Slice[Effect], n_rows: int, again: Again) -> I
     if n_missing(table):
         known = again(Readings(table.without_missing_values()))
         if effect is None or _matters(effect, known):
-            yield from _missing_values(check, table)
+            yield from _missing_values(check, table, again)
         if known is None and not _can_be_labeled(table):
             return
         effect = known
@@ -84,10 +88,22 @@ def _matters(with_cause: Effect, without: Effect | None) -> bool:
     return without.high - without.low < (1 - _NOTABLE) * (with_cause.high - with_cause.low)
 
 
-def _missing_values(check: Check, table: Table) -> Iterator[Need]:
+def _after_an_early_stop(check: Check, table: Table, stopped: Stopped) -> Need:
+    """A run that stopped has no other responses, and a labeling page has left them without labels."""
+    if not (np.isnan(stopped.labels) & ~stopped.failed).any():
+        return Need("finish")
+    criterion = "label" if check.metric == FAILURE_RATE else check.metric
+    if check.limit is not None:
+        return Need("label", "estimate", criterion, _FIRST_LABELS * len(table.models))
+    budget = max(_AFTER_A_STOP * len(stopped.record.draws), _FIRST_LABELS)
+    return Need("label", "page", criterion, min(budget, stopped.record.start.units))
+
+
+def _missing_values(check: Check, table: Table, again: Again) -> Iterator[Need]:
     failed, skipped = (table.count("model", where=attrgetter(flag)).total() for flag in ("failed", "skipped"))
     if failed and table.asked.failures != "ignore":
-        yield Need("retry")
+        as_wrong = again(Readings(table.asking(failures="wrong")))
+        yield Need("retry", "or wrong" if as_wrong and as_wrong.outcome != "undecided" else "")
     if skipped and is_automatic(table.metric):
         yield Need("fill in", detail=table.metric)
     elif skipped:

@@ -87,27 +87,32 @@ def _rounded_up(amount: int) -> int:
 
 def _in_words(need: Need, commands: Commands, pair: dict[str, str | None]) -> tuple[str, str]:
     """The advice and its command."""
-    run = "the `llmeval run` that made the table"
+    tables = commands.files or ["the table"]
+    run = f"the {'runs' if len(tables) > 1 else 'run'} that made {listing(tables)}"
     match need.action:
         case "label" if need.kind == "compare":
             advice = f"Label both responses to about {counted(need.amount, 'more item')}:"
             return advice, commands.select(need.detail, n=need.amount, **pair)
+        case "label" if need.kind == "page":
+            advice = f"The labeling stopped early. Go on to about {counted(need.amount, 'item')}:"
+            return advice, commands.label(need.detail, **pair, until="budget", budget=need.amount)
         case "label":
             advice = f"Label about {counted(need.amount, 'more response')}:"
             return advice, commands.select(need.detail, n=need.amount, goal="estimate")
         case "add items":
-            return (
-                f"Add about {counted(need.amount, 'item')} to the task, or to its --limit, and repeat {run}.",
-                "",
-            )
+            more = counted(need.amount, "item")
+            return f"Add about {more} to the task, or to its --limit, and repeat {run}.", ""
         case "add samples":
             return f"Repeat {run}, with --samples {need.amount}.", ""
         case "retry":
-            return f"Failed requests leave it open. Repeat {run}, which asks only for those.", ""
+            advice = f"Failed requests leave it open. To retry them, repeat {run}."
+            if need.kind == "or wrong":
+                return f"{advice} Or count them as wrong:", commands.gate_with(failures="wrong")
+            return advice, ""
         case "fill in":
             return f"Missing values of {need.detail} leave it open. Fill them in, or repeat {run}.", ""
         case "finish":
-            return f"The draws stopped early. Repeat {run} without --until, or label more on the page.", ""
+            return f"The draws stopped early. Repeat {run}, without --until.", ""
         case "declare" if need.kind in _DECLARATIONS:
             fact, option = _DECLARATIONS[need.kind]
             return f"The rows can be read in two ways. If {fact}, say so:", commands.gate_with(**option)

@@ -7,9 +7,13 @@ import pandas as pd
 import pytest
 
 import llmeval
+from llmeval.betting.pool.goal import Goal
+from llmeval.scores.stopped import with_draws
 from tests.analysis.gate.test_gate import failing, table
 from tests.analysis.gate.test_limits import alone
+from tests.analysis.test_stopped import labeled_in_part
 from tests.analysis.test_ties import answers
+from tests.betting.test_pool import results
 
 
 @pytest.fixture
@@ -90,6 +94,21 @@ def test_the_option_that_it_names_settles_two_readings(cli, gated):
     [step] = steps_of(cli(*gate, "--json"))
     assert step["command"].endswith("--blanks random") and step["command"] in cli(*gate).out
     assert cli(*shlex.split(step["command"])[1:]).status == 0
+
+
+def test_counting_failures_as_wrong_is_offered_where_it_decides(cli, gated):
+    rows = failing(alone(95, 100), np.arange(100) < 30)
+    [step] = steps_of(cli(*gated(rows, {"at_least": 0.8}), "--json"))
+    assert step["action"] == "retry" and cli(*shlex.split(step["command"])[1:]).status == 3
+
+
+def test_after_labeling_stopped_early_it_asks_for_labels_and_after_a_run_for_the_rest():
+    pool, page = labeled_in_part(Goal(until="verdict"), results([0.5, 0.7]))
+    drawn = page.dropna(subset="label")[["item", "model", "label"]].reset_index(drop=True)
+    run = with_draws(drawn, drawn["item"].to_numpy(), ["old", "new"], pool)
+    for rows, action in ((page, "label"), (run, "finish")):
+        [step] = llmeval.gate(rows, None, "new", [{"at_least": 0.7}]).next_steps
+        assert step.action == action
 
 
 def test_a_limit_of_perfection_is_for_these_items_only(cli, gated):
