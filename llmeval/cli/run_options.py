@@ -173,7 +173,8 @@ def _as_function(name: str, alias: str, has_url: bool) -> Model | None:
     OpenAI has no names of that form, so without a server's address it can only be a function.
     """
     function = FunctionName.parse(name)
-    if not function or ((has_url or os.environ.get("OPENAI_BASE_URL")) and not function.is_at_hand):
+    has_server = has_url or os.environ.get("OPENAI_BASE_URL")
+    if not function or (has_server and not function.is_at_hand(or_its_module=not has_url)):
         return None
     return Model(function.short, function=function.load(), alias=alias or None, version=function.version)
 

@@ -9,6 +9,7 @@ from functools import reduce
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
+from symtable import symtable
 from typing import Any, NamedTuple
 
 from llmeval.errors import InputError
@@ -41,16 +42,20 @@ class FunctionName(NamedTuple):
         """The name in a table."""
         return self.name.replace(".", "_")
 
-    @property
-    def is_at_hand(self) -> bool:
-        """Whether the module is the user's own, and not just a word like the `mistral` of `mistral:latest`.
+    def is_at_hand(self, or_its_module: bool) -> bool:
+        """Whether this names code, unlike a server's `mistral:latest`. Nothing is imported to tell.
 
-        Nothing is imported to tell.
+        With `or_its_module`, a module in the working directory is enough, so that a slip is reported.
         """
         package, dot, _ = self.module.partition(".")
         local = PathFinder.find_spec(package, [str(Path.cwd())])
+        spec = local or PathFinder.find_spec(package) or (package not in sys.modules and find_spec(package))
+        if not spec or dot:
+            return bool(spec)
         # A folder of weights is found too, as a package without a file.
-        return bool(local or find_spec(package)) if dot else bool(local and local.origin)
+        return bool(
+            spec.origin and ((local and or_its_module) or _defines(spec.origin, self.name.split(".")[0]))
+        )
 
     def load(self, folder: Path | None = None) -> Callable[..., Any]:
         """Import the function, with the working directory and the run file's `folder` on the path."""
@@ -80,6 +85,15 @@ class FunctionName(NamedTuple):
         ]
         where = f" ({frames[0].filename}, line {frames[0].lineno})" if frames else ""
         return f"{ambient_redactor().error(f'{type(error).__name__}: {error}')}{where}. Correct that."
+
+
+def _defines(path: str, name: str) -> bool:
+    try:
+        return symtable(Path(path).read_text(encoding="utf-8"), path, "exec").lookup(name).is_local()
+    except SyntaxError:  # Importing it will say where.
+        return True
+    except (KeyError, OSError, ValueError):
+        return False
 
 
 def import_function(text: str, folder: Path | None = None) -> Callable[..., Any]:

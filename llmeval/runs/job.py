@@ -196,13 +196,13 @@ class Job:
     def response(self, row: Row) -> Response:
         """The part of a row that a judge may see."""
         cells = self.cells.of(row, for_judge=True)
-        columns = row.columns | {name: readable(name, cells[name]) for name in self._attached_in_prompts}
+        columns = row.columns | {name: readable(name, cells[name]) for name in self.attached_in_prompts}
         return Response(
             row.model, row.sample, row.text, row.answer, columns, cells, self.cells.transcript(row)
         )
 
     @cached_property
-    def _attached_in_prompts(self) -> set[str]:
+    def attached_in_prompts(self) -> set[str]:
         prompted = (column.judge for column in self.judges if isinstance(column.judge, Pointwise))
         return {name for judge in prompted for name in judge.columns if name in ATTACHED}
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from llmeval.runs.columns import MEASURED
+from llmeval.runs.columns import MEASURED, RUN_LABEL
 from llmeval.runs.recorded import POSITION
-from llmeval.scores.schema import ANALYSED, ROW_KEY, folded, is_draw_column
+from llmeval.scores.schema import ANALYSED, IDS, ROW_KEY, folded, is_draw_column
 from llmeval.scores.transcripts import (
     CONTEXT_NAMES,
     MESSAGES,
@@ -92,8 +92,8 @@ class Cells:
         names = ["question", "prompt", "response", MESSAGES, "item", "model", "sample", "status", *columns]
         if job.task and job.task.grader:
             names.append("answer")
-        if "reference" in columns:
-            names.append("references")
+        if {"reference", "references"} & set(columns):
+            names += ["reference", "references"]
         if self.has_context:
             names += CONTEXT_NAMES
         if any(item.options for item in job.items.values()):
@@ -113,8 +113,12 @@ class Cells:
         for name in (name for name in self.names if folded(name) in REFERENCES or name in own_names):
             if name == "answer" and job.task and job.task.grader:
                 continue
-            column = "reference" if name == "references" else name
-            lacking = (item.id for at, item in job.items.items() if self._of_item(at, column) in (None, []))
+            cell = (
+                self._reference_cell
+                if name in ("reference", "references")
+                else partial(self._of_item, name=name)
+            )
+            lacking = (item.id for at, item in job.items.items() if cell(at) in (None, []))
             if (item := next(lacking, None)) is not None:
                 found[name] = item
         return found
@@ -182,9 +186,14 @@ class Cells:
     def _own(self, row: "Row", name: str) -> Any:
         if row.source is None or name not in self._file_names:
             return row.extras.get(name)
+        # An earlier run's table has the task's columns as text, and the labels of an earlier grader.
+        is_run = RUN_LABEL in self._file_names
+        if is_run and (name in self._item_names or (name == "label" and row.label is not None)):
+            return None
         if name not in self._columns:
-            is_data = name not in ("reference", "prompt", "answer", *ROW_KEY) and self._spells_lists(name)
-            self._columns[name] = column_values(self._file[name], untyped=is_data)
+            is_text = name in ("reference", "prompt", "answer", *IDS)
+            untyped = not is_text and (is_run or self._spells_lists(name))
+            self._columns[name] = column_values(self._file[name], untyped)
         return self._columns[name][row.source]
 
     def _spells_lists(self, name: str) -> bool:
@@ -202,11 +211,18 @@ class Cells:
     @cached_property
     def _lists_references(self) -> bool:
         """Whether any item has a list of accepted answers. Then all do, so that a function meets one type."""
-        cells = (self._of_item(position, "reference") for position in self._job.items)
-        return any(accepted_answers(cell) is not None for cell in cells)
+        return any(accepted_answers(self._reference_cell(at)) is not None for at in self._job.items)
+
+    def _reference_cell(self, position: int) -> Any:
+        own = item_cells(self._job.items[position]).get("reference")
+        return (
+            own
+            or accepted_answers(self._of_item(position, "references"))
+            or self._of_item(position, "reference")
+        )
 
     def _reference(self, row: "Row", as_list: bool) -> str | list[str] | None:
-        cell = self._of_item(row.position, "reference")
+        cell = self._reference_cell(row.position)
         if cell is None or cell == "":
             return None
         if (listed := accepted_answers(cell)) is not None:

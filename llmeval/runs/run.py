@@ -43,6 +43,7 @@ from llmeval.runs.store import open_store
 from llmeval.scores.formats.files import RUN_TABLE
 from llmeval.scores.formats.write import write_table
 from llmeval.scores.source import TableLike
+from llmeval.scores.transcripts import CONTEXT_NAMES
 from llmeval.stats.options import Until
 from llmeval.tasks.load import load_task
 from llmeval.tasks.task import Task
@@ -231,6 +232,7 @@ def run(
         calls = Calls(job.asked, store, token_budget, may_fail)
         stopper = Stopper(job, goal, contending, earlier, given, seed, store) if goal else None
         rows, timeouts = _produce(job, calls, folder, stopper)
+        _note_no_context(job, rows)
         table = build_table(job, rows, keep_labels, seed)
         record = describe_run(job, rows, calls.usage, settings, timeouts)
         if given is not None:
@@ -284,6 +286,19 @@ def _note_unused(baseline: str | None, has_history: bool, margin: float, width: 
         sentences.append(f"The table does not record {' or '.join(unrecorded)} for later analyses.")
     if sentences:
         notes.warning(" ".join(["Without --until, every item is asked.", *sentences]))
+
+
+def _note_no_context(job: Job, rows: Sequence[Row]) -> None:
+    """Warn if a context was asked for, and the models' functions turned out to return none."""
+    asked = {
+        *job.attached_in_prompts,
+        *(name for _, one in job.functions for name in one.parameters.required()),
+    }
+    if asked.intersection(CONTEXT_NAMES) and all(job.cells.context(row) is None for row in rows):
+        notes.warning(
+            "No response has a context, so the judges and scorers that read one got an empty text. Return it "
+            'from the model\'s function, as in {"response": ..., "context": ...}.'
+        )
 
 
 def _read_history(

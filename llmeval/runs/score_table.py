@@ -87,6 +87,9 @@ def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: in
     if job.task is not None:
         table.insert(0, "task", pd.Series(job.task.name, table.index, "str"))
         _add_task_columns(table, job.task, [items[position] for position in positions])
+    if any(item.alternatives for item in items.values()):
+        # For scoring this table again, since `reference` joins the answers in one phrase.
+        table["references"] = _text([json_text(list(items[position].references)) for position in positions])
     _add_attached(table, job, rows)
     _add_returned(table, rows)
     if job.graded:
@@ -96,7 +99,7 @@ def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: in
     marks = {skipped_column(name): flags for name, flags in skipped.items() if name in versions}
     table = table.assign(**marks)
     if job.recorded is not None:
-        _pass_through(table, job.recorded.rows, rows)
+        _pass_through(table, job.recorded.rows, rows, job.graded)
     if job.task is not None:
         _add_questions(table, job.task, [items[position] for position in positions])
     if keep_labels is not None:
@@ -202,7 +205,7 @@ def _text(values: list[Any]) -> "pd.Series[str]":
     return pd.Series(pd.array(pa.chunked_array(arrays, pa.large_string()), dtype="str"))
 
 
-def _pass_through(table: pd.DataFrame, recorded: pd.DataFrame, rows: Sequence[Row]) -> None:
+def _pass_through(table: pd.DataFrame, recorded: pd.DataFrame, rows: Sequence[Row], graded: bool) -> None:
     """Carry over the file's other columns, and its labels, which outrank the grader's."""
     names = [
         name
@@ -227,15 +230,15 @@ def _pass_through(table: pd.DataFrame, recorded: pd.DataFrame, rows: Sequence[Ro
     for name in {"task", "cluster", "reference"}.intersection(names):
         table[name] = table[name].groupby(np.array([row.position for row in rows])).transform("first")
     if "label" in given.columns:
-        _take_labels(table, given)
+        _take_labels(table, given, graded)
 
 
-def _take_labels(table: pd.DataFrame, given: pd.DataFrame) -> None:
+def _take_labels(table: pd.DataFrame, given: pd.DataFrame, graded: bool) -> None:
     labels, verdicts = given["label"], table["label"]
-    graded = verdicts.notna() | _skipped(table)
+    tried = verdicts.notna() | (_skipped(table) & graded)
     # An earlier run's table says which of its labels are only a grader's, and those are graded again.
     for name in given.columns.intersection([GRADER_LABEL if GRADER_LABEL in given else RUN_LABEL]):
-        labels = labels.mask((labels == pd.to_numeric(given[name], errors="coerce")) & graded)
+        labels = labels.mask((labels == pd.to_numeric(given[name], errors="coerce")) & tried)
     if count := int(((labels - verdicts).abs() > 0).sum()):
         notes.warning(
             f"Kept {counted(count, 'label')} of the file that the grader disagrees with. Its verdicts are in "
@@ -244,8 +247,8 @@ def _take_labels(table: pd.DataFrame, given: pd.DataFrame) -> None:
     if labels.notna().any() and (verdicts.notna().any() or "answer" in table.columns):
         table[GRADER_LABEL] = verdicts
     table["label"] = labels.fillna(verdicts).mask(table["status"] == "failed")
-    if (version := version_column("label")) in table:
-        table[version] = table[version].mask(labels.notna())
+    if graded:
+        table[version_column("label")] = table[version_column("label")].mask(labels.notna())
         table[SKIPPED] &= labels.isna()
 
 

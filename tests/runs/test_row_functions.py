@@ -179,7 +179,9 @@ def test_an_exception_is_reported_and_counts_at_its_worst(tmp_path, caplog):
     assert table[["skipped_label", "skipped_fragile"]].sum().tolist() == [21, 21]
     assert "no answer" not in caplog.text
     table = table.drop(columns="judge_fragile")
-    assert not gate(table, "old", "new", [{"metric": "label", "margin": 0.2}]).passed
+    checks = [{"metric": "label", "margin": 0.2}]
+    assert gate(table, "old", "new", checks).verdict == "undecided"
+    assert gate(table[table["label"].notna()], "old", "new", checks, failures="ignore").verdict == "pass"
 
 
 def test_an_edited_grader_is_used_and_peoples_labels_stay(tmp_path):
@@ -232,3 +234,22 @@ def test_a_baseline_from_history_brings_its_scores_and_must_have_the_same_grader
     assert table[["messages", "context", "tool_calls", "tool_calls_version", "steps"]].notna().all(axis=None)
     with pytest.raises(InputError, match="another grader"):
         run(task, agent, grader="regex:Oslo", **earlier)
+
+
+def test_a_runs_table_is_scored_again_with_the_same_cells(tmp_path):
+    (tmp_path / "q.jsonl").write_text(
+        json.dumps({"question": "A?", "reference": ["x", "y"], "n": 3, "ids": [1]})
+    )
+    seen = []
+    options = {"grader": "contains", "scorers": lambda reference, n, ids: seen.append((reference, n, ids))}
+    first = run(tmp_path / "q.jsonl", lambda _: "y", out=tmp_path / "a", **options)
+    for task in (None, tmp_path / "q.jsonl"):
+        assert run(task, responses=tmp_path / "a", out=tmp_path / "b", **options)["label"].tolist() == [1]
+    assert seen == [(["x", "y"], 3, [1])] * 3
+    judged = run(responses=tmp_path / "a", judges="contains", out=tmp_path / "c")
+    assert judged["label_version"].equals(first["label_version"])
+
+
+def test_a_context_that_no_function_returns_is_noted(tmp_path, caplog):
+    run(sums(1), lambda _: "7", lambda response, context: bool(context), tmp_path)
+    assert "No response has a context" in caplog.text
