@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -21,15 +21,19 @@ from llmeval.scores.exported import with_settings
 from llmeval.scores.schema import SKIPPED
 from llmeval.scores.values import as_text
 
+_PIECE_CHARACTERS = 2**24
+
 
 def frame_of(
     db: sqlite3.Connection, settings: Settings, where: str = "1", among: Sequence[object] = ()
 ) -> pd.DataFrame:
     """Stored rows without labels, indexed by id. In the condition `where`, `among` is a table of values."""
-    query = f"""WITH among AS (SELECT value FROM json_each(?))
-        SELECT id, task, item, model, split, scores, details FROM {STORED} WHERE {where} ORDER BY id"""
-    records = db.execute(query, [json.dumps(among)]).fetchall()
-    ids, task, item, model, split, scores, details = zip(*records, strict=True) if records else [()] * 7
+    query = (
+        f"WITH among AS (SELECT value FROM json_each(?)) SELECT {{}} FROM {STORED} WHERE {where} ORDER BY id"
+    )
+    records = db.execute(query.format("id, task, item, model, split, scores"), [json.dumps(among)]).fetchall()
+    details = _frame_of_details(text for (text,) in db.execute(query.format("details"), [json.dumps(among)]))
+    ids, task, item, model, split, scores = zip(*records, strict=True) if records else [()] * 6
     texts = {"task": task, "item": item, "model": [settings.arms[arm] for arm in model], SPLIT: split}
     judges = judge_names(db)
     parts = [
@@ -38,10 +42,29 @@ def frame_of(
             dtype="str",
         ),
         pd.DataFrame(unpack_scores(scores, len(judges)), columns=judges),
-        pd.DataFrame(json.loads(f"[{','.join(details)}]")),
+        details,
     ]
     frame = pd.concat(parts, axis=1).set_axis(pd.Index(ids, int))
     return frame.loc[:, ~frame.columns.duplicated()]
+
+
+def _frame_of_details(objects: Iterable[str]) -> pd.DataFrame:
+    """A row for each JSON object. They are read in pieces, since transcripts take much memory as objects."""
+    pieces, batch, size = [], [], 0
+    for text in objects:
+        batch.append(text)
+        if (size := size + len(text)) > _PIECE_CHARACTERS:
+            pieces.append(pd.DataFrame(json.loads(f"[{','.join(batch)}]")))
+            batch, size = [], 0
+    last = pd.DataFrame(json.loads(f"[{','.join(batch)}]"))
+    if not pieces:
+        return last
+    pieces.append(last)
+    names = list(dict.fromkeys(name for piece in pieces for name in piece.columns))
+    # A column that is blank in one piece would lose its type in all.
+    return pd.concat([piece.dropna(axis=1, how="all") for piece in pieces], ignore_index=True).reindex(
+        columns=names
+    )
 
 
 def frame_of_requests(requests: Sequence[LabelRequest]) -> pd.DataFrame:

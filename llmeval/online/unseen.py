@@ -16,7 +16,7 @@ from llmeval.online.traffic import judge_names
 from llmeval.rows import Finding
 from llmeval.text import counted
 
-# The chance that judges which are merely noisy ever seem to do so. With one judge it takes 12 pairs.
+# About how often, at most, merely noisy judges seem to do so. With one judge it takes 12 pairs.
 _BY_CHANCE = 0.005
 # A few large moves can hide among many small ones, so those above these shares of the largest are tested too.
 _SIZES_OF_MOVES = (0.0, 0.25, 0.5)

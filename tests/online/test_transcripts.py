@@ -9,6 +9,7 @@ import pytest
 from llmeval import ABTest
 from llmeval.cli.main import main
 from llmeval.errors import InputError
+from llmeval.online import unseen
 
 
 def chat(call_id="1", city="Oslo"):
@@ -83,6 +84,25 @@ def test_equal_answers_do_not_ship_if_the_judge_tells_them_apart(broken):
     status = ab.status()
     assert (status.next_step == "ship", status.verdict == "inconclusive") == (not broken, broken)
     assert ("judge scores the candidate lower" in str(status)) == broken
+
+
+def test_a_noisy_judge_seldom_seems_to_tell_equal_answers_apart():
+    """The exact chance that a fair coin's evidence ever reaches the threshold, in 300 tosses."""
+    chances, stopped = np.ones(1), 0.0
+    for n in range(1, 301):
+        chances = np.convolve(chances, [0.5, 0.5])
+        evidence = [unseen._log_e_value(np.arange(n) < rose) for rose in range(n + 1)]
+        crossed = np.exp(evidence) >= 1 / unseen._BY_CHANCE
+        stopped, chances = stopped + chances[crossed].sum(), chances * ~crossed
+    assert 0.001 < stopped <= 0.005
+
+
+def test_the_table_is_the_same_when_it_is_read_in_pieces(monkeypatch):
+    ab = ABTest("old", "new")
+    ab.add([row | {"cost": row["judge"] or None} for row in broken_retrieval(3, context=None)])
+    whole = ab.table(every_row=True)
+    monkeypatch.setattr("llmeval.online.frames._PIECE_CHARACTERS", 100)
+    pd.testing.assert_frame_equal(ab.table(every_row=True), whole)
 
 
 def test_ratings_given_without_the_context_answer_no_later_draw(tmp_path):
