@@ -270,7 +270,7 @@ def _needs(check: Check, outcome: Outcome, found: Slice[Effect], n_rows: int, lo
     rows = found.rows.map(lambda table: table.having("model", _models(check, table)))
 
     def again(readings: Readings) -> Effect | None:
-        return _evaluated(check, found.value, readings, looks, looks).result
+        return _on_slice(check, found.value, readings, looks).result
 
     if outcome == "undecided":
         return list(needs_of(check, replace(found, rows=rows), n_rows, again))
@@ -348,10 +348,26 @@ def _require_ranges(checks: Sequence[Check], tables: Sequence[Table]) -> None:
 
 
 def _evaluated(check: Check, value: object, rows: Readings, to_pass: Looks, to_fail: Looks) -> Slice[Effect]:
-    found = on_slice(lambda own: evaluate(check, measurable(check, own), to_pass), value, rows)
+    found = _on_slice(check, value, rows, to_pass)
     if to_fail != to_pass and _outcome(check, found) == "fail":
-        return on_slice(lambda own: evaluate(check, measurable(check, own), to_fail), value, rows)
+        return _on_slice(check, value, rows, to_fail)
     return found
+
+
+def _on_slice(check: Check, value: object, rows: Readings, looks: Looks) -> Slice[Effect]:
+    def effect(own: Readings) -> Effect:
+        return evaluate(check, measurable(check, own), looks)
+
+    if check.limit is None:
+        return on_slice(effect, value, rows)
+    # With the range seen as its bounds, any small slice would meet a limit beyond that range. So only many
+    # values that are all equal, such as a fixed price, get those bounds.
+    if check.quantile is None and rows.first.items_labeled()[0] >= MIN_LABELED:
+        return replace(on_slice(effect, None, rows), value=value)
+    try:
+        return Slice(value, rows, effect(rows))
+    except InputError as error:
+        return Slice(value, rows, None, str(error))
 
 
 def _outcome(check: Check, found: Slice[Effect]) -> Outcome:

@@ -104,10 +104,11 @@ def _missing_values(check: Check, table: Table, again: Again) -> Iterator[Need]:
     if failed and table.asked.failures != "ignore":
         as_wrong = again(Readings(table.asking(failures="wrong")))
         yield Need("retry", "or wrong" if as_wrong and as_wrong.outcome != "undecided" else "")
-    if skipped and is_automatic(table.metric):
+    # A round of labels asks again for the drawn rows that raters skipped.
+    if drawn := table.count("model", where=lambda part: part.skipped & part.has_chance).total():
+        yield Need("label", _goal(check), check.metric, drawn)
+    if skipped > drawn:
         yield Need("fill in", detail=table.metric)
-    elif skipped:
-        yield Need("label", _goal(check), check.metric, skipped)
 
 
 def _can_be_labeled(table: Table) -> bool:
@@ -137,7 +138,9 @@ def _more_data(
         yield _labels(check, table, n_rows, _FIRST_LABELS)
         return
     if effect is None:
-        yield Need("correct", detail=refusal)
+        has_range = table.options.bounds or not len(table.labels_seen)
+        remedy = "" if has_range else " If you know the range, give the check bounds = [LOW, HIGH]."
+        yield Need("correct", detail=refusal + remedy)
         return
     growth = _growth(check, effect, labeled, table.options.tail)
     finite = table.asked.population == "finite" and check.quantile is None
@@ -187,4 +190,8 @@ def _growth(check: Check, effect: Effect, labeled: int, tail: float) -> float:
 def _why_out_of_reach(check: Check, table: Table) -> str:
     if check.limit is None:
         return "margin" if check.margin else "better" if check.must_be == "better" else "no margin"
-    return "perfect" if check.limit in (table.options.bounds or ()) else "limit"
+    if check.limit not in (table.options.bounds or ()):
+        return "limit"
+    # Only a list of single responses, all with values, can be known to have no exception.
+    is_list = table.items_labeled()[0] == table.count("model").total() and not table.asked.sequential
+    return "perfect, or these" if is_list else "perfect"

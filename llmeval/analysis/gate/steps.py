@@ -15,13 +15,14 @@ _DECLARATIONS = {
     "absent rows": ("the absent rows were left out on purpose", {"failures": "ignore"}),
 }
 _TOO_NEAR = "that no likely amount of data decides it."
+_NEVER = "No sample shows that there is never an exception."
 _OUT_OF_REACH = {
     "limit": f"The estimate lies so near the limit {_TOO_NEAR} Improve the candidate, or move the limit.",
     "margin": f"The change lies so near the margin {_TOO_NEAR} Improve the candidate, or widen the margin.",
     "better": f"The models are so close {_TOO_NEAR} Improve the candidate, or ask only that it is not worse.",
     "no margin": f"The models are so close {_TOO_NEAR} Give the check a margin: the loss that you accept.",
-    "perfect": "No sample shows that there is never an exception. Leave room in the limit, or ask about "
-    "these items only:",
+    "perfect": f"{_NEVER} Leave room in the limit.",
+    "perfect, or these": f"{_NEVER} Leave room in the limit, or ask about these responses only:",
 }
 
 
@@ -117,8 +118,8 @@ def _in_words(need: Need, commands: Commands, pair: dict[str, str | None]) -> tu
             fact, option = _DECLARATIONS[need.kind]
             return f"The rows can be read in two ways. If {fact}, say so:", commands.gate_with(**option)
         case "reconsider":
-            only_these = commands.gate_with(population="finite") if need.kind == "perfect" else ""
-            return _OUT_OF_REACH[need.kind], only_these
+            offered = need.kind == "perfect, or these"
+            return _OUT_OF_REACH[need.kind], commands.gate_with(population="finite") if offered else ""
         case "read":
             return "Read what got worse:", commands.diff(**pair)
     return need.detail, ""

@@ -65,6 +65,14 @@ def test_exactly_these_responses_meet_a_limit_that_they_equal(hits, verdict):
     assert verdicts(rows, *checks) == ["undecided"] * 3
 
 
+def test_the_range_seen_does_not_bound_a_few_values():
+    rows = alone(20, 40).eval("latency = item + 1.0").eval("kind = item % 2").assign(cost=0.002)
+    slow = {"metric": "latency", "quantile": 0.95, "at_most": 41, "by": "kind"}
+    price = {"metric": "cost", "at_most": 0.01}
+    assert verdicts(rows, slow, price) == ["undecided", "undecided", "pass"]
+    assert verdicts(rows.head(3), price) == ["undecided"]
+
+
 def test_limits_mix_with_changes_slices_and_alarms():
     rows = table()
     rows.loc[(rows["category"] == "2") & (rows["item"] < 300), "label"] = 0

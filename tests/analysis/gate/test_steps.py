@@ -87,6 +87,16 @@ def test_the_items_that_it_asks_for_decide_it_and_a_third_as_many_do_not(hits, n
     assert decided(n + step.amount).verdict != "undecided" == decided((n + step.amount) // 3).verdict
 
 
+def test_the_samples_that_it_asks_for_decide_it_on_these_items():
+    def decided(samples):
+        rows = pd.DataFrame({"item": np.arange(40).repeat(samples), "sample": [*range(samples)] * 40})
+        rows = rows.assign(model="new", label=1.0 * ((rows["item"] < 28) | (rows["sample"] % 2 == 0)))
+        return llmeval.gate(rows, checks=[{"at_least": 0.8}], population="finite")
+
+    [step] = decided(2).next_steps
+    assert step.action == "add samples" and decided(step.amount).verdict == "pass"
+
+
 def test_the_option_that_it_names_settles_two_readings(cli, gated):
     rows = table().query("model == 'new'").rename(columns={"label": "grade"})
     rows = rows.assign(grade=rows["grade"].where(rows["item"] % 4 < 3))
