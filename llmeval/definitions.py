@@ -30,8 +30,10 @@ def find_definition(kind: Kind, name: str | Path) -> Path:
         return builtin[str(name)]
     if Path(name).is_file():
         return Path(name)
+    others = "a file of questions" if kind == "tasks" else "a built-in scorer, a function"
     raise InputError(
-        f"There is no {kind[:-1]} {str(name)!r}. Use one of {', '.join(builtin)}, or the path of a TOML file."
+        f"There is no {kind[:-1]} {str(name)!r}. Use one of {', '.join(builtin)}, {others}, or the path of a "
+        "TOML file."
     )
 
 

@@ -12,7 +12,8 @@ import llmeval
 from llmeval.cli.options import Json, option_group
 from llmeval.cli.output import show
 from llmeval.cli.run_options import Endpoints, Stopping
-from llmeval.cli.summary import summarize
+from llmeval.cli.summary import format_scorecard, summarize
+from llmeval.errors import InputError
 from llmeval.text import counted
 
 if TYPE_CHECKING:
@@ -91,10 +92,22 @@ def command(
 
 
 def _results(table: "pd.DataFrame", file: "RunFile") -> str:
-    """What `rank`, or `estimate` and `compare`, print for the run's folder."""
+    """What `rank`, or `estimate` and `compare`, print for the run's folder, after the scorers' results."""
     if file.until == "best":
         return str(llmeval.rank(table, alpha=file.alpha))
-    return summarize(table, file.alpha, file.baseline, file.margin)
+    summary = summarize(table, file.alpha, file.baseline, file.margin)
+    return f"{_scorecard(table, file)}\n\n{summary}" if file.scorers else summary
+
+
+def _scorecard(table: "pd.DataFrame", file: "RunFile") -> str:
+    from llmeval.runs.provenance import RECORD, read_record
+
+    scorers = read_record(Path(file.out or "", RECORD).expanduser())["scorers"]
+    names = [name for scorer in scorers for name in scorer["columns"]]
+    try:
+        return format_scorecard(llmeval.estimate(table, metric=names, alpha=file.alpha), file.alpha)
+    except InputError as error:
+        return f"No scorecard. {error}"
 
 
 def _turn_text(turn: dict[str, Any]) -> str:

@@ -20,7 +20,7 @@ from llmeval.errors import InputError
 from llmeval.runs.calls import Usage
 from llmeval.runs.job import Job, Row
 from llmeval.runs.model import GENERATED, Model
-from llmeval.runs.score_table import one_scale
+from llmeval.runs.score_table import one_scale, scorer_columns
 from llmeval.runs.store import FORMAT_VERSION
 from llmeval.scores.formats.write import replacing
 from llmeval.text import counted, printable
@@ -86,7 +86,10 @@ def describe_run(
         "reference_models": [asked(model) for model in job.references],
         "judges": judges,
         "grader": job.grader and {"name": job.grader.name, "version": job.grader.fingerprint},
-        "scorers": [{"name": scorer.name, "version": scorer.fingerprint} for scorer in job.scorers],
+        "scorers": [
+            {"name": scorer.name, "version": scorer.fingerprint, "columns": scorer_columns(scorer, rows)}
+            for scorer in job.scorers
+        ],
         "missing_values": _missing_values(job, rows),
         "grader_timeouts": timeouts,
         "versions": {"llmeval": __version__, "python": platform.python_version()}

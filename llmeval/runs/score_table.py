@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from llmeval.judges.functions import RowFunction
 from llmeval.judges.prompted import Pairwise, Pointwise
 from llmeval.judges.protocol import Score
 from llmeval.runs.columns import (
@@ -50,8 +51,7 @@ def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: in
     skipped = {"label": np.array(["label" in row.problems for row in rows])}
     answered = np.array([row.status != "failed" for row in rows])
     for scorer in job.scorers:
-        names = dict.fromkeys(name for row in rows for owner, name in row.metrics if owner == scorer.name)
-        for name in names or [scorer.name]:
+        for name in scorer_columns(scorer, rows):
             scores[name] = np.array([row.metrics.get((scorer.name, name)) for row in rows], float)
             versions[name], skipped[name] = scorer.fingerprint, answered & np.isnan(scores[name])
     reasoning = {
@@ -111,6 +111,12 @@ def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: in
     optional = ["error", "prompt", "question_hash", *map(version_column, versions)]
     unused = [name for name in optional if table[name].isna().all()]
     return table.drop(columns=[*unused, *(name for name in ("sample", *marks) if not table[name].any())])
+
+
+def scorer_columns(scorer: RowFunction, rows: Sequence[Row]) -> list[str]:
+    """The keys of the dicts that a scorer returned, or else its name."""
+    names = dict.fromkeys(name for row in rows for owner, name in row.metrics if owner == scorer.name)
+    return list(names) or [scorer.name]
 
 
 def item_table(job: Job, task: Task) -> pd.DataFrame:

@@ -43,6 +43,7 @@ def test_functions_in_every_part(cli, project):
     expected = {"model": ["new"] * 2, "label": [1, 0], "cites": [1, 1], "oslo": [1, 0]}
     expected |= {"judge_cites": [1, 1], "judge_contains": [1, 0], "judge_grounded": [1, 1]}
     assert pd.read_parquet("run/scores.parquet")[list(expected)].to_dict("list") == expected
+    assert re.search(r"oslo.* 0\.5", finished.out)
     command[5] += re.search(r"new has no version.*?(@auto-\w+)", finished.err, re.DOTALL)[1]
     assert cli(*command).status == 0
     assert len(sys.modules["shop"].asked) == 2 and not project.bodies
