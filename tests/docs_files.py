@@ -46,7 +46,8 @@ def label_as_a_person_would(arguments):
         while offer["view"]:
             text = re.sub("<[^>]*>", " ", offer["html"])
             reference, answer = (
-                re.search(rf"{word}\s+(\d+)", text)[1] for word in ("Reference", "answer is")
+                re.search(rf"(?:{words})\s+(?:May )?(\d+)", text)[1]
+                for words in ("Reference", "answer is|arrives? on")
             )
             rating = {"rater": "me", "view": offer["view"], "values": [int(reference == answer)]}
             offer, count = client.ok("/page/rate", rating), count + 1

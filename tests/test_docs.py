@@ -3,7 +3,8 @@
 Each page runs from top to bottom in a folder of its own: `python` blocks, the `llmeval` commands of `sh`
 blocks, and `console` blocks, which must show their real output, the time of day apart.
 A labeling page is started and labeled to its end.
-A `toml` block that opens with a file's name is saved under it.
+A `toml` or `python` block that opens with a file's name is saved under it.
+`pytest` must pass, unless its line says that it fails.
 `python tests/test_docs.py [PAGE...]` writes that output into the pages.
 """
 
@@ -116,6 +117,16 @@ def run_script(code):
     subprocess.run(["sh", "-ec", f"{alias}\n{code}"], check=True, stdout=subprocess.DEVNULL)
 
 
+def run_pytest(line):
+    done = subprocess.run(
+        [sys.executable, "-m", *shlex.split(line, comments=True)], capture_output=True, text=True
+    )
+    if "# fails" in line:
+        assert "AssertionError: Undecided" in done.stdout, done.stdout
+    else:
+        assert done.returncode == 0, done.stdout
+
+
 def with_real_output(page, folder):
     """Run the page's examples, and return its text with what the console blocks really print."""
     from tests.docs_files import fill_in_sheets
@@ -132,9 +143,11 @@ def with_real_output(page, folder):
             shown = [run_command(EXAMPLE_URL.sub(url, line.replace("\\\n", ""))) for line in lines]
             real = "```console\n" + "\n".join(map("$ {}\n{}".format, lines, shown)) + "```"
             return block[0] if CLOCK.sub("", real) == CLOCK.sub("", block[0]) else real
-        if language == "toml" and (name := re.match(r"# (\w+\.toml)\n", code)):
+        if name := re.match(r"# (\w+\.(toml|py))\n", code):
             Path(name[1]).write_text(code)
-        if language == "python":
+        elif code.startswith("pytest "):
+            run_pytest(code)
+        elif language == "python":
             # Blank lines in front make a traceback give the page's own line numbers.
             example = compile("\n" * page.text.count("\n", 0, block.start("code")) + code, page.path, "exec")
             # A figure's page may give the recipe of a benchmark's data, which is too large to make here.
