@@ -5,6 +5,7 @@ A new feature joins this test: as an ingredient of `mixed_table`, or as one more
 
 import json
 from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
 import numpy as np
 import pandas as pd
@@ -31,7 +32,12 @@ class Case:
     def compare(self, baseline="old", candidate="new", **changes):
         return llmeval.compare(self.table, baseline, candidate, **self.options | changes)
 
+    @cached_property
+    def result(self):
+        return self.compare()
 
+
+@cache
 def mixed_table(seed):
     """Two models on 300 items in a shuffled order, with some of the ingredients of an ordinary day."""
     random, items = np.random.default_rng(seed), 300
@@ -100,7 +106,7 @@ def figures(result):
 
 def test_the_cases_hold_every_ingredient_every_verdict_and_second_readings():
     cases = list(map(mixed_table, SEEDS))
-    results = [case.compare() for case in cases]
+    results = [case.result for case in cases]
     assert len(frozenset().union(*(case.ingredients for case in cases))) == 11
     assert {result.verdict for result in results} == set(OUTCOMES)
     rules = {finding.rule for result in results for finding in result.account.findings}
@@ -111,7 +117,7 @@ def test_the_cases_hold_every_ingredient_every_verdict_and_second_readings():
 @pytest.mark.parametrize("seed", SEEDS)
 def test_compare_a_gate_the_report_and_their_json_give_one_verdict(seed, cli, tmp_path):
     case = mixed_table(seed)
-    result, options = case.compare(), dict(case.options)
+    result, options = case.result, dict(case.options)
     check = {"margin": options.pop("margin")}
     decision = llmeval.gate(case.table, "old", "new", [check], **options)
     [row] = decision.checks.to_dict("records")
@@ -141,7 +147,7 @@ def test_compare_a_gate_the_report_and_their_json_give_one_verdict(seed, cli, tm
 @pytest.mark.parametrize("seed", SEEDS)
 def test_what_is_beside_the_point_changes_nothing(seed):
     case = mixed_table(seed)
-    expected, table, random = figures(case.compare()), case.table, np.random.default_rng(seed)
+    expected, table, random = figures(case.result), case.table, np.random.default_rng(seed)
     third = table[table["model"] == "new"].drop(columns=["stop_rule", "stop_draw"], errors="ignore")
     third = third.assign(model="third", label=1 - third["label"], item=third["item"].str.replace("1", "x"))
     third = third.assign(account_id=random.integers(3, size=len(third)), label=third["label"] * 0.9)
@@ -161,7 +167,8 @@ def test_what_is_beside_the_point_changes_nothing(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_swapping_the_models_mirrors_the_result(seed):
     case = mixed_table(seed)
-    result, swapped = case.compare(margin=0), case.compare("new", "old", margin=0)
+    result = case.compare(margin=0) if case.options["margin"] else case.result
+    swapped = case.compare("new", "old", margin=0)
     mirrored = replace(
         result,
         verdict=MIRRORED[result.verdict],
