@@ -15,6 +15,9 @@ import pandas as pd
 from scipy.stats import binom, norm
 
 import llmeval
+from llmeval.betting.pool.goal import Goal
+from llmeval.betting.pool.loop import Pool
+from llmeval.scores.stopped import with_draws
 
 DATA = Path(os.environ.get("LLMEVAL_DATA", "data"))
 ALARM = {"by": "category", "must_be": "not shown worse"}
@@ -251,6 +254,36 @@ def limits(runs):
         print(f"{name}, {n}: {rate(found == 'pass')} | {rate(found == 'fail')}", flush=True)
 
 
+def limits_after_looks(runs):
+    """The limit is the true value, and the data have been looked at before."""
+    random, check = np.random.default_rng(0), [{"at_least": 0.8}]
+
+    def growing():
+        rows = alone(label=1.0 * (random.random(800) < 0.8))
+        found = [llmeval.gate(rows.head(n), checks=check, sequential=True).verdict for n in (50, 200, 800)]
+        return next((verdict for verdict in found if verdict != "undecided"), "undecided")
+
+    def stopped():
+        values = 1.0 * (random.random((200, 2)) < [0.5, 0.8])
+        rows = labeled_in_part(Goal(until="verdict"), values)
+        return llmeval.gate(rows, None, "new", check).verdict
+
+    print("case: passes at the limit | fails at the limit")
+    for case in (growing, stopped):
+        found = np.array([case() for _ in range(runs)])
+        print(f"{case.__name__}: {rate(found == 'pass')} | {rate(found == 'fail')}", flush=True)
+
+
+def labeled_in_part(goal, values):
+    """Two models' rows, labeled until the goal is reached."""
+    pool, units = Pool(goal, np.full(values.shape, np.nan)), np.arange(len(values)).repeat(2)
+    while len(drawn := pool.draw(8)):
+        pool.give(drawn, values[drawn])
+    rows = pd.DataFrame({"item": units, "model": ["old", "new"] * len(values)})
+    labels = np.where(np.isin(units, pool.draws["unit"]), values.ravel(), np.nan)
+    return with_draws(rows.assign(label=labels), units, ["old", "new"], pool)
+
+
 def advice(runs):
     """An undecided gate gets the items or labels that it asks for, once."""
     random, check = np.random.default_rng(0), [{"at_least": 0.8}]
@@ -373,7 +406,18 @@ if __name__ == "__main__":
     logging.getLogger("llmeval").setLevel(logging.ERROR)
     parts = {
         part.__name__: part
-        for part in (coverage, margins, exact_limits, limits, advice, sequential, alarms, passes, speed)
+        for part in (
+            coverage,
+            margins,
+            exact_limits,
+            limits,
+            limits_after_looks,
+            advice,
+            sequential,
+            alarms,
+            passes,
+            speed,
+        )
     }
     if len(sys.argv) != 3 or sys.argv[1] not in parts:
         sys.exit(f"Usage: python benchmarks/gate.py {'|'.join(parts)} RUNS")
