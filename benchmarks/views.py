@@ -1,6 +1,7 @@
 """What equal views, known labels and better draws save, and whether skipped labels can cause a verdict.
 
-python benchmarks/views.py [skips] [pairs] [boards] [judges] [raters] [yesterday] [--scale SHARE_OF_THE_RUNS]
+python benchmarks/views.py [skips] [pairs] [boards] [judges] [raters] [yesterday] [apart]
+    [--scale SHARE_OF_THE_RUNS]
 """
 
 from itertools import combinations
@@ -11,6 +12,7 @@ from common import data_dir, monte_carlo_error, run_scaled
 from labeling import NEW, OLD, judged, pair, reveal
 
 import llmeval
+from llmeval.rows import ToldApart
 
 RESULTS = ("gsm8k", "math_level5", "mmlu_pro")
 
@@ -224,6 +226,32 @@ def measure_yesterday(scale):
     for name, verdicts in found.items():
         wins = rate(np.array(verdicts) == "better")
         print(f"  {name}: wins {wins}, refused {verdicts.count('refused')}", flush=True)
+
+
+def measure_apart(scale):
+    """How often judges seem to tell 200 equal views apart: by noise alone, and when some items broke."""
+    runs, item = int(2000 * scale), np.tile(np.arange(200), 2)
+    rows = pd.DataFrame({"item": item, "model": np.repeat(["old", "new"], 200), "response": item.astype(str)})
+
+    def flipping(random, truth, chance):
+        return np.where(random.random(400) < chance, 1 - truth, truth)
+
+    judges = {
+        "flips 2%": lambda random, truth: {"judge": flipping(random, truth, 0.02)},
+        "flips 10%": lambda random, truth: {"judge": flipping(random, truth, 0.1)},
+        "normal noise of 0.1": lambda random, truth: {"judge": truth + random.normal(0, 0.1, 400)},
+        "three that flip 10%": lambda random, truth: {
+            f"judge_{at}": flipping(random, truth, 0.1) for at in "abc"
+        },
+    }
+    for name, scores in judges.items():
+        rates = []
+        for broken in (0, 20, 40):
+            truth = 1.0 - ((rows["model"] == "new").to_numpy() & (item < broken))
+            tables = (rows.assign(**scores(np.random.default_rng(run), truth)) for run in range(runs))
+            found = [ToldApart.among(table, ["old", "new"], item).n_items > 0 for table in tables]
+            rates.append(f"{broken} broken: {np.sum(found)} of {runs}")
+        print(f"  {name}: {', '.join(rates)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import pandas as pd
 
 from llmeval.errors import InputError, require_alpha
 from llmeval.labels.rating import UNNAMED
+from llmeval.labels.show import columns_named, shown_to_any, with_columns
 from llmeval.labels.views import VIEW_COLUMNS, views_of
 from llmeval.read import read_scores
 from llmeval.scores.combine import describe_row
@@ -51,6 +52,8 @@ class Agreement(Displayed):
         The criterion's direction, if the project has one.
     ask : str
         The criterion's question, or empty.
+    show : str
+        "response", and after commas any further columns that raters were shown.
     """
 
     alpha: float
@@ -64,6 +67,7 @@ class Agreement(Displayed):
     n_settled: int = 0
     lower_is_better: bool = False
     ask: str = ""
+    show: str = "response"
 
     def __str__(self) -> str:
         headline = (
@@ -131,7 +135,7 @@ def agreement(table: Tables, *, alpha: float = 0.05) -> Agreement:
     (0.444, ['3'])
     """
     require_alpha(alpha)
-    rows = read_scores(table, keep=[*VIEW_COLUMNS, "comment"])
+    rows = read_scores(table)
     criterion, every = rows.attrs.get("criteria", {}).get("label", {}), _with_units(rows)
     given = every[~every["final"] & every["value"].notna()]
     ratings = given.groupby(["unit", "at", "rater"])[["value"]].mean().reset_index()
@@ -164,6 +168,7 @@ def agreement(table: Tables, *, alpha: float = 0.05) -> Agreement:
         int(is_settled.sum()),
         bool(criterion.get("lower_is_better")),
         criterion.get("ask", ""),
+        _show(rows),
     )
 
 
@@ -178,10 +183,14 @@ def _ratings(rows: pd.DataFrame) -> pd.DataFrame:
     return ratings.assign(rater=ratings["rater"].replace(UNNAMED, _NO_NAME))
 
 
+def _show(rows: pd.DataFrame) -> str:
+    return with_columns("response", shown_to_any(rows))
+
+
 def _with_units(rows: pd.DataFrame) -> pd.DataFrame:
     """The ratings with their view's number, `unit`, as they apply to the first row, `at`, with that view."""
     ratings = _ratings(rows)
-    views = views_of(rows.take(ratings["at"].to_numpy()))
+    views = views_of(rows.take(ratings["at"].to_numpy()), _show(rows))
     ids = pd.DataFrame(
         {"view": np.where(views.seen, views.hashes, 0), "alone": np.where(views.seen, -1, ratings["at"])}
     )
@@ -205,7 +214,8 @@ def _differing(rows: pd.DataFrame, shared: pd.DataFrame, every: pd.DataFrame) ->
             found[at][rater] = cell
         return pd.Series(found, dtype=object)
 
-    shown = rows.filter([*ROW_KEY, "question_hash", *VIEW_COLUMNS, "label"]).take(spread.index.to_numpy())
+    names = [*ROW_KEY, "question_hash", *VIEW_COLUMNS, *columns_named(rows, shown_to_any(rows)).values()]
+    shown = rows.filter([*dict.fromkeys(names), "label"]).take(spread.index.to_numpy())
     if KNOWN_LABEL in rows:
         shown["label"] = shown["label"].fillna(rows[KNOWN_LABEL])
     comments = by_rater(every[every["comment"] != ""], "comment")

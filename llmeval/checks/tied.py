@@ -32,8 +32,9 @@ def change_with_ties(pair: Pair, measure: Measure) -> Measurement | None:
         return None
     units, bounds = ties.labeled_units(pair.models), pair.options.bounds
     if units >= 2:
-        result = _scaled(pair, ties, measure, judged=units >= MIN_LABELED)
-    elif bounds and ties.share.value <= _MOST_UNLABELED_SHARE:
+        judged = units >= MIN_LABELED
+        result = _scaled(pair, ties, measure, judged) if ties.n_tied else measure(pair.relevant)
+    elif bounds and (ties.share.value <= _MOST_UNLABELED_SHARE or ties.apart.n_items):
         result = _from_share_alone(pair, ties, bounds[1] - bounds[0])
     else:
         return measure(ties.unequal) if ties.passed_over and ties.n_unequal else None
@@ -41,7 +42,9 @@ def change_with_ties(pair: Pair, measure: Measure) -> Measurement | None:
         f"The models are the same on {ties.n_tied:,} of {counted(ties.n_tied + ties.n_unequal, 'item')}, "
         "where the difference is 0 without a label."
     )
-    findings = [Finding("equal views", 2 * ties.n_tied, same)]
+    findings = [ties.apart.finding] if ties.apart.n_items else []
+    if ties.n_tied:
+        findings.append(Finding("equal views", 2 * ties.n_tied, same))
     if ties.n_unshared:
         left_out = f"Left out: {counted(ties.n_unshared, 'item')} that only one model has."
         findings.append(Finding("unshared items", ties.n_unshared, left_out))

@@ -24,11 +24,10 @@ def command(
     """Show how well raters agree, how harsh each is, and where they differ."""
     from llmeval.analysis.agreement import agreement
     from llmeval.labels.sheets import write_sheet
-    from llmeval.labels.views import VIEW_COLUMNS
 
-    found = agreement(source.read(keep=[*VIEW_COLUMNS, "comment"]), alpha=alpha)
+    found = agreement(source.read(), alpha=alpha)
     if out is not None and len(found.disputed):
-        write_sheet(found.disputed, out, ordered=True, adjudicating=True)
+        write_sheet(found.disputed, out, show=found.show, ordered=True, adjudicating=True)
         notes.info(
             f"Wrote the disputed views to {out}. Once it is filled in, add-labels makes its labels final."
         )

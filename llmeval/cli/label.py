@@ -47,7 +47,10 @@ class Asking:
         list[str] | None, Option("--criterion", help="Also ask for this, as NAME or NAME:1-5; repeatable.")
     ] = None
     show: Annotated[
-        Literal["response", "answer"] | None, Option(help="answer shows only the extracted final answer.")
+        list[str] | None,
+        Option(
+            metavar="COLUMN", help="Show this column too; repeatable. answer stands in place of the response."
+        ),
     ] = None
     seed: Annotated[int | None, Option(min=0, metavar="N", help="Seed of the draws.")] = None
 

@@ -34,9 +34,12 @@ def command(
         Path | None, Option(help="Record the draw in this new table, and not in the project's folder.")
     ] = None,
     show: Annotated[
-        Literal["response", "answer"],
-        Option(help="What labelers see. With the extracted answer alone, more responses share a label."),
-    ] = "response",
+        list[str] | None,
+        Option(
+            metavar="COLUMN",
+            help="Show labelers this column too; repeatable. answer stands in place of the response.",
+        ),
+    ] = None,
     criterion: Annotated[
         list[str] | None, Option(metavar="NAME", help="A column to fill in place of label; repeatable.")
     ] = None,
@@ -65,11 +68,11 @@ def command(
     to = Destination(out.expanduser(), table and table.expanduser(), criterion or ())
 
     def draw(kept_for: Sequence[Path]) -> "Selection":
+        layout = Layout.from_options(**{name: value for name, value in options.items() if name != "labels"})
         if kept_for:
-            columns = {name: value for name, value in options.items() if name != "labels"}
-            convert_runs_beside(paths, Layout.from_options(**columns))
+            convert_runs_beside(paths, layout)
         scores = read_to_draw(paths, options, to)
-        return select_from(scores, n, goal, asked, show, rater or (), kept_for)
+        return select_from(scores, n, goal, asked, show or (), rater or (), kept_for, layout)
 
     chosen, tables = select_in_files(paths, to, draw), [to.table] if to.table else source.files or []
     labels = options.pop("labels")
@@ -103,7 +106,7 @@ def command(
             for each in filter(None, value if isinstance(value, list) else [value]):
                 words += [f"--{name.replace('_', '-').removesuffix('s')}", each]
     after = []
-    if copy := new_file_for([to.table] if to.table else paths, chosen.rows, show):
+    if copy := new_file_for([to.table] if to.table else paths, chosen.rows, chosen.show):
         words += ["--out", str(copy)]
         after = [f"Labels of rows without a response need a table's cells, so go on with {copy}."]
     merge = f"  llmeval add-labels {shlex.join([*map(str, tables), *words])}"

@@ -9,11 +9,12 @@ import pandas as pd
 
 from llmeval.arrays import Bools, Floats
 from llmeval.errors import InputError
-from llmeval.labels.draws.carried import PURPOSE
+from llmeval.labels.draws.carried import PURPOSE, unpack
 from llmeval.labels.match import CleanedTable
 from llmeval.labels.rating import UNNAMED
 from llmeval.labels.ratings import SUBJECT, last_words, with_usual_fields
 from llmeval.labels.sheets import Sheet
+from llmeval.labels.show import SHOWN, further_columns, recorded_shows
 from llmeval.scores.combine import describe_row
 from llmeval.scores.raters import by_rater, carried_ratings, consensus_by_group, rater_columns
 from llmeval.scores.schema import RATINGS, column_for
@@ -48,10 +49,18 @@ def own_pairs(cleaned: CleanedTable, ratings: pd.DataFrame) -> pd.DataFrame:
 
 
 def _counting(pairs: pd.DataFrame) -> pd.DataFrame:
-    """Each rater's last word on each row. Labels of a whole response go before those of its answer alone."""
+    """Each rater's last word on each row, from those who saw most of it.
+
+    Labels of a whole response go before those of its answer alone, and the latest with further columns
+    before both.
+    """
     if pairs["at"].is_unique:
         return pairs
     pairs = pairs.drop_duplicates(["at", "show", "rater", "final"], keep="last")
+    wide = pairs[pairs["show"].str.contains(",") & pairs["label"].notna()].drop_duplicates("at", keep="last")
+    if len(wide):
+        latest = pairs["at"].map(wide.set_index("at")["show"])
+        pairs = pairs[latest.isna() | (pairs["show"] == latest)]
     whole = pairs["show"] == "response"
     return pairs[whole | ~pairs["at"].isin(pairs["at"][whole & pairs["label"].notna()])]
 
@@ -142,6 +151,8 @@ class LabelColumn:
         new = ratings[ratings["sheet"] >= 0]
         new = new.assign(merged=new["merged"] | new.index.isin(pairs["rating"][in_cells[pairs["at"]]]))
         counting = pd.concat([_counting(pairs), _counting(borrowed)], ignore_index=True)
+        of_ratings = np.isnan(values) | np.isclose(values, labels)
+        self._record_shows(table, counting[of_ratings[counting["at"]] & counting["label"].notna()])
         is_rated = bool(is_rated or len(borrowed) or len(new))
         return Filled(
             in_cells, _unstored(new, ratings[ratings["sheet"] < 0]), outdated, old, counting, is_rated
@@ -159,12 +170,25 @@ class LabelColumn:
         stored = pd.MultiIndex.from_frame(pairs.loc[pairs["sheet"] < 0, whose])
         own = own[~pd.MultiIndex.from_frame(own[whose]).isin(stored)]
         at = own.pop("at").to_numpy()
-        views = self.cleaned.views("response").take(at)
-        own = own.assign(
-            view=views.hashes, row=self.cleaned.hashes(at), value=views.oriented(own["value"].to_numpy())
-        )
+        shows = recorded_shows(table, ratings["criterion"].iloc[0]).fillna("response").to_numpy()[at]
+        hashes, swapped = np.zeros(len(at), np.uint64), np.zeros(len(at), bool)
+        for show in set(shows):
+            views = self.cleaned.views(show).take(at[shows == show])
+            hashes[shows == show], swapped[shows == show] = views.hashes, views.swapped
+        value = own["value"].mask(swapped, 1 - own["value"])
+        own = own.assign(view=hashes, show=pd.array(shows, "str"), row=self.cleaned.hashes(at), value=value)
         own = own.assign(criterion=ratings["criterion"].iloc[0], merged=True, sheet=-1, line=-1)
         return pd.concat([with_usual_fields(own).set_axis(pd.RangeIndex(-len(own), 0)), ratings])
+
+    def _record_shows(self, table: pd.DataFrame, counting: pd.DataFrame) -> None:
+        """Say what each label's raters saw, if anybody has been shown further columns of this table."""
+        if counting.empty:
+            return
+        criterion = counting["criterion"].iloc[0]
+        is_wide = any(map(further_columns, counting["show"].unique())) or SHOWN + criterion in table
+        if is_wide or (PURPOSE in table and any(draws.heading.shown for draws in unpack(table)[1])):
+            shows = counting.groupby("at")["show"].last().reindex(range(len(table))).set_axis(table.index)
+            table[SHOWN + criterion] = as_text(shows).fillna(recorded_shows(table, criterion))
 
     def _set_columns(self, table: pd.DataFrame, values: Floats, known: Floats) -> None:
         if self.column in table or not np.isnan(values).all():

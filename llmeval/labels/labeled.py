@@ -80,18 +80,19 @@ def read_labeled(
 
     `to_rate` says that the label is about to be rated, and so must be the project's criterion of its name.
     """
-    stored = StoredLabels([given for given in inputs if isinstance(given, Path)])
+    stored = StoredLabels([given for given in inputs if isinstance(given, Path)], layout)
     draws = ProjectDraws(stored, layout)
     rated = list(dict.fromkeys([*stored.rated(), *draws.criteria()]))
     if stored.paths:
         layout = layout.with_declared(stored.project.columns)
     layout = dataclasses.replace(layout, rated=[*layout.rated, *stored.names(), *rated])
     load = partial(load_tables, inputs, sheets=sheets, apart=apart, to_analyse=to_analyse)
-    reading = _Reading.of(layout, sheets, rated, layout.mapped.get("label", "label"))
+    shown = [*draws.shown_columns(), *(name for sheet in sheets for name in sheet.shown)]
+    reading = _Reading.of(layout, sheets, rated, shown, layout.mapped.get("label", "label"))
     sources, from_logs = load(reading.layout)
     label = label_name(sources)
     if folded(label) in rated and folded(label) not in reading.rated:  # An export has named its own label.
-        reading = _Reading.of(layout, sheets, rated, label)
+        reading = _Reading.of(layout, sheets, rated, shown, label)
         sources, from_logs = load(reading.layout)
     carried = _carried_criteria(sources)
     for source in sources:
@@ -132,7 +133,7 @@ def convert_runs_beside(paths: Sequence[Path], layout: Layout) -> None:
 
     An earlier release kept a comparison's ratings and draws in the folder of the run that was named first.
     """
-    own = StoredLabels(paths)
+    own = StoredLabels(paths, layout)
     try:
         beside = [ProjectDraws(other, layout) for other in own.old_runs_beside()]
         others = [
@@ -168,12 +169,14 @@ class _Reading(NamedTuple):
     unasked: Collection[str]
 
     @classmethod
-    def of(cls, layout: Layout, sheets: Sequence[Sheet], rated: Sequence[str], label: str) -> "_Reading":
+    def of(
+        cls, layout: Layout, sheets: Sequence[Sheet], rated: Sequence[str], shown: Sequence[str], label: str
+    ) -> "_Reading":
         if layout.keep is None:
             return cls(layout, rated, ())
         named = [folded(name) for name in (label, *layout.keep)]
         rated = [name for name in rated if name in named]
-        needed = [*needed_columns(sheets, rated), *(GRADER_COLUMNS if rated else ())]
+        needed = [*needed_columns(sheets, rated), *(GRADER_COLUMNS if rated else ()), *shown]
         beside = [column_for(kind, named[0]) for kind in _BESIDE]
         kept = [*layout.keep, *beside, *(f"known_{name}" for name in named)]
         unasked = {*texts_for_checks(sheets), *needed} - {*map(folded, kept), *ANALYSED, *QUESTION_COLUMNS}

@@ -3,21 +3,30 @@
 import logging
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from llmeval.arrays import Bools, Ints
 from llmeval.errors import InputError
-from llmeval.labels.draws.carried import drawn_rows
-from llmeval.labels.sheets import MARKS, Sheet, response_hashes, row_keys
+from llmeval.labels.draws.carried import drawn_rows, unpack
+from llmeval.labels.sheets import MARKS, Sheet, as_read, readable_cells, response_hashes, row_keys
+from llmeval.labels.show import ATTACHED_COLUMNS, BARE, further_columns, main_text, with_columns
 from llmeval.labels.texts import differing
-from llmeval.labels.views import Hashes, Show, Views, row_hashes, shown_texts, views_of
+from llmeval.labels.views import (
+    Hashes,
+    Show,
+    Views,
+    attached_in,
+    row_hashes,
+    shown_texts,
+    views_of,
+    with_sides_swapped,
+)
 from llmeval.project import LABELS_FOLDER
 from llmeval.scores.combine import describe_row
 from llmeval.scores.raters import adjudicated_rows
-from llmeval.scores.schema import RESPONSES, ROW_KEY
+from llmeval.scores.schema import KNOWN_LABEL, ROW_KEY
 from llmeval.scores.values import NUMBER, as_text, failed_rows, numbers_in, parse_numbers
 from llmeval.text import counted
 
@@ -41,7 +50,9 @@ class CleanedTable:
 
     def shown(self, show: Show) -> Show:
         """A table without answers can only have shown its responses."""
-        return show if "answer" in self.table and "opponent_response" not in self.table else "response"
+        if main_text(show) != "answer" or ("answer" in self.table and "opponent_response" not in self.table):
+            return show
+        return with_columns("response", further_columns(show))
 
     def views(self, show: Show) -> Views:
         if show not in self.known_views:
@@ -122,10 +133,14 @@ def match(cleaned: CleanedTable, sheet: Sheet) -> Matched:
     named = _by_ids(cleaned, sheet)
     line, at = named["line"].to_numpy(), named["row"].to_numpy()
     lines = _as_marked(sheet)
+    lines["show"] = _shows(cleaned.table, sheet, lines)
     for show, own in lines.groupby("show"):
-        hashes, turned = cleaned.as_shown_now(own["view"].to_numpy(), cast(Show, show))
+        hashes, turned = cleaned.as_shown_now(own["view"].to_numpy(), str(show))
         lines.loc[own.index, "view"], lines.loc[own.index, "swapped"] = hashes, own["swapped"] ^ turned
     stale = _is_stale(cleaned, sheet, lines, line, at)
+    # A line of an earlier release does not say which context its response had, so the table must.
+    is_bare, asked_then = (lines["show"] == BARE).to_numpy(), _asked_by_old_sheet(cleaned, sheet, lines)
+    stale |= (is_bare & lines["shared"].to_numpy())[line] & ~asked_then[at]
     _refuse_shortened_ids(cleaned.table, sheet, line, at)
     # A line without a view of its own takes that of its row.
     plain = ~stale & ~lines["marked"].to_numpy()[line]
@@ -139,11 +154,12 @@ def match(cleaned: CleanedTable, sheet: Sheet) -> Matched:
     known, unrecorded = np.isin(lines["line"], line[~stale]), False
     for show in lines["show"].unique():
         held = pd.DataFrame({"view": cleaned.views(show).hashes, "at": np.arange(len(cleaned.table))})
+        held = held[asked_then] if show == BARE else held
         known |= lines["view"].isin(held["view"]).to_numpy()
         sharing = lines[lines["shared"] & (lines["show"] == show)].merge(held, on="view")[["line", "at"]]
         asked.append(sharing[cleaned.drawn[sharing["at"]]])
         unrecorded |= not cleaned.drawn.any() and sharing["line"].duplicated().any()
-    found = pd.concat(asked).drop_duplicates()
+    found = rated = pd.concat(asked).drop_duplicates()
     # The folder's draws say where these lines count, and a final word makes no row part of a sample.
     elsewhere = lines["in_folder"].to_numpy() | (lines["shared"].to_numpy() & adjudicated_rows(sheet.frame))
     counting = cleaned.drawn | cleaned.table["label"].notna().to_numpy()
@@ -163,7 +179,39 @@ def match(cleaned: CleanedTable, sheet: Sheet) -> Matched:
             "its labels only serve later draws. To count them, use the table in which select recorded it."
         )
         found = found.head(0)
-    return Matched(lines.assign(merged=~elsewhere)[known], found)
+    lines = lines.assign(merged=~elsewhere)
+    if is_bare.any():
+        converted = _under_present_views(cleaned, lines[known & is_bare].merge(rated, on="line"))
+        return Matched(pd.concat([lines[known & ~is_bare], converted], ignore_index=True), found)
+    return Matched(lines[known], found)
+
+
+def _shows(table: pd.DataFrame, sheet: Sheet, lines: pd.DataFrame) -> pd.Series:
+    """What each line showed. Its draws say which further columns it had, or else the sheet's header does."""
+    by_draws = {draws.heading.draws_id: draws.heading.shown for draws in unpack(table)[1]}
+    # Without transcripts and contexts, a response was shown whole.
+    mains = lines["show"] if attached_in(table) else lines["show"].replace(BARE, "response")
+    shows = [
+        with_columns(main, by_draws.get(draw) or sheet.shown) if marked else main
+        for main, draw, marked in zip(mains.tolist(), lines["draw"].tolist(), lines["marked"], strict=True)
+    ]
+    return pd.Series(shows, lines.index, "str")
+
+
+def _asked_by_old_sheet(cleaned: CleanedTable, sheet: Sheet, lines: pd.DataFrame) -> Bools:
+    """The rows that an earlier release's sheet can stand for: those drawn in the files, or in dispute."""
+    if not (lines["show"] == BARE).any():
+        return np.zeros(len(cleaned.table), bool)
+    if adjudicated_rows(sheet.frame).any():
+        return np.asarray(cleaned.table.filter(["label", KNOWN_LABEL]).notna().any(axis=1))
+    return drawn_rows(cleaned.table if cleaned.in_files is None else cleaned.in_files)
+
+
+def _under_present_views(cleaned: CleanedTable, lines: pd.DataFrame) -> pd.DataFrame:
+    """Lines of an earlier release, once for each view that their rows, `at`, have with their contexts."""
+    then, now = (cleaned.views(show).take(lines["at"].to_numpy()) for show in (BARE, "response"))
+    lines = lines.assign(view=now.hashes, swapped=lines["swapped"] ^ then.swapped ^ now.swapped)
+    return lines.assign(show="response").drop(columns="at").drop_duplicates(["line", "view"])
 
 
 def _as_marked(sheet: Sheet) -> pd.DataFrame:
@@ -176,7 +224,7 @@ def _as_marked(sheet: Sheet) -> pd.DataFrame:
         own = views_of(sheet.frame)
         view, swapped = np.where(own.seen, own.hashes, 0), own.swapped
     view[marked] = np.array([int(suffix[1:17], 16) for suffix in suffixes[marked].tolist()], np.uint64)
-    meanings = [MARKS[letter] for letter in suffixes.str[0].where(marked, "r").tolist()]
+    meanings = [MARKS[letter] for letter in suffixes.str[0].where(marked, "t").tolist()]
     shared = np.array([meaning.shared for meaning in meanings], bool)
     # A line for one row keeps an identity of its own, even if the table lacks that row.
     ids = pd.util.hash_pandas_object(sheet.frame.filter(["key", *ROW_KEY]), index=False).to_numpy()
@@ -263,13 +311,15 @@ def _is_stale(cleaned: CleanedTable, sheet: Sheet, lines: pd.DataFrame, line: In
     for show in lines["show"].unique():
         these = lines["show"].to_numpy()[line] == show
         views = cleaned.views(show).take(at)
-        if "response" in held:
+        if "response" in held or further_columns(show):
             stale |= these & marked & (views.hashes != lines["view"].to_numpy()[line])
-        texts = shown_texts(held, cleaned.shown(show))
-        if (swapped := (views.swapped ^ lines["swapped"].to_numpy()[line]) & marked).any():
-            texts.loc[swapped, list(RESPONSES)] = texts.loc[swapped, list(RESPONSES[::-1])].to_numpy()
+        swapped = (views.swapped ^ lines["swapped"].to_numpy()[line]) & marked
+        texts = as_read(with_sides_swapped(shown_texts(held, cleaned.shown(show)), swapped), show)
         for name in texts.columns.intersection(given.columns):
-            belied |= these & differing(given[name], texts[name])
+            other = differing(given[name], texts[name])
+            if name in ATTACHED_COLUMNS and other.any():  # A sheet of the user's own has the table's cells.
+                other &= differing(readable_cells(name, given[name]), texts[name])
+            belied |= these & other
         if "prompt" in given and "prompt" in held and not ("question" in given and "question" in held):
             # The prompt was the bare question if the run has only since been given a template.
             other = differing(given["prompt"], held["prompt"]) & differing(given["prompt"], texts["question"])

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterable
 from statistics import fmean
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-Show = Literal["response", "answer"]
+# What a rater was shown of a row; see show.py.
+Show = str
 # Ratings that come without a name are all this rater's.
 UNNAMED = ""
 

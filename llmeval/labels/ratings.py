@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from pyarrow import json as arrow_json
 
 from llmeval.errors import InputError
 from llmeval.labels.folder import Folder, State, damaged, whole_lines
-from llmeval.labels.rating import Rating, Show
+from llmeval.labels.rating import Rating
 
 # A later rating with the same values in these columns takes the place of an earlier one.
 SUBJECT = ["view", "row", "criterion", "rater", "final"]
@@ -193,7 +193,7 @@ def _parsed(text: bytes) -> pd.DataFrame:
     if table["view"].null_count or table["criterion"].null_count:
         raise ValueError("A rating lacks its view or its criterion.")
     frame = _typed(_cells(name, table[name]) for name in Rating._fields)
-    if not frame["show"].isin(get_args(Show)).all() or np.isinf(frame["value"]).any():
+    if not frame["show"].str.fullmatch("(response|answer)(,.+)?").all() or np.isinf(frame["value"]).any():
         raise ValueError("A rating has a value that llmeval never writes.")
     return frame
 

@@ -2,8 +2,10 @@
 
 import hashlib
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -11,12 +13,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from llmeval.arrays import Ints
+from llmeval.arrays import Bools, Ints
 from llmeval.errors import InputError
 from llmeval.guard import locked, require_replaceable
 from llmeval.labels import label_studio
 from llmeval.labels.rating import UNNAMED, Show
-from llmeval.labels.views import VIEW_COLUMNS, shown_texts, views_of
+from llmeval.labels.show import ATTACHED_COLUMNS, BARE, OPPONENT, columns_named, further_columns, main_text
+from llmeval.labels.views import VIEW_COLUMNS, attached_in, shown_texts, views_of, with_sides_swapped
 from llmeval.scores.clean import clean_ids
 from llmeval.scores.columns import Layout
 from llmeval.scores.exported import take_settings
@@ -26,6 +29,7 @@ from llmeval.scores.formats.write import write_table
 from llmeval.scores.raters import is_criterion_name
 from llmeval.scores.schema import RESPONSES, ROW_KEY, folded, question_hash
 from llmeval.scores.source import Source, TableLike
+from llmeval.scores.transcripts import readable
 from llmeval.scores.values import as_text, numbers_in, parse_numbers, read_numbers
 
 _KEY = r"k[0-9a-f]{16}"
@@ -44,13 +48,18 @@ class Mark(NamedTuple):
 
 
 MARKS = {
-    "v": Mark("response", True),
+    "w": Mark("response", True),
     "a": Mark("answer", True),
-    "r": Mark("response", False),
+    "t": Mark("response", False),
     "s": Mark("answer", False),
     "p": Mark("response", True, in_folder=True),
     "q": Mark("answer", True, in_folder=True),
+    # Earlier releases wrote these two.
+    "v": Mark(BARE, True),
+    "r": Mark(BARE, False),
 }
+# Before the name of a further column that a sheet shows, which so cannot be taken for a criterion.
+ON_SHEET = "shown_"
 _ABOUT_RATING = ("rater", "adjudicated", "comment")
 # Excel counts some characters twice.
 _PART = EXCEL_CELL // 2
@@ -67,6 +76,7 @@ class Sheet(Source):
     rater: str = UNNAMED  # Who gave the labels that have no name beside them.
     earlier: bool = False  # A score table, whose labels were drawn for itself.
     shortened: bool = False  # A spreadsheet or a reader may have taken its ids for numbers.
+    shown: list[str] = field(default_factory=list)  # The folded names of the further columns that it shows.
 
 
 def require_items(table: pd.DataFrame) -> None:
@@ -126,6 +136,7 @@ def _is_unfilled(path: Path) -> bool:
     label_studio.flatten(source)
     ours = {"key", "rater", "adjudicated", *VIEW_COLUMNS, *ROW_KEY}
     others = [name for name in source.frame.columns if name.partition("_part_")[0] not in ours]
+    others = [name for name in others if not name.startswith(ON_SHEET)]
     return is_drawn_sheet(source.frame) and not source.frame[others].count().any()
 
 
@@ -156,13 +167,18 @@ def write_sheet(
     """
     path = Path(path)
     criteria = list(dict.fromkeys(criteria or ["label"]))
-    if taken := [name for name in criteria if name != "label" and not is_criterion_name(name)]:
+    named = [name for name in criteria if name != "label"]
+    if taken := [name for name in named if not is_criterion_name(name) or _is_for_reading(name)]:
         raise InputError(f"A criterion cannot be called {taken[0]!r}, which means something else. Rename it.")
+    if both := [name for name in named if folded(name) in further_columns(show)]:
+        raise InputError(f"--show {both[0]} would tell raters about the labels. Show another column.")
     rows = rows if ordered else rows.iloc[_random_order(rows, seed)]
-    views, texts = views_of(rows, show), _texts_on_sheet(rows, show)
+    views = views_of(rows, show)
+    texts = _texts_on_sheet(rows, show, views.swapped)
     keys, shared = row_keys(rows), adjudicating or in_folder or "draw_round" in rows.columns
-    if "response" in texts or in_folder:
-        mark = next(letter for letter, meaning in MARKS.items() if meaning == Mark(show, shared, in_folder))
+    if "response" in texts or in_folder or further_columns(show):
+        meant = Mark(main_text(show), shared, in_folder)
+        mark = next(letter for letter, meaning in MARKS.items() if meaning == meant)
         keys += pd.array([f"-{mark}{view:016x}{draws_id}" for view in views.hashes.tolist()], "str")
     ids = _ids_to_look_up(rows, texts)
     if "model" in ids:
@@ -170,8 +186,6 @@ def write_sheet(
     sheet = pd.DataFrame(
         {"key": keys.array} | {name: as_text(cells).fillna("").array for name, cells in (ids | texts).items()}
     )
-    if views.swapped.any():
-        sheet.loc[views.swapped, list(RESPONSES)] = sheet.loc[views.swapped, list(RESPONSES[::-1])].to_numpy()
     first = ~pd.Series(views.hashes if shared else keys.array).duplicated().to_numpy()
     sheet = sheet[first]
     if raters:
@@ -206,10 +220,30 @@ def _random_order(rows: pd.DataFrame, seed: int) -> Ints:
     return order[np.argsort(places[_item_numbers(rows.iloc[order])], kind="stable")]
 
 
-def _texts_on_sheet(rows: pd.DataFrame, show: Show) -> dict[str, pd.Series]:
-    names = {} if "question" in rows.columns else {"question": "prompt"}
-    texts = shown_texts(rows, show).rename(columns=names)
-    return {name: texts[name] for name in texts.columns if texts[name].notna().any()}
+def _texts_on_sheet(rows: pd.DataFrame, show: Show, swapped: Bools) -> dict[str, pd.Series]:
+    texts = as_read(with_sides_swapped(shown_texts(rows, show), swapped), show)
+    if "question" not in rows.columns:
+        texts = texts.rename(columns={"question": "prompt"})
+    # That a context is empty is something to see.
+    return {name: texts[name] for name in texts.columns if texts[name].notna().any() or _is_for_reading(name)}
+
+
+def as_read(texts: pd.DataFrame, show: Show) -> pd.DataFrame:
+    """Shown texts as a sheet has them: transcripts and contexts in plain text, and further columns marked."""
+    attached = [name for name in texts.columns if name in ATTACHED_COLUMNS]
+    plain = texts.assign(**{name: readable_cells(name, texts[name]) for name in attached})
+    further = columns_named(texts, further_columns(show))
+    return plain.rename(columns={own: ON_SHEET + name for name, own in further.items()})
+
+
+def readable_cells(name: str, cells: pd.Series) -> pd.Series:
+    """A column of transcripts or contexts in plain text."""
+    return as_text(as_text(cells).map(partial(readable, name.removeprefix(OPPONENT)), na_action="ignore"))
+
+
+def _is_for_reading(name: str) -> bool:
+    """Whether a sheet has a transcript, a context or a further column under this name."""
+    return folded(name) in ATTACHED_COLUMNS or folded(name).startswith(ON_SHEET)
 
 
 def _ids_to_look_up(rows: pd.DataFrame, texts: Mapping[str, pd.Series]) -> dict[str, pd.Series]:
@@ -255,6 +289,10 @@ def open_sheet(given: TableLike, mapped: Mapping[str, str] | None = None) -> She
     else:
         sheet.path = table_path(given)
     controls = label_studio.flatten(sheet)
+    texts = _columns_for_reading(sheet.frame)
+    controls = controls and [name for name in controls if name not in texts]
+    whole = [name for name in texts if not re.search(r"_part_\d+$", name)]
+    sheet.shown = [folded(name).removeprefix(ON_SHEET) for name in whole if name.startswith(ON_SHEET)]
     take_settings(sheet)
     present = {folded(name): name for name in sheet.frame.columns}
     used = {role: name for role, name in mapped.items() if folded(name) in present}
@@ -271,7 +309,7 @@ def open_sheet(given: TableLike, mapped: Mapping[str, str] | None = None) -> She
     if "comment" in present and present["comment"] in frame.columns:
         frame["comment"] = frame.pop(present["comment"])
     sheet.earlier = "response" in frame.columns and is_score_table(frame)
-    sheet.criteria = ["label"] if sheet.earlier else _criteria(sheet, controls)
+    sheet.criteria = ["label"] if sheet.earlier else _criteria(sheet, controls, texts)
     if "key" not in frame.columns and "item" not in frame.columns:
         raise sheet.lacks("key", "Labels find their rows by the sheet's key, or by item and model.")
     if "label" not in frame.columns:
@@ -280,14 +318,27 @@ def open_sheet(given: TableLike, mapped: Mapping[str, str] | None = None) -> She
     ids = ["key", "response_hash"] if "key" in frame.columns else [name for name in ROW_KEY if name in frame]
     sheet.shortened = "item" in ids and (sheet.untyped or pd.api.types.infer_dtype(frame["item"]) != "string")
     if not sheet.earlier:
-        sheet.frame = frame[labeled].filter([*ids, *sheet.criteria, *_ABOUT_RATING, *VIEW_COLUMNS])
+        shown = [name for name in dict.fromkeys([*VIEW_COLUMNS, *whole]) if name not in sheet.criteria]
+        sheet.frame = frame[labeled].filter([*ids, *sheet.criteria, *_ABOUT_RATING, *shown])
     for name in {"key", "item"}.intersection(ids):
         sheet.refuse(sheet.frame[name].isna().to_numpy(), name, "a label has no row to go to. Fill this in.")
     clean_ids(sheet)
     return sheet
 
 
-def _criteria(sheet: Sheet, controls: Sequence[str] | None) -> list[str]:
+def _columns_for_reading(frame: pd.DataFrame) -> list[str]:
+    """The columns that hold no criterion, even if their cells are numbers.
+
+    On the sheets of earlier releases, which showed no such columns, a criterion may have had their names.
+    """
+    names = [name for name in map(str, frame.columns) if _is_for_reading(name)]
+    if not is_drawn_sheet(frame):
+        return [name for name in names if name in attached_in(frame)]
+    letters = as_text(frame["key"]).str.extract(rf"{_KEY}-(\w)\w{{16}}", expand=False)
+    return [] if all(MARKS.get(letter, MARKS["t"]).show == BARE for letter in letters.unique()) else names
+
+
+def _criteria(sheet: Sheet, controls: Sequence[str] | None, texts: Sequence[str]) -> list[str]:
     """`label`, and the further columns that hold scores. On a sheet of ours, those may have some typos."""
     frame, keyed = sheet.frame, "key" in sheet.frame.columns
     unlabeled = frame["label"].isna() if "label" in frame.columns else pd.Series(False, frame.index)
@@ -295,7 +346,8 @@ def _criteria(sheet: Sheet, controls: Sequence[str] | None) -> list[str]:
     sparse = not keyed and 0.5 < unlabeled.mean() < 1
     further = []
     for name in filter(is_criterion_name, frame.columns if controls is None else controls):
-        if name in frame.columns and not (sparse and frame[name][unlabeled].notna().mean() > 0.5):
+        is_text = name in texts or name not in frame.columns
+        if not is_text and not (sparse and frame[name][unlabeled].notna().mean() > 0.5):
             values, unreadable = parse_numbers(frame[name])
             readable = np.count_nonzero(~np.isnan(values))
             allowed = readable if keyed else 0

@@ -8,6 +8,7 @@ import pandas as pd
 
 from llmeval.labels.join import Joined
 from llmeval.labels.label_column import show_raters
+from llmeval.labels.show import columns_named, shown_to_any, with_columns
 from llmeval.labels.views import VIEW_COLUMNS, views_of
 from llmeval.scores.exported import with_settings
 from llmeval.scores.raters import carried_ratings
@@ -49,12 +50,15 @@ def ratings_table(joined: Joined, label: str) -> pd.DataFrame:
     carried = _carried_ratings(table)
     parts.append(carried[~carried["at"].isin(stored)].assign(criterion=folded(label)))
     ratings = pd.concat(parts, ignore_index=True).sort_values("at", kind="stable", ignore_index=True)
-    rows = table.filter([*ROW_KEY, *VIEW_COLUMNS]).take(ratings["at"].to_numpy()).reset_index(drop=True)
-    return pd.concat([rows.filter(ROW_KEY), ratings[_ABOUT], rows.filter(VIEW_COLUMNS)], axis=1)
+    further = columns_named(table, shown_to_any(table)).values()
+    texts = [name for name in dict.fromkeys([*VIEW_COLUMNS, *further]) if name not in (*ROW_KEY, *_ABOUT)]
+    rows = table.filter([*ROW_KEY, *texts]).take(ratings["at"].to_numpy()).reset_index(drop=True)
+    return pd.concat([rows.filter(ROW_KEY), ratings[_ABOUT], rows.filter(texts)], axis=1)
 
 
 def _carried_ratings(table: pd.DataFrame) -> pd.DataFrame:
     """The ratings that the table's own columns hold. Those that rows with one view share come once."""
     ratings = carried_ratings(table)
-    views = views_of(table).hashes[ratings["at"]] if len(ratings) else 0
+    show = with_columns("response", shown_to_any(table))
+    views = views_of(table, show).hashes[ratings["at"]] if len(ratings) else 0
     return ratings[~ratings.assign(view=views).duplicated(["view", "rater", "final", "value"])]

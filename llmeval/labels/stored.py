@@ -5,7 +5,6 @@ import os
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -13,13 +12,15 @@ import pandas as pd
 from llmeval.arrays import Bools
 from llmeval.errors import InputError
 from llmeval.labels.criteria import Facts, ProjectCriteria, agree, within
+from llmeval.labels.draws.old_views import under_present_views
 from llmeval.labels.folder import Folder
 from llmeval.labels.match import CleanedTable
 from llmeval.labels.migration import old_criteria, old_ratings, old_store_of
 from llmeval.labels.origins import own_origins, score_hashes
-from llmeval.labels.rating import Rating, Show
+from llmeval.labels.rating import Rating
 from llmeval.labels.ratings import ProjectRatings, as_frame, as_ratings, in_order, not_withdrawn
 from llmeval.project import SETTINGS_FILE, Project, find_project
+from llmeval.scores.columns import Layout
 from llmeval.scores.formats.files import RUN_TABLE
 from llmeval.scores.schema import folded
 
@@ -27,11 +28,12 @@ from llmeval.scores.schema import folded
 class StoredLabels:
     """What is stored for the tables at `paths`; nothing, if there are none. Reading creates nothing.
 
-    A command that writes to the folder calls `convert` first.
+    A command that writes to the folder calls `convert` first. The `layout` is for reading the tables
+    beside earlier releases' stores.
     """
 
-    def __init__(self, paths: Sequence[Path] = ()) -> None:
-        self.paths = list(paths)
+    def __init__(self, paths: Sequence[Path] = (), layout: Layout | None = None) -> None:
+        self.paths, self._layout = list(paths), layout or Layout({})
 
     @cached_property
     def project(self) -> Project:
@@ -167,7 +169,7 @@ class StoredLabels:
         runs = {run.parent if run.name == RUN_TABLE else run for run in runs}
         parents = sorted({run.parent for run in runs if (run / RUN_TABLE).is_file()})
         tables = [table for parent in parents for table in sorted(parent.glob(f"*/{RUN_TABLE}"))]
-        others = [StoredLabels([table]) for table in tables if table.parent not in runs]
+        others = [StoredLabels([table], self._layout) for table in tables if table.parent not in runs]
         return [other for other in others if other.old_stores and other.project.root == self.project.root]
 
     def lacks_ratings_of(self, other: "StoredLabels") -> bool:
@@ -224,20 +226,22 @@ class StoredLabels:
 
     @cached_property
     def _old_ratings(self) -> list[Rating]:
-        stores = {path: old_store_of(path) for path in self.paths}
-        return [
-            rating
-            for path, store in stores.items()
-            if store.is_file()
-            for rating in old_ratings(store, f"{self.place_of(path)}-")
-        ]
+        if not self.old_stores:
+            return []
+        layout, copied = self._layout.with_declared(self.project.columns), set(self.ratings.frame()["given"])
+        found: list[Rating] = []
+        for path in dict.fromkeys(self.paths):
+            if (store := old_store_of(path)).is_file():
+                ratings = old_ratings(store, f"{self.place_of(path)}-")
+                found += under_present_views(ratings, path, self.paths, layout, copied)
+        return found
 
 
 def for_table(cleaned: CleanedTable, ratings: pd.DataFrame) -> pd.DataFrame:
     """Those ratings whose views the table has, under the hashes that these have now."""
     fitting = [ratings.head(0)]
     for show, own in ratings.groupby("show"):
-        hashes, turned = cleaned.as_shown_now(own["view"].to_numpy(), cast(Show, show))
+        hashes, turned = cleaned.as_shown_now(own["view"].to_numpy(), str(show))
         own = own.assign(view=hashes, value=own["value"].mask(turned, 1 - own["value"]))
-        fitting.append(own[own["view"].isin(cleaned.views(cast(Show, show)).hashes)])
+        fitting.append(own[own["view"].isin(cleaned.views(str(show)).hashes)])
     return pd.concat(fitting).sort_index()

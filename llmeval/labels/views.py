@@ -8,7 +8,6 @@ import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import get_args
 from unicodedata import normalize
 
 import numpy as np
@@ -18,15 +17,13 @@ from numpy.typing import NDArray
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.errors import InputError, require_choice
 from llmeval.labels.rating import Show as Show
+from llmeval.labels.show import ATTACHED_COLUMNS, BARE, OPPONENT, columns_named, further_columns, main_text
 from llmeval.scores.schema import ROW_KEY
 from llmeval.scores.source import BATCH_ROWS
-from llmeval.scores.transcripts import ATTACHED, CONTEXT_NAMES, MESSAGES, comparable_text
+from llmeval.scores.transcripts import CONTEXT_NAMES, MESSAGES, comparable_text
 from llmeval.scores.values import as_text
 
 Hashes = NDArray[np.uint64]
-# Before a column's name, the same for the other side of a battle.
-OPPONENT = "opponent_"
-ATTACHED_COLUMNS = (*ATTACHED, *(OPPONENT + name for name in ATTACHED))
 # The texts that `views_of` reads, for callers that load only some columns.
 VIEW_COLUMNS = (
     "question",
@@ -102,6 +99,12 @@ def views_of(table: pd.DataFrame, show: Show = "response") -> Views:
     if (alike := paired & (first == second)).any():
         # Otherwise a labeler's taste for the first side would always favor the row's model.
         swapped[alike] = _by_ids(table, alike, ROW_KEY) % 2 == 1
+    # An empty cell counts too, since a rater who saw it empty knew more than one who was not shown it.
+    own = columns_named(texts, further_columns(show))
+    for name in further_columns(show):
+        is_attached = name in ATTACHED_COLUMNS
+        cells = _hashed_attached(texts, [name]) if is_attached else _hashed(texts, own.get(name, name))
+        hashes = mixed(mixed(hashes, _hashed_batch(pd.Series([name]), _tidy)), cells)
     if unseen.any():
         hashes[unseen] = mixed(hashes[unseen], _by_ids(table, unseen, ROW_KEY))
     return Views(hashes, swapped, ~unseen)
@@ -116,10 +119,12 @@ def shown_texts(table: pd.DataFrame, show: Show = "response") -> pd.DataFrame:
     """The cells that a labeler sees, as text and unswapped.
 
     They are those of `question`, `reference`, `response` and `opponent_response` that the table has, and then
-    its transcripts and contexts under their own names.
+    its transcripts, its contexts and the further columns of `show`, under their own names.
     """
-    require_choice("show", show, get_args(Show))
-    if show == "answer" and ("answer" not in table or "opponent_response" in table):
+    main = main_text(show)
+    if main != BARE:
+        require_choice("show", main, ("response", "answer"))
+    if main == "answer" and ("answer" not in table or "opponent_response" in table):
         raise InputError(
             "--show answer needs single responses with a column named answer, as a graded run writes it. "
             "Add that column, or show the responses."
@@ -127,7 +132,7 @@ def shown_texts(table: pd.DataFrame, show: Show = "response") -> pd.DataFrame:
     choices = {
         "question": ["question", "prompt"],
         "reference": ["reference"],
-        "response": ["answer", "response"] if show == "answer" else ["response"],
+        "response": ["answer", "response"] if main == "answer" else ["response"],
         "opponent_response": ["opponent_response"],
     }
     texts = {}
@@ -137,9 +142,25 @@ def shown_texts(table: pd.DataFrame, show: Show = "response") -> pd.DataFrame:
                 texts[name] = only
             case [best, other]:
                 texts[name] = best.where(best.str.len() > 0, other)
-    if show == "response":
-        texts |= {name: _as_typed(table[name]) for name in ATTACHED_COLUMNS if name in table}
-    return pd.DataFrame(texts, table.index, copy=False)
+    others = attached_in(table) if main == "response" else []
+    others += columns_named(table, further_columns(show)).values()
+    return pd.DataFrame(texts | {name: _as_typed(table[name]) for name in others}, table.index, copy=False)
+
+
+def attached_in(table: pd.DataFrame) -> list[str]:
+    """The columns of transcripts and contexts. One of numbers holds something else, such as their sizes."""
+    present = [name for name in ATTACHED_COLUMNS if name in table]
+    return [name for name in present if table[name].dtype.kind not in "fiub" or not table[name].count()]
+
+
+def with_sides_swapped(texts: pd.DataFrame, swapped: Bools) -> pd.DataFrame:
+    """Shown texts in which the two sides of these battles have changed places."""
+    if not swapped.any():
+        return texts
+    turned = texts.rename(columns=other_sides(texts.columns))
+    names = list(dict.fromkeys([*texts.columns, *turned.columns]))
+    own, other = (side.reindex(columns=names).astype("str") for side in (texts, turned))
+    return pd.DataFrame({name: own[name].mask(swapped, other[name].array) for name in names})
 
 
 def other_sides(names: Iterable[str]) -> dict[str, str]:

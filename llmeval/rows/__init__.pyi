@@ -54,6 +54,8 @@ from .table import Table as Table
 from .table import require_model as require_model
 from .table import value_range as value_range
 from .ties import Ties as Ties
+from .ties import ToldApart as ToldApart
+from .ties import doubting_shared_labels as doubting_shared_labels
 from .ties import drawn_by_views as drawn_by_views
 from .ties import has_passed_over as has_passed_over
 from .ties import passed_over as passed_over

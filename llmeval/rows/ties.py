@@ -1,22 +1,163 @@
-"""Items on which two models give labelers the same thing to see, so that their difference is exactly zero."""
+"""Items on which two models give labelers the same thing to see, so that their difference is exactly zero.
+
+That holds only if the view has all that the label depends on. A judge that clearly tells equal views apart
+has seen more, so those items do not tie, and a label that both models share there settles nothing.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from llmeval.arrays import Bools, Floats, Ints
+from llmeval.labels.draws.judges import scores_now
+from llmeval.labels.draws.question import BOTH_SIDES
 from llmeval.labels.rounds import Rounds, has_rounds
+from llmeval.rows.account import Finding
 from llmeval.rows.coded import Coded
 from llmeval.rows.pair import Pair
 from llmeval.rows.table import Table
 from llmeval.sampling.series import Parts, totals
-from llmeval.scores.codes import any_of, group_means, renumbered
+from llmeval.scores.codes import any_of, group_means, item_codes, renumbered, unit_codes
 from llmeval.scores.digests import comparable, digest_codes, is_digest
 from llmeval.scores.duplicates import first_alike, numbered
 from llmeval.scores.schema import DRAW_VIEW
+from llmeval.scores.values import failed_rows
 from llmeval.stats.share import Share
+from llmeval.text import counted, listing
+
+# The most often that judges which are merely noisy may seem to tell equal views apart. It takes nine units.
+_BY_CHANCE = 0.005
+# A few large moves can hide among many small ones, so those above these shares of the largest are tested too.
+_SIZES_OF_MOVES = (0.0, 0.25, 0.5)
+
+
+@dataclass(frozen=True)
+class ToldApart:
+    """The `rows` of the `n_items` on which two models have equal views, and these `judges` differ."""
+
+    rows: Bools
+    n_items: int = 0
+    judges: Sequence[str] = ()
+
+    @property
+    def reason(self) -> str:
+        verb = "tells" if len(self.judges) == 1 else "tell"
+        items = counted(self.n_items, "item")
+        return f"{listing(self.judges)} {verb} the models apart on {items} that read the same to a rater"
+
+    @property
+    def finding(self) -> Finding:
+        action = (
+            f"{self.reason}, so these do not tie, and equal labels there settle nothing. Put what the judge "
+            "saw into the table, and label with --show COLUMN. If the label cannot depend on it, remove that "
+            "judge's column."
+        )
+        return Finding("equal views", int(self.rows.sum()), action)
+
+    @classmethod
+    def among(cls, frame: pd.DataFrame, models: Sequence[str], view: Ints) -> "ToldApart":
+        """By exact sign tests over the units on which the two models' `view`s are equal.
+
+        Responses must be equal too: a judge may well tell them apart where raters saw only their answers.
+        """
+        nothing, scores = cls(np.zeros(len(frame), bool)), scores_now(frame)
+        if not scores or "opponent" in frame or BOTH_SIDES in frame:
+            return nothing
+        item, answered = item_codes(frame), ~failed_rows(frame)
+        sides = [(frame["model"] == model).to_numpy() for model in models]
+        tied = np.flatnonzero(tied_rows(item, sides, view) & answered)
+        if not len(tied) or (responses := comparable(frame.take(tied), "response")) is None:
+            return nothing
+        alike = first_alike(first_alike(item[tied], view[tied]), numbered(responses))
+        unit, tests = renumbered(unit_codes(frame, item)[tied]), []
+        for judge, values in scores.items():
+            moves = _moves(item[tied], alike, sides[1][tied], values[tied])
+            for moved in _by_size(moves):
+                p_value, least = _sign_test(totals(unit, moves * moved))
+                if least <= _BY_CHANCE:  # Any other test has too few units to raise a false alarm.
+                    tests.append((judge, moved, p_value))
+        clear = [(judge, moved) for judge, moved, p_value in tests if p_value * len(tests) <= _BY_CHANCE]
+        if not clear:
+            return nothing
+        items = np.unique(item[tied][np.any([moved for _, moved in clear], axis=0)])
+        judges = list(dict.fromkeys(judge for judge, _ in clear))
+        return cls(np.isin(item, items) & (sides[0] | sides[1]), len(items), judges)
+
+    @classmethod
+    def of(cls, table: Table, models: Sequence[str]) -> "ToldApart":
+        """For the rows of `table.whole`. The test reads the whole frame, so a slice cannot weaken it."""
+        if table.frame is None:
+            return cls(np.zeros(0, bool))
+        if (view := _views_in(table.frame)) is None:
+            return cls(np.zeros(len(table.whole), bool))
+        found, part = cls.among(table.frame, models, view), table.whole
+        rows = found.rows[part.position]
+        return cls(rows, len(np.unique(part.item[rows])), found.judges)
+
+
+def _moves(item: Ints, view: Ints, is_new: Bools, scores: Floats) -> Floats:
+    """By row, how far its item's scores rise from the baseline to the candidate.
+
+    Samples of one view are paired off, since only equally many make a rise as likely as a fall.
+    """
+    scored = np.flatnonzero(~np.isnan(scores))
+    number = pd.Series(scored).groupby(2 * view[scored] + is_new[scored]).cumcount().to_numpy()
+    pair = first_alike(view[scored], number)
+    paired = scored[np.bincount(pair)[pair] == 2]
+    signed = np.zeros(len(scores))
+    signed[paired] = np.where(is_new, scores, -scores)[paired]
+    return np.asarray(totals(item, signed)[item].round(9))
+
+
+def _by_size(moves: Floats) -> list[Bools]:
+    """The different sets of rows that move by more than one of the `_SIZES_OF_MOVES`."""
+    size = np.abs(moves)
+    sets = (size > share * size.max() for share in _SIZES_OF_MOVES)
+    return list({int(moved.sum()): moved for moved in sets}.values())
+
+
+def _sign_test(moves: Floats) -> tuple[float, float]:
+    """The two-sided p-value for as many rises as falls, and the least that so many moves could give."""
+    from scipy.special import bdtr
+
+    rises, falls = int((moves > 1e-9).sum()), int((moves < -1e-9).sum())
+    return float(2 * bdtr(min(rises, falls), rises + falls, 0.5)), 2 * 0.5 ** (rises + falls)
+
+
+def doubting_shared_labels(table: Table, models: Sequence[str]) -> list[tuple[Finding, Table]]:
+    """A second reading, if judges tell equal views apart: the difference is unknown where raters saw none.
+
+    So it is on the items that a draw passed over. Labels that differ there show that raters saw enough.
+    """
+    if table.frame is None or not _is_rated(table, table.frame):
+        return []
+    apart, part = ToldApart.of(table, models), table.whole
+    if not apart.n_items:
+        return []
+    labels, item, undrawn = part.rows.labels, renumbered(part.item), passed_over(part) & apart.rows
+    usual = group_means(item, labels, item.max() + 1)[item]
+    differ = any_of(item, ~np.isclose(labels, usual) & ~np.isnan(labels))[item]
+    unknown = undrawn | (apart.rows & ~np.isnan(labels) & ~differ)
+    if not unknown.any():
+        return []
+    chance = None if part.rows.label_prob is None else np.where(undrawn, 1.0, part.rows.label_prob)
+    rows = replace(part.rows, label=np.where(unknown, np.nan, labels), label_prob=chance)
+    parts = Parts([replace(part, rows=rows, skipped=part.skipped | unknown)])
+    stopped = table.stopped and replace(table.stopped, overlooked="judges")
+    return [(apart.finding, replace(table, parts=parts, stopped=stopped))]
+
+
+def _is_rated(table: Table, frame: pd.DataFrame) -> bool:
+    """Whether people may have given the values. A grader or a scorer fills every row, drawn or not."""
+    part = table.whole
+    if table.ratings is None or (table.stopped and DRAW_VIEW not in frame):
+        return False
+    if np.isnan(part.rows.labels[~part.failed]).any():
+        return True
+    return has_rounds(frame) and bool((Rounds.of(frame).number[part.position] > 0)[~part.failed].all())
 
 
 def tied_rows(item: Ints, sides: Sequence[Bools], view: Ints) -> Bools:
@@ -56,15 +197,20 @@ def has_passed_over(table: Table) -> bool:
 
 def view_codes(table: Table) -> Ints | None:
     """By row, a number that an item's rows share if their views are equal; None if the table does not say."""
-    frame = table.frame
-    if frame is None or "opponent" in frame:
+    if table.frame is None or (view := _views_in(table.frame)) is None:
+        return None
+    rows = table.whole.position
+    return np.where(table.whole.failed, -1 - rows, view[rows])
+
+
+def _views_in(frame: pd.DataFrame) -> Ints | None:
+    if "opponent" in frame:
         return None
     texts = frame[DRAW_VIEW] if DRAW_VIEW in frame else comparable(frame, "response")
     if texts is None:
         return None
-    rows = table.whole.position
-    view = digest_codes(texts.take(rows)) if is_digest(texts) else numbered(texts)[rows]
-    return np.where((view < 0) | table.whole.failed, -1 - np.arange(len(view)), view)
+    view = digest_codes(texts) if is_digest(texts) else numbered(texts)
+    return np.where((view < 0) | failed_rows(frame), -1 - np.arange(len(view)), view)
 
 
 @dataclass(frozen=True)
@@ -72,6 +218,7 @@ class Ties:
     """A pair's `n_tied` items with equal views, and the `n_unequal` others, which weigh `share` of all.
 
     The whole difference is that share of the difference on `unequal`. `n_unshared` items were left out.
+    Items that judges tell `apart` are among the unequal ones, unless a draw has passed over them.
     """
 
     unequal: Table
@@ -81,6 +228,7 @@ class Ties:
     n_unequal: int
     n_unshared: int
     passed_over: bool
+    apart: ToldApart
 
     def labeled_units(self, models: Sequence[str]) -> int:
         """Among the unequal items, the number of units with a label, for the model that has fewest."""
@@ -104,6 +252,8 @@ class Ties:
         tied = tied_rows(item, sides, view)
         if not np.isnan(labels[tied]).any():
             return None
+        apart = ToldApart.of(table, pair.models)
+        tied = tied & (~apart.rows | any_of(item, passed_over(part))[item])
         shared = (any_of(item, sides[0]) & any_of(item, sides[1]))[item]
         undrawn = bool(passed_over(part)[tied].any())
         if not undrawn and (not pair.all_shared or _contradicted(item[tied], view[tied], labels[tied])):
@@ -126,6 +276,7 @@ class Ties:
             replace(share, n=math.inf) if options.population == "finite" else share,
             *(n_tied, n_labeled, n_unequal, n_unshared),
             undrawn,
+            apart,
         )
 
 
@@ -144,7 +295,7 @@ def _fair_on_unequal(table: Table, item: Ints, sides: Sequence[Bools], unequal: 
 def _contradicted(item: Ints, view: Ints, labels: Floats) -> bool:
     """Whether equal views have different labels, as they may if the label is a cost, or raters disagree."""
     own_view = first_alike(item, view)
-    usual = group_means(own_view, labels, own_view.max() + 1)[own_view]
+    usual = group_means(own_view, labels, own_view.max(initial=0) + 1)[own_view]
     return bool((~np.isclose(labels, usual, atol=0) & ~np.isnan(labels)).any())
 
 

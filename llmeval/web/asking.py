@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import combinations
 from typing import Literal
 
 import numpy as np
@@ -14,7 +15,11 @@ from llmeval.betting.pool.goal import Goal
 from llmeval.errors import InputError
 from llmeval.labels.criteria import Criterion, name_and_scale, settle_criterion
 from llmeval.labels.rating import Show
+from llmeval.labels.show import main_text
 from llmeval.labels.stored import StoredLabels
+from llmeval.labels.views import views_of
+from llmeval.rows import ToldApart, find_unit
+from llmeval.sampling.series import Parts
 from llmeval.scores.codes import item_codes
 from llmeval.scores.schema import KNOWN, folded, is_draw_column, is_judge_name
 from llmeval.scores.values import numbers_in
@@ -83,7 +88,10 @@ class Asked:
             raise InputError(
                 "--until budget does not stop at a width. Remove one of the two; --budget can stay."
             )
-        obstacle = _obstacle(rows, len(models))
+        apart = _told_apart(rows, models, self.show)
+        obstacle = _obstacle(rows, len(models)) or (apart and apart.reason)
+        if apart:
+            notes.warning(apart.finding.action)
         if until is None and len(models) == 2 and not holds_battles(rows):
             until = "budget" if obstacle else "verdict"
             if obstacle:
@@ -106,6 +114,16 @@ def holds_battles(table: pd.DataFrame) -> bool:
     return "opponent" in table and bool(table["opponent"].notna().any())
 
 
+def _told_apart(rows: pd.DataFrame, models: Sequence[str], show: Show) -> ToldApart | None:
+    """Equal views that judges tell apart. The pool's loop would take their shared labels at their word."""
+    if len(models) < 2:
+        return None
+    view = views_of(rows, show).codes()
+    rows = find_unit(Parts([rows]), rows.columns.tolist()).assign(rows)
+    found = (ToldApart.among(rows, pair, view) for pair in combinations(models, 2))
+    return next((apart for apart in found if apart.n_items), None)
+
+
 def _obstacle(rows: pd.DataFrame, n_models: int) -> str | None:
     """Why the pool's loop cannot take these rows."""
     if "weight" in rows and rows["weight"].nunique() > 1:
@@ -120,7 +138,7 @@ def _obstacle(rows: pd.DataFrame, n_models: int) -> str | None:
 
 
 def require_responses(table: pd.DataFrame, show: Show) -> None:
-    if "response" not in table and show == "response":
+    if "response" not in table and main_text(show) == "response":
         raise InputError("The table has no column 'response' to show. Name it with --response-column.")
     if holds_battles(table) and "opponent_response" not in table:
         raise InputError("The table holds battles, but no column 'opponent_response' to show. Add it.")

@@ -24,6 +24,7 @@ from llmeval.labels.match import CleanedTable
 from llmeval.labels.sessions.resume import session_of
 from llmeval.labels.sessions.work import TableWork
 from llmeval.labels.sheets import open_sheet
+from llmeval.labels.show import checked_show, further_columns, with_columns
 from llmeval.read import read_with
 from llmeval.scores.columns import Layout
 from llmeval.scores.formats.files import table_path
@@ -80,14 +81,19 @@ def open_session(
     options = _with_last_options(
         options, [one for one in read.fitted if one.draws.purpose.criteria[0] == label]
     )
+    if "show" in options:
+        named = [name_and_scale(text)[0] for text in options.get("criteria", ())]
+        options["show"] = checked_show(table, options["show"], [label, *named])
     asked = Asked(**options)
     require_responses(table, asked.show)
     models = asked.models(table)
     read.draws.convert()
 
     ratings = read.draws.ratings(CleanedTable(table))
-    drawing = Drawing(TableRows(table), read.fitted, ratings, label)
-    stored = drawing.stored(drawing.own_draws(models))
+    drawing = Drawing(TableRows(table), read.fitted, ratings, label, asked.show)
+    own = drawing.own_draws(models)
+    stored = drawing.stored(own)
+    asked = replace(asked, show=with_columns(asked.show, own.heading.shown if own else ()))
     if stored and asked.baseline is None and asked.candidate is None and len(stored.fit.names) == len(models):
         models = [name for name in stored.fit.names if name] if stored.fit.whole else models
     # A criterion that is no longer asked for would lose its result.
@@ -109,7 +115,7 @@ def open_session(
     chosen = None if asked.until or asked.width is not None else drawing.open_sheet(models, purpose)
     if chosen is None:
         rows = table if purpose.battles else table[table["model"].isin(models)]
-        is_labeled = table["label"][~failed_rows(table)].notna().all()
+        is_labeled = table["label"][~failed_rows(table)].notna().all() and not further_columns(asked.show)
         if not stored and is_labeled and not has_split_item(rows, np.arange(len(rows))):
             raise InputError(
                 "Every response has a label already. To rate something else, name a new column for it, as in "

@@ -17,13 +17,15 @@ from llmeval.labels.draws.carried import IN_TABLE, Carried, unpack
 from llmeval.labels.draws.counted import with_draws
 from llmeval.labels.draws.extend import begun, going_on, models_after, with_absent_rows
 from llmeval.labels.draws.fit import TableRows
-from llmeval.labels.draws.outgrown import unit_columns, usable_draws
+from llmeval.labels.draws.outgrown import showing_less, unit_columns, usable_draws
 from llmeval.labels.draws.question import covering_draws, has_answer, is_used
 from llmeval.labels.draws.record import Draws, Frame, Purpose
 from llmeval.labels.draws.roles import led_draws, of_criterion
+from llmeval.labels.rating import Show
 from llmeval.labels.sessions.resume import in_rounds
 from llmeval.labels.sessions.shuffled import TAKEN, rounds_so_far
 from llmeval.labels.sessions.work import Keeping
+from llmeval.labels.show import covers, rated_without, with_columns, without_labels
 from llmeval.labels.views import Hashes
 from llmeval.rows import find_unit
 from llmeval.sampling.series import Parts
@@ -46,13 +48,14 @@ class Chosen(NamedTuple):
 class Drawing:
     """A `table` with its labels and draws, of which the project has those `fitted`, and its `ratings`.
 
-    The page asks for the criterion `label`.
+    The page asks for the criterion `label`, and goes on only with draws whose raters saw all of `show`.
     """
 
     table: TableRows
     fitted: Sequence[Fitted]
     ratings: pd.DataFrame
     label: str
+    show: Show = "response"
 
     def __post_init__(self) -> None:
         self._bare, carried = unpack(self.table.table)
@@ -61,7 +64,8 @@ class Drawing:
         self._carried = of_criterion(self._bare, carried, self.label)
         others = {one.id for one in self.fitted if one.draws.purpose.criteria[0] != self.label}
         usable = led_draws(usable_draws(self._bare, self._carried)[0])
-        self._usable = [draws for draws in usable if draws.heading.id not in others]
+        self._led = [draws for draws in usable if draws.heading.id not in others]
+        self._usable = [draws for draws in self._led if covers(draws.heading.shown, self.show)]
 
     @cached_property
     def rated(self) -> Hashes:
@@ -120,7 +124,9 @@ class Drawing:
             item = item_codes(table)
             rows = np.flatnonzero(drawn & any_of(item, drawn & table["label"].isna().to_numpy())[item])
             if len(rows):
-                show = stored.draws.purpose.show if stored else purpose.show
+                show = (
+                    stored.draws.purpose.show if stored else with_columns(purpose.show, draws.heading.shown)
+                )
                 purpose = replace(purpose, show=show, models=sorted(own - set(models)) + list(models))
                 frame = self._frame(rows, purpose)
                 # As on the sheet, so that what is left over is a tail and not a choice.
@@ -157,6 +163,7 @@ class Drawing:
                 )
             return self._one_more_round(current, replace(purpose, goal=None), [])
         unused = [] if current is None else [current.heading.draws_id]
+        unused += showing_less(self._bare, self._led, purpose.models, purpose.show)
         if purpose.goal is None:
             chosen = self._one_more_round(None, purpose, unused)
         else:
@@ -207,6 +214,7 @@ class Drawing:
         names = self._bare["model"].take(rows).unique().tolist() if purpose.battles else purpose.models
         purpose = replace(purpose, models=models_after(current, self.table, names))
         table = with_draws(self._bare, self._carried, [current] if current else [], purpose.models).take(rows)
+        table = without_labels(table, rated_without(table, purpose.show, np.full(len(rows), bool(current))))
         frame, rounds = self._frame(rows, purpose), rounds_so_far(table)
         if current is None and rounds is not None:
             labeled, answered = rounds.number > 0, ~frame.failed

@@ -19,6 +19,7 @@ from llmeval.labels.match import CleanedTable
 from llmeval.labels.rating import Rating
 from llmeval.labels.sessions.resume import in_rounds
 from llmeval.labels.stored import StoredLabels
+from llmeval.scores.columns import Layout
 from llmeval.scores.schema import folded
 
 
@@ -36,11 +37,12 @@ class NewRound:
     paths: Sequence[Path]
     asked_again: Ints
     known: Floats
+    layout: Layout
 
     @contextmanager
     def kept_after(self, criteria: Sequence[str]) -> Iterator[None]:
         """Keep the round once the block has written its sheet, which asks for these `criteria`."""
-        project = ProjectDraws(StoredLabels(self.paths))
+        project = ProjectDraws(StoredLabels(self.paths, self.layout), self.layout)
         folder = project.stored.project.labels_folder
         with locked(folder), serving(folder, self.draws.id):
             before = project.store.get(self.draws.id)

@@ -10,6 +10,7 @@ from llmeval.arrays import Bools, Floats, Ints
 from llmeval.labels.draws.fit import TableRows
 from llmeval.labels.draws.same_rater import ByRater, items_of, ratings_of, whole_raters
 from llmeval.labels.rating import UNNAMED, Show
+from llmeval.labels.show import main_text
 from llmeval.scores.codes import group_means
 from llmeval.scores.schema import KNOWN_LABEL
 from llmeval.scores.values import numbers_in
@@ -26,7 +27,7 @@ class Known:
     def of(cls, table: pd.DataFrame, rows: TableRows, show: Show) -> "Known":
         label = table["label"].to_numpy(float)
         label = np.where(np.isnan(label), numbers_in(table, KNOWN_LABEL), label)
-        if show == "response" and "response" not in table:
+        if main_text(show) == "response" and "response" not in table:
             return cls(np.arange(len(table)), label)
         views = rows.views(show)
         view = np.unique(views.hashes, return_inverse=True)[1]

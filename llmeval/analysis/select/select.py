@@ -28,10 +28,12 @@ from llmeval.labels.rating import UNNAMED, Show
 from llmeval.labels.ratings import as_frame
 from llmeval.labels.rounds import Rounds, label_pools
 from llmeval.labels.sheets import require_items, write_sheet
+from llmeval.labels.show import SHOWN, checked_show, further_columns, without_labels
 from llmeval.read import ANY_LABEL, read_scores
-from llmeval.rows import AnalysisOptions, find_unit, started_together, tied_rows
+from llmeval.rows import AnalysisOptions, ToldApart, find_unit, started_together, tied_rows
 from llmeval.sampling.series import Parts
 from llmeval.scores.codes import any_of, item_codes
+from llmeval.scores.columns import Layout
 from llmeval.scores.inputs import distinct_inputs
 from llmeval.scores.schema import ANALYSED, ROW_KEY, criterion_in, judge_columns
 from llmeval.scores.source import Tables
@@ -91,8 +93,8 @@ class Selection(Displayed):
         Whether the judges' scores shaped the chances.
     seed : int
         The seed of the draw.
-    show : {"response", "answer"}
-        What labelers see of a response.
+    show : str
+        What labelers see: "response" or "answer", and after commas any further columns.
     raters : tuple of str
         Who will fill in the sheet, if they were named.
     rated_by : tuple of str
@@ -195,16 +197,17 @@ def select(
     goal: GoalName | None = None,
     baseline: str | None = None,
     candidate: str | None = None,
-    show: Show = "response",
+    show: str | Sequence[str] = "response",
     raters: Sequence[str] = (),
     seed: int = 0,
 ) -> Selection:
     """Draw the next rows to label, favouring those where the judges are unsure.
 
     Rows that were drawn before and that nobody reached are taken first, and skipped ones are asked for again.
-    A view is what a labeler sees: the question, the reference and the response. Each is asked for once, and
-    not at all if the sheet's rater has labeled it. A comparison passes over the items on which both models'
-    views are equal. The same models go on with the same draw, and other models' draws stay as they are.
+    A view is what a labeler sees: the question, the reference, and the response with its transcript and
+    context. Each is asked for once, and not at all if the sheet's rater has labeled it. A comparison passes
+    over the items on which both models' views are equal, unless a judge clearly tells them apart.
+    The same models go on with the same draw, and other models' draws stay as they are.
 
     Parameters
     ----------
@@ -218,8 +221,9 @@ def select(
     baseline, candidate : str, optional
         The model in use, and the new one. If the table has two models and neither is named, the first is the
         baseline.
-    show : {"response", "answer"}, default "response"
-        "answer" shows labelers only the column `answer`, as a grader extracted it, so more views are equal.
+    show : str or sequence of str, default "response"
+        Further columns for labelers to see, which later rounds show too. "answer" shows the column `answer`,
+        as a grader extracted it, in place of the response, so more views are equal.
     raters : sequence of str, optional
         Who will fill in the sheet. Their earlier labels are reused. Labels without a name are one rater's.
     seed : int, default 0
@@ -257,16 +261,18 @@ def select_from(
     n: int,
     goal: GoalName | None,
     options: AnalysisOptions,
-    show: Show = "response",
+    show: str | Sequence[str] = "response",
     raters: Sequence[str] = (),
     paths: Sequence[Path] = (),
+    layout: Layout | None = None,
 ) -> Selection:
-    """`select`, for a table that `read_scores` returned. The project of the files `paths` keeps the draw."""
+    """`select`, for a table from `read_scores`. If that read `paths` in a `layout`, they keep the draw."""
     n, seed = require_whole("n", n, 1), require_whole("seed", options.seed, 0)
     raters = tuple(name.strip() for name in ([raters] if isinstance(raters, str) else raters))
     label = criterion_in(scores.attrs)
     order, hashed = _answered_in_order(scores), TableRows(scores)
-    current = Current.of(scores, goal, options, label)
+    current = Current.of(scores, goal, options, label, checked_show(scores, show, [label]))
+    show = current.show
     table, known = current.table, Known.of(current.table, hashed, show)
     recorded = Rounds.of(table)
     coming, afresh = _next_round(table, order, recorded.take(order), known, goal, options, raters)
@@ -307,6 +313,8 @@ def select_from(
     version = current.draws.heading.version if current.draws else 0
     if version and recorded.frame().equals(Rounds.of(table).frame()):  # It only repeats the open sheet.
         draws = replace(draws, version=version)
+    if further_columns(show) and not paths:
+        scores, draws = _cleared(scores, draws, covered, order[wanted], label)
     carried_as = current.draws.heading.id if current.draws and version else draws.id
     fitted = Fitted(carried_as, draws, RowMatch(draws.purpose.models, covered))
     result = attach(scores, [fitted], as_frame(), label)
@@ -339,8 +347,21 @@ def select_from(
             place: reuse.rater[row] for place, row in enumerate(listed.tolist()) if row in reuse.rater
         },
         _draws_id=draws.id,
-        _round=NewRound(draws, version, covered, hashed, paths, again, known.label) if paths else None,
+        _round=NewRound(draws, version, covered, hashed, paths, again, known.label, layout or Layout({}))
+        if paths
+        else None,
     )
+
+
+def _cleared(
+    scores: pd.DataFrame, draws: Draws, covered: Ints, drawn: Ints, label: str
+) -> tuple[pd.DataFrame, Draws]:
+    """Make room in the cells of the `drawn` rows for labels that are given with further columns in sight."""
+    is_drawn = np.isin(np.arange(len(scores)), drawn)
+    cleared = without_labels(scores, is_drawn)
+    if SHOWN + label in scores:
+        cleared = cleared.assign(**{SHOWN + label: scores[SHOWN + label].mask(is_drawn)})
+    return cleared, replace(draws, frame=replace(draws.frame, had=draws.frame.had & ~is_drawn[covered]))
 
 
 def _next_round(
@@ -364,7 +385,10 @@ def _next_round(
     if aim.paired:
         sides = [(table["model"] == model).to_numpy() for model in aim.models]
         if known.view.max() + 1 < len(table):
-            tied = tied_rows(item_codes(table), sides, known.view)[order]
+            apart = ToldApart.among(with_units, aim.models, known.view)
+            tied = (tied_rows(item_codes(table), sides, known.view) & ~apart.rows)[order]
+            if apart.n_items:
+                notes.warning(apart.finding.action)
         if not started_together(rounds.number, taken, [side[order] for side in sides]):
             afresh = bool(tied.any()) or _rated_by_others(table, order[taken & aim.scope], raters)
     if afresh:

@@ -31,6 +31,7 @@ from llmeval.labels.ratings import as_ratings
 from llmeval.labels.rounds import Rounds
 from llmeval.labels.sessions.resume import session_of
 from llmeval.labels.sessions.session import Session
+from llmeval.labels.show import further_columns
 from llmeval.scores.schema import DRAW_VIEW, folded
 from llmeval.scores.values import numbers_in
 
@@ -102,6 +103,7 @@ def heading_of(draws: Draws) -> Heading:
         started=draws.started,
         replaces=list(draws.replaces),
         unit_columns=draws.unit_columns,
+        shown=further_columns(purpose.show),
     )
 
 
@@ -132,7 +134,7 @@ def _carried(
         cells = cells.assign(**{SCORE + name: scores for name, scores in frame.scores.items()})
         if frame.had.any():
             cells[HAD] = np.where(frame.had, 1, np.nan)
-        if draws.passed_over:
+        if draws.passed_over or heading.shown:
             cells[DRAW_VIEW] = fingerprints(frame.view)
         if draws.earlier:
             cells[EARLIER] = pd.Series(

@@ -19,6 +19,7 @@ from llmeval.arrays import Bools, Floats, Ints
 from llmeval.errors import InputError
 from llmeval.labels.draws.record import Kind
 from llmeval.labels.rounds import Rounds
+from llmeval.labels.show import SHOWN
 from llmeval.labels.views import Hashes
 from llmeval.scores.schema import DRAW_VIEW, ROUND_COLUMNS, STOP_COLUMNS, is_draw_column
 from llmeval.scores.stopped import DRAW, KNOWN_WITHOUT_DRAW, RULE
@@ -62,7 +63,7 @@ class Heading:
     is `unfinished` until it reaches its goal or its budget. Draws are `picked_over` if the table has lost
     many of the rows that they drew, and hardly any others. `unasked` are the further criteria that the page
     did not ask about every view that it counted. `first_answer` is the time at which a sheet of theirs first
-    came back, or 0.
+    came back, or 0. `shown` are the further columns that their raters see.
     """
 
     id: str
@@ -79,6 +80,7 @@ class Heading:
     first_answer: float = 0.0
     replaces: Sequence[str] = ()
     unit_columns: Mapping[str, int] = field(default_factory=dict)
+    shown: Sequence[str] = ()
 
     @property
     def draws_id(self) -> str:
@@ -168,7 +170,9 @@ def drawn_rows(table: pd.DataFrame) -> Bools:
 
 def unpack(table: pd.DataFrame) -> tuple[pd.DataFrame, list[Carried]]:
     """The table without any record of draws, and the draws that it carried."""
-    names = [name for name in table.columns if is_draw_column(name) and not name.startswith(ASKED_BY)]
+    names = [
+        name for name in table.columns if is_draw_column(name) and not name.startswith((ASKED_BY, SHOWN))
+    ]
     if not names:
         return table, []
     Rounds.of(table.head(0))  # It refuses a record that lacks some of its columns.

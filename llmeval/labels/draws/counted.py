@@ -22,6 +22,7 @@ from llmeval.labels.draws.carried import (
 from llmeval.labels.draws.own import as_in_own_cells, drawn_by, marked_labels
 from llmeval.labels.draws.same_rater import counted_ratings, has_split_item, mean_of
 from llmeval.labels.rounds import Rounds
+from llmeval.labels.show import rated_without, with_columns, without_labels
 from llmeval.scores.codes import any_of
 from llmeval.scores.schema import (
     KNOWN_LABEL,
@@ -42,6 +43,8 @@ def with_draws(
     marked = marked_labels(len(bare), carried, criterion_in(bare.attrs))
     marked[drawn_by(len(bare), chosen)] = np.nan
     bare = as_in_own_cells(bare, marked, np.flatnonzero(bare["model"].isin(models)))
+    for draws in chosen:
+        bare = _as_shown(bare, draws)
     plain = bare["label"].to_numpy(float)
     others = [draws for draws in carried if draws.heading.id not in {one.heading.id for one in chosen}]
     brought = np.zeros(len(bare), bool)
@@ -76,6 +79,17 @@ def with_draws(
         table[RATINGS] = counting.fillna(as_text(table[RATINGS])).mask(np.isnan(labels))
     table.attrs = dict(bare.attrs)
     return table
+
+
+def _as_shown(bare: pd.DataFrame, draws: Carried) -> pd.DataFrame:
+    """The table without the labels of these draws' rows that were given without their further columns."""
+    if not draws.heading.shown:
+        return bare
+    own, answered = np.zeros((2, len(bare)), bool)
+    own[draws.rows], answered[draws.rows] = True, draws.drawn & (draws.numbers(HAD) != 1)
+    return without_labels(
+        bare, own & rated_without(bare, with_columns("response", draws.heading.shown), answered)
+    )
 
 
 def _ahead_of_sheet(bare: pd.DataFrame, draws: Carried, labels: Floats, drawn_by_others: Bools) -> Ints:

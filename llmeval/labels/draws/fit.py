@@ -13,6 +13,7 @@ from llmeval.arrays import Bools, Ints
 from llmeval.labels.draws.record import Draws, Frame
 from llmeval.labels.match import still_random
 from llmeval.labels.rating import Show
+from llmeval.labels.show import columns_named, further_columns, main_text
 from llmeval.labels.views import Hashes, Views, row_hashes, views_of
 from llmeval.scores.schema import KNOWN_LABEL, ROW_KEY, judge_columns
 from llmeval.scores.values import failed_rows, numbers_in
@@ -53,7 +54,12 @@ class TableRows:
         self._sorted: dict[Show, dict[str, tuple[Ints, Hashes]]] = {}
 
     def can_show(self, show: Show) -> bool:
-        return show == "response" or ("answer" in self.table and "opponent_response" not in self.table)
+        further = further_columns(show)
+        if len(columns_named(self.table, further)) < len(further):
+            return False
+        return main_text(show) != "answer" or (
+            "answer" in self.table and "opponent_response" not in self.table
+        )
 
     def views(self, show: Show) -> Views:
         if show not in self._views:
@@ -113,7 +119,8 @@ class TableRows:
         known = np.where(np.isnan(label), numbers_in(part, KNOWN_LABEL), label)
         usable = pd.Series(views.oriented(known)).mask(self.failed[rows])
         of_view = views.oriented(usable.groupby(views.hashes).transform("mean").to_numpy())
-        unrated = ~self.failed[rows] & ~np.isin(views.hashes, rated)
+        # Only a rating shows that a label was given with further columns in sight.
+        unrated = ~self.failed[rows] & ~np.isin(views.hashes, rated) & (not further_columns(show))
         return Frame(
             ids=self.ids(show)[rows],
             view=views.hashes,

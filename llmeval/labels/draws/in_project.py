@@ -18,6 +18,7 @@ from llmeval.labels.draws.store import DrawStore
 from llmeval.labels.match import CleanedTable
 from llmeval.labels.migration import old_store_of
 from llmeval.labels.ratings import in_order
+from llmeval.labels.show import further_columns
 from llmeval.labels.stored import StoredLabels, for_table
 from llmeval.project import LABELS_FOLDER
 from llmeval.scores.columns import Layout
@@ -57,6 +58,14 @@ class ProjectDraws:
         names = [name for store in self._stores for name in store.criteria()]
         names += self.stored.old_criteria()
         return list(dict.fromkeys(names))
+
+    def shown_columns(self) -> list[str]:
+        """The further columns that any draws or ratings have shown."""
+        shows = [
+            *(show for store in self._stores for show in store.shows()),
+            *self.stored.history["show"].unique(),
+        ]
+        return sorted({name for show in shows for name in further_columns(show)})
 
     def fitting(self, cleaned: CleanedTable, label: str) -> list[Fitted]:
         """The draws that were made from some of the table's models, oldest first."""

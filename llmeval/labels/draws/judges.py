@@ -8,10 +8,21 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from llmeval.arrays import Floats
 from llmeval.labels.draws.carried import IN_TABLE, Carried
 from llmeval.scores.schema import judge_columns
 from llmeval.scores.values import numbers_in
 from llmeval.text import counted, listing
+
+# Before a judge's name, its scores in the table, where an analysis is not to use those.
+_NOW = "draw_now_"
+
+
+def scores_now(table: pd.DataFrame) -> dict[str, Floats]:
+    """Each judge's latest scores, also those that `with_scores_at_draw` has set aside."""
+    aside = {name.removeprefix(_NOW): name for name in map(str, table.columns) if name.startswith(_NOW)}
+    columns = {name: name for name in judge_columns(table)} | aside
+    return {judge: table[columns[judge]].to_numpy(float) for judge in sorted(columns)}
 
 
 def with_scores_at_draw(
@@ -29,7 +40,7 @@ def with_scores_at_draw(
     at_draw = list(dict.fromkeys(name for draws in recorded for name in draws.judges))
     used = [name for name in present if name in at_draw]
     if not every_judge and (later := [name for name in present if name not in at_draw]):
-        table, used = table.drop(columns=later), used or at_draw
+        table, used = table.rename(columns={name: _NOW + name for name in later}), used or at_draw
         notes.append(
             f"Not used: {listing(later)}, added after the labels were drawn. Labels cannot correct a judge "
             "that may have been tuned on them."
@@ -43,6 +54,7 @@ def with_scores_at_draw(
         if changed:
             table[name] = scores
         if changed and name in present:
+            table[_NOW + name] = now
             notes.append(
                 f"{counted(changed, 'score')} of {name} changed after the labels were drawn. The "
                 "scores at the draw are used, since labels cannot correct a judge that was mended with them."

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from llmeval.arrays import Ints
 from llmeval.errors import InputError
 from llmeval.labels.draws.fit import TableRows
 from llmeval.labels.draws.old_sessions import OldSession
@@ -30,11 +31,15 @@ def forms_of(cleaned: CleanedTable) -> list[TableRows]:
 
 @dataclass(frozen=True)
 class PartnerSearch:
-    """The search for a `session`'s rows in its store's table, at `path`, and in the tables beside that."""
+    """The search for a `session`'s rows in its store's table, at `path`, and in the tables beside that.
+
+    Tables that the user has `named` together are tried before the others.
+    """
 
     session: OldSession
     path: Path
     layout: Layout
+    named: Sequence[Path] = ()
 
     def needs_partners(self) -> bool:
         """Whether the session has models that its store's table lacks."""
@@ -43,14 +48,21 @@ class PartnerSearch:
 
     def draws(self) -> Draws | None:
         """The session as draws, if its rows are found as they were."""
+        found = self.rows()
+        return self.session.as_draws(found[0][0], self.session.criteria[0]) if found else None
+
+    def rows(self) -> list[tuple[TableRows, Ints]]:
+        """The table that has the session's rows as they were, with their positions; or nothing."""
         for paths in islice(self._sets_of_tables(), _MOST_TRIES):
             for form in self._read(paths):
-                if draws := self.session.as_draws(form, self.session.criteria[0]):
-                    return draws
-        return None
+                if (rows := self.session.positions(form)) is not None:
+                    return [(form, rows)]
+        return []
 
     def _sets_of_tables(self) -> Iterator[list[Path]]:
         yield [self.path]
+        if len(self.named) > 1:
+            yield list(self.named)
         found: list[Path] = []
         for other in filter(self._was_drawn_from, self._tables_beside() if self.needs_partners() else ()):
             for size in range(len(self.session.models) - 1):
@@ -69,7 +81,7 @@ class PartnerSearch:
 
     def _was_drawn_from(self, path: Path) -> bool:
         """Whether the session has all the views of one of this table's models."""
-        show = self.session.settings["show"]
+        show = self.session.show
         return any(
             np.isin(form.views(show).hashes[rows], self.session.rows["view"]).all()
             for form in self._read([path])
@@ -78,16 +90,19 @@ class PartnerSearch:
         )
 
     def _read(self, paths: Sequence[Path]) -> list[TableRows]:
-        """The tables as one, with the session's criterion as the label. Nothing, if they cannot be read."""
-        criterion = self.session.criteria[0]
-        mapped = {role: name for role, name in self.layout.mapped.items() if role != "label"}
-        mapped |= {} if criterion == "label" else {"label": criterion}
-        layout = replace(self.layout, mapped=mapped, keep=None, expect_labels=False, rated=[criterion])
-        try:
-            with _without_notes():
-                return forms_of(CleanedTable(combine(load_tables(paths, layout, ())[0])))
-        except (InputError, OSError):
-            return []
+        return read_quietly(paths, self.layout, self.session.criteria[0])
+
+
+def read_quietly(paths: Sequence[Path], layout: Layout, criterion: str) -> list[TableRows]:
+    """The tables as one, with the criterion as the label. Nothing, if they cannot be read."""
+    mapped = {role: name for role, name in layout.mapped.items() if role != "label"}
+    mapped |= {} if criterion == "label" else {"label": criterion}
+    layout = replace(layout, mapped=mapped, keep=None, expect_labels=False, rated=[criterion])
+    try:
+        with _without_notes():
+            return forms_of(CleanedTable(combine(load_tables(paths, layout, ())[0])))
+    except (InputError, OSError):
+        return []
 
 
 @contextmanager

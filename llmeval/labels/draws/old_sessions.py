@@ -17,9 +17,11 @@ from llmeval.labels.draws.outgrown import unit_columns
 from llmeval.labels.draws.record import Draws, Purpose
 from llmeval.labels.draws.store import new_id
 from llmeval.labels.migration import LAST_SESSIONS, has_table, reading
+from llmeval.labels.rating import Show
 from llmeval.labels.rounds import Rounds, has_rounds
 from llmeval.labels.sessions.shuffled import rounds_so_far
 from llmeval.labels.sessions.stopping import pool_of, with_both_sides
+from llmeval.labels.show import BARE
 from llmeval.labels.views import row_hashes
 from llmeval.scores.codes import item_codes, renumbered
 from llmeval.scores.schema import folded
@@ -48,17 +50,36 @@ class OldSession:
         return [folded(criterion["name"]) for criterion in self.settings["criteria"]]
 
     @property
+    def show(self) -> Show:
+        """The kind of view that its rows' hashes are of."""
+        return BARE if self.settings["show"] == "response" else "answer"
+
+    @property
     def id(self) -> str:
         """The id that its draws have in the folder."""
         return new_id(self.rows[self.rows["unit"] >= 0], self.settings["seed"], self.criteria[0])
 
     def as_draws(self, table: TableRows, label: str) -> Draws | None:
         """None unless the table still has its rows. `label` names the table's label."""
-        return _converted(self, table, label) if table.can_show(self.settings["show"]) else None
+        return _converted(self, table, label)
+
+    def positions(self, table: TableRows) -> Ints | None:
+        """Where the table has the rows to draw from. None if one has changed, or select has drawn since."""
+        if not table.can_show(self.show):
+            return None
+        old, hashes = self.rows[self.rows["unit"] >= 0], row_hashes(table.table)
+        order = np.argsort(hashes, kind="stable")
+        rows = order[hashes[order].searchsorted(old["row"]).clip(max=len(order) - 1)]
+        now = {
+            "row": hashes[rows],
+            "view": table.views(self.show).hashes[rows],
+            "round": np.nan_to_num(numbers_in(table.table, "draw_round"))[rows],
+        }
+        return rows if all(np.array_equal(old[name], values) for name, values in now.items()) else None
 
 
-def old_sessions(store: Path) -> list[OldSession]:
-    """The sessions that count, without those on the rows of a sheet, which drew nothing themselves."""
+def old_sessions(store: Path, on_sheets: bool = False) -> list[OldSession]:
+    """The sessions that count. Those `on_sheets` drew nothing themselves, and are left out by default."""
     found = []
     with reading(store) as db:
         for number, settings, rows in (
@@ -67,13 +88,13 @@ def old_sessions(store: Path) -> list[OldSession]:
             entries = db.execute("SELECT entry FROM draws WHERE session = ? ORDER BY number", [number])
             drawn = [json.loads(entry) for (entry,) in entries]
             found.append(OldSession(json.loads(settings), np.frombuffer(rows, _ROW), drawn))
-    return [session for session in found if not session.settings["selected"]]
+    return [session for session in found if on_sheets or not session.settings["selected"]]
 
 
 def _converted(session: OldSession, table: TableRows, label: str) -> Draws | None:
     settings, drawn, old = session.settings, session.drawn, session.rows[session.rows["unit"] >= 0]
     show, models, criteria = settings["show"], session.models, session.criteria
-    if (rows := _positions(old, table, settings)) is None:
+    if (rows := session.positions(table)) is None:
         return None
     goal = settings["goal"] and Goal(**settings["goal"])
     part = table.table.take(rows)
@@ -94,7 +115,9 @@ def _converted(session: OldSession, table: TableRows, label: str) -> Draws | Non
     )
     draws = Draws(id=session.id, purpose=purpose, frame=frame, drawn=drawn)
     if goal:
-        return replace(draws, start=_start(draws, goal), unit_columns=unit_columns(part))
+        then = table.views(session.show).take(rows)  # Its bets passed over the rows that were equal then.
+        as_drawn = replace(draws, frame=replace(frame, view=then.hashes, swapped=then.swapped))
+        return replace(draws, start=_start(as_drawn, goal), unit_columns=unit_columns(part))
     # Units whose labels were all known were passed without a draw, and did not count in the budget.
     to_rate = np.append(np.unique(frame.unit[np.isnan(frame.held) & ~frame.failed]), frame.unit.max() + 1)
     budget = purpose.budget and int(to_rate[min(purpose.budget, len(to_rate) - 1)])
@@ -107,19 +130,6 @@ def _converted(session: OldSession, table: TableRows, label: str) -> Draws | Non
         replaces=[IN_TABLE] if rounds and has_rounds(part) else [],
         start={},
     )
-
-
-def _positions(old: NDArray[np.void], table: TableRows, settings: Mapping[str, Any]) -> Ints | None:
-    """Where the table has the session's rows. None if one has changed, or select has drawn since."""
-    hashes = row_hashes(table.table)
-    order = np.argsort(hashes, kind="stable")
-    rows = order[hashes[order].searchsorted(old["row"]).clip(max=len(order) - 1)]
-    now = {
-        "row": hashes[rows],
-        "view": table.views(settings["show"]).hashes[rows],
-        "round": np.nan_to_num(numbers_in(table.table, "draw_round"))[rows],
-    }
-    return rows if all(np.array_equal(old[name], values) for name, values in now.items()) else None
 
 
 def _start(draws: Draws, goal: Goal) -> Mapping[str, Any]:

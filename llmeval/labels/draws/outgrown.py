@@ -1,6 +1,7 @@
 """Tell the draws that still hold from those that their table has outgrown."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Collection, Sequence
 
 import pandas as pd
 
@@ -9,6 +10,8 @@ from llmeval.labels.draws.carried import (
     UNIT,
     Carried,
 )
+from llmeval.labels.rating import Show
+from llmeval.labels.show import covers
 from llmeval.scores.schema import (
     UNIT_IDS,
     criterion_in,
@@ -48,6 +51,22 @@ def usable_draws(
         else:
             usable.append(draws)
     return usable, notes
+
+
+def showing_less(
+    bare: pd.DataFrame, carried: Sequence[Carried], models: Collection[str], show: Show
+) -> list[str]:
+    """The ids of these models' draws whose raters saw less than `show`. New draws take their place."""
+    replaced = [
+        draws.heading.draws_id
+        for draws in carried
+        if not covers(draws.heading.shown, show) and draws.models(bare) == set(models)
+    ]
+    if replaced:
+        logging.getLogger("llmeval").warning(
+            "The labels so far were given without all that --show names, so the draw starts afresh."
+        )
+    return replaced
 
 
 def unit_columns(table: pd.DataFrame) -> dict[str, int]:

@@ -34,6 +34,9 @@ from llmeval.scores.stopped import DRAW
 from llmeval.scores.values import as_text, numbers_in
 from llmeval.text import counted, listing
 
+# Marks a table in which each battle is a row of both of its models.
+BOTH_SIDES = "draw_both_sides"
+
 
 def for_question(
     table: pd.DataFrame, models: Sequence[str] | None, criterion: str, every_judge: bool = False
@@ -285,6 +288,7 @@ def _with_both_sides(table: pd.DataFrame) -> pd.DataFrame:
     both = pd.concat([table, mirrored], ignore_index=True).drop(columns=["opponent", MIRROR])
     if "item" not in table:
         both["item"] = as_text(pd.Series(np.tile(item_codes(table), 2)))
+    both[BOTH_SIDES] = True
     both.attrs = table.attrs
     return both
 

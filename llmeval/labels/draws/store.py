@@ -76,6 +76,10 @@ class DrawStore:
         with self._as_written("draws"):
             return [name for sketch in self._first_sketches for name in sketch["criteria"]]
 
+    def shows(self) -> list[str]:
+        with self._as_written("draws"):
+            return [sketch["show"] for sketch in self._first_sketches]
+
     @cached_property
     def _first_sketches(self) -> list[dict[str, Any]]:
         """The index when it was first asked for. A command reads it once."""

@@ -12,11 +12,14 @@ from llmeval.labels.sessions.answers import Answers, ratings_for
 from llmeval.labels.sessions.session import Session
 from llmeval.labels.sessions.shuffled import ShuffledSession
 from llmeval.labels.sessions.stopping import StoppingSession, with_both_sides
+from llmeval.labels.show import further_columns
 
 
 def session_of(draws: Draws, ratings: pd.DataFrame, cells: Floats, live: bool = False) -> Session:
     """`ratings` are the project's, and `cells` the table's labels by row of the frame."""
     frame, purpose = draws.frame, draws.purpose
+    if further_columns(purpose.show):  # Labels from before these draws were given without those columns.
+        cells = np.where(frame.had, np.nan, cells)
     if purpose.goal and purpose.battles:
         frame, cells = with_both_sides(frame), np.r_[cells, 1 - cells]
     answers = Answers(frame, purpose.criteria, ratings_for(draws, ratings), cells, draws.start is None)

@@ -141,5 +141,6 @@ class StoppingSession(Session):
             if len(frame) > size:
                 cells[MIRROR] = cells[DRAW].shift(-size)
         if tied.any():
-            cells[DRAW_VIEW] = fingerprints(frame.view)
+            # Those from a store of ratings passed over equal responses, whatever their contexts.
+            cells[DRAW_VIEW] = fingerprints(frame.view * ~(tied & (self.draws.start is not None)))
         return cells[:size], counted[:size]
