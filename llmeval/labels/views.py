@@ -17,7 +17,9 @@ from numpy.typing import NDArray
 from llmeval.arrays import Bools, Floats, Ints
 from llmeval.errors import InputError, require_choice
 from llmeval.labels.rating import Show as Show
-from llmeval.labels.show import ATTACHED_COLUMNS, BARE, OPPONENT, columns_named, further_columns, main_text
+from llmeval.labels.show import ATTACHED_COLUMNS as ATTACHED_COLUMNS
+from llmeval.labels.show import BARE, columns_named, further_columns, main_text
+from llmeval.labels.show import OPPONENT as OPPONENT
 from llmeval.scores.schema import ROW_KEY
 from llmeval.scores.source import BATCH_ROWS
 from llmeval.scores.transcripts import CONTEXT_NAMES, MESSAGES, comparable_text

@@ -71,7 +71,7 @@ class ToldApart:
         tied = np.flatnonzero(tied_rows(item, sides, view) & answered)
         if not len(tied) or (responses := comparable(frame.take(tied), "response")) is None:
             return nothing
-        alike = first_alike(first_alike(item[tied], view[tied]), numbered(responses))
+        alike = first_alike(first_alike(item[tied], view[tied]), numbered(responses).astype(np.int64))
         unit, tests = renumbered(unit_codes(frame, item)[tied]), []
         for judge, values in scores.items():
             moves = _moves(item[tied], alike, sides[1][tied], values[tied])
@@ -104,8 +104,8 @@ def _moves(item: Ints, view: Ints, is_new: Bools, scores: Floats) -> Floats:
     Samples of one view are paired off, since only equally many make a rise as likely as a fall.
     """
     scored = np.flatnonzero(~np.isnan(scores))
-    number = pd.Series(scored).groupby(2 * view[scored] + is_new[scored]).cumcount().to_numpy()
-    pair = first_alike(view[scored], number)
+    number = pd.Series(scored).groupby(2 * view[scored] + is_new[scored]).cumcount()
+    pair = first_alike(view[scored], np.asarray(number, np.int64))
     paired = scored[np.bincount(pair)[pair] == 2]
     signed = np.zeros(len(scores))
     signed[paired] = np.where(is_new, scores, -scores)[paired]
