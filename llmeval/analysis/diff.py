@@ -34,6 +34,7 @@ from llmeval.scores.schema import COMMENTS, KNOWN_LABEL, is_judge_name, judge_co
 from llmeval.scores.source import Tables
 from llmeval.scores.stopped import stopped_early
 from llmeval.scores.transcripts import CONTEXT_NAMES, MESSAGES, attached_columns
+from llmeval.scores.versions import mixed_versions, require_one_version
 from llmeval.stats.calibration.calibrator import Calibrator
 from llmeval.stats.estimator import MIN_LABELED
 from llmeval.stats.options import Options
@@ -149,10 +150,14 @@ def changes_in(
         scores = scores.assign(label=scores["label"].fillna(scores[KNOWN_LABEL]))
     declared = Declared.at(scores)
     options = options.under(declared.design_of("label"))
+    require_one_version(scores, "label", options.pair, declared.label)
+    mixed = [name for name in judge_columns(scores) if mixed_versions(scores, name, options.pair)]
+    scores = scores.drop(columns=mixed)
     opened = coded_table(Parts([scores]), scores, with_own_baseline(scores, options))
     opened = replace(opened, metric=declared.label).directed()
     models = hypothesis_of(opened).models
     opened, notes = _shared_items(opened, models)
+    notes += [f"Left out {name}, since the models were scored by different versions of it." for name in mixed]
     coded, frame, attached = opened.whole, _own_responses(opened), _Attached(opened)
     item, new = renumbered(coded.item), coded.having("model", models[1:])
     size, sign = item.max() + 1, 1 if opened.asked.higher_is_better else -1

@@ -29,6 +29,7 @@ Rule = Literal[
     "order of ids",
     "order of times",
     "lost rows",
+    "versions of a judge",
     "opinion of a judge",
     "these responses",
     "fresh tries",

@@ -28,6 +28,7 @@ from llmeval.rows.population import with_population
 from llmeval.rows.stopped import Stopped, as_sampled, with_own_question
 from llmeval.rows.table import Table, require_model
 from llmeval.rows.units import counting_units_alike, find_unit, unit_finding
+from llmeval.rows.versions import with_versions_checked
 from llmeval.sampling.series import Parts
 from llmeval.scores.directions import FAILURE_RATE, RESOURCES
 from llmeval.scores.schema import (
@@ -176,6 +177,9 @@ class ReadTable:
             ratings=None if is_automatic(name) or name == FAILURE_RATE else column_for(RATINGS, metric),
         )
         table = with_population(noting_opinion(with_blanks_as_declared(table, metric)))
+        table = with_versions_checked(
+            table, self.frame if self.spread is None else self.spread, metric, models
+        )
         if self.declared.weighted_by_user and "weight" in self.frame:
             if table.asked.mean_over == "items":
                 raise InputError(

@@ -38,17 +38,19 @@ def restore_versions(source: Source, versions: dict[str, pd.Series]) -> None:
             source.frame[name + VERSION] = versions[written]
 
 
-def mixed_versions(table: pd.DataFrame, column: str, models: Collection[str] | None = None) -> str | None:
+def mixed_versions(
+    table: pd.DataFrame, column: str, models: Collection[str] | None = None, name: str | None = None
+) -> str | None:
     """Which version scored which model, if the scores of these models on some task are not of one version.
 
     Labels may have versions of another kind, such as the raters' guidelines. Those are mixed only if they
-    differ between the models.
+    differ between the models. `name` is the column's in the user's file.
 
     >>> rows = pd.DataFrame({"model": ["old", "new"], "judge": [1, 0], "judge_version": ["a", "b"]})
     >>> mixed_versions(rows, "judge"), mixed_versions(rows, "judge", ["old"])
     ("'a' for old; 'b' for new", None)
     """
-    if column not in table or column + VERSION not in table:
+    if not {column, column + VERSION} <= set(table.columns):
         return None
     rows = table.filter(["task", "model"]).assign(version=as_text(table[column + VERSION]))
     rows = rows[table[column].notna()].drop_duplicates().dropna(subset="version")
@@ -56,7 +58,7 @@ def mixed_versions(table: pd.DataFrame, column: str, models: Collection[str] | N
         rows = rows[rows["model"].isin(models)]
     for _, own in rows.groupby("task") if "task" in rows else [("", rows)]:
         scored = own.groupby("version", sort=False)["model"].agg(sorted)
-        if len(scored) > 1 and (is_judge_name(column) or len(set(map(tuple, scored))) > 1):
+        if len(scored) > 1 and (is_judge_name(name or column) or len(set(map(tuple, scored))) > 1):
             listed = scored.head(_LISTED).items()
             return "; ".join(
                 f"{shown(version)} for {', '.join(names[:_LISTED])}" for version, names in listed
@@ -67,9 +69,9 @@ def mixed_versions(table: pd.DataFrame, column: str, models: Collection[str] | N
 def require_one_version(
     table: pd.DataFrame, column: str, models: Collection[str] | None = None, name: str | None = None
 ) -> None:
-    """Refuse to measure a column whose scores come from different judges. The user knows it as `name`."""
+    """Refuse to measure a column whose scores come from different judges."""
     name = name or column
-    if not (mixed := mixed_versions(table, column, models)):
+    if not (mixed := mixed_versions(table, column, models, name)):
         return
     if is_judge_name(name):
         scorer, option, cause = "judge", "--judge", "its prompt, model or code changed"

@@ -23,6 +23,7 @@ from llmeval.checks.effect import Measurement
 from llmeval.errors import InputError, require_choice
 from llmeval.rows import Hypothesis, Pair
 from llmeval.scores.schema import judge_columns
+from llmeval.scores.versions import require_one_version
 from llmeval.stats.options import Assumption
 from llmeval.text import counted
 
@@ -47,6 +48,8 @@ def compare_assuming(pair: Pair, assume: Assumption) -> Measurement:
     if label_shift:  # Under concept shift, WinCheck checks this.
         require_same_tasks(old, new)
     coding = ScoreBins.of(old) if label_shift else Groups.of(both)
+    if label_shift and coding.column:  # This test compares the two models' scores.
+        require_one_version(both, coding.column)
     baseline = count_rows(old, coding)
     totals = running_totals(count_rows(new, coding), np.random.default_rng(seed))
 
