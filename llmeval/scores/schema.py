@@ -4,6 +4,7 @@ import hashlib
 import re
 import unicodedata
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from llmeval.scores.transcripts import ATTACHED
@@ -135,7 +136,12 @@ def question_hash(text: str) -> str:
 
 def folded(name: object) -> str:
     """A column's name without regard to letter case or spacing."""
-    return re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", str(name)).strip().casefold())
+    return _folded(str(name))
+
+
+@lru_cache(maxsize=4096)
+def _folded(name: str) -> str:
+    return re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
 
 
 def standard_name(name: object) -> str:

@@ -224,7 +224,7 @@ def _as_chat(entry: Mapping[str, Any]) -> Iterator[Message]:
 def _call(call: Mapping[str, Any]) -> Message:
     inner = _fields(call.get("function")) or call
     name = inner.get("name") or call.get("function")
-    arguments = next(filter(None, map(inner.get, _ARGUMENTS)), {})
+    arguments: Any = next(filter(None, map(inner.get, _ARGUMENTS)), {})
     function = {"name": _as_text(name), "arguments": _as_text(arguments)}
     return {"id": _as_text(call.get("call_id") or call.get("id")), "type": "function", "function": function}
 
