@@ -177,3 +177,26 @@ def test_swapping_the_models_mirrors_the_result(seed):
         high=-result.low,
     )
     assert figures(swapped) == figures(mirrored)
+
+
+@pytest.mark.parametrize("seed", [seed for seed in SEEDS if "ties" in mixed_table(seed).ingredients])
+def test_a_context_or_a_transcript_tells_responses_apart_as_their_text_does(seed):
+    case = mixed_table(seed)
+    texts = case.table["response"]
+    chats = [[{"role": "tool", "content": text}, {"role": "assistant", "content": "Yes."}] for text in texts]
+    for changed in (
+        case.table.assign(response="Yes.", context=texts),
+        case.table.drop(columns="response").assign(messages=chats),
+    ):
+        assert figures(replace(case, table=changed).compare()) == figures(case.result)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::3])
+def test_a_limit_is_decided_by_its_interval_with_or_without_a_baseline(seed):
+    case = mixed_table(seed)
+    options = {name: value for name, value in case.options.items() if name != "margin"}
+    checks = [{"at_least": 0.35}, {"at_most": 0.35}]
+    alone, beside = (llmeval.gate(case.table, old, "new", checks, **options).checks for old in (None, "old"))
+    assert alone["verdict"].tolist() == beside["verdict"].tolist()
+    above, below = alone.to_dict("records")
+    assert (above["verdict"] == "pass") == (above["low"] >= 0.35) == (below["verdict"] == "fail")

@@ -1,9 +1,6 @@
 """The mean or a quantile of one model whose missing values have been dealt with."""
 
-import math
 from dataclasses import replace
-
-import numpy as np
 
 from llmeval.arrays import Bounds
 from llmeval.checks.any_time import Values, any_time_quantile
@@ -12,7 +9,7 @@ from llmeval.checks.effect import Measurement
 from llmeval.rows import Table, groups, task_mix, uneven_labels
 from llmeval.stats.contrast import Joint
 from llmeval.stats.mean import Estimate, summarise
-from llmeval.stats.quantile import _Ranked
+from llmeval.stats.quantile import quantile_of
 
 # An interval narrower than this share of the range is a point: every value is known.
 _POINT = 1e-6
@@ -74,10 +71,7 @@ def own_quantile(table: Table, level: float) -> Measurement:
             level, Values(rows.labels, rows.weights, rows.units), options.tail
         )
     else:
-        ranked = _Ranked.of(rows, level, options.tail, int(rows.units.max()) + 1)
-        low, estimate, high = ranked.values_at(
-            np.array([-1.0, 0, 1]), options.bounds or (-math.inf, math.inf)
-        ).tolist()
+        estimate, low, high = quantile_of(rows, level, options)
     labeled, items = table.items_labeled()
     found = Measurement(estimate=estimate, low=low, high=high, n_labeled=labeled, n_unlabeled=items - labeled)
     return replace(found, findings=findings, notes=open_quantile_notes(level, found))

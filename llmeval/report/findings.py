@@ -11,6 +11,7 @@ import pandas as pd
 from llmeval.analysis.compare import compare_table
 from llmeval.analysis.diagnostics import diagnose_table
 from llmeval.analysis.estimate import estimate_table
+from llmeval.analysis.gate.commands import Commands
 from llmeval.analysis.gate.decision import Decision
 from llmeval.analysis.gate.gate import decide
 from llmeval.analysis.rank import Ranking, rank_table
@@ -84,11 +85,14 @@ class Findings:
 
 
 def findings_of_table(
-    table: pd.DataFrame, options: AnalysisOptions, checks: Checks | None = None
+    table: pd.DataFrame,
+    options: AnalysisOptions,
+    checks: Checks | None = None,
+    commands: Commands | None = None,
 ) -> Findings:
     """Run a report's analyses on a table that comes from `read_scores`."""
     if checks is not None:
-        return _with_gate(table, options, checks)
+        return _with_gate(table, options, checks, commands)
     # What opening refuses, such as an unknown column, no analysis could take.
     opened = open_table(table, options, views=True, compares=True).directed()
     comparison: Comparison | str | None = None
@@ -105,12 +109,14 @@ def findings_of_table(
     return Findings(options=opened.asked, table=table, comparison=comparison, evidence=evidence, **described)
 
 
-def _with_gate(table: pd.DataFrame, options: AnalysisOptions, written: Checks) -> Findings:
+def _with_gate(
+    table: pd.DataFrame, options: AnalysisOptions, written: Checks, commands: Commands | None
+) -> Findings:
     if unused := options.chosen().keys() & _OF_A_CHECK:
         raise InputError(
             f"With --config each check has its own margin and direction. Leave out {min(unused)}."
         )
-    gate, checks = decide(table, written, options, options.candidate)
+    gate, checks = decide(table, written, options, options.candidate, commands)
     opened = open_table(table, options)
     if directions := [not check.lower_is_better for check in checks if check.metric == "label"]:
         opened = opened.asking(higher_is_better=all(directions))

@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from llmeval.analysis.gate.commands import Commands
 from llmeval.arrays import Bounds
 from llmeval.checks.check import Checks, columns_of
 from llmeval.databases import is_database, refuse_database
@@ -17,6 +18,7 @@ from llmeval.read import read_scores
 from llmeval.report import background, gating, judging, live, results
 from llmeval.report.as_html import as_html
 from llmeval.report.as_markdown import as_markdown
+from llmeval.report.comment import as_comment
 from llmeval.report.elements import SIGNATURE, Document, each_note_once
 from llmeval.report.figures import Units, moment
 from llmeval.report.findings import Findings, findings_of_experiment, findings_of_table
@@ -99,7 +101,8 @@ def write_report(
     examples : int, default 4
         The most responses to quote; 0 quotes none.
     checks : list of dict, or path, optional
-        The checks of a `gate`, whose verdict then opens the report. Both models must be named.
+        The checks of a `gate`, whose verdict then opens the page. In Markdown, they give the gate's
+        short comment.
     baseline, candidate : str, optional
         The model in use, and the new one. If the table has two models and neither is named, the first is the
         baseline.
@@ -164,10 +167,14 @@ def write_report(
     if examples < 0:
         raise InputError(f"examples is the most responses to quote: give 0 or more, not {examples}.")
     findings, paths = _analyse(source, options, reading, checks, QUOTED if examples else ())
-    page = _page(title, findings, paths, examples)
+    if findings.gate and render is as_markdown:
+        text, headline = as_comment(findings.gate), findings.gate.headline
+    else:
+        page = _page(title, findings, paths, examples)
+        text, headline = render(page), page.decision.title
     with replacing(path) as file:
-        file.write(render(page).encode())
-    return Report(path, page.decision.title)
+        file.write(text.encode())
+    return Report(path, headline)
 
 
 def _page(title: str, findings: Findings, paths: Sequence[Path], examples: int) -> Document:
@@ -224,11 +231,12 @@ def _analyse(
     stored = list(filter(is_database, named))
     if not isinstance(source, ABTest) and not stored:
         keep = [*options.covariates, *columns_of(checks or ()), "response_digest", KNOWN_LABEL, *texts]
-        reading = {"apart": options.names_a_model, **reading}
-        table = read_scores(source, bounds=options.bounds, keep=keep, **reading)
+        table = read_scores(
+            source, bounds=options.bounds, keep=keep, **{"apart": options.names_a_model, **reading}
+        )
         inputs = distinct_inputs([source, *([] if reading.get("labels") is None else [reading["labels"]])])
         paths = [entry for entry in inputs if isinstance(entry, Path)]
-        return findings_of_table(table, options, checks), paths
+        return findings_of_table(table, options, checks, Commands.of(source, reading)), paths
     if checks is not None:
         raise InputError("An experiment's checks were fixed when it began. Leave out --config.")
     if len(given) > 1 or any(value is not None for value in reading.values()):

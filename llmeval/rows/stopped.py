@@ -117,7 +117,9 @@ def as_sampled(
     item, goal = item_codes(frame), record.goal
     tied = (numbers_in(frame, "label_prob") == 0) & (record.number == SETTLED) & np.isnan(labels)
     frame = frame.drop(columns=[*STOP_COLUMNS, *ROUND_COLUMNS, "label_prob"], errors="ignore")
-    if record.whole_pool and not (np.isnan(labels) & ~failed).any():
+    # A table from which the unlabeled rows were deleted has no blanks either, and is still a stopped one.
+    is_whole = record.whole_pool and len(np.unique(item)) >= record.start.units
+    if is_whole and not (np.isnan(labels) & ~failed).any():
         return whole, options, None, []
     if asked_others:
         raise InputError(

@@ -135,6 +135,13 @@ def quantile(
     return Quantile(q, values[middle], values[low], values[high], alpha)
 
 
+def quantile_of(rows: Rows, q: float, options: Options) -> tuple[float, float, float]:
+    """The `q` quantile of labeled rows that weigh 1 in all: (estimate, low, high)."""
+    ranked = _Ranked.of(rows, q, options.tail, int(rows.units.max()) + 1)
+    estimate, low, high = ranked.values_at(np.array([0.0, -1, 1]), options.bounds or (-math.inf, math.inf))
+    return float(estimate), float(low), float(high)
+
+
 def quantile_change(
     old: Rows, new: Rows, q: float, options: Options, relative: bool = False
 ) -> tuple[float, float, float]:

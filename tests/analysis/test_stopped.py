@@ -59,6 +59,11 @@ def test_labels_that_are_corrected_or_lost_change_the_answer():
         )
 
 
+def test_deleting_the_unlabeled_rows_does_not_hide_the_early_stop():
+    _, table = labeled_in_part(Goal(until="verdict"), results([0.5, 0.7]))
+    assert llmeval.compare(table.dropna(subset="label")).low == llmeval.compare(table).low
+
+
 def test_other_models_are_kept_apart():
     _, table = labeled_in_part(Goal(until="verdict"), results([0.5, 0.7]))
     others = [pd.DataFrame({"item": range(50), "model": name, "label": at}) for at, name in enumerate("ab")]

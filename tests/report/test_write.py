@@ -272,6 +272,9 @@ def test_a_gate_leads_the_report(report, suffix):
     assert (
         "Fail: new against old falls short on cost for kind <b>x</b>." in page.text and "b" not in page.tags
     )
-    assert page.rows[1][:3] == ["label", "pass", "rises"] and "Item 59" in page.text
+    if suffix == "html":
+        assert page.rows[1][:3] == ["label", "pass", "rises"] and "Item 59" in page.text
+    else:
+        assert page.rows[1][1:3] == ["label", "rises"] and "Item 59" not in page.text
     with pytest.raises(llmeval.InputError, match="which model is new"):
         report(rows, checks=checks)
