@@ -30,8 +30,8 @@ from llmeval.scores.codes import any_of, group_means, renumbered
 from llmeval.scores.digests import attached_digest, digest, digest_codes
 from llmeval.scores.duplicates import first_alike, numbered
 from llmeval.scores.raters import carried_ratings
-from llmeval.scores.schema import COMMENTS, KNOWN_LABEL, is_judge_name, judge_columns, standard_name
-from llmeval.scores.source import Tables
+from llmeval.scores.schema import COMMENTS, KNOWN_LABEL, VERSION, is_judge_name, judge_columns, standard_name
+from llmeval.scores.source import PIECE_ROWS, Tables
 from llmeval.scores.stopped import stopped_early
 from llmeval.scores.transcripts import CONTEXT_NAMES, MESSAGES, attached_columns
 from llmeval.scores.versions import mixed_versions, require_one_version
@@ -230,7 +230,7 @@ def sides_of(row: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def _is_of_a_response(name: str) -> bool:
-    return name in _OF_A_RESPONSE or (is_judge_name(name) and not name.endswith("_version"))
+    return name in _OF_A_RESPONSE or (is_judge_name(name) and not name.endswith(VERSION))
 
 
 def _comments(frame: pd.DataFrame, item: Ints, among: Bools) -> pd.Series:
@@ -301,9 +301,11 @@ class _Attached:
         )
 
     def _taken(self, name: str, rows: Ints) -> pd.Series:
-        # One by one, since Arrow would first join the column's chunks into a copy of it all.
+        # Cell by cell, since Arrow would first join the column's chunks into a copy of it all.
         cells = self._frame[name].array
-        return pd.Series((cells[place] for place in self._position[rows].tolist()), dtype=cells.dtype)
+        pieces = np.array_split(self._position[rows], 1 + len(rows) // PIECE_ROWS)
+        taken = (pd.Series([cells[at] for at in piece.tolist()], dtype=cells.dtype) for piece in pieces)
+        return pd.concat(taken, ignore_index=True)
 
 
 def _predictions(opened: Table, labels: Floats) -> tuple[Floats, bool]:

@@ -16,7 +16,7 @@ from llmeval.online.one_form import in_one_form, is_attached
 from llmeval.online.settings import Settings
 from llmeval.online.tables import last_id
 from llmeval.online.traffic import LARGEST_NUMBER, SPLIT, Delivery, judge_names, user_columns
-from llmeval.scores.schema import TEXTS, folded, is_error_status, is_judge_name, standard_name
+from llmeval.scores.schema import TEXTS, VERSION, folded, is_error_status, is_judge_name, standard_name
 
 _NOT_DETAILS = frozenset(("task", "item", "model", SPLIT, "label", "label_prob"))
 _NUMBER: Any = (float, int, Real, np.bool_)  # The plain types come first, being quicker to check.
@@ -161,7 +161,7 @@ def delivery_of_records(
         name
         for name in filter(is_judge_name, fields)
         if name in ("judge", *known_judges)
-        or (not name.endswith("_version") and any(isinstance(row.get(name), _NUMBER) for row in rows))
+        or (not name.endswith(VERSION) and any(isinstance(row.get(name), _NUMBER) for row in rows))
     ]
     shares = _numbers(rows, SPLIT) if SPLIT in fields else None
     scores = np.array([_numbers(rows, name) for name in judges]).reshape(len(judges), len(rows)).T

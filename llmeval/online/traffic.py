@@ -16,7 +16,7 @@ from llmeval.online.row_keys import store_keys
 from llmeval.online.settings import Settings
 from llmeval.online.tables import last_id
 from llmeval.scores.directions import FAILURE_RATE
-from llmeval.scores.schema import USER_COLUMNS, folded
+from llmeval.scores.schema import USER_COLUMNS, VERSION, folded
 from llmeval.scores.transcripts import attached_columns, comparable_text
 from llmeval.text import counted
 
@@ -245,7 +245,7 @@ def _require_one_version(db: sqlite3.Connection, after: int, settings: Settings)
     """A guardrail would take a change of its scorer for a change of the model."""
     measured = f"SELECT item, model, task, {DETAIL} AS version FROM rows WHERE {DETAIL} NOTNULL"
     for metric in sorted({check.metric for check in settings.checks} - {FAILURE_RATE}):
-        column = f"{metric}_version"
+        column = metric + VERSION
         if not (first := db.execute(f"{measured} ORDER BY id LIMIT 1", [column, metric]).fetchone()):
             continue
         query = f"{measured} AND id > ? AND version IS NOT ?"

@@ -7,7 +7,7 @@ import pandas as pd
 
 from llmeval.analysis.excerpts import Excerpts, excerpts_of, parting
 from llmeval.scores.columns import REASONING
-from llmeval.scores.schema import TEXTS, is_judge_name
+from llmeval.scores.schema import TEXTS, VERSION, is_judge_name
 
 QUOTED = (*TEXTS, "opponent_response", "reference", "answer", REASONING)
 # A longer text is abridged, for a short page.
@@ -53,7 +53,7 @@ def _own_texts(row: Mapping[str, Any], whose: str) -> Texts:
         "opponent_response": "Opponent's response",
     }
     reasons = [name for name, cell in row.items() if is_judge_name(name) and isinstance(cell, str)]
-    reasons = [name for name in reasons if not name.endswith("_version")]
+    reasons = [name for name in reasons if not name.endswith(VERSION)]
     return _named(row, titles | dict.fromkeys(reasons, f"Judge on the {whose.lower()}"))
 
 

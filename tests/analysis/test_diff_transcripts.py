@@ -65,6 +65,15 @@ def test_any_column_can_say_what_is_worse(column, tmp_path, capsys):
     assert ("opinion" in text) == (column == "judge_tool")
 
 
+def test_a_change_of_judge_is_no_change_of_the_model(caplog):
+    same = {"response": "a", "label": None}
+    table = pair(same | {"judge_x": 1, "judge_x_version": "a"}, same | {"judge_x": 0, "judge_x_version": "b"})
+    assert llmeval.diff(table).empty and "Left out judge_x" in caplog.text
+    assert not llmeval.diff(table.assign(response=[*"abcdef"]))["predicted"].any()
+    with pytest.raises(llmeval.InputError, match="different versions of the judge"):
+        llmeval.diff(table, label_column="judge_x")
+
+
 def test_transcripts_are_quoted_where_they_part(tmp_path, capsys):
     old, new = chat(("find", {"id": 1}), ("refund", {"sum": 5})), chat(("find", {"id": 1}), ("cancel", {}))
     table = pair({"messages": old, "label": 1}, {"messages": new, "label": 0}, items=12)
