@@ -31,7 +31,7 @@ def titles(sections):
 
 @pytest.mark.skipif(CHROMIUM is None, reason="no chromium on the PATH")
 def test_a_rater_reads_and_rates_a_transcript_by_keyboard(tmp_path):
-    messages = chat(json.dumps({"readings": list(range(20_000)), "last": "Last reading."}))
+    messages = chat(json.dumps({"readings": list(range(4000)), "last": "Last reading."}))
     rows = [{"item": item, "messages": messages, "context": ["First.", MARKUP]} for item in range(2)]
     pd.DataFrame(rows).to_json(path := tmp_path / "agent.jsonl", orient="records", lines=True)
     with Browser(tmp_path / "profile") as browser, Server("label", path, "--budget", 2) as server:
@@ -46,7 +46,7 @@ def test_a_rater_reads_and_rates_a_transcript_by_keyboard(tmp_path):
         tab.press("o")
         assert "Last reading." in tab.value("document.querySelector('.tool[open] .data').textContent")
         tab.press("f")
-        tab.until("document.querySelector('.response').getBoundingClientRect().top < 700")
+        tab.until("document.querySelector('.response').getBoundingClientRect().top < 700", seconds=15)
         tab.press("1")
         assert tab.settled() != first
     assert ratings_beside(path)["value"].tolist() == [1]

@@ -102,7 +102,13 @@ const actions = {
     action("unfold").ariaPressed = open;
     for (const fold of element("view").querySelectorAll("details")) fold.open = open;
   },
-  final: () => element("view").querySelector(".response").scrollIntoView(),
+  async final() {
+    // The pieces of a long text get their true height only once they are in sight, which moves what follows.
+    for (let frame = 0; frame < 8; frame++) {
+      element("view").querySelector(".response")?.scrollIntoView();
+      await new Promise(requestAnimationFrame);
+    }
+  },
 };
 
 element("dock").addEventListener("click", event => {
