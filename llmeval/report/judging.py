@@ -14,6 +14,7 @@ from llmeval.report.findings import Findings
 from llmeval.report.judge_choice import closest_judge, judges_by_correlation
 from llmeval.report.plots import plot_calibration
 from llmeval.report.quoting import Texts, item_texts, present, response_texts
+from llmeval.scores.transcripts import attached_columns
 from llmeval.scores.values import failed_rows
 from llmeval.text import counted
 
@@ -130,7 +131,9 @@ def disagreements(findings: Findings, most: int) -> Section | None:
     found, title = findings.diagnosis, "Where judge and label disagree"
     if not isinstance(found, pd.DataFrame) or not most:
         return None
-    judge, table = closest_judge(found), findings.table
+    # Transcripts and contexts may be most of the table, so only the quoted rows' are copied.
+    attached = findings.table[attached_columns(findings.table.columns)]
+    judge, table = closest_judge(found), findings.table.drop(columns=attached.columns)
     if judge not in table:  # Only the record of the draw still has its scores.
         return None
     if findings.pair:
@@ -150,19 +153,21 @@ def disagreements(findings: Findings, most: int) -> Section | None:
     )
     if len(table) < len(findings.table):
         story += " Only the two models that are compared count here."
-    blocks = [] if wrong.empty else _clearest(wrong, judge, most)
+    blocks = [] if wrong.empty else _clearest(wrong, attached, judge, most)
     if blocks:
         story += " These are some of the clearest cases. Either side may be the wrong one."
     return Section(title, [Paragraph(story), *blocks], background=True)
 
 
-def _clearest(wrong: pd.DataFrame, judge: str, most: int) -> list[Block]:
+def _clearest(wrong: pd.DataFrame, attached: pd.DataFrame, judge: str, most: int) -> list[Block]:
     """The first cases, taking models and directions in turn: quoted, or in a table if they have no texts."""
     turn = wrong.groupby(["model", wrong["gap"] > 0]).cumcount()
     wrong = wrong.iloc[np.argsort(turn.to_numpy(), kind="stable")]
     if "item" in wrong:
         wrong = wrong[wrong["item"].isna() | ~wrong.filter(["task", "item"]).duplicated()]
     chosen = wrong.head(most).to_dict("records")
+    for row in chosen:
+        row |= {name: cells[row["row"] - 1] for name, cells in attached.items()}
     if not any(map(_texts, chosen)):
         lines = [[_place(row), _models(row), f"{row['label']:.4g}", f"{row[judge]:.4g}"] for row in chosen]
         return [Grid(["Item", "Model", "Label", "Judge"], lines, 2)]

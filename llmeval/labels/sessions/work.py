@@ -16,6 +16,7 @@ from llmeval.labels.ratings import ProjectRatings, as_frame, as_ratings
 from llmeval.labels.sessions.answers import Grouped, ratings_for
 from llmeval.labels.sessions.session import Marks, Progress, Session
 from llmeval.labels.views import other_sides, shown_texts
+from llmeval.scores.schema import RESPONSES
 
 Keeping = Literal["at once", "when rated", "never"]
 
@@ -84,7 +85,10 @@ class TableWork:
         row = rows[~frame.failed[rows] & (self.rows[rows] >= 0)][:1]
         shown = shown_texts(self.table.take(self.rows[row]), self.session.draws.purpose.show)
         swap = other_sides(shown.columns) if frame.swapped[row[0]] else {}
-        return {swap.get(str(name), str(name)): text for name, text in shown.iloc[0].dropna().items()}
+        # A rater is told that a context or a further column is empty.
+        optional = [name for name in ("question", "reference", *RESPONSES) if name in shown]
+        cells = shown.iloc[0].fillna(dict.fromkeys(shown.columns.difference(optional), "")).dropna()
+        return {swap.get(str(name), str(name)): text for name, text in cells.items()}
 
     def save(self, view: int, rater: str, values: Sequence[float] | None, comment: str) -> None:
         purpose, draws_id = self.session.draws.purpose, self.session.draws.id
