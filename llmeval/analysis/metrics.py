@@ -34,7 +34,7 @@ def read_metrics(source: Tables, names: Sequence[str], read: Reader) -> tuple[pd
     except InputError as error:
         refusal = error
     # A log holds several of them, or some are its other columns. Any one of its scores can be the label.
-    for label in [*([name] for name in names), None]:
+    for label in [None, *([name] for name in names)]:
         with suppress(InputError):
             table = read(label, None)
             if all(_column_of(name, table) for name in names):
