@@ -89,7 +89,7 @@ def _tools(steps: Sequence[_Step]) -> Excerpts:
 
 def _of_transcripts(old: list[_Step], new: list[_Step]) -> Parting:
     if not old or not new:
-        return Parting([], *(_tools(steps) if steps else [("transcript", _EMPTY)] for steps in (old, new)))
+        return Parting([], *(_tools(steps) or [("tool calls", "none")] for steps in (old, new)))
     if old == new:
         return Parting([("transcripts", f"the same {counted(len(old), 'step')}"), *_tools(old)], [], [])
     at = _n_equal(old, new)

@@ -18,7 +18,6 @@ from llmeval.rows import (
     Table,
     account_of,
     at_worst,
-    is_automatic,
     n_missing,
     passed_over,
     per_item,
@@ -108,7 +107,7 @@ def require_values(table: Table) -> None:
     """Refuse a metric that a model has no value of, since another's do not say how large those are."""
     if not len(table.labels_seen) and not table.options.bounds:
         raise InputError(f"No row has a value of {table.metric}.")
-    if is_automatic(table.metric) and n_missing(table):
+    if table.automatic and n_missing(table):
         known = table.count("model", where=lambda part: part.labeled)
         for key in table.count("model", where=lambda part: part.skipped).keys() - known.keys():
             remedy = " Give its run --price." if table.metric == "cost" else ""

@@ -1,8 +1,6 @@
 """What a judge sees and returns. It sends nothing itself: it lists requests and reads the replies."""
 
-import hashlib
 import inspect
-import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
@@ -82,11 +80,6 @@ class Judge(Protocol):
 
     def scores(self, case: Case, replies: Sequence[Reply]) -> list[Score | None]:
         """One score per response of the case, None where it is missing."""
-
-
-def short_hash(*parts: Any) -> str:
-    """The version of whatever `parts` describe. The letter keeps a spreadsheet from reading a number."""
-    return "v" + hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:10]
 
 
 def characters(messages: Messages) -> int:

@@ -13,7 +13,7 @@ from llmeval.sampling.series import totals
 from llmeval.scores.codes import any_of, item_codes
 from llmeval.scores.combine import describe_row
 from llmeval.scores.schema import ROUND_COLUMNS, SKIPPED
-from llmeval.scores.values import failed_rows, parse_numbers
+from llmeval.scores.values import failed_rows, numbers_in, parse_numbers
 from llmeval.text import counted
 
 # Tables from version 0.1.0 lack the last column, the order.
@@ -200,5 +200,5 @@ def as_drawn(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
         )
     drawn = table.assign(label=table["label"].mask(stray | unreached), label_prob=chances)
     if (skipped := reached & ~labeled).any():
-        drawn[SKIPPED] = skipped
+        drawn[SKIPPED] = skipped | (numbers_in(table, SKIPPED) > 0)
     return drawn[~undrawable].reset_index(drop=True), notes

@@ -16,7 +16,6 @@ from llmeval.arrays import Floats, Ints
 from llmeval.rows.account import Account, Finding
 from llmeval.rows.coded import Coded, group_codes
 from llmeval.rows.design import Design
-from llmeval.rows.metrics import is_automatic
 from llmeval.rows.table import Table
 from llmeval.rows.worst import stand_ins, value_limits
 from llmeval.sampling.series import totals
@@ -214,7 +213,7 @@ def skipped_note(table: Table, count: int, model: str) -> str:
         rows = table.whole.position[table.whole.skipped & table.whole.having("model", [model])]
         listed = "; ".join(describe_row(table.frame, row) for row in rows[:_LISTED].tolist())
         listed = f" ({listed}; ...)" if len(rows) > _LISTED else f" ({listed})"
-    if is_automatic(table.metric):
+    if table.automatic:
         return (
             f"{counted(count, 'value')} missing{listed}. Missing values count as {_worst(table)} for each "
             "end of the interval."

@@ -38,6 +38,7 @@ from llmeval.scores.schema import (
     ROUND_COLUMNS,
     column_for,
     folded,
+    skipped_column,
     standard_name,
 )
 from llmeval.scores.source import Tables
@@ -157,11 +158,12 @@ class ReadTable:
             options = options.without("bounds", "higher_is_better")
         options = options.under(self.declared.design_of(metric))
         name = self.declared.label if metric == "label" else metric
+        automatic = is_automatic(name) or self._has_gaps(name)
         if name.casefold() in RESOURCES:
             options = self._within_run_limits(options, metric, name.casefold())
         if self.spread is not None or not self._depends_on_the_label:
             table = replace(self._with_all_metrics(options, models), asked=options)
-            table = table if metric == "label" else with_metric(table, metric)
+            table = table if metric == "label" else with_metric(table, metric, self._has_gaps(metric))
         elif metric == FAILURE_RATE:
             table = with_metric(self._on_one_machine(options, models, "label"), metric)
         else:
@@ -174,9 +176,10 @@ class ReadTable:
             asked=replace(table.asked, design=design),
             metric=name,
             open_scale=name.casefold() in RESOURCES,
-            ratings=None if is_automatic(name) or name == FAILURE_RATE else column_for(RATINGS, metric),
+            automatic=automatic,
+            ratings=None if automatic or name == FAILURE_RATE else column_for(RATINGS, metric),
         )
-        table = with_population(noting_opinion(with_blanks_as_declared(table, metric)))
+        table = with_population(noting_opinion(with_blanks_as_declared(table, metric, self._has_gaps(name))))
         table = with_versions_checked(
             table, self.frame if self.spread is None else self.spread, metric, models
         )
@@ -189,6 +192,10 @@ class ReadTable:
                 )
             return table
         return counting_units_alike(table) if table.asked.mean_over == "units" else table
+
+    def _has_gaps(self, metric: str) -> bool:
+        """Whether a run says that the scorer of this column failed on some rows."""
+        return metric != "label" and skipped_column(metric) in self.frame
 
     def _within_run_limits(self, options: AnalysisOptions, column: str, resource: str) -> AnalysisOptions:
         """The options with the most that these models' runs allowed, which bounds a sequential test."""
@@ -242,7 +249,7 @@ class ReadTable:
             findings += more
         given = frame
         if not stopped:
-            if is_automatic(metric):
+            if is_automatic(metric) or self._has_gaps(metric):
                 frame = frame.drop(columns=[*ROUND_COLUMNS, "label_prob"], errors="ignore")
             frame, notes = as_drawn(frame)
             findings += [Finding("recorded draw", len(given) - len(frame), note) for note in notes]

@@ -38,6 +38,8 @@ class Table:
     just because all of them lie below it. `undrawn` counts, by model, the rows that are set aside until a
     round is labeled.
 
+    An `automatic` metric is one that a run fills on every row, and not people.
+
     A second reading may have judges that are `set_aside` for some models, or hold that the `raters_differ`.
     """
 
@@ -55,6 +57,7 @@ class Table:
     metric: str = "label"
     ratings: str | None = RATINGS
     open_scale: bool = False
+    automatic: bool = False
     stopped: Stopped | None = None
     undrawn: Mapping[str, int] = field(default_factory=dict)
     set_aside: Mapping[str, Sequence[str]] = field(default_factory=dict)

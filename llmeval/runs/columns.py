@@ -21,13 +21,3 @@ def is_reserved(name: str) -> bool:
     """Whether a user's column of this name, like a parcel's weight, means something else in the table."""
     ours = standard_name(name)
     return ours in _RESERVED or is_judge_name(ours) or is_draw_column(ours)
-
-
-def version_column(name: str) -> str:
-    """The column with a hash of all that decides the values in the column `name`."""
-    return f"{name}_version"
-
-
-def skipped_column(name: str) -> str:
-    """The column that marks the rows on which the grader or a scorer gave no value, and should have."""
-    return f"skipped_{name}"

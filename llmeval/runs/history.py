@@ -11,15 +11,16 @@ import pandas as pd
 from llmeval.arrays import Floats
 from llmeval.errors import InputError
 from llmeval.read import read_scores
-from llmeval.runs.columns import FIGURES, RUN_LABEL, skipped_column, version_column
+from llmeval.runs.columns import FIGURES, RUN_LABEL
 from llmeval.runs.job import Job
 from llmeval.runs.recorded import POSITION, question_hashes
 from llmeval.runs.score_table import item_table
 from llmeval.scores.inputs import distinct_inputs
-from llmeval.scores.schema import SKIPPED, question_hash
+from llmeval.scores.schema import SKIPPED, question_hash, skipped_column
 from llmeval.scores.source import Tables, shown
 from llmeval.scores.transcripts import ATTACHED
 from llmeval.scores.values import failed_rows, numbers_in
+from llmeval.scores.versions import version_column
 from llmeval.tasks.task import Task
 from llmeval.text import counted, listing
 

@@ -13,7 +13,7 @@ from llmeval.judges.by_answer import AnswerAgreement, SelfConsistency
 from llmeval.judges.functions import RowFunction
 from llmeval.judges.parameters import misspelled
 from llmeval.judges.prompted import Pairwise, Pointwise
-from llmeval.judges.protocol import Case, Judge, Reply, Response, Score, Status, short_hash
+from llmeval.judges.protocol import Case, Judge, Reply, Response, Score, Status
 from llmeval.runs.columns import is_reserved
 from llmeval.runs.model import Model, Request, as_model, new_version, require_range
 from llmeval.runs.recorded import POSITION, Recorded
@@ -29,6 +29,7 @@ from llmeval.runs.row_cells import (
 from llmeval.scores.schema import folded
 from llmeval.scores.transcripts import ATTACHED, CONTEXT_NAMES, MESSAGES, readable
 from llmeval.scores.values import as_text
+from llmeval.scores.versions import short_hash
 from llmeval.tasks.task import Item, Task
 
 # Above what pass@k is reported for. An item's samples are all held in memory at once.

@@ -18,15 +18,14 @@ from llmeval.runs.columns import (
     RUN_CHANCE,
     RUN_LABEL,
     is_reserved,
-    skipped_column,
-    version_column,
 )
 from llmeval.runs.job import Job, Row
 from llmeval.runs.recorded import POSITION, item_hash
 from llmeval.runs.row_cells import CONTEXT
-from llmeval.scores.schema import LIMIT_COLUMNS, SKIPPED, standard_name
+from llmeval.scores.schema import LIMIT_COLUMNS, SKIPPED, skipped_column, standard_name
 from llmeval.scores.transcripts import CONTEXT_NAMES, MESSAGES, attached_columns
 from llmeval.scores.values import as_text
+from llmeval.scores.versions import version_column
 from llmeval.tasks.cells import json_text
 from llmeval.tasks.task import Item, Task
 from llmeval.text import counted

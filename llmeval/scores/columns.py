@@ -69,7 +69,9 @@ def may_be_trait(name: str) -> bool:
     """
     plain = folded(name)
     ours = plain in (*ANALYSED, *RESPONSES, MESSAGES, "comment", "run_label", "index") and plain != "status"
-    return not (ours or is_judge_name(plain) or plain.startswith(("unnamed", "unused_", "draw", "stop_")))
+    return not (
+        ours or is_judge_name(plain) or plain.startswith(("unnamed", "unused_", "draw", "stop_", "skipped_"))
+    )
 
 
 def distinct_values(column: pd.Series, most: int = FEW_VALUES) -> set[object] | None:
@@ -220,7 +222,7 @@ class Layout:
         def wanted(name: str, standard: str) -> bool:
             if standard in ANALYSED or is_draw_column(standard) or holds(name, asked):
                 return True
-            if folded(name).endswith(VERSION):
+            if folded(name).endswith(VERSION) or folded(name).startswith("skipped_"):
                 return True
             if is_judge_name(standard):
                 cells = head[name]

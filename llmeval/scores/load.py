@@ -26,6 +26,7 @@ from llmeval.scores.harnesses.log import Log
 from llmeval.scores.harnesses.recognise import as_sources, open_path
 from llmeval.scores.inputs import default_names, identify_rows, require_rows
 from llmeval.scores.nested import add_fields
+from llmeval.scores.old_runs import add_recorded_versions
 from llmeval.scores.reruns import is_copied_baseline, name_reruns
 from llmeval.scores.schema import ANALYSED, RESPONSES, folded, is_draw_column
 from llmeval.scores.source import Source
@@ -65,6 +66,8 @@ def load_tables(
         if isinstance(given, Path):
             require_rows(opened)
             opened.is_run = given.name == RUN_TABLE
+            if opened.is_run:
+                add_recorded_versions(opened, given.parent)
         take_settings(opened)
         fields = add_fields(opened.frame, [*layout.expected(), *(layout.keep or ())])
         opened.header = list(dict.fromkeys([*opened.header, *fields]))
@@ -154,7 +157,10 @@ def _clean(
             [
                 str(name)
                 for name, cells in source.frame.items()
-                if folded(name) in wanted or is_draw_column(name) or may_be_clue(cells)
+                if folded(name) in wanted
+                or is_draw_column(name)
+                or may_be_clue(cells)
+                or str(name).startswith("skipped_")
             ]
         )
     restore_versions(source, versions)

@@ -107,6 +107,11 @@ def is_draw_column(name: object) -> bool:
     return name in (*ROUND_COLUMNS, *STOP_COLUMNS) or bool(_OTHER_DRAW_COLUMNS.fullmatch(str(name)))
 
 
+def skipped_column(name: str) -> str:
+    """The column that marks the rows on which the grader or a scorer gave no value, and should have."""
+    return f"skipped_{name}"
+
+
 def is_judge_name(name: object) -> bool:
     return isinstance(name, str) and (name == "judge" or name.startswith("judge_"))
 

@@ -6,7 +6,7 @@ from functools import partial
 import pandas as pd
 import pytest
 
-from llmeval import InputError, Model, gate, load_judge, load_task, run
+from llmeval import InputError, Model, gate, load_judge, load_task, read_scores, run
 from llmeval.judges.functions import function_version
 from tests.runs.fixtures import sums
 
@@ -253,3 +253,17 @@ def test_a_runs_table_is_scored_again_with_the_same_cells(tmp_path):
 def test_a_context_that_no_function_returns_is_noted(tmp_path, caplog):
     run(sums(1), lambda _: "7", lambda response, context: bool(context), tmp_path)
     assert "No response has a context" in caplog.text
+
+
+def test_a_scorers_few_exceptions_count_at_their_worst(tmp_path):
+    def rare(response, item):
+        return 1 / 0 if response == "new" and int(item) % 25 == 0 else int(item) % 5 > 0
+
+    models = [Model(name, function=lambda _, name=name: name) for name in ("old", "new")]
+    table = run(sums(100), models, out=tmp_path, scorers=rare)
+    for source, metric in (
+        (table, "rare"),
+        (tmp_path, "rare"),
+        (read_scores(tmp_path, label_column="rare"), "label"),
+    ):
+        assert "4 values missing" in str(gate(source, "old", "new", [{"metric": metric, "margin": 0.06}]))

@@ -38,13 +38,14 @@ def test_repeating_the_run_sends_nothing_and_keeps_every_label(cli, monkeypatch)
 
     # Every request needs an Endpoint, so none can leave.
     monkeypatch.setattr("llmeval.runs.endpoint.Endpoint", refuse)
-    before = pd.read_parquet("run/scores.parquet")
+    before, versions = pd.read_parquet("run/scores.parquet"), read_scores("run")["judge_correctness_version"]
     for _ in range(2):
         finished = cli(*COMMAND.split())
         assert finished.status == 0, finished.err
         after = pd.read_parquet("run/scores.parquet")
         assert counts(after) == EXPECTED["run"]
         pd.testing.assert_frame_equal(after[before.columns], before)
+        assert set(after["judge_correctness_version"]) == set(versions)
     with pytest.raises(AssertionError, match="about to be asked"):
         cli(*COMMAND.split(), "--temperature", "0.5")
 

@@ -32,7 +32,6 @@ from llmeval.rows import (
     Table,
     account_of,
     hypothesis_of,
-    is_automatic,
     judge_offer,
     n_missing,
     per_item,
@@ -307,7 +306,7 @@ def _for_check(readings: Readings, check: Check) -> Readings:
     )
     table = readings.first
     try:
-        unchecked = check.metric != "label" and not is_automatic(table.metric) and not table.asked.bounds
+        unchecked = check.metric != "label" and not table.automatic and not table.asked.bounds
         if unchecked and len(stray := stray_labels(table.labels_seen)):
             raise InputError(
                 f"{stray[0]:g} stands apart from the other values of {check.metric}. If it is a slip or "

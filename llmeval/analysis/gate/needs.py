@@ -10,7 +10,7 @@ import numpy as np
 from llmeval.analysis.slices import Slice
 from llmeval.checks.check import Check
 from llmeval.checks.effect import Effect
-from llmeval.rows import Readings, Stopped, Table, is_automatic, n_missing, passed_over
+from llmeval.rows import Readings, Stopped, Table, n_missing, passed_over
 from llmeval.scores.directions import FAILURE_RATE
 from llmeval.stats.estimator import MIN_LABELED
 
@@ -112,7 +112,7 @@ def _missing_values(check: Check, table: Table, again: Again) -> Iterator[Need]:
 
 
 def _can_be_labeled(table: Table) -> bool:
-    by_people = not is_automatic(table.metric) and table.metric != FAILURE_RATE
+    by_people = not table.automatic and table.metric != FAILURE_RATE
     return by_people and bool(
         table.count("model", where=lambda part: ~part.labeled & ~part.failed & ~part.skipped)
     )
