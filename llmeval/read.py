@@ -18,7 +18,7 @@ from llmeval.scores.directions import direction_by_name
 from llmeval.scores.exported import with_settings
 from llmeval.scores.formats.files import from_frame
 from llmeval.scores.inputs import distinct_inputs
-from llmeval.scores.schema import criterion_in
+from llmeval.scores.schema import criterion_in, is_judge_name, standard_name
 from llmeval.scores.source import TableLike, Tables
 
 notes = logging.getLogger("llmeval")
@@ -185,7 +185,8 @@ def read_with(
     # A merge in pandas drops `attrs`, and a direction that is forgotten would turn a verdict on its head.
     is_reversed = any(facts["lower_is_better"] for facts in read.attrs.get("criteria", {}).values())
     is_reversed |= direction_by_name(table.attrs["metric"]) is not True
-    if layout.keep is None and (design or is_reversed):
+    is_opinion = is_judge_name(standard_name(table.attrs["metric"]))
+    if layout.keep is None and (design or is_reversed or is_opinion):
         return with_settings(table, read.attrs | {"label": criterion_in(table.attrs)})
     return table
 
@@ -194,6 +195,8 @@ def _note_missing_folder(read: Labeled) -> None:
     """Say where the labels are, for a file that may have been copied without them."""
     table = read.joined.table
     if not read.stored.paths or read.stored.folders or read.stored.rated() or table["label"].notna().any():
+        return
+    if read.stored.project.exists:  # The table lies in its project, where nothing is labeled yet.
         return
     notes.info(
         f"{read.stored.paths[0]} has no labels, and there is no folder {LABELS_FOLDER} beside or above it. "

@@ -123,6 +123,7 @@ def run_pytest(line):
     )
     if "# fails" in line:
         assert "AssertionError: Undecided" in done.stdout, done.stdout
+        assert "llmeval select runs/agent --n 80 " in done.stdout, done.stdout
     else:
         assert done.returncode == 0, done.stdout
 

@@ -42,6 +42,7 @@ from llmeval.runs.stopping import Stopper, contenders, saving_note
 from llmeval.runs.store import open_store
 from llmeval.scores.formats.files import RUN_TABLE
 from llmeval.scores.formats.write import write_table
+from llmeval.scores.schema import RUN_FOLDER
 from llmeval.scores.source import TableLike
 from llmeval.scores.transcripts import CONTEXT_NAMES
 from llmeval.stats.options import Until
@@ -261,7 +262,8 @@ def run(
         )
     # People's labels, the draws for them and the team's settings are in the project, and not in the file.
     if find_project([folder]).exists:
-        return read_scores(folder / RUN_TABLE, expect_labels=False)
+        table = read_scores(folder / RUN_TABLE, expect_labels=False)
+    table.attrs[RUN_FOLDER] = str(out)
     return table
 
 

@@ -59,6 +59,8 @@ RATER_COLUMNS = (RATINGS, FINAL, COMMENTS)
 IN_FOLDER = "drawn_in_folder"
 # In an exported table, a JSON object of what its project says of it; see exported.py.
 SETTINGS = "llmeval_settings"
+# The key in `attrs` under which the table that a run returns names its folder, for the commands of advice.
+RUN_FOLDER = "run_folder"
 # Marks the rows that were drawn and that a rater passed over.
 SKIPPED = "skipped_label"
 KNOWN_LABEL = "known_label"

@@ -8,6 +8,8 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
+from llmeval.scores.schema import RUN_FOLDER
+
 
 @dataclass(frozen=True)
 class Commands:
@@ -25,6 +27,8 @@ class Commands:
         cls, source: object, reading: Mapping[str, Any] | None = None, gate: Mapping[str, Any] | None = None
     ) -> "Commands":
         given = source if isinstance(source, list | tuple) else [source]
+        # Labels that are drawn for a run's folder are there the next time; those for a DataFrame are not.
+        given = [getattr(entry, "attrs", {}).get(RUN_FOLDER, entry) for entry in given]
         files = [fspath(entry) for entry in given if isinstance(entry, str | PathLike)]
         return cls(files if len(files) == len(given) else (), reading or {}, gate)
 

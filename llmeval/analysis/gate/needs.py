@@ -122,10 +122,13 @@ def _goal(check: Check) -> str:
     return "compare" if check.limit is None else "estimate"
 
 
-def _labels(check: Check, table: Table, n_rows: int, items: float) -> Need:
-    """A round that gives this many more of the slice's items a label. A comparison's is counted in items."""
+def _labels(check: Check, table: Table, n_rows: int, items: float, tied: int = 0) -> Need:
+    """A round that gives this many more of the slice's items a label. A comparison's is counted in items.
+
+    The `tied` items need none.
+    """
     labeled, n_items = table.items_labeled()
-    items, own_rows = min(items, n_items - labeled) or n_items, table.count("model").total()
+    items, own_rows = min(items, max(n_items - labeled - tied, 0)) or n_items, table.count("model").total()
     size = items * n_rows / (own_rows if check.limit is None else n_items)
     return Need("label", _goal(check), check.metric, math.ceil(size))
 
@@ -134,8 +137,10 @@ def _more_data(
     check: Check, table: Table, n_rows: int, effect: Effect | None, refusal: str
 ) -> Iterator[Need]:
     (labeled, items), unlabeled = table.items_labeled(), _can_be_labeled(table)
+    findings = effect.account.findings if effect and check.limit is None else ()
+    tied = sum(finding.rows for finding in findings if finding.rule == "equal views") // 2
     if unlabeled and (effect is None or labeled < MIN_LABELED):
-        yield _labels(check, table, n_rows, _FIRST_LABELS)
+        yield _labels(check, table, n_rows, _FIRST_LABELS, tied)
         return
     if effect is None:
         has_range = table.options.bounds or not len(table.labels_seen)
@@ -146,7 +151,7 @@ def _more_data(
     finite = table.asked.population == "finite" and check.quantile is None
     precision = effect.effective_labels or labeled
     if finite and unlabeled:
-        yield _labels(check, table, n_rows, _labels_for(_SPARE * growth, labeled, items) - labeled)
+        yield _labels(check, table, n_rows, _labels_for(_SPARE * growth, labeled, items) - labeled, tied)
     elif growth > _MOST_GROWTH and growth * labeled > _MOST_ITEMS:
         yield Need("reconsider", _why_out_of_reach(check, table))
     elif finite:
@@ -159,7 +164,7 @@ def _more_data(
         wanted = _SPARE * growth * min(precision, items)
         if unlabeled:
             shrink = (1 / precision - 1 / items) / (1 / wanted - 1 / items) if wanted < items else math.inf
-            yield _labels(check, table, n_rows, _labels_for(shrink, labeled, items) - labeled)
+            yield _labels(check, table, n_rows, _labels_for(shrink, labeled, items) - labeled, tied)
         if not unlabeled or growth * precision > items:
             yield Need("add items", amount=math.ceil(wanted - items))
 

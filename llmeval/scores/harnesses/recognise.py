@@ -181,7 +181,9 @@ def _as_source(log: Log, label: str | None) -> Source:
     if log.caveats:
         notes.warning(f"{log.path}: {'; '.join(log.caveats)}.")
     frame.index += 1
-    return Source(str(log.path), frame, list(frame.columns), metric=label and label.removesuffix(",none"))
+    # A model's grades stay a judge's opinion when they are chosen as the label.
+    name = label and (_column_name(log, label) if label in log.model_graded else label.removesuffix(",none"))
+    return Source(str(log.path), frame, list(frame.columns), metric=name)
 
 
 def as_sources(logs: Sequence[Log], layout: Layout) -> list[Source]:
