@@ -296,8 +296,7 @@ def explain_missing_labels(
     if "model" not in source.frame.columns:
         remedy += " If each model has columns of its own, make a row for each item and model."
     if judges and not labeled:
-        judge = source.written_as.get(first := min(judges), first)
-        remedy += f" To measure a judge's opinion instead, without labels, pass --label-column {judge}."
+        remedy += f" To measure a judge's opinion instead, without labels, pass --label-column {min(judges)}."
     if not judges and not labeled and not shared:
         raise source.lacks("label", f"{remedy} Name a judge's scores with --judge-column.")
     candidates = False

@@ -110,6 +110,17 @@ def _mapped_in(source: Source, layout: Layout) -> dict[str, str]:
     return mapped
 
 
+def _with_judge_as_label(source: Source, layout: Layout) -> Layout:
+    """Let the label be a named judge under the name that results give it, such as judge_gpt for gpt."""
+    label = folded(layout.mapped.get("label", "label"))
+    named = [name for name in layout.judges or () if f"judge_{folded(name)}" == label]
+    if not named or _has(source, label) or not _has(source, named[0]):
+        return layout
+    renamed = {name: label for name in source.header if folded(name) == folded(named[0])}
+    source.frame, source.header = source.frame.rename(columns=renamed), [*source.header, label]
+    return replace(layout, judges=[name for name in layout.judges or () if name not in named])
+
+
 def _clean(
     source: Source,
     layout: Layout,
@@ -119,6 +130,7 @@ def _clean(
     is_file: bool,
 ) -> None:
     """Name, choose and type the columns. Only files get hints: each analysis reads a DataFrame anew."""
+    layout = _with_judge_as_label(source, layout)
     mapped = _mapped_in(source, layout)
     if (exported := source.settings.get("label")) and "label" in source.frame and not _has(source, exported):
         source.frame, source.header = (

@@ -56,9 +56,12 @@ def test_the_fact_outlasts_reading_and_belongs_to_a_judges_column_only(path):
     assert OPINION in llmeval.gate(labeled, "a", "b", [{"metric": "judge_wit", "margin": 0.5}]).account.scope
 
 
-def test_an_opinion_outlasts_a_merge_and_is_offered_by_the_files_own_name():
+def test_an_opinion_outlasts_a_merge_and_the_offer_can_be_followed():
     rows = pd.DataFrame({"item": range(30), "judge_x": [0, 1, 1] * 10})
     merged = llmeval.read_scores(rows, label_column="judge_x").merge(rows[["item"]].assign(other="a"))
     assert "opinion" in llmeval.estimate(merged)["note"][0]
-    with pytest.raises(llmeval.InputError, match="pass --label-column gpt"):
-        llmeval.read_scores(rows.rename(columns={"judge_x": "gpt"}).assign(human=1), judge_columns=["gpt"])
+    own = rows.rename(columns={"judge_x": "gpt"}).assign(human=1)
+    with pytest.raises(llmeval.InputError, match="pass --label-column judge_gpt"):
+        llmeval.read_scores(own, judge_columns=["gpt"])
+    followed = llmeval.read_scores(own, judge_columns=["gpt"], label_column="judge_gpt")
+    assert llmeval.estimate(followed)["note"].equals(llmeval.estimate(merged)["note"])
