@@ -58,7 +58,7 @@ def test_the_fact_outlasts_reading_and_belongs_to_a_judges_column_only(path):
 
 def test_an_opinion_outlasts_a_merge_and_the_offer_can_be_followed():
     rows = pd.DataFrame({"item": range(30), "judge_x": [0, 1, 1] * 10})
-    merged = llmeval.read_scores(rows, label_column="judge_x").merge(rows[["item"]].assign(other="a"))
+    merged = llmeval.read_scores(rows, label_column="judge_x").merge(pd.DataFrame({"other": ["a"]}), "cross")
     assert "opinion" in llmeval.estimate(merged)["note"][0]
     own = rows.rename(columns={"judge_x": "gpt"}).assign(human=1)
     with pytest.raises(llmeval.InputError, match="pass --label-column judge_gpt"):
