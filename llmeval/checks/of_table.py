@@ -22,6 +22,7 @@ from llmeval.rows import (
     Table,
     account_of,
     at_worst,
+    doubting_shared_labels,
     hypothesis_of,
     n_missing,
     rater_shift,
@@ -60,7 +61,8 @@ class TablePair:
         return n_missing(self.table)
 
     def second_readings(self) -> Sequence[tuple[Finding, Measurable]]:
-        return [(finding, TablePair(Readings(table), self.test)) for finding, table in self.readings.others]
+        others = [*self.readings.others, *doubting_shared_labels(self.table, self.models)]
+        return [(finding, TablePair(Readings(table), self.test)) for finding, table in others]
 
     def measure(self, check: Check, looks: Looks, missing: Missing) -> Measurement:
         table = self.table.asking(
