@@ -312,7 +312,8 @@ def test_a_sheet_that_is_added_while_the_page_is_served_is_not_asked_again(on_sh
 @pytest.mark.parametrize("rates", [(0.1, 0.95), (0.5, 0.5)])
 def test_equal_responses_are_ties_and_not_skipped(label, rates, cli):
     table = responses(400, rates)
-    table.loc[400:699, "response"] = table["response"][:300].to_numpy()
+    for name in ("response", "judge"):
+        table.loc[400:699, name] = table[name][:300].to_numpy()
     label(path := saved(table))
     answering = for_question(llmeval.read_scores(path), ["old", "new"], "label")
     tied = answering[answering["item"].astype(int) < 300]
