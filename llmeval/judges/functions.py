@@ -1,17 +1,16 @@
 """A function of a row, which can be a run's grader, one of its scorers, or a judge."""
 
-import ast
 import inspect
 import json
 import math
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
-from textwrap import dedent
+from functools import cached_property
 from typing import Any
 
 from llmeval.judges import scorers
+from llmeval.judges.fingerprint import function_version
 from llmeval.judges.parameters import Parameters, misspelled
 from llmeval.judges.protocol import Case, Messages, Reply, Response, Score, is_async
 from llmeval.scores.schema import folded
@@ -123,40 +122,3 @@ def as_score(value: Any) -> float:
         if math.isfinite(number := float(value)):
             return number
     raise Unreadable(f"it returned {shown(value)}, which is not a number")
-
-
-def function_version(function: Callable[..., Any], version: str | None) -> str | None:
-    """A hash of the version that the user gave, or else of the function's source; None without either."""
-    bound: list[Any] = []
-    while isinstance(function, partial):
-        bound += [
-            item for item in (*enumerate(function.args), *function.keywords.items()) if _is_setting(*item)
-        ]
-        function = function.func
-    if version:
-        return short_hash(str(version))
-    source = _source(function)
-    return source and short_hash(source, bound)
-
-
-def _is_setting(name: object, value: object) -> bool:
-    """Whether an argument that a partial binds is the same on every machine, and is no credential."""
-    if isinstance(value, str):
-        is_secret = any(word in str(name).lower() for word in ("key", "token", "secret", "password"))
-        return not is_secret and isinstance(name, str) and "://" not in value
-    return isinstance(value, int | float) and name != "port"
-
-
-def _source(function: Callable[..., Any]) -> str | None:
-    """The code without its comments and layout. For an object that is called, that of its class."""
-    function = inspect.unwrap(function)
-    with suppress(OSError, TypeError, SyntaxError, AttributeError):
-        if getattr(function, "__name__", "") != "<lambda>":
-            owner = function if inspect.isroutine(function) else type(function)
-            return ast.unparse(ast.parse(dedent(inspect.getsource(owner))))
-        # Python gives a lambda's whole line, in which the run's folder may stand too.
-        nodes = ast.walk(ast.parse("".join(inspect.findsource(function)[0])))
-        line = function.__code__.co_firstlineno
-        found = [node for node in nodes if isinstance(node, ast.Lambda) and node.lineno == line]
-        return ast.unparse(found[0]) if len(found) == 1 else None
-    return None

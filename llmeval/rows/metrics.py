@@ -39,13 +39,13 @@ def _with_metric(name: str, automatic: bool, part: Coded) -> Coded:
 def with_blanks_as_declared(table: Table, column: str, by_scorer: bool) -> Table:
     """The table with its blanks as skipped labels, if the user says so or every row should have a value.
 
-    That is so of a scorer's column, of a judge's that a check names, and of a cost that most of some model's
-    rows have.
+    That is so of a column whose gaps a run has marked, and of a judge's that a check names. It is also so of
+    a cost, or of a judge's column in the label's place, that most of some model's rows have.
     """
     blanks = table.count("model", where=lambda part: part.unexplained)
     rows = table.count("model") if blanks else blanks
     mostly_filled = any(2 * blanks[model] < count for model, count in rows.items())
-    expected = by_scorer or is_judge_name(column) or (table.metric.casefold() in RESOURCES and mostly_filled)
+    expected = by_scorer or is_judge_name(column) or (is_automatic(table.metric) and mostly_filled)
     if table.asked.blanks == "skipped" or (expected and table.asked.blanks is None):
         return as_skipped(table, lambda part: ~part.failed, [model for (model,) in blanks])
     return table

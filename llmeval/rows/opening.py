@@ -38,6 +38,7 @@ from llmeval.scores.schema import (
     ROUND_COLUMNS,
     column_for,
     folded,
+    is_judge_name,
     skipped_column,
     standard_name,
 )
@@ -168,6 +169,8 @@ class ReadTable:
             table = with_metric(self._on_one_machine(options, models, "label"), metric)
         else:
             table = self._on_one_machine(options, models, metric)
+        if is_judge_name(metric):  # It must not predict itself.
+            table = table.without_judges()
         design = table.asked.design.filled_from(Design(unit=table.unit, time=table.time), "default")
         if "cluster" in self.frame:
             design = replace(design, origins={**design.origins, "unit": "given"})

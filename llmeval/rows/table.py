@@ -146,6 +146,9 @@ class Table:
         """Without the judges' scores if no row is left for them to predict, which spares their handling."""
         if any(self.parts.collect(lambda part: bool((~part.labeled & ~part.failed).any()))):
             return self
+        return self.without_judges()
+
+    def without_judges(self) -> "Table":
         count = len(self.judges)
         parts = self.parts.map(lambda part: replace(part, rows=replace(part.rows, x=part.rows.x[:, count:])))
         return replace(self, parts=parts, columns=self.columns[count:], set_aside={})

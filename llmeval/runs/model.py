@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from llmeval.errors import InputError
-from llmeval.judges.functions import function_version
+from llmeval.judges.fingerprint import function_version
 from llmeval.judges.parameters import Parameters
 from llmeval.judges.protocol import Messages, function_name
 from llmeval.runs.address import Address, masked

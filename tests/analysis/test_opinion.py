@@ -65,3 +65,12 @@ def test_an_opinion_outlasts_a_merge_and_the_offer_can_be_followed():
         llmeval.read_scores(own, judge_columns=["gpt"])
     followed = llmeval.read_scores(own, judge_columns=["gpt"], label_column="judge_gpt")
     assert llmeval.estimate(followed)["note"].equals(llmeval.estimate(merged)["note"])
+
+
+def test_a_judges_gaps_count_at_their_worst_however_it_is_named():
+    rows = pd.DataFrame({"item": range(200), "model": "a", "judge_x": [1, 1, 1, 1, None] * 40})
+    as_label = llmeval.read_scores(rows, label_column="judge_x")
+    checks = [(rows, {"metric": "judge_x"}), (as_label, {})]
+    for table, check in checks:
+        assert llmeval.gate(table, None, "a", [check | {"at_least": 0.9}]).verdict == "undecided"
+    assert llmeval.estimate(rows, metric="judge_x")["low"][0] == llmeval.estimate(as_label)["low"][0] < 0.8

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from llmeval import InputError, Model, gate, load_judge, load_task, read_scores, run
-from llmeval.judges.functions import function_version
+from llmeval.judges.fingerprint import function_version
 from tests.runs.fixtures import sums
 
 
