@@ -31,9 +31,12 @@ def command(
 ) -> None:
     """Say whether the candidate is better than the baseline."""
     from llmeval.analysis.compare import compare
+    from llmeval.runs.unfinished import require_finished
 
     if gate and asked.baseline is None and asked.candidate is None:
         raise InputError("--gate must know which model is new. Give --baseline and --candidate.")
+    if gate:
+        require_finished(source.files)
     with opened(source, asked, scheduler, [by] if by else []) as table:
         result = compare(table, by=by, **vars(asked))
     show(result, as_json)

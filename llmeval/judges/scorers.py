@@ -27,6 +27,19 @@ _WORD = re.compile(
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _THOUSANDS = re.compile(r"-?\d{1,3}(?:,\d{3})+(?:\.\d+)?")
 
+# What libraries record of a call beside its arguments.
+_BESIDE_ARGUMENTS = (
+    "name",
+    "function",
+    "type",
+    "id",
+    "call_id",
+    "index",
+    "description",
+    "reasoning",
+    "output",
+)
+
 
 def contains(response: str, reference: Any) -> bool:
     """Whether the response has the reference, or one of a list of accepted answers, as whole words.
@@ -83,8 +96,9 @@ def json_schema(response: str, schema: Any) -> bool:
 def tool_calls(messages: Any, expected_calls: Any, *, exact: bool = False) -> bool:
     """Whether the model made each expected call, in any order. An empty list expects no call at all.
 
-    An expected call is a tool's name, or an object with its `name` and some of its `arguments`. With
-    `exact`, the model must have made those calls and no others, in that order.
+    An expected call is a tool's name, or an object with its `name` and some of its `arguments`. A null
+    argument must be null or left out. With `exact`, the model must have made those calls and no others, in
+    that order.
 
     >>> made = [{"role": "assistant", "tool_calls": [{"name": "refund", "args": {"order": 7, "all": True}}]}]
     >>> tool_calls(made, [{"name": "refund", "arguments": {"order": 7}}]), tool_calls(made, "lookup")
@@ -189,13 +203,20 @@ def _expected(cell: Any) -> list[Call]:
         given = given.replace(",", " ").replace(";", " ").split()
     elif isinstance(given, str):
         raise ValueError("expected_calls is not valid JSON")
-    calls = [
-        Call(call, {}) if isinstance(call, str) else read_call(call)
-        for call in (given if isinstance(given, list) else [given])
-    ]
-    if not all(call.name for call in calls):
+    return list(map(_expected_call, given if isinstance(given, list) else [given]))
+
+
+def _expected_call(given: Any) -> Call:
+    call = Call(given, {}) if isinstance(given, str) else read_call(given)
+    if not call.name:
         raise ValueError("an expected call has no name")
-    return calls
+    if isinstance(given, dict) and not call.arguments:
+        # Arguments under a key that is not read would let any call of that tool pass.
+        fields = given | (given["function"] if isinstance(given.get("function"), dict) else {})
+        for key, value in fields.items():
+            if key not in _BESIDE_ARGUMENTS and structured(value) not in (None, "", {}, []):
+                raise ValueError(f"an expected call has {key!r}; put its arguments under 'arguments'")
+    return call
 
 
 def _fulfils(call: Call, expected: Call) -> bool:
@@ -203,5 +224,4 @@ def _fulfils(call: Call, expected: Call) -> bool:
         return call.name == expected.name
     if not isinstance(call.arguments, dict) or not isinstance(expected.arguments, dict):
         return bool(call.arguments == expected.arguments)
-    # Parquet gives every expected call the arguments of all, with nulls for those that it lacks.
-    return all(value is None or call.arguments.get(key) == value for key, value in expected.arguments.items())
+    return all(call.arguments.get(key) == value for key, value in expected.arguments.items())

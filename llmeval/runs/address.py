@@ -118,6 +118,9 @@ class Redactor:
         )
         for secret in self._in_errors:
             text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", _HIDDEN, text)
+            # A long value is shown cut short, which may leave less than a piece of the key.
+            for length in range(_LEAST_PIECE - 1, 1, -1):
+                text = text.replace(f"{secret[:length]}...", f"{_HIDDEN}...")
         return _STARRED_KEY.sub(_HIDDEN, text)
 
 

@@ -9,9 +9,11 @@ RUN_LABEL = "run_label"
 RUN_CHANCE = "run_label_prob"
 # The grader's verdict, kept apart where labels came with the responses.
 GRADER_LABEL = "grader_label"
+# See origins.py.
+ORIGINS = "run_origins"
 OWN_COLUMNS = frozenset(
     ("task", "item", "model", "sample", "opponent", "label", "status", "answer", "prompt", "response")
-) | {"opponent_response", "error", "question_hash", RUN_LABEL, RUN_CHANCE}
+) | {"opponent_response", "error", "question_hash", RUN_LABEL, RUN_CHANCE, ORIGINS}
 MEASURED = ("latency", "prompt_tokens", "tokens", "cost")
 FIGURES = (*MEASURED, *LIMIT_COLUMNS.values())
 _RESERVED = OWN_COLUMNS | KNOWN | {*FIGURES, "reference", "rater", GRADER_LABEL, MESSAGES, "label_version"}

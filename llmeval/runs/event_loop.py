@@ -22,7 +22,11 @@ def run_to_end(coroutine: Coroutine[Any, Any, Result]) -> Result:
 
     def work() -> Result:
         with asyncio.Runner(loop_factory=lambda: loop):
-            return loop.run_until_complete(task)
+            while not task.done():
+                # sys.exit in a task of a user's function stops the loop, and then reaches whatever awaits it.
+                with suppress(SystemExit):
+                    loop.run_until_complete(task)
+            return task.result()
 
     with ThreadPoolExecutor(1) as thread:
         outcome = thread.submit(work)

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
+from itertools import dropwhile
 from typing import Any
 
 from llmeval.judges.functions import Unreadable
@@ -15,6 +16,7 @@ from llmeval.judges.parameters import Parameters
 from llmeval.judges.protocol import Messages, Reply, characters, is_async
 from llmeval.runs.address import ambient_redactor
 from llmeval.runs.columns import MEASURED
+from llmeval.runs.earlier_turns import without_earlier_turns
 from llmeval.runs.faults import Failure
 from llmeval.runs.model import Request
 from llmeval.runs.wire import CHARACTERS_PER_TOKEN, storable
@@ -31,7 +33,7 @@ class Caller:
         self._threads = None if is_async(parameters.function) else ThreadPoolExecutor(concurrency)
 
     async def call(self, leading: list[Any], arguments: Mapping[str, Any]) -> Any:
-        """What the function returns. Any exception becomes a `Failure`."""
+        """What the function returns. Any exception, or a call of sys.exit, becomes a `Failure`."""
         call = self._parameters.call(leading, arguments)
         try:
             if self._threads:
@@ -39,9 +41,12 @@ class Caller:
             else:
                 value = call()
             return await value if inspect.isawaitable(value) else value
-        except Failure:
+        except (Failure, KeyboardInterrupt, GeneratorExit):
             raise
-        except Exception as error:
+        except BaseException as error:
+            # A cancellation is the function's own fault, unless the run is ending.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError from None
             raise failure(error) from None
 
     async def close(self) -> None:
@@ -58,7 +63,7 @@ def _guarded(call: Callable[[], Any]) -> Any:
         raise failure(error) from None
 
 
-def failure(error: Exception) -> Failure:
+def failure(error: BaseException) -> Failure:
     cause = str(error) if isinstance(error, Unreadable) else f"{type(error).__name__}: {error}"
     return Failure(storable(ambient_redactor().error(cause.removesuffix(": "))))
 
@@ -89,10 +94,9 @@ def _reply(returned: Any, asked: Messages, latency: float) -> Reply:
     if given:
         if (transcript := chat_messages(given)) is None:
             raise Failure(f"the function's messages are not a list of chat messages: {shown(given)}")
-        extras[MESSAGES] = json.dumps(transcript, ensure_ascii=False)
-        # What the assistant said in the chat that it was given, as in a worked example, is no response.
-        start = chat_messages(asked) or []
-        new = transcript[len(start) :] if transcript[: len(start)] == start else transcript
+        if own := without_earlier_turns(transcript, asked):
+            extras[MESSAGES] = json.dumps(own, ensure_ascii=False)
+        new = list(dropwhile(lambda turn: turn["role"] in ("system", "user"), own))
         text, written = final_text(new) if text is None else text, characters(new)
     if text is None:
         raise Failure(

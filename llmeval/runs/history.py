@@ -11,9 +11,11 @@ import pandas as pd
 from llmeval.arrays import Floats
 from llmeval.errors import InputError
 from llmeval.read import read_scores
-from llmeval.runs.columns import FIGURES, RUN_LABEL
+from llmeval.runs.columns import FIGURES, ORIGINS, RUN_LABEL, is_reserved
 from llmeval.runs.job import Job
+from llmeval.runs.origins import record_origins
 from llmeval.runs.recorded import POSITION, question_hashes
+from llmeval.runs.row_cells import item_cells
 from llmeval.runs.score_table import item_table
 from llmeval.scores.inputs import distinct_inputs
 from llmeval.scores.schema import SKIPPED, question_hash, skipped_column
@@ -28,7 +30,7 @@ from llmeval.text import counted, listing
 _FOUND, _UNSTATED, _FOREIGN = "found", "unstated", "foreign"
 _MATCH = "_match"
 # What a baseline's rows bring into the run's table, besides their item.
-_BASELINE_COLUMNS = ("model", "sample", "status", "answer", "response", *ATTACHED, *FIGURES)
+_BASELINE_COLUMNS = ("model", "sample", "status", "answer", "response", *ATTACHED, *FIGURES, ORIGINS)
 
 notes = logging.getLogger("llmeval")
 
@@ -145,6 +147,13 @@ def with_baseline(
         own = own.drop(columns="sample")
     own = items.drop(columns=own.columns.drop("item"), errors="ignore").merge(own, on="item")
     own = own.assign(status=own.get("status", "ok"), **{RUN_LABEL: own["label"]})
+    cells = {item.id: item_cells(item) for item in job.items.values()}
+    values = {
+        name: [cells[item].get(name) for item in own["item"]]
+        for name in items.columns
+        if not is_reserved(name) and name != "references"
+    }
+    record_origins(own, values, {})
     both = pd.concat([own, table])[list(dict.fromkeys([*table.columns, *own.columns]))]
     if "sample" in both:
         both["sample"] = both["sample"].fillna(0).astype(np.int64)

@@ -27,9 +27,11 @@ from llmeval.runs.row_cells import (
     tells_the_label,
 )
 from llmeval.scores.schema import folded
+from llmeval.scores.source import shown
 from llmeval.scores.transcripts import ATTACHED, CONTEXT_NAMES, MESSAGES, readable
 from llmeval.scores.values import as_text
 from llmeval.scores.versions import short_hash
+from llmeval.tasks.cells import ids_as_read
 from llmeval.tasks.task import Item, Task
 
 # Above what pass@k is reported for. An item's samples are all held in memory at once.
@@ -260,6 +262,8 @@ def plan_job(
         raise InputError("Worked examples come from a task. Name one, or remove --shots.")
     job = Job(task, recorded, samples, shots, grader)
     job.models = [job.versioned(model).for_generating(samples) for model in models]
+    if task is not None:
+        _check_ids(task)
     _choose_items(job, limit, first_items)
     _name_models(job)
     for judge in judges:
@@ -276,6 +280,18 @@ def plan_job(
         for item in job.items.values():
             task.messages(item, shots)
     return job
+
+
+def _check_ids(task: Task) -> None:
+    """Refuse ids that would be one in the table, before anything is paid for."""
+    ids, seen = [item.id for item in task.items], dict[str, str]()
+    for own, read in zip(ids, ids_as_read(ids), strict=True):
+        if read in seen:
+            raise InputError(
+                f"Task {task.name} has the ids {shown(seen[read])} and {shown(own)}, which a table reads as "
+                "one. Change one of them."
+            )
+        seen[read] = own
 
 
 def _choose_items(job: Job, limit: int | None, first_items: bool) -> None:

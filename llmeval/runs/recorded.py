@@ -9,10 +9,14 @@ import pandas as pd
 
 from llmeval.errors import InputError
 from llmeval.grading.grader import Grader
+from llmeval.runs.columns import RUN_LABEL, is_reserved
+from llmeval.runs.origins import without_scores
+from llmeval.scores.formats.files import format_of, table_path
 from llmeval.scores.responses import read_responses
 from llmeval.scores.schema import question_hash
 from llmeval.scores.source import TableLike, shown
 from llmeval.scores.transcripts import MESSAGES, chat_messages
+from llmeval.tasks.cells import EXPECTED_CALLS, has_filled_nulls, ids_as_read, plain, without_nulls
 from llmeval.tasks.task import Item, Task
 from llmeval.text import counted
 
@@ -30,11 +34,15 @@ notes = logging.getLogger("llmeval")
 
 @dataclass(frozen=True)
 class Recorded:
-    """The responses, with `sample` and `status` filled in and `POSITION` pointing into `items`."""
+    """The responses, with `sample` and `status` filled in and `POSITION` pointing into `items`.
+
+    `untyped` says that they come from a format without types, such as CSV.
+    """
 
     items: Sequence[Item]
     rows: pd.DataFrame
     name: str
+    untyped: bool = False
 
 
 def read_recorded(
@@ -42,11 +50,20 @@ def read_recorded(
     task: Task | None,
     prompt_column: str | None = None,
     response_column: str | None = None,
+    scorers: Sequence[str] = (),
 ) -> Recorded:
+    """The responses, without the columns that the run's `scorers` filled in an earlier run."""
     rows = read_responses(*sources, prompt_column=prompt_column, response_column=response_column)
     name = ", ".join(
         "the responses" if isinstance(source, pd.DataFrame) else str(source) for source in sources
     )
+    files = [table_path(source) for source in sources if not isinstance(source, pd.DataFrame)]
+    untyped = any(file.is_file() and format_of(file) in ("csv", "tsv", "xlsx") for file in files)
+    if RUN_LABEL in rows:
+        _require_responses(rows, name)
+        rows = without_scores(rows, [scorer for scorer in scorers if not is_reserved(scorer)])
+    elif EXPECTED_CALLS in rows and has_filled_nulls(EXPECTED_CALLS, rows[EXPECTED_CALLS], name):
+        rows[EXPECTED_CALLS] = rows[EXPECTED_CALLS].map(lambda cell: without_nulls(plain(cell)))
     if task is None:
         items, positions = _own_items(rows, name)
     else:
@@ -57,7 +74,16 @@ def read_recorded(
     rows["sample"] = _sample_numbers(rows, name)
     status = rows["status"] if "status" in rows.columns else pd.Series("ok", rows.index)
     rows["status"] = status.mask(rows["response"].isna(), "failed")
-    return Recorded(items, rows, name)
+    return Recorded(items, rows, name, untyped)
+
+
+def _require_responses(rows: pd.DataFrame, name: str) -> None:
+    """Refuse a baseline that came from a history of labels alone, or its rows would count as failed."""
+    if (lacking := rows[RUN_LABEL].notna() & rows["response"].isna()).any():
+        raise InputError(
+            f"{name}: {_describe(rows, int(lacking.argmax()))} has a label and no response, so it cannot be "
+            "scored again. Repeat the run that made the table, with this model among its own."
+        )
 
 
 def _own_items(rows: pd.DataFrame, name: str) -> tuple[list[Item], list[int]]:
@@ -68,12 +94,17 @@ def _own_items(rows: pd.DataFrame, name: str) -> tuple[list[Item], list[int]]:
         raise InputError(
             f"{name} has no column 'prompt' to show a judge. Name it with --prompt-column, or name the task."
         )
-    if rows[column].isna().any():
-        raise InputError(f"{name}: {_describe(rows, int(rows[column].isna().argmax()))} has no {column}.")
-    prompts = rows[column].tolist()
+    asked = rows[column]
+    if asked.hasnans and "item" in rows.columns and "question" in rows.columns:
+        # A baseline that a run took from its history has only the question.
+        of_item = asked.groupby([rows[key] for key in ("task", "item") if key in rows]).transform("first")
+        asked = asked.fillna(of_item).fillna(rows["question"])
+    if asked.hasnans:
+        raise InputError(f"{name}: {_describe(rows, int(asked.isna().argmax()))} has no {column}.")
+    prompts = asked.tolist()
     ids = rows["item"].tolist() if "item" in rows.columns else [question_hash(text) for text in prompts]
     tasks = rows["task"].tolist() if "task" in rows.columns else [""] * len(rows)
-    questions = rows["question"].fillna(rows[column]).tolist() if "question" in rows.columns else prompts
+    questions = rows["question"].fillna(asked).tolist() if "question" in rows.columns else prompts
     items: list[Item] = []
     places: dict[tuple[str, str], int] = {}
     for row, key in enumerate(zip(tasks, ids, strict=True)):
@@ -116,7 +147,7 @@ def _rows_of_task(rows: pd.DataFrame, task: Task, name: str) -> pd.DataFrame:
 
 
 def _by_id(rows: pd.DataFrame, task: Task, name: str) -> list[int]:
-    places = {item.id: position for position, item in enumerate(task.items)}
+    places = {item: position for position, item in enumerate(ids_as_read([one.id for one in task.items]))}
     found = [places.get(item) for item in rows["item"].tolist()]
     if None in found:
         raise InputError(

@@ -1,12 +1,14 @@
 """What a row offers to a function, and an item to a model's function, by name."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from llmeval.runs.columns import MEASURED, RUN_LABEL
+from llmeval.runs.columns import MEASURED, ORIGINS, RUN_LABEL
+from llmeval.runs.earlier_turns import without_earlier_turns
+from llmeval.runs.origins import read_origins, restored
 from llmeval.runs.recorded import POSITION
 from llmeval.scores.schema import ANALYSED, IDS, ROW_KEY, folded, is_draw_column
 from llmeval.scores.transcripts import (
@@ -68,7 +70,9 @@ class Cells:
     def __init__(self, job: "Job") -> None:
         self._job = job
         self._file = job.recorded.rows.drop(columns=POSITION) if job.recorded else pd.DataFrame()
-        self._file_names: list[str] = self._file.columns.tolist()
+        self._file_names = [str(name) for name in self._file.columns if name != ORIGINS]
+        self._origins = read_origins(self._file)
+        self._is_run = RUN_LABEL in self._file_names
         self._columns: dict[str, list[Any]] = {}
         texts = [name for name in self._file_names if self._file[name].dtype.kind not in "fiub"]
         self.context_name = context_column(texts)
@@ -134,6 +138,14 @@ class Cells:
 
         return _Lazy(names, partial(self._cell, row))
 
+    def values(self, rows: Sequence["Row"], name: str) -> list[Any]:
+        """What functions get for a column of the task, of the file or of the models' own."""
+        if name in CONTEXT_NAMES:
+            # A list of passages is always read as one.
+            return [None if isinstance(cell := self.context(row, name), list) else cell for row in rows]
+        of_items = {position: item_cells(item).get(name) for position, item in self._job.items.items()}
+        return [of_items[row.position] if (own := self._own(row, name)) is None else own for row in rows]
+
     def transcript(self, row: "Row") -> str | None:
         """The response's own messages, as JSON text."""
         if row.source is not None and self._has_transcripts:
@@ -148,7 +160,8 @@ class Cells:
             return row.extras[CONTEXT]
         column = name if name != CONTEXT and name in self._file_names else self.context_name
         if column and row.source is not None:
-            return plain(self._file[column].iat[row.source])
+            cell = plain(self._file[column].iat[row.source])
+            return restored(cell, self._origins[row.source].get(column, {}))
         cells = {folded(name): cell for name, cell in item_cells(self._job.items[row.position]).items()}
         if own := name if name != CONTEXT and name in cells else context_column(cells):
             return cells[own]
@@ -163,7 +176,11 @@ class Cells:
         if name == "response":
             return row.text
         if name == MESSAGES:
-            return chat_messages(self.transcript(row)) or self._as_transcript(row)
+            transcript = chat_messages(self.transcript(row))
+            # A run has stored only the model's own turns. Another file may hold the whole chat.
+            if transcript and job.task and row.source is not None and not self._is_run:
+                transcript = without_earlier_turns(transcript, item.turns(job.task.prompt.fill(item)))
+            return transcript or self._as_transcript(row)
         if name in CONTEXT_NAMES:
             cell = self.context(row, name)
             return listed if isinstance(listed := structured(cell), list) else "" if cell is None else cell
@@ -187,13 +204,17 @@ class Cells:
         if row.source is None or name not in self._file_names:
             return row.extras.get(name)
         # An earlier run's table has the task's columns as text, and the labels of an earlier grader.
-        is_run = RUN_LABEL in self._file_names
-        if is_run and (name in self._item_names or (name == "label" and row.label is not None)):
+        if self._is_run and (name in self._item_names or (name == "label" and row.label is not None)):
             return None
         if name not in self._columns:
             is_text = name in ("reference", "prompt", "answer", *IDS)
-            untyped = not is_text and (is_run or self._spells_lists(name))
-            self._columns[name] = column_values(self._file[name], untyped)
+            untyped = not is_text and bool(self._job.recorded and self._job.recorded.untyped)
+            cells = column_values(self._file[name], untyped and self._spells_lists(name))
+            counts = {"type": "int"} if self._is_run and name in ("tokens", "prompt_tokens") else {}
+            self._columns[name] = [
+                restored(cell, origin) if (origin := origins.get(name, counts)) else cell
+                for cell, origins in zip(cells, self._origins, strict=True)
+            ]
         return self._columns[name][row.source]
 
     def _spells_lists(self, name: str) -> bool:

@@ -14,7 +14,7 @@ from llmeval.betting.pool.goal import Goal
 from llmeval.errors import InputError
 from llmeval.grading.grader import GRADERS, Grader, GraderName
 from llmeval.guard import locked, require_writable
-from llmeval.judges.functions import RowFunction
+from llmeval.judges.functions import ROW_NAMES, RowFunction
 from llmeval.judges.load import load_function, load_judge
 from llmeval.judges.protocol import Judge
 from llmeval.project import find_project
@@ -40,14 +40,16 @@ from llmeval.runs.recorded import read_recorded
 from llmeval.runs.score_table import build_table
 from llmeval.runs.stopping import Stopper, contenders, saving_note
 from llmeval.runs.store import open_store
+from llmeval.runs.unfinished import marked_unfinished
 from llmeval.scores.formats.files import RUN_TABLE
 from llmeval.scores.formats.write import write_table
-from llmeval.scores.schema import RUN_FOLDER
+from llmeval.scores.schema import RUN_FOLDER, folded
 from llmeval.scores.source import TableLike
 from llmeval.scores.transcripts import CONTEXT_NAMES
 from llmeval.stats.options import Until
 from llmeval.tasks.load import load_task
 from llmeval.tasks.task import Task
+from llmeval.text import listing
 
 ModelLike = Model | Callable[..., Any]
 JudgeLike = Judge | str | Path | Callable[..., Any]
@@ -196,7 +198,8 @@ def run(
     sources = _listed(responses)
     if not sources and (prompt_column or response_column):
         raise InputError("--prompt-column and --response-column name columns of --responses. Give that file.")
-    recorded = read_recorded(sources, loaded, prompt_column, response_column) if sources else None
+    again = [scorer.name for scorer in functions[1]]
+    recorded = read_recorded(sources, loaded, prompt_column, response_column, again) if sources else None
     first_items = bool(folder and limit and limit == first_items_limit(read_record(folder / RECORD)))
     job = plan_job(
         loaded, recorded, _listed(models), loaded_judges, samples, shots, limit, first_items, *functions
@@ -206,6 +209,7 @@ def run(
             f"{folder} was begun when --limit took the first items, so it keeps them, and their labels. They "
             "may be no fair sample of the task: for a random one, use a new folder."
         )
+    _note_filled_defaults(job)
     contending = contenders(job, goal, baseline) if goal else []
     earlier, given = _read_history(job, _listed(history), baseline)
     if given is not None:
@@ -221,7 +225,7 @@ def run(
     read_record(folder / RECORD)
     for name in (RUN_TABLE, RECORD):
         require_writable(folder / name)
-    with open_store(folder) as store:
+    with open_store(folder) as store, marked_unfinished(folder):
         for model in job.unversioned:
             notes.warning(
                 f"{model.label} has no version, so it is called afresh. To resume this run, give it "
@@ -238,7 +242,7 @@ def run(
         record = describe_run(job, rows, calls.usage, settings, timeouts)
         if given is not None:
             metrics = {name for row in rows for name in (*row.extras, *(column for _, column in row.metrics))}
-            table = with_baseline(table, job, given, bool(stopper), metrics)
+            table = with_baseline(table, job, given, bool(stopper), {*metrics, "cost"})
         if stopper:
             table, record["stopping"] = stopper.recorded_in(table), stopper.describe(rows)
         del rows
@@ -288,6 +292,20 @@ def _note_unused(baseline: str | None, has_history: bool, margin: float, width: 
         sentences.append(f"The table does not record {' or '.join(unrecorded)} for later analyses.")
     if sentences:
         notes.warning(" ".join(["Without --until, every item is asked.", *sentences]))
+
+
+def _note_filled_defaults(job: Job) -> None:
+    """Say where a column takes the place of a default, which may be meant as the function's own setting."""
+    columns = job.item_names | set(map(folded, job.recorded.rows.columns if job.recorded else ()))
+    takers = [(one.label, one.parameters) for one in (*job.models, *job.references) if one.function]
+    takers += [(one.name, one.parameters) for role, one in job.functions if role == "judge"]
+    for name, parameters in takers:
+        optional = [one for one in parameters.names() if one not in parameters.required()]
+        if filled := [one for one in optional if folded(one) in columns and one not in ROW_NAMES]:
+            notes.warning(
+                f"{name} gets {listing(filled)} from the column of that name, in place of its default. To "
+                "keep the default, rename the parameter."
+            )
 
 
 def _note_no_context(job: Job, rows: Sequence[Row]) -> None:

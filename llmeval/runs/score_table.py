@@ -20,11 +20,12 @@ from llmeval.runs.columns import (
     is_reserved,
 )
 from llmeval.runs.job import Job, Row
+from llmeval.runs.origins import record_origins
 from llmeval.runs.recorded import POSITION, item_hash
-from llmeval.runs.row_cells import CONTEXT
-from llmeval.scores.schema import LIMIT_COLUMNS, SKIPPED, skipped_column, standard_name
+from llmeval.runs.row_cells import CONTEXT, item_cells
+from llmeval.scores.schema import LIMIT_COLUMNS, SKIPPED, folded, skipped_column, standard_name
 from llmeval.scores.transcripts import CONTEXT_NAMES, MESSAGES, attached_columns
-from llmeval.scores.values import as_text
+from llmeval.scores.values import as_text, numbers_in
 from llmeval.scores.versions import version_column
 from llmeval.tasks.cells import json_text
 from llmeval.tasks.task import Item, Task
@@ -85,8 +86,8 @@ def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: in
         del table["reference"]
     if job.task is not None:
         table.insert(0, "task", pd.Series(job.task.name, table.index, "str"))
-        _add_task_columns(table, job.task, [items[position] for position in positions])
-    if any(item.alternatives for item in items.values()):
+        _add_task_columns(table, job, [items[position] for position in positions])
+    if any(isinstance(item_cells(item).get("reference"), list) for item in items.values()):
         # For scoring this table again, since `reference` joins the answers in one phrase.
         table["references"] = _text([json_text(list(items[position].references)) for position in positions])
     _add_attached(table, job, rows)
@@ -99,6 +100,12 @@ def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: in
     table = table.assign(**marks)
     if job.recorded is not None:
         _pass_through(table, job.recorded.rows, rows, job.graded)
+    _mark_gaps(table, rows)
+    scorers = {name: scorer.name for scorer in job.scorers for name in scorer_columns(scorer, rows)}
+    others = [
+        name for name in table.columns if not (is_reserved(name) or name in scorers or name == "references")
+    ]
+    record_origins(table, {name: job.cells.values(rows, name) for name in others}, scorers)
     if job.task is not None:
         _add_questions(table, job.task, [items[position] for position in positions])
     if keep_labels is not None:
@@ -126,10 +133,14 @@ def item_table(job: Job, task: Task) -> pd.DataFrame:
         "item": [item.id for item in items],
         "reference": [item.reference_text for item in items],
         "question_hash": [item_hash(item) for item in items],
+        "references": [json_text(list(item.references)) for item in items],
     }
     table = pd.DataFrame({name: _text(cells) for name, cells in columns.items()})
-    _add_task_columns(table, task, items)
+    _add_task_columns(table, job, items)
     _add_questions(table, task, items)
+    # Under a template, another run's prompt may have been another.
+    if "question" not in table:
+        table["prompt"] = _text([job.question(item) for item in items])
     return table
 
 
@@ -156,10 +167,13 @@ def _add_questions(table: pd.DataFrame, task: Task, items: Sequence[Item]) -> No
         table["question"] = questions if task.prompt.show == "question" else prompts
 
 
-def _add_task_columns(table: pd.DataFrame, task: Task, items: Sequence[Item]) -> None:
+def _add_task_columns(table: pd.DataFrame, job: Job, items: Sequence[Item]) -> None:
+    """Add them as text. `item` stands for the column of ids, unless a function reads that by its name."""
+    read = {folded(name) for _, function in job.functions for name in function.parameters.names()}
+    ids = {folded(job.task.id_column)} - (read - {"item"}) if job.task and job.task.id_column else set()
     for name in dict.fromkeys(name for item in items for name in item.columns):
-        cells = [item.columns.get(name) or None for item in items]
-        if cells != [item.id for item in items]:
+        if folded(name) not in ids:
+            cells = [item.columns.get(name) or None for item in items]
             ours = standard_name(name)
             table[f"task_{name}" if is_reserved(name) and ours != "cluster" else name] = _text(cells)
 
@@ -185,6 +199,17 @@ def _add_returned(table: pd.DataFrame, rows: Sequence[Row]) -> None:
             are_numbers = all(value is None or isinstance(value, int | float) for value in values)
             cells = np.array(values, float) if are_numbers else _text(list(map(json_text, values)))
             table[f"model_{name}" if name in table else name] = cells
+
+
+def _mark_gaps(table: pd.DataFrame, rows: Sequence[Row]) -> None:
+    """Mark where a model's function left out a number that it gives on other rows, as a scorer's gaps are."""
+    answered = np.array([row.status != "failed" and row.source is None for row in rows])
+    returned = (name for row in rows for name, value in row.extras.items() if isinstance(value, int | float))
+    for name in dict.fromkeys(name for name in returned if name in table and name != CONTEXT):
+        blank = pd.Series(np.isnan(numbers_in(table, name)), table.index)
+        gaps = answered & blank & ~blank.groupby(table["model"]).transform("all")
+        if (gaps := gaps | (numbers_in(table, skipped_column(name)) > 0)).any():
+            table[skipped_column(name)] = gaps
 
 
 def one_scale(scores: Sequence[Score | None]) -> tuple[np.ndarray, str]:

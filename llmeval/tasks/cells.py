@@ -1,13 +1,18 @@
 """A table's cells as a user's function receives them: numbers, text, lists and objects, or None if blank."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from llmeval.scores.schema import folded
+from llmeval.scores.source import Source
 from llmeval.scores.transcripts import structured
-from llmeval.scores.values import cell_text, natural_type
+from llmeval.scores.values import cell_text, natural_type, read_ids
+
+EXPECTED_CALLS = "expected_calls"
 
 
 def plain(value: Any, clean: Callable[[str], str] = str) -> Any:
@@ -50,6 +55,29 @@ def column_values(column: pd.Series, untyped: bool) -> list[Any]:
         values = plain(natural_type(pd.Series(filled, dtype="str")).tolist())
     rest = iter(values)
     return [next(rest) if cell else None for cell in cells]
+
+
+def without_nulls(fields: Any) -> Any:
+    """Parquet gives each object the fields of all the others, as nulls. This takes them out again."""
+    if isinstance(fields, list):
+        return list(map(without_nulls, fields))
+    if isinstance(fields, dict):
+        return {name: without_nulls(value) for name, value in fields.items() if value is not None}
+    return fields
+
+
+def has_filled_nulls(name: str, column: pd.Series, source: str) -> bool:
+    """Whether these are expected calls whose nulls Parquet may have added, and which so expect nothing."""
+    return folded(name) == EXPECTED_CALLS and (
+        source.lower().removesuffix(".gz").endswith((".parquet", ".pq"))
+        or any(isinstance(cell, np.ndarray) for cell in column)
+    )
+
+
+def ids_as_read(ids: Sequence[str]) -> list[str]:
+    """The ids as a table's readers spell them, to whom 1.0 is 1."""
+    frame = pd.DataFrame({"item": pd.Series(ids, range(1, len(ids) + 1), "str")})
+    return read_ids(Source("The task", frame, ["item"]), "item").tolist()
 
 
 def accepted_answers(cell: Any) -> list[str] | None:

@@ -22,7 +22,7 @@ from llmeval.scores.schema import folded, question_hash
 from llmeval.scores.source import Source, shown
 from llmeval.scores.transcripts import Message, chat_messages
 from llmeval.scores.values import cell_text
-from llmeval.tasks.cells import accepted_answers, column_values, plain
+from llmeval.tasks.cells import accepted_answers, column_values, has_filled_nulls, plain, without_nulls
 from llmeval.tasks.definition import TaskFile
 from llmeval.tasks.task import PLACEHOLDER, Item
 
@@ -103,25 +103,18 @@ def tool_list(cell: Any) -> tuple[dict[str, Any], ...] | None:
     """The tools that a cell holds or spells, of which a blank one has none. None if it is anything else."""
     listed = plain(_literal(cell) if isinstance(cell, str) else cell) or []
     valid = isinstance(listed, list) and all(isinstance(tool, dict) and tool.get("type") for tool in listed)
-    return tuple(map(_without_nulls, listed)) if valid else None
-
-
-def _without_nulls(fields: Any) -> Any:
-    """Parquet gives each object the fields of all the others, as nulls, which servers reject."""
-    if isinstance(fields, list):
-        return list(map(_without_nulls, fields))
-    if isinstance(fields, dict):
-        return {name: _without_nulls(value) for name, value in fields.items() if value is not None}
-    return fields
+    return tuple(map(without_nulls, listed)) if valid else None
 
 
 def _typed_columns(table: Source, definition: TaskFile) -> dict[str, list[Any]]:
     """Every column but the question's, as functions receive it."""
-    return {
-        str(name): column_values(table.frame[name], table.untyped)
-        for name in table.frame.columns
-        if folded(name) != folded(definition.columns.question)
-    }
+    typed = {}
+    for name in table.frame.columns:
+        if folded(name) != folded(definition.columns.question):
+            cells = column_values(table.frame[name], table.untyped)
+            is_filled = has_filled_nulls(name, table.frame[name], table.name)
+            typed[str(name)] = without_nulls(cells) if is_filled else cells
+    return typed
 
 
 def _other_columns(table: Source, definition: TaskFile, placeholders: list[str]) -> dict[str, list[str]]:
@@ -163,12 +156,12 @@ def _chat_with_tools(cell: Any, column: str) -> tuple[Message, ...]:
         problem = "the chat needs a turn of the user's, and must end with one or with a tool's result."
         raise _CellError(column, problem)
     as_given = len(given) == len(chat) and all(map(_is_sendable, given, chat))
-    return tuple({"content": None, **_without_nulls(turn)} for turn in given) if as_given else tuple(chat)
+    return tuple({"content": None, **without_nulls(turn)} for turn in given) if as_given else tuple(chat)
 
 
 def _is_sendable(given: Message, converted: Message) -> bool:
     """Whether a turn already has the form of OpenAI's chat completions."""
-    calls = _without_nulls(given.get("tool_calls") or [])
+    calls = without_nulls(given.get("tool_calls") or [])
     has_text = isinstance(given.get("content"), str) or (bool(calls) and given.get("content") is None)
     return given.get("role") in (*_ROLES, "tool") and has_text and calls == converted.get("tool_calls", [])
 

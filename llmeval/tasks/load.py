@@ -91,7 +91,7 @@ def load_task(task: str | Path, split: str = "test", data: str | Path | None = N
     )
     prompt = Prompt(definition.prompt.template, definition.prompt.system, examples, definition.prompt.show)
     name = Path(path.name.removesuffix(".gz")).stem
-    return Task(name, split, tuple(items), definition.grader, prompt)
+    return Task(name, split, tuple(items), definition.grader, prompt, definition.columns.id)
 
 
 def _usual_columns(table: Source) -> ColumnsSection:

@@ -13,6 +13,7 @@ import pandas as pd
 from llmeval.errors import InputError
 from llmeval.scores.formats.files import from_json, open_table, read_json
 from llmeval.scores.source import Source
+from llmeval.tasks.cells import EXPECTED_CALLS, without_nulls
 from llmeval.tasks.definition import Origin
 
 SUFFIXES = (".parquet", ".jsonl", ".json", ".csv", ".tsv", ".xlsx", ".gz")
@@ -63,7 +64,9 @@ def hub_tables(origin: Origin, split: str) -> list[Source]:
         for config in origin.configs or (None,):
             rows = datasets.load_dataset(origin.hub, config, split=split, revision=origin.revision)
             name = " ".join(filter(None, (origin.hub, config, split)))
-            tables.append(from_json(Path(name), rows.to_list()))
+            tables.append(table := from_json(Path(name), rows.to_list()))
+            if EXPECTED_CALLS in table.frame:  # The Hub keeps its rows in Parquet.
+                table.frame[EXPECTED_CALLS] = table.frame[EXPECTED_CALLS].map(without_nulls)
     except Exception as error:  # datasets, its HTTP client and Arrow share no base class.
         raise InputError(
             f"Cannot load {origin.hub} ({split}) from the Hugging Face Hub: {str(error).rstrip('.')}. "

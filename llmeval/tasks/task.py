@@ -122,6 +122,8 @@ class Task(Displayed):
         How answers are found and compared; see `grade`. Without one, people and judges score the responses.
     prompt : Prompt
         The ``template`` of the user's turn, the ``system`` message and the worked ``examples``.
+    id_column : str or None
+        The column from which the items have their ids.
     fingerprint : str
         A hash of the items. Two copies of a task with one fingerprint have the same ids.
 
@@ -139,6 +141,7 @@ class Task(Displayed):
     items: tuple[Item, ...]
     grader: GraderName | None = None
     prompt: Prompt = field(default_factory=Prompt)
+    id_column: str | None = None
 
     @cached_property
     def fingerprint(self) -> str:

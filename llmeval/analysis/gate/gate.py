@@ -38,6 +38,7 @@ from llmeval.rows import (
     require_model,
     split_by,
 )
+from llmeval.runs.unfinished import require_finished
 from llmeval.scores.clean import stray_labels
 from llmeval.scores.directions import FAILURE_RATE
 from llmeval.scores.schema import SETTINGS, folded, is_judge_name, standard_name
@@ -138,6 +139,7 @@ def gate(
     >>> gate(rows, None, "new", [{"at_least": 0.9}, {"metric": "cost", "at_most": 3}]).verdict
     'pass'
     """
+    require_finished(table)
     return decide(table, checks, AnalysisOptions.among(locals() | {"candidate": None}), candidate)[0]
 
 
