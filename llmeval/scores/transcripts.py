@@ -7,6 +7,7 @@ list itself.
 
 import ast
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -27,6 +28,10 @@ _ARGUMENTS = ("arguments", "args", "kwargs", "input", "input_parameters", "param
 _TEXT_PARTS = ("text", "input_text", "output_text")
 # A model's reasoning is no part of what it said or did, and judges are not shown it either.
 _REASONING_PARTS = ("reasoning", "thinking", "redacted_thinking")
+# A text in quotes or a closing bracket, with the gap before the next value; or what NumPy puts around a list.
+_NUMPY_SPELLING = re.compile(
+    r"""(?P<value>'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[]}])(?P<gap>\s+(?=['"{[]))?|array|,\s*dtype=\w+"""
+)
 
 
 class Call(NamedTuple):
@@ -137,21 +142,44 @@ def comparable_text(column: str, cell: Any) -> str:
     The hashes of views are made from it, so it must not change.
     """
     if column == MESSAGES and (transcript := turns(cell)) is not None:
-        content: list[Any] = [(turn.role, _tidy(turn.text), turn.calls, turn.tool) for turn in transcript]
+        content: list[Any] = [
+            (role, _tidy(text), [(name, _unpadded(given)) for name, given in calls], tool)
+            for role, text, calls, tool in transcript
+        ]
     else:
-        content = list(map(_tidy, passages(cell)))
+        content = [
+            _unpadded(_json_or_text(text)) if text[0] == "{" else _tidy(text) for text in passages(cell)
+        ]
     return json.dumps(content, sort_keys=True) if content else ""
 
 
 def structured(cell: Any) -> Any:
     """The list or object that a cell holds or spells, in JSON or as pandas writes it; else the cell."""
     if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
-        for parse in (json.loads, ast.literal_eval):
+        for parse in (json.loads, _as_pandas_wrote):
             with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
                 return parse(cell.strip())
     if hasattr(cell, "tolist"):
         return cell.tolist()
     return list(cell) if isinstance(cell, tuple) else cell
+
+
+def _as_pandas_wrote(text: str) -> Any:
+    """The value of a Python list, or of a NumPy array, which has no commas. Nothing in the text is run."""
+
+    def as_python(found: re.Match[str]) -> str:
+        return f"{found['value']}{',' if found['gap'] else ''}" if found["value"] else ""
+
+    return ast.literal_eval(_NUMPY_SPELLING.sub(as_python, text))
+
+
+def _unpadded(value: Any) -> Any:
+    """Without what Parquet adds to objects: nulls for the keys of other rows, and decimals beside those."""
+    if isinstance(value, dict):
+        return {key: _unpadded(own) for key, own in value.items() if own is not None}
+    if isinstance(value, list):
+        return list(map(_unpadded, value))
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def as_json(value: Any) -> Any:

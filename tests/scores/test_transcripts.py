@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmeval import read_scores
+from llmeval.labels.views import views_of
 from llmeval.scores.digests import comparable
 from llmeval.scores.responses import read_responses
 from llmeval.scores.transcripts import CONTEXT_NAMES, Call, Turn, chat_messages, readable, turns
@@ -173,3 +174,17 @@ def test_an_inspect_log_gives_the_transcripts_that_have_tool_calls(tmp_path):
         json.dumps({"version": 2, "status": "success", "eval": run, "samples": samples})
     )
     assert list(map(turns, read_scores(log)["messages"])) == [turns(openai()), None]
+
+
+def test_a_view_outlasts_what_pandas_does_in_parquet_and_csv(tmp_path):
+    def row(item, arguments):
+        called = {"role": "assistant", "tool_calls": [{"name": "find", "args": arguments}]}
+        said = {"role": "assistant", "content": "It's an array, dtype=object] ['so' \"they\" say"}
+        texts = {"context": ["One.", "It's two."], "contexts": [arguments]}
+        return {"item": item, "label": 1, "messages": [ASKED, called, said], **texts}
+
+    rows = [row(1, {"order": 7, "tags": ["a", "b"]}), row(2, {"amount": 2.5})]
+    padded = pd.read_parquet(written(rows, tmp_path / "rows.parquet"))
+    padded.to_csv(tmp_path / "arrays.csv", index=False)
+    sources = [pd.DataFrame(rows), tmp_path / "rows.parquet", padded, tmp_path / "arrays.csv"]
+    assert len({tuple(views_of(read_scores(source)).keys()) for source in sources}) == 1
