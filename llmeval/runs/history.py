@@ -18,7 +18,7 @@ from llmeval.runs.recorded import POSITION, question_hashes
 from llmeval.runs.row_cells import item_cells
 from llmeval.runs.score_table import item_table
 from llmeval.scores.inputs import distinct_inputs
-from llmeval.scores.schema import SKIPPED, question_hash, skipped_column
+from llmeval.scores.schema import REFERENCE_VERSION, SKIPPED, question_hash, skipped_column
 from llmeval.scores.source import Tables, shown
 from llmeval.scores.transcripts import ATTACHED
 from llmeval.scores.values import failed_rows, numbers_in
@@ -120,8 +120,15 @@ def _matched(rows: pd.DataFrame, task: Task) -> pd.DataFrame:
 
 
 def require_same_grader(baseline: pd.DataFrame, job: Job) -> None:
-    """Refuse a baseline whose labels come from another function than the run's will."""
+    """Refuse a baseline whose labels come from another function or other references than the run's will."""
     earlier = set(baseline.get(version_column("label"), pd.Series()).dropna())
+    is_graded = {"label" + REFERENCE_VERSION, "reference"} <= set(baseline.columns)
+    for position, reference in baseline[[POSITION, "reference"]].to_numpy() if is_graded else ():
+        if isinstance(reference, str) and reference != (item := job.items[position]).reference_text:
+            raise InputError(
+                f"In the history, the baseline was graded against another reference for item {item.id}. "
+                "Repeat its run on today's task, which asks nothing again."
+            )
     if job.grader and job.grader.fingerprint and earlier - {job.grader.fingerprint}:
         raise InputError(
             f"In the history, the baseline has the labels of another grader than {job.grader.name} is now. "

@@ -22,11 +22,18 @@ from llmeval.runs.columns import (
 from llmeval.runs.job import Job, Row
 from llmeval.runs.origins import record_origins
 from llmeval.runs.recorded import POSITION, item_hash
-from llmeval.runs.row_cells import CONTEXT, item_cells
-from llmeval.scores.schema import LIMIT_COLUMNS, SKIPPED, folded, skipped_column, standard_name
+from llmeval.runs.row_cells import CONTEXT, is_answer_key, item_cells
+from llmeval.scores.schema import (
+    LIMIT_COLUMNS,
+    REFERENCE_VERSION,
+    SKIPPED,
+    folded,
+    skipped_column,
+    standard_name,
+)
 from llmeval.scores.transcripts import CONTEXT_NAMES, MESSAGES, attached_columns
 from llmeval.scores.values import as_text, numbers_in
-from llmeval.scores.versions import version_column
+from llmeval.scores.versions import short_hash, version_column
 from llmeval.tasks.cells import json_text
 from llmeval.tasks.task import Item, Task
 from llmeval.text import counted
@@ -50,6 +57,9 @@ def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: in
         versions[column.name] = column.version(scale)
     skipped = {"label": np.array(["label" in row.problems for row in rows])}
     answered = np.array([row.status != "failed" for row in rows])
+    # A judge that only compares answers has no score for some rows by design.
+    asked = [column for column in job.judges if isinstance(column.judge, Pointwise | RowFunction)]
+    skipped |= {column.name: answered & np.isnan(scores[column.name]) for column in asked}
     for scorer in job.scorers:
         for name in scorer_columns(scorer, rows):
             scores[name] = np.array([row.metrics.get((scorer.name, name)) for row in rows], float)
@@ -105,6 +115,7 @@ def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: in
     others = [
         name for name in table.columns if not (is_reserved(name) or name in scorers or name == "references")
     ]
+    _add_reference_versions(table, job, rows, scorers)
     record_origins(table, {name: job.cells.values(rows, name) for name in others}, scorers)
     if job.task is not None:
         _add_questions(table, job.task, [items[position] for position in positions])
@@ -117,6 +128,28 @@ def build_table(job: Job, rows: Sequence[Row], keep_labels: int | None, seed: in
     optional = ["error", "prompt", "question_hash", *map(version_column, versions)]
     unused = [name for name in optional if table[name].isna().all()]
     return table.drop(columns=[*unused, *(name for name in ("sample", *marks) if not table[name].any())])
+
+
+def _add_reference_versions(
+    table: pd.DataFrame, job: Job, rows: Sequence[Row], scorers: dict[str, str]
+) -> None:
+    """Record the right answers that each column was scored against, since people correct those too."""
+    functions = {scorer.name: scorer for scorer in job.scorers}
+    read = {name: functions[owner].parameters.names() for name, owner in scorers.items()}
+    for column in job.judges:
+        if isinstance(column.judge, RowFunction):
+            read[column.name] = column.judge.parameters.names()
+        elif isinstance(column.judge, Pointwise):
+            read[column.name] = column.judge.columns
+    if job.graded:
+        read["label"] = job.grader.parameters.names() if job.grader else ["references"]
+    cells = {row.position: job.cells.of(row) for row in rows}
+    for column, names in read.items():
+        # `answer` is mostly the model's own, and `references` has one form whatever the other items have.
+        keys = {"references" if name == "reference" else name for name in names if name != "answer"}
+        if keys := sorted(filter(is_answer_key, keys)):
+            hashes = {at: short_hash([json_text(own.get(key)) for key in keys]) for at, own in cells.items()}
+            table[column + REFERENCE_VERSION] = _text([hashes[row.position] for row in rows])
 
 
 def scorer_columns(scorer: RowFunction, rows: Sequence[Row]) -> list[str]:

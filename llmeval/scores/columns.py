@@ -17,6 +17,7 @@ from llmeval.scores.schema import (
     PERIOD_COLUMNS,
     QUESTION_COLUMNS,
     RATER_NAMES,
+    REFERENCE_VERSION,
     RESPONSES,
     TEXTS,
     TIME_COLUMNS,
@@ -68,7 +69,9 @@ def may_be_trait(name: str) -> bool:
     The responses are no such column: equal ones need no label, so they would always seem to predict that.
     """
     plain = folded(name)
-    ours = plain in (*ANALYSED, *RESPONSES, MESSAGES, "comment", "run_label", "index") and plain != "status"
+    others = ("comment", "run_label", "run_origins", "index")
+    ours = plain in (*ANALYSED, *RESPONSES, MESSAGES, *others) and plain != "status"
+    ours = ours or plain.endswith(REFERENCE_VERSION)
     return not (
         ours or is_judge_name(plain) or plain.startswith(("unnamed", "unused_", "draw", "stop_", "skipped_"))
     )

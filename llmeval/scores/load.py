@@ -28,7 +28,7 @@ from llmeval.scores.inputs import default_names, identify_rows, require_rows
 from llmeval.scores.nested import add_fields
 from llmeval.scores.old_runs import add_recorded_versions
 from llmeval.scores.reruns import is_copied_baseline, name_reruns
-from llmeval.scores.schema import ANALYSED, RESPONSES, folded, is_draw_column
+from llmeval.scores.schema import ANALYSED, REFERENCE_VERSION, RESPONSES, folded, is_draw_column
 from llmeval.scores.source import Source
 from llmeval.scores.transcripts import ATTACHED, MESSAGES
 from llmeval.scores.versions import restore_versions, take_versions
@@ -173,6 +173,7 @@ def _clean(
                 or is_draw_column(name)
                 or may_be_clue(cells)
                 or str(name).startswith("skipped_")
+                or str(name).endswith(REFERENCE_VERSION)
             ]
         )
     restore_versions(source, versions)

@@ -67,6 +67,8 @@ KNOWN_LABEL = "known_label"
 ANALYSED |= {"rater", "adjudicated", *RATER_COLUMNS, IN_FOLDER, SETTINGS, KNOWN_LABEL, DRAW_VIEW, SKIPPED}
 # Ends the name of the column that says which judge, grader or scorer filled another; see versions.py.
 VERSION = "_version"
+# Likewise for the right answers against which it was scored, which differ from item to item.
+REFERENCE_VERSION = f"_reference{VERSION}"
 # How a table whose draws stopped early was drawn; see stopped.py.
 STOP_COLUMNS = ("stop_rule", "stop_draw")
 ANALYSED |= set(STOP_COLUMNS)

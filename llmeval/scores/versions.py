@@ -12,9 +12,10 @@ from typing import Any
 import pandas as pd
 
 from llmeval.errors import InputError
-from llmeval.scores.schema import VERSION, folded, is_judge_name
+from llmeval.scores.schema import REFERENCE_VERSION, VERSION, folded, is_judge_name
 from llmeval.scores.source import Source, shown
 from llmeval.scores.values import as_text
+from llmeval.text import counted
 
 # The versions that a message lists, and the models for each.
 _LISTED = 3
@@ -84,6 +85,7 @@ def require_one_version(
 ) -> None:
     """Refuse to measure a column whose scores come from different judges."""
     name = name or column
+    _require_same_references(table, column, models, name)
     if not (mixed := mixed_versions(table, column, models, name)):
         return
     if is_judge_name(name):
@@ -96,3 +98,22 @@ def require_one_version(
         f"({mixed}): {cause} between the runs. Score all responses with one version, as in "
         f"`llmeval run --responses OLD_RUN {option} ... --out NEW_FOLDER`, which reuses the responses."
     )
+
+
+def _require_same_references(
+    table: pd.DataFrame, column: str, models: Collection[str] | None, name: str
+) -> None:
+    recorded = name + REFERENCE_VERSION
+    if not {column, recorded, "item"} <= set(table.columns):
+        return
+    ids = [key for key in ("task", "item") if key in table]
+    rows = table.loc[table[column].notna() & table[recorded].notna(), [*ids, "model", recorded]]
+    rows = rows if models is None else rows[rows["model"].isin(models)]
+    rows = rows.drop_duplicates([*ids, recorded])
+    if len(changed := rows[rows.duplicated(ids)].drop_duplicates(ids)):
+        raise InputError(
+            f"The scores in {name} cannot be compared, since the right answer of "
+            f"{counted(len(changed), 'item')} changed between the runs, as for item "
+            f"{shown(changed['item'].iloc[0])}. Score the earlier responses against today's task, with "
+            "`llmeval run TASK --responses OLD_RUN ... --out NEW_FOLDER`, which reuses the responses."
+        )

@@ -73,3 +73,30 @@ def test_on_dask():
     dask = pytest.importorskip("dask.dataframe")
     with pytest.raises(InputError, match="different versions of the judge"):
         llmeval.gate(dask.from_pandas(scored(TWO), 2), "old", "new", [{"metric": "judge_x"}])
+
+
+@pytest.mark.parametrize("grader", ["contains", "number"])
+def test_corrected_references_make_no_model_better(tmp_path, grader):
+    def run(name, out, references, **options):
+        rows = pd.DataFrame({"question": [f"Sum {n}?" for n in range(30)], "reference": references})
+        rows.assign(expected_tool=out).to_csv(task := tmp_path / "sums.csv", index=False)
+        model = [] if "responses" in options else llmeval.Model(name, function=lambda _: "7", version="1")
+        return llmeval.run(task, model, out=tmp_path / out, grader=grader, **options)
+
+    monday, tuesday = run("old", "mon", [7, 8] * 15), run("new", "tue", 7)
+    with pytest.raises(InputError, match="the right answer of 15 items changed"):
+        llmeval.compare([monday, tuesday], "old", "new")
+    with pytest.raises(InputError, match="another reference for item 1"):
+        run("new", "stopped", 7, history=monday, baseline="old", until="verdict")
+    run("old", "again", 7, responses=tmp_path / "mon")
+    assert llmeval.compare([tmp_path / "again", tmp_path / "tue"], "old", "new").estimate == 0
+
+
+def test_a_run_marks_the_rows_on_which_a_judge_failed(tmp_path):
+    rows = pd.DataFrame({"prompt": list(map(str, range(90))), "response": ["yes", "", ""] * 30})
+    llmeval.run(
+        responses=rows, judges=llmeval.load_judge(lambda response: response[0] == "y", name="x"), out=tmp_path
+    )
+    assert (
+        llmeval.estimate(llmeval.read_scores(tmp_path, label_column="judge_x"), bounds=(0, 1))["low"][0] < 0.4
+    )
