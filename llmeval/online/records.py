@@ -15,7 +15,7 @@ from llmeval.online.ledger import Ledger
 from llmeval.online.one_form import in_one_form, is_attached
 from llmeval.online.settings import Settings
 from llmeval.online.tables import last_id
-from llmeval.online.traffic import LARGEST_NUMBER, SPLIT, Delivery, judge_names, user_columns
+from llmeval.online.traffic import LARGEST_NUMBER, NOT_RUN, SPLIT, Delivery, judge_names, user_columns
 from llmeval.scores.schema import TEXTS, VERSION, folded, is_error_status, is_judge_name, standard_name
 
 _NOT_DETAILS = frozenset(("task", "item", "model", SPLIT, "label", "label_prob"))
@@ -97,8 +97,8 @@ def _ids(rows: Sequence[Mapping[str, Any]], field: str, required: bool = True) -
     return ids
 
 
-def _numbers(rows: Sequence[Mapping[str, Any]], field: str) -> list[float]:
-    values = [math.nan if row.get(field) is None else row[field] for row in rows]
+def _numbers(rows: Sequence[Mapping[str, Any]], field: str, absent: float = math.nan) -> list[float]:
+    values = [math.nan if (value := row.get(field, absent)) is None else value for row in rows]
     for number, value in enumerate(values):
         if not isinstance(value, _NUMBER) or abs(value) > LARGEST_NUMBER:
             raise _FieldError(number, field, "give a finite number, or null if there is none.")
@@ -164,7 +164,7 @@ def delivery_of_records(
         or (not name.endswith(VERSION) and any(isinstance(row.get(name), _NUMBER) for row in rows))
     ]
     shares = _numbers(rows, SPLIT) if SPLIT in fields else None
-    scores = np.array([_numbers(rows, name) for name in judges]).reshape(len(judges), len(rows)).T
+    scores = np.array([_numbers(rows, name, NOT_RUN) for name in judges]).reshape(len(judges), len(rows)).T
     failed = _failed(rows, scores) if "status" in fields else None
     if any(map(is_attached, fields)):
         rows = [_in_one_form(number, row, bool(failed and failed[number])) for number, row in enumerate(rows)]

@@ -28,6 +28,8 @@ STORED = """(SELECT rows.id, item, model, task, split, coalesce(retries.scores, 
     FROM rows LEFT JOIN retries ON row = rows.id)"""
 LARGEST_NUMBER = 1e150  # The square of a much larger score or measure would overflow.
 _NAN = np.array(np.nan, "<f8").tobytes()
+# The score of a row that came without the judge's column: a NaN whose bits tell it from an empty cell's.
+NOT_RUN = np.uint64(0x7FF8_0000_0000_0001).view(np.float64)
 # Other columns, such as the time of an export, may differ between two deliveries of a row.
 _COMPARED = ("prompt", "question", "question_hash", "response")
 _SHORTEST_GROUP = 5  # A shorter run of one model at either end of a delivery may well be chance.
@@ -263,12 +265,15 @@ def _require_one_version(db: sqlite3.Connection, after: int, settings: Settings)
 def insert(db: sqlite3.Connection, rows: Delivery, settings: Settings) -> int:
     """Store the rows that are new, and count them. The response to a request that had failed is new too."""
     _require_same_ids(db, rows)
-    scored = np.flatnonzero(~np.isnan(rows.scores).all(axis=0)).tolist()
-    names = [rows.judges[column] for column in scored]
-    db.executemany("INSERT OR IGNORE INTO judges (name) VALUES (?)", [(name,) for name in names])
+    scored = [
+        name for name, given in zip(rows.judges, rows.scores.T, strict=True) if not np.isnan(given).all()
+    ]
+    db.executemany("INSERT OR IGNORE INTO judges (name) VALUES (?)", [(name,) for name in scored])
     judges = judge_names(db)
-    scores = np.full((len(rows.model), len(judges)), np.nan, "<f8")
-    scores[:, [judges.index(name) for name in names]] = rows.scores[:, scored]
+    scores = np.full((len(rows.model), len(judges)), NOT_RUN, "<f8")
+    for name, given in zip(rows.judges, rows.scores.T, strict=True):
+        if name in judges:
+            scores[:, judges.index(name)] = given
     blobs = scores.view(f"V{8 * len(judges)}").ravel().tolist() if judges else repeat(b"")
     columns = (rows.task or repeat(""), rows.split or repeat(""), blobs, rows.details or repeat("{}"))
     marks = (_users(db, rows, settings), rows.failed or repeat(False))

@@ -1,18 +1,20 @@
 """Find out whether a judge tells apart responses that raters see as equal.
 
-Rows with equal views share a label. If a judge's scores of them move mostly one way, it was given something
-that the rows lack, such as the retrieved context. Equal labels then do not show equal quality. A table has
-the same rule in rows/ties.py; the test here holds however often it is made.
+Rows with equal views share a label. If a judge's scores of them move mostly one way, or are missing mostly
+for one model, it was given something that the rows lack, such as the retrieved context. Equal labels then do
+not show equal quality. A table has the same rule in rows/ties.py; the test here holds however often it is
+made.
 """
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 
 from llmeval.arrays import Floats
 from llmeval.online.snapshot import Snapshot, Steps
-from llmeval.online.traffic import judge_names
+from llmeval.online.traffic import NOT_RUN, judge_names
 from llmeval.rows import Finding
 from llmeval.text import counted
 
@@ -32,21 +34,39 @@ def unseen_difference(now: Snapshot, steps: Steps) -> Finding | None:
     pairs = [pair for old, new in sides.values() for pair in zip(old, new, strict=False)]
     old, new = np.array(pairs, int).reshape(-1, 2).T
     judges = judge_names(now.db)
-    for judge, moves in zip(judges, (steps.scores[new, 1] - steps.scores[old, 0]).T, strict=True):
-        moves = moves[np.abs(moves) > _ROUNDING]
-        by_size = [moves[np.abs(moves) > share * np.abs(moves).max(initial=0)] for share in _SIZES_OF_MOVES]
-        evidence = list(map(_log_e_value, by_size))
+    for at, judge in enumerate(judges):
+        scores = steps.scores[:, :, at]
+        tests = list(_moves(scores[old, 0], scores[new, 1], not any(map(_was_never_run, scores.T))))
+        evidence = [_log_e_value(moves) for moves, _ in tests]
         if np.logaddexp.reduce(evidence) >= math.log(len(evidence) * len(judges) / _BY_CHANCE):
-            moved = by_size[int(np.argmax(evidence))]
+            moved, (if_fell, if_rose) = tests[int(np.argmax(evidence))]
             n_fell, n_rose = int((moved < 0).sum()), int((moved > 0).sum())
             action = (
                 f"In {counted(max(n_fell, n_rose), 'drawn pair')} that read the same to a rater, {judge} "
-                f"scores the candidate {'lower' if n_fell > n_rose else 'higher'}, so equal labels there "
+                f"{if_fell if n_fell > n_rose else if_rose}, so equal labels there "
                 "settle nothing. Start a new experiment whose rows hold what the judge saw, in `context` or "
                 "`messages`. If the label cannot depend on that, leave the judge out."
             )
             return Finding("equal views", 2 * len(moved), action)
     return None
+
+
+def _was_never_run(scores: Floats) -> bool:
+    """Whether one model has no score from a judge, and rows that came without its column."""
+    return bool(np.isnan(scores).all() and (scores.view(np.uint64) == NOT_RUN.view(np.uint64)).any())
+
+
+def _moves(old: Floats, new: Floats, ran_for_both: bool) -> Iterator[tuple[Floats, tuple[str, str]]]:
+    """The sets of moves to test, each with the words for a fall and for a rise."""
+    moves = (new - old)[np.abs(new - old) > _ROUNDING]
+    for share in _SIZES_OF_MOVES:
+        large = moves[np.abs(moves) > share * np.abs(moves).max(initial=0)]
+        yield large, ("scores the candidate lower", "scores the candidate higher")
+    lost = np.isnan(old).astype(float) - np.isnan(new)
+    yield (
+        lost[(lost != 0) & ran_for_both],
+        ("has no score for the candidate", "has no score for the baseline"),
+    )
 
 
 def _log_e_value(moves: Floats) -> float:
