@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from llmeval.analysis.excerpts import shown_columns
 from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.errors import InputError
 from llmeval.labels.rating import UNNAMED
@@ -33,8 +34,8 @@ from llmeval.scores.raters import carried_ratings
 from llmeval.scores.schema import COMMENTS, KNOWN_LABEL, VERSION, is_judge_name, judge_columns, standard_name
 from llmeval.scores.source import PIECE_ROWS, Tables
 from llmeval.scores.stopped import stopped_early
-from llmeval.scores.transcripts import CONTEXT_NAMES, MESSAGES, attached_columns
-from llmeval.scores.versions import mixed_versions, require_one_version
+from llmeval.scores.transcripts import MESSAGES, attached_columns
+from llmeval.scores.versions import mixed_versions, require_one_version, version_column
 from llmeval.stats.calibration.calibrator import Calibrator
 from llmeval.stats.estimator import MIN_LABELED
 from llmeval.stats.options import Options
@@ -45,10 +46,26 @@ _OF_THE_ITEM = ("question", "prompt", "reference")
 _OF_A_RESPONSE = ("response", "answer", "status", "error")
 # Means of the same labels in another order differ by about this much.
 _ROUNDING = 1e-12
+# The most often that a judge which fails at random may seem to fail on one model.
+_BY_CHANCE = 0.005
 _STOPPED = (
     "The draws stopped early, and favoured the items on which the models were likely to differ. So these "
     "counts do not scale up to all items: `llmeval compare` gives the difference on those."
 )
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The `changes`, and what only their display needs.
+
+    `shown` are the further columns that raters see. The `hidden` rows have a change that reading the
+    responses would miss, as the `hidden_notes` say.
+    """
+
+    changes: "Changes"
+    shown: Sequence[str]
+    hidden: Bools
+    hidden_notes: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -106,9 +123,10 @@ def diff(
     -------
     DataFrame
         A row for each `item` that differs. `change` is "worse" or "better" where both models' labels say so,
-        and otherwise "changed": the labels are equal or missing, and the responses, transcripts or contexts
-        differ, or a judge clearly tells them apart. `differs_in` names the texts that differ. `difference`
-        is candidate minus baseline. Where `predicted` is True it comes from the judges: in the label's units
+        and otherwise "changed": the labels are equal or missing, and the responses, transcripts, contexts or
+        columns that raters were shown differ, or a judge clearly tells them apart, also by failing on one
+        model only. `differs_in` names the texts that differ. `difference` is candidate minus baseline.
+        Where `predicted` is True it comes from the judges: in the label's units
         if there are 10 labels to calibrate them on, and else in their own. Then come the item's `question`,
         `prompt` and `reference`, and each model's `label`, `response`, `answer`, `status`, `error`, judges'
         scores and reasoning, `messages`, context and raters' `comments`, as in `candidate_response`, so far
@@ -128,7 +146,7 @@ def diff(
     0    3   worse             1.0              0.0
     1    2  better             0.0              1.0
     """
-    changes = changes_in(table, AnalysisOptions.among(locals()), label_column)
+    changes = changes_in(table, AnalysisOptions.among(locals()), label_column).changes
     for note in changes.notes:
         logging.getLogger("llmeval").warning(note)
     return changes.rows
@@ -136,10 +154,11 @@ def diff(
 
 def changes_in(
     source: Tables, options: AnalysisOptions, label_column: str | None = None, quoted: int | None = None
-) -> Changes:
+) -> Listing:
     """Every label is shown, also one that no estimate may count because it was not drawn at random.
 
-    To save memory, only the first `quoted` items get their transcripts and contexts.
+    To save memory, only the first `quoted` items get their transcripts and contexts, and as many of the
+    `hidden` ones that are neither worse nor better.
     """
     if hasattr(source, "npartitions"):
         raise InputError("diff needs the table on one machine. Pass a file or a DataFrame.")
@@ -174,13 +193,26 @@ def changes_in(
     change = np.select([~unlabeled & (gain < -_ROUNDING), ~unlabeled & (gain > _ROUNDING)], [0, 2], 1)
     lost = any_of(item, new & coded.failed) & ~any_of(item, new & ~coded.failed)
     texts = _text_codes(frame, attached, coded.failed, new)
-    judges = [
-        name for name in judge_columns(frame) if _on_both_sides(frame[name].notna() | coded.failed, new)
-    ]
+    judges = []
+    for name in judge_columns(frame):
+        if _on_both_sides((was_run := _was_run(frame, name)) | coded.failed, new):
+            judges.append(name)
+        elif was_run.any():
+            notes.append(f"Not compared: {name}, which has no score for {models[int(was_run[~new].any())]}.")
     # Without texts, the scores stand in.
     telling = list(texts.values()) or [numbered(frame[name]).astype(np.int64) for name in judges]
     differs = _responses_differ(telling, coded.failed, item, new, size)
     apart = _told_apart([frame[name].to_numpy() for name in judges], gap, size)
+    for name in judges:
+        unscored = _scored_for_one(
+            shares := gap(np.asarray(frame[name].notna(), float)), ~differs, len(judges)
+        )
+        if unscored.any():
+            notes.append(
+                f"On {counted(unscored.sum(), 'item')} with the same texts, {name} has no score for "
+                f"{models[int(shares[unscored][0] < 0)]}. It may fail on something that the table lacks."
+            )
+        apart |= unscored
     listed = np.flatnonzero((change != 1) | differs | apart)
     order = listed[np.lexsort([np.where(lost, -np.inf, np.nan_to_num(gain))[listed], change[listed]])]
 
@@ -191,11 +223,18 @@ def changes_in(
     rows["change"] = pd.Series(np.array(["worse", "changed", "better"])[change[order]], dtype="str")
     rows["difference"] = difference[order]
     rows["predicted"] = (unlabeled & ~np.isnan(difference))[order]
+    hidden, hidden_notes = _hidden_changes(texts, attached.names, shown, models[1])
+    notes += hidden_notes
     if texts:
         unequal = {name: codes[shown[0]] != codes[shown[1]] for name, codes in texts.items()}
         names = (", ".join(compress(unequal, flags)) for flags in zip(*unequal.values(), strict=True))
         rows["differs_in"] = pd.Series(list(names), dtype="str")
-        notes += _notes_on_equal_responses(unequal, texts, shown[1], models[1])
+        if alike := (rows["differs_in"] == "").sum():
+            notes.append(
+                f"On {counted(alike, 'item')} the texts are the same, and only the scores differ. If those "
+                "depend on more, such as what was retrieved, add it to the table as `context` or `messages`."
+            )
+    at = np.union1d(np.arange(len(rows))[:quoted], np.flatnonzero(hidden & (change[order] == 1))[:quoted])
     for name in filter(frame.__contains__, _OF_THE_ITEM):
         old_text, new_text = (frame[name].iloc[places].reset_index(drop=True) for places in shown)
         rows[name] = new_text.where(new_text.notna(), old_text)
@@ -204,7 +243,7 @@ def changes_in(
         for name in filter(_is_of_a_response, map(str, frame)):
             rows[f"{title}_{name}"] = frame[name].iloc[places].reset_index(drop=True)
         for name in attached.names:
-            rows[f"{title}_{name}"] = attached.cells(name, places[:quoted])
+            rows[f"{title}_{name}"] = attached.cells(name, places[at]).set_axis(at)
     for title, side in zip(SIDES, (~new, new), strict=True):
         if len(comments := _comments(frame, item, side)):
             rows[f"{title}_comments"] = comments.reindex(order).array
@@ -218,7 +257,8 @@ def changes_in(
             f"{counted(rows['predicted'].sum(), 'changed item')} without labels for both models: "
             f"ranked by predicted loss, {basis}."
         )
-    return Changes(*models, int(size), rows, tuple(notes), declared.label)
+    changes = Changes(*models, int(size), rows, tuple(notes), declared.label)
+    return Listing(changes, attached.shown, hidden, hidden_notes)
 
 
 def sides_of(row: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -262,7 +302,7 @@ def _shared_items(opened: Table, models: tuple[str, str]) -> tuple[Table, list[s
 def _own_responses(opened: Table) -> pd.DataFrame:
     """The rows without transcripts and contexts. A battle's mirror image shows the opponent's response."""
     assert opened.frame is not None
-    frame = opened.frame.drop(columns=list(ATTACHED_COLUMNS), errors="ignore")
+    frame = opened.frame.drop(columns=[*ATTACHED_COLUMNS, *shown_columns(opened.frame)], errors="ignore")
     frame = frame.take(opened.whole.position).reset_index(drop=True)
     if SIDE in frame and "response" in frame:
         frame["response"] = frame["response"].mask(frame[SIDE] == "mirrored", frame.get("opponent_response"))
@@ -270,12 +310,13 @@ def _own_responses(opened: Table) -> pd.DataFrame:
 
 
 class _Attached:
-    """The rows' transcripts and contexts, which may be most of the table and so are not copied whole."""
+    """The rows' transcripts, contexts and `shown` columns. They may be large, so are not copied whole."""
 
     def __init__(self, opened: Table) -> None:
         assert opened.frame is not None
         self._frame, self._position = opened.frame, opened.whole.position
-        self.names = attached_columns(self._frame.columns)
+        self.shown = shown_columns(self._frame)
+        self.names = [*attached_columns(self._frame.columns), *self.shown]
         self._theirs = {
             name: other for name, other in other_sides(map(str, self._frame)).items() if other in self._frame
         }
@@ -358,22 +399,43 @@ def _told_apart(judges: Sequence[Floats], gap: Callable[[Floats], Floats], size:
     return apart
 
 
-def _notes_on_equal_responses(
-    unequal: Mapping[str, Bools], texts: Mapping[str, Ints], shown: Ints, candidate: str
-) -> list[str]:
-    """Point out the listed items whose change does not show in the response."""
-    notes, same = [], ~next(iter(unequal.values()))
-    for name in attached_columns(unequal):
-        if (only := same & unequal[name]).any():
+def _scored_for_one(shares: Floats, among: Bools, n_judges: int) -> Bools:
+    """The items that a judge scored for one model only, if it does so far beyond chance `among` these.
+
+    `shares` says by item how much more of the candidate's samples it scored than of the baseline's.
+    """
+    from scipy.special import bdtr
+
+    n_more, n_fewer = int((shares[among] > _ROUNDING).sum()), int((shares[among] < -_ROUNDING).sum())
+    is_clear = 2 * bdtr(min(n_more, n_fewer), n_more + n_fewer, 0.5) * n_judges <= _BY_CHANCE
+    return np.asarray(among & is_clear & (shares * np.sign(n_more - n_fewer) > _ROUNDING))
+
+
+def _was_run(frame: pd.DataFrame, judge: str) -> pd.Series:
+    """A run records a judge's version also where it gave no score."""
+    return frame.filter([judge, version_column(judge)]).replace("", None).notna().any(axis=1)
+
+
+def _hidden_changes(
+    texts: Mapping[str, Ints], attached: Sequence[str], shown: Sequence[Ints], candidate: str
+) -> tuple[Bools, list[str]]:
+    """The listed items with a change that reading the responses would miss, and notes that say what it is."""
+    found, notes = np.zeros(len(shown[0]), bool), []
+    sides = {name: (codes[shown[0]], codes[shown[1]]) for name, codes in texts.items()}
+    said = next((name for name in sides if name not in attached), None)
+    same = np.equal(*sides[said]) if said else np.zeros_like(found)
+    for name in filter(sides.__contains__, attached):
+        old, new = sides[name]
+        only, emptied = same & (old != new), (old != 0) & (new == 0) & (name != MESSAGES)
+        if only.any():
             notes.append(f"On {counted(only.sum(), 'item')} the response is the same, and {name!r} differs.")
-            if name in CONTEXT_NAMES and (empty := (only & (texts[name][shown] == 0)).sum()):
+            if empty := (only & emptied).sum():
                 notes[-1] += f" For {candidate} it is empty on {empty:,} of those."
-    if alike := (~np.any(list(unequal.values()), axis=0)).sum():
-        notes.append(
-            f"On {counted(alike, 'item')} the texts are the same, and only the scores differ. If those "
-            "depend on more, such as what was retrieved, add it to the table as `context` or `messages`."
-        )
-    return notes
+        if empty := (emptied & ~same).sum():
+            items = counted(empty, "other item" if only.any() else "item")
+            notes.append(f"On {items} {name!r} is empty for {candidate} only.")
+        found |= only | emptied
+    return found, notes
 
 
 def _responses_differ(telling: Sequence[Ints], failed: Bools, item: Ints, new: Bools, size: int) -> Bools:

@@ -5,12 +5,18 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
+import pandas as pd
+
+from llmeval.labels.show import columns_named, shown_to_any
+from llmeval.labels.views import VIEW_COLUMNS
+from llmeval.scores.schema import ROW_KEY
 from llmeval.scores.transcripts import MESSAGES, attached_columns, passages, turns
 from llmeval.text import counted
 
 # Of two texts that start alike, this many characters are quoted before the first that differs.
 _LEAD_IN = 120
 _EMPTY = "(empty)"
+_QUOTED_ANYWAY = (*ROW_KEY, *VIEW_COLUMNS, "status", "error")
 Excerpts = list[tuple[str, str]]
 
 
@@ -34,14 +40,20 @@ class _Step(NamedTuple):
         return f"{self.heading}: {self.text}"
 
 
-def parting(baseline: Mapping[str, Any], candidate: Mapping[str, Any]) -> Parting:
-    """Where two rows' transcripts and contexts part.
+def shown_columns(table: pd.DataFrame) -> list[str]:
+    """The further columns that raters are shown. They are compared and quoted like a context."""
+    names = columns_named(table, shown_to_any(table)).values()
+    return [name for name in names if name not in _QUOTED_ANYWAY]
+
+
+def parting(baseline: Mapping[str, Any], candidate: Mapping[str, Any], shown: Sequence[str] = ()) -> Parting:
+    """Where two rows' transcripts, contexts and `shown_columns` part.
 
     >>> parting({"context": '["Oslo is in Norway."]'}, {"context": "[]"})[1:]
     ([('context', 'Oslo is in Norway.')], [('context', '(empty)')])
     """
     found = Parting([], [], [])
-    for name in attached_columns([*baseline, *candidate]):
+    for name in [*attached_columns([*baseline, *candidate]), *shown]:
         old, new = baseline.get(name), candidate.get(name)
         if name == MESSAGES and (_steps(old) or _steps(new)):
             parts = _of_transcripts(_steps(old), _steps(new))
@@ -52,15 +64,15 @@ def parting(baseline: Mapping[str, Any], candidate: Mapping[str, Any]) -> Partin
     return found
 
 
-def excerpts_of(row: Mapping[str, Any]) -> Excerpts:
-    """One row's context, the tools that it called, and its transcript without the system prompt."""
+def excerpts_of(row: Mapping[str, Any], shown: Sequence[str] = ()) -> Excerpts:
+    """One row's context and `shown_columns`, its tool calls, and its transcript without the system prompt."""
     found = []
-    for name in attached_columns(row):
+    for name in [*attached_columns(row), *shown]:
         if name == MESSAGES and (steps := _steps(row[name])):
             told = "\n".join(str(step) for step in steps if step.role != "system")
             found += [*_tools(steps), ("transcript", told)]
         else:
-            found.append((name, _numbered(passages(row[name]))))
+            found.append((name, _numbered(passages(row.get(name)))))
     return found
 
 

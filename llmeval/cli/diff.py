@@ -13,7 +13,7 @@ from llmeval.scores.transcripts import ATTACHED, attached_columns
 from llmeval.text import counted
 
 if TYPE_CHECKING:
-    from llmeval.analysis.diff import Changes
+    from llmeval.analysis.diff import Listing
 
 # Of a longer text, the start says what it is about and the end holds the answer.
 _MOST_CHARACTERS = 600
@@ -41,25 +41,25 @@ def command(
     if out:
         require_replaceable(out, "exists. Remove it, or choose another name.")
     asked, quoted = AnalysisOptions.among(locals()), None if out or as_json else top
-    changes = changes_in(source.read(bounds, apart=True), asked, quoted=quoted)
+    found = changes_in(source.read(bounds, apart=True), asked, quoted=quoted)
     if out:
-        write_table(changes.rows, out)
-    show(changes if as_json else "\n\n".join(_paragraphs(changes, top, out)), as_json)
+        write_table(found.changes.rows, out)
+    show(found.changes if as_json else "\n\n".join(_paragraphs(found, top, out)), as_json)
 
 
-def _paragraphs(changes: "Changes", top: int, out: Path | None) -> Iterator[str]:
-    rows = changes.rows
+def _paragraphs(found: "Listing", top: int, out: Path | None) -> Iterator[str]:
+    changes, rows = found.changes, found.changes.rows
     yield "\n".join([changes.summary, *changes.notes])
     for row in rows.head(top).to_dict("records"):
         known = {str(name): value for name, value in row.items() if value is not None and value == value}
-        yield "\n".join(_lines(known, changes))
+        yield "\n".join(_lines(known, found))
     if out:
         yield f"Wrote {counted(len(rows), 'item')} to {out}."
     elif len(rows) > top:
         yield f"{len(rows) - top:,} more. Raise --top, or write them all to a table with --out."
 
 
-def _lines(row: Mapping[str, Any], changes: "Changes") -> Iterator[str]:
+def _lines(row: Mapping[str, Any], found: "Listing") -> Iterator[str]:
     from llmeval.analysis.diff import sides_of
     from llmeval.analysis.excerpts import parting
 
@@ -72,9 +72,12 @@ def _lines(row: Mapping[str, Any], changes: "Changes") -> Iterator[str]:
     for name in ("question" if "question" in row else "prompt", "reference"):
         if name in row:
             yield _field(name, row[name], 2)
-    old, new = sides_of(row)
-    shared, *excerpts = parting(old, new)
-    if attached_columns([*old, *new]):
+    changes, (old, new) = found.changes, sides_of(row)
+    shared, *excerpts = parting(old, new, found.shown)
+    for name in found.shown:
+        old.pop(name, None)
+        new.pop(name, None)
+    if found.shown or attached_columns([*old, *new]):
         if "response" in old and old["response"] == new.get("response"):
             yield _field("response of both", old.pop("response"), 2)
             del new["response"]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from llmeval.analysis.excerpts import shown_columns
 from llmeval.report.elements import Block, Chart, Charts, Grid, Paragraph, Quotation, Section, remarks
 from llmeval.report.figures import Units, number
 from llmeval.report.findings import Findings
@@ -132,7 +133,8 @@ def disagreements(findings: Findings, most: int) -> Section | None:
     if not isinstance(found, pd.DataFrame) or not most:
         return None
     # Transcripts and contexts may be most of the table, so only the quoted rows' are copied.
-    attached = findings.table[attached_columns(findings.table.columns)]
+    shown = shown_columns(findings.table)
+    attached = findings.table[[*attached_columns(findings.table.columns), *shown]]
     judge, table = closest_judge(found), findings.table.drop(columns=attached.columns)
     if judge not in table:  # Only the record of the draw still has its scores.
         return None
@@ -153,13 +155,15 @@ def disagreements(findings: Findings, most: int) -> Section | None:
     )
     if len(table) < len(findings.table):
         story += " Only the two models that are compared count here."
-    blocks = [] if wrong.empty else _clearest(wrong, attached, judge, most)
+    blocks = [] if wrong.empty else _clearest(wrong, attached, shown, judge, most)
     if blocks:
         story += " These are some of the clearest cases. Either side may be the wrong one."
     return Section(title, [Paragraph(story), *blocks], background=True)
 
 
-def _clearest(wrong: pd.DataFrame, attached: pd.DataFrame, judge: str, most: int) -> list[Block]:
+def _clearest(
+    wrong: pd.DataFrame, attached: pd.DataFrame, shown: list[str], judge: str, most: int
+) -> list[Block]:
     """The first cases, taking models and directions in turn: quoted, or in a table if they have no texts."""
     turn = wrong.groupby(["model", wrong["gap"] > 0]).cumcount()
     wrong = wrong.iloc[np.argsort(turn.to_numpy(), kind="stable")]
@@ -168,15 +172,15 @@ def _clearest(wrong: pd.DataFrame, attached: pd.DataFrame, judge: str, most: int
     chosen = wrong.head(most).to_dict("records")
     for row in chosen:
         row |= {name: cells[row["row"] - 1] for name, cells in attached.items()}
-    if not any(map(_texts, chosen)):
+    if not any(_texts(row, shown) for row in chosen):
         lines = [[_place(row), _models(row), f"{row['label']:.4g}", f"{row[judge]:.4g}"] for row in chosen]
         return [Grid(["Item", "Model", "Label", "Judge"], lines, 2)]
-    return [_quotation(row, judge) for row in chosen]
+    return [_quotation(row, shown, judge) for row in chosen]
 
 
-def _quotation(row: dict[Any, Any], judge: str) -> Quotation:
+def _quotation(row: dict[Any, Any], shown: list[str], judge: str) -> Quotation:
     scores = f"Label {row['label']:.4g}, judge {row[judge]:.4g}"
-    return Quotation(f"{_models(row)}, item {_place(row)}", scores, _texts(row))
+    return Quotation(f"{_models(row)}, item {_place(row)}", scores, _texts(row, shown))
 
 
 def _with_gaps(table: pd.DataFrame, diagnosis: pd.DataFrame, judge: str) -> pd.DataFrame:
@@ -207,5 +211,5 @@ def _models(row: dict[Any, Any]) -> str:
     return " against ".join(row[side] for side in ("model", "opponent") if isinstance(row.get(side), str))
 
 
-def _texts(row: dict[Any, Any]) -> Texts:
-    return item_texts(known := present(row)) + response_texts(known, "Model")
+def _texts(row: dict[Any, Any], shown: list[str]) -> Texts:
+    return item_texts(known := present(row)) + response_texts(known, "Model", shown)

@@ -1,6 +1,6 @@
 """The texts of an example, under names that say whose they are."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -25,14 +25,14 @@ def item_texts(row: Mapping[str, Any]) -> Texts:
     return _named(row, {asked: asked.capitalize(), "reference": "Reference answer"})
 
 
-def response_texts(row: Mapping[str, Any], whose: str) -> Texts:
+def response_texts(row: Mapping[str, Any], whose: str, shown: Sequence[str]) -> Texts:
     """A response with its context and transcript, the answer read from it, and any judge's reasoning."""
-    return _titled(excerpts_of(row), f"{whose}'s ") + _own_texts(row, whose)
+    return _titled(excerpts_of(row, shown), f"{whose}'s ") + _own_texts(row, whose)
 
 
-def pair_texts(baseline: Mapping[str, Any], candidate: Mapping[str, Any]) -> Texts:
+def pair_texts(baseline: Mapping[str, Any], candidate: Mapping[str, Any], shown: Sequence[str]) -> Texts:
     """Two models' responses to one item, with the places where their transcripts and contexts part."""
-    shared, old, new = parting(baseline, candidate)
+    shared, old, new = parting(baseline, candidate, shown)
     return [
         *_titled(shared, "Both models' "),
         *_titled(old, "Baseline's "),

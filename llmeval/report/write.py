@@ -1,18 +1,23 @@
 """Write a report for someone who will not read a terminal."""
 
+import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from inspect import signature
 from os import PathLike
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from llmeval.analysis.gate.commands import Commands
 from llmeval.arrays import Bounds
 from llmeval.checks.check import Checks, columns_of
 from llmeval.databases import is_database, refuse_database
 from llmeval.errors import InputError
+from llmeval.labels.show import columns_named, shown_to_any
 from llmeval.online.experiment import ABTest
 from llmeval.read import read_scores
 from llmeval.report import background, gating, judging, live, results
@@ -25,10 +30,10 @@ from llmeval.report.findings import Findings, findings_of_experiment, findings_o
 from llmeval.report.headline import decision
 from llmeval.report.leaderboard import leaderboard
 from llmeval.report.lettering import brief
-from llmeval.report.losses import losses
+from llmeval.report.losses import changed_items
 from llmeval.report.quoting import QUOTED
 from llmeval.report.which_rows import account
-from llmeval.rows import AnalysisOptions
+from llmeval.rows import OPINION, AnalysisOptions
 from llmeval.scores.formats.write import replacing
 from llmeval.scores.inputs import distinct_inputs
 from llmeval.scores.schema import KNOWN_LABEL
@@ -48,7 +53,7 @@ class Report(Displayed):
     path : Path
         The file that was written.
     decision : str
-        The sentence that opens the report.
+        The sentence that opens the report, and another if it rests on a judge's opinion.
     """
 
     path: Path
@@ -166,12 +171,14 @@ def write_report(
     render = _format_for(path)
     if examples < 0:
         raise InputError(f"examples is the most responses to quote: give 0 or more, not {examples}.")
-    findings, paths = _analyse(source, options, reading, checks, QUOTED if examples else ())
+    findings, paths = _analyse(source, options, reading, checks)
     if findings.gate and render is as_markdown:
         text, headline = as_comment(findings.gate), findings.gate.headline
     else:
         page = _page(title, findings, paths, examples)
         text, headline = render(page), page.decision.title
+        if findings.account.design.judge and not findings.gate:  # A gate's headline says so itself.
+            headline += f" {OPINION}"
     with replacing(path) as file:
         file.write(text.encode())
     return Report(path, headline)
@@ -187,7 +194,7 @@ def _page(title: str, findings: Findings, paths: Sequence[Path], examples: int) 
         live.guardrails(findings),
         live.progress(findings),
         *(on_the_models[::-1] if findings.pair else on_the_models),
-        losses(findings, examples),
+        *changed_items(findings, examples),
         results.tasks(findings, units),
         results.evidence(findings, units),
         judging.judges(findings, units),
@@ -219,24 +226,41 @@ def _start_of(path: Path) -> bytes:
         return file.read(100)
 
 
+def _with_shown_columns(
+    table: pd.DataFrame, read: Callable[..., pd.DataFrame], keep: Sequence[str]
+) -> pd.DataFrame:
+    """The table with the further columns that raters were shown, which only a first reading can name."""
+    lacking = [name for name in shown_to_any(table) if not columns_named(table, [name])]
+    if not lacking:
+        return table
+    notes = logging.getLogger("llmeval")
+    was_disabled, notes.disabled = notes.disabled, True  # The first reading has given its notes.
+    try:
+        wider = read(keep=[*keep, *lacking])
+    finally:
+        notes.disabled = was_disabled
+    return table.assign(**{name: wider[name] for name in columns_named(wider, lacking).values()})
+
+
 def _analyse(
     source: Tables | ABTest,
     options: AnalysisOptions,
     reading: dict[str, Any],
     checks: Checks | None,
-    texts: Sequence[str],
 ) -> tuple[Findings, list[Path]]:
     given = list(source) if isinstance(source, list | tuple) else [source]
     named = [Path(entry).expanduser() for entry in given if isinstance(entry, str | PathLike)]
     stored = list(filter(is_database, named))
     if not isinstance(source, ABTest) and not stored:
-        keep = [*options.covariates, *columns_of(checks or ()), "response_digest", KNOWN_LABEL, *texts]
-        table = read_scores(
-            source, bounds=options.bounds, keep=keep, **{"apart": options.names_a_model, **reading}
+        keep = [*options.covariates, *columns_of(checks or ()), "response_digest", KNOWN_LABEL]
+        read = partial(
+            read_scores, source, bounds=options.bounds, **{"apart": options.names_a_model, **reading}
         )
+        table = read(keep=[*keep, *QUOTED])
         inputs = distinct_inputs([source, *([] if reading.get("labels") is None else [reading["labels"]])])
         paths = [entry for entry in inputs if isinstance(entry, Path)]
-        return findings_of_table(table, options, checks, Commands.of(source, reading)), paths
+        findings = findings_of_table(table, options, checks, Commands.of(source, reading))
+        return replace(findings, table=_with_shown_columns(table, read, keep)), paths
     if checks is not None:
         raise InputError("An experiment's checks were fixed when it began. Leave out --config.")
     if len(given) > 1 or any(value is not None for value in reading.values()):
