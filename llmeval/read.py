@@ -196,8 +196,6 @@ def _note_missing_folder(read: Labeled) -> None:
     table = read.joined.table
     if not read.stored.paths or read.stored.folders or read.stored.rated() or table["label"].notna().any():
         return
-    if read.stored.project.exists:  # The table lies in its project, where nothing is labeled yet.
-        return
     notes.info(
         f"{read.stored.paths[0]} has no labels, and there is no folder {LABELS_FOLDER} beside or above it. "
         "If it was labeled elsewhere, copy that folder too, or use a table from `llmeval export`."

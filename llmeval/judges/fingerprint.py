@@ -9,7 +9,7 @@ from functools import partial
 from textwrap import dedent
 from typing import Any
 
-from llmeval.scores.versions import short_hash
+from llmeval.scores.schema import short_hash
 
 # Names and texts that differ between machines, and say nothing of how a function scores.
 _OF_A_MACHINE = re.compile(r"(?i)(^|_)(key|token|secret|password|port|host)$")

@@ -13,10 +13,9 @@ from llmeval.judges import scorers
 from llmeval.judges.fingerprint import function_version
 from llmeval.judges.parameters import Parameters, misspelled
 from llmeval.judges.protocol import Case, Messages, Reply, Response, Score, is_async
-from llmeval.scores.schema import folded
+from llmeval.scores.schema import folded, short_hash
 from llmeval.scores.source import shown
 from llmeval.scores.transcripts import ATTACHED
-from llmeval.scores.versions import short_hash
 
 # What a row offers under the same name in every run.
 ROW_NAMES = (

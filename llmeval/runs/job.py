@@ -26,11 +26,10 @@ from llmeval.runs.row_cells import (
     model_cells,
     tells_the_label,
 )
-from llmeval.scores.schema import folded
+from llmeval.scores.schema import folded, short_hash
 from llmeval.scores.source import shown
 from llmeval.scores.transcripts import ATTACHED, CONTEXT_NAMES, MESSAGES, readable
 from llmeval.scores.values import as_text
-from llmeval.scores.versions import short_hash
 from llmeval.tasks.cells import ids_as_read
 from llmeval.tasks.task import Item, Task
 
@@ -372,8 +371,8 @@ def _add_scorer(job: Job, scorer: RowFunction) -> None:
         scorer = replace(scorer, name=next(name for name in numbered if name not in names))
     if scorer.name in names or job.is_taken(scorer.name):
         raise InputError(
-            f"The scorer {scorer.name} is named like another column of the table. Give it another name: "
-            "load_judge(function, name=...), or --scorer NAME=...."
+            f"The scorer {scorer.name} is named like another column of the table. Give it another name, "
+            "with llmeval.load_judge or as in --scorer NAME=module:function."
         )
     job.scorers.append(scorer)
 

@@ -16,10 +16,10 @@ import pandas as pd
 import pyarrow as pa
 
 from llmeval.runs.columns import ORIGINS
-from llmeval.scores.schema import skipped_column
+from llmeval.scores.schema import short_hash, skipped_column
 from llmeval.scores.transcripts import structured
 from llmeval.scores.values import as_text
-from llmeval.scores.versions import short_hash, version_column
+from llmeval.scores.versions import version_column
 from llmeval.tasks.cells import plain
 
 Origin = dict[str, Any]

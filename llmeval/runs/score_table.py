@@ -28,12 +28,13 @@ from llmeval.scores.schema import (
     REFERENCE_VERSION,
     SKIPPED,
     folded,
+    short_hash,
     skipped_column,
     standard_name,
 )
 from llmeval.scores.transcripts import CONTEXT_NAMES, MESSAGES, attached_columns
 from llmeval.scores.values import as_text, numbers_in
-from llmeval.scores.versions import short_hash, version_column
+from llmeval.scores.versions import version_column
 from llmeval.tasks.cells import json_text
 from llmeval.tasks.task import Item, Task
 from llmeval.text import counted
@@ -144,12 +145,12 @@ def _add_reference_versions(
     if job.graded:
         read["label"] = job.grader.parameters.names() if job.grader else ["references"]
     cells = {row.position: job.cells.of(row) for row in rows}
-    for column, names in read.items():
+    for scored, names in read.items():
         # `answer` is mostly the model's own, and `references` has one form whatever the other items have.
-        keys = {"references" if name == "reference" else name for name in names if name != "answer"}
-        if keys := sorted(filter(is_answer_key, keys)):
+        wanted = {"references" if name == "reference" else name for name in names if name != "answer"}
+        if keys := sorted(filter(is_answer_key, wanted)):
             hashes = {at: short_hash([json_text(own.get(key)) for key in keys]) for at, own in cells.items()}
-            table[column + REFERENCE_VERSION] = _text([hashes[row.position] for row in rows])
+            table[scored + REFERENCE_VERSION] = _text([hashes[row.position] for row in rows])
 
 
 def scorer_columns(scorer: RowFunction, rows: Sequence[Row]) -> list[str]:

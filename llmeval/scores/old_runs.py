@@ -6,8 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from llmeval.scores.schema import short_hash
 from llmeval.scores.source import Source
-from llmeval.scores.versions import short_hash, version_column
+from llmeval.scores.versions import version_column
 
 # What those formats say of a judge's model beside the fields of its requests.
 _BESIDE_THE_REQUEST = {

@@ -1,6 +1,7 @@
 """The columns of a score table."""
 
 import hashlib
+import json
 import re
 import unicodedata
 from collections.abc import Mapping
@@ -141,6 +142,11 @@ def question_hash(text: str) -> str:
     bare = "".join(unicodedata.normalize("NFC", text).split())
     # The letter keeps a spreadsheet from taking the fingerprint for a number.
     return "q" + hashlib.blake2b(bare.encode(errors="replace"), digest_size=6).hexdigest()
+
+
+def short_hash(*parts: Any) -> str:
+    """The version of whatever `parts` describe. The letter keeps a spreadsheet from reading a number."""
+    return "v" + hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:10]
 
 
 def folded(name: object) -> str:

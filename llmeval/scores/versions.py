@@ -4,10 +4,7 @@ A judge with another prompt or model scores the same responses differently, so a
 versions' scores says nothing about the models.
 """
 
-import hashlib
-import json
 from collections.abc import Collection
-from typing import Any
 
 import pandas as pd
 
@@ -19,11 +16,6 @@ from llmeval.text import counted
 
 # The versions that a message lists, and the models for each.
 _LISTED = 3
-
-
-def short_hash(*parts: Any) -> str:
-    """The version of whatever `parts` describe. The letter keeps a spreadsheet from reading a number."""
-    return "v" + hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:10]
 
 
 def version_column(name: str) -> str:

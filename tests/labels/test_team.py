@@ -1,6 +1,6 @@
 """A team's weeks, in a random order: no rating is lost, doubled, moved or asked twice, and verdicts stand.
 
-`LLMEVAL_SEEDS=100-199` plays other weeks.
+`LLMEVAL_SEEDS=100-199` plays other weeks. Each takes most of a minute, so one is the default.
 """
 
 import os
@@ -10,7 +10,7 @@ import pytest
 
 from tests.labels.team import Team, commit, git
 
-FIRST, LAST = map(int, os.environ.get("LLMEVAL_SEEDS", "0-2").split("-"))
+FIRST, LAST = map(int, os.environ.get("LLMEVAL_SEEDS", "0-0").split("-"))
 pytestmark = pytest.mark.skipif(
     shutil.which("git") is None or os.name != "posix", reason="needs git and kill"
 )
@@ -26,7 +26,8 @@ def test_a_teams_weeks(seed, cli, tmp_path, monkeypatch):
     plan += [
         [team.rename_and_sort],
         [team.rerun, team.rename_and_sort],
-        [team.killed_page, team.killed_merge],
+        [team.killed_page],
+        [team.killed_merge],
     ]
     plan += [[team.correct], [team.merge_again], [team.adjudicate], *[labeling] * 7]
     team.random.shuffle(plan)
