@@ -319,7 +319,8 @@ def _summary(file: Path, read: Labeled, rows: Ints, in_cells: bool) -> Amended:
         changed = ~np.isnan(values) & (values != numbers_in(read.table, column))
         if filled := joined.filled.get(column):
             is_new = np.zeros(len(values), bool)
-            is_new[filled.counting["at"][filled.counting["rating"].isin(filled.added.index)]] = True
+            for pairs in (filled.counting, filled.outranked):
+                is_new[pairs["at"][pairs["rating"].isin(filled.added.index)]] = True
             changed &= is_new | (filled.in_cells & in_cells)
             elsewhere |= (is_new & ~(filled.in_cells & in_cells) & changed)[rows].any()
             # A label of an earlier run is not meant to count until a draw lands on it.

@@ -17,7 +17,7 @@ from typing import Any, Literal
 from llmeval.errors import InputError
 
 FORMAT_VERSION = 1
-Kind = Literal["ratings", "draws", "criteria", "converted"]
+Kind = Literal["ratings", "draws", "criteria", "shown", "converted"]
 # Numbers that change whenever a file does.
 State = tuple[int, int, int]
 _HEADER = json.dumps({"format": FORMAT_VERSION}).encode() + b"\n"

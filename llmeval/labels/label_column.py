@@ -1,5 +1,6 @@
 """Work out one criterion's column from its ratings and from the labels that the table holds."""
 
+import json
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from llmeval.labels.match import CleanedTable
 from llmeval.labels.rating import UNNAMED
 from llmeval.labels.ratings import SUBJECT, last_words, with_usual_fields
 from llmeval.labels.sheets import Sheet
-from llmeval.labels.show import SHOWN, further_columns, recorded_shows
+from llmeval.labels.show import OUTRANKED, SHOWN, further_columns, recorded_shows
 from llmeval.scores.combine import describe_row
 from llmeval.scores.raters import by_rater, carried_ratings, consensus_by_group, rater_columns
 from llmeval.scores.schema import RATINGS, column_for
@@ -65,6 +66,12 @@ def _counting(pairs: pd.DataFrame) -> pd.DataFrame:
     return pairs[whole | ~pairs["at"].isin(pairs["at"][whole & pairs["label"].notna()])]
 
 
+def _outranked(pairs: pd.DataFrame, counting: pd.DataFrame) -> pd.DataFrame:
+    """The labels that are not `counting`, since others were given to their rows with something else shown."""
+    pairs = pairs.drop_duplicates(["at", "show", "rater", "final"], keep="last")
+    return pairs[~pairs.index.isin(counting.index) & pairs["label"].notna()]
+
+
 def labels_of(pairs: pd.DataFrame, size: int) -> Floats:
     pairs = _counting(pairs)
     at, values, final = (pairs[name].to_numpy() for name in ("at", "label", "final"))
@@ -91,6 +98,7 @@ class Filled:
     outdated: pd.DataFrame  # Stored ratings of rows without texts, whose cells now hold another label.
     stored: pd.DataFrame  # The others, each with a row, `at`, that it is for.
     counting: pd.DataFrame  # The ratings behind the labels and known labels, each with its row, `at`.
+    outranked: pd.DataFrame  # Likewise, those that count only for draws that showed what their raters saw.
     is_rated: bool  # Whether the ratings are of this table, and not just of another with equal views.
 
 
@@ -150,12 +158,20 @@ class LabelColumn:
         in_cells &= self.cleaned.shown_by_files(self.column) | self._marks(wanted["at"][for_cells])
         new = ratings[ratings["sheet"] >= 0]
         new = new.assign(merged=new["merged"] | new.index.isin(pairs["rating"][in_cells[pairs["at"]]]))
-        counting = pd.concat([_counting(pairs), _counting(borrowed)], ignore_index=True)
+        outranked = _outranked(pairs, counting := _counting(pairs))
+        counting = pd.concat([counting, _counting(borrowed)], ignore_index=True)
         of_ratings = np.isnan(values) | np.isclose(values, labels)
         self._record_shows(table, counting[of_ratings[counting["at"]] & counting["label"].notna()])
+        _record_outranked(table, outranked[of_ratings[outranked["at"]]])
         is_rated = bool(is_rated or len(borrowed) or len(new))
         return Filled(
-            in_cells, _unstored(new, ratings[ratings["sheet"] < 0]), outdated, old, counting, is_rated
+            in_cells,
+            _unstored(new, ratings[ratings["sheet"] < 0]),
+            outdated,
+            old,
+            counting,
+            outranked,
+            is_rated,
         )
 
     def _with_carried(self, ratings: pd.DataFrame) -> pd.DataFrame:
@@ -323,6 +339,26 @@ class LabelColumn:
         others = others.drop_duplicates(["view", "show", "rater", "final"], keep="last")
         pairs = _pairs(self.cleaned, others, ["view"])
         return pairs[pairs["seen"] & unlabeled[pairs["at"]]].sort_values("rating", kind="stable")
+
+
+def _record_outranked(table: pd.DataFrame, outranked: pd.DataFrame) -> None:
+    if outranked.empty:
+        return
+    found: dict[int, dict[str, dict[str, float]]] = {}
+    columns = outranked.sort_values("final", kind="stable")[["at", "show", "rater", "label", "final"]]
+    for at, show, rater, label, final in columns.itertuples(index=False):
+        by_show = found.setdefault(at, {})
+        by_show[show] = (
+            dict.fromkeys(by_show.get(show, [rater]), label)
+            if final
+            else by_show.get(show, {}) | {rater: label}
+        )
+    texts = pd.Series({at: json.dumps(own, ensure_ascii=False) for at, own in found.items()}, dtype="str")
+    name, texts = (
+        OUTRANKED + outranked["criterion"].iloc[0],
+        texts.reindex(range(len(table))).set_axis(table.index),
+    )
+    table[name] = texts.fillna(as_text(table[name])) if name in table else texts
 
 
 def _unstored(new: pd.DataFrame, stored: pd.DataFrame) -> pd.DataFrame:

@@ -16,12 +16,16 @@ from llmeval.errors import InputError
 from llmeval.labels.criteria import agree, checked_facts, meaning
 from llmeval.labels.draws.attach import Fitted, attach
 from llmeval.labels.draws.carried import drawn_rows
+from llmeval.labels.draws.fit import TableRows
 from llmeval.labels.draws.in_project import ProjectDraws
+from llmeval.labels.draws.untied import records_views, with_present_views
 from llmeval.labels.join import Joined, join, label_name, needed_columns
 from llmeval.labels.match import CleanedTable
 from llmeval.labels.own_cells import GRADER_COLUMNS, answers_another_question
 from llmeval.labels.sheets import Sheet
+from llmeval.labels.shown import Shown, checked_shown, shown_in_project
 from llmeval.labels.stored import StoredLabels, for_table
+from llmeval.labels.views import VIEW_COLUMNS
 from llmeval.project import LABELS_FOLDER
 from llmeval.scores.columns import Layout
 from llmeval.scores.combine import combine
@@ -87,12 +91,18 @@ def read_labeled(
         layout = layout.with_declared(stored.project.columns)
     layout = dataclasses.replace(layout, rated=[*layout.rated, *stored.names(), *rated])
     load = partial(load_tables, inputs, sheets=sheets, apart=apart, to_analyse=to_analyse)
-    shown = [*draws.shown_columns(), *(name for sheet in sheets for name in sheet.shown)]
-    reading = _Reading.of(layout, sheets, rated, shown, layout.mapped.get("label", "label"))
-    sources, from_logs = load(reading.layout)
-    label = label_name(sources)
-    if folded(label) in rated and folded(label) not in reading.rated:  # An export has named its own label.
-        reading = _Reading.of(layout, sheets, rated, shown, label)
+    texts = [*draws.shown_columns(), *(name for sheet in sheets for name in sheet.shown)]
+    shown = shown_in_project(stored)
+    first = _Reading.of(layout, sheets, rated, texts, layout.mapped.get("label", "label"), _names(shown))
+    sources, from_logs = load(first.layout)
+    # Only now is it known what an export calls its label, and which texts its views need.
+    label, shown = label_name(sources), _carried_shown(sources) | shown
+    kept = _names(shown)
+    if any(records_views(source.frame) for source in sources):
+        texts, kept = [*texts, *VIEW_COLUMNS], [*kept, "answer"]
+    named = label if folded(label) in rated else layout.mapped.get("label", "label")
+    reading = _Reading.of(layout, sheets, rated, texts, named, kept)
+    if not {*(reading.layout.keep or ())} <= {*(first.layout.keep or ())}:
         sources, from_logs = load(reading.layout)
     carried = _carried_criteria(sources)
     for source in sources:
@@ -114,6 +124,7 @@ def read_labeled(
         wanted = [name for name in wanted if name != folded(label)]
         fitted = [one for one in fitted if folded(label) not in one.draws.purpose.criteria]
     with_draws = attach(table, fitted, draws.ratings(cleaned), label) if fitted else table
+    with_draws = with_present_views(with_draws, TableRows(table, cleaned.views), shown, folded(label))
     in_files = table if fitted else None
     joined = join(with_draws, sheets, stored, label, replace, cleaned.known_views, wanted, in_files)
     joined.table = _without_labels_of_lost_draws(joined.table)
@@ -122,6 +133,8 @@ def read_labeled(
     if criteria := _criteria(joined, stored, label, carried, fitted):
         attrs["criteria"] = criteria
     design = {key: value for source in sources for key, value in source.settings.get("design", {}).items()}
+    if shown:
+        design["shown"] = shown
     if design := design | (stored.project.declared if stored.paths else {}):
         attrs["design"] = design
     unasked = [name for name in joined.table.columns if folded(name) in reading.unasked]
@@ -170,17 +183,37 @@ class _Reading(NamedTuple):
 
     @classmethod
     def of(
-        cls, layout: Layout, sheets: Sequence[Sheet], rated: Sequence[str], shown: Sequence[str], label: str
+        cls,
+        layout: Layout,
+        sheets: Sequence[Sheet],
+        rated: Sequence[str],
+        texts: Sequence[str],
+        label: str,
+        of_views: Sequence[str],
     ) -> "_Reading":
+        """`texts` are further columns for joining. Those `of_views` stay, since ties depend on them."""
         if layout.keep is None:
             return cls(layout, rated, ())
         named = [folded(name) for name in (label, *layout.keep)]
         rated = [name for name in rated if name in named]
-        needed = [*needed_columns(sheets, rated), *(GRADER_COLUMNS if rated else ()), *shown]
+        needed = [*needed_columns(sheets, rated), *(GRADER_COLUMNS if rated else ()), *texts]
         beside = [column_for(kind, named[0]) for kind in _BESIDE]
-        kept = [*layout.keep, *beside, *(f"known_{name}" for name in named)]
+        kept = [*layout.keep, *of_views, *beside, *(f"known_{name}" for name in named)]
         unasked = {*texts_for_checks(sheets), *needed} - {*map(folded, kept), *ANALYSED, *QUESTION_COLUMNS}
         return cls(dataclasses.replace(layout, keep=[*kept, *needed]), rated, unasked)
+
+
+def _names(shown: Shown) -> list[str]:
+    return sorted({name for names in shown.values() for name in names})
+
+
+def _carried_shown(sources: Sequence[Source]) -> Shown:
+    """Each criterion's further columns, in exported tables and in DataFrames that were read before."""
+    found: Shown = {}
+    for source in sources:
+        own = checked_shown(source.settings.get("design", {}).get("shown", {}), source.name)
+        found |= {criterion: sorted({*found.get(criterion, ()), *names}) for criterion, names in own.items()}
+    return found
 
 
 def _without_labels_of_lost_draws(table: pd.DataFrame) -> pd.DataFrame:

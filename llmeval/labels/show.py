@@ -33,6 +33,8 @@ BARE: Show = "bare response"
 # Before a criterion's name, what the raters of a row's label or known label were shown.
 # It belongs to no single record of draws, and so stays in a table that is unpacked.
 SHOWN = "draws_0_draw_shown_"
+# Likewise, a JSON object of the row's ratings that were given with something else shown, by show and rater.
+OUTRANKED = "draws_0_draw_outranked_"
 
 
 def show_of(names: str | Iterable[str]) -> Show:

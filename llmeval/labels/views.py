@@ -104,12 +104,16 @@ def views_of(table: pd.DataFrame, show: Show = "response") -> Views:
     # An empty cell counts too, since a rater who saw it empty knew more than one who was not shown it.
     own = columns_named(texts, further_columns(show))
     for name in further_columns(show):
-        is_attached = name in ATTACHED_COLUMNS
-        cells = _hashed_attached(texts, [name]) if is_attached else _hashed(texts, own.get(name, name))
+        cells = cell_hashes(texts, own.get(name, name))
         hashes = mixed(mixed(hashes, _hashed_batch(pd.Series([name]), _tidy)), cells)
     if unseen.any():
         hashes[unseen] = mixed(hashes[unseen], _by_ids(table, unseen, ROW_KEY))
     return Views(hashes, swapped, ~unseen)
+
+
+def cell_hashes(table: pd.DataFrame, name: str) -> Hashes:
+    """Hashes that are equal where raters would see the same in this further column, and 0 for a blank."""
+    return _hashed_attached(table, [name]) if name in ATTACHED_COLUMNS else _hashed(table, name)
 
 
 def row_hashes(table: pd.DataFrame) -> Hashes:

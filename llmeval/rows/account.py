@@ -16,6 +16,7 @@ Rule = Literal[
     "recorded draw",
     "early stop",
     "equal views",
+    "moved scores",
     "unshared items",
     "changing split",
     "uneven labels",

@@ -13,6 +13,7 @@ import pandas as pd
 from llmeval.errors import InputError
 from llmeval.labels.draws import for_question
 from llmeval.labels.rounds import as_drawn, has_rounds
+from llmeval.labels.shown import shown_columns
 from llmeval.read import read_scores
 from llmeval.rows.account import Finding
 from llmeval.rows.blanks import with_absent_rows
@@ -25,8 +26,10 @@ from llmeval.rows.opinion import noting_opinion
 from llmeval.rows.options import AnalysisOptions
 from llmeval.rows.pair import rows_of_models
 from llmeval.rows.population import with_population
-from llmeval.rows.stopped import Stopped, as_sampled, with_own_question
+from llmeval.rows.stale import moved_since_draw
+from llmeval.rows.stopped import as_sampled, with_own_question
 from llmeval.rows.table import Table, require_model
+from llmeval.rows.ties import with_shown_in_digest, with_untied_unknown
 from llmeval.rows.units import counting_units_alike, find_unit, unit_finding
 from llmeval.rows.versions import with_versions_checked
 from llmeval.sampling.series import Parts
@@ -218,8 +221,10 @@ class ReadTable:
 
     @cached_property
     def _depends_on_the_label(self) -> bool:
-        """Whether a record of draws, or the mirror image of battles, makes the rows differ by metric."""
+        """Whether draws, shown columns, or the mirror image of battles make the rows differ by metric."""
         frame = self.frame
+        if "shown" in frame.attrs.get("design", {}):
+            return True
         return any(name.startswith(("draw", "stop_")) for name in frame.columns) or "opponent" in frame
 
     def _with_all_metrics(self, options: AnalysisOptions, models: _Models) -> Table:
@@ -238,13 +243,14 @@ class ReadTable:
         only_pair = self.models if self.compares and len(self.models) == 2 else None
         frame = for_question(self.frame, models or only_pair, metric, self.every_judge)
         findings = [Finding("recorded draw", 0, note) for note in frame.attrs.get("draw_notes", ())]
-        frame = _rows_that_concern(frame, models)
+        shown = shown_columns(self.frame, None if metric == "label" else metric)
+        frame = with_shown_in_digest(_rows_that_concern(frame, models), shown)
         frame.attrs = {}  # pandas would copy them at every step
         unit = find_unit(Parts([frame]), frame.columns.tolist())
         frame = unit.assign(frame)
         if metric != "label":
             frame = frame.assign(label=metric_values(frame, metric))
-        stopped: Stopped | None = None
+        stopped, moved = None, moved_since_draw(frame)
         if is_stopped(frame):
             read_as = self.declared.label if metric == "label" else metric
             options = with_own_question(frame, options, read_as)
@@ -257,12 +263,12 @@ class ReadTable:
             frame, notes = as_drawn(frame)
             findings += [Finding("recorded draw", len(given) - len(frame), note) for note in notes]
         table = coded_table(Parts([frame]), frame, options, self.by, self.metrics)
-        table = _with_unit(replace(table, stopped=stopped), unit.name).noting(*findings)
+        table = _with_unit(replace(table, stopped=stopped, moved=moved), unit.name).noting(*findings)
         if len(frame) < len(given) and DRAW_VIEW in frame and options.failures != "ignore":
             # Which rows await a round depends on the responses, so the items that remain are no fair sample.
             undrawn = Counter(given["model"]) - Counter(frame["model"])
             table = with_absent_rows(replace(table, undrawn=undrawn), set(undrawn) & set(table.models))
-        return table
+        return table if stopped or not (pair := models or only_pair) else with_untied_unknown(table, pair)
 
 
 def _with_unit(table: Table, unit: str) -> Table:

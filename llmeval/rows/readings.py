@@ -12,6 +12,7 @@ from llmeval.rows.blanks import absent_rows, assumed_random, blank_labels
 from llmeval.rows.perfect_judges import with_judges_in_doubt
 from llmeval.rows.periods import other_orders
 from llmeval.rows.raters import mix_of_raters
+from llmeval.rows.stale import stale_labels
 from llmeval.rows.table import Table
 from llmeval.rows.uneven import labeled_part, uneven_columns
 
@@ -33,6 +34,7 @@ class Readings:
             if not any(finding.rule == "blank labels" for finding, _ in others):
                 table = table.noting(*assumed_random(table))
             others += [*uneven_columns(table), *labeled_part(table)]
+        others += stale_labels(table)
         if compared:
             others += [*mix_of_raters(table), *other_orders(table)]
         return cls(table, tuple(others))

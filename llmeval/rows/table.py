@@ -41,6 +41,7 @@ class Table:
     An `automatic` metric is one that a run fills on every row, and not people.
 
     A second reading may have judges that are `set_aside` for some models, or hold that the `raters_differ`.
+    `moved` has, by model, the judges whose scores of it alone have moved since the draw.
     """
 
     parts: Parts[Coded]
@@ -62,6 +63,7 @@ class Table:
     undrawn: Mapping[str, int] = field(default_factory=dict)
     set_aside: Mapping[str, Sequence[str]] = field(default_factory=dict)
     raters_differ: bool = False
+    moved: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @cached_property
     def options(self) -> AnalysisOptions:

@@ -5,8 +5,10 @@ has seen more, so those items do not tie, and a label that both models share the
 """
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,16 +17,18 @@ from llmeval.arrays import Bools, Floats, Ints
 from llmeval.labels.draws.judges import scores_now
 from llmeval.labels.draws.question import BOTH_SIDES
 from llmeval.labels.rounds import Rounds, has_rounds
+from llmeval.labels.views import cell_hashes
 from llmeval.rows.account import Finding
 from llmeval.rows.coded import Coded
 from llmeval.rows.pair import Pair
 from llmeval.rows.table import Table
 from llmeval.sampling.series import Parts, totals
 from llmeval.scores.codes import any_of, group_means, item_codes, renumbered, unit_codes
-from llmeval.scores.digests import comparable, digest_codes, is_digest
+from llmeval.scores.digests import comparable, digest, digest_codes, is_digest, joined_digest
 from llmeval.scores.duplicates import first_alike, numbered
-from llmeval.scores.schema import DRAW_VIEW
-from llmeval.scores.values import failed_rows
+from llmeval.scores.schema import DRAW_VIEW, skipped_column
+from llmeval.scores.values import as_text, failed_rows, numbers_in
+from llmeval.scores.versions import mixed_versions, version_column
 from llmeval.stats.share import Share
 from llmeval.text import counted, listing
 
@@ -32,6 +36,8 @@ from llmeval.text import counted, listing
 _BY_CHANCE = 0.005
 # A few large moves can hide among many small ones, so those above these shares of the largest are tested too.
 _SIZES_OF_MOVES = (0.0, 0.25, 0.5)
+
+_Name = TypeVar("_Name")
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,7 @@ class ToldApart:
         """By exact sign tests over the units on which the two models' `view`s are equal.
 
         Responses must be equal too: a judge may well tell them apart where raters saw only their answers.
+        A score that is missing for one model counts as a fall. Two versions of a judge tell nothing.
         """
         nothing, scores = cls(np.zeros(len(frame), bool)), scores_now(frame)
         if not scores or "opponent" in frame or BOTH_SIDES in frame:
@@ -72,18 +79,15 @@ class ToldApart:
         if not len(tied) or (responses := comparable(frame.take(tied), "response")) is None:
             return nothing
         alike = first_alike(first_alike(item[tied], view[tied]), numbered(responses).astype(np.int64))
-        unit, tests = renumbered(unit_codes(frame, item)[tied]), []
-        for judge, values in scores.items():
-            moves = _moves(item[tied], alike, sides[1][tied], values[tied])
-            for moved in _by_size(moves):
-                p_value, least = _sign_test(totals(unit, moves * moved))
-                if least <= _BY_CHANCE:  # Any other test has too few units to raise a false alarm.
-                    tests.append((judge, moved, p_value))
-        clear = [(judge, moved) for judge, moved, p_value in tests if p_value * len(tests) <= _BY_CHANCE]
-        if not clear:
+        moves = [
+            (judge, _moves(item[tied], alike, sides[1][tied], values[tied]))
+            for judge, own in scores.items()
+            if not has_mixed_versions(frame, judge, own, models)
+            for values in (own, is_scored(frame, judge, own, sides))
+        ]
+        if not (clear := clear_moves(moves, renumbered(unit_codes(frame, item)[tied]))):
             return nothing
-        items = np.unique(item[tied][np.any([moved for _, moved in clear], axis=0)])
-        judges = list(dict.fromkeys(judge for judge, _ in clear))
+        items, judges = np.unique(item[tied][np.any(list(clear.values()), axis=0)]), list(clear)
         return cls(np.isin(item, items) & (sides[0] | sides[1]), len(items), judges)
 
     @classmethod
@@ -96,6 +100,41 @@ class ToldApart:
         found, part = cls.among(table.frame, models, view), table.whole
         rows = found.rows[part.position]
         return cls(rows, len(np.unique(part.item[rows])), found.judges)
+
+
+def has_mixed_versions(frame: pd.DataFrame, judge: str, scores: Floats, models: Sequence[str] | None) -> bool:
+    """`mixed_versions`, for `scores` that may have been set aside under another name."""
+    rows = frame.filter(["task", "model", version_column(judge)]).assign(**{judge: scores})
+    return mixed_versions(rows, judge, models) is not None
+
+
+def is_scored(frame: pd.DataFrame, judge: str, scores: Floats, sides: Sequence[Bools]) -> Floats:
+    """By row, 1 for a score, 0 where the judge was asked and gave none, and else NaN.
+
+    A run marks the rows that it asked about. Without marks, a judge was asked about a model if it scored any.
+    """
+    scored, asked = ~np.isnan(scores), numbers_in(frame, skipped_column(judge)) > 0
+    if version_column(judge) in frame:
+        asked |= as_text(frame[version_column(judge)]).fillna("").ne("").to_numpy()
+    for side in sides:
+        if scored[side].any() and not asked[side].any():
+            asked |= side
+    return np.where(asked | scored, scored, np.nan)
+
+
+def clear_moves(moves: Sequence[tuple[_Name, Floats]], unit: Ints) -> dict[_Name, Bools]:
+    """By name, the rows that have moved, if far more units move one way than the other."""
+    tests = []
+    for name, own in moves:
+        for moved in _by_size(own):
+            p_value, least = _sign_test(totals(unit, own * moved))
+            if least <= _BY_CHANCE:  # Any other test has too few units to raise a false alarm.
+                tests.append((name, moved, p_value))
+    clear: dict[_Name, Bools] = {}
+    for name, moved, p_value in tests:
+        if p_value * len(tests) <= _BY_CHANCE:
+            clear[name] = moved | clear.get(name, False)
+    return clear
 
 
 def _moves(item: Ints, view: Ints, is_new: Bools, scores: Floats) -> Floats:
@@ -141,13 +180,36 @@ def doubting_shared_labels(table: Table, models: Sequence[str]) -> list[tuple[Fi
     usual = group_means(item, labels, item.max() + 1)[item]
     differ = any_of(item, ~np.isclose(labels, usual) & ~np.isnan(labels))[item]
     unknown = undrawn | (apart.rows & ~np.isnan(labels) & ~differ)
-    if not unknown.any():
-        return []
-    chance = None if part.rows.label_prob is None else np.where(undrawn, 1.0, part.rows.label_prob)
-    rows = replace(part.rows, label=np.where(unknown, np.nan, labels), label_prob=chance)
+    return [(apart.finding, with_unknown_labels(table, unknown))] if unknown.any() else []
+
+
+def with_unknown_labels(table: Table, unknown: Bools) -> Table:
+    """The table in which these rows count at their worst. One that was passed over stands for itself."""
+    part, chance = table.whole, table.whole.rows.label_prob
+    chance = None if chance is None else np.where(unknown & passed_over(part), 1.0, chance)
+    rows = replace(part.rows, label=np.where(unknown, np.nan, part.rows.labels), label_prob=chance)
     parts = Parts([replace(part, rows=rows, skipped=part.skipped | unknown)])
     stopped = table.stopped and replace(table.stopped, overlooked="judges")
-    return [(apart.finding, replace(table, parts=parts, stopped=stopped))]
+    return replace(table, parts=parts, stopped=stopped)
+
+
+def with_untied_unknown(table: Table, models: Sequence[str]) -> Table:
+    """The table in which the items that a draw passed over wait for a round, if their views differ now."""
+    if not has_passed_over(table) or (view := view_codes(table)) is None:
+        return table
+    part = table.whole
+    item, sides = renumbered(part.item), [part.having("model", [model]) for model in models]
+    answered = any_of(item, sides[0]) & any_of(item, sides[1]) & ~any_of(item, part.failed)
+    untied = passed_over(part) & answered[item] & ~tied_rows(item, sides, view)
+    if not untied.any():
+        return table
+    action = (
+        f"The draw passed over {counted(len(np.unique(item[untied])), 'item')} on which the models were the "
+        "same, and they differ now. These count as skipped until a round of `llmeval select` is labeled."
+    )
+    waiting = Counter({model: int((untied & side).sum()) for model, side in zip(models, sides, strict=True)})
+    table = replace(with_unknown_labels(table, untied), undrawn=waiting + Counter(table.undrawn))
+    return table.noting(Finding("recorded draw", int(untied.sum()), action))
 
 
 def _is_rated(table: Table, frame: pd.DataFrame) -> bool:
@@ -201,6 +263,15 @@ def view_codes(table: Table) -> Ints | None:
         return None
     rows = table.whole.position
     return np.where(table.whole.failed, -1 - rows, view[rows])
+
+
+def with_shown_in_digest(frame: pd.DataFrame, shown: Sequence[str]) -> pd.DataFrame:
+    """The frame in which responses are equal only if the further columns that raters see are, too."""
+    if not shown or (responses := comparable(frame, "response")) is None:
+        return frame
+    own = responses if is_digest(responses) else digest(responses)
+    further = (pd.Series(cell_hashes(frame, name)) for name in shown if name in frame)
+    return frame.assign(response_digest=joined_digest(own, further))
 
 
 def _views_in(frame: pd.DataFrame) -> Ints | None:

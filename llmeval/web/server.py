@@ -16,6 +16,7 @@ from urllib.parse import quote
 import uvicorn
 from fastapi import APIRouter
 
+from llmeval.analysis.select.for_page import UNREACHABLE_WIDTH
 from llmeval.errors import InputError
 from llmeval.guard import holding
 from llmeval.labels.draws.store import serving
@@ -137,7 +138,7 @@ def serve_table(
 def _aim(page: Page) -> str:
     purpose, most = page.work.session.draws.purpose, counted(page.work.progress().most or 0, "item")
     goal = purpose.stop or purpose.goal
-    if goal is None or page.asked.until == "budget":
+    if goal is None or page.asked.until == "budget" or goal.width == UNREACHABLE_WIDTH * goal.span:
         return (
             f"Labeling {most}, {'which select drew' if page.work.keeping == 'never' else 'in random order'}."
         )

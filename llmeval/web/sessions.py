@@ -24,7 +24,8 @@ from llmeval.labels.match import CleanedTable
 from llmeval.labels.sessions.resume import session_of
 from llmeval.labels.sessions.work import TableWork
 from llmeval.labels.sheets import open_sheet
-from llmeval.labels.show import checked_show, further_columns, with_columns
+from llmeval.labels.show import further_columns, main_text, show_of, with_columns
+from llmeval.labels.shown import remember, remembered, settled_show
 from llmeval.read import read_with
 from llmeval.scores.columns import Layout
 from llmeval.scores.formats.files import table_path
@@ -78,12 +79,16 @@ def open_session(
     convert_runs_beside(paths, layout)
     read = read_labeled(paths, layout, sheets, to_rate=True)
     table, label = read.joined.table, folded(read.label)
+    to_show, before = options.get("show"), remembered(read.attrs, label)
     options = _with_last_options(
         options, [one for one in read.fitted if one.draws.purpose.criteria[0] == label]
     )
-    if "show" in options:
-        named = [name_and_scale(text)[0] for text in options.get("criteria", ())]
-        options["show"] = checked_show(table, options["show"], [label, *named])
+    if to_show is None:  # Of the last page's, only this is not the criterion's to remember.
+        to_show = {main_text(show_of(options.get("show", ())))} - {"response"}
+    named = [name_and_scale(text)[0] for text in options.get("criteria", ())]
+    show, shown = settled_show(table, to_show, [label, *named], before)
+    if "show" in options or show != "response":
+        options["show"] = show
     asked = Asked(**options)
     require_responses(table, asked.show)
     models = asked.models(table)
@@ -123,6 +128,8 @@ def open_session(
             )
         chosen = drawing.for_purpose(replace(purpose, goal=asked.goal(rows, models, criteria[0])))
 
+    if shown != before:
+        remember(read.stored, label, shown)
     record_criteria = partial(asked.settled_criteria, read.stored, read.label, record=True)
     if not len(drawing.rated):  # Otherwise the first rating does, so that opening the page changes no result.
         record_criteria()

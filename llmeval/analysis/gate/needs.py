@@ -10,7 +10,7 @@ import numpy as np
 from llmeval.analysis.slices import Slice
 from llmeval.checks.check import Check
 from llmeval.checks.effect import Effect
-from llmeval.rows import Readings, Stopped, Table, n_missing, passed_over
+from llmeval.rows import Readings, Stopped, Table, ToldApart, hypothesis_of, n_missing, passed_over
 from llmeval.scores.directions import FAILURE_RATE
 from llmeval.stats.estimator import MIN_LABELED
 
@@ -42,12 +42,16 @@ _NOTABLE = 0.2
 
 
 class Need(NamedTuple):
-    """`kind` is the goal, rule or reason behind the action, and `detail` a column or a sentence."""
+    """`kind` is the goal, rule or reason behind the action, and `detail` a column or a sentence.
+
+    Labels have a `reason` if raters must be shown more than they were.
+    """
 
     action: Action
     kind: str = ""
     detail: str = ""
     amount: int = 0
+    reason: str = ""
 
 
 def needs_of(check: Check, found: Slice[Effect], n_rows: int, again: Again) -> Iterator[Need]:
@@ -56,6 +60,10 @@ def needs_of(check: Check, found: Slice[Effect], n_rows: int, again: Again) -> I
     A round of labels for this check would be spread over `n_rows`.
     """
     table, effect = found.rows.first, found.result
+    if unseen := _unseen_by_raters(check, found):
+        # More labels or items would be as blind, and the draw starts afresh once raters see more.
+        yield Need("label", _goal(check), check.metric, _FIRST_LABELS, unseen)
+        return
     if effect and (
         doubts := [doubt for doubt in effect.account.findings if doubt.second_reading and doubt.width]
     ):
@@ -80,6 +88,20 @@ def needs_of(check: Check, found: Slice[Effect], n_rows: int, again: Again) -> I
         effect = known
     if effect is None or effect.outcome == "undecided":
         yield from _more_data(check, table, n_rows, effect, found.refusal)
+
+
+def _unseen_by_raters(check: Check, found: Slice[Effect]) -> str:
+    """What shows that a judge has seen more than raters do, as a clause; or "" if nothing does."""
+    table = found.rows.first
+    findings = found.result.account.findings if found.result else ()
+    if any(finding.rule == "moved scores" for finding, _ in found.rows.others):
+        return "A judge's scores of one model have moved since it was labeled"
+    if check.limit is not None or (found.result is None and not _can_be_labeled(table)):
+        return ""
+    apart = ToldApart.of(table, hypothesis_of(table).models)
+    if apart.n_items and (found.result is None or apart.finding.action in {one.action for one in findings}):
+        return apart.reason
+    return ""
 
 
 def _matters(with_cause: Effect, without: Effect | None) -> bool:

@@ -91,6 +91,13 @@ def _in_words(need: Need, commands: Commands, pair: dict[str, str | None]) -> tu
     tables = commands.files or ["the table"]
     run = f"the {'runs' if len(tables) > 1 else 'run'} that made {listing(tables)}"
     match need.action:
+        case "label" if need.reason:
+            advice = (
+                f"{need.reason}. If the label cannot depend on what the judge saw, remove that judge's "
+                "column. Otherwise put what it saw into the table, and show raters that column:"
+            )
+            aim: dict[str, str | None] = pair if need.kind == "compare" else {"goal": "estimate"}
+            return advice, commands.select(need.detail, n=need.amount, **aim, show="COLUMN")
         case "label" if need.kind == "compare":
             advice = f"Label both responses to about {counted(need.amount, 'more item')}:"
             return advice, commands.select(need.detail, n=need.amount, **pair)

@@ -33,6 +33,9 @@ from llmeval.scores.codes import any_of, item_codes, renumbered, unit_codes
 from llmeval.scores.values import numbers_in
 from llmeval.text import listing
 
+# As a share of the scale. No interval is this narrow, so only the budget ends draws that aim for it.
+UNREACHABLE_WIDTH = 1e-9
+
 notes = logging.getLogger("llmeval")
 
 
@@ -288,8 +291,7 @@ def _goals(earlier: Purpose, wanted: Purpose) -> tuple[Goal | None, Goal | None]
     if goal is None and len(earlier.models) > 2:
         notes.info("These models are in a race, which goes on until the best is known.")
         return first, None
-    # No interval is this narrow, so only the budget ends the draws.
-    goal = goal or Goal(until="width", width=1e-9 * first.span, bounds=first.bounds)
+    goal = goal or Goal(until="width", width=UNREACHABLE_WIDTH * first.span, bounds=first.bounds)
     # The bets were sized and scaled before any label was seen.
     goal = replace(goal, budget=first.budget, bounds=first.bounds, higher_is_better=first.higher_is_better)
     if wanted.goal and (goal.until == first.until or first.until == "width"):

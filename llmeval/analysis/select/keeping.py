@@ -76,9 +76,10 @@ class NewRound:
         purpose, history = self.draws.purpose, project.stored.history
         views = self.table.views(purpose.show).take(self.asked_again)
         values = views.oriented(self.known[self.asked_again])
-        new = views.seen & ~np.isin(
-            views.hashes, history["view"][history["criterion"] == purpose.criteria[0]]
-        )
+        new, rated = views.seen, history[history["criterion"] == purpose.criteria[0]]
+        # A label that was given with something else shown has its rating already.
+        for show in filter(self.table.can_show, rated["show"].unique()):
+            new = new & ~np.isin(self.table.views(show).hashes[self.asked_again], rated["view"])
         labels = dict(zip(views.hashes[new].tolist(), values[new].tolist(), strict=True))
         return [
             Rating(view, purpose.criteria[0], value=value, show=purpose.show)

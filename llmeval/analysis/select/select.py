@@ -28,7 +28,9 @@ from llmeval.labels.rating import UNNAMED, Show
 from llmeval.labels.ratings import as_frame
 from llmeval.labels.rounds import Rounds, label_pools
 from llmeval.labels.sheets import require_items, write_sheet
-from llmeval.labels.show import SHOWN, checked_show, further_columns, without_labels
+from llmeval.labels.show import SHOWN, further_columns, without_labels
+from llmeval.labels.shown import remember, remembered, remembering, settled_show
+from llmeval.labels.stored import StoredLabels
 from llmeval.read import ANY_LABEL, read_scores
 from llmeval.rows import AnalysisOptions, ToldApart, find_unit, started_together, tied_rows
 from llmeval.sampling.series import Parts
@@ -197,7 +199,7 @@ def select(
     goal: GoalName | None = None,
     baseline: str | None = None,
     candidate: str | None = None,
-    show: str | Sequence[str] = "response",
+    show: str | Sequence[str] = (),
     raters: Sequence[str] = (),
     seed: int = 0,
 ) -> Selection:
@@ -221,9 +223,10 @@ def select(
     baseline, candidate : str, optional
         The model in use, and the new one. If the table has two models and neither is named, the first is the
         baseline.
-    show : str or sequence of str, default "response"
-        Further columns for labelers to see, which later rounds show too. "answer" shows the column `answer`,
-        as a grader extracted it, in place of the response, so more views are equal.
+    show : str or sequence of str, optional
+        Further columns for labelers to see. The criterion remembers them, in the files' project or else in
+        `table`, until "response" is named without them. "answer" shows the column `answer`, as a grader
+        extracted it, in place of the response, so more views are equal.
     raters : sequence of str, optional
         Who will fill in the sheet. Their earlier labels are reused. Labels without a name are one rater's.
     seed : int, default 0
@@ -261,7 +264,7 @@ def select_from(
     n: int,
     goal: GoalName | None,
     options: AnalysisOptions,
-    show: str | Sequence[str] = "response",
+    show: str | Sequence[str] = (),
     raters: Sequence[str] = (),
     paths: Sequence[Path] = (),
     layout: Layout | None = None,
@@ -270,8 +273,13 @@ def select_from(
     n, seed = require_whole("n", n, 1), require_whole("seed", options.seed, 0)
     raters = tuple(name.strip() for name in ([raters] if isinstance(raters, str) else raters))
     label = criterion_in(scores.attrs)
+    show, names = settled_show(scores, show, [label], remembered(scores.attrs))
+    if names != remembered(scores.attrs):
+        scores = remembering(scores, label, names)
+        if paths:  # At once, since the models may turn out to need no labels.
+            remember(StoredLabels(paths), label, names)
     order, hashed = _answered_in_order(scores), TableRows(scores)
-    current = Current.of(scores, goal, options, label, checked_show(scores, show, [label]))
+    current = Current.of(scores, goal, options, label, show)
     show = current.show
     table, known = current.table, Known.of(current.table, hashed, show)
     recorded = Rounds.of(table)

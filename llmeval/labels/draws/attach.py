@@ -31,7 +31,7 @@ from llmeval.labels.ratings import as_ratings
 from llmeval.labels.rounds import Rounds
 from llmeval.labels.sessions.resume import session_of
 from llmeval.labels.sessions.session import Session
-from llmeval.labels.show import further_columns
+from llmeval.labels.show import further_columns, main_text
 from llmeval.scores.schema import DRAW_VIEW, folded
 from llmeval.scores.values import numbers_in
 
@@ -104,6 +104,7 @@ def heading_of(draws: Draws) -> Heading:
         replaces=list(draws.replaces),
         unit_columns=draws.unit_columns,
         shown=further_columns(purpose.show),
+        answers_only=main_text(purpose.show) == "answer",
     )
 
 

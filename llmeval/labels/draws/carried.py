@@ -19,7 +19,7 @@ from llmeval.arrays import Bools, Floats, Ints
 from llmeval.errors import InputError
 from llmeval.labels.draws.record import Kind
 from llmeval.labels.rounds import Rounds
-from llmeval.labels.show import SHOWN
+from llmeval.labels.show import OUTRANKED, SHOWN
 from llmeval.labels.views import Hashes
 from llmeval.scores.schema import DRAW_VIEW, ROUND_COLUMNS, STOP_COLUMNS, is_draw_column
 from llmeval.scores.stopped import DRAW, KNOWN_WITHOUT_DRAW, RULE
@@ -63,7 +63,8 @@ class Heading:
     is `unfinished` until it reaches its goal or its budget. Draws are `picked_over` if the table has lost
     many of the rows that they drew, and hardly any others. `unasked` are the further criteria that the page
     did not ask about every view that it counted. `first_answer` is the time at which a sheet of theirs first
-    came back, or 0. `shown` are the further columns that their raters see.
+    came back, or 0. `shown` are the further columns that their raters see, who may see `answers_only` in
+    place of responses. A page's draws are `untied` if views that they passed over as equal differ now.
     """
 
     id: str
@@ -81,6 +82,8 @@ class Heading:
     replaces: Sequence[str] = ()
     unit_columns: Mapping[str, int] = field(default_factory=dict)
     shown: Sequence[str] = ()
+    answers_only: bool = False
+    untied: bool = False
 
     @property
     def draws_id(self) -> str:
@@ -171,7 +174,9 @@ def drawn_rows(table: pd.DataFrame) -> Bools:
 def unpack(table: pd.DataFrame) -> tuple[pd.DataFrame, list[Carried]]:
     """The table without any record of draws, and the draws that it carried."""
     names = [
-        name for name in table.columns if is_draw_column(name) and not name.startswith((ASKED_BY, SHOWN))
+        name
+        for name in table.columns
+        if is_draw_column(name) and not name.startswith((ASKED_BY, SHOWN, OUTRANKED))
     ]
     if not names:
         return table, []

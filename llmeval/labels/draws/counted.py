@@ -22,7 +22,7 @@ from llmeval.labels.draws.carried import (
 from llmeval.labels.draws.own import as_in_own_cells, drawn_by, marked_labels
 from llmeval.labels.draws.same_rater import counted_ratings, has_split_item, mean_of
 from llmeval.labels.rounds import Rounds
-from llmeval.labels.show import rated_without, with_columns, without_labels
+from llmeval.labels.show import OUTRANKED, SHOWN, rated_without, recorded_shows, with_columns, without_labels
 from llmeval.scores.codes import any_of
 from llmeval.scores.schema import (
     KNOWN_LABEL,
@@ -44,7 +44,7 @@ def with_draws(
     marked[drawn_by(len(bare), chosen)] = np.nan
     bare = as_in_own_cells(bare, marked, np.flatnonzero(bare["model"].isin(models)))
     for draws in chosen:
-        bare = _as_shown(bare, draws)
+        bare = _as_shown(_with_own_ratings(bare, draws), draws)
     plain = bare["label"].to_numpy(float)
     others = [draws for draws in carried if draws.heading.id not in {one.heading.id for one in chosen}]
     brought = np.zeros(len(bare), bool)
@@ -79,6 +79,45 @@ def with_draws(
         table[RATINGS] = counting.fillna(as_text(table[RATINGS])).mask(np.isnan(labels))
     table.attrs = dict(bare.attrs)
     return table
+
+
+def _with_own_ratings(bare: pd.DataFrame, draws: Carried) -> pd.DataFrame:
+    """The table with the ratings that these draws asked for, where a label that cannot serve outranks them.
+
+    That is a label whose raters did not see these draws' columns, or one that the sheet asked for again.
+    """
+    criterion = criterion_in(bare.attrs)
+    if OUTRANKED + criterion not in bare:
+        return bare
+    show = with_columns("answer" if draws.heading.answers_only else "response", draws.heading.shown)
+    again = np.array([bool(names) for names in earlier_raters(draws.cells)], bool)
+    unfit = rated_without(bare, show, np.zeros(len(bare), bool))[draws.rows]
+    texts = as_text(bare[OUTRANKED + criterion]).replace("", None).reset_index(drop=True)
+    texts = texts.take(draws.rows[draws.drawn & (again | unfit)]).dropna()
+    try:
+        by_show = zip(texts.index.tolist(), map(json.loads, texts), strict=True)
+        own = {row: given[show] for row, given in by_show if given.get(show)}
+        labels = [mean_of(given, given) for given in own.values()]
+    except (ValueError, TypeError, AttributeError):
+        raise InputError(
+            f"Column {texts.name!r} has been changed. Use the table as it was written."
+        ) from None
+    if not own:
+        return bare
+    columns = {
+        "label": (bare["label"], labels),
+        RATINGS: (
+            as_text(bare.reindex(columns=[RATINGS])[RATINGS]),
+            [json.dumps(given) for given in own.values()],
+        ),
+        SHOWN + criterion: (recorded_shows(bare, criterion), [show] * len(own)),
+    }
+    bare = bare.copy(deep=False)
+    for name, (cells, values) in columns.items():
+        cells = cells.copy()
+        cells.iloc[list(own)] = values
+        bare[name] = cells
+    return bare
 
 
 def _as_shown(bare: pd.DataFrame, draws: Carried) -> pd.DataFrame:

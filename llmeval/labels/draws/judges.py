@@ -25,6 +25,11 @@ def scores_now(table: pd.DataFrame) -> dict[str, Floats]:
     return {judge: table[columns[judge]].to_numpy(float) for judge in sorted(columns)}
 
 
+def changed_judges(table: pd.DataFrame) -> list[str]:
+    """The judges whose columns hold their scores at the draw, and not their latest."""
+    return [name for name in judge_columns(table) if _NOW + name in table]
+
+
 def with_scores_at_draw(
     table: pd.DataFrame, chosen: Sequence[Carried], every_judge: bool
 ) -> tuple[pd.DataFrame, list[str]]:

@@ -42,6 +42,12 @@ def usable_draws(
                 f"again. Run {command}, which asks only for views that have not been rated."
             )
             notes.append((draws.models(bare), note))
+        elif draws.heading.untied:
+            note = (
+                "The labeling page passed over items on which the models were the same, and they differ now, "
+                "so its verdict is open again. Run llmeval label, which reuses the ratings."
+            )
+            notes.append((draws.models(bare), note))
         elif draws.heading.picked_over:
             note = (
                 "Many rows that were drawn for labeling have been removed, and hardly any others, so the "
