@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from llmeval.analysis.excerpts import shown_columns
+from llmeval.analysis.excerpts import further_texts
 from llmeval.arrays import Bools, Bounds, Floats, Ints
 from llmeval.errors import InputError
 from llmeval.labels.rating import UNNAMED
@@ -302,7 +302,7 @@ def _shared_items(opened: Table, models: tuple[str, str]) -> tuple[Table, list[s
 def _own_responses(opened: Table) -> pd.DataFrame:
     """The rows without transcripts and contexts. A battle's mirror image shows the opponent's response."""
     assert opened.frame is not None
-    frame = opened.frame.drop(columns=[*ATTACHED_COLUMNS, *shown_columns(opened.frame)], errors="ignore")
+    frame = opened.frame.drop(columns=[*ATTACHED_COLUMNS, *further_texts(opened.frame)], errors="ignore")
     frame = frame.take(opened.whole.position).reset_index(drop=True)
     if SIDE in frame and "response" in frame:
         frame["response"] = frame["response"].mask(frame[SIDE] == "mirrored", frame.get("opponent_response"))
@@ -315,7 +315,7 @@ class _Attached:
     def __init__(self, opened: Table) -> None:
         assert opened.frame is not None
         self._frame, self._position = opened.frame, opened.whole.position
-        self.shown = shown_columns(self._frame)
+        self.shown = further_texts(self._frame)
         self.names = [*attached_columns(self._frame.columns), *self.shown]
         self._theirs = {
             name: other for name, other in other_sides(map(str, self._frame)).items() if other in self._frame

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from llmeval.labels.show import columns_named, shown_to_any
+from llmeval.labels.shown import remembered
 from llmeval.labels.views import VIEW_COLUMNS
 from llmeval.scores.schema import ROW_KEY
 from llmeval.scores.transcripts import MESSAGES, attached_columns, passages, turns
@@ -40,14 +41,14 @@ class _Step(NamedTuple):
         return f"{self.heading}: {self.text}"
 
 
-def shown_columns(table: pd.DataFrame) -> list[str]:
+def further_texts(table: pd.DataFrame) -> list[str]:
     """The further columns that raters are shown. They are compared and quoted like a context."""
-    names = columns_named(table, shown_to_any(table)).values()
+    names = columns_named(table, sorted({*remembered(table.attrs), *shown_to_any(table)})).values()
     return [name for name in names if name not in _QUOTED_ANYWAY]
 
 
 def parting(baseline: Mapping[str, Any], candidate: Mapping[str, Any], shown: Sequence[str] = ()) -> Parting:
-    """Where two rows' transcripts, contexts and `shown_columns` part.
+    """Where two rows' transcripts, contexts and `further_texts` part.
 
     >>> parting({"context": '["Oslo is in Norway."]'}, {"context": "[]"})[1:]
     ([('context', 'Oslo is in Norway.')], [('context', '(empty)')])
@@ -65,7 +66,7 @@ def parting(baseline: Mapping[str, Any], candidate: Mapping[str, Any], shown: Se
 
 
 def excerpts_of(row: Mapping[str, Any], shown: Sequence[str] = ()) -> Excerpts:
-    """One row's context and `shown_columns`, its tool calls, and its transcript without the system prompt."""
+    """One row's context and `further_texts`, its tool calls, and its transcript without the system prompt."""
     found = []
     for name in [*attached_columns(row), *shown]:
         if name == MESSAGES and (steps := _steps(row[name])):

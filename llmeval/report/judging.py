@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from llmeval.analysis.excerpts import shown_columns
+from llmeval.analysis.excerpts import further_texts
 from llmeval.report.elements import Block, Chart, Charts, Grid, Paragraph, Quotation, Section, remarks
 from llmeval.report.figures import Units, number
 from llmeval.report.findings import Findings
@@ -133,7 +133,7 @@ def disagreements(findings: Findings, most: int) -> Section | None:
     if not isinstance(found, pd.DataFrame) or not most:
         return None
     # Transcripts and contexts may be most of the table, so only the quoted rows' are copied.
-    shown = shown_columns(findings.table)
+    shown = further_texts(findings.table)
     attached = findings.table[[*attached_columns(findings.table.columns), *shown]]
     judge, table = closest_judge(found), findings.table.drop(columns=attached.columns)
     if judge not in table:  # Only the record of the draw still has its scores.

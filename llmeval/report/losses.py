@@ -3,7 +3,7 @@
 from typing import Any
 
 from llmeval.analysis.diff import SIDES, Listing, changes_in, sides_of
-from llmeval.analysis.excerpts import shown_columns
+from llmeval.analysis.excerpts import further_texts
 from llmeval.errors import InputError
 from llmeval.report.elements import Block, Grid, Paragraph, Quotation, Section
 from llmeval.report.findings import Findings
@@ -18,7 +18,7 @@ def changed_items(findings: Findings, most: int) -> list[Section | None]:
     table = findings.table
     if findings.pair is None or "item" not in table:
         return []
-    if not attached_columns(table.columns) and not shown_columns(table):
+    if not attached_columns(table.columns) and not further_texts(table):
         # Only labels show that an item got worse, and most items of a large table have none.
         labeled = table.filter(["label", KNOWN_LABEL]).notna().any(axis=1)
         if not (wanted := table["item"].isin(table["item"][labeled].unique())).all():

@@ -1,23 +1,18 @@
 """Write a report for someone who will not read a terminal."""
 
-import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
 from inspect import signature
 from os import PathLike
 from pathlib import Path
 from typing import Any
-
-import pandas as pd
 
 from llmeval.analysis.gate.commands import Commands
 from llmeval.arrays import Bounds
 from llmeval.checks.check import Checks, columns_of
 from llmeval.databases import is_database, refuse_database
 from llmeval.errors import InputError
-from llmeval.labels.show import columns_named, shown_to_any
 from llmeval.online.experiment import ABTest
 from llmeval.read import read_scores
 from llmeval.report import background, gating, judging, live, results
@@ -226,22 +221,6 @@ def _start_of(path: Path) -> bytes:
         return file.read(100)
 
 
-def _with_shown_columns(
-    table: pd.DataFrame, read: Callable[..., pd.DataFrame], keep: Sequence[str]
-) -> pd.DataFrame:
-    """The table with the further columns that raters were shown, which only a first reading can name."""
-    lacking = [name for name in shown_to_any(table) if not columns_named(table, [name])]
-    if not lacking:
-        return table
-    notes = logging.getLogger("llmeval")
-    was_disabled, notes.disabled = notes.disabled, True  # The first reading has given its notes.
-    try:
-        wider = read(keep=[*keep, *lacking])
-    finally:
-        notes.disabled = was_disabled
-    return table.assign(**{name: wider[name] for name in columns_named(wider, lacking).values()})
-
-
 def _analyse(
     source: Tables | ABTest,
     options: AnalysisOptions,
@@ -252,15 +231,13 @@ def _analyse(
     named = [Path(entry).expanduser() for entry in given if isinstance(entry, str | PathLike)]
     stored = list(filter(is_database, named))
     if not isinstance(source, ABTest) and not stored:
-        keep = [*options.covariates, *columns_of(checks or ()), "response_digest", KNOWN_LABEL]
-        read = partial(
-            read_scores, source, bounds=options.bounds, **{"apart": options.names_a_model, **reading}
+        keep = [*options.covariates, *columns_of(checks or ()), "response_digest", KNOWN_LABEL, *QUOTED]
+        table = read_scores(
+            source, bounds=options.bounds, keep=keep, **{"apart": options.names_a_model, **reading}
         )
-        table = read(keep=[*keep, *QUOTED])
         inputs = distinct_inputs([source, *([] if reading.get("labels") is None else [reading["labels"]])])
         paths = [entry for entry in inputs if isinstance(entry, Path)]
-        findings = findings_of_table(table, options, checks, Commands.of(source, reading))
-        return replace(findings, table=_with_shown_columns(table, read, keep)), paths
+        return findings_of_table(table, options, checks, Commands.of(source, reading)), paths
     if checks is not None:
         raise InputError("An experiment's checks were fixed when it began. Leave out --config.")
     if len(given) > 1 or any(value is not None for value in reading.values()):

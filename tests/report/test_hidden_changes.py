@@ -51,6 +51,8 @@ def test_a_column_that_raters_were_shown_is_compared_and_quoted(run, tmp_path):
     sheet = pd.read_csv("s.csv")
     sheet.assign(label=(sheet["shown_sources"] != "NOTHING").astype(int)).to_csv("s.csv", index=False)
     run("add-labels t.csv s.csv")
+    pair({"Sources": "Another", "judge": 1}, {"Sources": "", "judge": 1}).to_csv("later.csv", index=False)
+    assert "'Sources' differs. For new it is empty on 12" in run("diff later.csv")
     text = run("diff t.csv --top 1")
     assert text.count("Sources: NOTHING") == 1
     assert "the texts are the same" not in text
