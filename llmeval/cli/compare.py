@@ -31,7 +31,7 @@ def command(
 ) -> None:
     """Say whether the candidate is better than the baseline."""
     from llmeval.analysis.compare import compare
-    from llmeval.runs.unfinished import require_finished
+    from llmeval.scores.unfinished import require_finished
 
     if gate and asked.baseline is None and asked.candidate is None:
         raise InputError("--gate must know which model is new. Give --baseline and --candidate.")

@@ -55,7 +55,7 @@ def command(
     """Give one verdict on several checks. Exit with 0 for pass, 3 for fail and 4 for undecided."""
     from llmeval.checks.check import columns_of
     from llmeval.project import find_project
-    from llmeval.runs.unfinished import require_finished
+    from llmeval.scores.unfinished import require_finished
 
     require_finished(source.files)
     checks = config or (find_project(source.files).checks if source.files else ())

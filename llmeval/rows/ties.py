@@ -323,11 +323,12 @@ class Ties:
         tied = tied_rows(item, sides, view)
         if not np.isnan(labels[tied]).any():
             return None
+        contradicted = _contradicted(item[tied], view[tied], labels[tied])
         apart = ToldApart.of(table, pair.models)
         tied = tied & (~apart.rows | any_of(item, passed_over(part))[item])
         shared = (any_of(item, sides[0]) & any_of(item, sides[1]))[item]
         undrawn = bool(passed_over(part)[tied].any())
-        if not undrawn and (not pair.all_shared or _contradicted(item[tied], view[tied], labels[tied])):
+        if not undrawn and (not pair.all_shared or contradicted):
             return None
         if not _fair_on_unequal(table, item, sides, shared & ~tied):
             return None

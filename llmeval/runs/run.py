@@ -40,12 +40,12 @@ from llmeval.runs.recorded import read_recorded
 from llmeval.runs.score_table import build_table
 from llmeval.runs.stopping import Stopper, contenders, saving_note
 from llmeval.runs.store import open_store
-from llmeval.runs.unfinished import marked_unfinished
 from llmeval.scores.formats.files import RUN_TABLE
 from llmeval.scores.formats.write import write_table
 from llmeval.scores.schema import RUN_FOLDER, folded
 from llmeval.scores.source import TableLike
 from llmeval.scores.transcripts import CONTEXT_NAMES
+from llmeval.scores.unfinished import marked_unfinished
 from llmeval.stats.options import Until
 from llmeval.tasks.load import load_task
 from llmeval.tasks.task import Task

@@ -38,10 +38,10 @@ from llmeval.rows import (
     require_model,
     split_by,
 )
-from llmeval.runs.unfinished import require_finished
 from llmeval.scores.clean import stray_labels
 from llmeval.scores.directions import FAILURE_RATE
 from llmeval.scores.schema import SETTINGS, folded, is_judge_name, standard_name
+from llmeval.scores.unfinished import require_finished
 from llmeval.stats.estimator import MIN_LABELED
 from llmeval.stats.options import Blanks, Failures, MeanOver, Population
 from llmeval.text import listing
