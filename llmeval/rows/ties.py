@@ -7,7 +7,7 @@ has seen more, so those items do not tie, and a label that both models share the
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import numpy as np
@@ -47,6 +47,9 @@ class ToldApart:
     rows: Bools
     n_items: int = 0
     judges: Sequence[str] = ()
+    direction: Floats = field(
+        default_factory=lambda: np.zeros(0)
+    )  # By row, the sign of the first judge's move.
 
     @property
     def reason(self) -> str:
@@ -88,7 +91,9 @@ class ToldApart:
         if not (clear := clear_moves(moves, renumbered(unit_codes(frame, item)[tied]))):
             return nothing
         items, judges = np.unique(item[tied][np.any(list(clear.values()), axis=0)]), list(clear)
-        return cls(np.isin(item, items) & (sides[0] | sides[1]), len(items), judges)
+        direction = np.zeros(len(frame))
+        direction[tied] = np.sign(sum(own for judge, own in moves if judge == judges[0]))
+        return cls(np.isin(item, items) & (sides[0] | sides[1]), len(items), judges, direction)
 
     @classmethod
     def of(cls, table: Table, models: Sequence[str]) -> "ToldApart":
@@ -99,7 +104,8 @@ class ToldApart:
             return cls(np.zeros(len(table.whole), bool))
         found, part = cls.among(table.frame, models, view), table.whole
         rows = found.rows[part.position]
-        return cls(rows, len(np.unique(part.item[rows])), found.judges)
+        direction = found.direction[part.position] if found.n_items else found.direction
+        return cls(rows, len(np.unique(part.item[rows])), found.judges, direction)
 
 
 def has_mixed_versions(frame: pd.DataFrame, judge: str, scores: Floats, models: Sequence[str] | None) -> bool:
@@ -169,7 +175,8 @@ def _sign_test(moves: Floats) -> tuple[float, float]:
 def doubting_shared_labels(table: Table, models: Sequence[str]) -> list[tuple[Finding, Table]]:
     """A second reading, if judges tell equal views apart: the difference is unknown where raters saw none.
 
-    So it is on the items that a draw passed over. Labels that differ there show that raters saw enough.
+    So it is on the items that a draw passed over. Labels that differ there show that raters saw enough,
+    and if they clearly move with the judge or against it, so did whoever gave the equal ones.
     """
     if table.frame is None or not _is_rated(table, table.frame):
         return []
@@ -179,7 +186,10 @@ def doubting_shared_labels(table: Table, models: Sequence[str]) -> list[tuple[Fi
     labels, item, undrawn = part.rows.labels, renumbered(part.item), passed_over(part) & apart.rows
     usual = group_means(item, labels, item.max() + 1)[item]
     differ = any_of(item, ~np.isclose(labels, usual) & ~np.isnan(labels))[item]
-    unknown = undrawn | (apart.rows & ~np.isnan(labels) & ~differ)
+    is_new = part.having("model", models[1:])
+    with_judge = _moves(item, item, is_new, labels) * apart.direction * apart.rows
+    saw_it = bool(clear_moves([("labels", with_judge)], renumbered(part.rows.units)))
+    unknown = undrawn if saw_it else undrawn | (apart.rows & ~np.isnan(labels) & ~differ)
     return [(apart.finding, with_unknown_labels(table, unknown))] if unknown.any() else []
 
 

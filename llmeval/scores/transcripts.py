@@ -31,7 +31,7 @@ _REASONING_PARTS = ("reasoning", "thinking", "redacted_thinking")
 # A text in quotes or a closing bracket, with the gap before the next value; or what NumPy puts around a list.
 # A quote need not close, or the search would start again at each later one.
 _NUMPY_SPELLING = re.compile(
-    r"""(?P<value>'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?|[]}])(?P<gap>\s+(?=['"{[]))?|array|,\s*dtype=\w+""",
+    r"""(?P<value>'(?:[^'\\]+|\\.)*'?|"(?:[^"\\]+|\\.)*"?|[]}])(?P<gap>\s+(?=['"{[]))?|array|,\s*dtype=\w+""",
     re.DOTALL,
 )
 

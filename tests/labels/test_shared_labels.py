@@ -1,6 +1,7 @@
 """Where a judge saw more than the raters, one rating for both models must not end in a pass."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import llmeval
@@ -58,6 +59,20 @@ def test_with_mondays_labels_known(tmp_path, cli):
 def test_labels_that_differ_on_equal_views_are_believed():
     table = retrieval(200, None)
     assert outcome(table.assign(label=table["judge_grounded"].where(table["item"] < 30))) == "fail"
+
+
+@pytest.mark.parametrize("sighted", [True, False])
+def test_equal_labels_are_believed_if_the_others_follow_the_judge(sighted):
+    """Every run of an agent ends in "Done.". Raters who see only that can just guess."""
+    random = np.random.default_rng(0)
+    solved = random.random(800) < np.repeat([0.5, 0.7], 400)
+    table = pd.DataFrame({"item": np.tile(range(400), 2), "model": np.repeat(["old", "new"], 400)})
+    table = table.assign(
+        response="Done.", judge=solved * 1.0, label=solved if sighted else random.random(800) < 0.5
+    )
+    table["label"] = (1.0 * table["label"]).where(table["item"] < 200)
+    result, alone = (llmeval.compare(rows, "old", "new") for rows in (table, table.drop(columns="response")))
+    assert (result.low == alone.low) is sighted
 
 
 def test_a_graders_labels_need_no_view():

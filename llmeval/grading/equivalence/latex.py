@@ -13,7 +13,7 @@ def nested(opening: str, closing: str, depth: int = 6) -> str:
     """A pattern for a bracketed group, which never backtracks. The arguments are character classes."""
     group = "(?!)"
     for _ in range(depth):
-        group = rf"[{opening}](?:[^{opening}{closing}]++|{group})*+[{closing}]"
+        group = rf"[{opening}](?>(?:[^{opening}{closing}]++|{group})*)[{closing}]"
     return group
 
 
@@ -93,7 +93,7 @@ _SYNTAX: list[_Rule] = [
     (r"\\cbrt", r"\\sqrt[3]"),
     (r"(\\sqrt\[[3579]\])\{-(\d+)\}", r"(-\1{\2})"),
     (r"^(\d+) «?to»? (\d+)$", r"\1:\2"),
-    (rf"(\\sqrt(?:\[\d+\])?+) ?({_PARENS}|\d++(?:\.\d+)?|\\pi|[a-zA-Z])", lambda m: m[1] + _braced(m[2])),
+    (rf"(\\sqrt(?>(?:\[\d+\])?)) ?({_PARENS}|\d++(?:\.\d+)?|\\pi|[a-zA-Z])", lambda m: m[1] + _braced(m[2])),
     (rf"\^ ?({_PARENS}|-?\d++(?:\.\d+)?|[a-zA-Z])", lambda match: f"^{_braced(match[1])}"),
     (r"_(\d++|[a-zA-Z])", r"_{\1}"),
     (r"_\{?«(\w+)»\}?", r"_{\1}"),
@@ -106,8 +106,8 @@ _SYNTAX: list[_Rule] = [
 _SPELLING_RULES, _SYNTAX_RULES = (
     [(re.compile(pattern), replacement) for pattern, replacement in rules] for rules in (_SPELLING, _SYNTAX)
 )
-_GROUPED = re.compile(r"(?<![\d.,])(?:[1-9]\d{0,2}(?:,\d{3})++|[1-9]\d?(?:,\d\d)+,\d{3})(?!\d|,\d)")
-_SPACED = re.compile(r"(?<![\d.])[1-9]\d{0,2}(?: \d{3})++(?![\d/])")
+_GROUPED = re.compile(r"(?<![\d.,])(?:[1-9]\d{0,2}(?>(?:,\d{3})+)|[1-9]\d?(?:,\d\d)+,\d{3})(?!\d|,\d)")
+_SPACED = re.compile(r"(?<![\d.])[1-9]\d{0,2}(?>(?: \d{3})+)(?![\d/])")
 
 
 def _ungrouped(match: re.Match[str]) -> str:

@@ -45,7 +45,7 @@ _KNOWN = [(unit, re.compile(rf"(?:{spelling})(?![a-z])")) for unit, spelling in 
 _START = re.compile(
     rf"«|(?<![\\A-Za-z«])(?:{UNIT}|(?<= )(?!{FUNCTION})[A-Za-z]{{3}})|[°%]|(?<=\d )[mgshlL]\b"
 )
-_WORDS_ONLY = re.compile(r"(?:[^\W\d]|[ «»°%/.'()-]|\^\{?[23]\}?)*+")
+_WORDS_ONLY = re.compile(r"(?>(?:[^\W\d]|[ «»°%/.'()-]|\^\{?[23]\}?)*)")
 _QUALIFIER = re.compile(r"\b(?:or|not|plus|minus|squared|cubed|factorial|pi|halves|thirds|fifths)\b")
 _BASE = re.compile(
     r"(-?\d[\dA-F.]*+|[A-F][\dA-F]++)(?:_\{?\(?(\d+|[a-z]+)\)?\}?| ?\(?«? ?base ?»? ?(\d+)»?\)?)"

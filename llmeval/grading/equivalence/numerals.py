@@ -17,7 +17,7 @@ MAGNITUDES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10
 _WORD = "|".join(sorted(_WORDS, key=len, reverse=True))
 _SCALE = "|".join(MAGNITUDES)
 SPELLED = re.compile(
-    rf"\b(?:{_WORD})\b(?:[ -](?:{_SCALE})(?: and(?= (?:{_WORD})\b))?\b|[ -](?:{_WORD})\b){{0,12}}+"
+    rf"\b(?:{_WORD})\b(?>(?:[ -](?:{_SCALE})(?: and(?= (?:{_WORD})\b))?\b|[ -](?:{_WORD})\b){{0,12}})"
     r"(?![ -](?:and a )?(?:half|halves|thirds?|quarters?|(?!month)[a-z]+ths?)\b)",
     re.IGNORECASE,
 )

@@ -47,8 +47,8 @@ _SECOND_GUESS = re.compile(
     rf"|may) also be )"
 )
 _BETWEEN_BOXES = re.compile(
-    rf"(?i)(?:[\s$,;*&()-]|\\[()\[\],; \\]|\\q?quad|\\text\{{|\}}|\b(?:and|or|{HEDGE})\b"
-    r"|\\?[a-z]{1,9}(?:_\{?\w\}?)? *&?=|\d[.)] )*+"
+    rf"(?i)(?>(?:[\s$,;*&()-]|\\[()\[\],; \\]|\\q?quad|\\text\{{|\}}|\b(?:and|or|{HEDGE})\b"
+    r"|\\?[a-z]{1,9}(?:_\{?\w\}?)? *&?=|\d[.)] )*)"
     r"|[ $\\),]*and the (?:other|second|third|smaller|larger) (?:root|solution|value|one) is[ $\\(]*"
     rf"|[^.\n]{{0,100}}[.,]? or(?: {HEDGE})*[ $\\(]*"
 )

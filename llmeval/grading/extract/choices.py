@@ -11,9 +11,9 @@ from llmeval.grading.extract.prose import HEDGE, UNDECIDED, concluding_value, op
 
 _DECORATION = re.compile(rf"{TEXT}|\\(?:mathbf|boxed|quad)|\\[()\[\],;! ]|[{{}}]|(?<!\\)\$(?![\d.])")
 _OPENING = re.compile(
-    r"(?:[\s:>#\"'“=•✅👉➡️-]|(?i:option|choice|letter|answer|therefore|thus|clearly|indeed|still|actually"
+    r"(?>(?:[\s:>#\"'“=•✅👉➡️-]|(?i:option|choice|letter|answer|therefore|thus|clearly|indeed|still|actually"
     r"|either"
-    r"|most likely|probably|definitely)\b,?)*+"
+    r"|most likely|probably|definitely)\b,?)*)"
     r"(?:[(\[]{1,2} ?([A-Za-z]) ?[)\]]|([A-Z])(?![\w'’]|/[a-z\d]| ?[=+*^×] ?\w)|([a-z])(?=\)|\.?[ \t]*"
     r"(?:\n|$)))"
 )

@@ -36,7 +36,7 @@ _NO_CONCLUSION = re.compile(
     r"|^\W*(?:(?:wait|hmm+)\W*$|(?:or )?(?:maybe|perhaps)\b)"
 )
 _BOLD_RESULT = re.compile(r"[A-Z][^*]*\*\*[^*\d]*\d[^*]*\*\*[^*]*[.:]")
-_BREAKDOWN = re.compile(r"\s++(?:[A-Za-z ]{1,30}:\s++)?(?:[-•] (?![^\n]*(?i:total))[^*\n]++\s*+)++")
+_BREAKDOWN = re.compile(r"\s++(?:[A-Za-z ]{1,30}:\s++)?(?>(?:[-•] (?![^\n]*(?i:total))[^*\n]++\s*+)+)")
 _BARE = re.compile(r"\W*(?:[\d,.]+\W*|[A-Z][).:].{0,40})")
 
 

@@ -13,31 +13,33 @@ from llmeval.grading.equivalence.numerals import SPELLED
 UNDECIDED = ""
 HEDGE = r"(?:maybe|perhaps|possibly|alternatively|either|else|even|also|it (?:could|might|may)(?: also)? be)"
 SPAN = (
-    r"\$\$(?:[^$]|(?<=\\)\$){1,500}+\$\$|\\\[(?:[^\\]|\\[^\[\]]){1,500}+\\\]|\\\((?:[^\\]"
-    r"|\\[^()]){1,500}+\\\)"
-    rf"|(?<![\\\d])\$(?:{TEXT}\{{[^{{}}]*+\}}|\\.|(?! (?:[a-z]{{3,}}|or|to|is|in|of|at"
-    rf"|so)\b)[^$\n]){{1,300}}+\$(?!\d)"
+    r"\$\$(?>(?:[^$]|(?<=\\)\$){1,500})\$\$|\\\[(?>(?:[^\\]|\\[^\[\]]){1,500})\\\]|\\\((?>(?:[^\\]"
+    r"|\\[^()]){1,500})\\\)"
+    rf"|(?<![\\\d])\$(?>(?:{TEXT}\{{[^{{}}]*+\}}|\\.|(?! (?:[a-z]{{3,}}|or|to|is|in|of|at"
+    rf"|so)\b)[^$\n]){{1,300}})\$(?!\d)"
 )
 _GROUP = nested(r"(\[", r")\]", depth=4)
-_ASIDE = rf"(?<!\S)\((?=[^()]*?(?:=|(?<![\\a-z])(?!{FUNCTION})(?:[a-z]{{3}}|or\b)))(?:[^()]++|{_GROUP})*+\)"
+_ASIDE = (
+    rf"(?<!\S)\((?=[^()]*?(?:=|(?<![\\a-z])(?!{FUNCTION})(?:[a-z]{{3}}|or\b)))(?>(?:[^()]++|{_GROUP})*)\)"
+)
 _ATOM = (
-    r"\d{1,3}(?: \d{3})++(?![\d/])|\d++ (?=\d++/\d|\\d?frac|[¼-¾⅐-⅞])|\d++(?:(?:[.,:]|\{,\}|,\\!"
-    r"|\\,)\d++)*+|(?<![\w.])\.\d++"
-    r"|\\begin\{\w+\}(?:[^\\]|\\(?!end|begin))*+\\end\{\w+\}|\\(?:[dt]?frac|sqrt|sin|cos|tan|cot|sec|csc"
+    r"\d{1,3}(?>(?: \d{3})+)(?![\d/])|\d++ (?=\d++/\d|\\d?frac|[¼-¾⅐-⅞])|\d++(?>(?:(?:[.,:]|\{,\}|,\\!"
+    r"|\\,)\d++)*)|(?<![\w.])\.\d++"
+    r"|\\begin\{\w+\}(?>(?:[^\\]|\\(?!end|begin))*)\\end\{\w+\}|\\(?:[dt]?frac|sqrt|sin|cos|tan|cot|sec|csc"
     r"|log|ln) "
     r"|(?<=[\d}a-z)]) (?=\\(?!(?:times|cdot|div|approx|pm|cup|leq?|geq?|q?quad|boxed)\b)[a-z])(?<![a-z]{2} )"
     r"|(?<=\}) (?=[b-z\d](?![a-z]))"
     r"|(?<=\)) (?=\([^()=]*[a-z])|(?<=\d) (?=[a-ln-z]\^|pi\b)"
-    rf"|\\\{{(?:[^{{}}\\]|\\[a-z]|{BRACES})*+\\\}}|(?:{TEXT}(?=\{{)|\\(?!cup)[a-zA-Z]++)|\\[$%]|{BRACES}"
-    rf"|{_GROUP}|(?<![A-Za-z]){FUNCTION}"
+    rf"|\\\{{(?>(?:[^{{}}\\]|\\[a-z]|{BRACES})*)\\\}}|(?:{TEXT}(?=\{{)|\\(?!cup)[a-zA-Z]++)|\\[$%]"
+    rf"|{BRACES}|{_GROUP}|(?<![A-Za-z]){FUNCTION}"
     r"|(?<![A-Za-z'’])[A-Za-z](?![A-Za-z'’]|\.m\b)|(?<=\d)(?!st|nd|rd|th|" + UNIT + r")[a-z]{2}(?![a-z])"
     r"|[√∛π∞θ°%²³⁰¹⁴-⁹₀-₉¼-¾⅐-⅞]|[$€£¥₹](?=[-−]?[\d.])|_(?=[\d{])|!(?= ?[-+*/=])"
 )
 _OPERATOR = (
     r"[-+*/^=<>−–×÷·±≤≥≈∪∈]|[<>]=|\\(?:times|cdot|div|approx|pm|cup|leq?|geq?|in)\b|(?<= )[xU](?= [$\d(\[])"
 )
-_TERM = rf"(?:(?<![\w)])[-−–±]|(?<=[a-z] )[-−] (?=\$))?(?:{_ATOM})++"
-_EXPRESSION = rf"{_TERM}(?: {{0,2}}(?:{_OPERATOR}) {{0,2}}{_TERM})*+"
+_TERM = rf"(?:(?<![\w)])[-−–±]|(?<=[a-z] )[-−] (?=\$))?(?>(?:{_ATOM})+)"
+_EXPRESSION = rf"{_TERM}(?>(?: {{0,2}}(?:{_OPERATOR}) {{0,2}}{_TERM})*)"
 _SUFFIX = (
     rf"(?: {{0,3}}{MAGNITUDE})*(?: {{0,3}}(?:(?:square|cubic) )?(?:{UNIT}|m(?=[²³^]))(?:[²³]"
     rf"|\^\{{?[23]\}}?)?)?"
@@ -50,9 +52,9 @@ _SPELLED_VALUE = re.compile(rf"(?P<value>{SPELLED.pattern})(?P<suffix>{_SUFFIX})
 _BOLD = re.compile(r"(?<![\w)])(\*\*|__)(?=\S)[^\n]+?(?<=\S)\1")
 _EMPHASIS = re.compile(r"(?<![\w)}])\*{1,3}(?=[^\s*])|(?<=[^\s*])\*{1,3}(?![\w(\\$*])|`|__|</?[a-z]{1,6}>")
 _OPENING = re.compile(
-    r"(?:[\s:>#\"'“=≈~•✅👉➡️]|[-*] |Rs\.?|USD|INR"
+    r"(?>(?:[\s:>#\"'“=≈~•✅👉➡️]|[-*] |Rs\.?|USD|INR"
     r"|(?i:about|approximately|roughly|exactly|just|simply|indeed|still|actually|therefore|thus|either"
-    r"|equal to),?)*+"
+    r"|equal to),?)*)"
 )
 _DENIED = re.compile(
     r"(?:\bnot|n't(?: be)?|not be|\bnever|instead of|rather than|\bn(?:either|or)|\b(?:[Ss]tep|[Cc]ase"
@@ -69,7 +71,8 @@ _CIRCUMSTANCE = re.compile(
     re.IGNORECASE,
 )
 _REASON = re.compile(
-    r"(?:\b(?:because|since|when|if|assuming|given that|where|using)\b|, (?:as|with)\b)(?:[^,]|,(?! ))*+$"
+    r"(?:\b(?:because|since|when|if|assuming|given that|where|using)\b|, (?:as|with)\b)"
+    r"(?>(?:[^,]|,(?! ))*)$"
 )
 # "3 bolts: 2 blue and 1 white" and "72 clips [1]." end in numbers that only explain.
 _BREAKDOWN = re.compile(
