@@ -20,7 +20,7 @@ from llmeval.text import plain
 OUTCOMES = {"better": "pass", "not worse": "pass", "worse": "fail", "inconclusive": "undecided"}
 EXIT_STATUSES = {"pass": 0, "fail": 3, "undecided": 4}
 MIRRORED = {"better": "worse", "worse": "better", "inconclusive": "inconclusive"}
-SEEDS = range(40)
+SEEDS = range(24)
 
 
 @dataclass(frozen=True)

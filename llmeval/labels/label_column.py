@@ -29,7 +29,9 @@ notes = logging.getLogger("llmeval")
 
 def _pairs(cleaned: CleanedTable, ratings: pd.DataFrame, on: list[str]) -> pd.DataFrame:
     """Each rating with each row, `at`, that agrees with it `on` these columns, and its `label` there."""
-    found = [ratings.head(0).assign(rating=0, at=0, swapped=False, seen=False)]
+    if ratings.empty:
+        return ratings.assign(rating=0, at=0, swapped=False, seen=False, label=np.nan)
+    found: list[pd.DataFrame] = []
     for show in ratings["show"].unique():
         views = cleaned.views(show)
         near = np.flatnonzero(pd.Series(views.hashes).isin(ratings["view"]) & ~cleaned.failed)
@@ -45,7 +47,10 @@ def _pairs(cleaned: CleanedTable, ratings: pd.DataFrame, on: list[str]) -> pd.Da
 def own_pairs(cleaned: CleanedTable, ratings: pd.DataFrame) -> pd.DataFrame:
     """Each rating with each row that it is for, oldest first."""
     shared = ratings["row"] == 0
-    pairs = [_pairs(cleaned, ratings[shared], ["view"]), _pairs(cleaned, ratings[~shared], ["view", "row"])]
+    halves = [(ratings[shared], ["view"]), (ratings[~shared], ["view", "row"])]
+    pairs = [_pairs(cleaned, own, on) for own, on in halves if len(own)] or [
+        _pairs(cleaned, ratings, ["view"])
+    ]
     return pd.concat(pairs).sort_values("rating", kind="stable", ignore_index=True)
 
 

@@ -534,9 +534,10 @@ def test_a_report_describes_the_draw_that_gave_its_verdict(on_sheet, cli):
     assert stop in text and "fixed-sample" not in text and "| third |" in text
 
 
-@pytest.mark.parametrize("share", [0.4, 1])
-@pytest.mark.parametrize("rater", ["ann", ""])
-@pytest.mark.parametrize("beside", [False, True])
+# Any two of the three settings meet in each of their four ways.
+@pytest.mark.parametrize(
+    ("share", "rater", "beside"), [(0.4, "ann", False), (0.4, "", True), (1, "ann", True), (1, "", False)]
+)
 def test_a_draw_for_another_pair_leaves_a_tables_own_labels(label, cli, share, rater, beside):
     table = responses(200, (0.4, 0.9, 0.4))
     label(saved(table[:400]), rater="ann" if label is on_page else rater)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import zip_longest
 from typing import Literal
 
@@ -80,15 +81,21 @@ class TableWork:
             self.session.draws = self.store.keep(self.session.draws)
             self.store.note_files(self.session.draws.id)
 
+    @cached_property
+    def _shown(self) -> "dict[str, pd.Series[str]]":
+        shown = shown_texts(self.table, self.session.draws.purpose.show)
+        return {str(name): cells for name, cells in shown.items()}
+
     def texts(self, view: int) -> dict[str, str]:
         frame, rows = self.session.draws.frame, self._of_view[view]
-        row = rows[~frame.failed[rows] & (self.rows[rows] >= 0)][:1]
-        shown = shown_texts(self.table.take(self.rows[row]), self.session.draws.purpose.show)
-        swap = other_sides(shown.columns) if frame.swapped[row[0]] else {}
-        # A rater is told that a context or a further column is empty.
-        optional = [name for name in ("question", "reference", *RESPONSES) if name in shown]
-        cells = shown.iloc[0].fillna(dict.fromkeys(shown.columns.difference(optional), "")).dropna()
-        return {swap.get(str(name), str(name)): text for name, text in cells.items()}
+        row = rows[~frame.failed[rows] & (self.rows[rows] >= 0)][0]
+        swap, texts = other_sides(self._shown) if frame.swapped[row] else {}, {}
+        for name, cells in self._shown.items():
+            text = cells.iat[self.rows[row]]
+            # A rater is told that a context or a further column is empty.
+            if isinstance(text, str) or name not in ("question", "reference", *RESPONSES):
+                texts[swap.get(name, name)] = text if isinstance(text, str) else ""
+        return texts
 
     def save(self, view: int, rater: str, values: Sequence[float] | None, comment: str) -> None:
         purpose, draws_id = self.session.draws.purpose, self.session.draws.id
