@@ -93,7 +93,7 @@ def transcripts(scale):
             jobs["estimate"] = ["estimate", table]
             jobs["diff"] = ["diff", table, *PAIR]
             jobs["report"] = ["report", table, *PAIR, "--out", folder / "report.html"]
-            jobs["select"] = ["select", folder / "unlabeled.parquet", *PAIR, "--budget", 100, "--out", sheet]
+            jobs["select"] = ["select", folder / "unlabeled.parquet", *PAIR, "--n", 100, "--out", sheet]
             for job, arguments in jobs.items():
                 measured.setdefault(job, []).append(command(*arguments)[:2])
             pd.read_csv(sheet).assign(label=lambda rows: rows.index % 2).to_csv(sheet, index=False)
