@@ -6,13 +6,13 @@ from typing import Any
 
 from llmeval.rows.account import Finding
 from llmeval.rows.table import Table
-from llmeval.scores.schema import VERSION
+from llmeval.scores.schema import REFERENCE_VERSION, VERSION
 from llmeval.scores.versions import mixed_versions, require_one_version
 
 
 def with_versions_checked(table: Table, rows: Any, column: str, models: Collection[str] | None) -> Table:
     """Refuse a measured `column` of several versions, and note such a judge. `rows` may be on Dask."""
-    require_one_version(_versions_in(rows, column), column, models, table.metric)
+    require_one_version(_versions_in(rows, column, table.metric), column, models, table.metric)
     findings = [
         Finding(
             "versions of a judge",
@@ -26,9 +26,11 @@ def with_versions_checked(table: Table, rows: Any, column: str, models: Collecti
     return replace(table, findings=(*table.findings, *findings))
 
 
-def _versions_in(rows: Any, column: str) -> Any:
-    """A DataFrame that shows which versions scored which models."""
-    if not hasattr(rows, "npartitions") or not {column, column + VERSION} <= set(rows.columns):
+def _versions_in(rows: Any, column: str, measured_as: str = "") -> Any:
+    """A DataFrame that shows which versions scored which models and, for a measured column, against what."""
+    recorded = [name for name in (column + VERSION, measured_as + REFERENCE_VERSION) if name in rows.columns]
+    if not hasattr(rows, "npartitions") or column not in rows.columns or not recorded:
         return rows
-    names = [name for name in ("task", "model", column + VERSION) if name in rows.columns]
+    ids = ["task", "model", "item"] if measured_as + REFERENCE_VERSION in recorded else ["task", "model"]
+    names = [name for name in (*ids, *recorded) if name in rows.columns]
     return rows[rows[column].notnull()][names].drop_duplicates().compute().assign(**{column: 1.0})

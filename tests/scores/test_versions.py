@@ -73,6 +73,11 @@ def test_on_dask():
     dask = pytest.importorskip("dask.dataframe")
     with pytest.raises(InputError, match="different versions of the judge"):
         llmeval.gate(dask.from_pandas(scored(TWO), 2), "old", "new", [{"metric": "judge_x"}])
+    graded = scored(TWO, labels=100).filter(["item", "model", "label"]).assign(label_reference_version="a")
+    assert llmeval.compare(dask.from_pandas(graded, 2), "old", "new").estimate == 0
+    graded.loc[0, "label_reference_version"] = "b"
+    with pytest.raises(InputError, match="the right answer of 1 item changed"):
+        llmeval.compare(dask.from_pandas(graded, 2), "old", "new")
 
 
 @pytest.mark.parametrize("grader", ["contains", "number"])
