@@ -24,6 +24,7 @@ from llmeval.rows import (
     Table,
     coded_table,
     hypothesis_of,
+    sign_test,
     with_own_baseline,
 )
 from llmeval.sampling.series import Parts, Rows
@@ -404,11 +405,9 @@ def _scored_for_one(shares: Floats, among: Bools, n_judges: int) -> Bools:
 
     `shares` says by item how much more of the candidate's samples it scored than of the baseline's.
     """
-    from scipy.special import bdtr
-
-    n_more, n_fewer = int((shares[among] > _ROUNDING).sum()), int((shares[among] < -_ROUNDING).sum())
-    is_clear = 2 * bdtr(min(n_more, n_fewer), n_more + n_fewer, 0.5) * n_judges <= _BY_CHANCE
-    return np.asarray(among & is_clear & (shares * np.sign(n_more - n_fewer) > _ROUNDING))
+    is_clear = sign_test(shares[among])[0] * n_judges <= _BY_CHANCE
+    way = np.sign((shares[among] > _ROUNDING).sum() - (shares[among] < -_ROUNDING).sum())
+    return np.asarray(among & is_clear & (shares * way > _ROUNDING))
 
 
 def _was_run(frame: pd.DataFrame, judge: str) -> pd.Series:

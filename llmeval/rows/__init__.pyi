@@ -59,6 +59,7 @@ from .ties import doubting_shared_labels as doubting_shared_labels
 from .ties import drawn_by_views as drawn_by_views
 from .ties import has_passed_over as has_passed_over
 from .ties import passed_over as passed_over
+from .ties import sign_test as sign_test
 from .ties import started_together as started_together
 from .ties import tied_rows as tied_rows
 from .ties import view_codes as view_codes

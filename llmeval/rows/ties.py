@@ -133,7 +133,7 @@ def clear_moves(moves: Sequence[tuple[_Name, Floats]], unit: Ints) -> dict[_Name
     tests = []
     for name, own in moves:
         for moved in _by_size(own):
-            p_value, least = _sign_test(totals(unit, own * moved))
+            p_value, least = sign_test(totals(unit, own * moved))
             if least <= _BY_CHANCE:  # Any other test has too few units to raise a false alarm.
                 tests.append((name, moved, p_value))
     clear: dict[_Name, Bools] = {}
@@ -164,7 +164,7 @@ def _by_size(moves: Floats) -> list[Bools]:
     return list({int(moved.sum()): moved for moved in sets}.values())
 
 
-def _sign_test(moves: Floats) -> tuple[float, float]:
+def sign_test(moves: Floats) -> tuple[float, float]:
     """The two-sided p-value for as many rises as falls, and the least that so many moves could give."""
     from scipy.special import bdtr
 
